@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.21)
+project(tenon VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TENON_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
+option(TENON_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+                    -Wno-missing-field-initializers $<$<BOOL:${TENON_WARNINGS_AS_ERRORS}>:-Werror>)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(glslang CONFIG REQUIRED)
+pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
+find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+file(GLOB_RECURSE shader_templates CONFIGURE_DEPENDS src/*.glsl)
+foreach(template ${shader_templates})
+  get_filename_component(name ${template} NAME_WE)
+  set(embedded ${CMAKE_CURRENT_BINARY_DIR}/generated/glsl_${name}.c)
+  add_custom_command(
+    OUTPUT ${embedded} DEPENDS ${template} cmake/embed.cmake
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${template} -DOUTPUT=${embedded} -DNAME=glsl_${name}
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/cmake/embed.cmake VERBATIM)
+  list(APPEND library_sources ${embedded})
+endforeach()
+
+# The tests link this archive, to reach what the shared library hides.
+add_library(tenon_internal STATIC ${library_sources})
+target_include_directories(tenon_internal PUBLIC include src)
+target_include_directories(tenon_internal SYSTEM PUBLIC ${VULKAN_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+target_link_libraries(tenon_internal PUBLIC glslang::glslang glslang::glslang-default-resource-limits
+                      PkgConfig::PROTOBUF_C Threads::Threads ${CMAKE_DL_LIBS} m)
+
+if(TENON_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,27 @@
+// Integer helpers, checked arithmetic, and the 16-bit float formats.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+static inline int64_t min_i64(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max_i64(int64_t a, int64_t b) { return a > b ? a : b; }
+// These two take a >= 0 and b > 0.
+static inline int64_t divide_up(int64_t a, int64_t b) { return a / b + (a % b != 0); }
+static inline int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+
+// False on overflow.
+static inline bool checked_add(int64_t a, int64_t b, int64_t *sum) {
+  return !__builtin_add_overflow(a, b, sum);
+}
+static inline bool checked_mul(int64_t a, int64_t b, int64_t *product) {
+  return !__builtin_mul_overflow(a, b, product);
+}
+
+#define HALF_MAX 65504.0
+
+// Narrowing rounds to nearest, ties to even.
+float half_to_float(uint16_t half);
+uint16_t float_to_half(float value);
+float bfloat_to_float(uint16_t bfloat);
+uint16_t float_to_bfloat(float value);

@@ -1,0 +1,23 @@
+// Failures: a status for the program, and this thread's message for a person.
+#pragma once
+
+#include <tenon/types.h>
+
+#if defined(__GNUC__)
+#define PRINTF_LIKE(format_at, arguments_at) __attribute__((format(printf, format_at, arguments_at)))
+#else
+#define PRINTF_LIKE(format_at, arguments_at)
+#endif
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+#define TRY(call)                               \
+  do {                                          \
+    tn_status try_status = (call);              \
+    if (try_status != TN_OK) return try_status; \
+  } while (0)
+
+// Sets the message and returns `status`.
+tn_status fail(tn_status status, const char *format, ...) PRINTF_LIKE(2, 3);
+// Puts "<context>: " before the message and returns `status`. TN_OK passes through untouched.
+tn_status fail_context(tn_status status, const char *format, ...) PRINTF_LIKE(2, 3);

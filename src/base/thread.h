@@ -1,0 +1,27 @@
+// Locks, a pool of threads, and the clock.
+#pragma once
+
+#include "base/status.h"
+
+typedef struct mutex mutex;
+
+tn_status mutex_create(mutex **lock);
+void mutex_destroy(mutex *lock); // takes NULL
+void mutex_lock(mutex *lock);
+void mutex_unlock(mutex *lock);
+
+typedef struct thread_pool thread_pool;
+
+// `threads` counts the calling thread; 0 means one for each core that the process may use.
+tn_status thread_pool_create(int threads, thread_pool **pool);
+void thread_pool_destroy(thread_pool *pool); // takes NULL
+int thread_pool_size(const thread_pool *pool);
+
+// Calls `work` on ranges that cover [0, count), each of `grain` items or more but for the last, and returns
+// when all are done. `worker` is below thread_pool_size, and no two ranges run at once with the same one.
+// Any thread may call this. With a NULL or busy pool, the caller does all the work.
+void parallel_for(thread_pool *pool, int64_t count, int64_t grain,
+                  void (*work)(void *context, int64_t begin, int64_t end, int worker), void *context);
+
+// Monotonic.
+double clock_seconds(void);

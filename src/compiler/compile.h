@@ -1,0 +1,18 @@
+// Turns a graph into a plan.
+#pragma once
+
+#include "plan/plan.h"
+#include "plan/target.h"
+
+typedef struct compile_options {
+  plan_target target;
+  tn_precision precision;
+  const char *const *fp32_layers; // names of layers that keep fp32 whatever the precision
+  size_t fp32_layer_count;
+  bool no_fusion; // every value that is computed gets a step; for finding faults
+  text *trace;    // if not NULL, takes the graph or the plan after each pass
+} compile_options;
+
+// Rewrites the graph. The verified plan is in the graph's arena. Its steps are all on the cpu unit, or all
+// on the device. Needs an arena guard.
+tn_status compile_graph(ir_graph *g, const compile_options *options, plan **result);

@@ -1,0 +1,44 @@
+// The passes, in the order in which they run.
+#pragma once
+
+#include "compiler/compile.h"
+
+typedef struct compilation {
+  ir_graph *graph;
+  const compile_options *options;
+  bool on_device; // else on the cpu unit
+  const char *side_reason;
+  // For each value, once the graph no longer changes: it is a float that is stored as fp16, and may be
+  // rounded to fp16 as the operand of a product.
+  bool *is_half;
+  plan *plan;
+} compilation;
+
+// These rewrite the graph.
+
+// Algebra, and folding scales into weights.
+tn_status pass_simplify(compilation *c);
+// Finds softmax, normalisation and attention where they are spelled out.
+tn_status pass_recognise(compilation *c);
+// Chooses between the host and the device, or names the layers that no allowed unit can run.
+tn_status pass_choose_side(compilation *c);
+// On the device: merges products that share an operand, splits reductions that are too long for one
+// workgroup, and spells out attention that is too wide for its kernel.
+tn_status pass_shape_kernels(compilation *c);
+// Ends each output in an IR_COPY of its own.
+tn_status pass_isolate_outputs(compilation *c);
+
+// These fill in the plan.
+
+// Sets `is_half`.
+tn_status pass_precision(compilation *c);
+// Makes the tensors, with their spaces and types, and the steps, in an order that is valid.
+tn_status pass_fuse(compilation *c);
+// Gives each step its unit.
+tn_status pass_place(compilation *c);
+// Gives each tensor its layout and bytes.
+tn_status pass_layout(compilation *c);
+// Orders the steps so that independent ones run together, and sets the barriers.
+tn_status pass_schedule(compilation *c);
+// Gives each tensor in the heap its offset, by lifetime between barriers.
+tn_status pass_memory(compilation *c);

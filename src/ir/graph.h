@@ -1,0 +1,207 @@
+// A graph of primitives with fixed shapes. Shapes are logical and row-major: where a value lies in memory,
+// and in what order, is the plan's business. A model with open dimensions is lowered once for each shape.
+#pragma once
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "ir/scalar.h"
+
+// A node and its one result. A node's operands have smaller ids, so ids are a topological order.
+typedef uint32_t ir_value;
+
+// No value. It reads as an fp32 scalar, so code may carry on after the builder has failed.
+#define IR_NONE 0u
+#define IR_MAX_OPERANDS 8
+#define IR_MAX_SPATIAL 3
+
+// "Broadcast" below means: equal ranks, and each dimension equals the result's or is 1.
+typedef enum ir_op {
+  IR_INPUT,
+  IR_CONSTANT,
+  IR_IOTA, // int64 [n]: 0, 1, ...
+  IR_SEED, // a uint32 scalar that differs from run to run
+
+  IR_MAP, // `scalar` on broadcast operands
+
+  // Views.
+  IR_RESHAPE,
+  IR_TRANSPOSE, // the result's axis i is the operand's axis order[i]
+  IR_SLICE,     // result[i] = operand[start + i * step] on each axis; a step may be negative
+  IR_BROADCAST,
+  IR_PAD,    // (x, scalar fill): `before` elements ahead of x on each axis, and the rest behind it
+  IR_CONCAT, // along `axis`
+
+  // (data, int32 or int64 indices): result[.., i, ..] = data[.., indices[.., i, ..], ..] along `axis`. The
+  // other axes broadcast. A negative index counts from the end. One out of range reads 0 and raises the
+  // fault.
+  IR_GATHER,
+
+  // Anchors: each needs a kernel of its own. Sums of 16-bit floats accumulate in fp32.
+  IR_MATMUL,    // [.., M, K] x [.., K, N]; the leading axes broadcast
+  IR_CONV,      // [N, C, spatial..] with [O, C / groups, window..], over zero padding
+  IR_STENCIL,   // `combine` over a window on each axis; it has no padding of its own
+  IR_REDUCE,    // `combine` over the set `axes`, which stay as 1
+  IR_SOFTMAX,   // along `axis`
+  IR_NORMALIZE, // over the set `axes`: (x - mean) / sqrt(variance + epsilon), or x / sqrt(mean(x^2) +
+                // epsilon)
+  // (q [.., S, D], k [.., T, D], v [.., T, E], optional bias [.., S, T]): softmax(scale * q k' + bias) v.
+  // The leading axes broadcast, and so do the last two of the bias.
+  IR_ATTENTION,
+  IR_SCAN, // the inclusive running sum or product along `axis`
+  IR_SORT, // the int64 indices of a stable sort along `axis`; NaN is the largest value
+  // (data, indices, updates): data, with updates[.., i, ..] combined into [.., indices[.., i, ..], ..] along
+  // `axis`, in the order of i. On other axes updates match data, and indices broadcast. Indices are read as
+  // a gather's are; a bad one writes nothing. Of two replacements of one element, either may win.
+  IR_SCATTER,
+  // (fp32 boxes [B, N, 4] as low y, low x, high y, high x; bool candidates [B, N]; fp32 scalar limit) gives
+  // bool [B, N]: a candidate stays unless its intersection over union with an earlier one that stayed is
+  // above the limit. A box with no area overlaps nothing.
+  IR_SUPPRESS,
+  IR_OP_COUNT
+} ir_op;
+
+// MIN and MAX give NaN if any element is. Over no elements, each gives its identity (an infinity for floats).
+typedef enum ir_combine {
+  IR_COMBINE_SUM,
+  IR_COMBINE_PRODUCT,
+  IR_COMBINE_MIN,
+  IR_COMBINE_MAX,
+  IR_COMBINE_ARG_MIN, // reductions over one axis only: the int64 index of the first extreme, or first NaN
+  IR_COMBINE_ARG_MAX,
+  IR_COMBINE_REPLACE, // scatter only
+} ir_combine;
+
+typedef enum ir_edge {
+  IR_EDGE_FILL,
+  IR_EDGE_CLAMP,
+  IR_EDGE_REFLECT, // without repeating the edge, as often as needed
+  IR_EDGE_WRAP,
+} ir_edge;
+
+// Bit i stands for axis i.
+typedef uint32_t ir_axes;
+
+typedef struct ir_conv_attributes {
+  int64_t groups;
+  int64_t stride[IR_MAX_SPATIAL], dilation[IR_MAX_SPATIAL], before[IR_MAX_SPATIAL], after[IR_MAX_SPATIAL];
+} ir_conv_attributes;
+
+typedef struct ir_stencil_attributes {
+  ir_combine combine;
+  int32_t window[TN_MAX_RANK], stride[TN_MAX_RANK], dilation[TN_MAX_RANK];
+} ir_stencil_attributes;
+
+typedef struct ir_node {
+  ir_op op;
+  tn_type type;
+  tn_shape shape;
+  int operand_count;
+  ir_value operands[IR_MAX_OPERANDS];
+  uint32_t layer;   // the first of the graph's layers that asked for this node
+  bool is_constant; // it depends on no input and no seed
+  // Equal keys mean equal computations. A constant's key also holds among the graphs lowered from one model.
+  hash128 key;
+  const void *data; // dense elements: an IR_CONSTANT's, or those that ir_constant_data has kept
+  union {
+    uint32_t input;   // IR_INPUT: its place among the graph's inputs
+    ir_scalar scalar; // IR_MAP
+    int axis;         // IR_CONCAT, IR_GATHER
+    int order[TN_MAX_RANK];
+    struct {
+      int64_t start[TN_MAX_RANK], step[TN_MAX_RANK];
+    } slice;
+    struct {
+      ir_edge edge;
+      int64_t before[TN_MAX_RANK];
+    } pad;
+    ir_conv_attributes conv;
+    ir_stencil_attributes stencil;
+    struct {
+      ir_combine combine;
+      ir_axes axes;
+    } reduce;
+    struct {
+      int axis;
+      bool logarithm;
+    } softmax;
+    struct {
+      ir_axes axes;
+      bool centre;
+      double epsilon;
+    } normalize;
+    struct {
+      double scale;
+      bool zero_masked_rows; // a row whose scores are all -infinity gives 0, not NaN
+    } attention;
+    struct {
+      int axis;
+      ir_combine combine;
+    } scan, scatter;
+    struct {
+      int axis;
+      bool descending;
+    } sort;
+  };
+} ir_node;
+
+typedef struct ir_port {
+  const char *name;
+  ir_value value;
+} ir_port;
+
+typedef struct ir_layer {
+  const char *name; // from the model, so any text; never empty
+  const char *kind; // the model's name for the operator
+} ir_layer;
+
+typedef struct ir_graph ir_graph;
+
+// Computes one node from dense operands. The runtime supplies the cpu unit's, to fold constants.
+typedef struct ir_evaluator {
+  tn_status (*evaluate)(void *context, const ir_graph *g, ir_value value, const void *const *operands,
+                        void *result);
+  void *context;
+} ir_evaluator;
+
+struct ir_graph {
+  arena *memory;
+  ir_evaluator evaluator;
+  ARRAY(ir_node *) nodes;
+  ARRAY(ir_port) inputs, outputs;
+  ARRAY(ir_layer) layers;
+  uint32_t current_layer; // given to new nodes
+  hash_table by_key;
+  tn_status status; // the builder's first failure, whose message is in tn_last_error
+
+  // What a lowering needs to know but only a run can tell: see ir_known_data.
+  ARRAY(const void *) answers;
+  size_t answers_used;
+  ir_value question;
+};
+
+// Everything that takes a graph that is not const needs an arena guard.
+ir_graph *ir_graph_create(arena *memory, ir_evaluator evaluator);
+// Adds a layer and makes it the current one.
+void ir_begin_layer(ir_graph *g, const char *name, const char *kind);
+// Keeps the first failure only. Returns IR_NONE.
+ir_value ir_fail(ir_graph *g, tn_status status, const char *format, ...) PRINTF_LIKE(3, 4);
+
+// Nodes never move.
+static inline const ir_node *ir_at(const ir_graph *g, ir_value v) { return g->nodes.items[v]; }
+static inline const tn_shape *ir_shape(const ir_graph *g, ir_value v) { return &ir_at(g, v)->shape; }
+static inline tn_type ir_type(const ir_graph *g, ir_value v) { return ir_at(g, v)->type; }
+static inline int ir_rank(const ir_graph *g, ir_value v) { return ir_at(g, v)->shape.rank; }
+// A negative axis counts from the end. An axis that is not there reads as 1.
+int64_t ir_dim(const ir_graph *g, ir_value v, int axis);
+int64_t ir_elements(const ir_graph *g, ir_value v);
+
+static inline bool ir_is_anchor(ir_op op) { return op >= IR_MATMUL; }
+// "conv", "add", "reshape".
+const char *ir_node_name(const ir_node *node);
+
+// For each value, how often the outputs and the nodes that they need use it. 0 means dead.
+uint32_t *ir_count_uses(const ir_graph *g, arena *memory);
+// The live nodes, one a line.
+void ir_print(const ir_graph *g, text *out);
+// Checks the order, types and shapes of the live nodes again.
+tn_status ir_verify(ir_graph *g);

@@ -1,0 +1,44 @@
+// Writes the GLSL for a plan's steps. Nothing in this folder calls Vulkan.
+#pragma once
+
+#include "plan/plan.h"
+#include "plan/target.h"
+#include "units/vulkan/caps.h"
+
+// Every kernel has these 128 bytes of push constants.
+typedef struct kernel_arguments {
+  uint64_t fault; // the address of a uint32 that takes `step` when an index is bad or a check fails
+  uint64_t sizes; // the address of the kernel's sizes as int32s; read only for those that are not literals
+  uint32_t step;  // the step's place in the plan, plus 1
+  uint32_t seed;
+  uint64_t tensors[PLAN_MAX_READS + 1]; // the addresses of the step's root, then of its reads
+} kernel_arguments;
+
+// One dispatch. Its source names sizes but does not hold them, so steps that differ only in their sizes have
+// the same `outline`, and one shader can serve them all: see kernel_source.
+typedef struct kernel {
+  const char *name; // the template and its tile, for people
+  const char *outline;
+  const int32_t *sizes;
+  size_t size_count;
+  uint32_t groups[3];
+  bool full_subgroups; // it needs full subgroups of the caps' `subgroup_size`
+} kernel;
+
+#define MAX_STEP_KERNELS 2
+
+// A barrier goes between the kernels of one step.
+typedef struct step_kernels {
+  kernel kernels[MAX_STEP_KERNELS];
+  int count;
+} step_kernels;
+
+// Fills in the target's `gpu_types` and `gpu_attention_width`.
+void kernel_describe_target(const vulkan_caps *caps, plan_target *target);
+
+// These need an arena guard. Threads may generate from one plan at once, each in its own arena.
+tn_status kernel_generate(const vulkan_caps *caps, const plan *p, const plan_step *step, arena *memory,
+                          step_kernels *result);
+// A whole compute shader for Vulkan 1.2. Size i is read from memory if `varies` is not NULL and varies[i]
+// is set, and is a literal otherwise.
+const char *kernel_source(const kernel *k, const bool *varies, arena *memory);

@@ -1,0 +1,11 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# Each unit/test_*.c is a program. The other C files there are what they share.
+file(GLOB test_programs CONFIGURE_DEPENDS unit/test_*.c)
+file(GLOB test_support CONFIGURE_DEPENDS unit/*.c)
+list(FILTER test_support EXCLUDE REGEX "/test_[^/]*$")
+foreach(source ${test_programs})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source} ${test_support})
+  target_link_libraries(${name} PRIVATE tenon_internal PkgConfig::CMOCKA)
+endforeach()
