@@ -32,12 +32,21 @@ foreach(template ${shader_templates})
   list(APPEND library_sources ${embedded})
 endforeach()
 
-# The tests link this archive, to reach what the shared library hides.
+# The unit tests link this archive, to reach what the shared library hides.
 add_library(tenon_internal STATIC ${library_sources})
 target_include_directories(tenon_internal PUBLIC include src)
 target_include_directories(tenon_internal SYSTEM PUBLIC ${VULKAN_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(tenon_internal PUBLIC glslang::glslang glslang::glslang-default-resource-limits
                       PkgConfig::PROTOBUF_C Threads::Threads ${CMAKE_DL_LIBS} m)
+
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/cmake/exports.map)
+add_library(tenon SHARED $<TARGET_OBJECTS:tenon_internal>)
+add_library(tenon::tenon ALIAS tenon)
+target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_include_directories(tenon SYSTEM INTERFACE ${VULKAN_INCLUDE_DIR})
+target_link_libraries(tenon PRIVATE $<TARGET_PROPERTY:tenon_internal,INTERFACE_LINK_LIBRARIES>)
+target_link_options(tenon PRIVATE LINKER:--version-script=${exports})
+set_target_properties(tenon PROPERTIES LINK_DEPENDS ${exports} LINKER_LANGUAGE C BUILD_RPATH_USE_ORIGIN ON)
 
 if(TENON_BUILD_TESTS)
   add_subdirectory(tests)

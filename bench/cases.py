@@ -1,0 +1,23 @@
+"""The benchmark's cases: a model of zoo.py and the shape of its input. An input of rank 2 holds token ids."""
+
+FULL_SIZE: dict[str, tuple[str, tuple[int, ...]]] = {
+    "resnet50-b1": ("resnet50", (1, 3, 224, 224)),
+    "mobilenetv2-b1": ("mobilenetv2", (1, 3, 224, 224)),
+    "vit-b16-b1": ("vit-b16", (1, 3, 224, 224)),
+    "minilm-s128-b1": ("minilm", (1, 128)),
+    "upscaler-540p": ("upscaler", (1, 3, 540, 960)),
+    "denoiser-1080p": ("denoiser", (1, 9, 1088, 1920)),
+    "resnet50-b32": ("resnet50", (32, 3, 224, 224)),
+    "bert-s128-b32": ("bert", (32, 128)),
+}
+
+# The same layers at sizes that a software Vulkan driver runs in seconds.
+SMALL: dict[str, tuple[str, tuple[int, ...]]] = {
+    "resnet50-small": ("resnet50", (2, 3, 64, 64)),
+    "mobilenetv2-small": ("mobilenetv2", (1, 3, 64, 64)),
+    "minilm-small": ("minilm", (2, 24)),
+    "upscaler-small": ("upscaler", (1, 3, 27, 48)),
+    "denoiser-small": ("denoiser", (1, 9, 48, 80)),
+}
+
+CASES = FULL_SIZE | SMALL

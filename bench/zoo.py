@@ -1,0 +1,122 @@
+"""The benchmark models, with seeded weights, so that any machine can rebuild them offline.
+
+Usage: python zoo.py OUT_DIR CASE ... writes OUT_DIR/CASE/ in the ONNX test-data layout: model.onnx, and in
+test_data_set_0/ an input and PyTorch's fp32 result.
+"""
+
+import shutil
+import sys
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+
+import onnx
+import torch
+import torchvision
+import transformers
+from cases import CASES
+from torch import Tensor, nn
+
+
+def conv_relu(*widths: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for before, after in pairwise(widths):
+        layers += [nn.Conv2d(before, after, 3, padding=1), nn.ReLU()]
+    return nn.Sequential(*layers)
+
+
+class Upscaler(nn.Module):
+    """A compact 2x video upscaler: 18 3x3 convolutions, 64 channels, a pixel shuffle."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for before in [3] + [64] * 16:
+            layers += [nn.Conv2d(before, 64, 3, padding=1), nn.PReLU(64)]
+        self.body = nn.Sequential(*layers, nn.Conv2d(64, 12, 3, padding=1), nn.PixelShuffle(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.body(x) + nn.functional.interpolate(x, scale_factor=2.0)
+        return y
+
+
+class Denoiser(nn.Module):
+    """A render denoiser: a four-level U-Net over colour, albedo and normal planes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.down = nn.ModuleList([conv_relu(9, 32, 32), conv_relu(32, 48), conv_relu(48, 64), conv_relu(64, 80)])
+        self.middle = conv_relu(80, 96, 96)
+        self.up = nn.ModuleList(
+            [conv_relu(160, 112, 112), conv_relu(160, 96, 96), conv_relu(128, 64, 64), conv_relu(73, 64, 32)]
+        )
+        self.last = nn.Conv2d(32, 3, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for block in self.down:
+            skips.append(x)
+            x = nn.functional.max_pool2d(block(x), 2)
+        x = self.middle(x)
+        for block in self.up:
+            x = block(torch.cat([nn.functional.interpolate(x, scale_factor=2.0), skips.pop()], 1))
+        y: Tensor = self.last(x)
+        return y
+
+
+class TextEncoder(nn.Module):
+    def __init__(self, width: int, layers: int) -> None:
+        super().__init__()
+        config = transformers.BertConfig(hidden_size=width, num_hidden_layers=layers, intermediate_size=4 * width)
+        self.bert = transformers.BertModel(config, add_pooling_layer=False)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        y: Tensor = self.bert(input_ids=ids).last_hidden_state
+        return y
+
+
+MODELS: dict[str, Callable[[], nn.Module]] = {
+    "resnet50": torchvision.models.resnet50,
+    "mobilenetv2": torchvision.models.mobilenet_v2,
+    "vit-b16": torchvision.models.vit_b_16,
+    "minilm": lambda: TextEncoder(384, 6),
+    "bert": lambda: TextEncoder(768, 12),
+    "upscaler": Upscaler,
+    "denoiser": Denoiser,
+}
+
+
+def build(case: str) -> tuple[nn.Module, Tensor]:
+    """Returns the model and an input. Weights keep activations near 1, so a wrong layer shows in the output."""
+    name, shape = CASES[case]
+    torch.manual_seed(0)
+    model = MODELS[name]()
+    x = torch.randint(0, 30000, shape) if len(shape) == 2 else torch.rand(shape)
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight)
+        elif isinstance(layer, nn.Linear):
+            nn.init.normal_(layer.weight, std=0.02)
+        elif isinstance(layer, nn.BatchNorm2d):
+            nn.init.uniform_(layer.weight, 0.5, 0.9)
+            nn.init.normal_(layer.bias, std=0.1)
+    return model.eval(), x
+
+
+@torch.no_grad()
+def export(case: str, folder: Path) -> None:
+    """The folder appears whole or not at all. The result comes from the CPU, where fp32 is never TF32."""
+    model, x = build(case)
+    partial = folder.with_name(f".{folder.name}.partial")
+    data = partial / "test_data_set_0"
+    data.mkdir(parents=True, exist_ok=True)
+    onnx.save_tensor(onnx.numpy_helper.from_array(x.numpy(), "input"), data / "input_0.pb")
+    onnx.save_tensor(onnx.numpy_helper.from_array(model(x).numpy()), data / "output_0.pb")
+    torch.onnx.export(model, (x,), partial / "model.onnx", input_names=["input"], external_data=False, verbose=False)
+    shutil.rmtree(folder, ignore_errors=True)
+    partial.rename(folder)
+
+
+if __name__ == "__main__":
+    for case_name in sys.argv[2:]:
+        export(case_name, Path(sys.argv[1]) / case_name)
