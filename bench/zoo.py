@@ -14,8 +14,9 @@ import onnx
 import torch
 import torchvision
 import transformers
-from cases import CASES
 from torch import Tensor, nn
+
+from cases import CASES
 
 
 def conv_relu(*widths: int) -> nn.Sequential:
