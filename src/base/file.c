@@ -1,0 +1,111 @@
+#define _POSIX_C_SOURCE 200809L // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+#include "base/file.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PATH_BYTES 4096
+
+static tn_status fail_errno(int error) {
+  char cause[256];
+  if (strerror_r(error, cause, sizeof cause) != 0) return fail(TN_ERROR_FILE, "system error %d", error);
+  return fail(error == ENOMEM ? TN_ERROR_MEMORY : TN_ERROR_FILE, "%s", cause);
+}
+
+static tn_status map_descriptor(int descriptor, mapped_file *file) {
+  struct stat facts;
+  if (fstat(descriptor, &facts) != 0) return fail_errno(errno);
+  if (S_ISDIR(facts.st_mode)) return fail(TN_ERROR_FILE, "it is a folder, not a file");
+  if (!S_ISREG(facts.st_mode)) return fail(TN_ERROR_FILE, "it is not a regular file");
+  if (facts.st_size == 0) return TN_OK;
+  void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (data == MAP_FAILED) return fail_errno(errno);
+  *file = (mapped_file){data, (size_t)facts.st_size};
+  return TN_OK;
+}
+
+tn_status file_map(const char *path, mapped_file *file) {
+  *file = (mapped_file){0};
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) return fail_errno(errno);
+  tn_status status = map_descriptor(descriptor, file);
+  close(descriptor);
+  return status;
+}
+
+void file_unmap(mapped_file *file) {
+  if (file->bytes) munmap((void *)file->data, file->bytes);
+  *file = (mapped_file){0};
+}
+
+// Returns 0 or the error's number.
+static int write_all(int descriptor, const char *data, size_t bytes) {
+  for (size_t done = 0; done < bytes;) {
+    ssize_t written = write(descriptor, data + done, bytes - done);
+    if (written < 0 && errno != EINTR) return errno;
+    if (written > 0) done += (size_t)written;
+  }
+  return 0;
+}
+
+// Creates a file beside `path`. Returns its descriptor, or -1 with errno set.
+static int open_draft(const char *path, char draft[PATH_BYTES]) {
+  static atomic_uint drafts;
+  for (;;) {
+    if (snprintf(draft, PATH_BYTES, "%s.%ld-%u.part", path, (long)getpid(), drafts++) >= PATH_BYTES) {
+      errno = ENAMETOOLONG;
+      return -1;
+    }
+    int descriptor = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor >= 0 || errno != EEXIST) return descriptor;
+  }
+}
+
+tn_status file_write(const char *path, const void *data, size_t bytes) {
+  char draft[PATH_BYTES];
+  int descriptor = open_draft(path, draft);
+  if (descriptor < 0) return fail_errno(errno);
+  int error = write_all(descriptor, data, bytes);
+  if (close(descriptor) != 0 && !error) error = errno;
+  if (!error && rename(draft, path) != 0) error = errno;
+  if (!error) return TN_OK;
+  unlink(draft);
+  return fail_errno(error);
+}
+
+static tn_status create_one_folder(const char *path) {
+  if (mkdir(path, 0777) == 0) return TN_OK;
+  int error = errno;
+  struct stat facts;
+  if (stat(path, &facts) != 0) return fail_errno(error);
+  return S_ISDIR(facts.st_mode) ? TN_OK : fail_errno(ENOTDIR);
+}
+
+tn_status folder_create(const char *path) {
+  char parent[PATH_BYTES];
+  size_t length = strlen(path);
+  if (length >= sizeof parent) return fail_errno(ENAMETOOLONG);
+  for (size_t i = 1; i < length; i++) {
+    if (path[i] != '/') continue;
+    memcpy(parent, path, i);
+    parent[i] = '\0';
+    TRY(create_one_folder(parent));
+  }
+  return create_one_folder(path);
+}
+
+void *library_open(const char *name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL); }
+
+void *library_symbol(void *library, const char *name) { return library ? dlsym(library, name) : NULL; }
+
+void library_close(void *library) {
+  if (library) dlclose(library);
+}
