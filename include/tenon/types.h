@@ -18,8 +18,14 @@ extern "C" {
 
 #define TN_MAX_RANK 16
 
+// A timeout that never ends.
+#define TN_FOREVER UINT64_MAX
+
 // A pointer to a description with its size filled in. A field that is left out takes its default.
 #define TN_DESC(type, ...) (&(type){.struct_size = sizeof(type), __VA_ARGS__})
+
+// "MAJOR.MINOR.PATCH".
+TN_API const char *tn_version(void);
 
 typedef enum tn_status {
   TN_OK = 0,
@@ -56,6 +62,9 @@ typedef enum tn_type {
 TN_API const char *tn_type_name(tn_type type);
 // Bytes an element; 0 for a value that is no type.
 TN_API size_t tn_type_size(tn_type type);
+// Converts `count` elements between arrays that don't overlap. Floats round to nearest even, a float becomes
+// an integer by truncation, and integers wrap.
+TN_API tn_status tn_convert(tn_type to_type, void *to, tn_type from_type, const void *from, size_t count);
 
 typedef struct tn_shape {
   int32_t rank;
@@ -79,6 +88,9 @@ typedef enum tn_precision {
   TN_PRECISION_FP32,      // half-precision tensors between the bindings are widened
   TN_PRECISION_FP16,      // fp32 tensors between the bindings are stored as fp16; sums stay in fp32
 } tn_precision;
+
+// Takes text that lives only during the call. It must not call Tenon.
+typedef void (*tn_message_fn)(void *user, const char *message);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,70 @@
+// What a pipeline does, step by step, and how long that takes.
+#ifndef TENON_EXPLAIN_H
+#define TENON_EXPLAIN_H
+
+#include <tenon/run.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// A report. It needs neither its pipeline nor its device to stay alive.
+typedef struct tn_plan tn_plan;
+
+typedef struct tn_explain_desc {
+  size_t struct_size;
+  size_t profile; // the one to describe, if there is no `run`
+  // If not NULL, the pipeline is run so, and the report is of that run. Timing needs this, and so does a full
+  // report of shapes that are compiled just in time or depend on data.
+  const tn_run_desc *run;
+  // The pass is repeated on the device, with its inputs in place, and this many repeats are timed.
+  uint32_t timed_runs;
+  uint32_t warmup_runs; // repeats before those
+  // Also times each step, in repeats of their own with a barrier after every step. So the steps' times may
+  // add up to more than the whole.
+  bool time_steps;
+} tn_explain_desc;
+
+// `desc` may be NULL.
+TN_API tn_status tn_explain(tn_pipeline *pipeline, const tn_explain_desc *desc, tn_plan **plan);
+TN_API void tn_plan_retain(tn_plan *plan);
+TN_API void tn_plan_release(tn_plan *plan);
+
+// Times are medians, and are negative where nothing was timed, as on the cpu unit.
+typedef struct tn_plan_info {
+  size_t step_count;
+  size_t dispatches, barriers;
+  size_t host_waits; // in the middle of a run, for sizes that depend on data
+  bool is_partial;   // the steps stop at the first such size, since there was no run to tell it
+  tn_units units;    // that the steps run on
+  uint64_t heap_bytes, weight_bytes;
+  uint64_t flops;
+  double gpu_ms;    // between timestamps before and after the pass
+  double encode_us; // of the host's time, to record the pass
+} tn_plan_info;
+
+typedef struct tn_step {
+  tn_unit unit;
+  const char *reason;             // why this unit
+  const char *kernel;             // the kernel's template and tile, or the primitive on the cpu unit
+  const char *const *layers;      // the names of the model's layers that it computes
+  const char *const *layer_kinds; // and their operators
+  size_t layer_count;
+  tn_type type; // of its result, as stored
+  tn_shape shape;
+  uint32_t dispatches;
+  bool barrier;   // it waits for all earlier steps
+  bool host_wait; // the host waits for it, to learn a size
+  uint64_t flops; // a multiply-add counts as two
+  uint64_t bytes; // of the tensors that it reads and writes
+  double gpu_ms;
+} tn_step;
+
+TN_API const tn_plan_info *tn_plan_get_info(const tn_plan *plan);
+TN_API const tn_step *tn_plan_step(const tn_plan *plan, size_t index);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,53 @@
+// Graphs: models as they were loaded, tied to no device.
+#ifndef TENON_GRAPH_H
+#define TENON_GRAPH_H
+
+#include <tenon/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct tn_graph tn_graph;
+
+// Loads an ONNX file. A model with unsupported operators loads, so that it can be inspected. The file and its
+// side files must not change while the graph, or a pipeline made from it, lives.
+TN_API tn_status tn_graph_load(const char *path, tn_graph **graph);
+// Keeps no pointer to `data`. Such a model can't have side files.
+TN_API tn_status tn_graph_load_memory(const void *data, size_t bytes, tn_graph **graph);
+TN_API void tn_graph_retain(tn_graph *graph);
+TN_API void tn_graph_release(tn_graph *graph);
+
+typedef struct tn_graph_info {
+  size_t input_count, output_count;
+  size_t operator_count; // of distinct operators
+  int64_t opset;
+  const char *producer;
+  uint64_t weight_bytes;
+} tn_graph_info;
+
+// An input or an output, as the model declares it.
+typedef struct tn_port {
+  const char *name;
+  tn_type type;                       // TN_TYPE_NONE if it is undeclared or unsupported
+  tn_shape shape;                     // -1 for an open dimension; rank -1 if no shape is declared
+  const char *dim_names[TN_MAX_RANK]; // of open dimensions; NULL for one without a name
+} tn_port;
+
+typedef struct tn_operator_use {
+  const char *name; // with its domain, unless that is the default one
+  size_t count;
+  bool supported;
+} tn_operator_use;
+
+TN_API const tn_graph_info *tn_graph_get_info(const tn_graph *graph);
+TN_API const tn_port *tn_graph_input(const tn_graph *graph, size_t index);
+TN_API const tn_port *tn_graph_output(const tn_graph *graph, size_t index);
+// Sorted by name.
+TN_API const tn_operator_use *tn_graph_operator(const tn_graph *graph, size_t index);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,115 @@
+// Pipelines: a graph compiled for a device, for one set of shapes or many.
+#ifndef TENON_PIPELINE_H
+#define TENON_PIPELINE_H
+
+#include <tenon/device.h>
+#include <tenon/graph.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct tn_pipeline tn_pipeline;
+
+typedef struct tn_input_shape {
+  const char *name; // of an input
+  tn_shape shape;
+} tn_input_shape;
+
+// The sizes that an open dimension takes, in every input that names it.
+typedef struct tn_dim {
+  const char *name;
+  const int64_t *values;
+  size_t value_count;
+} tn_dim;
+
+// Shapes and dimensions that belong together.
+typedef struct tn_profile {
+  const tn_input_shape *shapes;
+  size_t shape_count;
+  const tn_dim *dims;
+  size_t dim_count;
+} tn_profile;
+
+// `stage` is "graph" (`total` counts profiles) or "kernels" (it counts shaders and weights). Calls come from
+// any thread, one at a time, and only during tn_compile. They must not call Tenon.
+typedef void (*tn_progress_fn)(void *user, const char *stage, size_t done, size_t total);
+
+typedef struct tn_compile_desc {
+  size_t struct_size;
+  tn_units units; // those allowed, of which the device must have one; 0 means the device's default
+  tn_precision precision;
+
+  // Each entry of `profiles` is joined with `shapes` and `dims`, and each combination of the dimensions'
+  // values then becomes a profile. All are compiled now, and share one copy of the weights. A shape also sets
+  // the named dimensions in it.
+  const tn_input_shape *shapes;
+  size_t shape_count;
+  const tn_dim *dims;
+  size_t dim_count;
+  const tn_profile *profiles;
+  size_t profile_count;
+
+  // Dimensions may stay open, and a shape outside the profiles is compiled when it is first used.
+  bool just_in_time;
+  // How many such shapes are kept; the one that was used longest ago goes first. 0 means 64.
+  uint32_t cache_capacity;
+
+  const char *const *fp32_layers; // names of layers that keep fp32 whatever the precision
+  size_t fp32_layer_count;
+  bool no_fusion; // every value that is computed gets a step; for finding faults
+  // An output whose size depends on data but has a bound takes the bound's shape, and gains an int64 output
+  // named "<output>.count" after the model's own. Such a pipeline needs no wait for the host.
+  bool bounded_outputs;
+  // Each layer's first result, if it is a float tensor that is not constant, is also an output, named after
+  // the layer, after all others.
+  bool layer_outputs;
+
+  tn_progress_fn on_progress;
+  tn_message_fn on_trace; // takes the graph and the plan after each pass, once for each profile
+  void *user;
+} tn_compile_desc;
+
+// `desc` may be NULL. The pipeline keeps the graph alive. Its weights are on the device when this returns.
+TN_API tn_status tn_compile(tn_device *device, tn_graph *graph, const tn_compile_desc *desc,
+                            tn_pipeline **pipeline);
+TN_API void tn_pipeline_retain(tn_pipeline *pipeline);
+TN_API void tn_pipeline_release(tn_pipeline *pipeline);
+
+typedef struct tn_pipeline_info {
+  // Bindings are numbered together: the inputs in the model's order, then the outputs.
+  size_t input_count, output_count;
+  size_t profile_count; // 0 if every shape is left to be compiled just in time
+  tn_units units;       // that the profiles' steps run on
+  bool needs_host;      // a profile has a size that depends on data, so only tn_run can run it
+} tn_pipeline_info;
+
+typedef enum tn_layout {
+  TN_LAYOUT_DENSE = 0, // row-major with no padding, in the axis order that the model declares
+} tn_layout;
+
+typedef struct tn_binding {
+  const char *name;
+  size_t index;
+  bool is_output;
+  tn_type type;
+  tn_shape shape; // as the port declares it, -1s included, where only a run can tell
+  tn_layout layout;
+  uint64_t bytes; // 0 where only a run can tell
+} tn_binding;
+
+TN_API const tn_pipeline_info *tn_pipeline_get_info(const tn_pipeline *pipeline);
+// With several profiles, a binding is given as it is in the profile where it is largest.
+TN_API const tn_binding *tn_pipeline_binding(const tn_pipeline *pipeline, size_t index);
+// Of an input and an output with one name, this finds the input.
+TN_API const tn_binding *tn_pipeline_find_binding(const tn_pipeline *pipeline, const char *name);
+TN_API const tn_binding *tn_pipeline_profile_binding(const tn_pipeline *pipeline, size_t profile,
+                                                     size_t index);
+// Enough for every profile. For a shape compiled just in time, see tn_arguments_heap_size.
+TN_API uint64_t tn_pipeline_heap_size(const tn_pipeline *pipeline);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

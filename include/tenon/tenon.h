@@ -1,0 +1,36 @@
+// Tenon compiles a neural network into a pass for a Vulkan command buffer.
+//
+// From host memory to host memory:
+//
+//   tn_device_create(NULL, &device);
+//   tn_graph_load("model.onnx", &graph);
+//   tn_compile(device, graph, NULL, &pipeline);
+//   tn_host_tensor image = {.type = TN_TYPE_F32, .shape = {4, {1, 3, 224, 224}}, .data = pixels};
+//   tn_run(pipeline, TN_DESC(tn_run_desc, .inputs = &image, .input_count = 1), &result);
+//   const float *scores = tn_result_output(result, 0)->data;
+//
+// For a pass in your own command buffer, see <tenon/vulkan.h>, which this header leaves out.
+//
+// These rules hold everywhere:
+// - A call that fails returns a status, leaves a message in tn_last_error and sets its new handle to NULL.
+//   One that returns a pointer or a count gives NULL or 0.
+// - A handle starts with one reference. Retain and release take NULL, and any thread may call them.
+// - A description starts with its own size, and zero in a field means its default. Use TN_DESC in C, and
+//   `tn_compile_desc desc{sizeof desc};` in C++. What it points to is read only during the call.
+// - A struct that Tenon returns by pointer belongs to the handle that it came from. It may gain fields at its
+//   end, so it is never part of an array.
+// - Threads may share a handle unless its header says otherwise.
+#ifndef TENON_TENON_H
+#define TENON_TENON_H
+
+#include <tenon/arguments.h>
+#include <tenon/device.h>
+#include <tenon/explain.h>
+#include <tenon/graph.h>
+#include <tenon/pipeline.h>
+#include <tenon/queue.h>
+#include <tenon/run.h>
+#include <tenon/tensor.h>
+#include <tenon/types.h>
+
+#endif

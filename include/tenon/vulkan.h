@@ -1,0 +1,113 @@
+// Tenon inside an application's own Vulkan device and command buffers.
+//
+//   tn_vulkan_features_create(TN_DESC(tn_vulkan_desc, .instance = instance, .physical_device = physical),
+//   &f);
+//   ... vkCreateDevice, with f->features in its pNext chain and f->extensions among its extensions ...
+//   tn_device_import_vulkan(TN_DESC(tn_vulkan_desc, .instance = instance, .physical_device = physical,
+//                                   .device = vk_device, .queue_family = family, .queue = queue,
+//                                   .features = f->features), &device);
+//   tn_compile(device, graph, NULL, &pipeline);
+//   tn_heap_create(device, tn_pipeline_heap_size(pipeline), &heap);
+//   tn_arguments_create(pipeline, &arguments);
+//   tn_arguments_set(arguments, "input", frame); // from tn_vulkan_wrap_tensor
+//   tn_arguments_set(arguments, "output", upscaled);
+//
+//   tn_vulkan_encode(command_buffer, pipeline, arguments, heap); // each frame
+#ifndef TENON_VULKAN_H
+#define TENON_VULKAN_H
+
+#include <tenon/tenon.h>
+#include <vulkan/vulkan_core.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct tn_vulkan_desc {
+  size_t struct_size;
+  VkInstance instance; // made for Vulkan 1.2 or later
+  VkPhysicalDevice physical_device;
+  VkDevice device;
+  uint32_t queue_family; // of `queue`, and of the command buffers that passes are encoded in; it has compute
+  VkQueue queue;         // for uploading weights, and as Tenon's own queue
+  // The chain of features that `device` was created with: Vulkan can't tell. Tenon uses only these. The
+  // feature struct of an extension also says that the extension is enabled.
+  const VkPhysicalDeviceFeatures2 *features;
+  PFN_vkGetInstanceProcAddr get_instance_proc_addr; // NULL means the system loader's
+  // If not NULL, called around each use of `queue`, from whichever thread called Tenon.
+  void (*lock_queue)(void *user);
+  void (*unlock_queue)(void *user);
+  void *user;
+  // NULL means the defaults, with `units` as gpu and matrix. Its `index` and validation fields are not used.
+  const tn_device_desc *options;
+} tn_vulkan_desc;
+
+// The application's objects must outlive the device's last release, and Tenon never destroys them.
+TN_API tn_status tn_device_import_vulkan(const tn_vulkan_desc *desc, tn_device **device);
+
+// One feature that Tenon needs or can use.
+typedef struct tn_vulkan_feature {
+  const char *name;          // of its VkBool32 member
+  VkStructureType structure; // the struct that holds it; for a core 1.0 feature, VkPhysicalDeviceFeatures2
+  size_t offset;             // of the member in that struct
+  const char *extension;     // NULL if it is in Vulkan 1.2
+  bool required;
+  const char *purpose;
+} tn_vulkan_feature;
+
+TN_API size_t tn_vulkan_feature_count(void);
+TN_API const tn_vulkan_feature *tn_vulkan_feature_at(size_t index);
+
+// Those of the features that one physical device has, ready for vkCreateDevice.
+typedef struct tn_vulkan_features {
+  // The application may turn on more. The chain has VkPhysicalDeviceVulkan11Features and 12Features.
+  VkPhysicalDeviceFeatures2 *features;
+  const char *const *extensions;
+  uint32_t extension_count;
+} tn_vulkan_features;
+
+// Reads only `instance`, `physical_device` and `get_instance_proc_addr`. Fails with TN_ERROR_UNSUPPORTED if
+// the device lacks a required feature.
+TN_API tn_status tn_vulkan_features_create(const tn_vulkan_desc *desc, tn_vulkan_features **features);
+TN_API void tn_vulkan_features_free(tn_vulkan_features *features); // takes NULL
+
+// A range of a buffer with VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT, whose memory is bound.
+typedef struct tn_vulkan_buffer_desc {
+  size_t struct_size;
+  VkBuffer buffer;
+  uint64_t offset; // a multiple of TN_ALIGNMENT
+  uint64_t bytes;  // from `offset` on; for a tensor, 0 means just what it needs
+  // The buffer's usage, so that Tenon can check it; 0 skips the checks. tn_tensor_read needs TRANSFER_SRC,
+  // and tn_tensor_write TRANSFER_DST.
+  VkBufferUsageFlags usage;
+} tn_vulkan_buffer_desc;
+
+// The buffer stays the application's, and must outlive every pass that uses it.
+TN_API tn_status tn_vulkan_wrap_tensor(tn_device *device, const tn_tensor_desc *desc,
+                                       const tn_vulkan_buffer_desc *buffer, tn_tensor **tensor);
+TN_API tn_status tn_vulkan_wrap_heap(tn_device *device, const tn_vulkan_buffer_desc *buffer, tn_heap **heap);
+
+// Where a tensor lies, for the application's own passes. Set `buffer->struct_size` first. A tensor that Tenon
+// made may share its buffer with others, and has storage, transfer and device address usage.
+TN_API tn_status tn_vulkan_tensor_buffer(const tn_tensor *tensor, tn_vulkan_buffer_desc *buffer);
+// The event's timeline semaphore, for the application's own submits. It lives as long as the event.
+TN_API tn_status tn_vulkan_event_semaphore(const tn_event *event, VkSemaphore *semaphore);
+
+// Records one pass in a command buffer, outside a render pass. On failure nothing is recorded. It allocates
+// nothing and never waits, unless it has to compile a shape just in time. `heap` may be NULL if the pass
+// needs none. The pipeline must run wholly on the gpu and matrix units, with no size that depends on data.
+//
+// The pass replaces the bound compute pipeline and the push constants, and may disturb the compute descriptor
+// sets. All its accesses are shader reads and writes in the compute stage. The application owns the barriers
+// before and after it: for the inputs, the outputs, and a heap that another pass uses.
+//
+// Tenon can't see when the command buffer runs. Until it has finished, keep the arguments, the heap and the
+// tensors alive, and if the shapes were compiled just in time, give these arguments no other shapes.
+TN_API tn_status tn_vulkan_encode(VkCommandBuffer command_buffer, tn_pipeline *pipeline,
+                                  tn_arguments *arguments, tn_heap *heap);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
