@@ -7,6 +7,7 @@ typedef struct vulkan_caps {
   // Features that are enabled on the device.
   bool int64, float64, storage8, storage16, float16;
   bool preserves_specials32, preserves_specials64; // shaderSignedZeroInfNanPreserveFloat32 and 64
+  bool software; // the driver runs on the host's cores
   // The size that a kernel gets if it asks for `full_subgroups`. 0 if it can't be fixed, or if compute
   // shaders lack the basic, shuffle and arithmetic subgroup operations.
   uint32_t subgroup_size;

@@ -31,14 +31,17 @@ typedef struct kernel {
 typedef struct step_kernels {
   kernel kernels[MAX_STEP_KERNELS];
   int count;
+  int variants; // how many ways there are to run the step; at least 1
 } step_kernels;
 
 // Fills in the target's `gpu_types` and `gpu_attention_width`.
 void kernel_describe_target(const vulkan_caps *caps, plan_target *target);
 
 // These need an arena guard. Threads may generate from one plan at once, each in its own arena.
-tn_status kernel_generate(const vulkan_caps *caps, const plan *p, const plan_step *step, arena *memory,
-                          step_kernels *result);
+// Variant 0 is the one that is expected to be fastest. The others use other tiles, for tuning; one that is
+// out of range gives variant 0.
+tn_status kernel_generate(const vulkan_caps *caps, const plan *p, const plan_step *step, int variant,
+                          arena *memory, step_kernels *result);
 // A whole compute shader for Vulkan 1.2. Size i is read from memory if `varies` is not NULL and varies[i]
 // is set, and is a literal otherwise.
 const char *kernel_source(const kernel *k, const bool *varies, arena *memory);
