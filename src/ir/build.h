@@ -69,3 +69,5 @@ ir_value ir_suppress(ir_graph *g, ir_value boxes, ir_value candidates, ir_value 
 
 // For passes: the node of `v` again, in its layer, on other operands of the same shapes.
 ir_value ir_rebuild(ir_graph *g, ir_value v, const ir_value *operands);
+// An IR_COPY that is shared with nothing and is never constant, even if `x` is constant or empty.
+ir_value ir_isolate(ir_graph *g, ir_value x);

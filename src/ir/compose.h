@@ -7,6 +7,8 @@
 int ir_resolve_axis(ir_graph *g, int64_t axis, int rank);
 
 ir_value ir_full(ir_graph *g, tn_type type, const tn_shape *shape, double number);
+// The scalar that a sum, product, minimum or maximum of no elements gives.
+ir_value ir_identity(ir_graph *g, tn_type type, ir_combine combine);
 // `axis` is the new axis's place in the result.
 ir_value ir_unsqueeze(ir_graph *g, ir_value x, int axis);
 ir_value ir_squeeze(ir_graph *g, ir_value x, ir_axes axes);

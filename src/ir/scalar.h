@@ -69,3 +69,12 @@ typedef struct ir_scalar_info {
 } ir_scalar_info;
 
 const ir_scalar_info *ir_scalar_describe(ir_scalar scalar);
+
+// Sets of types, as in ir_scalar_info.
+#define IR_FLOATS (1u << TN_TYPE_F32 | 1u << TN_TYPE_F16 | 1u << TN_TYPE_BF16 | 1u << TN_TYPE_F64)
+#define IR_INTEGERS                                                                                  \
+  (1u << TN_TYPE_I8 | 1u << TN_TYPE_I16 | 1u << TN_TYPE_I32 | 1u << TN_TYPE_I64 | 1u << TN_TYPE_U8 | \
+   1u << TN_TYPE_U16 | 1u << TN_TYPE_U32 | 1u << TN_TYPE_U64)
+#define IR_NUMBERS (IR_FLOATS | IR_INTEGERS)
+#define IR_BITS (IR_INTEGERS | 1u << TN_TYPE_BOOL)
+#define IR_ANY_TYPE (IR_NUMBERS | 1u << TN_TYPE_BOOL)

@@ -1,0 +1,161 @@
+#include "ir/constant.h"
+
+#include "base/type.h"
+#include "ir/node.h"
+
+// An intermediate above this size is freed after its last use. ir_constant_data keeps the others, so that
+// asking for each link of a long chain of shape arithmetic stays linear.
+#define SMALL_BYTES 1024
+
+typedef struct fold_item {
+  ir_value value;
+  int visited;      // operands that the search has been through
+  uint32_t readers; // items that have yet to read it
+  const void *data;
+  arena own; // holds large data
+} fold_item;
+
+typedef struct fold {
+  const ir_graph *graph;
+  ir_value root;
+  arena *results;
+  ir_node *const *keeps; // the graph's nodes, if they are to keep their data
+  arena work;
+  hash_table items;         // by key
+  ARRAY(fold_item *) order; // operands first
+  const void *data;
+} fold;
+
+// A reshape has its operand's elements, and is never the operand of another.
+static ir_value skip_reshape(const ir_graph *g, ir_value v) {
+  return ir_at(g, v)->op == IR_RESHAPE ? ir_at(g, v)->operands[0] : v;
+}
+
+static const ir_node *source_of(const ir_graph *g, ir_value v) { return ir_at(g, skip_reshape(g, v)); }
+
+// NULL for a value whose data the graph has.
+static fold_item *find_item(const fold *f, ir_value v) {
+  return (fold_item *)hash_table_get(&f->items,
+                                     source_of(f->graph, v)->key); // NOLINT(performance-no-int-to-ptr)
+}
+
+static fold_item *add_item(fold *f, ir_value v) {
+  fold_item *item = ARENA_NEW(&f->work, fold_item, 1);
+  item->value = skip_reshape(f->graph, v);
+  hash_table_set(&f->items, ir_at(f->graph, item->value)->key, (uintptr_t)item);
+  return item;
+}
+
+// Depth first, so that few intermediates are alive at once.
+static void order_items(fold *f) {
+  ARRAY(fold_item *) stack = {0};
+  ARRAY_PUSH(&f->work, stack, add_item(f, f->root));
+  while (stack.count) {
+    fold_item *top = stack.items[stack.count - 1];
+    const ir_node *node = ir_at(f->graph, top->value);
+    if (top->visited == node->operand_count) {
+      ARRAY_PUSH(&f->work, f->order, top);
+      stack.count--;
+      continue;
+    }
+    ir_value operand = node->operands[top->visited++];
+    if (source_of(f->graph, operand)->data) continue;
+    fold_item *item = find_item(f, operand);
+    if (!item) {
+      item = add_item(f, operand);
+      ARRAY_PUSH(&f->work, stack, item);
+    }
+    item->readers++;
+  }
+}
+
+static tn_status evaluate_item(fold *f, fold_item *item) {
+  const ir_graph *g = f->graph;
+  const ir_node *node = ir_at(g, item->value);
+  const void *operands[IR_MAX_OPERANDS] = {0};
+  fold_item *sources[IR_MAX_OPERANDS] = {0};
+  for (int i = 0; i < node->operand_count; i++) {
+    sources[i] = find_item(f, node->operands[i]);
+    operands[i] = sources[i] ? sources[i]->data : source_of(g, node->operands[i])->data;
+  }
+  size_t bytes = (size_t)shape_elements(&node->shape) * tn_type_size(node->type);
+  bool lasts = item->readers == 0 || bytes <= SMALL_BYTES;
+  void *result = arena_alloc(lasts ? f->results : &item->own, bytes, 1);
+  TRY(g->evaluator.evaluate(g->evaluator.context, g, item->value, operands, result));
+  item->data = f->data = result;
+  if (lasts && f->keeps) f->keeps[item->value]->data = result;
+  for (int i = 0; i < node->operand_count; i++)
+    if (sources[i] && --sources[i]->readers == 0) arena_free(&sources[i]->own);
+  return TN_OK;
+}
+
+static tn_status evaluate_items(void *context) {
+  fold *f = context;
+  order_items(f);
+  for (size_t i = 0; i < f->order.count; i++) TRY(evaluate_item(f, f->order.items[i]));
+  return TN_OK;
+}
+
+static tn_status run_fold(fold *f) {
+  const ir_node *source = source_of(f->graph, f->root);
+  if (!source->is_constant)
+    return fail(TN_ERROR_UNSUPPORTED, "a value that must be constant depends on an input");
+  f->data = source->data;
+  if (f->data) return TN_OK;
+  if (!f->graph->evaluator.evaluate) return fail(TN_ERROR_ARGUMENT, "the graph has no way to fold constants");
+  f->items.memory = &f->work;
+  tn_status status = arena_guard(evaluate_items, f);
+  for (size_t i = 0; i < f->order.count; i++) arena_free(&f->order.items[i]->own);
+  arena_free(&f->work);
+  return status;
+}
+
+const void *ir_constant_data(ir_graph *g, ir_value v) {
+  if (!NODE_OPERANDS_OK(g, v)) return NULL;
+  if (ir_at(g, v)->data) return ir_at(g, v)->data;
+  fold f = {.graph = g, .root = v, .results = g->memory, .keeps = g->nodes.items};
+  g->status = run_fold(&f);
+  if (g->status != TN_OK) return NULL;
+  g->nodes.items[v]->data = f.data;
+  return f.data;
+}
+
+tn_status ir_constant_compute(const ir_graph *g, ir_value v, arena *scratch, const void **data) {
+  fold f = {.graph = g, .root = v, .results = scratch};
+  TRY(run_fold(&f));
+  *data = f.data;
+  return TN_OK;
+}
+
+bool ir_is_uniform(ir_graph *g, ir_value v, const void **element) {
+  if (v == IR_NONE || !ir_at(g, v)->is_constant) return false;
+  // The builder turns every view of one repeated element into a broadcast of it.
+  if (ir_at(g, v)->op == IR_BROADCAST) v = ir_at(g, v)->operands[0];
+  const void *data = ir_elements(g, v) == 1 ? ir_constant_data(g, v) : NULL;
+  if (data && element) *element = data;
+  return data != NULL;
+}
+
+bool ir_uniform_number(ir_graph *g, ir_value v, double *number) {
+  const void *element;
+  if (!ir_is_uniform(g, v, &element)) return false;
+  *number = type_read_double(ir_type(g, v), element, 0);
+  return true;
+}
+
+const void *ir_known_data(ir_graph *g, ir_value v) {
+  if (!NODE_OPERANDS_OK(g, v)) return NULL;
+  if (ir_elements(g, v) == 0) v = ir_constant(g, ir_type(g, v), ir_shape(g, v), NULL);
+  if (ir_at(g, v)->is_constant) return ir_constant_data(g, v);
+  // Each question costs a run, so one that was asked before takes no new answer.
+  hash128 asked = hash_string(source_of(g, v)->key, "answer");
+  size_t place = hash_table_get(&g->by_key, asked);
+  if (place) return g->answers.items[place - 1];
+  if (g->answers_used == g->answers.count) {
+    g->question = v;
+    ir_fail(g, TN_ERROR_UNSUPPORTED, "a shape depends on data that only a run can give");
+    return NULL;
+  }
+  hash_table_set(&g->by_key, asked, ++g->answers_used);
+  return g->answers.items[g->answers_used - 1];
+}
