@@ -1,17 +1,17 @@
-#define _POSIX_C_SOURCE 200809L // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+#define _XOPEN_SOURCE 700
 #include "base/file.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#define PATH_BYTES 4096
 
 static tn_status fail_errno(int error) {
   char cause[256];
@@ -46,6 +46,13 @@ void file_unmap(mapped_file *file) {
   *file = (mapped_file){0};
 }
 
+tn_status file_resolve(const char *path, arena *memory, const char **resolved) {
+  char real[PATH_MAX];
+  if (!realpath(path, real)) return fail_errno(errno);
+  *resolved = arena_string(memory, real);
+  return TN_OK;
+}
+
 // Returns 0 or the error's number.
 static int write_all(int descriptor, const char *data, size_t bytes) {
   for (size_t done = 0; done < bytes;) {
@@ -57,10 +64,10 @@ static int write_all(int descriptor, const char *data, size_t bytes) {
 }
 
 // Creates a file beside `path`. Returns its descriptor, or -1 with errno set.
-static int open_draft(const char *path, char draft[PATH_BYTES]) {
+static int open_draft(const char *path, char draft[PATH_MAX]) {
   static atomic_uint drafts;
   for (;;) {
-    if (snprintf(draft, PATH_BYTES, "%s.%ld-%u.part", path, (long)getpid(), drafts++) >= PATH_BYTES) {
+    if (snprintf(draft, PATH_MAX, "%s.%ld-%u.part", path, (long)getpid(), drafts++) >= PATH_MAX) {
       errno = ENAMETOOLONG;
       return -1;
     }
@@ -70,7 +77,7 @@ static int open_draft(const char *path, char draft[PATH_BYTES]) {
 }
 
 tn_status file_write(const char *path, const void *data, size_t bytes) {
-  char draft[PATH_BYTES];
+  char draft[PATH_MAX];
   int descriptor = open_draft(path, draft);
   if (descriptor < 0) return fail_errno(errno);
   int error = write_all(descriptor, data, bytes);
@@ -90,7 +97,7 @@ static tn_status create_one_folder(const char *path) {
 }
 
 tn_status folder_create(const char *path) {
-  char parent[PATH_BYTES];
+  char parent[PATH_MAX];
   size_t length = strlen(path);
   if (length >= sizeof parent) return fail_errno(ENAMETOOLONG);
   for (size_t i = 1; i < length; i++) {

@@ -1,4 +1,4 @@
-#define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): for sched_getaffinity
+#define _GNU_SOURCE // for sched_getaffinity
 #include "base/thread.h"
 
 #include "base/number.h"
