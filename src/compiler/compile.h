@@ -11,6 +11,9 @@ typedef struct compile_options {
   size_t fp32_layer_count;
   bool no_fusion; // every value that is computed gets a step; for finding faults
   text *trace;    // if not NULL, takes the graph or the plan after each pass
+  // If not NULL, keeps what was measured of large constants for later compiles of the same model, so that a
+  // new shape does not read the weights again. One compile may use it at a time.
+  hash_table *constant_magnitudes;
 } compile_options;
 
 // Rewrites the graph. The verified plan is in the graph's arena. Its steps are all on the cpu unit, or all

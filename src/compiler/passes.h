@@ -12,6 +12,8 @@ typedef struct compilation {
   // rounded to fp16 as the operand of a product.
   bool *is_half;
   plan *plan;
+  const bool *layer_keeps_fp32; // for each layer: the options name it
+  arena scratch;                // freed after each pass
 } compilation;
 
 // These rewrite the graph.

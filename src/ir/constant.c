@@ -35,8 +35,7 @@ static const ir_node *source_of(const ir_graph *g, ir_value v) { return ir_at(g,
 
 // NULL for a value whose data the graph has.
 static fold_item *find_item(const fold *f, ir_value v) {
-  return (fold_item *)hash_table_get(&f->items,
-                                     source_of(f->graph, v)->key); // NOLINT(performance-no-int-to-ptr)
+  return (fold_item *)hash_table_get(&f->items, source_of(f->graph, v)->key);
 }
 
 static fold_item *add_item(fold *f, ir_value v) {

@@ -61,8 +61,11 @@ int64_t plan_strides(const tn_shape *shape, plan_layout layout, int64_t strides[
 // Equal for weights that hold the same bytes, among the plans of one model.
 hash128 plan_weight_key(const plan *p, const plan_tensor *weight);
 
+// A constant of one element that has no tensor. A kernel holds its value, and ignores its operands.
+bool plan_is_literal(const plan *p, ir_value v);
+
 typedef ARRAY(ir_value) plan_values;
-// The values that a step computes, in order.
+// The values that a step computes, in order: its root, and those without a tensor that lead to it.
 plan_values plan_step_values(const plan *p, const plan_step *step, arena *memory);
 
 // Proves that each tensor is written before it is read and is intact until then, and that a barrier lies

@@ -1,0 +1,82 @@
+// Runs the passes in order.
+#include "compiler/passes.h"
+
+static tn_status verify_graph(compilation *c) { return ir_verify(c->graph); }
+static tn_status verify_plan(compilation *c) { return plan_verify(c->plan, &c->scratch); }
+
+static tn_status find_fp32_layers(compilation *c) {
+  const ir_graph *g = c->graph;
+  const compile_options *options = c->options;
+  bool *keeps = ARENA_NEW(g->memory, bool, g->layers.count);
+  c->layer_keeps_fp32 = keeps;
+  if (options->fp32_layer_count == 0) return TN_OK;
+  enum { ASKED = 1, FOUND };
+  hash_table names = {.memory = &c->scratch};
+  for (size_t i = 0; i < options->fp32_layer_count; i++)
+    hash_table_set(&names, hash_string((hash128){0}, options->fp32_layers[i]), ASKED);
+  for (size_t layer = 0; layer < g->layers.count; layer++) {
+    hash128 name = hash_string((hash128){0}, g->layers.items[layer].name);
+    keeps[layer] = hash_table_get(&names, name) != 0;
+    if (keeps[layer]) hash_table_set(&names, name, FOUND);
+  }
+  for (size_t i = 0; i < options->fp32_layer_count; i++)
+    if (hash_table_get(&names, hash_string((hash128){0}, options->fp32_layers[i])) != FOUND)
+      return fail(TN_ERROR_ARGUMENT,
+                  "the model has no layer \"%s\" to keep in fp32. Use a name that `tenon explain` lists.",
+                  options->fp32_layers[i]);
+  return TN_OK;
+}
+
+typedef enum trace_subject { TRACE_NOTHING, TRACE_GRAPH, TRACE_PLAN } trace_subject;
+
+static const struct pass {
+  const char *name;
+  tn_status (*run)(compilation *c);
+  trace_subject shows;
+} passes[] = {
+    {"lowering", find_fp32_layers, TRACE_GRAPH},
+    {"simplify", pass_simplify, TRACE_GRAPH},
+    {"recognise", pass_recognise, TRACE_GRAPH},
+    {"choose side", pass_choose_side, TRACE_NOTHING},
+    {"shape kernels", pass_shape_kernels, TRACE_GRAPH},
+    {"isolate outputs", pass_isolate_outputs, TRACE_GRAPH},
+    {"verify graph", verify_graph, TRACE_NOTHING},
+    {"precision", pass_precision, TRACE_NOTHING},
+    {"fuse", pass_fuse, TRACE_PLAN},
+    {"place", pass_place, TRACE_NOTHING},
+    {"layout", pass_layout, TRACE_PLAN},
+    {"schedule", pass_schedule, TRACE_NOTHING},
+    {"memory", pass_memory, TRACE_PLAN},
+    {"verify plan", verify_plan, TRACE_NOTHING},
+};
+
+static void trace(const compilation *c, const struct pass *pass) {
+  text *out = c->options->trace;
+  if (!out || pass->shows == TRACE_NOTHING) return;
+  text_format(out, "== after %s ==\n", pass->name);
+  if (pass->shows == TRACE_GRAPH)
+    ir_print(c->graph, out);
+  else
+    plan_print(c->plan, out);
+}
+
+static tn_status run_passes(void *context) {
+  compilation *c = context;
+  for (size_t i = 0; i < COUNT_OF(passes); i++) {
+    TRY(passes[i].run(c));
+    TRY(c->graph->status);
+    arena_free(&c->scratch);
+    trace(c, &passes[i]);
+  }
+  return TN_OK;
+}
+
+tn_status compile_graph(ir_graph *g, const compile_options *options, plan **result) {
+  TRY(g->status);
+  compilation c = {.graph = g, .options = options, .plan = ARENA_NEW(g->memory, plan, 1)};
+  c.plan->graph = g;
+  tn_status status = arena_guard(run_passes, &c);
+  arena_free(&c.scratch);
+  *result = status == TN_OK ? c.plan : NULL;
+  return status;
+}

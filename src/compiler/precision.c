@@ -1,0 +1,173 @@
+// Chooses the values that are stored as fp16. Going back from the outputs, it notes what each value's readers
+// need of it. Going forward, it estimates what fp16 can hold.
+#include "base/type.h"
+#include "compiler/range.h"
+#include "ir/constant.h"
+
+// From this size on, halving a table that is gathered from is worth its rounding.
+#define LARGE_TABLE_ELEMENTS 16384
+// A product this short gains little from the matrix unit. It often makes coordinates or phases.
+#define SHORT_PRODUCT 16
+
+enum {
+  NEED_FACTOR = 1,      // a product multiplies it
+  NEED_NEAR_FACTOR = 2, // a product multiplies a view of it
+  NEED_TABLE = 4,       // a gather reads it
+  NEED_DETAIL = 8,      // a small error in it can make a large one later
+  NEED_WIDE = 16,       // it stays wide whatever that costs
+};
+
+typedef struct chooser {
+  compilation *c;
+  ir_graph *graph;
+  const uint32_t *uses;
+  uint8_t *needs;
+  range_estimator ranges;
+} chooser;
+
+static bool is_zero(ir_graph *g, ir_value v) {
+  double number;
+  return ir_uniform_number(g, v, &number) && number == 0;
+}
+
+// Whether the node magnifies small errors in one of its operands.
+static bool magnifies(ir_graph *g, const ir_node *node, int operand) {
+  if (node->op == IR_SORT || node->op == IR_SUPPRESS) return true;
+  if (node->op == IR_REDUCE) return node->reduce.combine >= IR_COMBINE_ARG_MIN;
+  if (node->op != IR_MAP) return false;
+  switch (node->scalar) {
+  case IR_FLOOR:
+  case IR_CEIL:
+  case IR_ROUND:
+  case IR_REM:
+  case IR_SIN:
+  case IR_COS:
+  case IR_TAN:
+  case IR_LOG: return true;
+  case IR_CAST: return type_is_integer(node->type);
+  case IR_DIV: return operand == 1;
+  case IR_EQUAL:
+  case IR_LESS:
+  case IR_LESS_EQUAL: return !is_zero(g, node->operands[1 - operand]); // rounding keeps the sign
+  default: return false;
+  }
+}
+
+static bool only_moves(const ir_node *node) {
+  if (node->op == IR_STENCIL) return node->stencil.combine == IR_COMBINE_MAX;
+  return node->op >= IR_RESHAPE && node->op <= IR_GATHER;
+}
+
+// The matrix unit outweighs detail, but a view can be rounded for it while the value behind stays wide.
+static uint8_t settle(uint8_t needs) {
+  if (needs & NEED_FACTOR) return needs & ~NEED_DETAIL;
+  return needs & NEED_DETAIL ? needs & ~NEED_NEAR_FACTOR : needs;
+}
+
+static uint8_t needs_of_operand(const chooser *p, ir_value v, int operand) {
+  const ir_node *node = ir_at(p->graph, v);
+  uint8_t own = p->needs[v];
+  if (p->c->layer_keeps_fp32[node->layer] || (node->op == IR_MAP && node->scalar == IR_BITCAST))
+    return NEED_WIDE;
+  if (operand < range_factor_count(node)) {
+    bool is_short = node->op == IR_MATMUL && ir_dim(p->graph, node->operands[0], -1) <= SHORT_PRODUCT;
+    return is_short && node->type == TN_TYPE_F32 && (own & NEED_DETAIL) ? NEED_WIDE : NEED_FACTOR;
+  }
+  if (node->op == IR_ATTENTION || node->op == IR_SOFTMAX || node->op == IR_NORMALIZE) return 0;
+  uint8_t needs = magnifies(p->graph, node, operand) ? NEED_DETAIL : own & NEED_DETAIL;
+  if (node->op == IR_GATHER) needs |= NEED_TABLE;
+  if (only_moves(node)) needs |= own & NEED_WIDE;
+  if (only_moves(node) && (own & (NEED_FACTOR | NEED_NEAR_FACTOR))) needs |= NEED_NEAR_FACTOR;
+  return needs;
+}
+
+static void note_needs(chooser *p) {
+  for (ir_value v = (ir_value)p->graph->nodes.count - 1; v > IR_NONE; v--) {
+    const ir_node *node = ir_at(p->graph, v);
+    if (!p->uses[v]) continue;
+    p->needs[v] = settle(p->needs[v]);
+    if (node->is_constant) continue;
+    if (p->c->layer_keeps_fp32[node->layer]) p->needs[v] |= NEED_WIDE;
+    for (int i = 0; i < node->operand_count; i++)
+      if (type_is_float(ir_type(p->graph, node->operands[i])))
+        p->needs[node->operands[i]] |= needs_of_operand(p, v, i);
+  }
+}
+
+static bool narrows_fp32(const chooser *p) { return p->c->options->precision == TN_PRECISION_FP16; }
+
+static bool is_cast(const ir_node *node) { return node->op == IR_MAP && node->scalar == IR_CAST; }
+
+static bool constant_is_half(chooser *p, ir_value v) {
+  const ir_node *node = ir_at(p->graph, v);
+  uint8_t needs = p->needs[v];
+  if (needs & NEED_WIDE) return false;
+  if (node->type == TN_TYPE_F16) return true;
+  bool is_table =
+      (needs & NEED_TABLE) && !(needs & NEED_DETAIL) && ir_elements(p->graph, v) >= LARGE_TABLE_ELEMENTS;
+  return node->type == TN_TYPE_F32 && narrows_fp32(p) && ((needs & NEED_FACTOR) || is_table) &&
+         range_of_weight(&p->ranges, v) == RANGE_ORDINARY;
+}
+
+static bool value_is_half(const chooser *p, ir_value v) {
+  const ir_node *node = ir_at(p->graph, v);
+  uint8_t needs = p->needs[v];
+  range r = p->ranges.of[v];
+  if (needs & NEED_WIDE) return false;
+  if (node->type == TN_TYPE_F16)
+    return !range_is_outside_half(r) || is_cast(node) || node->op == IR_INPUT || (needs & NEED_FACTOR);
+  if (node->type != TN_TYPE_F32) return false;
+  // Widening adds nothing that fp16 lacks.
+  ir_value source = node->operands[0];
+  if (is_cast(node) && ir_type(p->graph, source) == TN_TYPE_F16 && p->c->is_half[source]) return true;
+  if (!narrows_fp32(p) || range_is_outside_half(r) || r.kind == RANGE_EXACT) return false;
+  if (needs & (NEED_FACTOR | NEED_NEAR_FACTOR)) return true;
+  return r.kind != RANGE_DOUBTFUL && !(needs & NEED_DETAIL);
+}
+
+static void choose(chooser *p, ir_value v) {
+  if (ir_at(p->graph, v)->is_constant) {
+    p->c->is_half[v] = constant_is_half(p, v);
+    return;
+  }
+  range *r = &p->ranges.of[v];
+  *r = range_estimate(&p->ranges, v);
+  p->c->is_half[v] = value_is_half(p, v);
+  if (p->c->is_half[v] && r->kind == RANGE_DOUBTFUL) r->kind = RANGE_ORDINARY;
+}
+
+// A product with one wide factor is off the matrix unit, so rounding its weights would buy little.
+static void widen_lone_weights(const chooser *p, const ir_node *node) {
+  bool is_all_half = true;
+  for (int i = 0; i < range_factor_count(node); i++) is_all_half &= p->c->is_half[node->operands[i]];
+  for (int i = 0; i < range_factor_count(node) && !is_all_half; i++) {
+    const ir_node *factor = ir_at(p->graph, node->operands[i]);
+    if (factor->is_constant && factor->type == TN_TYPE_F32) p->c->is_half[node->operands[i]] = false;
+  }
+}
+
+static bool may_have_halves(const chooser *p) {
+  if (!p->c->on_device || p->c->options->precision == TN_PRECISION_FP32) return false;
+  for (ir_value v = 1; v < p->graph->nodes.count; v++)
+    if (p->uses[v] && ir_type(p->graph, v) == TN_TYPE_F16) return true;
+  return narrows_fp32(p);
+}
+
+tn_status pass_precision(compilation *c) {
+  ir_graph *g = c->graph;
+  size_t count = g->nodes.count;
+  c->is_half = ARENA_NEW(g->memory, bool, count);
+  chooser p = {.c = c, .graph = g, .uses = ir_count_uses(g, &c->scratch)};
+  if (!may_have_halves(&p)) return TN_OK;
+  p.needs = ARENA_NEW(&c->scratch, uint8_t, count);
+  p.ranges = (range_estimator){g, magnitudes_start(c), ARENA_NEW(&c->scratch, range, count)};
+  note_needs(&p);
+  for (ir_value v = 1; v < count; v++)
+    if (p.uses[v]) choose(&p, v);
+  for (ir_value v = 1; v < count; v++)
+    if (p.uses[v] && !ir_at(g, v)->is_constant) widen_lone_weights(&p, ir_at(g, v));
+  // An output has its binding's type.
+  for (size_t i = 0; i < g->outputs.count; i++)
+    c->is_half[g->outputs.items[i].value] = ir_type(g, g->outputs.items[i].value) == TN_TYPE_F16;
+  return g->status;
+}

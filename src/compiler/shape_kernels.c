@@ -1,0 +1,3 @@
+#include "compiler/passes.h"
+
+tn_status pass_shape_kernels(compilation *c) { return c->graph->status; }

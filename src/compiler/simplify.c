@@ -1,0 +1,3 @@
+#include "compiler/passes.h"
+
+tn_status pass_simplify(compilation *c) { return c->graph->status; }

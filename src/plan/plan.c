@@ -1,0 +1,54 @@
+#include "plan/plan.h"
+
+#include <stdlib.h>
+
+plan_layout plan_dense_layout(const tn_shape *shape) {
+  if (shape->rank == 0) return (plan_layout){0, 1};
+  return (plan_layout){shape->rank - 1, shape->dims[shape->rank - 1]};
+}
+
+int64_t plan_strides(const tn_shape *shape, plan_layout layout, int64_t strides[TN_MAX_RANK]) {
+  if (shape->rank == 0) return 1;
+  int64_t stride = layout.inner_pitch;
+  strides[layout.inner_axis] = 1;
+  for (int axis = shape->rank - 1; axis >= 0; axis--) {
+    if (axis == layout.inner_axis) continue;
+    strides[axis] = stride;
+    stride *= shape->dims[axis];
+  }
+  return stride;
+}
+
+hash128 plan_weight_key(const plan *p, const plan_tensor *weight) {
+  int64_t storage[] = {weight->type, weight->layout.inner_axis, weight->layout.inner_pitch,
+                       (int64_t)weight->bytes};
+  return hash_bytes(ir_at(p->graph, weight->value)->key, storage, sizeof storage);
+}
+
+bool plan_is_literal(const plan *p, ir_value v) {
+  return !p->tensor_of[v] && ir_at(p->graph, v)->is_constant && ir_elements(p->graph, v) == 1;
+}
+
+static int compare_values(const void *a, const void *b) {
+  ir_value x = *(const ir_value *)a, y = *(const ir_value *)b;
+  return (x > y) - (x < y);
+}
+
+plan_values plan_step_values(const plan *p, const plan_step *step, arena *memory) {
+  plan_values values = {0};
+  hash_table seen = {.memory = memory};
+  ARRAY_PUSH(memory, values, step->root);
+  for (size_t next = 0; next < values.count; next++) {
+    if (plan_is_literal(p, values.items[next])) continue;
+    const ir_node *node = ir_at(p->graph, values.items[next]);
+    for (int i = 0; i < node->operand_count; i++) {
+      ir_value operand = node->operands[i];
+      hash128 key = ir_at(p->graph, operand)->key;
+      if (p->tensor_of[operand] || hash_table_get(&seen, key)) continue;
+      hash_table_set(&seen, key, 1);
+      ARRAY_PUSH(memory, values, operand);
+    }
+  }
+  qsort(values.items, values.count, sizeof *values.items, compare_values);
+  return values;
+}
