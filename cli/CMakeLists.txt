@@ -1,0 +1,8 @@
+pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libpng libjpeg)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS *.c)
+add_executable(tenon_cli ${cli_sources})
+target_compile_definitions(tenon_cli PRIVATE _POSIX_C_SOURCE=200809L)
+target_link_libraries(tenon_cli PRIVATE tenon PkgConfig::IMAGES m)
+set_target_properties(tenon_cli PROPERTIES OUTPUT_NAME tenon RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                                           BUILD_RPATH_USE_ORIGIN ON)

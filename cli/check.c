@@ -1,0 +1,169 @@
+#include "commands.h"
+#include "diagnose.h"
+#include "table.h"
+#include "test_data.h"
+
+#include <string.h>
+
+#define FULL_TOLERANCE 1e-4
+#define HALF_TOLERANCE 1e-2
+
+typedef struct checked_output {
+  const char *set, *name; // `set` is NULL where the reference is the cpu unit
+  difference found;
+  bool passed;
+} checked_output;
+
+typedef struct verdict {
+  checked_output *outputs;
+  size_t count;
+  tn_units units;
+  double tolerance;
+  bool differs, diagnosed, in_half_precision;
+  diagnosis cause; // of the first set that differs
+} verdict;
+
+static bool is_half(tn_type type) { return type == TN_TYPE_F16 || type == TN_TYPE_BF16; }
+
+static bool rounds_to_half(const job *work, tn_pipeline *pipeline, const tn_result *result) {
+  bool half = work->given->precision == TN_PRECISION_FP16;
+  for (size_t i = 0; i < tn_result_count(result); i++) half = half || is_half(tn_result_output(result, i)->type);
+  tn_plan *plan = NULL;
+  require(tn_explain(pipeline, NULL, &plan));
+  for (size_t i = 0; i < tn_plan_get_info(plan)->step_count; i++) half = half || is_half(tn_plan_step(plan, i)->type);
+  tn_plan_release(plan);
+  return half;
+}
+
+static array *expected_outputs(job *work, const char *set, size_t count) {
+  array *outputs = allocate(count, sizeof *outputs);
+  const char **files = set ? test_data_files(set, "output", count) : NULL;
+  tn_result *computed = set ? NULL : run_reference(work, false);
+  for (size_t i = 0; i < count; i++) outputs[i] = files ? read_tensor_file(files[i]) : array_copy(tn_result_output(computed, i));
+  tn_result_release(computed);
+  return outputs;
+}
+
+static void check_set(job *work, const char *set, verdict *all) {
+  const options *given = work->given;
+  const tn_graph_info *model = tn_graph_get_info(work->graph);
+  job_read_inputs(work, set ? test_data_files(set, "input", model->input_count) : assign_input_files(given, work->graph));
+  reference expected = {expected_outputs(work, set, model->output_count), model->output_count};
+  tn_compile_desc desc = job_compile_desc(work);
+  tn_pipeline *pipeline = job_compile(work, &desc);
+  tn_result *result = job_run(work, pipeline);
+  all->units |= tn_pipeline_get_info(pipeline)->units;
+  all->in_half_precision = rounds_to_half(work, pipeline, result);
+  all->tolerance = all->in_half_precision ? HALF_TOLERANCE : FULL_TOLERANCE;
+  if (given->tolerance) all->tolerance = given->tolerance;
+  expected.tolerance = all->tolerance;
+  for (size_t i = 0; i < expected.count; i++) {
+    array values = array_view(tn_result_output(result, i));
+    difference found = compare(&values, &expected.outputs[i]);
+    bool passed = found.error <= expected.tolerance;
+    all->outputs[all->count++] = (checked_output){set, tn_graph_output(work->graph, i)->name, found, passed};
+    all->differs = all->differs || !passed;
+  }
+  tn_result_release(result);
+  tn_pipeline_release(pipeline);
+  if (all->differs && !all->diagnosed && !given->outputs_only) {
+    all->cause = diagnose(work, &expected, all->in_half_precision);
+    all->diagnosed = true;
+  }
+  arrays_free(expected.outputs, expected.count);
+}
+
+static void json_difference(json *out, const char *name, const difference *found) {
+  json_string(out, "name", name);
+  json_number(out, "error", found->error);
+  json_string(out, "where", found->where);
+}
+
+static void print_json(const job *work, const verdict *all) {
+  json out = job_json(work, all->units);
+  json_bool(&out, "passed", !all->differs);
+  json_number(&out, "tolerance", all->tolerance);
+  json_list(&out, "outputs");
+  for (const checked_output *each = all->outputs; each < all->outputs + all->count; each++) {
+    json_object(&out, NULL);
+    json_string(&out, "set", each->set);
+    json_difference(&out, each->name, &each->found);
+    json_bool(&out, "passed", each->passed);
+    json_object_end(&out);
+  }
+  json_list_end(&out);
+  if (all->cause.first_layer) {
+    json_object(&out, "first_layer");
+    json_difference(&out, all->cause.first_layer, &all->cause.first_difference);
+    json_object_end(&out);
+  } else {
+    json_string(&out, "first_layer", NULL);
+  }
+  json_strings(&out, "keep_fp32", all->cause.fp32_layers.words, all->cause.fp32_layers.count);
+  json_object_end(&out);
+}
+
+// As --keep-fp32 reads it, quoted for a shell.
+static void print_layer_list(word_list layers) {
+  putchar('\'');
+  for (size_t i = 0; i < layers.count; i++) {
+    if (i) putchar(',');
+    for (const char *at = printable(layers.words[i]); *at; at++) {
+      if (*at == '\'')
+        fputs("'\\''", stdout);
+      else
+        printf("%s%c", strchr(",\\", *at) ? "\\" : "", *at);
+    }
+  }
+  puts("'");
+}
+
+static void print_cause(const verdict *all) {
+  const diagnosis *cause = &all->cause;
+  if (cause->first_layer)
+    printf("The first layer to depart from fp32 is \"%s\", with an error of %.3g: %s.\n", printable(cause->first_layer),
+           cause->first_difference.error, cause->first_difference.where);
+  else
+    puts("Taken one by one, no layer departs from the cpu unit in fp32.");
+  if (cause->fp32_layers.count) {
+    printf("A run with these layers kept in fp32 had an error of %.3g:\n  --keep-fp32 ", cause->error_with_them);
+    print_layer_list(cause->fp32_layers);
+  } else if (all->in_half_precision) {
+    puts("Keeping every layer in fp32 does not end the difference.");
+  }
+}
+
+static void print_table(const verdict *all) {
+  table rows = {.alignment = "lrll"};
+  TABLE_ROW(&rows, "output", "error", "", "");
+  for (const checked_output *each = all->outputs; each < all->outputs + all->count; each++) {
+    const char *name = each->set ? text_of("%s: %s", strrchr(each->set, '/') + 1, each->name) : each->name;
+    TABLE_ROW(&rows, name, text_of("%.3g", each->found.error), each->passed ? "ok" : "differs",
+              each->passed ? "" : each->found.where);
+  }
+  table_print(&rows);
+  printf("\n%s %g of the reference's largest value.\n",
+         all->differs ? "Failed: an output is off by more than" : "Passed: every output is within", all->tolerance);
+  if (all->diagnosed) print_cause(all);
+}
+
+exit_status check_command(const options *given) {
+  options settings = *given;
+  const char *no_set = NULL;
+  word_list sets = {&no_set, 1};
+  if (is_folder(given->model)) {
+    if (given->inputs.count) quit(EXIT_BAD_INPUT, "%s is a folder, which has its own inputs. Leave out -i.", given->model);
+    settings.model = test_data_model(given->model);
+    sets = test_data_sets(given->model);
+  }
+  job work = job_open(&settings);
+  verdict all = {.outputs = keep(sets.count * tn_graph_get_info(work.graph)->output_count, sizeof *all.outputs)};
+  for (size_t i = 0; i < sets.count; i++) check_set(&work, sets.words[i], &all);
+  job_note_device(&work, all.units);
+  if (given->json)
+    print_json(&work, &all);
+  else
+    print_table(&all);
+  job_close(&work);
+  return all.differs ? EXIT_DIFFERENT : EXIT_DONE;
+}

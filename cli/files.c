@@ -1,0 +1,92 @@
+#include "files.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct draft {
+  struct draft *next;
+  const char *path, *temporary;
+  FILE *stream;
+} draft;
+
+static draft *drafts;
+
+// A path that can't be used is the caller's mistake; a full or failing disk is not.
+static _Noreturn void quit_with_errno(const char *path, const char *action) {
+  int cause = errno;
+  bool system = cause == ENOSPC || cause == EDQUOT || cause == EFBIG || cause == EIO || cause == ENOMEM;
+  quit(system ? EXIT_SYSTEM : EXIT_BAD_INPUT, "%s: can't %s: %s", path, action, strerror(cause));
+}
+
+file_bytes read_file(const char *path) {
+  FILE *stream = fopen(path, "rb");
+  struct stat status;
+  if (!stream || fstat(fileno(stream), &status) != 0) quit_with_errno(path, "read it");
+  if (!S_ISREG(status.st_mode) && !S_ISFIFO(status.st_mode))
+    quit(EXIT_BAD_INPUT, "%s is a %s, not a file", path, S_ISDIR(status.st_mode) ? "folder" : "device");
+  size_t capacity = (size_t)status.st_size + 4096;
+  file_bytes file = {.path = path, .data = allocate(capacity, 1)};
+  for (;;) {
+    file.size += fread(file.data + file.size, 1, capacity - file.size, stream);
+    if (ferror(stream)) quit_with_errno(path, "read it");
+    if (feof(stream)) break;
+    capacity *= 2;
+    uint8_t *larger = allocate(capacity, 1);
+    memcpy(larger, file.data, file.size);
+    free(file.data);
+    file.data = larger;
+  }
+  fclose(stream);
+  return file;
+}
+
+bool starts_with(const file_bytes *file, const char *magic) {
+  return file->size >= strlen(magic) && memcmp(file->data, magic, strlen(magic)) == 0;
+}
+
+bool path_exists(const char *path) { return access(path, F_OK) == 0; }
+
+bool is_folder(const char *path) {
+  struct stat status;
+  return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+void make_folder(const char *path) {
+  char *parent = text_of("%s/", path);
+  for (char *slash = strchr(parent + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    *slash = 0;
+    if (mkdir(parent, 0777) != 0 && errno != EEXIST) quit_with_errno(path, "make this folder");
+    *slash = '/';
+  }
+  if (!is_folder(path)) quit(EXIT_BAD_INPUT, "%s is not a folder", path);
+}
+
+FILE *draft_open(const char *path) {
+  struct stat status;
+  if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+    quit(EXIT_BAD_INPUT, "%s: can't write it: something that is not a file has this name", path);
+  draft *added = keep(1, sizeof *added);
+  *added = (draft){.next = drafts, .path = path, .temporary = text_of("%s.%ld.partial", path, (long)getpid())};
+  added->stream = fopen(added->temporary, "wb");
+  if (!added->stream) quit_with_errno(path, "write it");
+  drafts = added;
+  return added->stream;
+}
+
+void draft_close(void) {
+  FILE *stream = drafts->stream;
+  bool written = !ferror(stream) && fflush(stream) == 0 && fsync(fileno(stream)) == 0;
+  if (!written || fclose(stream) != 0) quit_with_errno(drafts->path, "write it");
+}
+
+void drafts_publish(void) {
+  for (; drafts; drafts = drafts->next)
+    if (rename(drafts->temporary, drafts->path) != 0) quit_with_errno(drafts->path, "write it");
+}
+
+void drafts_discard(void) {
+  for (; drafts; drafts = drafts->next) unlink(drafts->temporary);
+}

@@ -1,0 +1,108 @@
+#include "commands.h"
+#include "json.h"
+#include "model.h"
+#include "table.h"
+
+#include <inttypes.h>
+
+typedef const tn_port *port_getter(const tn_graph *graph, size_t index);
+
+// False where the size depends on an open dimension.
+static bool port_bytes(const tn_port *port, size_t *bytes) {
+  return port->type != TN_TYPE_NONE && port->shape.rank >= 0 &&
+         shape_bytes(&port->shape, tn_type_size(port->type), bytes) && *bytes <= INT64_MAX;
+}
+
+static void json_port_shape(json *out, const tn_port *port) {
+  if (port->shape.rank < 0) {
+    json_string(out, "shape", NULL);
+    return;
+  }
+  json_list(out, "shape");
+  for (int axis = 0; axis < port->shape.rank; axis++) {
+    if (port->shape.dims[axis] < 0)
+      json_string(out, NULL, port->dim_names[axis]);
+    else
+      json_integer(out, NULL, port->shape.dims[axis]);
+  }
+  json_list_end(out);
+}
+
+static void json_ports(json *out, const char *key, const tn_graph *graph, port_getter *get, size_t count) {
+  json_list(out, key);
+  for (size_t i = 0; i < count; i++) {
+    const tn_port *port = get(graph, i);
+    size_t bytes = 0;
+    json_object(out, NULL);
+    json_integer(out, "index", (int64_t)i);
+    json_string(out, "name", port->name);
+    json_string(out, "type", tn_type_name(port->type));
+    json_port_shape(out, port);
+    if (port_bytes(port, &bytes))
+      json_integer(out, "bytes", (int64_t)bytes);
+    else
+      json_string(out, "bytes", NULL);
+    json_object_end(out);
+  }
+  json_list_end(out);
+}
+
+static void print_json(const char *path, const tn_graph *graph) {
+  const tn_graph_info *info = tn_graph_get_info(graph);
+  json out = {.stream = stdout};
+  json_object(&out, NULL);
+  json_string(&out, "model", path);
+  json_string(&out, "producer", info->producer);
+  json_integer(&out, "opset", info->opset);
+  json_integer(&out, "weight_bytes", (int64_t)info->weight_bytes);
+  json_ports(&out, "inputs", graph, tn_graph_input, info->input_count);
+  json_ports(&out, "outputs", graph, tn_graph_output, info->output_count);
+  json_list(&out, "operators");
+  for (size_t i = 0; i < info->operator_count; i++) {
+    const tn_operator_use *use = tn_graph_operator(graph, i);
+    json_object(&out, NULL);
+    json_string(&out, "name", use->name);
+    json_integer(&out, "count", (int64_t)use->count);
+    json_bool(&out, "supported", use->supported);
+    json_object_end(&out);
+  }
+  json_list_end(&out);
+  json_object_end(&out);
+}
+
+static void add_ports(table *rows, const char *role, const tn_graph *graph, port_getter *get, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    const tn_port *port = get(graph, i);
+    size_t bytes = 0;
+    TABLE_ROW(rows, role, text_of("%zu", i), port->name, tn_type_name(port->type), port_shape_text(port),
+              port_bytes(port, &bytes) ? text_of("%zu", bytes) : "?");
+  }
+}
+
+static void print_tables(const char *path, const tn_graph *graph) {
+  const tn_graph_info *info = tn_graph_get_info(graph);
+  printf("%s: opset %" PRId64 ", %s of weights", printable(path), info->opset, bytes_text(info->weight_bytes));
+  if (info->producer && *info->producer) printf(", from %s", printable(info->producer));
+  puts("\n");
+  table ports = {.alignment = "lrlllr"};
+  TABLE_ROW(&ports, "", "#", "name", "type", "shape", "bytes");
+  add_ports(&ports, "input", graph, tn_graph_input, info->input_count);
+  add_ports(&ports, "output", graph, tn_graph_output, info->output_count);
+  table_print(&ports);
+  putchar('\n');
+  table operators = {.alignment = "lrl"};
+  TABLE_ROW(&operators, "operator", "count", "");
+  for (size_t i = 0; i < info->operator_count; i++) {
+    const tn_operator_use *use = tn_graph_operator(graph, i);
+    TABLE_ROW(&operators, use->name, text_of("%zu", use->count), use->supported ? "" : "unsupported");
+  }
+  table_print(&operators);
+}
+
+exit_status inspect_command(const options *given) {
+  tn_graph *graph = load_model(given->model);
+  (given->json ? print_json : print_tables)(given->model, graph);
+  refuse_unsupported(given->model, graph);
+  tn_graph_release(graph);
+  return EXIT_DONE;
+}

@@ -1,0 +1,98 @@
+#include "job.h"
+#include "model.h"
+
+job job_open(const options *given) {
+  double start = now_ms();
+  job work = {.given = given, .graph = load_model(given->model)};
+  work.load_ms = now_ms() - start;
+  refuse_unsupported(given->model, work.graph);
+  return work;
+}
+
+void job_read_inputs(job *work, const char *const *files) {
+  inputs_free(&work->inputs);
+  work->inputs = inputs_read(work->given, work->graph, files);
+}
+
+void job_close(job *work) {
+  inputs_free(&work->inputs);
+  tn_graph_release(work->graph);
+  tn_device_release(work->device);
+}
+
+static void show_compile_progress(void *user, const char *stage, size_t done, size_t total) {
+  (void)user;
+  progress("Compiling the %s: %zu of %zu", stage, done, total);
+}
+
+static void show_pass(void *user, const char *text) {
+  (void)user;
+  progress_clear();
+  fputs(text, stderr);
+}
+
+tn_compile_desc job_compile_desc(const job *work) {
+  const options *given = work->given;
+  return (tn_compile_desc){
+      .struct_size = sizeof(tn_compile_desc),
+      .units = given->units,
+      .precision = given->precision,
+      .shapes = work->inputs.shapes,
+      .shape_count = work->inputs.shape_count,
+      .dims = work->inputs.dims,
+      .dim_count = work->inputs.dim_count,
+      .fp32_layers = given->fp32_layers.words,
+      .fp32_layer_count = given->fp32_layers.count,
+      .no_fusion = given->no_fusion,
+      .on_progress = show_compile_progress,
+      .on_trace = given->passes ? show_pass : NULL,
+  };
+}
+
+tn_pipeline *job_compile(job *work, const tn_compile_desc *desc) {
+  const options *given = work->given;
+  if (!work->device) {
+    progress("Opening the device");
+    require(tn_device_create(TN_DESC(tn_device_desc, .index = (uint32_t)given->device, .units = given->units,
+                                     .threads = (uint32_t)given->threads, .validate = given->validate),
+                             &work->device));
+  }
+  tn_pipeline *pipeline = NULL;
+  double start = now_ms();
+  require_of(given->model, tn_compile(work->device, work->graph, desc, &pipeline));
+  work->compile_ms = now_ms() - start;
+  progress_clear();
+  return pipeline;
+}
+
+tn_result *job_run(job *work, tn_pipeline *pipeline) {
+  tn_run_desc run = inputs_complete(&work->inputs, work->given);
+  tn_result *result = NULL;
+  progress("Running");
+  require_of(work->given->model, tn_run(pipeline, &run, &result));
+  progress_clear();
+  return result;
+}
+
+void job_note_device(const job *work, tn_units units) {
+  const tn_device_info *device = tn_device_get_info(work->device);
+  if (units & ~(tn_units)TN_UNIT_CPU)
+    note("Device: %s (%s). Units: %s.", device->name, tn_device_kind_name(device->kind), units_text(units));
+  else
+    note("Device: the host's cores. Units: %s.", units ? units_text(units) : "none");
+}
+
+json job_json(const job *work, tn_units units) {
+  static const char *const precisions[] = {
+      [TN_PRECISION_MODEL] = "model", [TN_PRECISION_FP32] = "fp32", [TN_PRECISION_FP16] = "fp16"};
+  const tn_device_info *device = tn_device_get_info(work->device);
+  json out = {.stream = stdout};
+  progress_clear();
+  json_object(&out, NULL);
+  json_string(&out, "model", work->given->model);
+  json_string(&out, "device", device->name);
+  json_string(&out, "driver", device->driver);
+  json_units(&out, "units", units);
+  json_string(&out, "precision", precisions[work->given->precision]);
+  return out;
+}

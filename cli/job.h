@@ -1,0 +1,31 @@
+// What the commands that compile have in common: a model, its inputs and a device.
+#pragma once
+
+#include "inputs.h"
+#include "json.h"
+
+#include <tenon/tenon.h>
+
+typedef struct job {
+  const options *given;
+  tn_graph *graph;
+  inputs inputs;
+  tn_device *device; // created by the first compile, so that bad input is refused without that wait
+  double load_ms, compile_ms;
+} job;
+
+// Loads the model. Its inputs are read next, by job_read_inputs.
+job job_open(const options *given);
+// `files` has one entry for each input, NULL where there is none.
+void job_read_inputs(job *work, const char *const *files);
+void job_close(job *work);
+
+// What the flags ask for.
+tn_compile_desc job_compile_desc(const job *work);
+tn_pipeline *job_compile(job *work, const tn_compile_desc *desc);
+tn_result *job_run(job *work, tn_pipeline *pipeline);
+
+// Names the device and the units that the pipeline uses, on standard error.
+void job_note_device(const job *work, tn_units units);
+// Opens the object that a command prints, with the model, the device, the units and the precision.
+json job_json(const job *work, tn_units units);

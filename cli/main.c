@@ -1,0 +1,80 @@
+#include "commands.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+#define MODEL_FLAGS (FLAGS_GENERAL | FLAGS_COMPILE | FLAGS_INPUT)
+
+static const command commands[] = {
+    {"devices", NULL, "List the devices and their units", "", FLAGS_GENERAL, devices_command},
+    {"inspect", "MODEL", "List a model's inputs, outputs and operators",
+     "The exit status is 2 if an operator is unsupported.\n", FLAGS_GENERAL, inspect_command},
+    {"run", "MODEL", "Run a model on files",
+     "Files without a NAME go to the model's inputs in order.\n\n"
+     "  tenon run resnet50.onnx -i cat.jpg --preset imagenet --labels labels.txt\n"
+     "  tenon run encoder.onnx -i ids=ids.npy -i mask=mask.npy -o results\n",
+     MODEL_FLAGS | FLAGS_RUN, run_command},
+    {"check", "MODEL|DIR", "Compare a model's outputs with a reference",
+     "The reference is the cpu unit in fp32, or a folder in the ONNX test-data layout.\n"
+     "After a difference, it names the first layer that departs from fp32 and finds\n"
+     "layers to keep in fp32. Inputs without a file are generated.\n\n"
+     "  tenon check model.onnx --precision fp16 -i input.npy\n",
+     MODEL_FLAGS | FLAGS_CHECK, check_command},
+    {"bench", "MODEL", "Time a model",
+     "Times are medians, after a warm-up. Inputs without a file are generated.\n\n"
+     "  tenon bench encoder.onnx --precision fp16 --dim seq=128 --profile\n",
+     MODEL_FLAGS | FLAGS_BENCH, bench_command},
+    {"explain", "MODEL", "Show the steps that a model compiles to", "", MODEL_FLAGS | FLAGS_EXPLAIN, explain_command},
+};
+
+static void print_help(void) {
+  puts("Usage: tenon COMMAND [MODEL] [FLAGS]\n\nRuns ONNX models on a Vulkan GPU or the CPU.\n");
+  for (const command *each = commands; each < commands + COUNT_OF(commands); each++)
+    printf("  %-18s %s\n", text_of("%s %s", each->name, each->operand ? each->operand : ""), each->summary);
+  puts("\n\"tenon COMMAND --help\" lists a command's flags; \"tenon --version\" prints the version.\n"
+       "Exit status: 0 done, 1 a check found a difference, 2 bad input or usage,\n"
+       "3 the device or the system failed.");
+}
+
+static const command *find_command(const char *name) {
+  const char *names = "";
+  for (const command *each = commands; each < commands + COUNT_OF(commands); each++) {
+    if (strcmp(name, each->name) == 0) return each;
+    names = listed(names, each->name);
+  }
+  quit(EXIT_BAD_INPUT, "\"%s\" is not a command. The commands are %s.", name, names);
+}
+
+static bool is_help_flag(const char *word) { return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0; }
+
+static exit_status dispatch(char **words, int word_count) {
+  if (word_count < 1) quit(EXIT_BAD_INPUT, "give a command, as in \"tenon run MODEL -i FILE\". See \"tenon --help\".");
+  if (strcmp(words[0], "--version") == 0) {
+    printf("tenon %s\n", tn_version());
+    return EXIT_DONE;
+  }
+  if (is_help_flag(words[0]) || strcmp(words[0], "help") == 0) {
+    if (word_count > 1)
+      print_command_help(find_command(words[1]));
+    else
+      print_help();
+    return EXIT_DONE;
+  }
+  const command *chosen = find_command(words[0]);
+  for (int i = 1; i < word_count && strcmp(words[i], "--") != 0; i++) {
+    if (!is_help_flag(words[i])) continue;
+    print_command_help(chosen);
+    return EXIT_DONE;
+  }
+  options given = parse_options(chosen, words + 1, word_count - 1);
+  return chosen->run(&given);
+}
+
+int main(int argc, char **argv) {
+  signal(SIGXFSZ, SIG_IGN); // so that a write past the file size limit fails, and its draft is removed
+  exit_status status = dispatch(argv + 1, argc - 1);
+  if (fflush(stdout) != 0 || ferror(stdout)) quit(EXIT_SYSTEM, "can't write the result: %s", strerror(errno));
+  release_kept();
+  return (int)status;
+}

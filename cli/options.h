@@ -1,0 +1,70 @@
+// The command line: commands, their flags, and the help that describes both.
+#pragma once
+
+#include "preprocess.h"
+
+#include <tenon/pipeline.h>
+
+// A command takes the flags of the groups that it names.
+typedef enum flag_group {
+  FLAGS_GENERAL = 1,
+  FLAGS_COMPILE = 2,
+  FLAGS_INPUT = 4,
+  FLAGS_RUN = 8,
+  FLAGS_CHECK = 16,
+  FLAGS_BENCH = 32,
+  FLAGS_EXPLAIN = 64,
+} flag_group;
+
+// What a device can do at best.
+typedef struct peaks {
+  double gbytes_per_s, gpu_tflops, matrix_tflops;
+} peaks;
+
+typedef struct word_list {
+  const char **words;
+  size_t count;
+} word_list;
+
+// Zero is each flag's default. All that it points to is kept memory.
+typedef struct options {
+  const char *model;
+  bool json;
+
+  tn_units units;
+  tn_precision precision;
+  int64_t device, threads;
+  tn_input_shape *shapes;
+  size_t shape_count;
+  tn_dim *dims;
+  size_t dim_count;
+  word_list fp32_layers;
+  bool no_fusion, tune, validate;
+
+  word_list inputs;
+  preprocess_options image;
+  int64_t seed;
+
+  const char *output_folder, *labels;
+  int64_t top;
+
+  double tolerance;
+  bool outputs_only;
+
+  int64_t runs;
+  bool profile;
+  const char *trace;
+  peaks peaks;
+
+  bool passes;
+} options;
+
+typedef struct command {
+  const char *name, *operand, *summary, *details; // `operand` is NULL if it takes no model
+  unsigned flag_groups;
+  exit_status (*run)(const options *given);
+} command;
+
+// `words` follow the command's name.
+options parse_options(const command *chosen, char **words, int word_count);
+void print_command_help(const command *chosen);

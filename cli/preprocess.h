@@ -1,0 +1,34 @@
+// Turns an image file into a model's input: resized, cropped and normalised.
+#pragma once
+
+#include "array.h"
+#include "files.h"
+
+#define MAX_CHANNELS 4
+
+typedef enum resize_filter { FILTER_BILINEAR, FILTER_BICUBIC } resize_filter;
+
+typedef struct image_size {
+  int64_t width, height;
+} image_size;
+
+// One number for each channel, or one for all.
+typedef struct channel_numbers {
+  int count;
+  double values[MAX_CHANNELS];
+} channel_numbers;
+
+// All zeros leaves the image as it is, with pixels from 0 to 1.
+typedef struct preprocess_options {
+  bool imagenet;     // fills in what the fields below leave out
+  image_size resize; // with no height, the width is the length of the shorter side
+  image_size crop;
+  resize_filter filter;
+  channel_numbers mean, deviation;
+  double white; // the value of the brightest pixel, before the mean is taken away
+  bool bgr;
+} preprocess_options;
+
+// The input's declared shape, with -1 for an open dimension, gives the layout and the channels.
+array preprocess(const file_bytes *file, const preprocess_options *options, const char *input, tn_type type,
+                 const tn_shape *declared);

@@ -1,0 +1,45 @@
+// What every part of the command needs: stopping with a message, memory, text and the clock.
+#pragma once
+
+#include <tenon/types.h>
+
+#include <stdio.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF_LIKE(format_at, arguments_at) __attribute__((format(printf, format_at, arguments_at)))
+
+typedef enum exit_status { EXIT_DONE, EXIT_DIFFERENT, EXIT_BAD_INPUT, EXIT_SYSTEM } exit_status;
+
+// Prints "tenon: <message>" on standard error and ends the process.
+_Noreturn void quit(exit_status status, const char *format, ...) PRINTF_LIKE(2, 3);
+// Quits with the library's message unless the call succeeded.
+void require(tn_status status);
+// The same, with "<subject>: " before the message.
+void require_of(const char *subject, tn_status status);
+
+// A line on standard error.
+void note(const char *format, ...) PRINTF_LIKE(1, 2);
+// A line that the next one replaces, where standard error is a terminal; nothing elsewhere.
+void progress(const char *format, ...) PRINTF_LIKE(1, 2);
+void progress_clear(void);
+
+// Zeroed, and never NULL. The caller frees it.
+void *allocate(size_t count, size_t size);
+// Zeroed memory that lasts until release_kept().
+void *keep(size_t count, size_t size);
+void release_kept(void);
+
+// These return kept text.
+char *text_of(const char *format, ...) PRINTF_LIKE(1, 2);
+const char *printable(const char *name); // with control characters spelled out, for a terminal
+const char *shape_text(const tn_shape *shape);
+const char *bytes_text(uint64_t bytes);
+const char *units_text(tn_units units);
+const char *listed(const char *list, const char *item); // "<list>, <item>", or the item after an empty list
+
+// The bytes of the valid UTF-8 character that the string starts with; 0 if it starts with none.
+int utf8_length(const char *string);
+
+double now_ms(void);
+// Sorts the values.
+double median(double *values, size_t count);
