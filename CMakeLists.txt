@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(tenon VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TENON_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
+option(TENON_BUILD_CLI "Build the tenon command" ${PROJECT_IS_TOP_LEVEL})
 option(TENON_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 set(CMAKE_C_STANDARD 11)
@@ -48,6 +49,9 @@ target_link_libraries(tenon PRIVATE $<TARGET_PROPERTY:tenon_internal,INTERFACE_L
 target_link_options(tenon PRIVATE LINKER:--version-script=${exports})
 set_target_properties(tenon PROPERTIES LINK_DEPENDS ${exports} LINKER_LANGUAGE C BUILD_RPATH_USE_ORIGIN ON)
 
+if(TENON_BUILD_CLI AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/src/runtime)
+  add_subdirectory(cli)
+endif()
 if(TENON_BUILD_TESTS)
   add_subdirectory(tests)
 endif()

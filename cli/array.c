@@ -78,7 +78,8 @@ const char *array_text(const array *values, size_t index) {
 static bool survived(const array *before, const array *after, size_t index) {
   if (is_float(after->type)) return isfinite(array_get(after, index)) || !isfinite(array_get(before, index));
   uint64_t bits = integer_bits(before, index);
-  return integer_bits(after, index) == bits && (is_signed(before->type) == is_signed(after->type) || bits <= INT64_MAX);
+  return integer_bits(after, index) == bits &&
+         (is_signed(before->type) == is_signed(after->type) || bits <= INT64_MAX);
 }
 
 void array_convert(array *values, tn_type type, const char *subject) {
@@ -94,7 +95,9 @@ void array_convert(array *values, tn_type type, const char *subject) {
   *values = converted;
 }
 
-array array_view(const tn_host_tensor *tensor) { return (array){tensor->type, tensor->shape, (void *)tensor->data}; }
+array array_view(const tn_host_tensor *tensor) {
+  return (array){tensor->type, tensor->shape, (void *)tensor->data};
+}
 
 array array_copy(const tn_host_tensor *tensor) {
   array copy = array_create(tensor->type, &tensor->shape);

@@ -18,7 +18,8 @@ bool is_float(tn_type type);
 
 // Zeroed.
 array array_create(tn_type type, const tn_shape *shape);
-// Floats between 0 and 1, and bytes from 1 to 127. Wider integers are 1, which suits an index, a mask or a size.
+// Floats between 0 and 1, and bytes from 1 to 127. Wider integers are 1, which suits an index, a mask or a
+// size.
 array array_random(tn_type type, const tn_shape *shape, uint64_t seed);
 array array_copy(const tn_host_tensor *tensor);
 // For reading only, and not to be freed.

@@ -24,7 +24,8 @@ static measurements measure(job *work, tn_pipeline *pipeline) {
   found.plan = time_on_device(pipeline, &run, given->runs, found.profiled);
   const tn_plan_info *plan = tn_plan_get_info(found.plan);
   if (found.profiled && plan->gpu_ms < 0)
-    quit(EXIT_BAD_INPUT, "a profile needs a GPU's timestamps, and this run on \"%s\" has none. Give --units gpu,matrix.",
+    quit(EXIT_BAD_INPUT,
+         "a profile needs a GPU's timestamps, and this run on \"%s\" has none. Give --units gpu,matrix.",
          units_text(plan->units));
   found.wall_ms = time_on_host(pipeline, &run, first, given->runs);
   tn_result_release(first);

@@ -27,10 +27,12 @@ static bool is_half(tn_type type) { return type == TN_TYPE_F16 || type == TN_TYP
 
 static bool rounds_to_half(const job *work, tn_pipeline *pipeline, const tn_result *result) {
   bool half = work->given->precision == TN_PRECISION_FP16;
-  for (size_t i = 0; i < tn_result_count(result); i++) half = half || is_half(tn_result_output(result, i)->type);
+  for (size_t i = 0; i < tn_result_count(result); i++)
+    half = half || is_half(tn_result_output(result, i)->type);
   tn_plan *plan = NULL;
   require(tn_explain(pipeline, NULL, &plan));
-  for (size_t i = 0; i < tn_plan_get_info(plan)->step_count; i++) half = half || is_half(tn_plan_step(plan, i)->type);
+  for (size_t i = 0; i < tn_plan_get_info(plan)->step_count; i++)
+    half = half || is_half(tn_plan_step(plan, i)->type);
   tn_plan_release(plan);
   return half;
 }
@@ -39,7 +41,8 @@ static array *expected_outputs(job *work, const char *set, size_t count) {
   array *outputs = allocate(count, sizeof *outputs);
   const char **files = set ? test_data_files(set, "output", count) : NULL;
   tn_result *computed = set ? NULL : run_reference(work, false);
-  for (size_t i = 0; i < count; i++) outputs[i] = files ? read_tensor_file(files[i]) : array_copy(tn_result_output(computed, i));
+  for (size_t i = 0; i < count; i++)
+    outputs[i] = files ? read_tensor_file(files[i]) : array_copy(tn_result_output(computed, i));
   tn_result_release(computed);
   return outputs;
 }
@@ -47,7 +50,8 @@ static array *expected_outputs(job *work, const char *set, size_t count) {
 static void check_set(job *work, const char *set, verdict *all) {
   const options *given = work->given;
   const tn_graph_info *model = tn_graph_get_info(work->graph);
-  job_read_inputs(work, set ? test_data_files(set, "input", model->input_count) : assign_input_files(given, work->graph));
+  job_read_inputs(work, set ? test_data_files(set, "input", model->input_count)
+                            : assign_input_files(given, work->graph));
   reference expected = {expected_outputs(work, set, model->output_count), model->output_count};
   tn_compile_desc desc = job_compile_desc(work);
   tn_pipeline *pipeline = job_compile(work, &desc);
@@ -121,12 +125,13 @@ static void print_layer_list(word_list layers) {
 static void print_cause(const verdict *all) {
   const diagnosis *cause = &all->cause;
   if (cause->first_layer)
-    printf("The first layer to depart from fp32 is \"%s\", with an error of %.3g: %s.\n", printable(cause->first_layer),
-           cause->first_difference.error, cause->first_difference.where);
+    printf("The first layer to depart from fp32 is \"%s\", with an error of %.3g: %s.\n",
+           printable(cause->first_layer), cause->first_difference.error, cause->first_difference.where);
   else
     puts("Taken one by one, no layer departs from the cpu unit in fp32.");
   if (cause->fp32_layers.count) {
-    printf("A run with these layers kept in fp32 had an error of %.3g:\n  --keep-fp32 ", cause->error_with_them);
+    printf("A run with these layers kept in fp32 had an error of %.3g:\n  --keep-fp32 ",
+           cause->error_with_them);
     print_layer_list(cause->fp32_layers);
   } else if (all->in_half_precision) {
     puts("Keeping every layer in fp32 does not end the difference.");
@@ -143,7 +148,8 @@ static void print_table(const verdict *all) {
   }
   table_print(&rows);
   printf("\n%s %g of the reference's largest value.\n",
-         all->differs ? "Failed: an output is off by more than" : "Passed: every output is within", all->tolerance);
+         all->differs ? "Failed: an output is off by more than" : "Passed: every output is within",
+         all->tolerance);
   if (all->diagnosed) print_cause(all);
 }
 
@@ -152,12 +158,14 @@ exit_status check_command(const options *given) {
   const char *no_set = NULL;
   word_list sets = {&no_set, 1};
   if (is_folder(given->model)) {
-    if (given->inputs.count) quit(EXIT_BAD_INPUT, "%s is a folder, which has its own inputs. Leave out -i.", given->model);
+    if (given->inputs.count)
+      quit(EXIT_BAD_INPUT, "%s is a folder, which has its own inputs. Leave out -i.", given->model);
     settings.model = test_data_model(given->model);
     sets = test_data_sets(given->model);
   }
   job work = job_open(&settings);
-  verdict all = {.outputs = keep(sets.count * tn_graph_get_info(work.graph)->output_count, sizeof *all.outputs)};
+  verdict all = {.outputs =
+                     keep(sets.count * tn_graph_get_info(work.graph)->output_count, sizeof *all.outputs)};
   for (size_t i = 0; i < sets.count; i++) check_set(&work, sets.words[i], &all);
   job_note_device(&work, all.units);
   if (given->json)

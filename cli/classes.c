@@ -36,12 +36,14 @@ ranking rank_classes(const tn_host_tensor *scores, size_t most, labels names) {
   array values = array_view(scores);
   size_t count = class_count(&values.shape);
   if (count < 2)
-    quit(EXIT_BAD_INPUT, "output \"%s\" (%s) has no classes to rank. Leave out --top and --labels.", scores->name,
-         shape_text(&values.shape));
+    quit(EXIT_BAD_INPUT, "output \"%s\" (%s) has no classes to rank. Leave out --top and --labels.",
+         scores->name, shape_text(&values.shape));
   if (names.count && names.count != count)
-    quit(EXIT_BAD_INPUT, "--labels gives %zu names, and output \"%s\" has %zu classes. Give the model's own labels.",
+    quit(EXIT_BAD_INPUT,
+         "--labels gives %zu names, and output \"%s\" has %zu classes. Give the model's own labels.",
          names.count, scores->name, count);
-  ranking top = {.rows = array_count(&values) / count, .per_row = most < count ? most : count, .names = names};
+  ranking top = {
+      .rows = array_count(&values) / count, .per_row = most < count ? most : count, .names = names};
   top.classes = keep(top.rows * top.per_row, sizeof *top.classes);
   ranked_class *row = keep(count, sizeof *row);
   for (size_t r = 0; r < top.rows; r++) {
@@ -65,7 +67,8 @@ void ranking_print(const ranking *top) {
     for (size_t i = 0; i < top->per_row; i++) {
       const ranked_class *class = &top->classes[r * top->per_row + i];
       const char *name = top->names.count ? top->names.names[class->index] : "";
-      TABLE_ROW(&rows, text_of("%6.2f%%", 100 * class->probability), *name ? name : text_of("class %zu", class->index));
+      TABLE_ROW(&rows, text_of("%6.2f%%", 100 * class->probability),
+                *name ? name : text_of("class %zu", class->index));
     }
     table_print(&rows);
   }

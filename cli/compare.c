@@ -17,7 +17,8 @@ static const char *element_text(const array *found, const array *reference, size
 static difference compare_exactly(const array *found, const array *reference) {
   size_t size = tn_type_size(found->type);
   for (size_t i = 0, count = array_count(found); i < count; i++)
-    if (memcmp((const uint8_t *)found->data + i * size, (const uint8_t *)reference->data + i * size, size) != 0)
+    if (memcmp((const uint8_t *)found->data + i * size, (const uint8_t *)reference->data + i * size, size) !=
+        0)
       return (difference){INFINITY, element_text(found, reference, i)};
   return (difference){0};
 }
@@ -41,8 +42,10 @@ static difference compare_floats(const array *found, const array *reference) {
 
 difference compare(const array *found, const array *reference) {
   if (found->type != reference->type)
-    return (difference){INFINITY, text_of("the type is %s, not %s", tn_type_name(found->type), tn_type_name(reference->type))};
+    return (difference){INFINITY, text_of("the type is %s, not %s", tn_type_name(found->type),
+                                          tn_type_name(reference->type))};
   if (!same_shape(&found->shape, &reference->shape))
-    return (difference){INFINITY, text_of("the shape is %s, not %s", shape_text(&found->shape), shape_text(&reference->shape))};
+    return (difference){INFINITY, text_of("the shape is %s, not %s", shape_text(&found->shape),
+                                          shape_text(&reference->shape))};
   return is_float(found->type) ? compare_floats(found, reference) : compare_exactly(found, reference);
 }

@@ -4,10 +4,11 @@
 #include "array.h"
 
 typedef struct difference {
-  // The largest error over the reference's largest finite value. It is infinite where shapes, types or integers
-  // differ, or where a NaN or an infinity is on one side only.
+  // The largest error over the reference's largest finite value. It is infinite where shapes, types or
+  // integers differ, or where a NaN or an infinity is on one side only.
   double error;
-  const char *where; // the worst element and both its values, or the shapes or types; NULL if there is no error
+  const char
+      *where; // the worst element and both its values, or the shapes or types; NULL if there is no error
 } difference;
 
 difference compare(const array *found, const array *reference);

@@ -30,7 +30,8 @@ static word_list find_first_layer(job *work, const reference *expected, diagnosi
     const char *name = text_of("%s", tn_result_output(right, i)->name);
     layers.words[layers.count++] = name;
     if (found->first_layer) continue;
-    array values = array_view(tn_result_output(actual, i)), right_values = array_view(tn_result_output(right, i));
+    array values = array_view(tn_result_output(actual, i)),
+          right_values = array_view(tn_result_output(right, i));
     found->first_difference = compare(&values, &right_values);
     if (found->first_difference.error > expected->tolerance) found->first_layer = name;
   }

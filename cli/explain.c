@@ -41,7 +41,8 @@ exit_status explain_command(const options *given) {
 
   // Only a run picks among profiles, or tells a size that depends on data.
   const tn_pipeline_info *compiled = tn_pipeline_get_info(pipeline);
-  bool runs = compiled->profile_count > 1 || (compiled->needs_host && given->inputs.count == work.inputs.count);
+  bool runs =
+      compiled->profile_count > 1 || (compiled->needs_host && given->inputs.count == work.inputs.count);
   tn_run_desc run = runs ? inputs_complete(&work.inputs, given) : (tn_run_desc){0};
   tn_plan *plan = NULL;
   require_of(given->model, tn_explain(pipeline, TN_DESC(tn_explain_desc, .run = runs ? &run : NULL), &plan));

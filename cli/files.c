@@ -69,7 +69,8 @@ FILE *draft_open(const char *path) {
   if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
     quit(EXIT_BAD_INPUT, "%s: can't write it: something that is not a file has this name", path);
   draft *added = keep(1, sizeof *added);
-  *added = (draft){.next = drafts, .path = path, .temporary = text_of("%s.%ld.partial", path, (long)getpid())};
+  *added =
+      (draft){.next = drafts, .path = path, .temporary = text_of("%s.%ld.partial", path, (long)getpid())};
   added->stream = fopen(added->temporary, "wb");
   if (!added->stream) quit_with_errno(path, "write it");
   drafts = added;

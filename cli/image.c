@@ -15,12 +15,15 @@ enum { RGBA = 4, UPRIGHT = 1 };
 
 image image_create(const char *path, int64_t width, int64_t height, int channels) {
   if (width < 1 || height < 1 || width > IMAGE_MAX_PIXELS / height)
-    quit(EXIT_BAD_INPUT, "%s: an image of %" PRId64 "x%" PRId64 " is outside the limit of 1 to %" PRId64 " pixels",
-         path, width, height, IMAGE_MAX_PIXELS);
+    quit(EXIT_BAD_INPUT,
+         "%s: an image of %" PRId64 "x%" PRId64 " is outside the limit of 1 to %" PRId64 " pixels", path,
+         width, height, IMAGE_MAX_PIXELS);
   return (image){width, height, channels, allocate((size_t)(width * height), (size_t)channels)};
 }
 
-bool is_image(const file_bytes *file) { return starts_with(file, PNG_MAGIC) || starts_with(file, JPEG_MAGIC); }
+bool is_image(const file_bytes *file) {
+  return starts_with(file, PNG_MAGIC) || starts_with(file, JPEG_MAGIC);
+}
 
 // A number in EXIF data, which is laid out as a TIFF file; 0 past the end.
 static size_t exif_number(const uint8_t *exif, size_t size, size_t at, size_t bytes) {
@@ -73,9 +76,11 @@ static image decode_png(const file_bytes *file, int *orientation) {
   png_set_add_alpha(png, 0xFF, PNG_FILLER_AFTER);
   int passes = png_set_interlace_handling(png);
   png_read_update_info(png, info);
-  image decoded = image_create(file->path, png_get_image_width(png, info), png_get_image_height(png, info), RGBA);
+  image decoded =
+      image_create(file->path, png_get_image_width(png, info), png_get_image_height(png, info), RGBA);
   for (int pass = 0; pass < passes; pass++)
-    for (int64_t y = 0; y < decoded.height; y++) png_read_row(png, decoded.pixels + y * decoded.width * RGBA, NULL);
+    for (int64_t y = 0; y < decoded.height; y++)
+      png_read_row(png, decoded.pixels + y * decoded.width * RGBA, NULL);
   png_read_end(png, info);
   png_bytep exif = NULL;
   png_uint_32 exif_size = 0;
@@ -102,7 +107,8 @@ static void jpeg_warned(j_common_ptr jpeg, int level) {
 static void cmyk_to_rgba(image *inks) {
   for (int64_t i = 0; i < inks->width * inks->height; i++) {
     uint8_t *pixel = inks->pixels + i * RGBA;
-    for (int channel = 0; channel < 3; channel++) pixel[channel] = (uint8_t)((pixel[channel] * pixel[3] + 127) / 255);
+    for (int channel = 0; channel < 3; channel++)
+      pixel[channel] = (uint8_t)((pixel[channel] * pixel[3] + 127) / 255);
     pixel[3] = 0xFF;
   }
 }
@@ -119,7 +125,8 @@ static image decode_jpeg(const file_bytes *file, int *orientation) {
   jpeg_read_header(&jpeg, TRUE);
   for (jpeg_saved_marker_ptr marker = jpeg.marker_list; marker; marker = marker->next)
     if (marker->data_length >= sizeof exif_magic && memcmp(marker->data, exif_magic, sizeof exif_magic) == 0)
-      *orientation = exif_orientation(marker->data + sizeof exif_magic, marker->data_length - sizeof exif_magic);
+      *orientation =
+          exif_orientation(marker->data + sizeof exif_magic, marker->data_length - sizeof exif_magic);
   bool cmyk = jpeg.out_color_space == JCS_CMYK;
   if (!cmyk) jpeg.out_color_space = JCS_EXT_RGBA;
   image decoded = image_create(file->path, jpeg.image_width, jpeg.image_height, RGBA);
@@ -144,7 +151,8 @@ image image_read(const file_bytes *file, int channels) {
     bool transpose, flip_x, flip_y;
   } turns[] = {[1] = {0, 0, 0}, {0, 1, 0}, {0, 1, 1}, {0, 0, 1}, {1, 0, 0}, {1, 0, 1}, {1, 1, 1}, {1, 1, 0}};
   int orientation = UPRIGHT;
-  image stored = starts_with(file, PNG_MAGIC) ? decode_png(file, &orientation) : decode_jpeg(file, &orientation);
+  image stored =
+      starts_with(file, PNG_MAGIC) ? decode_png(file, &orientation) : decode_jpeg(file, &orientation);
   bool transpose = turns[orientation].transpose;
   image upright = image_create(file->path, transpose ? stored.height : stored.width,
                                transpose ? stored.width : stored.height, channels);

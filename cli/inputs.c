@@ -20,13 +20,15 @@ static array decode_tensor(const file_bytes *file) {
   if (starts_with(file, NPY_MAGIC)) return npy_read(file);
   if (!file->size) quit(EXIT_BAD_INPUT, "%s is empty", file->path);
   if (starts_with(file, "PK\3\4"))
-    quit(EXIT_BAD_INPUT, "%s is a zip archive, as .npz and PyTorch files are. Save each tensor with numpy.save.", file->path);
+    quit(EXIT_BAD_INPUT,
+         "%s is a zip archive, as .npz and PyTorch files are. Save each tensor with numpy.save.", file->path);
   if (starts_with(file, "version https://git-lfs"))
     quit(EXIT_BAD_INPUT, "%s is a Git LFS pointer. Fetch the file itself with \"git lfs pull\".", file->path);
   tn_result *result = NULL;
   tn_status status = tn_result_from_onnx_tensor(file->data, file->size, &result);
   if (status == TN_ERROR_MODEL)
-    quit(EXIT_BAD_INPUT, "%s is not a .npy, PNG or JPEG file, nor a whole ONNX tensor (%s)", file->path, tn_last_error());
+    quit(EXIT_BAD_INPUT, "%s is not a .npy, PNG or JPEG file, nor a whole ONNX tensor (%s)", file->path,
+         tn_last_error());
   require_of(file->path, status);
   array values = array_copy(tn_result_output(result, 0));
   tn_result_release(result);
@@ -45,9 +47,11 @@ static bool same_kind(tn_type a, tn_type b) {
 }
 
 // `declared` is the port's shape, or the one that --shape gives.
-static array read_input(const options *given, const tn_port *port, const tn_shape *declared, const char *path) {
+static array read_input(const options *given, const tn_port *port, const tn_shape *declared,
+                        const char *path) {
   file_bytes file = read_file(path);
-  array values = is_image(&file) ? preprocess(&file, &given->image, port->name, port->type, declared) : decode_tensor(&file);
+  array values = is_image(&file) ? preprocess(&file, &given->image, port->name, port->type, declared)
+                                 : decode_tensor(&file);
   free(file.data);
   if (!same_kind(values.type, port->type))
     quit(EXIT_BAD_INPUT, "%s holds the type %s, and input \"%s\" takes %s. Convert the file.", path,
@@ -59,7 +63,8 @@ static array read_input(const options *given, const tn_port *port, const tn_shap
 static _Noreturn void no_such_input(const options *given, const tn_graph *graph, const char *name) {
   const char *names = "";
   size_t count = tn_graph_get_info(graph)->input_count;
-  for (size_t i = 0; i < count && i < 100; i++) names = listed(names, text_of("\"%s\"", tn_graph_input(graph, i)->name));
+  for (size_t i = 0; i < count && i < 100; i++)
+    names = listed(names, text_of("\"%s\"", tn_graph_input(graph, i)->name));
   quit(EXIT_BAD_INPUT, "%s has no input \"%s\". It has %s.", given->model, name, count ? names : "none");
 }
 
@@ -96,8 +101,8 @@ const char **assign_input_files(const options *given, const tn_graph *graph) {
   for (size_t input = 0; input < count && next < unnamed_count; input++)
     if (!files[input]) files[input] = unnamed[next++];
   if (next < unnamed_count)
-    quit(EXIT_BAD_INPUT, "%s has %zu input%s, so %s is one file too many", given->model, count, count == 1 ? "" : "s",
-         unnamed[next]);
+    quit(EXIT_BAD_INPUT, "%s has %zu input%s, so %s is one file too many", given->model, count,
+         count == 1 ? "" : "s", unnamed[next]);
   return files;
 }
 
@@ -138,9 +143,11 @@ static dim_table dims_from_flags(const options *given, const tn_graph *graph) {
   dim_table table = {keep(most, sizeof *table.dims), keep(most, sizeof *table.chosen), 0, given->dim_count};
   for (const tn_dim *flag = given->dims; flag < given->dims + given->dim_count; flag++) {
     if (!has_dim(graph, flag->name))
-      quit(EXIT_BAD_INPUT, "%s has no open dimension \"%s\". \"tenon inspect\" shows its inputs.", given->model, flag->name);
+      quit(EXIT_BAD_INPUT, "%s has no open dimension \"%s\". \"tenon inspect\" shows its inputs.",
+           given->model, flag->name);
     if (find_dim(&table, flag->name) != NOT_FOUND)
-      quit(EXIT_BAD_INPUT, "--dim gives \"%s\" twice. List its sizes once, as in %s=1,4.", flag->name, flag->name);
+      quit(EXIT_BAD_INPUT, "--dim gives \"%s\" twice. List its sizes once, as in %s=1,4.", flag->name,
+           flag->name);
     table.dims[table.count] = *flag;
     table.chosen[table.count++] = -1;
   }
@@ -152,8 +159,8 @@ static void check_fits(const tn_port *port, const tn_shape *shape, const char *s
   for (int axis = 0; fits && axis < port->shape.rank; axis++)
     fits = port->shape.dims[axis] < 0 || port->shape.dims[axis] == shape->dims[axis];
   if (!fits)
-    quit(EXIT_BAD_INPUT, "%s has the shape %s, and input \"%s\" takes %s", source, shape_text(shape), port->name,
-         port_shape_text(port));
+    quit(EXIT_BAD_INPUT, "%s has the shape %s, and input \"%s\" takes %s", source, shape_text(shape),
+         port->name, port_shape_text(port));
 }
 
 static void learn_dims(dim_table *table, const tn_port *port, const tn_shape *shape, const char *source) {
@@ -169,7 +176,8 @@ static void learn_dims(dim_table *table, const tn_port *port, const tn_shape *sh
     }
     table->chosen[at] = shape->dims[axis];
     bool among = false;
-    for (size_t i = 0; i < table->dims[at].value_count; i++) among = among || table->dims[at].values[i] == shape->dims[axis];
+    for (size_t i = 0; i < table->dims[at].value_count; i++)
+      among = among || table->dims[at].values[i] == shape->dims[axis];
     if (!among)
       quit(EXIT_BAD_INPUT, "%s gives input \"%s\" the shape %s, but --dim %s does not list %" PRId64, source,
            port->name, shape_text(shape), name, shape->dims[axis]);
@@ -185,11 +193,14 @@ static tn_shape shape_from_dims(const options *given, const dim_table *table, co
     if (shape.dims[axis] >= 0) continue;
     const char *name = dim_name(port, axis);
     if (!name)
-      quit(EXIT_BAD_INPUT, "%s: input \"%s\" (%s) has an open dimension with no name. Give --shape %s=SIZExSIZE, or an input file.",
+      quit(EXIT_BAD_INPUT,
+           "%s: input \"%s\" (%s) has an open dimension with no name. Give --shape %s=SIZExSIZE, or an input "
+           "file.",
            given->model, port->name, port_shape_text(port), port->name);
     size_t at = find_dim(table, name);
     if (at == NOT_FOUND)
-      quit(EXIT_BAD_INPUT, "%s: input \"%s\" (%s) has the open dimension \"%s\". Give --dim %s=SIZE, or an input file.",
+      quit(EXIT_BAD_INPUT,
+           "%s: input \"%s\" (%s) has the open dimension \"%s\". Give --dim %s=SIZE, or an input file.",
            given->model, port->name, port_shape_text(port), name, name);
     shape.dims[axis] = table->chosen[at];
     for (size_t i = 0; table->chosen[at] < 0 && i < table->dims[at].value_count; i++)
@@ -206,7 +217,8 @@ static bool has_several_shapes(const dim_table *table, const tn_port *port) {
   return false;
 }
 
-static void take_known_shape(dim_table *table, const tn_port *port, const tn_shape *shape, const char *source) {
+static void take_known_shape(dim_table *table, const tn_port *port, const tn_shape *shape,
+                             const char *source) {
   check_fits(port, shape, source);
   learn_dims(table, port, shape, source);
 }
@@ -223,7 +235,8 @@ inputs inputs_read(const options *given, const tn_graph *graph, const char *cons
   for (size_t i = 0; i < count; i++) {
     const tn_port *port = tn_graph_input(graph, i);
     if (port->type == TN_TYPE_NONE)
-      quit(EXIT_BAD_INPUT, "%s: input \"%s\" has an unsupported type. Tenon takes tensors of numbers.", given->model, port->name);
+      quit(EXIT_BAD_INPUT, "%s: input \"%s\" has an unsupported type. Tenon takes tensors of numbers.",
+           given->model, port->name);
     if (flagged[i]) take_known_shape(&table, port, flagged[i], "--shape");
     if (!files[i]) continue;
     all.values[i] = read_input(given, port, flagged[i] ? flagged[i] : &port->shape, files[i]);
@@ -234,7 +247,8 @@ inputs inputs_read(const options *given, const tn_graph *graph, const char *cons
   }
   for (size_t i = 0; i < count; i++) {
     const tn_port *port = tn_graph_input(graph, i);
-    if (!files[i]) all.values[i] = (array){port->type, flagged[i] ? *flagged[i] : shape_from_dims(given, &table, port)};
+    if (!files[i])
+      all.values[i] = (array){port->type, flagged[i] ? *flagged[i] : shape_from_dims(given, &table, port)};
     if (has_several_shapes(&table, port))
       all.dim_count = table.count;
     else
@@ -251,7 +265,8 @@ tn_run_desc inputs_complete(inputs *all, const options *given) {
     if (!values->data) *values = array_random(values->type, &values->shape, (uint64_t)seed << 32 | i);
     all->tensors[i] = (tn_host_tensor){.type = values->type, .shape = values->shape, .data = values->data};
   }
-  return (tn_run_desc){.struct_size = sizeof(tn_run_desc), .inputs = all->tensors, .input_count = all->count, .seed = seed};
+  return (tn_run_desc){
+      .struct_size = sizeof(tn_run_desc), .inputs = all->tensors, .input_count = all->count, .seed = seed};
 }
 
 void inputs_free(inputs *all) {

@@ -81,7 +81,8 @@ static void add_ports(table *rows, const char *role, const tn_graph *graph, port
 
 static void print_tables(const char *path, const tn_graph *graph) {
   const tn_graph_info *info = tn_graph_get_info(graph);
-  printf("%s: opset %" PRId64 ", %s of weights", printable(path), info->opset, bytes_text(info->weight_bytes));
+  printf("%s: opset %" PRId64 ", %s of weights", printable(path), info->opset,
+         bytes_text(info->weight_bytes));
   if (info->producer && *info->producer) printf(", from %s", printable(info->producer));
   puts("\n");
   table ports = {.alignment = "lrlllr"};

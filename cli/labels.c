@@ -65,8 +65,8 @@ static labels from_json(const char *path, const json_node *classes) {
     char *end = NULL;
     size_t index = class->key ? strtoull(class->key, &end, 10) : position++;
     if (end && (end == class->key || *end || index >= found.count || found.names[index]))
-      quit(EXIT_BAD_INPUT, "%s has the key \"%s\". The keys must be the class numbers, 0 to %zu, once each.", path,
-           class->key, found.count - 1);
+      quit(EXIT_BAD_INPUT, "%s has the key \"%s\". The keys must be the class numbers, 0 to %zu, once each.",
+           path, class->key, found.count - 1);
     found.names[index] = name_of(path, class, index);
   }
   return found;

@@ -25,7 +25,8 @@ static const command commands[] = {
      "Times are medians, after a warm-up. Inputs without a file are generated.\n\n"
      "  tenon bench encoder.onnx --precision fp16 --dim seq=128 --profile\n",
      MODEL_FLAGS | FLAGS_BENCH, bench_command},
-    {"explain", "MODEL", "Show the steps that a model compiles to", "", MODEL_FLAGS | FLAGS_EXPLAIN, explain_command},
+    {"explain", "MODEL", "Show the steps that a model compiles to", "", MODEL_FLAGS | FLAGS_EXPLAIN,
+     explain_command},
 };
 
 static void print_help(void) {
@@ -49,7 +50,8 @@ static const command *find_command(const char *name) {
 static bool is_help_flag(const char *word) { return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0; }
 
 static exit_status dispatch(char **words, int word_count) {
-  if (word_count < 1) quit(EXIT_BAD_INPUT, "give a command, as in \"tenon run MODEL -i FILE\". See \"tenon --help\".");
+  if (word_count < 1)
+    quit(EXIT_BAD_INPUT, "give a command, as in \"tenon run MODEL -i FILE\". See \"tenon --help\".");
   if (strcmp(words[0], "--version") == 0) {
     printf("tenon %s\n", tn_version());
     return EXIT_DONE;

@@ -20,8 +20,8 @@ void refuse_unsupported(const char *path, const tn_graph *graph) {
   }
   if (count > MOST_NAMED) names = text_of("%s and %zu more", names, count - MOST_NAMED);
   if (count)
-    quit(EXIT_BAD_INPUT, "%s: unsupported operator%s: %s. Export the model without %s.", path, count > 1 ? "s" : "",
-         names, count > 1 ? "them" : "it");
+    quit(EXIT_BAD_INPUT, "%s: unsupported operator%s: %s. Export the model without %s.", path,
+         count > 1 ? "s" : "", names, count > 1 ? "them" : "it");
 }
 
 const char *port_shape_text(const tn_port *port) {

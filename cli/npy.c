@@ -40,9 +40,11 @@ static void parse_type(const char *path, const char *at, npy_header *header) {
   const char *code = text_of("%.*s", (int)strcspn(at + 1, "'\""), at + 1);
   header->big_endian = *code == '>';
   for (size_t type = 0; type < COUNT_OF(type_codes); type++)
-    if (type_codes[type] && strcmp(code + strspn(code, "<>|="), type_codes[type]) == 0) header->type = (tn_type)type;
+    if (type_codes[type] && strcmp(code + strspn(code, "<>|="), type_codes[type]) == 0)
+      header->type = (tn_type)type;
   if (header->type == TN_TYPE_NONE)
-    quit(EXIT_BAD_INPUT, "%s has the NumPy type \"%s\". Save it as float, integer or bool elements.", path, code);
+    quit(EXIT_BAD_INPUT, "%s has the NumPy type \"%s\". Save it as float, integer or bool elements.", path,
+         code);
 }
 
 static void parse_shape(const char *path, const char *at, tn_shape *shape) {
@@ -64,7 +66,8 @@ static size_t parse_header(const file_bytes *file, npy_header *header) {
   int version = file->data[MAGIC_BYTES];
   if (version < 1 || version > 3)
     quit(EXIT_BAD_INPUT, "%s is in version %d of the .npy format. Tenon reads 1 to 3.", file->path, version);
-  size_t length_bytes = version == 1 ? sizeof(uint16_t) : sizeof(uint32_t), text_at = length_at + length_bytes;
+  size_t length_bytes = version == 1 ? sizeof(uint16_t) : sizeof(uint32_t),
+         text_at = length_at + length_bytes;
   uint32_t length = 0;
   memcpy(&length, file->data + length_at, length_bytes);
   if (length > file->size - text_at) damaged(file->path, "it is cut off in its header");
@@ -98,7 +101,8 @@ static void copy_reordered(const npy_header *header, const uint8_t *stored, arra
 array npy_read(const file_bytes *file) {
   npy_header header = {0};
   size_t offset = parse_header(file, &header), bytes = 0, present = file->size - offset;
-  if (!shape_bytes(&header.shape, tn_type_size(header.type), &bytes)) damaged(file->path, "its shape is too large");
+  if (!shape_bytes(&header.shape, tn_type_size(header.type), &bytes))
+    damaged(file->path, "its shape is too large");
   if (bytes > present)
     quit(EXIT_BAD_INPUT, "%s is cut off: %s %s takes %zu bytes, and it has %zu", file->path,
          tn_type_name(header.type), shape_text(&header.shape), bytes, present);

@@ -16,7 +16,8 @@ typedef struct flag {
   size_t field;
 } flag;
 
-// Returns how many whole numbers lie between the separators; -1 if there is anything else, or more than `most`.
+// Returns how many whole numbers lie between the separators; -1 if there is anything else, or more than
+// `most`.
 static int split_integers(const char *text, const char *separators, int64_t *values, int most) {
   for (int count = 0; count < most && isdigit((unsigned char)*text);) {
     char *end = NULL;
@@ -57,7 +58,9 @@ static bool parse_index(const char *value, void *field) {
   return split_integers(value, "", field, 1) == 1 && *(int64_t *)field <= INT32_MAX;
 }
 
-static bool parse_count(const char *value, void *field) { return parse_index(value, field) && *(int64_t *)field > 0; }
+static bool parse_count(const char *value, void *field) {
+  return parse_index(value, field) && *(int64_t *)field > 0;
+}
 
 static bool parse_positive(const char *value, void *field) {
   return split_numbers(value, field, 1) == 1 && *(double *)field > 0;
@@ -102,7 +105,8 @@ static bool parse_units(const char *value, void *field) {
 
 static bool parse_precision(const char *value, void *field) {
   if (strcmp(value, "int8") == 0)
-    quit(EXIT_BAD_INPUT, "--precision int8: this version has no int8 kernels. A quantised model runs without the flag.");
+    quit(EXIT_BAD_INPUT,
+         "--precision int8: this version has no int8 kernels. A quantised model runs without the flag.");
   *(tn_precision *)field = strcmp(value, "fp16") == 0 ? TN_PRECISION_FP16 : TN_PRECISION_FP32;
   return strcmp(value, "fp16") == 0 || strcmp(value, "fp32") == 0;
 }
@@ -114,7 +118,9 @@ static bool parse_shape(const char *value, void *field) {
   given->shapes = with_room(given->shapes, given->shape_count, sizeof *given->shapes);
   tn_input_shape *added = &given->shapes[given->shape_count++];
   added->name = text_of("%.*s", (int)(equals - value), value);
-  added->shape.rank = strcmp(equals + 1, "scalar") == 0 ? 0 : split_integers(equals + 1, "x,", added->shape.dims, TN_MAX_RANK);
+  added->shape.rank = strcmp(equals + 1, "scalar") == 0
+                          ? 0
+                          : split_integers(equals + 1, "x,", added->shape.dims, TN_MAX_RANK);
   return added->shape.rank >= 0;
 }
 
@@ -125,7 +131,8 @@ static bool parse_dim(const char *value, void *field) {
   int64_t *sizes = keep(strlen(equals), sizeof *sizes);
   int count = split_integers(equals + 1, ",", sizes, (int)strlen(equals));
   given->dims = with_room(given->dims, given->dim_count, sizeof *given->dims);
-  given->dims[given->dim_count++] = (tn_dim){text_of("%.*s", (int)(equals - value), value), sizes, (size_t)count};
+  given->dims[given->dim_count++] =
+      (tn_dim){text_of("%.*s", (int)(equals - value), value), sizes, (size_t)count};
   return count > 0;
 }
 
@@ -178,34 +185,56 @@ static bool parse_peaks(const char *value, void *field) {
 
 // In the order of the help.
 static const flag flags[] = {
-    {FLAGS_RUN, "--output", "-o", "DIR", "write DIR/output_0.npy, output_1.npy and so on", parse_text, FIELD(output_folder)},
+    {FLAGS_RUN, "--output", "-o", "DIR", "write DIR/output_0.npy, output_1.npy and so on", parse_text,
+     FIELD(output_folder)},
     {FLAGS_RUN, "--top", NULL, "K", "print the K likeliest classes", parse_count, FIELD(top)},
-    {FLAGS_RUN, "--labels", NULL, "FILE", "the classes' names: one a line, or JSON", parse_text, FIELD(labels)},
-    {FLAGS_CHECK, "--tolerance", NULL, "X", "the largest error allowed, over the largest output", parse_positive, FIELD(tolerance)},
-    {FLAGS_CHECK, "--outputs-only", NULL, NULL, "don't look for the cause of a difference", NULL, FIELD(outputs_only)},
-    {FLAGS_BENCH, "--runs", NULL, "N", "time N runs (default: half a second's worth)", parse_count, FIELD(runs)},
+    {FLAGS_RUN, "--labels", NULL, "FILE", "the classes' names: one a line, or JSON", parse_text,
+     FIELD(labels)},
+    {FLAGS_CHECK, "--tolerance", NULL, "X", "the largest error allowed, over the largest output",
+     parse_positive, FIELD(tolerance)},
+    {FLAGS_CHECK, "--outputs-only", NULL, NULL, "don't look for the cause of a difference", NULL,
+     FIELD(outputs_only)},
+    {FLAGS_BENCH, "--runs", NULL, "N", "time N runs (default: half a second's worth)", parse_count,
+     FIELD(runs)},
     {FLAGS_BENCH, "--profile", NULL, NULL, "time each step, against the roofline", NULL, FIELD(profile)},
-    {FLAGS_BENCH, "--trace", NULL, "FILE", "also write the profile as a trace for Perfetto", parse_text, FIELD(trace)},
-    {FLAGS_BENCH, "--peaks", NULL, "B,G[,M]", "the roofline: GB/s, then TFLOP/s of gpu and matrix", parse_peaks, FIELD(peaks)},
-    {FLAGS_EXPLAIN, "--passes", NULL, NULL, "print the graph after each pass, on standard error", NULL, FIELD(passes)},
-    {FLAGS_INPUT, "--input", "-i", "[NAME=]FILE", "a .npy, .pb, PNG or JPEG file; one for each input", parse_word, FIELD(inputs)},
-    {FLAGS_INPUT, "--preset", NULL, "imagenet", "resize, crop and normalise images as for ImageNet", parse_preset, FIELD(image.imagenet)},
-    {FLAGS_INPUT, "--resize", NULL, "N|WxH", "resize an image, or its shorter side to N", parse_resize, FIELD(image.resize)},
-    {FLAGS_INPUT, "--filter", NULL, "bilinear|bicubic", "for --resize (default: bilinear)", parse_filter, FIELD(image.filter)},
-    {FLAGS_INPUT, "--crop", NULL, "N|WxH", "then keep this much of its middle", parse_crop, FIELD(image.crop)},
-    {FLAGS_INPUT, "--white", NULL, "X", "then scale pixels from 0 to X (default: 1)", parse_positive, FIELD(image.white)},
+    {FLAGS_BENCH, "--trace", NULL, "FILE", "also write the profile as a trace for Perfetto", parse_text,
+     FIELD(trace)},
+    {FLAGS_BENCH, "--peaks", NULL, "B,G[,M]", "the roofline: GB/s, then TFLOP/s of gpu and matrix",
+     parse_peaks, FIELD(peaks)},
+    {FLAGS_EXPLAIN, "--passes", NULL, NULL, "print the graph after each pass, on standard error", NULL,
+     FIELD(passes)},
+    {FLAGS_INPUT, "--input", "-i", "[NAME=]FILE", "a .npy, .pb, PNG or JPEG file; one for each input",
+     parse_word, FIELD(inputs)},
+    {FLAGS_INPUT, "--preset", NULL, "imagenet", "resize, crop and normalise images as for ImageNet",
+     parse_preset, FIELD(image.imagenet)},
+    {FLAGS_INPUT, "--resize", NULL, "N|WxH", "resize an image, or its shorter side to N", parse_resize,
+     FIELD(image.resize)},
+    {FLAGS_INPUT, "--filter", NULL, "bilinear|bicubic", "for --resize (default: bilinear)", parse_filter,
+     FIELD(image.filter)},
+    {FLAGS_INPUT, "--crop", NULL, "N|WxH", "then keep this much of its middle", parse_crop,
+     FIELD(image.crop)},
+    {FLAGS_INPUT, "--white", NULL, "X", "then scale pixels from 0 to X (default: 1)", parse_positive,
+     FIELD(image.white)},
     {FLAGS_INPUT, "--mean", NULL, "R[,G,B]", "then subtract this", parse_mean, FIELD(image.mean)},
-    {FLAGS_INPUT, "--std", NULL, "R[,G,B]", "then divide by this, which is above 0", parse_deviation, FIELD(image.deviation)},
+    {FLAGS_INPUT, "--std", NULL, "R[,G,B]", "then divide by this, which is above 0", parse_deviation,
+     FIELD(image.deviation)},
     {FLAGS_INPUT, "--bgr", NULL, NULL, "put blue first, in --mean and --std too", NULL, FIELD(image.bgr)},
     {FLAGS_INPUT, "--seed", NULL, "N", "for generated inputs and random operators", parse_count, FIELD(seed)},
-    {FLAGS_COMPILE, "--units", NULL, "LIST", "any of cpu,gpu,matrix, or all (the default)", parse_units, FIELD(units)},
-    {FLAGS_COMPILE, "--precision", NULL, "fp32|fp16", "(default: the model's own)", parse_precision, FIELD(precision)},
+    {FLAGS_COMPILE, "--units", NULL, "LIST", "any of cpu,gpu,matrix, or all (the default)", parse_units,
+     FIELD(units)},
+    {FLAGS_COMPILE, "--precision", NULL, "fp32|fp16", "(default: the model's own)", parse_precision,
+     FIELD(precision)},
     {FLAGS_COMPILE, "--shape", NULL, "NAME=1x3x8x8", "an input's shape", parse_shape, ALL_FIELDS},
-    {FLAGS_COMPILE, "--dim", NULL, "NAME=1[,4,8]", "the size, or sizes, of an open dimension", parse_dim, ALL_FIELDS},
-    {FLAGS_COMPILE, "--device", NULL, "N", "a number from \"tenon devices\" (default: 0)", parse_index, FIELD(device)},
-    {FLAGS_COMPILE, "--keep-fp32", NULL, "LAYER[,LAYER]", "layers that keep fp32 whatever the precision", parse_words, FIELD(fp32_layers)},
-    {FLAGS_COMPILE, "--tune", NULL, NULL, "time each kernel's variants, and cache the fastest", NULL, FIELD(tune)},
-    {FLAGS_COMPILE, "--threads", NULL, "N", "host threads (default: one for each core)", parse_count, FIELD(threads)},
+    {FLAGS_COMPILE, "--dim", NULL, "NAME=1[,4,8]", "the size, or sizes, of an open dimension", parse_dim,
+     ALL_FIELDS},
+    {FLAGS_COMPILE, "--device", NULL, "N", "a number from \"tenon devices\" (default: 0)", parse_index,
+     FIELD(device)},
+    {FLAGS_COMPILE, "--keep-fp32", NULL, "LAYER[,LAYER]", "layers that keep fp32 whatever the precision",
+     parse_words, FIELD(fp32_layers)},
+    {FLAGS_COMPILE, "--tune", NULL, NULL, "time each kernel's variants, and cache the fastest", NULL,
+     FIELD(tune)},
+    {FLAGS_COMPILE, "--threads", NULL, "N", "host threads (default: one for each core)", parse_count,
+     FIELD(threads)},
     {FLAGS_COMPILE, "--no-fusion", NULL, NULL, "give every value a step of its own", NULL, FIELD(no_fusion)},
     {FLAGS_COMPILE, "--validate", NULL, NULL, "turn on Vulkan's validation layer", NULL, FIELD(validate)},
     {FLAGS_GENERAL, "--json", NULL, NULL, "print the result as JSON", NULL, FIELD(json)},
@@ -232,7 +261,8 @@ static const flag *parse_flag(const command *chosen, char **words, int word_coun
   const char *usage = text_of("%s %s: %s", found->name, found->value_name, found->help);
   if (!equals && ++*at == word_count) quit(EXIT_BAD_INPUT, "%s needs a value. Give %s.", word, usage);
   const char *value = equals ? equals + 1 : words[*at];
-  if (!found->parse(value, field)) quit(EXIT_BAD_INPUT, "%s can't be \"%s\". Give %s.", found->name, value, usage);
+  if (!found->parse(value, field))
+    quit(EXIT_BAD_INPUT, "%s can't be \"%s\". Give %s.", found->name, value, usage);
   return found;
 }
 

@@ -28,14 +28,16 @@ static image_layout layout_of(const char *path, const char *input, const tn_shap
     layout.channels = is_channel_count(channels) ? (int)channels : 0;
   }
   if (rank < 2 || !layout.channels)
-    quit(EXIT_BAD_INPUT, "%s is an image, and input \"%s\" has no rows, columns and 1, 3 or 4 channels. Give a .npy file.",
+    quit(EXIT_BAD_INPUT,
+         "%s is an image, and input \"%s\" has no rows, columns and 1, 3 or 4 channels. Give a .npy file.",
          path, input);
   layout.size = (image_size){dims[layout.row_axis + 1], dims[layout.row_axis]};
   return layout;
 }
 
 static preprocess_options with_imagenet_defaults(preprocess_options options, image_size wanted) {
-  if (!options.crop.width) options.crop = wanted.width > 0 && wanted.height > 0 ? wanted : (image_size){224, 224};
+  if (!options.crop.width)
+    options.crop = wanted.width > 0 && wanted.height > 0 ? wanted : (image_size){224, 224};
   int64_t longer = options.crop.width > options.crop.height ? options.crop.width : options.crop.height;
   if (!options.resize.width) options.resize.width = longer > IMAGE_MAX_PIXELS ? longer : longer * 256 / 224;
   if (!options.mean.count) options.mean = (channel_numbers){3, {0.485, 0.456, 0.406}};
@@ -89,25 +91,30 @@ static image resize(const char *path, image from, image_size size, resize_filter
   return resize_rows(path, resize_rows(path, from, size.width, filter), size.height, filter);
 }
 
-static const char *size_text(image_size size) { return text_of("%" PRId64 "x%" PRId64, size.width, size.height); }
+static const char *size_text(image_size size) {
+  return text_of("%" PRId64 "x%" PRId64, size.width, size.height);
+}
 
 static void check_size(const char *path, const char *input, image_size size, image_size wanted) {
   if (wanted.width < 0) wanted.width = size.width;
   if (wanted.height < 0) wanted.height = size.height;
   if (wanted.width != size.width || wanted.height != size.height)
-    quit(EXIT_BAD_INPUT, "%s comes to %s pixels, and input \"%s\" takes %s. Give --resize %s, or --preset imagenet.",
-         path, size_text(size), input, size_text(wanted), size_text(wanted));
+    quit(EXIT_BAD_INPUT,
+         "%s comes to %s pixels, and input \"%s\" takes %s. Give --resize %s, or --preset imagenet.", path,
+         size_text(size), input, size_text(wanted), size_text(wanted));
 }
 
 static double number_for(const channel_numbers *numbers, int channel, int channels, double otherwise) {
   if (numbers->count > 1 && numbers->count != channels)
-    quit(EXIT_BAD_INPUT, "--mean and --std take one number, or one for each of the model's %d channels", channels);
+    quit(EXIT_BAD_INPUT, "--mean and --std take one number, or one for each of the model's %d channels",
+         channels);
   return numbers->count ? numbers->values[numbers->count == 1 ? 0 : channel] : otherwise;
 }
 
 static array create_tensor(const image_layout *layout, tn_type type, image_size size) {
   tn_shape shape = {.rank = layout->rank};
-  for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = axis == layout->channel_axis ? layout->channels : 1;
+  for (int axis = 0; axis < shape.rank; axis++)
+    shape.dims[axis] = axis == layout->channel_axis ? layout->channels : 1;
   shape.dims[layout->row_axis] = size.height;
   shape.dims[layout->row_axis + 1] = size.width;
   return array_create(type, &shape);
@@ -117,7 +124,8 @@ static array create_tensor(const image_layout *layout, tn_type type, image_size 
 static array crop_to_tensor(const image *from, image_size size, const preprocess_options *options,
                             const image_layout *layout, tn_type type) {
   array tensor = create_tensor(layout, type, size);
-  int64_t left = llrint((double)(from->width - size.width) / 2), top = llrint((double)(from->height - size.height) / 2);
+  int64_t left = llrint((double)(from->width - size.width) / 2),
+          top = llrint((double)(from->height - size.height) / 2);
   int channels = from->channels;
   bool channels_last = layout->channel_axis > layout->row_axis;
   for (int channel = 0; channel < channels; channel++) {
@@ -126,7 +134,8 @@ static array crop_to_tensor(const image *from, image_size size, const preprocess
     double white = options->white ? options->white : 1;
     int source = options->bgr && channels >= 3 && channel < 3 ? 2 - channel : channel;
     for (int64_t at = 0; at < size.width * size.height; at++) {
-      double pixel = from->pixels[((top + at / size.width) * from->width + left + at % size.width) * channels + source];
+      double pixel =
+          from->pixels[((top + at / size.width) * from->width + left + at % size.width) * channels + source];
       int64_t index = channels_last ? at * channels + channel : channel * size.width * size.height + at;
       array_set(&tensor, (size_t)index, is_float(type) ? (pixel / 255 * white - mean) / deviation : pixel);
     }
@@ -138,17 +147,19 @@ array preprocess(const file_bytes *file, const preprocess_options *options, cons
                  const tn_shape *declared) {
   const char *path = file->path;
   if (!is_float(type) && type != TN_TYPE_U8)
-    quit(EXIT_BAD_INPUT, "%s is an image, and input \"%s\" is %s. Give a .npy file.", path, input, tn_type_name(type));
+    quit(EXIT_BAD_INPUT, "%s is an image, and input \"%s\" is %s. Give a .npy file.", path, input,
+         tn_type_name(type));
   if (!is_float(type) && (options->mean.count || options->deviation.count || options->white))
-    quit(EXIT_BAD_INPUT, "input \"%s\" takes uint8 pixels as they are. Leave out --mean, --std and --white.", input);
+    quit(EXIT_BAD_INPUT, "input \"%s\" takes uint8 pixels as they are. Leave out --mean, --std and --white.",
+         input);
   image_layout layout = layout_of(path, input, declared);
   preprocess_options steps = options->imagenet ? with_imagenet_defaults(*options, layout.size) : *options;
   image picture = image_read(file, layout.channels);
   if (steps.resize.width) picture = resize(path, picture, steps.resize, steps.filter);
   image_size whole = {picture.width, picture.height}, size = steps.crop.width ? steps.crop : whole;
   if (size.width > whole.width || size.height > whole.height)
-    quit(EXIT_BAD_INPUT, "%s comes to %s pixels, too few to crop %s. Give a larger --resize.", path, size_text(whole),
-         size_text(size));
+    quit(EXIT_BAD_INPUT, "%s comes to %s pixels, too few to crop %s. Give a larger --resize.", path,
+         size_text(whole), size_text(size));
   check_size(path, input, size, layout.size);
   array tensor = crop_to_tensor(&picture, size, &steps, &layout, type);
   free(picture.pixels);

@@ -13,14 +13,14 @@ void profile_print(const tn_plan *plan, const peaks *best) {
   TABLE_ROW(&rows, "#", "us", "time", "TFLOP/s", "GB/s", "roofline", "unit", "kernel", "layers");
   for (size_t i = 0; i < count; i++) {
     const tn_step *step = tn_plan_step(plan, i);
-    TABLE_ROW(&rows, text_of("%zu", i), text_of("%.1f", 1e3 * step->gpu_ms), text_of("%.1f%%", 100 * step->gpu_ms / total_ms),
-              text_of("%.3f", tflops(step)), text_of("%.1f", gbytes_per_s(step)),
-              text_of("%.0f%%", 100 * roofline_share(best, step)), tn_unit_name(step->unit), step->kernel,
-              step_layers_text(step));
+    TABLE_ROW(&rows, text_of("%zu", i), text_of("%.1f", 1e3 * step->gpu_ms),
+              text_of("%.1f%%", 100 * step->gpu_ms / total_ms), text_of("%.3f", tflops(step)),
+              text_of("%.1f", gbytes_per_s(step)), text_of("%.0f%%", 100 * roofline_share(best, step)),
+              tn_unit_name(step->unit), step->kernel, step_layers_text(step));
   }
   table_print(&rows);
-  printf("\nWith a barrier after each, the steps take %.3f ms.\nRoofline: %.4g GB/s; %.3g TFLOP/s on gpu", total_ms,
-         best->gbytes_per_s, best->gpu_tflops);
+  printf("\nWith a barrier after each, the steps take %.3f ms.\nRoofline: %.4g GB/s; %.3g TFLOP/s on gpu",
+         total_ms, best->gbytes_per_s, best->gpu_tflops);
   if (best->matrix_tflops) printf(", %.3g on matrix", best->matrix_tflops);
   puts(".\n");
 }
@@ -42,7 +42,8 @@ void profile_json(json *out, const tn_plan *plan, const peaks *best) {
   if (best->matrix_tflops) json_number(out, "matrix_tflops", best->matrix_tflops);
   json_object_end(out);
   json_list(out, "steps");
-  for (size_t i = 0; i < tn_plan_get_info(plan)->step_count; i++) json_timed_step(out, NULL, tn_plan_step(plan, i), best);
+  for (size_t i = 0; i < tn_plan_get_info(plan)->step_count; i++)
+    json_timed_step(out, NULL, tn_plan_step(plan, i), best);
   json_list_end(out);
 }
 

@@ -7,14 +7,16 @@
 
 enum { DEFAULT_TOP = 5, VALUES_SHOWN = 6 };
 
-static const char *output_path(const char *folder, size_t index) { return text_of("%s/output_%zu.npy", folder, index); }
+static const char *output_path(const char *folder, size_t index) {
+  return text_of("%s/output_%zu.npy", folder, index);
+}
 
 static void require_all_files(const job *work, const char *const *files) {
   for (size_t i = 0; i < tn_graph_get_info(work->graph)->input_count; i++) {
     const tn_port *port = tn_graph_input(work->graph, i);
     if (!files[i])
-      quit(EXIT_BAD_INPUT, "%s: input \"%s\" (%s, %s) has no file. Give -i %s=FILE.", work->given->model, port->name,
-           tn_type_name(port->type), port_shape_text(port), port->name);
+      quit(EXIT_BAD_INPUT, "%s: input \"%s\" (%s, %s) has no file. Give -i %s=FILE.", work->given->model,
+           port->name, tn_type_name(port->type), port_shape_text(port), port->name);
   }
 }
 

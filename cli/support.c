@@ -172,7 +172,9 @@ const char *units_text(tn_units units) {
   return text;
 }
 
-const char *listed(const char *list, const char *item) { return text_of("%s%s%s", list, *list ? ", " : "", item); }
+const char *listed(const char *list, const char *item) {
+  return text_of("%s%s%s", list, *list ? ", " : "", item);
+}
 
 double now_ms(void) {
   struct timespec time;

@@ -25,13 +25,16 @@ const char *test_data_model(const char *folder) {
   word_list models = entries_like(folder, "model.onnx");
   if (!models.count) models = entries_like(folder, "*.onnx");
   if (models.count != 1)
-    quit(EXIT_BAD_INPUT, "%s has no model.onnx. Give a model, or a folder in the ONNX test-data layout.", folder);
+    quit(EXIT_BAD_INPUT, "%s has no model.onnx. Give a model, or a folder in the ONNX test-data layout.",
+         folder);
   return models.words[0];
 }
 
 word_list test_data_sets(const char *folder) {
   word_list sets = entries_like(folder, "test_data_set_*");
-  if (!sets.count) quit(EXIT_BAD_INPUT, "%s has no test_data_set_0. To compare with the cpu unit, give the model's file.", folder);
+  if (!sets.count)
+    quit(EXIT_BAD_INPUT, "%s has no test_data_set_0. To compare with the cpu unit, give the model's file.",
+         folder);
   return sets;
 }
 

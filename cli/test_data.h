@@ -1,4 +1,5 @@
-// A folder in the ONNX test-data layout: model.onnx, and test_data_set_N folders of input_N.pb and output_N.pb.
+// A folder in the ONNX test-data layout: model.onnx, and test_data_set_N folders of input_N.pb and
+// output_N.pb.
 #pragma once
 
 #include "options.h"

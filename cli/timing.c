@@ -25,7 +25,8 @@ tn_plan *time_on_device(tn_pipeline *pipeline, const tn_run_desc *run, int64_t r
   tn_plan_release(plan);
   progress("Timing on the device");
   require(tn_explain(pipeline,
-                     TN_DESC(tn_explain_desc, .run = run, .warmup_runs = runs_within(WARMUP_MS, estimate_ms, 0, 1000),
+                     TN_DESC(tn_explain_desc, .run = run,
+                             .warmup_runs = runs_within(WARMUP_MS, estimate_ms, 0, 1000),
                              .timed_runs = runs_to_time(estimate_ms, runs), .time_steps = time_steps),
                      &plan));
   return plan;
