@@ -1,0 +1,56 @@
+"""Devices that last the session, under the validation layer. Any message from it fails the test that caused it."""
+
+import functools
+
+import pytest
+
+from support import TARGETS, Devices
+from support.targets import BARE, WEAK
+
+
+@pytest.fixture(scope="session")
+def devices():
+    with Devices(validate=True) as devices:
+        yield devices
+
+
+@pytest.fixture(autouse=True)
+def _no_validation_messages(devices):
+    yield
+    devices.check_messages()
+
+
+@pytest.fixture(scope="session")
+def cpu_device(devices):
+    """Never loads Vulkan."""
+    return devices.get("cpu")
+
+
+@pytest.fixture(scope="session")
+def device(devices):
+    """The best device, with all its units."""
+    return devices.get()
+
+
+@pytest.fixture(scope="session")
+def weak_device(devices):
+    """No matrix unit, subgroups or fp16 arithmetic, and the least limits that Vulkan allows."""
+    return devices.get(hide=WEAK)
+
+
+@pytest.fixture(scope="session")
+def bare_device(devices):
+    """The weak device, without 64-bit types either."""
+    return devices.get(hide=BARE)
+
+
+@pytest.fixture(params=list(TARGETS))
+def target(request):
+    """Each target in turn. To choose some: parametrize("target", ["cpu", "gpu"], indirect=True)."""
+    return TARGETS[request.param]
+
+
+@pytest.fixture
+def run(devices, target):
+    """run(model, inputs, **options) gives the outputs on each target in turn."""
+    return functools.partial(devices.run, target)
