@@ -40,6 +40,8 @@ target_include_directories(tenon_internal SYSTEM PUBLIC ${VULKAN_INCLUDE_DIR} ${
 target_link_libraries(tenon_internal PUBLIC glslang::glslang glslang::glslang-default-resource-limits
                       PkgConfig::PROTOBUF_C Threads::Threads ${CMAKE_DL_LIBS} m)
 
+include(cmake/onnx.cmake)
+
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/cmake/exports.map)
 add_library(tenon SHARED $<TARGET_OBJECTS:tenon_internal>)
 add_library(tenon::tenon ALIAS tenon)

@@ -159,9 +159,7 @@ static void lower_prelu(onnx_node *node) {
   ir_value x = onnx_input(node, 0);
   ir_value slope = onnx_input(node, 1);
   ir_value y = ir_select(g, is_negative(g, x), ir_mul(g, x, slope), x);
-  onnx_require(node, shape_equal(ir_shape(g, y), ir_shape(g, x)),
-               "the slope %s doesn't broadcast to the input %s", shape_describe(ir_shape(g, slope)).chars,
-               shape_describe(ir_shape(g, x)).chars);
+  onnx_require_shape_kept(node, y, x, "slope");
   onnx_output(node, 0, y);
 }
 

@@ -1,2 +1,12 @@
 // One line for each file of operators. It is included once for each meaning of ONNX_FAMILY.
 ONNX_FAMILY(activation)
+ONNX_FAMILY(constant)
+ONNX_FAMILY(contraction)
+ONNX_FAMILY(elementwise)
+ONNX_FAMILY(gather)
+ONNX_FAMILY(normalization)
+ONNX_FAMILY(pool)
+ONNX_FAMILY(reduce)
+ONNX_FAMILY(resize)
+ONNX_FAMILY(shape)
+ONNX_FAMILY(slice)

@@ -1,0 +1,159 @@
+// Walks a model's steps, and gives each to its operator's lowering.
+#include "base/type.h"
+#include "onnx/binding.h"
+
+// Small constants are copied, so that equal ones merge. Weights are never touched.
+#define MAX_COPIED_BYTES 256
+
+lowered_slot onnx_lower_tensor(ir_graph *g, const onnx_tensor *tensor) {
+  const onnx_element_info *element = onnx_element_describe(tensor->element);
+  if (!element->type) {
+    return (lowered_slot){ir_fail(g, TN_ERROR_UNSUPPORTED,
+                                  "the tensor \"%s\" has the type %s, which is not supported", tensor->name,
+                                  element->name)};
+  }
+  ir_value value = tensor->bytes <= MAX_COPIED_BYTES
+                       ? ir_constant(g, element->type, &tensor->shape, tensor->data)
+                       : ir_constant_borrowed(g, element->type, &tensor->shape, tensor->data);
+  return (lowered_slot){value, .widened = element->widened ? tensor->element : ONNX_UNDEFINED};
+}
+
+lowered_slot onnx_read_slot(lowering *l, slot_id id) {
+  const onnx_tensor *initializer = l->model->program.slots.items[id].initializer;
+  if (initializer && !l->slots[id].value) l->slots[id] = onnx_lower_tensor(l->graph, initializer);
+  return l->slots[id];
+}
+
+static void check_against_row(onnx_node *node, const program_step *step) {
+  for (size_t i = (size_t)step->row->max_inputs; i < step->inputs.count; i++) {
+    if (!step->inputs.items[i]) continue;
+    onnx_invalid(node, "it has %zu inputs, and takes at most %d", step->inputs.count, step->row->max_inputs);
+  }
+  for (size_t i = 0; i < step->attribute_count && !onnx_failed(node); i++) {
+    const program_attribute *attribute = &step->attributes[i];
+    if (onnx_word_index(step->row->attributes, attribute->name) < 0) {
+      onnx_unsupported(node, "the attribute \"%s\" is not supported", attribute->name);
+    } else if (onnx_find_attribute(node, attribute->name) != attribute) {
+      onnx_invalid(node, "the attribute \"%s\" is given twice", attribute->name);
+    }
+  }
+}
+
+static void finish_outputs(lowering *l, onnx_node *node, const program_step *step) {
+  lowered_slot first = step->inputs.count ? l->slots[step->inputs.items[0]] : (lowered_slot){0};
+  for (int i = 0; i < node->output_count && !onnx_failed(node); i++) {
+    if (!onnx_wants_output(node, i)) continue;
+    lowered_slot *output = &l->slots[step->outputs.items[i]];
+    if (!output->value) onnx_unsupported(node, "its output %d is not supported", i);
+    if (step->row->traits & ONNX_MOVES_ELEMENTS) output->widened = first.widened;
+    if (step->row->traits & ONNX_KEEPS_PADDING) output->count = first.count;
+  }
+}
+
+static void note_layer_output(lowering *l, const program_step *step) {
+  ir_value first = l->slots[step->outputs.items[0]].value;
+  const ir_node *result = ir_at(l->graph, first);
+  if (!first || !type_is_float(result->type) || result->is_constant) return;
+  ARRAY_PUSH(l->graph->memory, l->layer_outputs, (ir_port){step->name, first});
+}
+
+static void lower_step(lowering *l, const program_step *step) {
+  ir_graph *g = l->graph;
+  onnx_binding binding = {l, step};
+  onnx_node node = {
+      g,       step->kind, step->opset, step->row->variant, (int)step->inputs.count, (int)step->outputs.count,
+      &binding};
+  ir_begin_layer(g, step->name, step->kind);
+  check_against_row(&node, step);
+  if (!onnx_failed(&node)) step->row->lower(&node);
+  finish_outputs(l, &node, step);
+  if (onnx_failed(&node)) {
+    fail_context(g->status, "node \"%s\" (%s)", step->name, step->kind);
+  } else if (l->request->layer_outputs) {
+    note_layer_output(l, step);
+  }
+}
+
+// A branch that is not taken may hold anything, so each block answers for its own steps.
+static void check_supported(lowering *l, const program_block *block) {
+  for (size_t i = 0; i < block->steps.count && l->graph->status == TN_OK; i++) {
+    if (!block->steps.items[i]->row) ir_fail(l->graph, TN_ERROR_UNSUPPORTED, "%s", l->model->refusal);
+  }
+}
+
+static void lower_steps(lowering *l, const program_block *block) {
+  for (size_t i = 0; i < block->steps.count && l->graph->status == TN_OK; i++)
+    lower_step(l, block->steps.items[i]);
+}
+
+void onnx_inline_graph(onnx_node *node, const char *attribute) {
+  if (!onnx_require_attribute(node, attribute)) return;
+  lowering *l = node->binding->lowering;
+  const program_block *block = onnx_find_attribute(node, attribute)->block;
+  if (!block || block->inputs.count || block->outputs.count != (size_t)node->output_count) {
+    onnx_invalid(node, "\"%s\" must be a graph with no inputs and %d outputs", attribute, node->output_count);
+    return;
+  }
+  check_supported(l, block);
+  lower_steps(l, block);
+  for (int i = 0; i < node->output_count && !onnx_failed(node); i++) {
+    l->slots[node->binding->step->outputs.items[i]] = onnx_read_slot(l, block->outputs.items[i]);
+  }
+}
+
+static void check_port(ir_graph *g, const char *role, const source_port *port) {
+  if (!port->unsupported) return;
+  ir_fail(g, TN_ERROR_UNSUPPORTED, "%s \"%s\" is %s, which is not supported", role, port->port.name,
+          port->unsupported);
+}
+
+static void lower_inputs(lowering *l) {
+  ir_graph *g = l->graph;
+  const program_block *top = &l->model->program.main;
+  for (size_t i = 0; i < top->inputs.count && g->status == TN_OK; i++) {
+    const onnx_port *port = &l->model->inputs[i]->port;
+    check_port(g, "input", l->model->inputs[i]);
+    if (!port->type) ir_fail(g, TN_ERROR_MODEL, "input \"%s\" has no type", port->name);
+    if (g->status != TN_OK) return;
+    l->slots[top->inputs.items[i]].value = ir_input(g, port->name, port->type, &l->request->input_shapes[i]);
+    fail_context(g->status, "input \"%s\"", port->name);
+  }
+}
+
+static void lower_output(lowering *l, const onnx_port *port, slot_id id) {
+  ir_graph *g = l->graph;
+  lowered_slot result = onnx_read_slot(l, id);
+  if (result.widened) {
+    ir_fail(g, TN_ERROR_UNSUPPORTED, "output \"%s\" is a tensor of the type %s, which is not supported",
+            port->name, onnx_element_describe(result.widened)->name);
+  } else if (port->type && port->type != ir_type(g, result.value)) {
+    ir_fail(g, TN_ERROR_MODEL, "output \"%s\" is declared as %s, but the model computes %s", port->name,
+            tn_type_name(port->type), tn_type_name(ir_type(g, result.value)));
+  }
+  ir_output(g, port->name, result.value);
+}
+
+static void lower_outputs(lowering *l) {
+  ir_graph *g = l->graph;
+  const onnx_port *ports = l->model->summary.outputs;
+  slot_list outputs = l->model->program.main.outputs;
+  for (size_t i = 0; i < outputs.count; i++) lower_output(l, &ports[i], outputs.items[i]);
+  for (size_t i = 0; i < outputs.count; i++) {
+    ir_value count = l->slots[outputs.items[i]].count;
+    if (count) ir_output(g, arena_format(g->memory, "%s.count", ports[i].name), count);
+  }
+  for (size_t i = 0; i < l->layer_outputs.count; i++) {
+    ir_output(g, l->layer_outputs.items[i].name, l->layer_outputs.items[i].value);
+  }
+}
+
+tn_status onnx_lower(const onnx_model *model, const onnx_request *request, ir_graph *g) {
+  lowering l = {model, request, g, ARENA_NEW(g->memory, lowered_slot, model->program.slots.count)};
+  const source_graph *source = &model->source.graph;
+  check_supported(&l, &model->program.main);
+  lower_inputs(&l);
+  for (size_t i = 0; i < source->output_count; i++) check_port(g, "output", &source->outputs[i]);
+  lower_steps(&l, &model->program.main);
+  if (g->status == TN_OK) lower_outputs(&l);
+  return g->status;
+}

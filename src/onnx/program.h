@@ -1,0 +1,74 @@
+// A model made ready to lower: functions are expanded, names have become numbers, operators have their rows,
+// and each graph holds its live nodes in an order in which they can be computed.
+#pragma once
+
+#include "onnx/registry.h"
+#include "onnx/source.h"
+
+// A place in the program's `slots`. 0 is an input or output that is left out.
+typedef uint32_t slot_id;
+
+typedef struct slot_list {
+  slot_id *items;
+  size_t count;
+} slot_list;
+
+// A named value.
+typedef struct program_slot {
+  const char *name;
+  const struct program_block *block; // where it is defined
+  const onnx_tensor *initializer;    // or NULL
+  struct program_step *producer;     // or NULL
+  bool wanted;
+  bool needs_true_size; // something reads it that would take padding for elements
+} program_slot;
+
+typedef struct program_attribute {
+  const char *name;
+  const source_attribute *value;
+  const struct program_block *block; // of a graph
+} program_attribute;
+
+typedef struct program_step {
+  const char *name; // unique, and not empty
+  const char *kind;
+  int64_t opset;
+  const onnx_operator *row; // NULL if the operator is unsupported
+  bool other_opsets;        // it is supported, but not in this opset
+  bool is_function_result;  // an Identity that the model didn't write
+  slot_list inputs, outputs;
+  slot_list reads; // the inputs, and then the outer values that its graphs read
+  const program_attribute *attributes;
+  size_t attribute_count;
+  enum { STEP_UNSEEN, STEP_WAITING, STEP_PLACED } mark;
+} program_step;
+
+typedef struct program_block {
+  ARRAY(program_step *) steps;
+  ARRAY(slot_id) inputs; // without those that have initializers
+  slot_list outputs;
+  ARRAY(slot_id) captures; // values of enclosing blocks
+} program_block;
+
+typedef struct program {
+  ARRAY(program_slot) slots;
+  program_block main;
+} program;
+
+struct onnx_model {
+  arena memory;
+  mapped_file file;
+  side_files side_files;
+  source_model source;
+  program program;
+  onnx_summary summary;
+  const source_port **inputs; // those of the summary
+  const char *refusal;        // names every unsupported operator; NULL if there is none
+};
+
+// These need an arena guard.
+tn_status program_link(const source_model *source, arena *memory, program *result);
+// Sorts a linked block, drops its dead steps, and notes what it captures and what is wanted of it.
+tn_status program_order(program *p, program_block *block, arena *memory);
+// Fills the model's summary, inputs and refusal.
+void program_summarise(onnx_model *model);

@@ -1,0 +1,260 @@
+#include "onnx/source.h"
+
+#include <schema.pb-c.h>
+#include <string.h>
+
+// The fields that are read in place.
+enum {
+  MODEL_GRAPH = 7,
+  MODEL_FUNCTION = 25,
+  FUNCTION_NODE = 7,
+  FUNCTION_DEFAULT = 11,
+  GRAPH_NODE = 1,
+  GRAPH_INITIALIZER = 5,
+  GRAPH_INPUT = 11,
+  GRAPH_OUTPUT = 12,
+  GRAPH_SPARSE_INITIALIZER = 15,
+  NODE_ATTRIBUTE = 5,
+  ATTRIBUTE_TENSOR_FIELD = 5,
+  ATTRIBUTE_GRAPH_FIELD = 6,
+  ATTRIBUTE_SPARSE_FIELD = 22,
+};
+
+static tn_status parse_graph(tensor_reader *reader, wire_span message, int depth, source_graph *graph);
+
+static const char *or_empty(const char *string) { return string ? string : ""; }
+
+static const char *domain_of(const char *domain) {
+  return domain && strcmp(domain, "ai.onnx") != 0 ? domain : "";
+}
+
+static const char *kind_of(arena *memory, const char *domain, const char *name) {
+  return *domain ? arena_format(memory, "%s.%s", domain, or_empty(name)) : or_empty(name);
+}
+
+static source_names names_of(char **items, size_t count) {
+  return (source_names){(const char *const *)items, count};
+}
+
+int64_t source_opset(const hash_table *opsets, const char *domain) {
+  return (int64_t)hash_table_get(opsets, hash_string((hash128){0}, domain));
+}
+
+const char *source_node_label(const source_node *node) {
+  if (*node->name) return node->name;
+  return node->outputs.count && *node->outputs.items[0] ? node->outputs.items[0] : node->kind;
+}
+
+static hash_table index_opsets(arena *memory, Tenon__Opset *const *imports, size_t count) {
+  hash_table opsets = {.memory = memory};
+  for (size_t i = 0; i < count; i++) {
+    if (imports[i]->version <= 0) continue;
+    hash128 key = hash_string((hash128){0}, domain_of(imports[i]->domain));
+    hash_table_set(&opsets, key, (uintptr_t)imports[i]->version);
+  }
+  return opsets;
+}
+
+static tn_status parse_tensor(tensor_reader *reader, wire_span message, bool sparse, onnx_tensor *tensor) {
+  tn_status status = (sparse ? tensor_read_sparse : tensor_read)(reader, message, tensor);
+  arena_free(reader->scratch);
+  return status;
+}
+
+static void take_floats(arena *memory, const float *floats, size_t count, source_attribute *attribute) {
+  double *wide = ARENA_NEW(memory, double, count);
+  for (size_t i = 0; i < count; i++) wide[i] = floats[i];
+  attribute->floats = wide;
+  attribute->count = count;
+}
+
+static tn_status parse_attribute_value(tensor_reader *reader, wire_span message, Tenon__Attribute *proto,
+                                       int depth, source_attribute *attribute) {
+  switch (proto->type) {
+  case ATTRIBUTE_FLOAT: take_floats(reader->memory, &proto->f, 1, attribute); break;
+  case ATTRIBUTE_FLOATS: take_floats(reader->memory, proto->floats, proto->n_floats, attribute); break;
+  case ATTRIBUTE_INT: attribute->ints = &proto->i; break;
+  case ATTRIBUTE_INTS:
+    attribute->ints = proto->ints;
+    attribute->count = proto->n_ints;
+    break;
+  case ATTRIBUTE_STRING:
+    if (!proto->s) proto->s = arena_string(reader->memory, "");
+    attribute->strings = names_of(&proto->s, 1).items;
+    break;
+  case ATTRIBUTE_STRINGS:
+    attribute->strings = names_of(proto->strings, proto->n_strings).items;
+    attribute->count = proto->n_strings;
+    break;
+  case ATTRIBUTE_TENSOR:
+  case ATTRIBUTE_SPARSE_TENSOR: {
+    bool sparse = proto->type == ATTRIBUTE_SPARSE_TENSOR;
+    onnx_tensor *tensor = ARENA_NEW(reader->memory, onnx_tensor, 1);
+    attribute->type = ATTRIBUTE_TENSOR;
+    attribute->tensor = tensor;
+    wire_span field = wire_last(message, sparse ? ATTRIBUTE_SPARSE_FIELD : ATTRIBUTE_TENSOR_FIELD);
+    return parse_tensor(reader, field, sparse, tensor);
+  }
+  case ATTRIBUTE_GRAPH: {
+    source_graph *graph = ARENA_NEW(reader->memory, source_graph, 1);
+    attribute->graph = graph;
+    return parse_graph(reader, wire_last(message, ATTRIBUTE_GRAPH_FIELD), depth + 1, graph);
+  }
+  default: break;
+  }
+  return TN_OK;
+}
+
+static tn_status parse_attributes(tensor_reader *reader, wire_span message, uint32_t number, int depth,
+                                  const source_attribute **attributes, size_t *count) {
+  *count = wire_count(message, number);
+  source_attribute *attribute = ARENA_NEW(reader->memory, source_attribute, *count);
+  *attributes = attribute;
+  for (wire_span field; wire_next(&message, number, &field); attribute++) {
+    void *decoded;
+    TRY(wire_decode(field, &tenon__attribute__descriptor, reader->memory, &decoded));
+    Tenon__Attribute *proto = decoded;
+    *attribute = (source_attribute){.name = or_empty(proto->name), .type = proto->type, .count = 1};
+    if (*or_empty(proto->ref_attr_name)) {
+      attribute->reference = proto->ref_attr_name;
+    } else {
+      TRY(parse_attribute_value(reader, field, proto, depth, attribute));
+    }
+  }
+  return TN_OK;
+}
+
+static tn_status parse_node(tensor_reader *reader, wire_span message, int depth, source_node *node) {
+  void *decoded;
+  TRY(wire_decode(message, &tenon__node__descriptor, reader->memory, &decoded));
+  const Tenon__Node *proto = decoded;
+  *node = (source_node){.name = or_empty(proto->name),
+                        .domain = domain_of(proto->domain),
+                        .kind = kind_of(reader->memory, domain_of(proto->domain), proto->op_type),
+                        .overload = or_empty(proto->overload),
+                        .inputs = names_of(proto->input, proto->n_input),
+                        .outputs = names_of(proto->output, proto->n_output)};
+  if (!*or_empty(proto->op_type))
+    return fail(TN_ERROR_MODEL, "node \"%s\" has no operator", source_node_label(node));
+  tn_status status =
+      parse_attributes(reader, message, NODE_ATTRIBUTE, depth, &node->attributes, &node->attribute_count);
+  // Naming every enclosing node would crowd the cause out of the message.
+  return depth > 1 ? status : fail_context(status, "node \"%s\" (%s)", source_node_label(node), node->kind);
+}
+
+static tn_status parse_nodes(tensor_reader *reader, wire_span message, uint32_t number, int depth,
+                             const source_node **nodes, size_t *count) {
+  *count = wire_count(message, number);
+  source_node *node = ARENA_NEW(reader->memory, source_node, *count);
+  *nodes = node;
+  for (wire_span field; wire_next(&message, number, &field); node++)
+    TRY(parse_node(reader, field, depth, node));
+  return TN_OK;
+}
+
+static const char *describe_non_tensor(const Tenon__Type *type) {
+  if (type->has_sequence_type) return "a sequence";
+  if (type->has_optional_type) return "an optional";
+  if (type->has_map_type) return "a map";
+  if (type->has_sparse_tensor_type) return "a sparse tensor";
+  return type->has_opaque_type ? "an opaque value" : NULL;
+}
+
+static void take_tensor_type(arena *memory, const Tenon__TensorType *type, source_port *port) {
+  const onnx_element_info *element = onnx_element_describe(type->elem_type);
+  if (element->type && !element->widened) {
+    port->port.type = element->type;
+  } else if (type->elem_type != ONNX_UNDEFINED) {
+    port->unsupported = arena_format(memory, "a tensor of the type %s", element->name);
+  }
+  if (!type->shape) return;
+  if (type->shape->n_dim > TN_MAX_RANK) {
+    port->port.type = TN_TYPE_NONE;
+    port->unsupported = arena_format(memory, "a tensor of rank %zu", type->shape->n_dim);
+    return;
+  }
+  port->port.shape.rank = (int32_t)type->shape->n_dim;
+  for (size_t i = 0; i < type->shape->n_dim; i++) {
+    const Tenon__Dimension *dim = type->shape->dim[i];
+    bool fixed = dim->has_dim_value && dim->dim_value >= 0;
+    port->port.shape.dims[i] = fixed ? dim->dim_value : -1;
+    if (!fixed && *or_empty(dim->dim_param)) port->port.dim_names[i] = dim->dim_param;
+  }
+}
+
+static tn_status parse_ports(arena *memory, wire_span message, uint32_t number, const source_port **ports,
+                             size_t *count) {
+  *count = wire_count(message, number);
+  source_port *port = ARENA_NEW(memory, source_port, *count);
+  *ports = port;
+  for (wire_span field; wire_next(&message, number, &field); port++) {
+    void *decoded;
+    TRY(wire_decode(field, &tenon__value_info__descriptor, memory, &decoded));
+    const Tenon__ValueInfo *proto = decoded;
+    port->port = (onnx_port){.name = or_empty(proto->name), .shape.rank = -1};
+    if (!*port->port.name) return fail(TN_ERROR_MODEL, "an input or an output of the graph has no name");
+    if (!proto->type) continue;
+    port->unsupported = describe_non_tensor(proto->type);
+    if (proto->type->tensor_type) take_tensor_type(memory, proto->type->tensor_type, port);
+  }
+  return TN_OK;
+}
+
+static tn_status parse_initializers(tensor_reader *reader, wire_span message, source_graph *graph) {
+  graph->initializer_count =
+      wire_count(message, GRAPH_INITIALIZER) + wire_count(message, GRAPH_SPARSE_INITIALIZER);
+  onnx_tensor *tensor = ARENA_NEW(reader->memory, onnx_tensor, graph->initializer_count);
+  graph->initializers = tensor;
+  wire_span field, dense = message, sparse = message;
+  while (wire_next(&dense, GRAPH_INITIALIZER, &field)) TRY(parse_tensor(reader, field, false, tensor++));
+  while (wire_next(&sparse, GRAPH_SPARSE_INITIALIZER, &field))
+    TRY(parse_tensor(reader, field, true, tensor++));
+  return TN_OK;
+}
+
+static tn_status parse_graph(tensor_reader *reader, wire_span message, int depth, source_graph *graph) {
+  if (depth > ONNX_MAX_DEPTH)
+    return fail(TN_ERROR_UNSUPPORTED, "graphs nest more than %d deep", ONNX_MAX_DEPTH);
+  TRY(wire_check(message));
+  TRY(parse_ports(reader->memory, message, GRAPH_INPUT, &graph->inputs, &graph->input_count));
+  TRY(parse_ports(reader->memory, message, GRAPH_OUTPUT, &graph->outputs, &graph->output_count));
+  TRY(parse_initializers(reader, message, graph));
+  return parse_nodes(reader, message, GRAPH_NODE, depth, &graph->nodes, &graph->node_count);
+}
+
+static tn_status parse_function(tensor_reader *reader, wire_span message, source_function *function) {
+  void *decoded;
+  TRY(wire_decode(message, &tenon__function__descriptor, reader->memory, &decoded));
+  const Tenon__Function *proto = decoded;
+  *function =
+      (source_function){.kind = kind_of(reader->memory, domain_of(proto->domain), proto->name),
+                        .overload = or_empty(proto->overload),
+                        .inputs = names_of(proto->input, proto->n_input),
+                        .outputs = names_of(proto->output, proto->n_output),
+                        .opsets = index_opsets(reader->memory, proto->opset_import, proto->n_opset_import)};
+  TRY(parse_attributes(reader, message, FUNCTION_DEFAULT, 0, &function->defaults, &function->default_count));
+  return parse_nodes(reader, message, FUNCTION_NODE, 0, &function->nodes, &function->node_count);
+}
+
+tn_status source_parse(tensor_reader *reader, wire_span file, source_model *model) {
+  void *decoded;
+  TRY(wire_decode(file, &tenon__model__descriptor, reader->memory, &decoded));
+  const Tenon__Model *proto = decoded;
+  wire_span graph = wire_last(file, MODEL_GRAPH);
+  if (!graph.data || !proto->n_opset_import) {
+    return fail(TN_ERROR_MODEL, "the file has no %s: it is cut off, or not an ONNX model",
+                graph.data ? "opset" : "graph");
+  }
+  const char *version = or_empty(proto->producer_version);
+  model->producer =
+      arena_format(reader->memory, "%s%s%s", or_empty(proto->producer_name), *version ? " " : "", version);
+  model->opsets = index_opsets(reader->memory, proto->opset_import, proto->n_opset_import);
+  TRY(parse_graph(reader, graph, 0, &model->graph));
+
+  model->function_count = wire_count(file, MODEL_FUNCTION);
+  source_function *function = ARENA_NEW(reader->memory, source_function, model->function_count);
+  model->functions = function;
+  for (wire_span field; wire_next(&file, MODEL_FUNCTION, &field);)
+    TRY(parse_function(reader, field, function++));
+  return TN_OK;
+}

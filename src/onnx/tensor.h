@@ -1,0 +1,26 @@
+// Decodes ONNX's dense and sparse tensors.
+#pragma once
+
+#include "onnx/element.h"
+#include "onnx/side_files.h"
+#include "onnx/wire.h"
+
+typedef struct onnx_tensor {
+  const char *name;
+  onnx_element element;
+  tn_shape shape;
+  const void *data; // dense and aligned, in the type that holds `element`; NULL if no type does
+  size_t bytes;
+} onnx_tensor;
+
+typedef struct tensor_reader {
+  arena *memory;  // takes the results
+  arena *scratch; // takes what is needed only during a call
+  side_files *side_files;
+  bool may_borrow; // the message outlives the tensors
+  uint64_t bytes_read;
+} tensor_reader;
+
+// These need an arena guard.
+tn_status tensor_read(tensor_reader *reader, wire_span message, onnx_tensor *tensor);
+tn_status tensor_read_sparse(tensor_reader *reader, wire_span message, onnx_tensor *tensor);

@@ -1,0 +1,26 @@
+// Reads protobuf messages. protobuf-c copies all that it decodes and recurses without a limit, so it gets
+// only the small, flat fields of schema.proto. Weights and nested graphs are found here, in place.
+#pragma once
+
+#include "base/arena.h"
+
+#include <protobuf-c/protobuf-c.h>
+
+typedef struct wire_span {
+  const uint8_t *data; // NULL for a field that is absent
+  size_t bytes;
+} wire_span;
+
+// Fails unless the message is a run of whole fields.
+tn_status wire_check(wire_span message);
+
+// Checks the message, and decodes the fields that `descriptor` has into `memory`. Needs an arena guard.
+tn_status wire_decode(wire_span message, const ProtobufCMessageDescriptor *descriptor, arena *memory,
+                      void **decoded);
+
+// These take a checked message, and see only the fields that have a length.
+
+// Moves `rest` past its next field of this number. False if there is none.
+bool wire_next(wire_span *rest, uint32_t number, wire_span *field);
+size_t wire_count(wire_span message, uint32_t number);
+wire_span wire_last(wire_span message, uint32_t number);
