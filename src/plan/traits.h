@@ -1,0 +1,14 @@
+// Facts about nodes on which the compiler and the device's units must agree.
+#pragma once
+
+#include "ir/graph.h"
+
+// True for a convolution whose groups are too narrow to run as matrix products: a depthwise one, say.
+static inline bool conv_is_direct(const ir_graph *g, const ir_node *conv) {
+  int64_t groups = conv->conv.groups;
+  return groups > 1 && ir_dim(g, conv->operands[1], 1) < 4;
+}
+
+static inline bool node_is_product(const ir_graph *g, const ir_node *node) {
+  return node->op == IR_MATMUL || (node->op == IR_CONV && !conv_is_direct(g, node));
+}

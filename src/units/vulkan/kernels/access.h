@@ -1,0 +1,21 @@
+// Finds the loads or stores that can be one wide access.
+#pragma once
+
+#include "units/vulkan/kernels/shader.h"
+
+// An element's place in raw words.
+typedef struct access {
+  expr *words; // an EXPR_WORDS; its guard holds wherever the guard of any of its elements does
+  int lane;
+} access;
+
+typedef struct access_plan {
+  hash_table by_load;
+  int count; // of wide or single accesses
+} access_plan;
+
+// Groups every EXPR_LOAD below the roots.
+access_plan access_group_loads(shader *s, expr *const *roots, int count);
+// Groups stores, given as the loads that would read them back. A group has no gaps.
+access_plan access_group_stores(shader *s, expr *const *stores, int count);
+const access *access_of(const access_plan *accesses, const expr *load);

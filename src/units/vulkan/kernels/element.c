@@ -1,0 +1,206 @@
+#include "units/vulkan/kernels/element.h"
+
+#include "base/type.h"
+#include "ir/shape.h"
+
+expr *element_address(shader *s, const plan_tensor *tensor, const coordinates *place) {
+  const tn_shape *shape = ir_shape(s->graph, tensor->value);
+  int64_t strides[TN_MAX_RANK];
+  plan_strides(shape, tensor->layout, strides);
+  expr *address = index_constant(&s->pool, 0);
+  for (int i = 0; i < shape->rank; i++) address = index_mul_add(&s->pool, place->at[i], strides[i], address);
+  return address;
+}
+
+static expr *load(shader *s, ir_value v, const site *where) {
+  int tensor = 1;
+  while (s->step->reads[tensor - 1] != v) tensor++;
+  expr *address = element_address(s, s->plan->tensor_of[v], &where->place);
+  return expr_load(&s->pool, ir_type(s->graph, v), tensor, address, where->guard);
+}
+
+static expr *literal(shader *s, const ir_node *node) {
+  if (type_is_float(node->type))
+    return expr_float(&s->pool, node->type, type_read_double(node->type, node->data, 0));
+  return expr_integer(&s->pool, node->type, type_read_int(node->type, node->data, 0));
+}
+
+static expr *zero(shader *s, tn_type type) { return expr_integer(&s->pool, type, 0); }
+
+expr *element_broadcast(shader *s, ir_value v, const site *where) {
+  const tn_shape *shape = ir_shape(s->graph, v);
+  site source = *where;
+  for (int i = 0; i < shape->rank; i++)
+    if (shape->dims[i] == 1) source.place.at[i] = index_constant(&s->pool, 0);
+  return element_at(s, v, &source);
+}
+
+expr *element_or_zero(shader *s, ir_value v, const site *where) {
+  return expr_choose(&s->pool, where->guard, element_broadcast(s, v, where), zero(s, ir_type(s->graph, v)));
+}
+
+static expr *apply(shader *s, const ir_node *node, expr **args, expr *guard) {
+  if (node->scalar == IR_COPY) return args[0];
+  if (node->scalar != IR_CHECK)
+    return expr_scalar(&s->pool, node->scalar, node->type, args, node->operand_count);
+  return expr_scalar(&s->pool, IR_CHECK, node->type, (expr *[]){args[0], args[1], guard}, 3);
+}
+
+static expr *map(shader *s, const ir_node *node, const site *where) {
+  expr *args[IR_MAX_OPERANDS] = {0};
+  for (int i = 0; i < node->operand_count; i++) args[i] = element_broadcast(s, node->operands[i], where);
+  return apply(s, node, args, where->guard);
+}
+
+static expr *reflected(expr_pool *pool, expr *x, int64_t count) {
+  if (count == 1) return index_constant(pool, 0);
+  if (x->low >= 0 && x->high < count) return x;
+  int64_t last = count - 1;
+  expr *folded =
+      x->low >= -last && x->high <= 2 * last ? index_magnitude(pool, x) : index_remainder(pool, x, 2 * last);
+  return index_affine(pool, index_magnitude(pool, index_affine(pool, folded, -1, last)), -1, last);
+}
+
+static expr *pad(shader *s, const ir_node *node, const site *where) {
+  expr_pool *pool = &s->pool;
+  const tn_shape *from = ir_shape(s->graph, node->operands[0]);
+  site source = *where;
+  expr *inside = expr_true(pool);
+  for (int i = 0; i < from->rank; i++) {
+    if (node->pad.before[i] == 0 && node->shape.dims[i] == from->dims[i]) continue;
+    expr *x = index_affine(pool, where->place.at[i], 1, -node->pad.before[i]), **at = &source.place.at[i];
+    switch (node->pad.edge) {
+    case IR_EDGE_FILL: *at = index_within(pool, x, from->dims[i], &inside); break;
+    case IR_EDGE_CLAMP: *at = index_clamp(pool, x, from->dims[i]); break;
+    case IR_EDGE_REFLECT: *at = reflected(pool, x, from->dims[i]); break;
+    case IR_EDGE_WRAP: *at = index_remainder(pool, x, from->dims[i]); break;
+    }
+  }
+  source.guard = expr_and(pool, where->guard, inside);
+  expr *value = element_at(s, node->operands[0], &source);
+  if (expr_is_true(inside)) return value;
+  expr *fill = element_broadcast(s, node->operands[1], where);
+  if (expr_is_zero(fill)) return expr_choose(pool, inside, value, fill);
+  return expr_scalar(pool, IR_SELECT, node->type, (expr *[]){inside, value, fill}, 3);
+}
+
+static expr *concat(shader *s, const ir_node *node, const site *where) {
+  expr_pool *pool = &s->pool;
+  expr *result = zero(s, node->type);
+  int64_t start = 0;
+  for (int i = 0; i < node->operand_count; i++) {
+    int64_t count = ir_dim(s->graph, node->operands[i], node->axis);
+    site source = *where;
+    expr *inside = expr_true(pool), *x = index_affine(pool, where->place.at[node->axis], 1, -start);
+    source.place.at[node->axis] = index_within(pool, x, count, &inside);
+    source.guard = expr_and(pool, where->guard, inside);
+    result = expr_choose(pool, inside, element_at(s, node->operands[i], &source), result);
+    start += count;
+  }
+  return result;
+}
+
+expr *element_position(shader *s, ir_value indices, int64_t count, site *where) {
+  expr *args[] = {element_broadcast(s, indices, where), where->guard};
+  expr draft = {
+      .kind = EXPR_POSITION, .args = args, .count = 2, .number = count, .low = -1, .high = count - 1};
+  return index_within(&s->pool, expr_intern(&s->pool, draft), count, &where->guard);
+}
+
+static expr *gather(shader *s, const ir_node *node, const site *where) {
+  site source = *where;
+  int64_t count = ir_dim(s->graph, node->operands[0], node->axis);
+  source.place.at[node->axis] = element_position(s, node->operands[1], count, &source);
+  return element_or_zero(s, node->operands[0], &source);
+}
+
+static expr *view(shader *s, const ir_node *node, const site *where) {
+  site source = *where;
+  if (node->op == IR_RESHAPE)
+    source.place =
+        index_reshape(&s->pool, &where->place, &node->shape, ir_shape(s->graph, node->operands[0]));
+  for (int i = 0; i < node->shape.rank; i++) {
+    expr *x = where->place.at[i];
+    if (node->op == IR_TRANSPOSE) source.place.at[node->order[i]] = x;
+    if (node->op == IR_SLICE)
+      source.place.at[i] = index_affine(&s->pool, x, node->slice.step[i], node->slice.start[i]);
+  }
+  return element_broadcast(s, node->operands[0], &source);
+}
+
+static expr *compute(shader *s, ir_value v, const site *where) {
+  const ir_node *node = ir_at(s->graph, v);
+  if (expr_is_false(where->guard)) return zero(s, node->type);
+  if (s->plan->tensor_of[v] && v != s->step->root) return load(s, v, where);
+  if (node->is_constant && node->data && shape_elements(&node->shape) == 1) return literal(s, node);
+  switch (node->op) {
+  case IR_IOTA:
+    return expr_intern(&s->pool,
+                       (expr){EXPR_OF_INDEX, node->type, .args = (expr *[]){where->place.at[0]}, .count = 1});
+  case IR_SEED: return expr_named(&s->pool, node->type, "args.seed");
+  case IR_MAP: return map(s, node, where);
+  case IR_PAD: return pad(s, node, where);
+  case IR_CONCAT: return concat(s, node, where);
+  case IR_GATHER: return gather(s, node, where);
+  default: return view(s, node, where);
+  }
+}
+
+// The fuse pass bounds the depth of this recursion.
+expr *element_at(shader *s, ir_value v, const site *where) {
+  uint32_t ids[TN_MAX_RANK + 2] = {v, where->guard->id};
+  for (int i = 0; i < ir_rank(s->graph, v); i++) ids[i + 2] = where->place.at[i]->id;
+  hash128 key = hash_bytes((hash128){0}, ids, sizeof ids);
+  expr *e = (expr *)hash_table_get(&s->elements, key);
+  if (!e) hash_table_set(&s->elements, key, (uintptr_t)(e = compute(s, v, where)));
+  return e;
+}
+
+// A node between the anchor and the root, at the element that the anchor's element leads to.
+typedef struct follower {
+  ir_value value;
+  expr *element;
+  site where;
+} follower;
+
+static const follower *find_follower(const follower *followers, size_t count, ir_value v) {
+  for (size_t i = 0; i < count; i++)
+    if (followers[i].value == v) return &followers[i];
+  return NULL;
+}
+
+static bool follow(shader *s, ir_value v, follower *followers, size_t count) {
+  const ir_node *node = ir_at(s->graph, v);
+  const follower *source = NULL;
+  for (int i = 0; !source && i < node->operand_count; i++)
+    source = find_follower(followers, count, node->operands[i]);
+  if (!source) return false;
+
+  follower *next = &followers[count];
+  *next = (follower){v, source->element, source->where};
+  if (node->op == IR_RESHAPE) {
+    next->where.place =
+        index_reshape(&s->pool, &source->where.place, ir_shape(s->graph, source->value), &node->shape);
+  } else if (node->op == IR_TRANSPOSE) {
+    for (int i = 0; i < node->shape.rank; i++)
+      next->where.place.at[i] = source->where.place.at[node->order[i]];
+  } else {
+    expr *args[IR_MAX_OPERANDS] = {0};
+    for (int i = 0; i < node->operand_count; i++) {
+      const follower *operand = find_follower(followers, count, node->operands[i]);
+      args[i] = operand ? operand->element : element_broadcast(s, node->operands[i], &next->where);
+    }
+    next->element = apply(s, node, args, next->where.guard);
+  }
+  return true;
+}
+
+expr *element_after_anchor(shader *s, expr *value, site *where) {
+  follower *followers = ARENA_NEW(s->memory, follower, s->values.count + 1);
+  size_t count = 1;
+  followers[0] = (follower){s->step->anchor, value, *where};
+  for (size_t i = 0; i < s->values.count; i++)
+    if (s->values.items[i] > s->step->anchor) count += follow(s, s->values.items[i], followers, count);
+  *where = followers[count - 1].where;
+  return followers[count - 1].element;
+}

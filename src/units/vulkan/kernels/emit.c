@@ -1,0 +1,278 @@
+#include "units/vulkan/kernels/emit.h"
+
+#include "units/vulkan/kernels/access.h"
+#include "units/vulkan/kernels/spelling.h"
+
+typedef struct function {
+  shader *shader;
+  access_plan loads;
+  hash_table names; // by expression and block
+  int block;        // 0 is the function's own; blocks don't nest
+  int block_count, name_count;
+} function;
+
+static const char *name_of(function *f, expr *e);
+
+static function begin(shader *s, expr *const *roots, int count) {
+  return (function){s, access_group_loads(s, roots, count), .names = {.memory = s->memory}};
+}
+
+static const char *declare(function *f, const char *type, const char *value) {
+  const char *name = arena_format(f->shader->memory, "e%d", f->name_count++);
+  text_format(&f->shader->functions, "%s%s %s = %s;\n", f->block ? "    " : "  ", type, name, value);
+  return name;
+}
+
+static const char *condition(function *f, expr *guard) {
+  return expr_is_true(guard) ? "" : arena_format(f->shader->memory, "if (%s) ", name_of(f, guard));
+}
+
+static const char *joined(function *f, expr *e, const char *separator, const char *empty) {
+  text out = {.memory = f->shader->memory};
+  for (int i = 0; i < e->count; i++) text_format(&out, "%s%s", i ? separator : "", name_of(f, e->args[i]));
+  return e->count ? text_string(&out) : empty;
+}
+
+static const char *spell_sum(function *f, expr *e) {
+  text out = {.memory = f->shader->memory};
+  for (int i = 0; i < e->count; i++) {
+    text_format(&out, "%s%s", i ? " + " : "", name_of(f, e->args[i]));
+    if (e->factors[i] != 1) text_format(&out, " * %s", shader_int(f->shader, e->factors[i]));
+  }
+  if (e->number != 0 || e->count == 0)
+    text_format(&out, "%s%s", e->count ? " + " : "", shader_int(f->shader, e->number));
+  return text_string(&out);
+}
+
+static size_t words_bytes(const shader *s, const expr *words) {
+  return (size_t)words->lanes * tn_type_size(shader_tensor(s, (int)words->number)->type);
+}
+
+static const char *spell_read(function *f, expr *words) {
+  size_t bytes = words_bytes(f->shader, words);
+  // A scatter reads what it has written, so the root is not read-only.
+  return arena_format(f->shader->memory, "%s(%s%zu(args.tensors[%d]).at[uint(%s)])", spell_words_type(bytes),
+                      words->number == 0 ? "Write" : "Read", bytes, (int)words->number,
+                      name_of(f, words->args[0]));
+}
+
+static const char *declare_words(function *f, expr *words) {
+  shader *s = f->shader;
+  const char *type = spell_words_type(words_bytes(s, words)), *read = spell_read(f, words);
+  if (expr_is_true(words->args[1])) return declare(f, type, read);
+  const char *guard = condition(f, words->args[1]),
+             *name = declare(f, type, arena_format(s->memory, "%s(0)", type));
+  text_format(&s->functions, "%s%s%s = %s;\n", f->block ? "    " : "  ", guard, name, read);
+  return name;
+}
+
+static const char *spell_load(function *f, expr *load) {
+  shader *s = f->shader;
+  const access *a = access_of(&f->loads, load);
+  tn_type stored = shader_tensor(s, (int)load->number)->type;
+  const char *value = spell_unpack(s, stored, name_of(f, a->words), a->words->lanes, a->lane);
+  if (a->words->args[1] == load->args[1]) return value;
+  return arena_format(s->memory, "%s ? %s : %s(0)", name_of(f, load->args[1]), value,
+                      spell_type(s, load->type));
+}
+
+static const char *spell_either(function *f, expr *e) {
+  text out = {.memory = f->shader->memory};
+  for (int i = 0; i + 1 < e->count; i++) {
+    const char *guard = name_of(f, e->args[i]->args[1]);
+    text_format(&out, "%s ? %s : ", guard, name_of(f, e->args[i]));
+  }
+  text_add(&out, name_of(f, e->args[e->count - 1]));
+  return text_string(&out);
+}
+
+static const char *spell_operation(function *f, expr *e) {
+  shader *s = f->shader;
+  const char *args[3] = {0};
+  for (int i = 0; i < e->count; i++) args[i] = name_of(f, e->args[i]);
+  switch (e->kind) {
+  case EXPR_QUOTIENT:
+    return arena_format(s->memory, "int(uint(%s) / uint(%s))", args[0], shader_int(s, e->number));
+  case EXPR_REMAINDER:
+    return arena_format(s->memory, "int(uint(%s) %% uint(%s))", args[0], shader_int(s, e->number));
+  case EXPR_CLAMPED: return arena_format(s->memory, "clamp(%s, 0, %s)", args[0], shader_int(s, e->number));
+  case EXPR_MAGNITUDE: return arena_format(s->memory, "abs(%s)", args[0]);
+  case EXPR_POSITION:
+    return arena_format(s->memory, "position(%s, %s, %s)", args[0], shader_int(s, e->number), args[1]);
+  case EXPR_NOT_NEGATIVE: return arena_format(s->memory, "%s >= 0", args[0]);
+  case EXPR_OF_INDEX: return arena_format(s->memory, "%s(%s)", spell_type(s, e->type), args[0]);
+  default: return spell_scalar(s, e, args);
+  }
+}
+
+static const char *new_name(function *f, expr *e) {
+  const char *value;
+  switch (e->kind) {
+  case EXPR_VARIABLE:
+  case EXPR_NAMED: return e->name;
+  case EXPR_ASSUMED: return name_of(f, e->args[0]);
+  case EXPR_WORDS: return declare_words(f, e);
+  case EXPR_LITERAL: value = spell_literal(f->shader, e); break;
+  case EXPR_SUM: value = spell_sum(f, e); break;
+  case EXPR_ALL: value = joined(f, e, " && ", "true"); break;
+  case EXPR_ANY: value = joined(f, e, " || ", "false"); break;
+  case EXPR_LOAD: value = spell_load(f, e); break;
+  case EXPR_EITHER: value = spell_either(f, e); break;
+  default: value = spell_operation(f, e); break;
+  }
+  return declare(f, spell_type(f->shader, e->type), value);
+}
+
+static const char *name_of(function *f, expr *e) {
+  const char *name = (const char *)hash_table_get(&f->names, expr_key(e, 0));
+  if (!name) name = (const char *)hash_table_get(&f->names, expr_key(e, f->block));
+  if (!name) hash_table_set(&f->names, expr_key(e, f->block), (uintptr_t)(name = new_name(f, e)));
+  return name;
+}
+
+void emit_values(shader *s, const char *name, const char *parameters, expr *const *values, int count) {
+  function f = begin(s, values, count);
+  text_format(&s->functions, "void %s(%s, out %s results[%d]) {\n", name, parameters,
+              spell_type(s, values[0]->type), count);
+  for (int i = 0; i < count; i++)
+    text_format(&s->functions, "  results[%d] = %s;\n", i, name_of(&f, values[i]));
+  text_add(&s->functions, "}\n");
+}
+
+int emit_cost(shader *s, expr *const *values, int count) {
+  return access_group_loads(s, values, count).count;
+}
+
+// Takes out of `lanes` the loads that are, in order, the fp16 elements of `words`. False if they aren't
+// there.
+static bool take_whole_vector(function *f, expr *words, expr **lanes) {
+  shader *s = f->shader;
+  if (words->lanes != MAX_LANES || shader_tensor(s, (int)words->number)->type != TN_TYPE_F16) return false;
+  expr *rest[MAX_LANES];
+  for (int lane = 0; lane < MAX_LANES; lane++) {
+    expr *const *loads;
+    int count = expr_alternatives(&lanes[lane], &loads), kept = 0;
+    if (count < 1) return false;
+    expr **others = ARENA_NEW(s->memory, expr *, count);
+    for (int i = 0; i < count; i++) {
+      const access *a = access_of(&f->loads, loads[i]);
+      if (a->words != words || a->lane != lane || loads[i]->args[1] != words->args[1])
+        others[kept++] = loads[i];
+    }
+    if (kept == count) return false;
+    rest[lane] = expr_either(&s->pool, lanes[lane]->type, others, kept);
+  }
+  for (int lane = 0; lane < MAX_LANES; lane++) lanes[lane] = rest[lane];
+  return true;
+}
+
+// Where any of the lanes may be other than zero.
+static expr *live_guard(expr_pool *pool, expr *const *lanes) {
+  expr *guard = expr_false(pool);
+  for (int lane = 0; lane < MAX_LANES; lane++) {
+    expr *const *loads;
+    int count = expr_alternatives(&lanes[lane], &loads);
+    if (count < 0) return expr_true(pool);
+    for (int i = 0; i < count; i++) guard = expr_or(pool, guard, loads[i]->args[1]);
+  }
+  return guard;
+}
+
+// Vectors that are only moved go straight to the result, so a prefetch doesn't wait for them.
+void emit_halves(shader *s, const char *name, const char *parameters, expr *const *values) {
+  function f = begin(s, values, MAX_LANES);
+  text_format(&s->functions, "uvec4 %s(%s) {\n  uvec4 result = uvec4(0);\n", name, parameters);
+  expr *lanes[MAX_LANES], *const *loads;
+  for (int lane = 0; lane < MAX_LANES; lane++) lanes[lane] = values[lane];
+  int count = expr_alternatives(&values[0], &loads), moved = 0;
+  for (int i = 0; i < count; i++) {
+    expr *words = access_of(&f.loads, loads[i])->words;
+    if (!take_whole_vector(&f, words, lanes)) continue;
+    const char *guard = condition(&f, words->args[1]);
+    text_format(&s->functions, "  %sresult = %s;\n", guard, spell_read(&f, words));
+    moved++;
+  }
+  expr *live = live_guard(&s->pool, lanes);
+  if (!expr_is_false(live)) {
+    text_format(&s->functions, "  %s{\n", moved ? condition(&f, live) : "");
+    f.block = ++f.block_count;
+    const char *names[MAX_LANES];
+    for (int lane = 0; lane < MAX_LANES; lane++) names[lane] = name_of(&f, lanes[lane]);
+    text_format(&s->functions, "    result = %s;\n  }\n", spell_pack(s, TN_TYPE_F16, names, MAX_LANES));
+  }
+  text_add(&s->functions, "  return result;\n}\n");
+}
+
+static void write_words(function *f, expr *guard, expr *group, const char *const *values, int lanes) {
+  shader *s = f->shader;
+  tn_type stored = shader_tensor(s, 0)->type;
+  size_t bytes = (size_t)lanes * tn_type_size(stored);
+  const char *when = condition(f, guard), *index = name_of(f, group);
+  const char *narrow = bytes == 1 ? "uint8_t" : bytes == 2 ? "uint16_t" : "";
+  text_format(&s->functions, "  %sWrite%zu(args.tensors[0]).at[uint(%s)] = %s(%s);\n", when, bytes, index,
+              narrow, spell_pack(s, stored, values, lanes));
+}
+
+// Writes the stores that share `words`: at once where they all exist, and else one by one.
+static void write_group(function *f, const access_plan *groups, expr *words, expr *const *stores,
+                        const char *const *results, int count) {
+  shader *s = f->shader;
+  const char *values[MAX_LANES] = {0};
+  expr *members[MAX_LANES] = {0}, *all = expr_true(&s->pool);
+  for (int i = 0; i < count; i++) {
+    const access *a = access_of(groups, stores[i]);
+    if (a->words != words) continue;
+    values[a->lane] = results[i];
+    members[a->lane] = stores[i];
+    all = expr_and(&s->pool, all, stores[i]->args[1]);
+  }
+  write_words(f, all, words->args[0], values, words->lanes);
+  if (all == words->args[1]) return;
+  text_format(&s->functions, "  if (!%s) {\n", name_of(f, all));
+  f->block = ++f->block_count;
+  for (int lane = 0; lane < words->lanes; lane++)
+    if (members[lane]) write_words(f, members[lane]->args[1], members[lane]->args[0], &values[lane], 1);
+  f->block = 0;
+  text_add(&s->functions, "  }\n");
+}
+
+void emit_store(shader *s, const char *parameters, const site *places, int count) {
+  const plan_tensor *root = shader_tensor(s, 0);
+  tn_type type = ir_type(s->graph, root->value);
+  expr *stores[MAX_LANES], *inputs[2 * MAX_LANES];
+  const char *results[MAX_LANES];
+  int live = 0;
+  for (int i = 0; i < count; i++) {
+    if (expr_is_false(places[i].guard)) continue;
+    expr *address = element_address(s, root, &places[i].place);
+    inputs[live] = address;
+    inputs[MAX_LANES + live] = places[i].guard;
+    results[live] = arena_format(s->memory, "results[%d]", i);
+    stores[live++] = expr_load(&s->pool, type, 0, address, places[i].guard);
+  }
+  for (int i = 0; i < live; i++) inputs[live + i] = inputs[MAX_LANES + i];
+
+  function f = begin(s, inputs, 2 * live);
+  access_plan groups = access_group_stores(s, stores, live);
+  shader_setting_text(s, "ROOT", spell_type(s, type));
+  text_format(&s->functions, "void store(%s, ROOT results[%d]) {\n", parameters, count);
+  for (int i = 0; i < live; i++) {
+    const access *a = access_of(&groups, stores[i]);
+    if (a->lane == 0) write_group(&f, &groups, a->words, stores, results, live);
+  }
+  text_add(&s->functions, "}\n");
+}
+
+void emit_epilogue(shader *s, const char *parameters, const site *places, int count) {
+  expr *results[MAX_LANES] = {0};
+  site moved[MAX_LANES];
+  for (int i = 0; i < count; i++) {
+    moved[i] = places[i];
+    expr *value = expr_named(&s->pool, s->anchor->type, arena_format(s->memory, "values[%d]", i));
+    results[i] = element_after_anchor(s, value, &moved[i]);
+  }
+  const char *type = spell_type(s, s->anchor->type);
+  emit_values(s, "finish", arena_format(s->memory, "%s, %s values[%d]", parameters, type, count), results,
+              count);
+  emit_store(s, parameters, moved, count);
+}

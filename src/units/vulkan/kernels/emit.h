@@ -1,0 +1,20 @@
+// Writes the GLSL functions through which a template loads and stores. `parameters` is the text between the
+// function's brackets, and declares the expressions' variables.
+#pragma once
+
+#include "units/vulkan/kernels/element.h"
+
+// void name(parameters, out T results[count])
+void emit_values(shader *s, const char *name, const char *parameters, expr *const *values, int count);
+// uvec4 name(parameters): eight values as fp16.
+void emit_halves(shader *s, const char *name, const char *parameters, expr *const *values);
+// void store(parameters, ROOT results[count]), to these places in the root.
+void emit_store(shader *s, const char *parameters, const site *places, int count);
+
+// The store expression, for the anchor's elements at `places`, in two parts, so that a template can start
+// the loads of many before it stores any:
+//   void finish(parameters, T values[count], out ROOT results[count]), and store.
+void emit_epilogue(shader *s, const char *parameters, const site *places, int count);
+
+// The loads that the values take together.
+int emit_cost(shader *s, expr *const *values, int count);

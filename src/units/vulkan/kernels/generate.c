@@ -1,0 +1,100 @@
+// Picks the generator for a step.
+#include "base/number.h"
+#include "base/type.h"
+#include "ir/shape.h"
+#include "plan/traits.h"
+#include "units/vulkan/kernels/generators.h"
+#include "units/vulkan/kernels/spelling.h"
+
+#include <math.h>
+
+_Static_assert(sizeof(kernel_arguments) == 128, "prelude.glsl declares the same block");
+
+void kernel_describe_target(const vulkan_caps *caps, plan_target *target) {
+  uint32_t types = 1u << TN_TYPE_F32 | 1u << TN_TYPE_I32 | 1u << TN_TYPE_U32;
+  if (caps->storage8) types |= 1u << TN_TYPE_BOOL | 1u << TN_TYPE_I8 | 1u << TN_TYPE_U8;
+  if (caps->storage16)
+    types |= 1u << TN_TYPE_F16 | 1u << TN_TYPE_BF16 | 1u << TN_TYPE_I16 | 1u << TN_TYPE_U16;
+  if (caps->int64) types |= 1u << TN_TYPE_I64 | 1u << TN_TYPE_U64;
+  if (caps->float64) types |= 1u << TN_TYPE_F64;
+  target->gpu_types = types;
+  target->gpu_attention_width = ATTENTION_MAX_WIDTH;
+  target->gpu_suppress_boxes = SUPPRESS_MAX_BOXES;
+  target->gpu_fp64_scalars = ~UINT64_C(0);
+  for (int scalar = IR_SIN; scalar <= IR_ERF; scalar++)
+    if (scalar != IR_TANH) target->gpu_fp64_scalars &= ~(UINT64_C(1) << scalar);
+}
+
+int64_t usual_threads(const shader *s) { return s->caps->max_invocations >= 256 ? 256 : 128; }
+
+static expr *extreme(shader *s, tn_type type, bool highest) {
+  if (type_is_float(type)) return expr_float(&s->pool, type, highest ? INFINITY : -INFINITY);
+  if (type == TN_TYPE_BOOL) return expr_integer(&s->pool, type, highest);
+  uint64_t top = UINT64_MAX >> (64 - 8 * tn_type_size(type) + type_is_signed(type));
+  return expr_integer(&s->pool, type, (int64_t)(highest ? top : type_is_signed(type) ? ~top : 0));
+}
+
+expr *define_combine(shader *s, ir_combine combine, tn_type type) {
+  static const ir_scalar scalars[] = {[IR_COMBINE_SUM] = IR_ADD,     [IR_COMBINE_PRODUCT] = IR_MUL,
+                                      [IR_COMBINE_MIN] = IR_MIN,     [IR_COMBINE_MAX] = IR_MAX,
+                                      [IR_COMBINE_ARG_MIN] = IR_MIN, [IR_COMBINE_ARG_MAX] = IR_MAX};
+  ir_scalar scalar = scalars[combine];
+  expr *identity = scalar == IR_MIN || scalar == IR_MAX ? extreme(s, type, scalar == IR_MIN)
+                                                        : expr_number(&s->pool, type, scalar == IR_MUL);
+  expr *pair = expr_scalar(&s->pool, scalar, type, (expr *[]){identity, identity}, 2);
+  shader_setting_text(s, "VALUE", spell_type(s, type));
+  shader_setting_text(s, "IDENTITY", spell_literal(s, identity));
+  shader_setting_text(s, "COMBINE(a, b)",
+                      arena_format(s->memory, "(%s)", spell_scalar(s, pair, (const char *[]){"(a)", "(b)"})));
+  return identity;
+}
+
+void define_matrix_shape(shader *s) {
+  s->full_subgroups = true;
+  shader_setting(s, "MATRIX_M", s->caps->matrix_m);
+  shader_setting(s, "MATRIX_N", s->caps->matrix_n);
+  shader_setting(s, "MATRIX_K", s->caps->matrix_k);
+}
+
+static shader *new_shader(const vulkan_caps *caps, const plan *p, const plan_step *step, arena *memory) {
+  shader *s = ARENA_NEW(memory, shader, 1);
+  *s = (shader){.memory = memory, .caps = caps, .plan = p, .step = step, .graph = p->graph};
+  s->pool.memory = s->elements.memory = s->settings.memory = s->functions.memory = memory;
+  s->anchor = step->anchor == IR_NONE ? NULL : ir_at(p->graph, step->anchor);
+  s->values = plan_step_values(p, step, memory);
+  return s;
+}
+
+static kernel generate_first(shader *s, variant_choice *variant) {
+  if (!s->anchor) return generate_map(s, s->step->root);
+  bool matrix = s->step->unit == TN_UNIT_MATRIX;
+  if (node_is_product(s->graph, s->anchor))
+    return matrix ? generate_matrix_product(s, variant) : generate_tiled_product(s);
+  switch (s->anchor->op) {
+  case IR_ATTENTION: return matrix ? generate_matrix_attention(s, variant) : generate_tiled_attention(s);
+  case IR_SOFTMAX:
+  case IR_NORMALIZE: return generate_rows(s);
+  case IR_SCAN: return generate_scan(s);
+  case IR_SORT: return generate_sort(s);
+  case IR_SCATTER: return generate_map(s, s->anchor->operands[0]);
+  case IR_SUPPRESS: return generate_suppress(s);
+  default: return generate_reduce(s);
+  }
+}
+
+tn_status kernel_generate(const vulkan_caps *caps, const plan *p, const plan_step *step, int variant,
+                          arena *memory, step_kernels *result) {
+  variant_choice choice = {.wanted = variant, .count = 1};
+  shader *s = new_shader(caps, p, step, memory);
+  *result = (step_kernels){.count = 1};
+  result->kernels[0] = generate_first(s, &choice);
+  result->variants = choice.count;
+  if (s->anchor && s->anchor->op == IR_SCATTER)
+    result->kernels[result->count++] = generate_scatter(new_shader(caps, p, step, memory));
+  if (result->kernels[0].outline) return TN_OK;
+  return fail(
+      TN_ERROR_UNSUPPORTED,
+      "layer \"%s\": no tile for the device's %ux%ux%u matrices fits its limits. Leave out the matrix unit.",
+      p->graph->layers.items[ir_at(p->graph, step->anchor)->layer].name, caps->matrix_m, caps->matrix_n,
+      caps->matrix_k);
+}

@@ -1,0 +1,36 @@
+// One generator for each kind of kernel. Each takes a fresh shader.
+#pragma once
+
+#include "units/vulkan/kernels/emit.h"
+#include "units/vulkan/kernels/walk.h"
+
+#define ATTENTION_MAX_WIDTH 128
+#define SUPPRESS_MAX_BOXES 131072
+
+// Which of a step's tiles to use, and how many there are.
+typedef struct variant_choice {
+  int wanted, count;
+} variant_choice;
+
+// Writes `source`, which has the root's shape, to the root.
+kernel generate_map(shader *s, ir_value source);
+// Reductions, stencils and direct convolutions.
+kernel generate_reduce(shader *s);
+// Softmax and normalisation.
+kernel generate_rows(shader *s);
+kernel generate_tiled_product(shader *s);
+kernel generate_matrix_product(shader *s, variant_choice *variant);
+kernel generate_tiled_attention(shader *s);
+kernel generate_matrix_attention(shader *s, variant_choice *variant);
+kernel generate_scan(shader *s);
+kernel generate_sort(shader *s);
+// The second half of a scatter, after a map has copied its data.
+kernel generate_scatter(shader *s);
+kernel generate_suppress(shader *s);
+
+// A workgroup size for kernels that have no tile.
+int64_t usual_threads(const shader *s);
+// Sets VALUE, IDENTITY and COMBINE(a, b) for values of `type`, and returns the identity.
+expr *define_combine(shader *s, ir_combine combine, tn_type type);
+// Sets the device's matrix shape: MATRIX_M, MATRIX_N, MATRIX_K.
+void define_matrix_shape(shader *s);

@@ -1,0 +1,80 @@
+// A convolution with stride 1. The tile is a patch of the image, one fragment wide, which is read once with
+// its halo for a slice of the channels. Each tap of the window is then a shifted view of the patch, and a row
+// of pixels that is loaded as a fragment serves every row of the window.
+const int PATCH_HEIGHT = SUBGROUPS_M * FRAGMENTS_M;
+const int HALO_WIDTH = MATRIX_M + WINDOW_WIDTH - 1, HALO_PIXELS = (PATCH_HEIGHT + WINDOW_HEIGHT - 1) * HALO_WIDTH;
+const int WIDTH = TILE_DEPTH / 8, TURNS = WINDOW_WIDTH / STAGE_WIDTH, STAGE_TAPS = WINDOW_HEIGHT * STAGE_WIDTH;
+const int IMAGE_WORDS = HALO_PIXELS * WIDTH, WEIGHT_WORDS = STAGE_TAPS * TILE_COLUMNS * WIDTH;
+const int WEIGHT_START = HALO_PIXELS * PITCH(WIDTH);
+shared uvec4 tiles[LARGER(WEIGHT_START + STAGE_TAPS * TILE_COLUMNS * PITCH(WIDTH), SUM_WORDS)];
+
+uvec4 next_image[DIVIDE_UP(IMAGE_WORDS, THREADS)], next_weights[DIVIDE_UP(WEIGHT_WORDS, THREADS)];
+int batch, item, first_y, first_x, first_column;
+#define AT(row, vector) batch, item, first_y + over(row, MATRIX_M), first_x + modulo(row, MATRIX_M), over(first_column, 8) + (vector)
+
+void fetch_image(int slice) {
+  EACH_WORD(i, IMAGE_WORDS) {
+    ivec2 at = spot(i, WIDTH);
+    next_image[i] = load_image(batch, item, first_y + over(at.x, HALO_WIDTH), first_x + modulo(at.x, HALO_WIDTH), slice * WIDTH + at.y);
+  }
+}
+
+void fetch_weights(int slice, int turn) {
+  EACH_WORD(i, WEIGHT_WORDS) {
+    ivec2 at = spot(i, WIDTH);
+    int tap = over(at.x, TILE_COLUMNS);
+    next_weights[i] = load_weights(batch, first_column + modulo(at.x, TILE_COLUMNS), over(tap, STAGE_WIDTH),
+                                   turn * STAGE_WIDTH + modulo(tap, STAGE_WIDTH), slice * WIDTH + at.y);
+  }
+}
+
+#define STASH(next, words, start) \
+  EACH_WORD(i, words) { \
+    ivec2 at = spot(i, WIDTH); \
+    tiles[start + at.x * PITCH(WIDTH) + at.y] = next[i]; \
+  }
+
+void multiply(int turn) {
+  int image = (subgroup_m * FRAGMENTS_M * HALO_WIDTH + turn * STAGE_WIDTH) * PITCH(WIDTH);
+  int weights = WEIGHT_START + subgroup_n * FRAGMENTS_N * MATRIX_N * PITCH(WIDTH);
+  UNROLL(dx, STAGE_WIDTH) UNROLL(k, FRAGMENTS_K) {
+    Left x[FRAGMENTS_M + WINDOW_HEIGHT - 1];
+    UNROLL(i, FRAGMENTS_M + WINDOW_HEIGHT - 1)
+      coopMatLoad(x[i], tiles, image + (i * HALO_WIDTH + dx) * PITCH(WIDTH) + k * MATRIX_K / 8, PITCH(WIDTH), BY_ROWS);
+    UNROLL(dy, WINDOW_HEIGHT) UNROLL(j, FRAGMENTS_N) {
+      Right y;
+      int line = (dy * STAGE_WIDTH + dx) * TILE_COLUMNS + j * MATRIX_N;
+      coopMatLoad(y, tiles, weights + line * PITCH(WIDTH) + k * MATRIX_K / 8, PITCH(WIDTH), BY_COLUMNS);
+      UNROLL(i, FRAGMENTS_M) sums[i][j] = coopMatMulAdd(x[i + dy], y, sums[i][j]);
+    }
+  }
+}
+
+void accumulate() {
+  int rest = over(group, COLUMN_TILES);
+  first_column = modulo(group, COLUMN_TILES) * TILE_COLUMNS;
+  first_x = modulo(rest, X_TILES) * MATRIX_M;
+  rest = over(rest, X_TILES);
+  first_y = modulo(rest, Y_TILES) * PATCH_HEIGHT;
+  rest = over(rest, Y_TILES);
+  item = modulo(rest, ITEMS);
+  batch = over(rest, ITEMS);
+
+  fetch_image(0);
+  fetch_weights(0, 0);
+  [[dont_unroll]] for (int slice = 0; slice < SLICES; slice++) {
+    UNROLL(turn, TURNS) {
+      barrier();
+      if (turn == 0) STASH(next_image, IMAGE_WORDS, 0)
+      STASH(next_weights, WEIGHT_WORDS, WEIGHT_START)
+      barrier();
+      if (turn + 1 < TURNS) {
+        fetch_weights(slice, turn + 1);
+      } else if (slice + 1 < SLICES) {
+        fetch_image(slice + 1);
+        fetch_weights(slice + 1, 0);
+      }
+      multiply(turn);
+    }
+  }
+}

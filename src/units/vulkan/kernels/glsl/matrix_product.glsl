@@ -1,0 +1,79 @@
+// A workgroup computes one tile of a product, a stage of the depth at a time. Later stages are fetched into
+// registers while this one is multiplied. Subgroups may split the depth; their sums meet in the store.
+const int LEFT_WIDTH = (LEFT_ALONG_DEPTH == 1 ? TILE_DEPTH : TILE_ROWS) / 8, LEFT_WORDS = TILE_ROWS * TILE_DEPTH / 8;
+const int RIGHT_WIDTH = (RIGHT_ALONG_DEPTH == 1 ? TILE_DEPTH : TILE_COLUMNS) / 8, RIGHT_WORDS = TILE_COLUMNS * TILE_DEPTH / 8;
+const int RIGHT_START = LEFT_WORDS / LEFT_WIDTH * PITCH(LEFT_WIDTH);
+const int STAGE_WORDS = RIGHT_START + RIGHT_WORDS / RIGHT_WIDTH * PITCH(RIGHT_WIDTH);
+shared uvec4 tiles[LARGER(BUFFERS * STAGE_WORDS, SUM_WORDS)];
+
+uvec4 next_left[AHEAD][DIVIDE_UP(LEFT_WORDS, THREADS)], next_right[AHEAD][DIVIDE_UP(RIGHT_WORDS, THREADS)];
+int batch, first_row, first_column;
+#define AT(row, vector) batch, first_row + (row), over(first_column, 8) + (vector)
+
+#define FETCH(load, first, at, along_depth) \
+  (along_depth == 1 ? load(batch, first + at.x, stage * (TILE_DEPTH / 8) + at.y) \
+                    : load(batch, over(first, 8) + at.y, stage * TILE_DEPTH + at.x))
+
+void fetch(const int slot, int stage) {
+  EACH_WORD(i, LEFT_WORDS) {
+    ivec2 at = spot(i, LEFT_WIDTH);
+    next_left[slot][i] = FETCH(load_left, first_row, at, LEFT_ALONG_DEPTH);
+  }
+  EACH_WORD(i, RIGHT_WORDS) {
+    ivec2 at = spot(i, RIGHT_WIDTH);
+    next_right[slot][i] = FETCH(load_right, first_column, at, RIGHT_ALONG_DEPTH);
+  }
+}
+
+void stash(const int slot, int start) {
+  EACH_WORD(i, LEFT_WORDS) {
+    ivec2 at = spot(i, LEFT_WIDTH);
+    tiles[start + at.x * PITCH(LEFT_WIDTH) + at.y] = next_left[slot][i];
+  }
+  EACH_WORD(i, RIGHT_WORDS) {
+    ivec2 at = spot(i, RIGHT_WIDTH);
+    tiles[start + RIGHT_START + at.x * PITCH(RIGHT_WIDTH) + at.y] = next_right[slot][i];
+  }
+}
+
+int word_at(int line, int k, int width, int along_depth) {
+  return along_depth == 1 ? line * PITCH(width) + over(k, 8) : k * PITCH(width) + over(line, 8);
+}
+
+void multiply(int start) {
+  int left = start + word_at(subgroup_m * FRAGMENTS_M * MATRIX_M, subgroup_k * FRAGMENTS_K * MATRIX_K, LEFT_WIDTH, LEFT_ALONG_DEPTH);
+  int right = start + RIGHT_START + word_at(subgroup_n * FRAGMENTS_N * MATRIX_N, subgroup_k * FRAGMENTS_K * MATRIX_K, RIGHT_WIDTH, RIGHT_ALONG_DEPTH);
+  UNROLL(k, FRAGMENTS_K) {
+    Left x[FRAGMENTS_M];
+    UNROLL(i, FRAGMENTS_M)
+      coopMatLoad(x[i], tiles, left + word_at(i * MATRIX_M, k * MATRIX_K, LEFT_WIDTH, LEFT_ALONG_DEPTH), PITCH(LEFT_WIDTH),
+                  LEFT_ALONG_DEPTH == 1 ? BY_ROWS : BY_COLUMNS);
+    UNROLL(j, FRAGMENTS_N) {
+      Right y;
+      coopMatLoad(y, tiles, right + word_at(j * MATRIX_N, k * MATRIX_K, RIGHT_WIDTH, RIGHT_ALONG_DEPTH), PITCH(RIGHT_WIDTH),
+                  RIGHT_ALONG_DEPTH == 1 ? BY_COLUMNS : BY_ROWS);
+      UNROLL(i, FRAGMENTS_M) sums[i][j] = coopMatMulAdd(x[i], y, sums[i][j]);
+    }
+  }
+}
+
+void accumulate() {
+  int rest = over(group, COLUMN_TILES);
+  first_column = modulo(group, COLUMN_TILES) * TILE_COLUMNS;
+  first_row = modulo(rest, ROW_TILES) * TILE_ROWS;
+  batch = over(rest, ROW_TILES);
+
+  UNROLL(slot, AHEAD) if (slot < STAGES) fetch(slot, slot);
+  [[dont_unroll]] for (int first = 0; first < STAGES; first += AHEAD) {
+    UNROLL(slot, AHEAD) {
+      int stage = first + slot, start = modulo(stage, BUFFERS) * STAGE_WORDS;
+      if (slot == 0 || stage < STAGES) {
+        if (BUFFERS == 1) barrier();
+        stash(slot, start);
+        barrier();
+        if (stage + AHEAD < STAGES) fetch(slot, stage + AHEAD);
+        multiply(start);
+      }
+    }
+  }
+}

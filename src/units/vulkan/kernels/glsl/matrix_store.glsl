@@ -1,0 +1,41 @@
+// A fragment hides which element a lane holds, so the sums go out through shared memory, a round of rows at
+// a time. Each thread then takes eight neighbouring columns through the store expression.
+const int ROUND_VECTORS = SUBGROUPS_M * ROUND_ROWS * TILE_COLUMNS / 8;
+
+int tile_row(int line, int turn) {
+  return over(line, ROUND_ROWS) * FRAGMENTS_M * MATRIX_M + turn * ROUND_ROWS + modulo(line, ROUND_ROWS);
+}
+
+void store_round(int turn) {
+  ROOT results[DIVIDE_UP(ROUND_VECTORS, THREADS)][8];
+  EACH_WORD(i, ROUND_VECTORS) {
+    ivec2 at = spot(i, TILE_COLUMNS / 8);
+    int word = at.x * SUM_PITCH + at.y * 2;
+    vec4 low = uintBitsToFloat(tiles[word]), high = uintBitsToFloat(tiles[word + 1]);
+    UNROLL(part, SUBGROUPS_K - 1) {
+      word += SUBGROUPS_M * ROUND_ROWS * SUM_PITCH;
+      low += uintBitsToFloat(tiles[word]);
+      high += uintBitsToFloat(tiles[word + 1]);
+    }
+    finish(AT(tile_row(at.x, turn), at.y), float[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w), results[i]);
+  }
+  EACH_WORD(i, ROUND_VECTORS) {
+    ivec2 at = spot(i, TILE_COLUMNS / 8);
+    store(AT(tile_row(at.x, turn), at.y), results[i]);
+  }
+}
+
+void main() {
+  SKIP_SPARE_GROUP;
+  UNROLL(i, FRAGMENTS_M) UNROLL(j, FRAGMENTS_N) sums[i][j] = Sum(0.0);
+  accumulate();
+
+  int start = (subgroup_k * SUBGROUPS_M + subgroup_m) * ROUND_ROWS * SUM_PITCH + subgroup_n * FRAGMENTS_N * MATRIX_N / 4;
+  UNROLL(turn, FRAGMENTS_M / STORE_ROUND) {
+    barrier();
+    UNROLL(i, STORE_ROUND) UNROLL(j, FRAGMENTS_N)
+      coopMatStore(sums[turn * STORE_ROUND + i][j], tiles, start + i * MATRIX_M * SUM_PITCH + j * MATRIX_N / 4, SUM_PITCH, BY_ROWS);
+    barrier();
+    store_round(turn);
+  }
+}

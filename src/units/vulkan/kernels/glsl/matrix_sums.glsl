@@ -1,0 +1,27 @@
+// What the product kernels of the matrix unit share. Shared memory is addressed in words of 16 bytes.
+#define Left coopmat<float16_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
+#define Right coopmat<float16_t, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
+#define Sum coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+#define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
+#define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
+
+// An odd pitch spreads the rows of a fragment over all banks.
+#define PITCH(width) ((width) | 1)
+
+// The line and the word of this thread's i-th word in a block that is `width` words wide.
+ivec2 spot(int i, int width) {
+  if (THREADS % width == 0) return ivec2(over(thread, width) + i * (THREADS / width), modulo(thread, width));
+  return ivec2(over(thread + i * THREADS, width), modulo(thread + i * THREADS, width));
+}
+#define EACH_WORD(i, words) \
+  UNROLL(i, DIVIDE_UP(words, THREADS)) if ((i + 1) * THREADS <= (words) || thread + i * THREADS < (words))
+
+#ifdef SUBGROUPS_M
+#define subgroup_m modulo(int(gl_SubgroupID), SUBGROUPS_M)
+#define subgroup_n modulo(over(int(gl_SubgroupID), SUBGROUPS_M), SUBGROUPS_N)
+#define subgroup_k (SUBGROUPS_K == 1 ? 0 : over(int(gl_SubgroupID), SUBGROUPS_M * SUBGROUPS_N))
+
+const int ROUND_ROWS = STORE_ROUND * MATRIX_M, SUM_PITCH = TILE_COLUMNS / 4 + 2;
+const int SUM_WORDS = SUBGROUPS_K * SUBGROUPS_M * ROUND_ROWS * SUM_PITCH;
+Sum sums[FRAGMENTS_M][FRAGMENTS_N];
+#endif

@@ -1,0 +1,27 @@
+// A team combines TAPS vectors of terms. The lanes are LANES results if TOTALS is LANES, and else parts of one.
+void main() {
+  SKIP_SPARE_GROUP;
+  int place = min(team_place, PLACES - 1);
+  Total lanes[LANES];
+  UNROLL(i, LANES) lanes[i] = TOTAL(IDENTITY, 0x7fffffff);
+  for (int first = 0; first < TAPS; first += TEAM * UNROLLED) {
+    VALUE terms[UNROLLED][LANES];
+    UNROLL(u, UNROLLED) load_terms(place, first + u * TEAM + member, terms[u]);
+    UNROLL(u, UNROLLED) {
+      int tap = first + u * TEAM + member;
+      UNROLL(i, LANES) lanes[i] = merge(lanes[i], TOTAL(terms[u][i], TOTALS == LANES ? tap : tap * LANES + i), 0);
+    }
+  }
+
+  Total totals[TOTALS];
+  UNROLL(i, TOTALS) totals[i] = lanes[i];
+  UNROLL(i, LANES - TOTALS) totals[0] = merge(totals[0], lanes[i + 1], 0);
+  team_merge(totals, 0);
+  if (member != 0 || team_place >= PLACES) return;
+
+  RESULT values[TOTALS];
+  ROOT results[TOTALS];
+  UNROLL(i, TOTALS) values[i] = RESULT_OF(totals[i]);
+  finish(place, values, results);
+  store(place, results);
+}

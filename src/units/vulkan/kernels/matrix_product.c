@@ -1,0 +1,132 @@
+// Products on the matrix unit.
+#include "base/number.h"
+#include "units/vulkan/kernels/matrix_tile.h"
+
+extern const char glsl_matrix_sums[], glsl_matrix_product[], glsl_matrix_halo[], glsl_matrix_store[];
+
+// The variables of a convolution that is tiled as patches of the image.
+typedef struct patches {
+  const product_problem *product;
+  const tn_shape *image, *weights;
+  int64_t height, width, columns, channels; // all rounded up to whole tiles
+  expr *batch, *item;
+} patches;
+
+static void emit_image(shader *s, const patches *t) {
+  expr_pool *pool = &s->pool;
+  expr *at[] = {index_variable(pool, "y", t->height + t->weights->dims[2] - 1),
+                index_variable(pool, "x", t->width + t->weights->dims[3] - 1)};
+  site pixel = site_origin(s);
+  pixel.place.at[0] = t->item;
+  for (int i = 0; i < 2; i++)
+    pixel.place.at[2 + i] = index_within(pool, index_affine(pool, at[i], 1, -s->anchor->conv.before[i]),
+                                         t->image->dims[2 + i], &pixel.guard);
+  expr *vector = index_variable(pool, "k", t->channels / MAX_LANES), *values[MAX_LANES];
+  for (int lane = 0; lane < MAX_LANES; lane++) {
+    site where = pixel;
+    expr *channel =
+        index_within(pool, index_affine(pool, vector, MAX_LANES, lane), t->weights->dims[1], &where.guard);
+    where.place.at[1] = index_mul_add(pool, t->batch, t->weights->dims[1], channel);
+    values[lane] = element_or_zero(s, s->anchor->operands[0], &where);
+  }
+  emit_halves(s, "load_image", "int batch, int item, int y, int x, int k", values);
+}
+
+static void emit_weights(shader *s, const patches *t) {
+  expr_pool *pool = &s->pool;
+  site tap = site_origin(s);
+  expr *column =
+      index_within(pool, index_variable(pool, "column", t->columns), t->product->columns, &tap.guard);
+  tap.place.at[0] = index_mul_add(pool, t->batch, t->product->columns, column);
+  tap.place.at[2] = index_variable(pool, "y", t->weights->dims[2]);
+  tap.place.at[3] = index_variable(pool, "x", t->weights->dims[3]);
+  expr *vector = index_variable(pool, "k", t->channels / MAX_LANES), *values[MAX_LANES];
+  for (int lane = 0; lane < MAX_LANES; lane++) {
+    site where = tap;
+    where.place.at[1] = index_within(pool, index_affine(pool, vector, MAX_LANES, lane),
+                                     product_readable(s, 1, 1), &where.guard);
+    values[lane] = element_or_zero(s, s->anchor->operands[1], &where);
+  }
+  emit_halves(s, "load_weights", "int batch, int column, int y, int x, int k", values);
+}
+
+static void emit_pixels(shader *s, const patches *t) {
+  expr_pool *pool = &s->pool;
+  const int64_t *out = s->anchor->shape.dims;
+  site pixel = site_origin(s), sites[MAX_LANES];
+  pixel.place.at[0] = t->item;
+  pixel.place.at[2] = index_within(pool, index_variable(pool, "y", t->height), out[2], &pixel.guard);
+  pixel.place.at[3] = index_within(pool, index_variable(pool, "x", t->width), out[3], &pixel.guard);
+  expr *vector = index_variable(pool, "column", t->columns / MAX_LANES);
+  for (int lane = 0; lane < MAX_LANES; lane++) {
+    sites[lane] = pixel;
+    expr *column = index_within(pool, index_affine(pool, vector, MAX_LANES, lane), t->product->columns,
+                                &sites[lane].guard);
+    sites[lane].place.at[1] = index_mul_add(pool, t->batch, t->product->columns, column);
+  }
+  emit_epilogue(s, "int batch, int item, int y, int x, int column", sites, MAX_LANES);
+}
+
+static int64_t emit_halo(shader *s, const product_problem *p, const matrix_tile *tile) {
+  const int64_t *out = s->anchor->shape.dims;
+  product_tile e = matrix_tile_extent(s->caps, tile);
+  int64_t width = s->caps->matrix_m, height = e.rows / width;
+  patches t = {p,
+               ir_shape(s->graph, s->anchor->operands[0]),
+               ir_shape(s->graph, s->anchor->operands[1]),
+               round_up(out[2], height),
+               round_up(out[3], width),
+               round_up(p->columns, e.columns)};
+  t.channels = round_up(t.weights->dims[1], e.depth);
+  t.batch = index_variable(&s->pool, "batch", p->batches);
+  t.item = index_variable(&s->pool, "item", out[0]);
+  emit_image(s, &t);
+  emit_weights(s, &t);
+  emit_pixels(s, &t);
+
+  shader_setting(s, "TILE_COLUMNS", e.columns);
+  shader_setting(s, "TILE_DEPTH", e.depth);
+  shader_setting(s, "WINDOW_HEIGHT", t.weights->dims[2]);
+  shader_setting(s, "WINDOW_WIDTH", t.weights->dims[3]);
+  shader_setting(s, "STAGE_WIDTH", tile->halo_columns);
+  shader_size(s, "ITEMS", out[0]);
+  shader_size(s, "Y_TILES", t.height / height);
+  shader_size(s, "X_TILES", t.width / width);
+  shader_size(s, "COLUMN_TILES", t.columns / e.columns);
+  shader_size(s, "SLICES", t.channels / e.depth);
+  return p->batches * out[0] * (t.height / height) * (t.width / width) * (t.columns / e.columns);
+}
+
+static const char *describe(shader *s, const product_problem *p, const matrix_tile *t) {
+  product_tile e = matrix_tile_extent(s->caps, t);
+  const char *form = t->halo_columns ? arena_format(s->memory, "halo %d", t->halo_columns)
+                                     : arena_format(s->memory, "%d ahead, %d buffered", t->ahead, t->buffers);
+  return arena_format(s->memory, "%s, tile %dx%dx%d on %dx%dx%d subgroups, %s", product_describe(s, p),
+                      (int)e.rows, (int)e.columns, (int)e.depth, t->subgroups_m, t->subgroups_n,
+                      t->subgroups_k, form);
+}
+
+kernel generate_matrix_product(shader *s, variant_choice *variant) {
+  product_problem p = product_of(s, MAX_LANES);
+  matrix_tile tiles[MAX_TILES];
+  variant->count = matrix_tiles_for(s, &p, tiles);
+  if (variant->count == 0) return (kernel){0};
+  const matrix_tile *t =
+      &tiles[variant->wanted >= 0 && variant->wanted < variant->count ? variant->wanted : 0];
+
+  define_matrix_shape(s);
+  shader_setting(s, "SUBGROUPS_M", t->subgroups_m);
+  shader_setting(s, "SUBGROUPS_N", t->subgroups_n);
+  shader_setting(s, "SUBGROUPS_K", t->subgroups_k);
+  shader_setting(s, "FRAGMENTS_M", t->fragments_m);
+  shader_setting(s, "FRAGMENTS_N", t->fragments_n);
+  shader_setting(s, "FRAGMENTS_K", t->fragments_k);
+  shader_setting(s, "AHEAD", t->ahead);
+  shader_setting(s, "BUFFERS", t->buffers);
+  shader_setting(s, "STORE_ROUND", matrix_tile_store_round(s->caps, t));
+  int64_t groups =
+      t->halo_columns ? emit_halo(s, &p, t) : product_emit(s, &p, matrix_tile_extent(s->caps, t));
+  const char *templates[] = {glsl_matrix_sums, t->halo_columns ? glsl_matrix_halo : glsl_matrix_product,
+                             glsl_matrix_store, NULL};
+  return shader_finish(s, describe(s, &p, t), matrix_tile_threads(s->caps, t), groups, templates);
+}

@@ -1,0 +1,156 @@
+#include "units/vulkan/kernels/matrix_tile.h"
+
+#include "base/number.h"
+
+#include <math.h>
+
+// What one tile asks of a core.
+typedef struct demand {
+  int64_t tiles, stages;
+  int64_t shared_bytes;
+  // For each stage, over the workgroup.
+  double multiplies, fragment_loads, fetched_bytes;
+  double held_bytes; // in registers, on their way to shared memory
+} demand;
+
+product_tile matrix_tile_extent(const vulkan_caps *caps, const matrix_tile *t) {
+  return (product_tile){(int64_t)t->subgroups_m * t->fragments_m * caps->matrix_m,
+                        (int64_t)t->subgroups_n * t->fragments_n * caps->matrix_n,
+                        (int64_t)t->subgroups_k * t->fragments_k * caps->matrix_k};
+}
+
+static int subgroups(const matrix_tile *t) { return t->subgroups_m * t->subgroups_n * t->subgroups_k; }
+
+int64_t matrix_tile_threads(const vulkan_caps *caps, const matrix_tile *t) {
+  return (int64_t)subgroups(t) * caps->subgroup_size;
+}
+
+static int64_t store_bytes(const vulkan_caps *caps, const matrix_tile *t, int round) {
+  return (int64_t)t->subgroups_k * t->subgroups_m * round * caps->matrix_m *
+         (matrix_tile_extent(caps, t).columns + 8) * 4;
+}
+
+int matrix_tile_store_round(const vulkan_caps *caps, const matrix_tile *t) {
+  int round = t->fragments_m;
+  while (round > 1 && (t->fragments_m % round != 0 || round * t->fragments_n > 4 * t->subgroups_k ||
+                       store_bytes(caps, t, round) > caps->shared_bytes))
+    round--;
+  return round;
+}
+
+// Rows of shared memory take an odd number of 16-byte words, against bank conflicts.
+static int64_t padded_bytes(int64_t lines, int64_t width) { return lines * (width / 8 | 1) * 16; }
+
+static demand plain_demand(const vulkan_caps *caps, const product_problem *p, const matrix_tile *t) {
+  product_tile e = matrix_tile_extent(caps, t);
+  demand d = {p->batches * divide_up(p->rows, e.rows) * divide_up(p->columns, e.columns),
+              divide_up(p->depth, e.depth)};
+  int64_t left = p->along_depth[0] ? padded_bytes(e.rows, e.depth) : padded_bytes(e.depth, e.rows);
+  int64_t right = p->along_depth[1] ? padded_bytes(e.columns, e.depth) : padded_bytes(e.depth, e.columns);
+  d.shared_bytes = t->buffers * (left + right);
+  d.multiplies = subgroups(t) * t->fragments_k * t->fragments_m * t->fragments_n;
+  d.fragment_loads = subgroups(t) * t->fragments_k * (t->fragments_m + t->fragments_n);
+  d.fetched_bytes = (double)((e.rows + e.columns) * e.depth * 2);
+  d.held_bytes = d.fetched_bytes * t->ahead;
+  return d;
+}
+
+static demand halo_demand(const shader *s, const product_problem *p, const matrix_tile *t) {
+  const vulkan_caps *caps = s->caps;
+  const int64_t *out = s->anchor->shape.dims, *window = ir_shape(s->graph, s->anchor->operands[1])->dims;
+  product_tile e = matrix_tile_extent(caps, t);
+  int64_t height = e.rows / caps->matrix_m, turns = window[3] / t->halo_columns;
+  int64_t pixels = (height + window[2] - 1) * (caps->matrix_m + window[3] - 1),
+          taps = window[2] * t->halo_columns;
+  demand d = {p->batches * out[0] * divide_up(out[2], height) * divide_up(out[3], caps->matrix_m) *
+                  divide_up(p->columns, e.columns),
+              divide_up(window[1], e.depth) * turns};
+  d.shared_bytes = padded_bytes(pixels + taps * e.columns, e.depth);
+  double steps = subgroups(t) * t->fragments_k * t->halo_columns;
+  d.multiplies = steps * (double)(window[2] * t->fragments_m * t->fragments_n);
+  d.fragment_loads = steps * (double)(t->fragments_m + window[2] - 1 + window[2] * t->fragments_n);
+  d.fetched_bytes = ((double)pixels / (double)turns + (double)(taps * e.columns)) * (double)e.depth * 2;
+  d.held_bytes = (double)((pixels + taps * e.columns) * e.depth * 2);
+  return d;
+}
+
+// A model of a core, in cycles. Returns 0 for a tile that doesn't fit.
+static double estimate(const vulkan_caps *caps, const matrix_tile *t, demand d) {
+  product_tile e = matrix_tile_extent(caps, t);
+  double threads = (double)matrix_tile_threads(caps, t), warps = subgroups(t);
+  d.shared_bytes = max_i64(d.shared_bytes, store_bytes(caps, t, matrix_tile_store_round(caps, t)));
+  if (d.shared_bytes > caps->shared_bytes || threads > caps->max_invocations) return 0;
+  double sums = (double)(e.rows * e.columns * t->subgroups_k);
+  double registers = 40 + 4 * (t->fragments_m + 1) + (sums + d.held_bytes / 4) / threads;
+  if (registers > 250 || registers * threads > 65536) return 0;
+
+  double resident = fmin(floor(65536 / (registers * threads)), floor(200000 / (double)d.shared_bytes));
+  double each_core = ceil((double)d.tiles / caps->cores), together = fmin(each_core, resident);
+  double volume = caps->matrix_m * caps->matrix_n * caps->matrix_k / 4096.0;
+  double multiply = d.multiplies * volume * 3.4, traffic = d.fragment_loads * 4 + d.fetched_bytes / 56;
+  double busy = fmax(fmax(multiply, traffic), d.fetched_bytes / 36) + 0.15 * fmin(multiply, traffic);
+  double alone = fmax(multiply * fmax(1, 4 / warps), traffic) + 120 / t->buffers;
+  double stage = fmax(together * busy, fmax(alone, 650.0 / t->ahead) + d.fetched_bytes / 100);
+  double rounds = (double)t->fragments_m / matrix_tile_store_round(caps, t);
+  double store = fmax(together * sums / 10, 700 + 400 * rounds + sums / 16);
+  return fmax(each_core / together, 1) * ((double)d.stages * stage + store);
+}
+
+typedef struct ranking {
+  matrix_tile *tiles;
+  int count;
+} ranking;
+
+static void consider(const shader *s, const product_problem *p, matrix_tile t, ranking *best) {
+  product_tile e = matrix_tile_extent(s->caps, &t);
+  if (e.rows % 8 != 0 || e.columns % 8 != 0 || e.depth % 8 != 0) return;
+  demand d = t.halo_columns ? halo_demand(s, p, &t) : plain_demand(s->caps, p, &t);
+  if (t.ahead > d.stages || t.buffers > d.stages) return;
+  t.cycles = estimate(s->caps, &t, d);
+  if (t.cycles == 0) return;
+  int at = best->count < MAX_TILES ? best->count++ : MAX_TILES;
+  for (; at > 0 && best->tiles[at - 1].cycles > t.cycles; at--)
+    if (at < MAX_TILES) best->tiles[at] = best->tiles[at - 1];
+  if (at < MAX_TILES) best->tiles[at] = t;
+}
+
+static bool takes_halo(const shader *s) {
+  const ir_node *node = s->anchor;
+  if (node->op != IR_CONV || node->shape.rank != 4) return false;
+  for (int i = 0; i < 2; i++)
+    if (node->conv.stride[i] != 1 || node->conv.dilation[i] != 1) return false;
+  const int64_t *window = ir_shape(s->graph, node->operands[1])->dims;
+  return window[2] * window[3] > 1 && window[2] <= 9 && window[3] <= 9;
+}
+
+static void consider_stages(const shader *s, const product_problem *p, matrix_tile t, ranking *best) {
+  int width = takes_halo(s) && t.subgroups_k == 1 ? (int)ir_dim(s->graph, s->anchor->operands[1], 3) : 0;
+  for (t.fragments_k = 1; t.fragments_k <= 8; t.fragments_k *= 2) {
+    for (int form = 0; form < 3; form++) {
+      t.ahead = form == 1 ? 2 : 1;
+      t.buffers = form == 2 ? 2 : 1;
+      consider(s, p, t, best);
+    }
+    matrix_tile halo = t;
+    halo.ahead = halo.buffers = 1;
+    for (halo.halo_columns = 1; halo.halo_columns <= width; halo.halo_columns++)
+      if (halo.halo_columns == 1 || halo.halo_columns == width) consider(s, p, halo, best);
+  }
+}
+
+int matrix_tiles_for(const shader *s, const product_problem *p, matrix_tile tiles[MAX_TILES]) {
+  static const int arrangements[][3] = {{1, 1, 1}, {2, 1, 1}, {4, 1, 1}, {2, 2, 1}, {1, 4, 1}, {8, 1, 1},
+                                        {4, 2, 1}, {2, 4, 1}, {1, 1, 4}, {2, 1, 2}, {1, 2, 2}, {1, 1, 8},
+                                        {2, 1, 4}, {1, 2, 4}, {2, 2, 2}, {4, 1, 2}};
+  static const int heights[] = {1, 2, 3, 4, 7, 8};
+  ranking best = {tiles, 0};
+  // A software driver pays for each fragment at compile time, and gains nothing from many.
+  int most_fragments = s->caps->software ? 4 : 16;
+  for (size_t i = 0; i < COUNT_OF(arrangements); i++)
+    for (size_t j = 0; j < COUNT_OF(heights); j++)
+      for (int width = 1; width <= 7 && width * heights[j] <= most_fragments; width++) {
+        const int *a = arrangements[i];
+        consider_stages(s, p, (matrix_tile){a[0], a[1], a[2], heights[j], width}, &best);
+      }
+  return best.count;
+}

@@ -1,0 +1,27 @@
+// The tiles that a product on the matrix unit can use, and which of them should be fastest.
+#pragma once
+
+#include "units/vulkan/kernels/product.h"
+
+#define MAX_TILES 40
+
+// A fragment is one of the device's matrices.
+typedef struct matrix_tile {
+  int subgroups_m, subgroups_n, subgroups_k; // the workgroup's subgroups along rows, columns and depth
+  int fragments_m, fragments_n;              // a subgroup's sums
+  int fragments_k;                           // a subgroup's share of the depth of one stage
+  int ahead;                                 // stages in flight in registers
+  int buffers;                               // stages in shared memory
+  // If not 0, a convolution keeps a patch of the image with its halo in shared memory, and a stage holds
+  // the weights of this many columns of the window.
+  int halo_columns;
+  double cycles; // an estimate
+} matrix_tile;
+
+product_tile matrix_tile_extent(const vulkan_caps *caps, const matrix_tile *t);
+int64_t matrix_tile_threads(const vulkan_caps *caps, const matrix_tile *t);
+// How many of a subgroup's rows of fragments pass through shared memory at once on their way out.
+int matrix_tile_store_round(const vulkan_caps *caps, const matrix_tile *t);
+
+// Fills `tiles`, fastest first, and returns their number.
+int matrix_tiles_for(const shader *s, const product_problem *p, matrix_tile tiles[MAX_TILES]);

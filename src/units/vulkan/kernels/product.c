@@ -1,0 +1,163 @@
+#include "units/vulkan/kernels/product.h"
+
+#include "base/number.h"
+#include "ir/shape.h"
+
+static const tn_shape *operand_shape(const shader *s, int i) {
+  return ir_shape(s->graph, s->anchor->operands[i]);
+}
+
+int64_t product_readable(const shader *s, int operand, int axis) {
+  const plan_tensor *tensor = s->plan->tensor_of[s->anchor->operands[operand]];
+  int64_t count = operand_shape(s, operand)->dims[axis];
+  bool padded = tensor && tensor->space == PLAN_WEIGHT && tensor->layout.inner_axis == axis && count > 1;
+  return padded ? tensor->layout.inner_pitch : count;
+}
+
+static expr *matmul_element(shader *s, const product_problem *p, int operand, expr *batch, expr *line,
+                            expr *k) {
+  int last = s->anchor->shape.rank - 1, depth_axis = last - operand;
+  site where = site_origin(s);
+  walk_to(s, &p->batch_walk, batch, 0, &where);
+  if (operand == 0)
+    walk_to(s, &p->row_walk, line, 0, &where);
+  else
+    where.place.at[last] = index_within(&s->pool, line, p->columns, &where.guard);
+  where.place.at[depth_axis] =
+      index_within(&s->pool, k, product_readable(s, operand, depth_axis), &where.guard);
+  return element_or_zero(s, s->anchor->operands[operand], &where);
+}
+
+static expr *conv_element(shader *s, const product_problem *p, int operand, expr *batch, expr *line,
+                          expr *k) {
+  expr_pool *pool = &s->pool;
+  const ir_conv_attributes *conv = &s->anchor->conv;
+  walk window = p->depth_walk;
+  if (operand == 1) window.inner_extent = min_i64(product_readable(s, 1, 1), window.dims[window.count - 1]);
+  site tap = site_origin(s);
+  walk_to(s, &window, k, 0, &tap);
+  if (operand == 1) {
+    tap.place.at[0] =
+        index_mul_add(pool, batch, p->columns, index_within(pool, line, p->columns, &tap.guard));
+    return element_or_zero(s, s->anchor->operands[1], &tap);
+  }
+
+  const tn_shape *image = operand_shape(s, 0);
+  site pixel = tap;
+  walk_to(s, &p->row_walk, line, 0, &pixel);
+  pixel.place.at[1] = index_mul_add(pool, batch, operand_shape(s, 1)->dims[1], tap.place.at[1]);
+  for (int i = 2; i < image->rank; i++) {
+    expr *offset = index_affine(pool, tap.place.at[i], conv->dilation[i - 2], -conv->before[i - 2]);
+    expr *x = index_mul_add(pool, pixel.place.at[i], conv->stride[i - 2], offset);
+    pixel.place.at[i] = index_within(pool, x, image->dims[i], &pixel.guard);
+  }
+  return element_or_zero(s, s->anchor->operands[0], &pixel);
+}
+
+static void operand_lanes(shader *s, const product_problem *p, int operand, bool along_depth,
+                          product_tile tile, expr **values) {
+  expr_pool *pool = &s->pool;
+  int64_t lines = operand == 0 ? round_up(p->rows, tile.rows) : round_up(p->columns, tile.columns);
+  int64_t depth = round_up(p->depth, tile.depth);
+  expr *batch = index_variable(pool, "batch", p->batches);
+  expr *line = index_variable(pool, "line", along_depth ? lines : lines / p->lanes);
+  expr *k = index_variable(pool, "k", along_depth ? depth / p->lanes : depth);
+  for (int lane = 0; lane < p->lanes; lane++) {
+    expr *own_line = along_depth ? line : index_affine(pool, line, p->lanes, lane);
+    expr *own_k = along_depth ? index_affine(pool, k, p->lanes, lane) : k;
+    values[lane] =
+        (s->anchor->op == IR_CONV ? conv_element : matmul_element)(s, p, operand, batch, own_line, own_k);
+  }
+}
+
+static product_problem matmul_product(const shader *s) {
+  const tn_shape *shape = &s->anchor->shape;
+  int last = shape->rank - 1;
+  // Where the right side is the same for every batch, the batches are just more rows.
+  ir_axes batch_axes = shape_span(operand_shape(s, 1), 0, last - 1) == 1 ? 0 : all_axes(shape) >> 2;
+  product_problem p = {.columns = shape->dims[last], .depth = operand_shape(s, 0)->dims[last]};
+  p.batch_walk = walk_padded(shape, batch_axes, last, 1);
+  p.row_walk = walk_padded(shape, all_axes(shape) >> 1 & ~batch_axes, last, 1);
+  p.batches = p.batch_walk.vectors;
+  return p;
+}
+
+static product_problem conv_product(const shader *s, int lanes) {
+  const tn_shape *shape = &s->anchor->shape, *weights = operand_shape(s, 1);
+  product_problem p = {.batches = s->anchor->conv.groups,
+                       .columns = weights->dims[0] / s->anchor->conv.groups};
+  p.row_walk = walk_padded(shape, all_axes(shape) & ~2u, 1, 1);
+  // Padded channels keep a vector within one pixel. The walk is then taken an element at a time.
+  p.depth_walk = walk_padded(weights, all_axes(weights) & ~1u, 1, weights->dims[1] > lanes / 4 ? lanes : 1);
+  p.depth = p.depth_walk.vectors *= p.depth_walk.lanes;
+  p.depth_walk.lanes = 1;
+  return p;
+}
+
+product_problem product_of(shader *s, int lanes) {
+  product_problem p = s->anchor->op == IR_CONV ? conv_product(s, lanes) : matmul_product(s);
+  p.rows = p.row_walk.vectors;
+  p.lanes = lanes;
+  for (int operand = 0; operand < 2; operand++) {
+    int cost[2];
+    for (int along_depth = 0; along_depth < 2; along_depth++) {
+      expr *values[MAX_LANES];
+      operand_lanes(s, &p, operand, along_depth, (product_tile){lanes, lanes, lanes}, values);
+      cost[along_depth] = emit_cost(s, values, lanes);
+    }
+    int64_t lines = operand == 0 ? p.rows : p.columns;
+    p.along_depth[operand] = cost[1] <= cost[0] || lines < lanes;
+  }
+  return p;
+}
+
+const char *product_describe(shader *s, const product_problem *p) {
+  const char *batches = p->batches > 1 ? arena_format(s->memory, "%lld of ", (long long)p->batches) : "";
+  return arena_format(s->memory, "%s %s%lldx%lldx%lld", ir_node_name(s->anchor), batches, (long long)p->rows,
+                      (long long)p->columns, (long long)p->depth);
+}
+
+static void emit_results(shader *s, const product_problem *p, product_tile tile) {
+  expr_pool *pool = &s->pool;
+  bool conv = s->anchor->op == IR_CONV;
+  expr *batch = index_variable(pool, "batch", p->batches);
+  expr *vector = index_variable(pool, "column", round_up(p->columns, tile.columns) / p->lanes);
+  site row = site_origin(s), sites[MAX_LANES];
+  if (!conv) walk_to(s, &p->batch_walk, batch, 0, &row);
+  walk_to(s, &p->row_walk, index_variable(pool, "row", round_up(p->rows, tile.rows)), 0, &row);
+  for (int lane = 0; lane < p->lanes; lane++) {
+    sites[lane] = row;
+    expr *column =
+        index_within(pool, index_affine(pool, vector, p->lanes, lane), p->columns, &sites[lane].guard);
+    if (conv)
+      sites[lane].place.at[1] = index_mul_add(pool, batch, p->columns, column);
+    else
+      sites[lane].place.at[s->anchor->shape.rank - 1] = column;
+  }
+  emit_epilogue(s, "int batch, int row, int column", sites, p->lanes);
+}
+
+int64_t product_emit(shader *s, const product_problem *p, product_tile tile) {
+  static const char *const names[] = {"load_left", "load_right"}, *const parameters =
+                                                                      "int batch, int line, int k";
+  for (int operand = 0; operand < 2; operand++) {
+    expr *values[MAX_LANES];
+    operand_lanes(s, p, operand, p->along_depth[operand], tile, values);
+    if (s->step->unit == TN_UNIT_MATRIX)
+      emit_halves(s, names[operand], parameters, values);
+    else
+      emit_values(s, names[operand], parameters, values, p->lanes);
+  }
+  emit_results(s, p, tile);
+
+  int64_t row_tiles = divide_up(p->rows, tile.rows), column_tiles = divide_up(p->columns, tile.columns);
+  shader_setting(s, "TILE_ROWS", tile.rows);
+  shader_setting(s, "TILE_COLUMNS", tile.columns);
+  shader_setting(s, "TILE_DEPTH", tile.depth);
+  shader_setting(s, "LEFT_ALONG_DEPTH", p->along_depth[0]);
+  shader_setting(s, "RIGHT_ALONG_DEPTH", p->along_depth[1]);
+  shader_size(s, "ROW_TILES", row_tiles);
+  shader_size(s, "COLUMN_TILES", column_tiles);
+  shader_size(s, "STAGES", divide_up(p->depth, tile.depth));
+  return p->batches * row_tiles * column_tiles;
+}

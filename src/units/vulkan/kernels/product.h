@@ -1,0 +1,28 @@
+// Matmul and convolution as one problem: for each batch, [rows, depth] times [columns, depth].
+// A convolution's batches are its groups, its rows its output pixels, and its depth its window's channels.
+#pragma once
+
+#include "units/vulkan/kernels/generators.h"
+
+typedef struct product_problem {
+  int64_t batches, rows, columns, depth;
+  int lanes;
+  // Each operand's neighbours in memory lie along the depth, or else along its rows or columns.
+  bool along_depth[2];
+  walk batch_walk, row_walk, depth_walk;
+} product_problem;
+
+typedef struct product_tile {
+  int64_t rows, columns, depth;
+} product_tile;
+
+product_problem product_of(shader *s, int lanes);
+const char *product_describe(shader *s, const product_problem *p);
+
+// Writes load_left and load_right(batch, line, k), where `line` is a row or a column; whichever of `line`
+// and `k` the lanes lie along counts vectors. They give zero past the ends. Writes the epilogue for
+// (batch, row, column), where `column` counts vectors. Returns the number of tiles.
+int64_t product_emit(shader *s, const product_problem *p, product_tile tile);
+
+// How far along `axis` an operand can be read with no mask: a weight's padding is zero.
+int64_t product_readable(const shader *s, int operand, int axis);

@@ -1,0 +1,39 @@
+// One shader in the making: its settings, its generated functions, and the templates that call them.
+#pragma once
+
+#include "units/vulkan/kernels/index.h"
+#include "units/vulkan/kernels/kernel.h"
+
+#define MAX_LANES 8
+
+typedef struct shader {
+  arena *memory;
+  const vulkan_caps *caps;
+  const plan *plan;
+  const plan_step *step;
+  const ir_graph *graph;
+  const ir_node *anchor; // NULL if the step has none
+  plan_values values;    // those that the step computes
+  expr_pool pool;
+  hash_table elements; // what element_at has worked out
+  text settings, functions;
+  ARRAY(int32_t) sizes;
+  uint32_t types; // bit `1 << type` for each type that the source names
+  bool full_subgroups;
+} shader;
+
+// Tensor 0 is the step's root, and the others are its reads.
+const plan_tensor *shader_tensor(const shader *s, int tensor);
+
+// A macro for the template. Unrolled loops and arrays need a setting; a size may differ between the steps
+// that share a shader.
+void shader_setting(shader *s, const char *name, int64_t value);
+void shader_setting_text(shader *s, const char *name, const char *value);
+void shader_size(shader *s, const char *name, int64_t value);
+// The marks that stand for a number in an outline.
+const char *shader_int(shader *s, int64_t value);
+const char *shader_float(shader *s, float value);
+
+// `templates` ends with NULL. They see THREADS, `thread` and `group`.
+kernel shader_finish(shader *s, const char *name, int64_t threads, int64_t groups,
+                     const char *const *templates);
