@@ -1,0 +1,138 @@
+#include "base/type.h"
+#include "compiler/fusion.h"
+
+// These bound the size of a shader, and the generator's recursion.
+#define MAX_WEIGHT 160
+#define MAX_DEPTH 64
+// Below this many elements, computing a broadcast value again for each costs less than a dispatch.
+#define SMALL_KERNEL 65536
+
+#define MANY_STEPS UINT32_MAX
+
+// How a value would be computed if it were not stored.
+typedef struct demand {
+  ir_value step; // the root of the step that would compute it, or MANY_STEPS
+  bool reread;   // by an anchor that reads each element many times
+  bool moved;    // through a view
+  bool repeated; // at more than one place for each element of the step
+} demand;
+
+static bool only_moves(const ir_graph *g, const ir_node *node) {
+  if (node->op != IR_MAP) return true;
+  return node->scalar == IR_CAST && type_is_float(node->type) && type_is_float(ir_type(g, node->operands[0]));
+}
+
+static bool rereads(const ir_node *node, int operand) {
+  if (node->op == IR_ATTENTION) return operand < 3;
+  if (node->op == IR_SUPPRESS) return operand == 0;
+  return node->op == IR_MATMUL || node->op == IR_CONV || node->op == IR_STENCIL || node->op == IR_SORT;
+}
+
+static void pass_demand_on(const fusion *f, demand *demands, ir_value v) {
+  const ir_node *node = ir_at(f->graph, v);
+  const fusion_value *value = &f->values[v];
+  demand own = value->root != IR_NONE ? (demand){value->root} : value->stored ? (demand){v} : demands[v];
+  int64_t elements = ir_elements(f->graph, v);
+  for (int i = 0; i < node->operand_count; i++) {
+    ir_value operand = node->operands[i];
+    demand *d = &demands[operand];
+    d->step = d->step == IR_NONE || d->step == own.step ? own.step : MANY_STEPS;
+    d->reread |= own.reread || rereads(node, i);
+    d->moved |= node->op != IR_MAP;
+    d->repeated |= own.repeated || (d->moved && f->values[operand].users.count > 1);
+    d->repeated |= elements >= SMALL_KERNEL && elements >= 4 * ir_elements(f->graph, operand);
+  }
+}
+
+static void store_costly(fusion *f) {
+  demand *demands = ARENA_NEW(f->scratch, demand, f->graph->nodes.count);
+  for (ir_value v = (ir_value)f->graph->nodes.count - 1; v > IR_NONE; v--) {
+    const ir_node *node = ir_at(f->graph, v);
+    fusion_value *value = &f->values[v];
+    if (!value->needed || node->is_constant) continue;
+    demand d = demands[v];
+    if (value->root == IR_NONE && node->operand_count > 0) {
+      if (f->compilation->options->no_fusion) value->stored |= node->op != IR_RESHAPE;
+      if (node->op == IR_GATHER) value->stored |= d.reread;
+      if (!only_moves(f->graph, node)) value->stored |= d.step == MANY_STEPS || d.reread || d.repeated;
+    }
+    pass_demand_on(f, demands, v);
+  }
+}
+
+// The expression that computes a value from tensors.
+typedef struct expression {
+  ir_value reads[PLAN_MAX_READS + 1];
+  int read_count; // stops at one too many
+  int depth;
+  double weight;
+} expression;
+
+static void add_read(expression *e, ir_value v) {
+  for (int i = 0; i < e->read_count; i++)
+    if (e->reads[i] == v) return;
+  if (e->read_count <= PLAN_MAX_READS) e->reads[e->read_count++] = v;
+}
+
+static expression combine(const fusion *f, const expression *expressions, const plan_values *operands) {
+  expression e = {.weight = 1};
+  for (size_t i = 0; i < operands->count; i++) {
+    ir_value v = operands->items[i];
+    const expression *part = &expressions[v];
+    if (f->values[v].stored) {
+      add_read(&e, v);
+      continue;
+    }
+    for (int j = 0; j < part->read_count; j++) add_read(&e, part->reads[j]);
+    if (part->depth >= e.depth) e.depth = part->depth + 1;
+    // The users of a map that is not stored are all in one step, and share it.
+    bool shared = !only_moves(f->graph, ir_at(f->graph, v)) && f->values[v].users.count > 0;
+    e.weight += part->weight / (shared ? (double)f->values[v].users.count : 1);
+  }
+  return e;
+}
+
+static double burden(const expression *e, const expression *whole) {
+  if (whole->read_count > PLAN_MAX_READS) return e->read_count;
+  return whole->depth > MAX_DEPTH ? e->depth : e->weight;
+}
+
+// Stores operands, the heaviest first, until their expressions fit one kernel.
+static expression fit(fusion *f, const expression *expressions, const plan_values *operands) {
+  for (;;) {
+    expression whole = combine(f, expressions, operands);
+    if (whole.read_count <= PLAN_MAX_READS && whole.depth <= MAX_DEPTH && whole.weight <= MAX_WEIGHT)
+      return whole;
+    ir_value heaviest = IR_NONE;
+    for (size_t i = 0; i < operands->count; i++) {
+      ir_value v = operands->items[i];
+      if (f->values[v].stored || ir_at(f->graph, v)->is_constant) continue;
+      if (heaviest == IR_NONE || burden(&expressions[v], &whole) > burden(&expressions[heaviest], &whole))
+        heaviest = v;
+    }
+    if (heaviest == IR_NONE) return whole;
+    f->values[heaviest].stored = true;
+  }
+}
+
+static void store_oversized(fusion *f) {
+  size_t count = f->graph->nodes.count;
+  expression *expressions = ARENA_NEW(f->scratch, expression, count);
+  // An anchor and its store expression are fitted as one, at their root.
+  plan_values *operands = ARENA_NEW(f->scratch, plan_values, count);
+  for (ir_value v = 1; v < count; v++) {
+    const ir_node *node = ir_at(f->graph, v);
+    const fusion_value *value = &f->values[v];
+    if (!value->needed || (node->is_constant && (value->stored || ir_elements(f->graph, v) == 1))) continue;
+    ir_value root = value->root != IR_NONE ? value->root : v;
+    for (int i = 0; i < node->operand_count; i++)
+      if (f->values[node->operands[i]].root != root)
+        ARRAY_PUSH(f->scratch, operands[root], node->operands[i]);
+    if (v == root) expressions[v] = fit(f, expressions, &operands[v]);
+  }
+}
+
+void fuse_loads(fusion *f) {
+  store_costly(f);
+  store_oversized(f);
+}

@@ -1,0 +1,25 @@
+// What the parts of the fuse pass share.
+#pragma once
+
+#include "compiler/passes.h"
+
+typedef struct fusion_value {
+  bool needed; // an output depends on it, and not through a constant that is folded
+  bool is_output;
+  bool stored;
+  ir_value root;   // for an anchor and its store expression: the value that their step writes
+  ir_value anchor; // for such a root
+  plan_values users;
+} fusion_value;
+
+typedef struct fusion {
+  const compilation *compilation;
+  const ir_graph *graph;
+  arena *scratch;
+  fusion_value *values;
+} fusion;
+
+// Gives each anchor the longest run of maps, reshapes and transposes that nothing else looks into.
+void fuse_stores(fusion *f);
+// Stores the values that would cost more to compute where they are used.
+void fuse_loads(fusion *f);

@@ -1,0 +1,120 @@
+// Chooses the host or the device for the graph, and then a unit for each step.
+#include "compiler/passes.h"
+#include "plan/traits.h"
+
+// Shaders index with 32-bit integers, and tiles and padding reach a little past a tensor's end.
+#define DEVICE_MAX_ELEMENTS (INT64_C(1) << 30)
+#define DEVICE_MAX_BYTES (INT64_C(1) << 32)
+#define MOST_NAMED 8
+
+typedef struct refusals {
+  text message;
+  bool *named; // for each layer
+  size_t count;
+} refusals;
+
+static refusals no_refusals(compilation *c) {
+  return (refusals){.message = {.memory = &c->scratch},
+                    .named = ARENA_NEW(&c->scratch, bool, c->graph->layers.count)};
+}
+
+static void refuse(refusals *r, const ir_graph *g, ir_value v, const char *cause) {
+  uint32_t index = ir_at(g, v)->layer;
+  if (r->named[index]) return;
+  r->named[index] = true;
+  const ir_layer *layer = &g->layers.items[index];
+  if (r->count++ < MOST_NAMED)
+    text_format(&r->message, "%slayer \"%s\" (%s) %s", r->count > 1 ? "; " : "", layer->name, layer->kind,
+                cause);
+}
+
+static const char *refusal_text(refusals *r) {
+  if (r->count > MOST_NAMED) text_format(&r->message, "; and %zu more layers", r->count - MOST_NAMED);
+  return text_string(&r->message);
+}
+
+static const char *tensor_obstacle(compilation *c, ir_value v) {
+  tn_type type = ir_type(c->graph, v);
+  int64_t elements = ir_elements(c->graph, v);
+  if (!(c->options->target.gpu_types >> type & 1))
+    return arena_format(&c->scratch, "uses %s, which this device's shaders lack", tn_type_name(type));
+  if (elements > DEVICE_MAX_ELEMENTS || elements * (int64_t)tn_type_size(type) > DEVICE_MAX_BYTES)
+    return "has a tensor of over 2^30 elements or 4 GiB, the most that a shader indexes";
+  return NULL;
+}
+
+// Why the device can't compute a value; NULL if it can.
+static const char *obstacle(compilation *c, ir_value v) {
+  const plan_target *target = &c->options->target;
+  const ir_node *node = ir_at(c->graph, v);
+  if (node->op == IR_MAP && node->type == TN_TYPE_F64 && !(target->gpu_fp64_scalars >> node->scalar & 1))
+    return arena_format(&c->scratch, "needs %s in fp64, which shaders lack", ir_node_name(node));
+  if (node->op == IR_SUPPRESS && node->shape.dims[1] > target->gpu_suppress_boxes)
+    return arena_format(&c->scratch, "has over %lld boxes", (long long)target->gpu_suppress_boxes);
+  const char *cause = tensor_obstacle(c, v);
+  for (int i = 0; !cause && i < node->operand_count; i++) cause = tensor_obstacle(c, node->operands[i]);
+  return cause;
+}
+
+static tn_status choose_host(compilation *c, const char *reason) {
+  c->side_reason = reason;
+  return TN_OK;
+}
+
+tn_status pass_choose_side(compilation *c) {
+  const ir_graph *g = c->graph;
+  const plan_target *target = &c->options->target;
+  bool host_allowed = target->units & TN_UNIT_CPU;
+  if (host_allowed && target->units == TN_UNIT_CPU)
+    return choose_host(c, "the only unit that is allowed and present");
+  if (host_allowed && !(target->units & TN_UNIT_GPU))
+    return choose_host(c, "the matrix unit needs the gpu unit beside it");
+  if (host_allowed && target->gpu_is_software) return choose_host(c, "the Vulkan driver is a software one");
+
+  const uint32_t *uses = ir_count_uses(g, &c->scratch);
+  refusals r = no_refusals(c);
+  for (ir_value v = 1; v < g->nodes.count; v++) {
+    const ir_node *node = ir_at(g, v);
+    const char *cause = uses[v] && !node->is_constant && node->op != IR_INPUT ? obstacle(c, v) : NULL;
+    if (cause) refuse(&r, g, v, cause);
+  }
+  for (size_t i = 0; i < g->outputs.count && r.count == 0; i++) {
+    const char *cause = tensor_obstacle(c, g->outputs.items[i].value);
+    if (cause) refuse(&r, g, g->outputs.items[i].value, cause);
+  }
+  c->on_device = r.count == 0;
+  if (c->on_device) return TN_OK;
+  if (host_allowed)
+    return choose_host(c, arena_format(g->memory, "the device can't run the model: %s", refusal_text(&r)));
+  return fail(TN_ERROR_UNSUPPORTED, "the gpu unit can't run the model: %s. Allow the cpu unit.",
+              refusal_text(&r));
+}
+
+// Why a step is not on the matrix unit; NULL if it is.
+static const char *matrix_obstacle(const compilation *c, const plan_step *step) {
+  const ir_node *node = ir_at(c->graph, step->anchor);
+  bool attention = node->op == IR_ATTENTION;
+  if (step->anchor == IR_NONE || (!attention && !node_is_product(c->graph, node)))
+    return node->op == IR_CONV ? "its groups are too narrow for matrix products"
+                               : "it is not a matrix product";
+  if (!(c->options->target.units & TN_UNIT_MATRIX)) return "the matrix unit is not allowed or not present";
+  for (int i = 0; i < (attention ? 3 : 2); i++)
+    if (!c->is_half[node->operands[i]]) return "the matrix unit takes fp16, and an operand is not fp16";
+  return NULL;
+}
+
+tn_status pass_place(compilation *c) {
+  refusals r = no_refusals(c);
+  for (size_t i = 0; i < c->plan->steps.count; i++) {
+    plan_step *step = &c->plan->steps.items[i];
+    const char *cause = c->on_device ? matrix_obstacle(c, step) : c->side_reason;
+    step->unit = !c->on_device ? TN_UNIT_CPU : cause ? TN_UNIT_GPU : TN_UNIT_MATRIX;
+    step->reason = cause ? cause : "a matrix product of fp16 operands";
+    if (!(c->options->target.units & step->unit))
+      refuse(&r, c->graph, step->anchor != IR_NONE ? step->anchor : step->root,
+             arena_format(&c->scratch, "can't use it: %s", cause));
+  }
+  if (r.count == 0) return TN_OK;
+  return fail(TN_ERROR_UNSUPPORTED, "only the matrix unit is allowed, but %s. Allow the gpu unit too.",
+              refusal_text(&r));
+}
