@@ -44,6 +44,34 @@ expr *expr_false(expr_pool *pool) {
   return expr_intern(pool, (expr){.kind = EXPR_ANY, .type = TN_TYPE_BOOL});
 }
 
+// True if `a` is `b` plus a constant, which it then gives.
+static bool offset_from(const expr *a, const expr *b, int64_t *offset) {
+  bool a_is_sum = a->kind == EXPR_SUM, b_is_sum = b->kind == EXPR_SUM;
+  int count = a_is_sum ? a->count : 1;
+  if (count != (b_is_sum ? b->count : 1)) return false;
+  for (int i = 0; i < count; i++) {
+    if ((a_is_sum ? a->args[i] : a) != (b_is_sum ? b->args[i] : b)) return false;
+    if ((a_is_sum ? a->factors[i] : 1) != (b_is_sum ? b->factors[i] : 1)) return false;
+  }
+  *offset = (a_is_sum ? a->number : 0) - (b_is_sum ? b->number : 0);
+  return true;
+}
+
+// Of two bounds on one index, ALL needs only the tighter and ANY only the looser.
+static int drop_implied(expr_kind kind, expr **args, int count) {
+  int kept = 0;
+  for (int i = 0; i < count; i++) {
+    bool implied = false;
+    for (int j = 0; j < count && args[i]->kind == EXPR_NOT_NEGATIVE; j++) {
+      int64_t slack = 0;
+      if (args[j]->kind == EXPR_NOT_NEGATIVE && offset_from(args[i]->args[0], args[j]->args[0], &slack))
+        implied |= kind == EXPR_ALL ? slack > 0 : slack < 0;
+    }
+    if (!implied) args[kept++] = args[i];
+  }
+  return kept;
+}
+
 // Flat and sorted, so that equal sets of conditions are one expression.
 static expr *join(expr_pool *pool, expr_kind kind, expr *a, expr *b) {
   expr **left = a->kind == kind ? a->args : &a, **right = b->kind == kind ? b->args : &b;
@@ -55,6 +83,7 @@ static expr *join(expr_pool *pool, expr_kind kind, expr *a, expr *b) {
     expr *next = from_left ? left[i++] : right[j++];
     if (count == 0 || args[count - 1] != next) args[count++] = next;
   }
+  count = drop_implied(kind, args, count);
   if (count == 1) return args[0];
   return expr_intern(pool, (expr){.kind = kind, .type = TN_TYPE_BOOL, .args = args, .count = count});
 }

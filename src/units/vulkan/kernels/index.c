@@ -181,10 +181,23 @@ expr *index_magnitude(expr_pool *pool, expr *x) {
   return make_term(pool, EXPR_MAGNITUDE, x, 0, 0, max_i64(-x->low, x->high));
 }
 
+static expr *without_assumptions(expr_pool *pool, expr *x) {
+  sum s = sum_of(pool, x);
+  expr *result = index_constant(pool, s.number);
+  for (int i = 0; i < s.count; i++) {
+    expr *term =
+        s.terms[i]->kind == EXPR_ASSUMED ? without_assumptions(pool, s.terms[i]->args[0]) : s.terms[i];
+    result = index_mul_add(pool, term, s.factors[i], result);
+  }
+  return result;
+}
+
 // Dividing out the common factor makes the condition the same for the lanes of a vector.
 static expr *not_negative(expr_pool *pool, expr *x) {
   if (x->low >= 0) return expr_true(pool);
   if (x->high < 0) return expr_false(pool);
+  x = without_assumptions(pool, x);
+  if (index_is_constant(x)) return x->number >= 0 ? expr_true(pool) : expr_false(pool);
   expr *reduced = separate(pool, x, sum_divisor(sum_of(pool, x))).whole;
   return expr_intern(pool,
                      (expr){.kind = EXPR_NOT_NEGATIVE, .type = TN_TYPE_BOOL, .args = &reduced, .count = 1});
