@@ -122,6 +122,8 @@ static bool value_is_half(const chooser *p, ir_value v) {
   if (is_cast(node) && ir_type(p->graph, source) == TN_TYPE_F16 && p->c->is_half[source]) return true;
   if (!narrows_fp32(p) || range_is_outside_half(r) || r.kind == RANGE_EXACT) return false;
   if (needs & (NEED_FACTOR | NEED_NEAR_FACTOR)) return true;
+  // A mean is small to store, and its error would shift every element that it is taken from.
+  if (node->op == IR_MAP && ir_at(p->graph, source)->op == IR_REDUCE) return false;
   return r.kind != RANGE_DOUBTFUL && !(needs & NEED_DETAIL);
 }
 

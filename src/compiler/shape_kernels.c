@@ -1,3 +1,129 @@
-#include "compiler/passes.h"
+// Gives anchors the sizes that the device's kernels run well.
+#include "base/number.h"
+#include "base/type.h"
+#include "compiler/merge.h"
+#include "compiler/rewrite.h"
 
-tn_status pass_shape_kernels(compilation *c) { return c->graph->status; }
+// A workgroup takes one row. Fewer rows than this leave a GPU idle, which matters once they are this long.
+#define FEW_ROWS 256
+#define LONG_ROW 16384
+// A split makes about this many parts in all, unless they would be shorter than this.
+#define PARTS_WANTED 4096
+#define SHORTEST_PART 2048
+// Parts of this multiple keep their vector loads.
+#define PART_MULTIPLE 8
+
+static int64_t row_length(const tn_shape *shape, ir_axes axes) {
+  int64_t length = 1;
+  for (int axis = 0; axis < shape->rank; axis++)
+    if (axes >> axis & 1) length *= shape->dims[axis];
+  return length;
+}
+
+static bool needs_split(const tn_shape *shape, ir_axes axes) {
+  int64_t length = row_length(shape, axes);
+  return length > LONG_ROW && shape_elements(shape) / length < FEW_ROWS;
+}
+
+// As [outer, row, inner]. The reduced axes move up to the first of them, if others lie between.
+static ir_value as_rows(ir_graph *g, ir_value x, ir_axes axes) {
+  const tn_shape *shape = ir_shape(g, x);
+  int order[TN_MAX_RANK], first = 0, count = 0;
+  for (; !(axes >> first & 1); first++) order[count++] = first;
+  for (int axis = first; axis < shape->rank; axis++)
+    if (axes >> axis & 1) order[count++] = axis;
+  for (int axis = first; axis < shape->rank; axis++)
+    if (!(axes >> axis & 1)) order[count++] = axis;
+  int64_t outer = shape_span(shape, 0, first), length = row_length(shape, axes);
+  return ir_reshape(g, ir_transpose(g, x, order),
+                    SHAPE(outer, length, shape_elements(shape) / outer / length));
+}
+
+// Prefers a length that needs no padding.
+static int64_t part_length(int64_t length, int64_t rows) {
+  int64_t parts = min_i64(length / SHORTEST_PART, PARTS_WANTED / rows);
+  for (int64_t fewer = parts; fewer > parts / 2; fewer--)
+    if (length % (fewer * PART_MULTIPLE) == 0) return length / fewer;
+  return round_up(divide_up(length, parts), PART_MULTIPLE);
+}
+
+enum { PART_AXIS = 1, PLACE_AXIS = 2 };
+
+// As [outer, part, place in the part, inner].
+static ir_value as_parts(ir_graph *g, ir_value x, ir_combine combine, ir_axes axes) {
+  ir_value rows = as_rows(g, x, axes);
+  int64_t outer = ir_dim(g, rows, 0), length = ir_dim(g, rows, 1), inner = ir_dim(g, rows, 2);
+  if (g->status != TN_OK) return IR_NONE;
+  int64_t part = part_length(length, outer * inner), parts = divide_up(length, part);
+  rows = ir_pad(g, rows, (int64_t[3]){0}, (int64_t[3]){0, parts * part - length}, IR_EDGE_FILL,
+                ir_identity(g, ir_type(g, x), combine));
+  return ir_reshape(g, rows, SHAPE(outer, parts, part, inner));
+}
+
+// The first part that holds the extreme, and its first place in that part. Padding comes last, so never wins.
+static ir_value split_search(ir_graph *g, ir_value x, ir_combine search, ir_axes axes) {
+  ir_combine extreme = search == IR_COMBINE_ARG_MIN ? IR_COMBINE_MIN : IR_COMBINE_MAX;
+  ir_value parts = as_parts(g, x, extreme, axes);
+  ir_value part = ir_reduce(g, ir_reduce(g, parts, extreme, 1U << PLACE_AXIS), search, 1U << PART_AXIS);
+  ir_value place = ir_gather(g, ir_reduce(g, parts, search, 1U << PLACE_AXIS), part, PART_AXIS);
+  return ir_add(g, ir_mul(g, part, ir_integer(g, TN_TYPE_I64, ir_dim(g, parts, PLACE_AXIS))), place);
+}
+
+static ir_value widen_half(ir_graph *g, ir_value x) {
+  return type_is_float(ir_type(g, x)) && tn_type_size(ir_type(g, x)) == 2 ? ir_cast(g, x, TN_TYPE_F32) : x;
+}
+
+static ir_value split_reduce(ir_graph *g, ir_value x, ir_combine combine, ir_axes axes) {
+  tn_shape shape = *ir_shape(g, x);
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (axes >> axis & 1) shape.dims[axis] = 1;
+  if (g->status != TN_OK) return IR_NONE;
+  if (combine >= IR_COMBINE_ARG_MIN) return ir_reshape(g, split_search(g, x, combine, axes), &shape);
+  ir_value parts = as_parts(g, combine <= IR_COMBINE_PRODUCT ? widen_half(g, x) : x, combine, axes);
+  ir_value y = ir_reduce(g, ir_reduce(g, parts, combine, 1U << PLACE_AXIS), combine, 1U << PART_AXIS);
+  return ir_reshape(g, ir_cast(g, y, ir_type(g, x)), &shape);
+}
+
+static ir_value split_mean(ir_graph *g, ir_value x, ir_axes axes) {
+  ir_value count = ir_integer(g, ir_type(g, x), row_length(ir_shape(g, x), axes));
+  return ir_div(g, split_reduce(g, x, IR_COMBINE_SUM, axes), count);
+}
+
+// The variance is taken about the mean, in a second pass, so a large mean costs no accuracy.
+static ir_value split_normalize(ir_graph *g, const ir_node *node) {
+  ir_value x = widen_half(g, node->operands[0]);
+  if (node->normalize.centre) x = ir_sub(g, x, split_mean(g, x, node->normalize.axes));
+  ir_value variance = split_mean(g, ir_mul(g, x, x), node->normalize.axes);
+  ir_value deviation =
+      ir_unary(g, IR_SQRT, ir_add(g, variance, ir_number_like(g, x, node->normalize.epsilon)));
+  return ir_cast(g, ir_mul(g, x, ir_div(g, ir_number_like(g, x, 1), deviation)), node->type);
+}
+
+static bool kernel_holds_attention(const rewriter *r, const ir_node *node) {
+  int64_t width = max_i64(ir_dim(r->graph, node->operands[0], -1), ir_dim(r->graph, node->operands[2], -1));
+  return width <= r->c->options->target.gpu_attention_width && node->type != TN_TYPE_F64;
+}
+
+static ir_value spell_attention(rewriter *r, ir_value v) {
+  const ir_node *node = ir_at(r->graph, v);
+  const ir_value *x = node->operands;
+  if (node->op != IR_ATTENTION || kernel_holds_attention(r, node)) return IR_NONE;
+  return ir_attention_spelled(r->graph, x[0], x[1], x[2], node->operand_count > 3 ? x[3] : IR_NONE,
+                              node->attention.scale, node->attention.zero_masked_rows);
+}
+
+static ir_value shape_anchor(rewriter *r, ir_value v) {
+  ir_graph *g = r->graph;
+  const ir_node *node = ir_at(g, v);
+  const tn_shape *read = ir_shape(g, node->operands[0]);
+  if (node->op == IR_REDUCE && needs_split(read, node->reduce.axes))
+    return split_reduce(g, node->operands[0], node->reduce.combine, node->reduce.axes);
+  if (node->op == IR_NORMALIZE && needs_split(read, node->normalize.axes)) return split_normalize(g, node);
+  return spell_attention(r, v);
+}
+
+tn_status pass_shape_kernels(compilation *c) {
+  if (!c->on_device) return TN_OK;
+  TRY(merge_products(c));
+  return rewrite_graph(c, shape_anchor, NULL);
+}
