@@ -1,0 +1,102 @@
+"""Writes a run's results into docs/operators.md, below the line that marks their start."""
+
+import collections
+
+import onnx
+from onnx import helper
+
+from support import Graph
+
+from .engines import PEER
+
+MARK = "<!-- Everything below is written by tests/conformance. -->"
+
+
+def _table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(str(cell) for cell in line) + " |" for line in lines)
+
+
+def _title(units):
+    return "ONNX Runtime" if units == PEER else f"`{units}`"
+
+
+def _totals(report):
+    count, left_out = len(report["operators"]), report["left_out"]
+    rows = []
+    for units, run in report["runs"].items():
+        counts = collections.Counter(run["counts"])
+        rows.append([
+            _title(units), run["device"], counts["passed"], f"{counts['passed'] / count:.1%}", counts["refused"],
+            counts["imprecise"] + counts["erratum"], counts["wrong"], counts["failed"] + counts["crashed"],
+        ])  # fmt: skip
+    return [
+        f"onnx {report['onnx']} has {count + sum(left_out.values())} node tests, of which {count} count.",
+        _table(["On", "Device", "Passed", "Share", "Refused", "Too fine", "Wrong", "Crashed"], rows),
+        _table(["Left out for", "Tests"], sorted(left_out.items(), key=lambda item: -item[1])),
+    ]
+
+
+def _names_with(report, outcomes):
+    ours = [run["results"] for units, run in report["runs"].items() if units != PEER]
+    return [name for name in report["operators"] if any(results[name]["outcome"] in outcomes for results in ours)]
+
+
+def _too_fine(report):
+    rows = []
+    for name in _names_with(report, {"imprecise"}):
+        results = [run["results"][name] for run in report["runs"].values()]
+        measured = next(result for result in results if "error" in result)
+        cells = [f"{result['error']:.1e}" if "error" in result else result["outcome"] for result in results]
+        rows.append([f"`{name}`", measured["type"], f"{measured['largest']:.3g}", *cells])
+    return [
+        "### Tests that ask for more than their type gives",
+        "These count as not passed. A figure is the largest absolute error among the elements that miss.",
+        _table(["Test", "Type", "Largest value", *map(_title, report["runs"])], rows),
+    ]
+
+
+def _others(report):
+    outcomes = {"refused", "erratum", "wrong", "failed", "crashed"}
+    rows = []
+    for name in _names_with(report, outcomes):
+        for units, run in report["runs"].items():
+            result = run["results"][name]
+            if units != PEER and result["outcome"] in outcomes:
+                rows.append([f"`{name}`", _title(units), " ".join(result["detail"].replace("|", "/").split())])
+    return ["### Other tests that don't pass", _table(["Test", "On", "Why"], rows)] if rows else []
+
+
+def _is_supported(schema):
+    graph = helper.make_graph([helper.make_node(schema.name, ["x"], ["y"])], "probe", [], [])
+    graph.input.append(helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1]))
+    graph.output.append(helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [1]))
+    opset = helper.make_opsetid("", max(schema.since_version - schema.deprecated, 7))
+    with Graph(helper.make_model(graph, opset_imports=[opset])) as loaded:
+        return not loaded.unsupported
+
+
+def _operators(report):
+    tests = collections.defaultdict(list)
+    for name, operator in report["operators"].items():
+        tests[operator].append(name)
+    rows = []
+    for operator, names in sorted(tests.items()):
+        passes = [sum(run["results"][name]["outcome"] == "passed" for name in names) for run in report["runs"].values()]
+        rows.append([operator, len(names), *passes])
+    schemas = {schema.name: schema for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
+    missing = [name for name in sorted(schemas) if not _is_supported(schemas[name])]
+    untested = sorted(schemas.keys() - tests.keys() - set(missing))
+    return [
+        "### By operator",
+        "Tests passed. A test that spells out an operator's function body is listed under that operator.",
+        _table(["Operator", "Tests", *map(_title, report["runs"])], rows),
+        f"Supported, with no node test that counts: {', '.join(untested)}.",
+        f"Not supported: {', '.join(missing)}.",
+    ]
+
+
+def update_page(path, report):
+    head = path.read_text().partition(MARK)[0] if path.exists() else ""
+    blocks = [MARK, *_totals(report), *_too_fine(report), *_others(report), *_operators(report)]
+    path.write_text(head + "\n\n".join(blocks) + "\n")

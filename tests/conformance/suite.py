@@ -1,0 +1,122 @@
+"""The node tests, which of them count, and how a result is judged."""
+
+import dataclasses
+import functools
+import re
+import warnings
+
+import ml_dtypes
+import numpy as np
+import onnx
+from onnx import TensorProto
+from onnx.backend.test.loader import load_model_tests
+
+from support import abi
+
+TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in abi.DTYPES.values()}
+LEFT_OUT = {
+    "`If`, `Loop` or `Scan`": {"If", "Loop", "Scan"},
+    "image decoding": {"ImageDecoder"},
+    "text features": {"TfIdfVectorizer"},
+    "random draws": {
+        "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
+    },
+}  # fmt: skip
+
+# Tests whose tolerance is finer than their type. A miss counts as not passed, and as a wrong answer unless it is
+# within MOST_ROUNDINGS steps of the type at the largest expected value.
+TOO_FINE = re.compile(r"test_dft|test_attention.*(fp16|float16)")
+MOST_ROUNDINGS = 4
+
+# Tests whose expected value was itself wrong, and the release of onnx that corrected it.
+ERRATA = {"test_maxunpool_export_with_output_shape": (1, 24)}
+
+
+@dataclasses.dataclass
+class Case:
+    name: str
+    model: onnx.ModelProto
+    data_sets: list
+    rtol: float
+    atol: float
+    operator: str = ""
+
+    def arrays(self):
+        """The inputs and the expected outputs of each data set."""
+        return [([_array(x) for x in inputs], [_array(y) for y in outputs]) for inputs, outputs in self.data_sets]
+
+    def reason_left_out(self):
+        graph = self.model.graph
+        nodes = [*graph.node, *(node for function in self.model.functions for node in function.node)]
+        if any(port.type.tensor_type.elem_type not in TYPES for port in [*graph.input, *graph.output]):
+            return "an input or output that is not a tensor of a supported type"
+        if any(node.domain not in ("", "ai.onnx") for node in nodes):
+            return "an operator of another domain"
+        for reason, operators in LEFT_OUT.items():
+            if any(node.op_type in operators for node in nodes):
+                return reason
+        return "random draws" if self._drops_out() else None
+
+    def _drops_out(self):
+        inputs = self.data_sets[0][0]
+        return self.operator == "Dropout" and len(inputs) == 3 and bool(inputs[1]) and bool(inputs[2])
+
+
+def _array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+@functools.cache
+def load_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the tests overflow and divide by zero on purpose
+        tests = load_model_tests(kind="node")
+    cases = {test.name: Case(test.name, test.model, test.data_sets, test.rtol, test.atol) for test in tests}
+    for case in cases.values():
+        # An expanded test spells out one operator's function body, and is listed under that operator.
+        whole = cases.get(re.sub(r"_expanded(_ver\d+)?$", "", case.name), case)
+        case.operator = whole.model.graph.node[-1].op_type
+    return sorted(cases.values(), key=lambda case: case.name)
+
+
+def _is_erratum(case):
+    release = tuple(int(part) for part in onnx.__version__.split(".")[:2])
+    return release < ERRATA.get(case.name, (0, 0))
+
+
+def _miss(case, got, expected):
+    """How an output misses the suite's own comparison, as a result; None if it does not."""
+    if (got.dtype, got.shape) != (expected.dtype, expected.shape):
+        return {"outcome": "wrong", "detail": f"{got.dtype} {got.shape}, not {expected.dtype} {expected.shape}"}
+    rtol = max(case.rtol, 2**-6) if got.dtype.name == "bfloat16" else case.rtol
+    # The suite allows integers its tolerance too. Here they must be exact.
+    if got.dtype.kind in "biu":
+        if (got == expected).all():
+            return None
+        return {"outcome": "wrong", "detail": f"{np.count_nonzero(got != expected)} of {got.size} elements differ"}
+    wide, exact = got.astype(np.float64), expected.astype(np.float64)
+    missed = ~np.isclose(wide, exact, rtol=rtol, atol=case.atol, equal_nan=True)
+    if not missed.any():
+        return None
+    error = float(np.abs(wide[missed] - exact[missed]).max())
+    largest = float(np.abs(exact[np.isfinite(exact)]).max(initial=0))
+    step = float(ml_dtypes.finfo(got.dtype).eps) * largest
+    outcome = "imprecise" if TOO_FINE.match(case.name) and error <= MOST_ROUNDINGS * step else "wrong"
+    detail = f"{np.count_nonzero(missed)} of {got.size} elements miss, by up to {error:.2g} in values to {largest:.3g}"
+    measures = {"error": error, "largest": largest} if np.isfinite(error) else {}
+    return {"outcome": outcome, "detail": detail, "type": got.dtype.name, **measures}
+
+
+def judge(case, run):
+    """`run` takes a list of inputs and gives a list of outputs. The result has an `outcome`."""
+    misses = []
+    for inputs, expected in case.arrays():
+        outputs = run(inputs)
+        if len(outputs) != len(expected):
+            return {"outcome": "wrong", "detail": f"{len(outputs)} outputs, not {len(expected)}"}
+        misses += filter(None, (_miss(case, *pair) for pair in zip(outputs, expected, strict=True)))
+    if not misses:
+        return {"outcome": "passed"}
+    if _is_erratum(case):
+        return {"outcome": "erratum", "detail": "a later release of onnx corrects the expected value"}
+    return max(misses, key=lambda miss: (miss["outcome"] == "wrong", miss.get("error", 0)))
