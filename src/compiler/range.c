@@ -81,8 +81,10 @@ static range squared(range x) { return x.kind == RANGE_BOUNDED ? x : at_least(x,
 static range mixed(range_estimator *e, ir_value a, ir_value b) {
   range x = range_of(e, a), y = range_of(e, b), both = at_least(wider(x, y), RANGE_ORDINARY);
   if (is_constant(e, a) || is_constant(e, b)) {
-    double constant = magnitude_of(&e->constants, is_constant(e, a) ? a : b);
-    return constant > 0 && constant < HALF_NORMAL_MIN ? at_least(both, RANGE_DOUBTFUL) : both;
+    double number; // an epsilon, which fp16 would lose
+    bool is_epsilon = ir_uniform_number(e->graph, is_constant(e, a) ? a : b, &number) && number != 0 &&
+                      fabs(number) < HALF_NORMAL_MIN;
+    return is_epsilon ? at_least(both, RANGE_DOUBTFUL) : both;
   }
   range_kind lower = x.kind < y.kind ? x.kind : y.kind;
   if (lower <= RANGE_DOUBTFUL && both.kind == RANGE_EXACT) both.kind = RANGE_DOUBTFUL;
