@@ -19,7 +19,7 @@ def median_ms(step: Callable[[], object]) -> float:
         step()
     times = []
     for _ in range(100):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
         step()
         end.record()
@@ -47,7 +47,7 @@ def prepare(case: str, compiled: bool) -> Callable[[], tuple[float, Array]]:
     model, x = zoo.build(case)
     model, x = model.cuda().half(), x.cuda()
     if x.dim() == 4:
-        model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model = model.to(memory_format=torch.channels_last)
         x = x.half().contiguous(memory_format=torch.channels_last)
     runnable = torch.compile(model, dynamic=False) if compiled else model
     return lambda: replay(runnable, x)

@@ -5,6 +5,7 @@ returns a function that runs the model once. Imports are local, since each runti
 """
 
 import itertools
+import os
 import subprocess
 from collections.abc import Callable
 from functools import partial
@@ -21,17 +22,16 @@ Settings = dict[str, Callable[[], Runner]]
 
 
 def convert_for_ncnn(case: str, scratch: Path) -> None:
-    """From TorchScript, pnnx's best-supported source. ncnn's models take one item of a batch at a time."""
+    """From TorchScript, pnnx's best-supported source."""
     import pnnx
     import torch
 
     import zoo
 
     model, batch = zoo.build(case)
-    item = batch[:1]
-    torch.jit.trace(model, item, check_trace=False).save(scratch / "model.pt")  # type: ignore[no-untyped-call]
-    shape = ",".join(map(str, item.shape))
-    command = [pnnx.EXEC_PATH, "model.pt", f"inputshape=[{shape}]{'f32' if item.is_floating_point() else 'i64'}"]
+    torch.jit.trace(model, batch, check_trace=False).save(scratch / "model.pt")
+    shape = ",".join(map(str, batch.shape))
+    command = [pnnx.EXEC_PATH, "model.pt", f"inputshape=[{shape}]{'f32' if batch.is_floating_point() else 'i64'}"]
     if subprocess.run(command, cwd=scratch, check=False).returncode != 0:
         raise RuntimeError("pnnx could not convert the model")
 
@@ -45,27 +45,28 @@ def ncnn_settings(case: str, folder: Path, scratch: Path) -> Settings:
     batch = data.read(folder, "input_0")
     batch = batch.astype(np.int32) if batch.dtype == np.int64 else batch
 
-    def load(matrices: bool, winograd: bool) -> Runner:
+    def load(subgroups: bool, winograd: bool) -> Runner:
         net = ncnn.Net()
         net.opt.use_vulkan_compute = True
-        net.opt.use_cooperative_matrix = matrices
+        net.opt.use_subgroup_ops = subgroups
         net.opt.use_winograd_convolution = winograd
         if net.load_param(str(scratch / "model.ncnn.param")) or net.load_model(str(scratch / "model.ncnn.bin")):
             raise RuntimeError("ncnn could not load what pnnx wrote")
 
-        def run_item(item: Array) -> Array:
+        def run() -> Array:
             with net.create_extractor() as extractor:
-                extractor.input("in0", ncnn.Mat(item))
+                extractor.input("in0", ncnn.Mat(batch, batch_index=0))
                 status, output = extractor.extract("out0")
                 if status != 0:
                     raise RuntimeError(f"ncnn's run returned {status}")
-                return np.array(output)
+                return np.asarray(output.numpy(batch_index=0))
 
-        return lambda: run_item(batch[0]) if len(batch) == 1 else np.stack([run_item(item) for item in batch])
+        return run
 
+    # Cooperative matrices stay on: the Python package has no switch for them.
     return {
-        f"matrices={matrices} winograd={winograd}": partial(load, matrices, winograd)
-        for matrices, winograd in itertools.product((True, False), repeat=2)
+        f"subgroups={subgroups} winograd={winograd}": partial(load, subgroups, winograd)
+        for subgroups, winograd in itertools.product((True, False), repeat=2)
     }
 
 
@@ -102,6 +103,9 @@ def mnn_settings(case: str, folder: Path, scratch: Path) -> Settings:
 
 
 def webgpu_settings(case: str, folder: Path, scratch: Path) -> Settings:
+    # The provider picks the GPU itself, but is offered only where one shows in /sys, unless this is set.
+    os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
     import onnxruntime_ep_webgpu as webgpu
     from onnxruntime.transformers.float16 import convert_float_to_float16

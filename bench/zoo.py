@@ -37,8 +37,7 @@ class Upscaler(nn.Module):
         self.body = nn.Sequential(*layers, nn.Conv2d(64, 12, 3, padding=1), nn.PixelShuffle(2))
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.body(x) + nn.functional.interpolate(x, scale_factor=2.0)
-        return y
+        return self.body(x) + nn.functional.interpolate(x, scale_factor=2.0)
 
 
 class Denoiser(nn.Module):
@@ -61,8 +60,7 @@ class Denoiser(nn.Module):
         x = self.middle(x)
         for block in self.up:
             x = block(torch.cat([nn.functional.interpolate(x, scale_factor=2.0), skips.pop()], 1))
-        y: Tensor = self.last(x)
-        return y
+        return self.last(x)
 
 
 class TextEncoder(nn.Module):
@@ -72,8 +70,7 @@ class TextEncoder(nn.Module):
         self.bert = transformers.BertModel(config, add_pooling_layer=False)
 
     def forward(self, ids: Tensor) -> Tensor:
-        y: Tensor = self.bert(input_ids=ids).last_hidden_state
-        return y
+        return self.bert(input_ids=ids).last_hidden_state
 
 
 MODELS: dict[str, Callable[[], nn.Module]] = {

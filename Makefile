@@ -1,0 +1,29 @@
+# Each target installs what it needs. See docs/building.md.
+ENV := scripts/env
+CMAKE_FLAGS ?=
+TEST_FLAGS ?= --numprocesses auto --maxprocesses 8 --dist worksteal
+
+.PHONY: all configure demo test lint clean
+.NOTPARALLEL:
+
+all: configure
+	@$(ENV) cmake --build --preset default
+
+configure:
+	@scripts/setup build
+	@$(ENV) cmake --preset default --log-level=WARNING $(CMAKE_FLAGS) >/dev/null
+
+demo: configure
+	@$(ENV) cmake --build --preset default --target tenon_cli
+	@demo/run
+
+test: all
+	@scripts/setup test
+	@$(ENV) python scripts/run_tests.py --quiet $(TEST_FLAGS)
+
+lint: all
+	@scripts/setup lint
+	@$(ENV) scripts/lint
+
+clean:
+	rm -rf build build-*
