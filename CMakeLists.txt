@@ -41,6 +41,7 @@ target_link_libraries(tenon_internal PUBLIC glslang::glslang glslang::glslang-de
                       PkgConfig::PROTOBUF_C Threads::Threads ${CMAKE_DL_LIBS} m)
 
 include(cmake/onnx.cmake)
+set_source_files_properties(src/runtime/object.c PROPERTIES COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/cmake/exports.map)
 add_library(tenon SHARED $<TARGET_OBJECTS:tenon_internal>)

@@ -44,6 +44,7 @@ tn_compile_desc job_compile_desc(const job *work) {
       .fp32_layers = given->fp32_layers.words,
       .fp32_layer_count = given->fp32_layers.count,
       .no_fusion = given->no_fusion,
+      .tune = given->tune,
       .on_progress = show_compile_progress,
       .on_trace = given->passes ? show_pass : NULL,
   };

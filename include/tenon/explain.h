@@ -26,9 +26,9 @@ typedef struct tn_explain_desc {
 } tn_explain_desc;
 
 // `desc` may be NULL.
-TN_API tn_status tn_explain(tn_pipeline *pipeline, const tn_explain_desc *desc, tn_plan **plan);
-TN_API void tn_plan_retain(tn_plan *plan);
-TN_API void tn_plan_release(tn_plan *plan);
+TN_API tn_status tn_explain(tn_pipeline *pipeline, const tn_explain_desc *desc, tn_plan **report);
+TN_API void tn_plan_retain(tn_plan *report);
+TN_API void tn_plan_release(tn_plan *report);
 
 // Times are medians, and are negative where nothing was timed, as on the cpu unit.
 typedef struct tn_plan_info {
@@ -60,8 +60,8 @@ typedef struct tn_step {
   double gpu_ms;
 } tn_step;
 
-TN_API const tn_plan_info *tn_plan_get_info(const tn_plan *plan);
-TN_API const tn_step *tn_plan_step(const tn_plan *plan, size_t index);
+TN_API const tn_plan_info *tn_plan_get_info(const tn_plan *report);
+TN_API const tn_step *tn_plan_step(const tn_plan *report, size_t index);
 
 #ifdef __cplusplus
 }

@@ -31,8 +31,8 @@ typedef struct tn_profile {
   size_t dim_count;
 } tn_profile;
 
-// `stage` is "graph" (`total` counts profiles) or "kernels" (it counts shaders and weights). Calls come from
-// any thread, one at a time, and only during tn_compile. They must not call Tenon.
+// `stage` is "graph" (`total` counts profiles), "tuning" (candidates) or "kernels" (shaders and weights).
+// Calls come from any thread, one at a time, and only during tn_compile. They must not call Tenon.
 typedef void (*tn_progress_fn)(void *user, const char *stage, size_t done, size_t total);
 
 typedef struct tn_compile_desc {
@@ -68,6 +68,10 @@ typedef struct tn_compile_desc {
   tn_progress_fn on_progress;
   tn_message_fn on_trace; // takes the graph and the plan after each pass, once for each profile
   void *user;
+
+  // Times each kernel's tiles on this device and takes the fastest. The first compile then takes much longer;
+  // the winners are kept in the cache folder, for later compiles that ask for tuning.
+  bool tune;
 } tn_compile_desc;
 
 // `desc` may be NULL. The pipeline keeps the graph alive. Its weights are on the device when this returns.

@@ -55,6 +55,8 @@ TN_API tn_status tn_tensor_read(tn_tensor *tensor, const tn_slice_desc *slice, v
 
 // `bytes` may be 0.
 TN_API tn_status tn_heap_create(tn_device *device, uint64_t bytes, tn_heap **heap);
+// A heap over a tensor's memory, which it keeps alive. Passes overwrite the tensor's elements.
+TN_API tn_status tn_heap_from_tensor(tn_tensor *tensor, tn_heap **heap);
 TN_API void tn_heap_retain(tn_heap *heap);
 TN_API void tn_heap_release(tn_heap *heap);
 TN_API uint64_t tn_heap_size(const tn_heap *heap);

@@ -1,7 +1,7 @@
 // Tenon inside an application's own Vulkan device and command buffers.
 //
-//   tn_vulkan_features_create(TN_DESC(tn_vulkan_desc, .instance = instance, .physical_device = physical),
-//   &f);
+//   tn_vulkan_features_create(TN_DESC(tn_vulkan_desc, .instance = instance,
+//                                     .physical_device = physical), &f);
 //   ... vkCreateDevice, with f->features in its pNext chain and f->extensions among its extensions ...
 //   tn_device_import_vulkan(TN_DESC(tn_vulkan_desc, .instance = instance, .physical_device = physical,
 //                                   .device = vk_device, .queue_family = family, .queue = queue,
@@ -60,7 +60,8 @@ TN_API const tn_vulkan_feature *tn_vulkan_feature_at(size_t index);
 
 // Those of the features that one physical device has, ready for vkCreateDevice.
 typedef struct tn_vulkan_features {
-  // The application may turn on more. The chain has VkPhysicalDeviceVulkan11Features and 12Features.
+  // The application may turn on more. The chain has VkPhysicalDeviceVulkan11Features and 12Features. It may
+  // have VkPhysicalDeviceSubgroupSizeControlFeatures too, which Vulkan forbids beside 13Features.
   VkPhysicalDeviceFeatures2 *features;
   const char *const *extensions;
   uint32_t extension_count;

@@ -1,0 +1,27 @@
+// Things that are found by the hash of their content, and counted so that the last user can free them.
+#pragma once
+
+#include "base/hash.h"
+#include "base/thread.h"
+
+// The first member of what is shared.
+typedef struct shared {
+  hash128 key;
+  size_t users;
+  struct shared *next;
+} shared;
+
+#define SHARE_BUCKETS 2048
+
+// All zeros but for `lock` is an empty table. Any thread may use it, and it allocates nothing.
+typedef struct share_table {
+  mutex *lock;
+  shared *buckets[SHARE_BUCKETS];
+} share_table;
+
+// Counts the caller as a user. NULL if the key is not there.
+shared *share_find(share_table *table, hash128 key);
+// As share_find, but adds `item` if its key is not there.
+shared *share_add(share_table *table, shared *item);
+// True if the caller was the last user: the item has left the table, and is the caller's to free.
+bool share_drop(share_table *table, shared *item);

@@ -1,0 +1,18 @@
+// Sleeping, and the upkeep of a folder of cached files.
+#pragma once
+
+#include "base/status.h"
+
+void sleep_seconds(double seconds);
+
+typedef struct folder_entry {
+  const char *name; // lives only during the visit
+  uint64_t bytes;
+  double changed; // seconds since the epoch
+} folder_entry;
+
+// Visits the regular files, in no order. A folder that can't be read has none. `visit` must return.
+void folder_visit(const char *path, void (*visit)(void *context, const folder_entry *entry), void *context);
+// These two do nothing where they can't.
+void file_touch(const char *path);
+void file_remove(const char *path);

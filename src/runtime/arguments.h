@@ -1,0 +1,26 @@
+// The table behind tn_arguments.
+#pragma once
+
+#include "runtime/pipeline.h"
+#include "runtime/tensor.h"
+
+#include <tenon/arguments.h>
+
+struct tn_arguments {
+  object base;
+  tn_pipeline *pipeline;
+  size_t count;
+  tn_tensor **tensors;
+  tn_shape *shapes;       // of the inputs
+  specialisation *chosen; // for those shapes, if `is_prepared`; else the last one
+  bool is_prepared;
+  bool is_checked; // the tensors fit `chosen`, and `bases` has their addresses
+  uint64_t *bases; // as in vulkan_pass
+  uint32_t seed;
+  vulkan_range fault;
+  phrase host_fault; // the message, if a pass on the cpu unit met a bad value
+};
+
+// Checks all that a pass needs, and fills in `pass`. Allocates nothing unless it compiles.
+tn_status arguments_resolve(tn_arguments *arguments, const tn_pipeline *pipeline, const tn_heap *heap,
+                            vulkan_pass *pass);

@@ -1,0 +1,40 @@
+// The profiles and the cache of specialisations behind tn_pipeline.
+#pragma once
+
+#include "compiler/compile.h"
+#include "runtime/fault.h"
+#include "runtime/specialisation.h"
+
+struct tn_pipeline {
+  object base;
+  tn_graph *graph;
+  weight_store *store;
+  arena memory;
+  onnx_request lowering;
+  compile_options options;
+  bool just_in_time, tune;
+
+  tn_pipeline_info info;
+  specialisation **profiles;
+  tn_binding *bindings;
+  uint64_t heap_bytes;
+
+  mutex *compile_lock; // guards these three, and lets one shape compile at a time
+  size_history history;
+  fault_codes faults;
+  hash_table constant_magnitudes;
+
+  mutex *cache_lock; // guards the rest, and is never held for long
+  specialisation **cache;
+  size_t cache_count, cache_capacity;
+  uint64_t clock;
+  struct runner *idle_runners;
+};
+
+// Finds a specialisation, or compiles it if the pipeline may. The caller gets a reference.
+tn_status pipeline_specialise(tn_pipeline *pipeline, const specialisation_request *request,
+                              specialisation **result);
+void pipeline_clear_cache(tn_pipeline *pipeline);
+
+// Fails, naming the layer, unless `code` is 0.
+tn_status pipeline_report_fault(tn_pipeline *pipeline, uint32_t code);

@@ -1,0 +1,25 @@
+// The memory behind tn_tensor and tn_heap.
+#pragma once
+
+#include "runtime/device.h"
+
+#include <tenon/tensor.h>
+
+// Both are in the Vulkan device's memory, unless the device is the cpu one.
+struct tn_tensor {
+  object base;
+  tn_tensor_info info;
+  region memory;
+  tn_tensor *owner;         // of the memory, if this is a view
+  VkBufferUsageFlags usage; // 0 if it is not known
+};
+
+struct tn_heap {
+  object base;
+  region memory;
+  tn_tensor *owner; // of the memory, if the heap lies in a tensor
+};
+
+// These have no memory yet.
+tn_status tensor_create_empty(tn_device *device, const tn_tensor_desc *desc, tn_tensor **tensor);
+tn_status heap_create_empty(tn_device *device, tn_heap **heap);

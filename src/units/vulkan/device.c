@@ -1,0 +1,163 @@
+#include "units/vulkan/device.h"
+
+#include "units/vulkan/kernels/kernel.h"
+#include "units/vulkan/memory.h"
+#include "units/vulkan/queue.h"
+#include "units/vulkan/shader.h"
+
+#include <stdlib.h>
+
+tn_status vulkan_object_adopt(vulkan_device *device, vulkan_object *object, VkObjectType type,
+                              VkResult result, const char *action) {
+  TRY(vulkan_check(result, action));
+  object->type = type;
+  mutex_lock(device->object_lock);
+  object->next = device->objects;
+  object->place = &device->objects;
+  if (object->next) object->next->place = &object->next;
+  device->objects = object;
+  mutex_unlock(device->object_lock);
+  return TN_OK;
+}
+
+void vulkan_object_destroy(vulkan_device *device, vulkan_object *object) {
+  mutex_lock(device->object_lock);
+  bool is_alive = object->place != NULL;
+  if (is_alive) {
+    *object->place = object->next;
+    if (object->next) object->next->place = object->place;
+    object->place = NULL;
+  }
+  mutex_unlock(device->object_lock);
+  if (!is_alive) return;
+  const vulkan_device_api *vk = &device->vk;
+  switch (object->type) {
+  case VK_OBJECT_TYPE_BUFFER: vk->DestroyBuffer(device->handle, object->buffer, NULL); break;
+  case VK_OBJECT_TYPE_DEVICE_MEMORY: vk->FreeMemory(device->handle, object->memory, NULL); break;
+  case VK_OBJECT_TYPE_COMMAND_POOL: vk->DestroyCommandPool(device->handle, object->command_pool, NULL); break;
+  case VK_OBJECT_TYPE_PIPELINE: vk->DestroyPipeline(device->handle, object->pipeline, NULL); break;
+  case VK_OBJECT_TYPE_PIPELINE_LAYOUT: vk->DestroyPipelineLayout(device->handle, object->layout, NULL); break;
+  case VK_OBJECT_TYPE_QUERY_POOL: vk->DestroyQueryPool(device->handle, object->query_pool, NULL); break;
+  default: vk->DestroySemaphore(device->handle, object->semaphore, NULL); break;
+  }
+}
+
+static tn_status allocate_device(const tn_device_desc *options, vulkan_device **result) {
+  vulkan_device *device = *result = calloc(1, sizeof *device);
+  if (!device) return fail(TN_ERROR_MEMORY, "the host has no memory left for a device");
+  device->instance.on_message = options->on_message;
+  device->instance.user = options->user;
+  disk_cache_open(&device->disk, options->cache_dir, DISK_CACHE_BYTES);
+  TRY(mutex_create(&device->object_lock));
+  TRY(mutex_create(&device->memory_lock));
+  TRY(mutex_create(&device->queue_lock));
+  return mutex_create(&device->shaders.lock);
+}
+
+static tn_status start_device(vulkan_device *device) {
+  TRY(vulkan_load_device(device->instance.vk.GetDeviceProcAddr, device->handle, &device->vk));
+  if (!device->queue)
+    device->vk.GetDeviceQueue(device->handle, device->physical.queue_family, 0, &device->queue);
+  TRY(vulkan_timeline_create(device, &device->progress));
+  VkPushConstantRange constants = {VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(kernel_arguments)};
+  VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                     .pushConstantRangeCount = 1,
+                                     .pPushConstantRanges = &constants};
+  VkResult result = device->vk.CreatePipelineLayout(device->handle, &info, NULL, &device->layout.layout);
+  return vulkan_object_adopt(device, &device->layout, VK_OBJECT_TYPE_PIPELINE_LAYOUT, result,
+                             "create a pipeline layout");
+}
+
+static tn_status create_logical_device(vulkan_device *device) {
+  vulkan_feature_chain chain;
+  vulkan_features_to_chain(device->physical.features, &chain);
+  if (device->physical.is_portable_subset)
+    chain.extensions[chain.extension_count++] = "VK_KHR_portability_subset";
+  VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                   .queueFamilyIndex = device->physical.queue_family,
+                                   .queueCount = 1,
+                                   .pQueuePriorities = &(float){1}};
+  VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                             .pNext = &chain.core,
+                             .queueCreateInfoCount = 1,
+                             .pQueueCreateInfos = &queue,
+                             .enabledExtensionCount = chain.extension_count,
+                             .ppEnabledExtensionNames = chain.extensions};
+  TRY(vulkan_check(device->instance.vk.CreateDevice(device->physical.handle, &info, NULL, &device->handle),
+                   "create a device"));
+  device->is_owned = true;
+  return start_device(device);
+}
+
+// Leaves the physical device empty if the index is the cpu device's.
+static tn_status choose_physical(vulkan_device *device, const tn_device_desc *options) {
+  vulkan_physical_list *list = calloc(1, sizeof *list);
+  if (!list) return fail(TN_ERROR_MEMORY, "the host has no memory left for a list of devices");
+  tn_status started = vulkan_instance_create(&device->instance, options->validate);
+  tn_status listed =
+      started == TN_OK ? vulkan_physical_enumerate(&device->instance, options->hide, list) : started;
+  uint32_t count = list->count;
+  if (options->index < count) device->physical = list->items[options->index];
+  free(list);
+  bool needs_vulkan = options->units && !(options->units & TN_UNIT_CPU);
+  if (count == 0 && (needs_vulkan || options->validate))
+    return fail_context(listed == TN_ERROR_MEMORY ? listed : TN_ERROR_DEVICE, "%s",
+                        needs_vulkan ? "there is no gpu unit" : "validation is on");
+  if (options->index > count)
+    return fail(TN_ERROR_ARGUMENT, "there is no device %u. The devices are 0 to %u.", options->index, count);
+  return TN_OK;
+}
+
+static void discard(vulkan_device **device) {
+  if (*device) vulkan_device_close(*device);
+  vulkan_device_free(*device);
+  *device = NULL;
+}
+
+tn_status vulkan_device_create(const tn_device_desc *options, vulkan_device **device) {
+  tn_status status = allocate_device(options, device);
+  if (status == TN_OK) status = choose_physical(*device, options);
+  if (status == TN_OK && (*device)->physical.handle) status = create_logical_device(*device);
+  if (status != TN_OK || !(*device)->handle) discard(device);
+  return status;
+}
+
+static tn_status borrow_device(vulkan_device *device, const tn_vulkan_desc *desc, uint32_t hide) {
+  TRY(vulkan_instance_borrow(&device->instance, desc->instance, desc->get_instance_proc_addr));
+  vulkan_choice choice = {.hide = hide, .enabled = desc->features, .queue_family = &desc->queue_family};
+  TRY(vulkan_physical_describe(&device->instance, desc->physical_device, &choice, &device->physical));
+  device->handle = desc->device;
+  device->queue = desc->queue;
+  device->lock_queue = desc->lock_queue;
+  device->unlock_queue = desc->unlock_queue;
+  device->queue_user = desc->user;
+  return start_device(device);
+}
+
+tn_status vulkan_device_import(const tn_vulkan_desc *desc, const tn_device_desc *options,
+                               vulkan_device **device) {
+  tn_status status = allocate_device(options, device);
+  if (status == TN_OK) status = borrow_device(*device, desc, options->hide);
+  if (status != TN_OK) discard(device);
+  return status;
+}
+
+void vulkan_device_close(vulkan_device *device) {
+  // A lost device has nothing left to wait for.
+  if (device->submits) (void)vulkan_wait(device, device->submits, TN_FOREVER);
+  while (device->objects) vulkan_object_destroy(device, device->objects);
+  if (device->is_owned) device->vk.DestroyDevice(device->handle, NULL);
+  vulkan_instance_close(&device->instance);
+}
+
+void vulkan_device_free(vulkan_device *device) {
+  if (!device) return;
+  vulkan_shaders_free(device);
+  vulkan_queue_free(device);
+  vulkan_memory_free(device);
+  mutex_destroy(device->shaders.lock);
+  mutex_destroy(device->queue_lock);
+  mutex_destroy(device->memory_lock);
+  mutex_destroy(device->object_lock);
+  free(device);
+}

@@ -1,0 +1,127 @@
+#include "units/vulkan/disk_cache.h"
+
+#include "base/file.h"
+#include "base/system.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+// A file is named by its key, and holds the hash of its key and content, then the content.
+#define KEY_DIGITS 32
+#define SUFFIX ".shader"
+// The folder is measured at the first write, and again each time this share of its limit has been written.
+#define TRIMS_PER_LIMIT 16
+
+typedef struct cache_path {
+  char chars[sizeof((disk_cache *)0)->folder + 128];
+} cache_path;
+
+typedef struct cached_file {
+  char name[96];
+  uint64_t bytes;
+  double used;
+} cached_file;
+
+typedef struct listing {
+  cached_file *files;
+  size_t count, capacity;
+  uint64_t bytes;
+} listing;
+
+void disk_cache_open(disk_cache *cache, const char *folder, uint64_t limit) {
+  const char *xdg = getenv("XDG_CACHE_HOME"), *home = getenv("HOME"), *below = "";
+  if (!folder) folder = getenv("TENON_CACHE_DIR");
+  if (!folder && xdg && xdg[0] == '/') folder = xdg, below = "/tenon";
+  if (!folder && home && home[0]) folder = home, below = "/.cache/tenon";
+  int length = snprintf(cache->folder, sizeof cache->folder, "%s%s", folder ? folder : "", below);
+  if (length < 0 || (size_t)length >= sizeof cache->folder) cache->folder[0] = '\0';
+  cache->limit = limit;
+  cache->written = 0;
+}
+
+static cache_path path_of(const disk_cache *cache, hash128 key) {
+  cache_path path;
+  snprintf(path.chars, sizeof path.chars, "%s/%016" PRIx64 "%016" PRIx64 SUFFIX, cache->folder, key.high,
+           key.low);
+  return path;
+}
+
+// The copy is checked, not the mapping, which another process could change.
+static blob checked_copy(const mapped_file *file, hash128 key) {
+  hash128 checksum;
+  if (file->bytes <= sizeof checksum) return (blob){0};
+  blob content = {malloc(file->bytes - sizeof checksum), file->bytes - sizeof checksum};
+  if (!content.data) return (blob){0};
+  memcpy(&checksum, file->data, sizeof checksum);
+  memcpy(content.data, file->data + sizeof checksum, content.bytes);
+  if (hash_equal(checksum, hash_bytes(key, content.data, content.bytes))) return content;
+  free(content.data);
+  return (blob){0};
+}
+
+blob disk_cache_read(disk_cache *cache, hash128 key) {
+  if (!cache->folder[0]) return (blob){0};
+  cache_path path = path_of(cache, key);
+  mapped_file file;
+  if (file_map(path.chars, &file) != TN_OK) return (blob){0};
+  blob content = file.bytes <= cache->limit ? checked_copy(&file, key) : (blob){0};
+  file_unmap(&file);
+  if (content.data) file_touch(path.chars);
+  return content;
+}
+
+// Takes only our own files, and the drafts of them that a killed process left.
+static void list_file(void *context, const folder_entry *entry) {
+  listing *list = context;
+  size_t length = strlen(entry->name);
+  if (strspn(entry->name, "0123456789abcdef") != KEY_DIGITS ||
+      strncmp(entry->name + KEY_DIGITS, SUFFIX, strlen(SUFFIX)) != 0 || length >= sizeof list->files->name)
+    return;
+  if (list->count == list->capacity) {
+    size_t capacity = list->capacity * 2 + 256;
+    cached_file *files = realloc(list->files, capacity * sizeof *files);
+    if (!files) return;
+    list->files = files;
+    list->capacity = capacity;
+  }
+  cached_file *file = &list->files[list->count++];
+  *file = (cached_file){.bytes = entry->bytes, .used = entry->changed};
+  memcpy(file->name, entry->name, length);
+  list->bytes += entry->bytes;
+}
+
+static int compare_use(const void *a, const void *b) {
+  const cached_file *x = a, *y = b;
+  return (x->used > y->used) - (x->used < y->used);
+}
+
+// Leaves room for all that may be written before the next trim.
+static void trim(const disk_cache *cache) {
+  uint64_t target = cache->limit - cache->limit / TRIMS_PER_LIMIT;
+  listing list = {0};
+  folder_visit(cache->folder, list_file, &list);
+  if (list.bytes > target) qsort(list.files, list.count, sizeof *list.files, compare_use);
+  for (size_t i = 0; i < list.count && list.bytes > target; i++) {
+    cache_path path;
+    snprintf(path.chars, sizeof path.chars, "%s/%s", cache->folder, list.files[i].name);
+    file_remove(path.chars);
+    list.bytes -= list.files[i].bytes;
+  }
+  free(list.files);
+}
+
+void disk_cache_write(disk_cache *cache, hash128 key, blob content) {
+  if (!cache->folder[0] || !content.bytes || folder_create(cache->folder) != TN_OK) return;
+  hash128 checksum = hash_bytes(key, content.data, content.bytes);
+  size_t bytes = sizeof checksum + content.bytes;
+  char *whole = malloc(bytes);
+  if (!whole) return;
+  memcpy(whole, &checksum, sizeof checksum);
+  memcpy(whole + sizeof checksum, content.data, content.bytes);
+  (void)file_write(path_of(cache, key).chars, whole, bytes);
+  free(whole);
+  uint64_t before = atomic_fetch_add(&cache->written, bytes), period = cache->limit / TRIMS_PER_LIMIT + 1;
+  if (before == 0 || before / period != (before + bytes) / period) trim(cache);
+}

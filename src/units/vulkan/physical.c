@@ -1,0 +1,251 @@
+#include "units/vulkan/physical.h"
+
+#include "base/number.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+// What Vulkan guarantees of every device.
+#define LEAST_SHARED_BYTES 16384
+#define LEAST_INVOCATIONS 128
+#define LEAST_GROUPS 65535
+
+// The kernels are tuned for this size, which every desktop GPU offers.
+#define PREFERRED_SUBGROUP_SIZE 32
+
+typedef struct known_extensions {
+  bool subgroup_size, matrix, nvidia_cores, amd_cores, portable_subset;
+} known_extensions;
+
+typedef struct properties {
+  VkPhysicalDeviceProperties2 core;
+  VkPhysicalDeviceVulkan11Properties core11;
+  VkPhysicalDeviceVulkan12Properties core12;
+  VkPhysicalDeviceSubgroupSizeControlPropertiesEXT subgroups;
+  VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia;
+  VkPhysicalDeviceShaderCorePropertiesAMD amd;
+} properties;
+
+static tn_status find_extensions(const vulkan_instance *instance, VkPhysicalDevice handle,
+                                 known_extensions *known) {
+  uint32_t count = 0;
+  TRY(vulkan_check(instance->vk.EnumerateDeviceExtensionProperties(handle, NULL, &count, NULL),
+                   "list extensions"));
+  VkExtensionProperties *all = calloc(count + 1, sizeof *all);
+  VkResult result = all ? instance->vk.EnumerateDeviceExtensionProperties(handle, NULL, &count, all)
+                        : VK_ERROR_OUT_OF_HOST_MEMORY;
+  for (uint32_t i = 0; result == VK_SUCCESS && i < count; i++) {
+    const char *name = all[i].extensionName;
+    known->subgroup_size |= strcmp(name, "VK_EXT_subgroup_size_control") == 0;
+    known->matrix |= strcmp(name, "VK_KHR_cooperative_matrix") == 0;
+    known->nvidia_cores |= strcmp(name, "VK_NV_shader_sm_builtins") == 0;
+    known->amd_cores |= strcmp(name, "VK_AMD_shader_core_properties") == 0;
+    known->portable_subset |= strcmp(name, "VK_KHR_portability_subset") == 0;
+  }
+  free(all);
+  return vulkan_check(result, "list extensions");
+}
+
+static vulkan_features query_features(const vulkan_instance *instance, VkPhysicalDevice handle,
+                                      const known_extensions *known) {
+  vulkan_feature_chain chain;
+  vulkan_features_to_chain((known->subgroup_size ? FEATURE_BIT(FEATURE_SUBGROUP_SIZE) : 0) |
+                               (known->matrix ? FEATURE_BIT(FEATURE_MATRIX) : 0),
+                           &chain);
+  instance->vk.GetPhysicalDeviceFeatures2(handle, &chain.core);
+  return vulkan_features_from_chain(&chain.core);
+}
+
+static void query_properties(const vulkan_instance *instance, VkPhysicalDevice handle,
+                             const known_extensions *known, properties *p) {
+  *p = (properties){.core = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &p->core11},
+                    .core11 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, &p->core12},
+                    .core12 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES},
+                    .subgroups = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT},
+                    .nvidia = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV},
+                    .amd = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD}};
+  void **end = &p->core12.pNext;
+  if (known->subgroup_size) *end = &p->subgroups, end = &p->subgroups.pNext;
+  if (known->nvidia_cores) *end = &p->nvidia, end = &p->nvidia.pNext;
+  if (known->amd_cores) *end = &p->amd;
+  instance->vk.GetPhysicalDeviceProperties2(handle, &p->core);
+}
+
+static tn_status choose_family(const vulkan_instance *instance, const uint32_t *wanted,
+                               vulkan_physical *physical) {
+  VkQueueFamilyProperties families[32];
+  uint32_t count = COUNT_OF(families);
+  instance->vk.GetPhysicalDeviceQueueFamilyProperties(physical->handle, &count, families);
+  for (uint32_t i = 0; i < count; i++) {
+    if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) || (wanted && *wanted != i)) continue;
+    physical->queue_family = i;
+    physical->timestamp_bits = families[i].timestampValidBits;
+    return TN_OK;
+  }
+  if (wanted) return fail(TN_ERROR_ARGUMENT, "it has no queue family %u with compute", *wanted);
+  return fail(TN_ERROR_UNSUPPORTED, "it has no compute queue");
+}
+
+static bool has(const vulkan_physical *physical, vulkan_feature feature) {
+  return physical->features & FEATURE_BIT(feature);
+}
+
+static void choose_subgroup_size(const properties *p, vulkan_physical *physical) {
+  VkSubgroupFeatureFlags needed =
+      VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT;
+  if (!has(physical, FEATURE_FULL_SUBGROUPS) || !has(physical, FEATURE_SUBGROUP_TYPES) ||
+      !(p->core11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
+      (p->core11.subgroupSupportedOperations & needed) != needed)
+    return;
+  uint32_t least = p->subgroups.minSubgroupSize, most = p->subgroups.maxSubgroupSize;
+  physical->pins_subgroup_size = has(physical, FEATURE_SUBGROUP_SIZE) &&
+                                 (p->subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
+  if (least != most && !physical->pins_subgroup_size) return;
+  vulkan_caps *caps = &physical->caps;
+  caps->subgroup_size = max_i64(least, min_i64(most, PREFERRED_SUBGROUP_SIZE));
+  if (physical->pins_subgroup_size)
+    caps->max_invocations = min_i64(caps->max_invocations,
+                                    (int64_t)p->subgroups.maxComputeWorkgroupSubgroups * caps->subgroup_size);
+}
+
+static void choose_matrix_shape(const vulkan_instance *instance, vulkan_physical *physical) {
+#ifdef VK_KHR_cooperative_matrix
+  vulkan_caps *caps = &physical->caps;
+  if (!has(physical, FEATURE_MATRIX) || !has(physical, FEATURE_MEMORY_MODEL) || !caps->float16 ||
+      !caps->storage16 || !caps->subgroup_size)
+    return;
+  PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR query =
+      (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)instance->vk.GetInstanceProcAddr(
+          instance->handle, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
+  VkCooperativeMatrixPropertiesKHR shapes[256];
+  uint32_t count = COUNT_OF(shapes);
+  for (uint32_t i = 0; i < count; i++)
+    shapes[i] =
+        (VkCooperativeMatrixPropertiesKHR){.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
+  if (!query || query(physical->handle, &count, shapes) < 0) return;
+  for (const VkCooperativeMatrixPropertiesKHR *s = shapes; s < shapes + count; s++) {
+    bool fits = s->scope == VK_SCOPE_SUBGROUP_KHR && !s->saturatingAccumulation &&
+                s->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && s->BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+                s->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && s->ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR;
+    if (!fits || s->MSize * s->NSize * s->KSize <= caps->matrix_m * caps->matrix_n * caps->matrix_k) continue;
+    caps->matrix_m = s->MSize;
+    caps->matrix_n = s->NSize;
+    caps->matrix_k = s->KSize;
+  }
+#else
+  (void)instance, (void)physical;
+#endif
+}
+
+static uint32_t count_cores(const properties *p, tn_device_kind kind) {
+  uint32_t amd =
+      p->amd.shaderEngineCount * p->amd.shaderArraysPerEngineCount * p->amd.computeUnitsPerShaderArray;
+  if (p->nvidia.shaderSMCount) return p->nvidia.shaderSMCount;
+  if (amd) return amd;
+  return kind == TN_DEVICE_DISCRETE ? 32 : 8;
+}
+
+static void fill_caps(const properties *p, uint32_t hide, vulkan_physical *physical) {
+  const VkPhysicalDeviceLimits *limits = &p->core.properties.limits;
+  bool least = hide & TN_HIDE_LIMITS;
+  physical->caps =
+      (vulkan_caps){.int64 = has(physical, FEATURE_INT64),
+                    .float64 = has(physical, FEATURE_FLOAT64),
+                    .storage8 = has(physical, FEATURE_STORAGE8) && has(physical, FEATURE_INT8),
+                    .storage16 = has(physical, FEATURE_STORAGE16) && has(physical, FEATURE_INT16),
+                    .float16 = has(physical, FEATURE_FLOAT16),
+                    .preserves_specials32 = p->core12.shaderSignedZeroInfNanPreserveFloat32,
+                    .preserves_specials64 =
+                        p->core12.shaderSignedZeroInfNanPreserveFloat64 && has(physical, FEATURE_FLOAT64),
+                    .software = physical->kind == TN_DEVICE_SOFTWARE,
+                    .shared_bytes = least ? LEAST_SHARED_BYTES : limits->maxComputeSharedMemorySize,
+                    .max_invocations = least ? LEAST_INVOCATIONS
+                                             : min_i64(limits->maxComputeWorkGroupInvocations,
+                                                       limits->maxComputeWorkGroupSize[0]),
+                    .cores = count_cores(p, physical->kind)};
+  for (int axis = 0; axis < 3; axis++)
+    physical->caps.max_groups[axis] = least ? LEAST_GROUPS : limits->maxComputeWorkGroupCount[axis];
+}
+
+static tn_device_kind kind_of(VkPhysicalDeviceType type) {
+  if (type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU) return TN_DEVICE_DISCRETE;
+  if (type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU) return TN_DEVICE_INTEGRATED;
+  return type == VK_PHYSICAL_DEVICE_TYPE_CPU ? TN_DEVICE_SOFTWARE : TN_DEVICE_VIRTUAL;
+}
+
+static void fill_identity(const properties *p, vulkan_physical *physical) {
+  const VkPhysicalDeviceProperties *core = &p->core.properties;
+  snprintf(physical->driver, sizeof physical->driver, "%s %s", p->core12.driverName, p->core12.driverInfo);
+  physical->kind = kind_of(core->deviceType);
+  physical->timestamp_ns = core->limits.timestampPeriod;
+  uint32_t numbers[] = {core->vendorID, core->deviceID, core->driverVersion};
+  physical->driver_key =
+      hash_bytes(hash_bytes((hash128){0}, numbers, sizeof numbers), core->pipelineCacheUUID, VK_UUID_SIZE);
+}
+
+static void fill_memory(const vulkan_instance *instance, const properties *p, vulkan_physical *physical) {
+  instance->vk.GetPhysicalDeviceMemoryProperties(physical->handle, &physical->memory);
+  physical->largest_allocation = p->core11.maxMemoryAllocationSize;
+  for (uint32_t i = 0; i < physical->memory.memoryHeapCount; i++) {
+    const VkMemoryHeap *heap = &physical->memory.memoryHeaps[i];
+    if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && heap->size > physical->local_bytes)
+      physical->local_bytes = heap->size;
+  }
+}
+
+static tn_status describe(const vulkan_instance *instance, const vulkan_choice *choice,
+                          vulkan_physical *physical) {
+  known_extensions known = {0};
+  TRY(find_extensions(instance, physical->handle, &known));
+  physical->is_portable_subset = known.portable_subset;
+  vulkan_features features = query_features(instance, physical->handle, &known);
+  if (choice->enabled) features &= vulkan_features_from_chain(choice->enabled);
+  physical->features = vulkan_features_hide(features, choice->hide);
+  TRY(vulkan_features_check(physical->features));
+  TRY(choose_family(instance, choice->queue_family, physical));
+  properties p;
+  query_properties(instance, physical->handle, &known, &p);
+  fill_identity(&p, physical);
+  fill_memory(instance, &p, physical);
+  fill_caps(&p, choice->hide, physical);
+  choose_subgroup_size(&p, physical);
+  choose_matrix_shape(instance, physical);
+  return TN_OK;
+}
+
+tn_status vulkan_physical_describe(const vulkan_instance *instance, VkPhysicalDevice handle,
+                                   const vulkan_choice *choice, vulkan_physical *physical) {
+  VkPhysicalDeviceProperties core;
+  instance->vk.GetPhysicalDeviceProperties(handle, &core);
+  *physical = (vulkan_physical){.handle = handle};
+  memcpy(physical->name, core.deviceName, sizeof physical->name);
+  tn_status status = core.apiVersion >= VK_API_VERSION_1_2
+                         ? describe(instance, choice, physical)
+                         : fail(TN_ERROR_UNSUPPORTED, "it has Vulkan 1.%u. Tenon needs 1.2.",
+                                VK_API_VERSION_MINOR(core.apiVersion));
+  return fail_context(status, "device \"%s\"", physical->name);
+}
+
+tn_status vulkan_physical_enumerate(const vulkan_instance *instance, uint32_t hide,
+                                    vulkan_physical_list *list) {
+  VkPhysicalDevice handles[VULKAN_MAX_DEVICES];
+  uint32_t count = VULKAN_MAX_DEVICES;
+  list->count = 0;
+  VkResult result = instance->vk.EnumeratePhysicalDevices(instance->handle, &count, handles);
+  if (result < 0) return vulkan_check(result, "list its devices");
+  tn_status status = count ? TN_OK : fail(TN_ERROR_DEVICE, "Vulkan lists no device");
+  for (uint32_t i = 0; i < count; i++) {
+    vulkan_physical physical;
+    tn_status described =
+        vulkan_physical_describe(instance, handles[i], &(vulkan_choice){.hide = hide}, &physical);
+    if (described != TN_OK) {
+      status = described;
+      continue;
+    }
+    uint32_t at = list->count++;
+    for (; at > 0 && list->items[at - 1].kind > physical.kind; at--) list->items[at] = list->items[at - 1];
+    list->items[at] = physical;
+  }
+  return status;
+}

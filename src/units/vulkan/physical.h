@@ -1,0 +1,45 @@
+// Physical devices: finding them, and what each can do.
+#pragma once
+
+#include "base/hash.h"
+#include "units/vulkan/caps.h"
+#include "units/vulkan/feature_set.h"
+
+#define VULKAN_MAX_DEVICES 32
+
+typedef struct vulkan_physical {
+  VkPhysicalDevice handle;
+  char name[VK_MAX_PHYSICAL_DEVICE_NAME_SIZE];
+  char driver[VK_MAX_DRIVER_NAME_SIZE + VK_MAX_DRIVER_INFO_SIZE];
+  tn_device_kind kind;
+  vulkan_features features; // those in use
+  vulkan_caps caps;
+  bool pins_subgroup_size; // the size varies unless a pipeline asks for one
+  bool is_portable_subset; // VK_KHR_portability_subset must be enabled
+  uint32_t queue_family;
+  uint32_t timestamp_bits; // 0 if the family has no timestamps
+  double timestamp_ns;
+  VkPhysicalDeviceMemoryProperties memory;
+  uint64_t local_bytes, largest_allocation;
+  hash128 driver_key; // equal where pipeline caches are compatible
+} vulkan_physical;
+
+// What the caller has already decided about a physical device.
+typedef struct vulkan_choice {
+  uint32_t hide;                            // tn_hide bits
+  const VkPhysicalDeviceFeatures2 *enabled; // NULL means all that it has
+  const uint32_t *queue_family;             // NULL means the first with compute
+} vulkan_choice;
+
+// Fails, naming the device, if Tenon can't use it.
+tn_status vulkan_physical_describe(const vulkan_instance *instance, VkPhysicalDevice handle,
+                                   const vulkan_choice *choice, vulkan_physical *physical);
+
+typedef struct vulkan_physical_list {
+  vulkan_physical items[VULKAN_MAX_DEVICES]; // best first
+  uint32_t count;
+} vulkan_physical_list;
+
+// Lists the usable devices. Fails if there are none or one was left out, but still lists the rest.
+tn_status vulkan_physical_enumerate(const vulkan_instance *instance, uint32_t hide,
+                                    vulkan_physical_list *list);

@@ -1,0 +1,72 @@
+// A plan as dispatches that are ready to record.
+#pragma once
+
+#include "units/vulkan/memory.h"
+#include "units/vulkan/shader.h"
+#include "units/vulkan/size_history.h"
+
+// An address is bases[base] + offset: see vulkan_pass.
+typedef struct vulkan_operand {
+  uint32_t base;
+  uint64_t offset;
+} vulkan_operand;
+
+typedef struct vulkan_dispatch {
+  VkPipeline pipeline;
+  uint32_t groups[3];
+  bool barrier;
+  uint32_t fault_code;
+  uint64_t sizes; // an offset in the program's sizes
+  int operand_count;
+  vulkan_operand operands[PLAN_MAX_READS + 1];
+
+  size_t step;
+  const char *name;
+  size_t shader; // among the program's
+} vulkan_dispatch;
+
+typedef struct program_shader {
+  vulkan_shader *shader; // NULL until it is compiled
+  shader_source source;
+  size_t first_dispatch;
+} program_shader;
+
+// It is made in three moves, so that the caller can pack weights while the shaders compile: generate, compile
+// each shader, link. After that it never changes. All zeros can be destroyed.
+typedef struct vulkan_program {
+  vulkan_device *device;
+  const plan *plan;
+  arena memory;
+  arena drafts; // what linking no longer needs
+  ARRAY(vulkan_dispatch) dispatches;
+  ARRAY(program_shader) shaders;
+  ARRAY(size_t) missing; // the shaders that the device does not have yet
+  ARRAY(int32_t) size_values;
+  vulkan_range sizes;
+  bool can_fault;
+} vulkan_program;
+
+// With a NULL `history` every size is a literal. `variants` has one for each step; NULL means zeros.
+tn_status vulkan_program_generate(vulkan_program *program, vulkan_device *device, const plan *p,
+                                  thread_pool *threads, size_history *history, const int *variants);
+// Compiles one of the `missing` shaders. Threads may each take one.
+tn_status vulkan_program_compile(vulkan_program *program, size_t index);
+// Takes the address of each value that is a weight, and for each step what it writes to the fault flag, which
+// is 0 for a step that can't.
+tn_status vulkan_program_link(vulkan_program *program, const uint64_t *weights, const uint32_t *fault_codes);
+void vulkan_program_destroy(vulkan_program *program);
+
+// The entries of a pass's `bases`. The first is always 0. The inputs are followed by the outputs.
+enum { BASE_ABSOLUTE, BASE_HEAP, BASE_BINDINGS };
+
+typedef struct vulkan_pass {
+  const uint64_t *bases;
+  uint64_t fault; // an address in host memory
+  uint32_t seed;
+} vulkan_pass;
+
+// Allocates nothing.
+void vulkan_program_encode(const vulkan_program *program, VkCommandBuffer buffer, const vulkan_pass *pass);
+// The same for the dispatches in [first, end).
+void vulkan_program_encode_part(const vulkan_program *program, VkCommandBuffer buffer,
+                                const vulkan_pass *pass, size_t first, size_t end);

@@ -1,0 +1,177 @@
+#include "units/vulkan/queue.h"
+
+#include <stdlib.h>
+
+static void destroy_commands(vulkan_device *device, vulkan_commands *commands) {
+  vulkan_object_destroy(device, &commands->pool);
+  free(commands);
+}
+
+static tn_status allocate_buffer(vulkan_device *device, vulkan_commands *commands) {
+  VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                  .queueFamilyIndex = device->physical.queue_family};
+  VkResult result = device->vk.CreateCommandPool(device->handle, &pool, NULL, &commands->pool.command_pool);
+  TRY(vulkan_object_adopt(device, &commands->pool, VK_OBJECT_TYPE_COMMAND_POOL, result,
+                          "create a command pool"));
+  VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                      .commandPool = commands->pool.command_pool,
+                                      .commandBufferCount = 1};
+  return vulkan_check(device->vk.AllocateCommandBuffers(device->handle, &info, &commands->buffer),
+                      "allocate a command buffer");
+}
+
+tn_status vulkan_commands_take(vulkan_device *device, vulkan_commands **commands) {
+  mutex_lock(device->queue_lock);
+  *commands = device->spare_commands;
+  if (*commands) device->spare_commands = (*commands)->next;
+  mutex_unlock(device->queue_lock);
+  if (*commands) return TN_OK;
+  vulkan_commands *made = calloc(1, sizeof *made);
+  if (!made) return vulkan_check(VK_ERROR_OUT_OF_HOST_MEMORY, "allocate a command buffer");
+  tn_status status = allocate_buffer(device, made);
+  if (status == TN_OK)
+    *commands = made;
+  else
+    destroy_commands(device, made);
+  return status;
+}
+
+void vulkan_commands_return(vulkan_device *device, vulkan_commands *commands) {
+  if (!commands) return;
+  mutex_lock(device->queue_lock);
+  commands->next = device->spare_commands;
+  device->spare_commands = commands;
+  mutex_unlock(device->queue_lock);
+}
+
+static void barrier(vulkan_device *device, VkCommandBuffer buffer, VkPipelineStageFlags host_stage,
+                    VkAccessFlags host_access) {
+  VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_MEMORY_WRITE_BIT,
+                            VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT | host_access};
+  device->vk.CmdPipelineBarrier(buffer, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT,
+                                VK_PIPELINE_STAGE_ALL_COMMANDS_BIT | host_stage, 0, 1, &memory, 0, NULL, 0,
+                                NULL);
+}
+
+void vulkan_full_barrier(vulkan_device *device, VkCommandBuffer buffer) { barrier(device, buffer, 0, 0); }
+
+tn_status vulkan_commands_begin(vulkan_device *device, vulkan_commands *commands) {
+  TRY(vulkan_check(device->vk.ResetCommandPool(device->handle, commands->pool.command_pool, 0),
+                   "reset a command pool"));
+  VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+  TRY(vulkan_check(device->vk.BeginCommandBuffer(commands->buffer, &info), "begin a command buffer"));
+  vulkan_full_barrier(device, commands->buffer);
+  return TN_OK;
+}
+
+tn_status vulkan_commands_end(vulkan_device *device, vulkan_commands *commands) {
+  barrier(device, commands->buffer, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
+  return vulkan_check(device->vk.EndCommandBuffer(commands->buffer), "record a command buffer");
+}
+
+void vulkan_record_copy(vulkan_device *device, VkCommandBuffer buffer, const vulkan_range *from,
+                        const vulkan_range *to, VkBufferCopy region) {
+  region.srcOffset += from->offset;
+  region.dstOffset += to->offset;
+  if (region.size) device->vk.CmdCopyBuffer(buffer, from->buffer, to->buffer, 1, &region);
+}
+
+tn_status vulkan_timeline_create(vulkan_device *device, vulkan_object *timeline) {
+  VkSemaphoreTypeCreateInfo type = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
+                                    .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
+  VkSemaphoreCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, .pNext = &type};
+  VkResult result = device->vk.CreateSemaphore(device->handle, &info, NULL, &timeline->semaphore);
+  return vulkan_object_adopt(device, timeline, VK_OBJECT_TYPE_SEMAPHORE, result, "create a semaphore");
+}
+
+tn_status vulkan_timeline_read(vulkan_device *device, VkSemaphore timeline, uint64_t *value) {
+  return vulkan_check(device->vk.GetSemaphoreCounterValue(device->handle, timeline, value),
+                      "read a semaphore");
+}
+
+tn_status vulkan_timeline_signal(vulkan_device *device, vulkan_point point) {
+  VkSemaphoreSignalInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_SIGNAL_INFO, NULL, point.semaphore, point.value};
+  return vulkan_check(device->vk.SignalSemaphore(device->handle, &info), "signal a semaphore");
+}
+
+tn_status vulkan_timeline_wait(vulkan_device *device, vulkan_point point, uint64_t timeout_ns) {
+  VkSemaphoreWaitInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
+                              .semaphoreCount = 1,
+                              .pSemaphores = &point.semaphore,
+                              .pValues = &point.value};
+  VkResult result = device->vk.WaitSemaphores(device->handle, &info, timeout_ns);
+  if (result == VK_TIMEOUT)
+    return fail(TN_ERROR_TIMEOUT, "the device had not finished after %g ms. It may still finish.",
+                (double)timeout_ns * 1e-6);
+  return vulkan_check(result, "wait for the device");
+}
+
+tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t *ticket) {
+  VkSemaphore signalled[] = {device->progress.semaphore, work->signal.semaphore};
+  uint64_t values[] = {0, work->signal.value};
+  VkPipelineStageFlags stage = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
+  VkTimelineSemaphoreSubmitInfo timeline = {.sType = VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
+                                            .waitSemaphoreValueCount = work->wait.semaphore ? 1 : 0,
+                                            .pWaitSemaphoreValues = &work->wait.value,
+                                            .signalSemaphoreValueCount = work->signal.semaphore ? 2 : 1,
+                                            .pSignalSemaphoreValues = values};
+  VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                       .pNext = &timeline,
+                       .waitSemaphoreCount = timeline.waitSemaphoreValueCount,
+                       .pWaitSemaphores = &work->wait.semaphore,
+                       .pWaitDstStageMask = &stage,
+                       .commandBufferCount = work->commands ? 1 : 0,
+                       .pCommandBuffers = work->commands ? &work->commands->buffer : NULL,
+                       .signalSemaphoreCount = timeline.signalSemaphoreValueCount,
+                       .pSignalSemaphores = signalled};
+  if (device->lock_queue) device->lock_queue(device->queue_user);
+  mutex_lock(device->queue_lock);
+  *ticket = values[0] = device->submits + 1;
+  VkResult result = device->vk.QueueSubmit(device->queue, 1, &info, VK_NULL_HANDLE);
+  if (result == VK_SUCCESS) device->submits++;
+  mutex_unlock(device->queue_lock);
+  if (device->unlock_queue) device->unlock_queue(device->queue_user);
+  return vulkan_check(result, "submit work");
+}
+
+tn_status vulkan_wait(vulkan_device *device, uint64_t ticket, uint64_t timeout_ns) {
+  return vulkan_timeline_wait(device, (vulkan_point){device->progress.semaphore, ticket}, timeout_ns);
+}
+
+tn_status vulkan_commands_finish(vulkan_device *device, vulkan_commands *commands) {
+  uint64_t ticket;
+  TRY(vulkan_commands_end(device, commands));
+  TRY(vulkan_submit(device, &(vulkan_work){.commands = commands}, &ticket));
+  return vulkan_wait(device, ticket, TN_FOREVER);
+}
+
+static tn_status copy_now(vulkan_device *device, const vulkan_range *from, const vulkan_range *to) {
+  vulkan_commands *commands;
+  TRY(vulkan_commands_take(device, &commands));
+  tn_status status = vulkan_commands_begin(device, commands);
+  if (status == TN_OK) {
+    vulkan_record_copy(device, commands->buffer, from, to, (VkBufferCopy){.size = from->bytes});
+    status = vulkan_commands_finish(device, commands);
+  }
+  vulkan_commands_return(device, commands);
+  return status;
+}
+
+tn_status vulkan_upload(vulkan_device *device, uint64_t bytes, tn_status (*fill)(void *context, void *data),
+                        void *context, vulkan_range *range) {
+  vulkan_range staging;
+  TRY(vulkan_range_create(device, MEMORY_DEVICE, bytes, range));
+  tn_status status = vulkan_range_create(device, MEMORY_HOST, bytes, &staging);
+  if (status == TN_OK) status = fill(context, staging.mapped);
+  if (status == TN_OK) status = copy_now(device, &staging, range);
+  vulkan_range_destroy(device, &staging);
+  if (status != TN_OK) vulkan_range_destroy(device, range);
+  return status;
+}
+
+void vulkan_queue_free(vulkan_device *device) {
+  for (vulkan_commands *commands = device->spare_commands, *next; commands; commands = next) {
+    next = commands->next;
+    destroy_commands(device, commands);
+  }
+}

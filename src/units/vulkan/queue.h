@@ -1,0 +1,51 @@
+// Tenon's own command buffers, and the queue that runs them in order.
+#pragma once
+
+#include "units/vulkan/memory.h"
+
+// One thread records at a time, so each has a pool of its own.
+typedef struct vulkan_commands {
+  vulkan_object pool;
+  VkCommandBuffer buffer;
+  struct vulkan_commands *next;
+} vulkan_commands;
+
+tn_status vulkan_commands_take(vulkan_device *device, vulkan_commands **commands);
+// They must not be running. Takes NULL.
+void vulkan_commands_return(vulkan_device *device, vulkan_commands *commands);
+// What lies between these sees all earlier work on the queue, and is seen by all later work and by the host.
+tn_status vulkan_commands_begin(vulkan_device *device, vulkan_commands *commands);
+tn_status vulkan_commands_end(vulkan_device *device, vulkan_commands *commands);
+// Between any earlier and any later command.
+void vulkan_full_barrier(vulkan_device *device, VkCommandBuffer buffer);
+// The offsets count from the start of each range. Takes 0 bytes.
+void vulkan_record_copy(vulkan_device *device, VkCommandBuffer buffer, const vulkan_range *from,
+                        const vulkan_range *to, VkBufferCopy region);
+
+// A value of a timeline semaphore. All zeros is none.
+typedef struct vulkan_point {
+  VkSemaphore semaphore;
+  uint64_t value;
+} vulkan_point;
+
+tn_status vulkan_timeline_create(vulkan_device *device, vulkan_object *timeline);
+tn_status vulkan_timeline_read(vulkan_device *device, VkSemaphore timeline, uint64_t *value);
+tn_status vulkan_timeline_signal(vulkan_device *device, vulkan_point point);
+tn_status vulkan_timeline_wait(vulkan_device *device, vulkan_point point, uint64_t timeout_ns);
+
+typedef struct vulkan_work {
+  const vulkan_commands *commands; // may be NULL
+  vulkan_point wait, signal;
+} vulkan_work;
+
+// Tickets count up from 1.
+tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t *ticket);
+tn_status vulkan_wait(vulkan_device *device, uint64_t ticket, uint64_t timeout_ns);
+// Ends, submits and waits.
+tn_status vulkan_commands_finish(vulkan_device *device, vulkan_commands *commands);
+
+// Makes a range of device memory from what `fill` writes, and waits until it is there.
+tn_status vulkan_upload(vulkan_device *device, uint64_t bytes, tn_status (*fill)(void *context, void *data),
+                        void *context, vulkan_range *range);
+
+void vulkan_queue_free(vulkan_device *device);

@@ -1,0 +1,72 @@
+#include "units/vulkan/spirv.h"
+
+#include <glslang/Include/glslang_c_interface.h>
+#include <glslang/Public/resource_limits_c.h>
+#include <glslang/build_info.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MESSAGES (GLSLANG_MSG_SPV_RULES_BIT | GLSLANG_MSG_VULKAN_RULES_BIT)
+
+// glslang starts an error with "ERROR: 0:<line>:".
+static tn_status fail_with_log(const char *source, const char *log) {
+  static const char mark[] = "ERROR: 0:";
+  const char *error = strstr(log, mark);
+  long number = error ? strtol(error + strlen(mark), NULL, 10) : 0;
+  const char *line = number > 0 ? source : NULL;
+  for (long i = 1; line && i < number; i++) {
+    line = strchr(line, '\n');
+    if (line) line++;
+  }
+  if (!line) return fail(TN_ERROR_DEVICE, "the shader does not compile:\n%s", log);
+  return fail(TN_ERROR_DEVICE, "the shader does not compile, at line %ld: %.*s\n%s", number,
+              (int)strcspn(line, "\n"), line, log);
+}
+
+static tn_status translate(const glslang_input_t *input, glslang_shader_t *shader, glslang_program_t *program,
+                           blob *spirv) {
+  if (!glslang_shader_preprocess(shader, input) || !glslang_shader_parse(shader, input))
+    return fail_with_log(input->code, glslang_shader_get_info_log(shader));
+  glslang_program_add_shader(program, shader);
+  if (!glslang_program_link(program, MESSAGES))
+    return fail_with_log(input->code, glslang_program_get_info_log(program));
+  // The driver optimises anyway.
+  glslang_program_SPIRV_generate_with_options(program, GLSLANG_STAGE_COMPUTE,
+                                              &(glslang_spv_options_t){.disable_optimizer = true});
+  size_t bytes = glslang_program_SPIRV_get_size(program) * sizeof(uint32_t);
+  void *words = malloc(bytes);
+  if (!words) return fail(TN_ERROR_MEMORY, "the host has no memory left for a shader");
+  glslang_program_SPIRV_get(program, words);
+  *spirv = (blob){words, bytes};
+  return TN_OK;
+}
+
+tn_status spirv_compile(const char *source, blob *spirv) {
+  // Never finalised: that would drop the table of built-ins, which takes longer to make than most shaders.
+  static atomic_bool is_ready;
+  if (!is_ready) is_ready = glslang_initialize_process();
+  glslang_input_t input = {.language = GLSLANG_SOURCE_GLSL,
+                           .stage = GLSLANG_STAGE_COMPUTE,
+                           .client = GLSLANG_CLIENT_VULKAN,
+                           .client_version = GLSLANG_TARGET_VULKAN_1_2,
+                           .target_language = GLSLANG_TARGET_SPV,
+                           .target_language_version = GLSLANG_TARGET_SPV_1_5,
+                           .code = source,
+                           .default_version = 460,
+                           .default_profile = GLSLANG_NO_PROFILE,
+                           .messages = MESSAGES,
+                           .resource = glslang_default_resource()};
+  *spirv = (blob){0};
+  glslang_shader_t *shader = glslang_shader_create(&input);
+  glslang_program_t *program = glslang_program_create();
+  tn_status status = translate(&input, shader, program, spirv);
+  glslang_program_delete(program);
+  glslang_shader_delete(shader);
+  return status;
+}
+
+hash128 spirv_key(const char *source) {
+  static const uint32_t settings[] = {GLSLANG_VERSION_MAJOR, GLSLANG_VERSION_MINOR, GLSLANG_VERSION_PATCH,
+                                      GLSLANG_TARGET_SPV_1_5};
+  return hash_string(hash_bytes((hash128){0}, settings, sizeof settings), source);
+}

@@ -1,0 +1,9 @@
+// GLSL to SPIR-V.
+#pragma once
+
+#include "units/vulkan/disk_cache.h"
+
+// Compiles a compute shader for Vulkan 1.2. A failure has the compiler's message and the line that it names.
+tn_status spirv_compile(const char *source, blob *spirv);
+// Equal where spirv_compile gives the same words.
+hash128 spirv_key(const char *source);
