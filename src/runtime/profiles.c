@@ -92,7 +92,7 @@ static tn_status add_to_entry(expansion *e, const tn_profile *part) {
     return fail(TN_ERROR_ARGUMENT, "a list of shapes or dimensions is NULL, but its count is not 0");
   for (const tn_input_shape *shape = part->shapes; shape && shape < part->shapes + part->shape_count;
        shape++) {
-    size_t index;
+    size_t index = 0;
     uint64_t bytes;
     TRY(input_find(e->graph, shape->name, &index));
     TRY(input_check(&e->graph->ports[index], e->graph->ports[index].type, &shape->shape, &bytes));
