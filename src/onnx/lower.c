@@ -77,7 +77,7 @@ static void lower_step(lowering *l, const program_step *step) {
 // A branch that is not taken may hold anything, so each block answers for its own steps.
 static void check_supported(lowering *l, const program_block *block) {
   for (size_t i = 0; i < block->steps.count && l->graph->status == TN_OK; i++) {
-    if (!block->steps.items[i]->row) ir_fail(l->graph, TN_ERROR_UNSUPPORTED, "%s", l->model->refusal);
+    if (!block->steps.items[i]->row) l->graph->status = fail(TN_ERROR_UNSUPPORTED, "%s", l->model->refusal);
   }
 }
 

@@ -32,6 +32,7 @@ typedef struct onnx_summary {
 } onnx_summary;
 
 // A model with unsupported operators loads, so that it can be inspected. These need no arena guard.
+// The file and its side files stay mapped until onnx_free, and must not be rewritten in place meanwhile.
 tn_status onnx_load_file(const char *path, onnx_model **model);
 // Keeps no pointer to `data`. Such a model can't have side files.
 tn_status onnx_load_memory(const void *data, size_t bytes, onnx_model **model);

@@ -1,7 +1,6 @@
-// What a lowering sees of its node. A failure is remembered by the graph, and the driver adds the node's name
-// to the message. After a failure these give IR_NONE, the default or an empty list, never NULL unless a
-// comment says so. So a lowering tests `onnx_failed` only before it indexes, loops or divides by what it
-// read.
+// What a lowering sees of its node. The graph remembers a failure, and the driver adds the node's name to its
+// message. After one, these give IR_NONE, the default or an empty list. So a lowering tests `onnx_failed`
+// only before it indexes, loops or divides by what it has read.
 #pragma once
 
 #include "ir/compose.h"

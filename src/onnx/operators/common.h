@@ -32,6 +32,8 @@ ir_value onnx_flatten_coordinates(ir_graph *g, ir_value tuples, const int64_t *d
 ir_axes onnx_axes_from(int first, int rank);
 // fp32 for a 16-bit float; any other value as it is. Results go back with ir_cast.
 ir_value onnx_widen_half(ir_graph *g, ir_value x);
+// The same, and an integer in a float type that is wide enough for it.
+ir_value onnx_as_real(ir_graph *g, ir_value x);
 // An input with a value for each channel of `x`, in x's type and laid along its axis 1.
 ir_value onnx_per_channel(onnx_node *node, int index, ir_value x);
 // Fails if broadcasting with `what` has made `result` larger than `x`.

@@ -3,6 +3,7 @@
 
 #include "base/type.h"
 #include "onnx/binding.h"
+#include "onnx/operators/random.h"
 
 #include <math.h>
 
@@ -135,8 +136,9 @@ static void lower_bit_cast(onnx_node *node) {
 static void lower_dropout(onnx_node *node) {
   ir_graph *g = node->graph;
   ir_value x = onnx_input(node, 0);
-  if (onnx_known_int(node, 2, false) && onnx_known_float(node, 1, 0.5) != 0) {
-    onnx_unsupported(node, "training mode is not supported. Export the model in evaluation mode");
+  if (onnx_known_int(node, 2, false)) {
+    onnx_drop_out(node, x, onnx_has_input(node, 1) ? onnx_input(node, 1) : ir_number(g, TN_TYPE_F32, 0.5));
+    return;
   }
   onnx_output(node, 0, x);
   if (!onnx_wants_output(node, 1)) return;

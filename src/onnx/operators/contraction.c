@@ -1,5 +1,5 @@
 // Matrix products and convolutions.
-#include "onnx/operators/common.h"
+#include "onnx/operators/terms.h"
 
 #include "base/number.h"
 #include "base/type.h"
@@ -87,7 +87,7 @@ static void lower_conv(onnx_node *node) {
 // Turns the pads into what is cropped from the full result. Growth goes behind it.
 static void crop_transposed(onnx_node *node, const tn_shape *input, onnx_window *window) {
   int64_t growth[TN_MAX_RANK];
-  onnx_window_values(node, "output_padding", window->rank, 0, growth);
+  onnx_sizes(node, onnx_ints(node, "output_padding"), window->rank, 0, "output_padding", growth);
   onnx_int_list asked = onnx_ints(node, "output_shape");
   if (asked.count == (size_t)input->rank) asked = (onnx_int_list){asked.items + 2, asked.count - 2};
   tn_shape sizes = onnx_shape_of(node, asked);

@@ -10,6 +10,12 @@ ir_value onnx_widen_half(ir_graph *g, ir_value x) {
   return type == TN_TYPE_F16 || type == TN_TYPE_BF16 ? ir_cast(g, x, TN_TYPE_F32) : x;
 }
 
+ir_value onnx_as_real(ir_graph *g, ir_value x) {
+  tn_type type = ir_type(g, x);
+  if (type == TN_TYPE_F32) return x;
+  return ir_cast(g, x, tn_type_size(type) <= 2 ? TN_TYPE_F32 : TN_TYPE_F64);
+}
+
 ir_value onnx_per_channel(onnx_node *node, int index, ir_value x) {
   ir_graph *g = node->graph;
   ir_value vector = onnx_input(node, index);

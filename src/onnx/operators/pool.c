@@ -5,8 +5,6 @@
 #include "base/type.h"
 #include "onnx/operators/window.h"
 
-#include <math.h>
-
 // Arrays have an entry for each axis of the input.
 typedef struct pool {
   onnx_window window;
@@ -96,19 +94,14 @@ static void lower_average_pool(onnx_node *node) {
   onnx_output(node, 0, onnx_average_pool(node, onnx_input(node, 0)));
 }
 
-static ir_value lowest(ir_graph *g, tn_type type) {
-  if (type_is_float(type)) return ir_number(g, type, -INFINITY);
-  return ir_number(g, type, type_is_signed(type) ? -ldexp(1, 8 * (int)tn_type_size(type) - 1) : 0);
-}
-
 static ir_value multiples(ir_graph *g, int64_t count, int64_t step) {
   return ir_mul(g, ir_iota(g, count), ir_integer(g, TN_TYPE_I64, step));
 }
 
 // Each spatial axis becomes two: which window, and where in it.
-static ir_value unfold(ir_graph *g, const onnx_window *window, ir_value padded, const tn_shape *pooled) {
+static ir_value unfold(ir_graph *g, const onnx_window *window, ir_value padded, ir_value pooled) {
   for (int i = window->rank - 1; i >= 0; i--) {
-    ir_value starts = ir_along(g, multiples(g, pooled->dims[i + 2], window->stride[i]), 0, 2);
+    ir_value starts = ir_along(g, multiples(g, ir_dim(g, pooled, i + 2), window->stride[i]), 0, 2);
     padded = ir_take(g, padded, ir_add(g, starts, multiples(g, window->size[i], window->dilation[i])), i + 2);
   }
   return padded;
@@ -116,8 +109,8 @@ static ir_value unfold(ir_graph *g, const onnx_window *window, ir_value padded, 
 
 // The place in its plane of each window's first maximum.
 static ir_value find_maxima(ir_graph *g, const pool *p, const tn_shape *plane, ir_value padded,
-                            ir_value maxima) {
-  const tn_shape *pooled = ir_shape(g, maxima);
+                            ir_value pooled) {
+  ir_value maxima = pooled;
   ir_value last = ir_integer(g, TN_TYPE_I64, shape_elements(plane) - 1);
   ir_value places = pad(g, p, ir_reshape(g, ir_iota(g, shape_elements(plane)), plane), last);
   ir_value elements = unfold(g, &p->window, padded, pooled);
@@ -129,7 +122,7 @@ static ir_value find_maxima(ir_graph *g, const pool *p, const tn_shape *plane, i
   ir_value found = ir_equal(g, elements, maxima);
   if (type_is_float(ir_type(g, padded))) found = ir_binary(g, IR_OR, found, ir_unary(g, IR_IS_NAN, elements));
   ir_value candidates = ir_select(g, found, unfold(g, &p->window, places, pooled), last);
-  return ir_reshape(g, ir_reduce(g, candidates, IR_COMBINE_MIN, within_window), pooled);
+  return ir_reshape(g, ir_reduce(g, candidates, IR_COMBINE_MIN, within_window), ir_shape(g, pooled));
 }
 
 static ir_value to_column_major(ir_graph *g, ir_value places, const tn_shape *plane) {
@@ -148,7 +141,7 @@ static void lower_max_pool(onnx_node *node) {
   ir_value x = onnx_input(node, 0);
   pool p;
   if (!read_pool(node, x, &p)) return;
-  ir_value padded = pad(g, &p, x, lowest(g, ir_type(g, x)));
+  ir_value padded = pad(g, &p, x, ir_identity(g, ir_type(g, x), IR_COMBINE_MAX));
   ir_value maxima = slide(g, &p.window, padded, IR_COMBINE_MAX);
   onnx_output(node, 0, maxima);
   if (!onnx_wants_output(node, 1)) return;

@@ -23,11 +23,6 @@ static ir_value mean(ir_graph *g, ir_value x, ir_axes axes) {
   return ir_mean(g, x, axes);
 }
 
-// In a float type that holds the squares and logarithms of x.
-static ir_value real(ir_graph *g, ir_value x) {
-  return type_is_float(ir_type(g, x)) ? onnx_widen_half(g, x) : ir_cast(g, x, TN_TYPE_F64);
-}
-
 static ir_value l1(ir_graph *g, ir_value x, ir_axes axes) { return sum(g, ir_unary(g, IR_ABS, x), axes); }
 
 static ir_value sum_square(ir_graph *g, ir_value x, ir_axes axes) {
@@ -36,15 +31,15 @@ static ir_value sum_square(ir_graph *g, ir_value x, ir_axes axes) {
 }
 
 static ir_value l2(ir_graph *g, ir_value x, ir_axes axes) {
-  return ir_unary(g, IR_SQRT, sum_square(g, real(g, x), axes));
+  return ir_unary(g, IR_SQRT, sum_square(g, onnx_as_real(g, x), axes));
 }
 
 static ir_value log_sum(ir_graph *g, ir_value x, ir_axes axes) {
-  return ir_unary(g, IR_LOG, sum(g, real(g, x), axes));
+  return ir_unary(g, IR_LOG, sum(g, onnx_as_real(g, x), axes));
 }
 
 static ir_value log_sum_exp(ir_graph *g, ir_value x, ir_axes axes) {
-  x = real(g, x);
+  x = onnx_as_real(g, x);
   ir_value peak = maximum(g, x, axes);
   ir_value shift = ir_select(g, ir_unary(g, IR_IS_INF, peak), ir_number_like(g, x, 0), peak);
   return ir_add(g, log_sum(g, ir_unary(g, IR_EXP, ir_sub(g, x, shift)), axes), shift);

@@ -81,11 +81,6 @@ static bool changes(const resample_axis *a) {
   return a->from != a->to || a->numerator != a->denominator || a->crop_start != 0 || a->crop_end != 1;
 }
 
-static ir_value to_real(ir_graph *g, ir_value x) {
-  if (type_is_float(ir_type(g, x))) return onnx_widen_half(g, x);
-  return ir_cast(g, x, tn_type_size(ir_type(g, x)) <= 2 ? TN_TYPE_F32 : TN_TYPE_F64);
-}
-
 // Integers round to the nearest, and saturate.
 static ir_value from_real(ir_graph *g, ir_value x, tn_type type) {
   if (type_is_integer(type) && type_is_float(ir_type(g, x))) {
@@ -106,7 +101,7 @@ static ir_value resize(onnx_node *node, ir_value x, const resizing *r) {
                  r->axes[i].axis);
   }
   if (empty || onnx_failed(node)) return ir_full(g, ir_type(g, x), &shape, 0);
-  ir_value y = r->method.filter == FILTER_NEAREST ? x : to_real(g, x);
+  ir_value y = r->method.filter == FILTER_NEAREST ? x : onnx_as_real(g, x);
   for (size_t i = 0; i < r->count; i++) {
     const resample_axis *a = &r->axes[i];
     resample_method method = r->method;

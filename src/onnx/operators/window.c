@@ -1,20 +1,7 @@
 #include "onnx/operators/window.h"
 
 #include "base/number.h"
-
-#include <inttypes.h>
-
-void onnx_window_values(onnx_node *node, const char *name, int count, int64_t low, int64_t *values) {
-  onnx_int_list list = onnx_ints(node, name);
-  bool given = list.count && onnx_require(node, list.count == (size_t)count,
-                                          "\"%s\" has %zu values, and needs %d", name, list.count, count);
-  for (int i = 0; i < count; i++) {
-    int64_t value = given ? list.items[i] : low;
-    bool fits = onnx_require(node, value >= low && value <= INT32_MAX,
-                             "%" PRId64 " is out of range for \"%s\"", value, name);
-    values[i] = fits ? value : low;
-  }
-}
+#include "onnx/operators/terms.h"
 
 void onnx_split_padding(onnx_window *window, int axis, int64_t total) {
   window->before[axis] = window->auto_pad == AUTO_PAD_SAME_UPPER ? total / 2 : total - total / 2;
@@ -22,7 +9,7 @@ void onnx_split_padding(onnx_window *window, int axis, int64_t total) {
 }
 
 static void read_size(onnx_node *node, ir_value weights, onnx_window *window) {
-  onnx_window_values(node, "kernel_shape", window->rank, 1, window->size);
+  onnx_sizes(node, onnx_ints(node, "kernel_shape"), window->rank, 1, "kernel_shape", window->size);
   bool given = onnx_ints(node, "kernel_shape").count > 0;
   if (!weights) {
     onnx_require(node, given, "the attribute \"kernel_shape\" is missing");
@@ -51,10 +38,11 @@ bool onnx_read_window(onnx_node *node, ir_value x, ir_value weights, onnx_window
     window->auto_pad = (onnx_auto_pad)onnx_choice(node, "auto_pad", "NOTSET VALID SAME_UPPER SAME_LOWER");
   }
   read_size(node, weights, window);
-  onnx_window_values(node, "strides", window->rank, 1, window->stride);
-  onnx_window_values(node, "dilations", window->rank, 1, window->dilation);
+  onnx_sizes(node, onnx_ints(node, "strides"), window->rank, 1, "strides", window->stride);
+  onnx_sizes(node, onnx_ints(node, "dilations"), window->rank, 1, "dilations", window->dilation);
   int64_t pads[2 * TN_MAX_RANK] = {0};
-  if (window->auto_pad == AUTO_PAD_NONE) onnx_window_values(node, "pads", 2 * window->rank, 0, pads);
+  if (window->auto_pad == AUTO_PAD_NONE)
+    onnx_sizes(node, onnx_ints(node, "pads"), 2 * window->rank, 0, "pads", pads);
   for (int i = 0; i < window->rank; i++) {
     int64_t extent = onnx_window_extent(window, i), size = shape->dims[i + 2], stride = window->stride[i];
     if (!onnx_require(node, extent <= INT32_MAX, "its window is too large")) return false;

@@ -23,9 +23,6 @@ typedef struct onnx_window {
 // failure.
 bool onnx_read_window(onnx_node *node, ir_value x, ir_value weights, onnx_window *window);
 
-// Reads `count` values from `low` up to what 32 bits hold. An absent attribute gives `low` for each.
-void onnx_window_values(onnx_node *node, const char *name, int count, int64_t low, int64_t *values);
-
 // Sets the pads of an axis to `total` in all. An odd one goes behind for SAME_UPPER, and otherwise ahead.
 void onnx_split_padding(onnx_window *window, int axis, int64_t total);
 
