@@ -39,6 +39,7 @@ static const struct pass {
     {"recognise", pass_recognise, TRACE_GRAPH},
     {"choose side", pass_choose_side, TRACE_NOTHING},
     {"shape kernels", pass_shape_kernels, TRACE_GRAPH},
+    {"patches", pass_patches, TRACE_GRAPH},
     {"isolate outputs", pass_isolate_outputs, TRACE_GRAPH},
     {"verify graph", verify_graph, TRACE_NOTHING},
     {"precision", pass_precision, TRACE_NOTHING},

@@ -35,15 +35,20 @@ void main() {
   centre[0] = divide(centre[0], VALUE(LENGTH));
 #endif
 
-  VALUE spread[1] = {VALUE(0)};
+  // For a logarithm the peaks are counted apart: added to their 1, small terms would be lost.
+  VALUE spread[1] = {VALUE(0)}, peaks[1] = {VALUE(0)};
   EACH_TRIP {
     FETCH;
     FIND_PRESENT;
-    UNROLL(i, LANES) if (present[i]) spread[0] += SPREAD(x[i]);
+    UNROLL(i, LANES) {
+      if (LOGARITHM == 1 && present[i] && x[i] - centre[0] == 0.0) peaks[0] += 1.0;
+      else if (present[i]) spread[0] += SPREAD(x[i]);
+    }
   }
   team_merge(spread, SUM);
 #if LOGARITHM
-  VALUE shift = logarithm(spread[0]);
+  team_merge(peaks, SUM);
+  VALUE shift = log_one_plus(spread[0] + (peaks[0] - 1.0));
 #define SCALED(x) ((x) - centre[0] - shift)
 #elif SOFTMAX
   VALUE scale = divide(VALUE(1), spread[0]);
