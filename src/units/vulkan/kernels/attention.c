@@ -122,7 +122,7 @@ static double estimate(const vulkan_caps *caps, const attention *a, const attent
       fmin(each_core, fmin(floor(200000 / (double)shared_bytes(t)), floor(512 / (double)threads)));
   double widths = (double)(t->key_width + t->value_width);
   double busy = (double)t->keys * ((double)t->queries * (0.25 + widths / 800) + widths / 24);
-  double alone = 700 + 40.0 * (double)(t->keys / team) + busy / 2;
+  double alone = 700 + 40.0 * (double)t->keys / (double)team + busy / 2;
   return each_core / together * (1200 + (double)divide_up(a->keys, t->keys) * fmax(together * busy, alone));
 }
 

@@ -89,7 +89,7 @@ static double estimate(const vulkan_caps *caps, const matrix_tile *t, demand d) 
   double volume = caps->matrix_m * caps->matrix_n * caps->matrix_k / 4096.0;
   double multiply = d.multiplies * volume * 3.4, traffic = d.fragment_loads * 4 + d.fetched_bytes / 56;
   double busy = fmax(fmax(multiply, traffic), d.fetched_bytes / 36) + 0.15 * fmin(multiply, traffic);
-  double alone = fmax(multiply * fmax(1, 4 / warps), traffic) + 120 / t->buffers;
+  double alone = fmax(multiply * fmax(1, 4 / warps), traffic) + 120.0 / t->buffers;
   double stage = fmax(together * busy, fmax(alone, 650.0 / t->ahead) + d.fetched_bytes / 100);
   double rounds = (double)t->fragments_m / matrix_tile_store_round(caps, t);
   double store = fmax(together * sums / 10, 700 + 400 * rounds + sums / 16);

@@ -81,7 +81,7 @@ static const struct {
 
 static const char *fill(shader *s, const char *form, const char *const *args) {
   text out = {.memory = s->memory};
-  for (const char *c = form; *c; c++) text_add(&out, *c == '@' ? args[*++c - '0'] : (char[]){*c, 0});
+  for (const char *c = form; c && *c; c++) text_add(&out, *c == '@' ? args[*++c - '0'] : (char[]){*c, 0});
   return text_string(&out);
 }
 

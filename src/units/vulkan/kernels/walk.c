@@ -6,7 +6,7 @@ static walk ordered(const tn_shape *shape, ir_axes axes, int inner_axis, int lan
   walk w = {.lanes = lanes, .inner_extent = 1};
   for (int i = 0; i < shape->rank; i++)
     if (axes >> i & 1 && i != inner_axis) w.axes[w.count++] = i;
-  if (inner_axis < shape->rank && axes >> inner_axis & 1) w.axes[w.count++] = inner_axis;
+  if (inner_axis >= 0 && inner_axis < shape->rank && axes >> inner_axis & 1) w.axes[w.count++] = inner_axis;
   for (int i = 0; i < w.count; i++) w.inner_extent = w.dims[i] = shape->dims[w.axes[i]];
   return w;
 }
