@@ -69,7 +69,7 @@ static void widen(void *to, tn_type type, const void *from, size_t count) {
   case TN_TYPE_U8: CONVERT(int64_t, uint8_t, x);
   case TN_TYPE_U16: CONVERT(int64_t, uint16_t, x);
   case TN_TYPE_U32: CONVERT(int64_t, uint32_t, x);
-  default: return;
+  default: memcpy(to, from, count * sizeof(int64_t));
   }
 }
 

@@ -191,7 +191,7 @@ static void visit(void *context, int64_t begin, int64_t end, int worker) {
   if (worker >= THREADS || t->inside[worker]++ || (end - begin < GRAIN && end != ITEMS)) t->faults++;
   for (int64_t i = begin; i < end; i++) t->visits[i]++;
   parallel_for(t->pool, end - begin, 1, count_nested, t);
-  t->inside[worker]--;
+  t->inside[worker % THREADS]--;
 }
 
 static void loops_visit_each_item_once(void **state) {

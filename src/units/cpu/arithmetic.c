@@ -217,17 +217,20 @@ void cpu_combine_all(ir_combine combine, tn_type wide, int64_t count, void *tota
 void cpu_softmax_line(double *line, int64_t length, bool logarithm) {
   double largest = -INFINITY;
   cpu_combine_all(IR_COMBINE_MAX, TN_TYPE_F64, length, &largest, line);
-  double sum = 0;
+  // The largest term is 1. Keeping it out of the sum keeps the digits of a logarithm that is near 0.
+  double others = 0;
+  bool has_largest = false;
   for (int64_t i = 0; i < length; i++) {
     double shifted = line[i] - largest;
     double power = exp(shifted);
     line[i] = logarithm ? shifted : power;
-    sum += power;
+    if (shifted != 0 || has_largest) others += power;
+    has_largest |= shifted == 0;
   }
   if (logarithm) {
-    double log_sum = log(sum);
+    double log_sum = log1p(others);
     for (int64_t i = 0; i < length; i++) line[i] -= log_sum;
   } else {
-    for (int64_t i = 0; i < length; i++) line[i] /= sum;
+    for (int64_t i = 0; i < length; i++) line[i] /= 1 + others;
   }
 }

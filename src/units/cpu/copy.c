@@ -71,15 +71,19 @@ static void copy_tiles(const void *context, int64_t begin, int64_t end, void *bu
   }
 }
 
-// Takes out of the walk the axis on which `track` moves least. On a tie, the later one.
+// How far apart an axis's elements lie. An axis that is broadcast, or has one element, gains nothing from a
+// tile.
+static int64_t distance(const cpu_walk *walk, int track, int axis) {
+  int64_t stride = llabs(walk->tracks[track].of[axis]);
+  if (walk->dims[axis] == 1) return INT64_MAX;
+  return stride ? stride : INT64_MAX - 1;
+}
+
+// Takes out of the walk the axis on which `track` moves least.
 static tile_side take_closest_axis(cpu_walk *walk, int track) {
-  int best = walk->rank - 1;
-  for (int axis = best; axis >= 0; axis--) {
-    int64_t stride = llabs(walk->tracks[track].of[axis]);
-    if (walk->dims[best] == 1 ||
-        (walk->dims[axis] > 1 && stride && stride < llabs(walk->tracks[track].of[best])))
-      best = axis;
-  }
+  int best = 0;
+  for (int axis = 1; axis < walk->rank; axis++)
+    if (distance(walk, track, axis) <= distance(walk, track, best)) best = axis;
   tile_side side = {.dim = walk->dims[best],
                     .strides = {walk->tracks[TO].of[best], walk->tracks[FROM].of[best]}};
   walk->count /= side.dim;

@@ -71,7 +71,7 @@ static void compute_chunk(const map_job *job, int64_t count, void *out, const vo
 static void map_range(const void *context, int64_t begin, int64_t end, void *buffer) {
   const map_job *job = context;
   char *operand_rooms = (char *)buffer + CHUNK_BYTES;
-  const void *in[MAX_ARITY] = {0};
+  const void *in[MAX_ARITY] = {buffer, buffer, buffer}; // those past the arity go unread
   for (int64_t at = begin; at < end; at += CHUNK) {
     int64_t count = min_i64(CHUNK, end - at);
     for (int i = 0; i < job->arity; i++)
