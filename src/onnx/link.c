@@ -255,7 +255,7 @@ static tn_status define_inputs(linker *l, const source_graph *graph, scope *s) {
   }
   size_t first_input = l->program->slots.count;
   for (size_t i = 0; i < graph->input_count; i++) {
-    const char *name = graph->inputs[i].port.name;
+    const char *name = graph->inputs[i].name;
     uintptr_t found = hash_table_get(&s->slots, key_of(name));
     if (found && found - 1 < first_input) continue;
     TRY(define(l, s, name, NULL));
@@ -269,8 +269,7 @@ static tn_status link_graph(linker *l, const source_graph *graph, scope *s) {
   TRY(link_nodes(l, graph->nodes, graph->node_count, s));
   s->block->outputs = new_list(l, graph->output_count);
   for (size_t i = 0; i < graph->output_count; i++) {
-    TRY(fail_context(resolve(l, s, graph->outputs[i].port.name, &s->block->outputs.items[i]), "output %zu",
-                     i));
+    TRY(fail_context(resolve(l, s, graph->outputs[i].name, &s->block->outputs.items[i]), "output %zu", i));
   }
   return program_order(l->program, s->block, l->memory);
 }

@@ -101,9 +101,9 @@ void onnx_inline_graph(onnx_node *node, const char *attribute) {
   }
 }
 
-static void check_port(ir_graph *g, const char *role, const source_port *port) {
+static void check_port(ir_graph *g, const char *role, const onnx_port *port) {
   if (!port->unsupported) return;
-  ir_fail(g, TN_ERROR_UNSUPPORTED, "%s \"%s\" is %s, which is not supported", role, port->port.name,
+  ir_fail(g, TN_ERROR_UNSUPPORTED, "%s \"%s\" is %s, which is not supported", role, port->name,
           port->unsupported);
 }
 
@@ -111,8 +111,8 @@ static void lower_inputs(lowering *l) {
   ir_graph *g = l->graph;
   const program_block *top = &l->model->program.main;
   for (size_t i = 0; i < top->inputs.count && g->status == TN_OK; i++) {
-    const onnx_port *port = &l->model->inputs[i]->port;
-    check_port(g, "input", l->model->inputs[i]);
+    const onnx_port *port = &l->model->summary.inputs[i];
+    check_port(g, "input", port);
     if (!port->type) ir_fail(g, TN_ERROR_MODEL, "input \"%s\" has no type", port->name);
     if (g->status != TN_OK) return;
     l->slots[top->inputs.items[i]].value = ir_input(g, port->name, port->type, &l->request->input_shapes[i]);

@@ -13,6 +13,7 @@ typedef struct onnx_port {
   tn_type type;                       // TN_TYPE_NONE if it is undeclared or unsupported
   tn_shape shape;                     // -1 for an open dimension; rank -1 if no shape is declared
   const char *dim_names[TN_MAX_RANK]; // of open dimensions; NULL for one without a name
+  const char *unsupported;            // what it is, if that has no type here: "a sequence"; otherwise NULL
 } onnx_port;
 
 typedef struct onnx_operator_use {

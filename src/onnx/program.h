@@ -62,13 +62,12 @@ struct onnx_model {
   source_model source;
   program program;
   onnx_summary summary;
-  const source_port **inputs; // those of the summary
-  const char *refusal;        // names every unsupported operator; NULL if there is none
+  const char *refusal; // names every unsupported operator; NULL if there is none
 };
 
 // These need an arena guard.
 tn_status program_link(const source_model *source, arena *memory, program *result);
 // Sorts a linked block, drops its dead steps, and notes what it captures and what is wanted of it.
 tn_status program_order(program *p, program_block *block, arena *memory);
-// Fills the model's summary, inputs and refusal.
+// Fills the model's summary and refusal.
 void program_summarise(onnx_model *model);

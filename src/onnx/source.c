@@ -160,39 +160,39 @@ static const char *describe_non_tensor(const Tenon__Type *type) {
   return type->has_opaque_type ? "an opaque value" : NULL;
 }
 
-static void take_tensor_type(arena *memory, const Tenon__TensorType *type, source_port *port) {
+static void take_tensor_type(arena *memory, const Tenon__TensorType *type, onnx_port *port) {
   const onnx_element_info *element = onnx_element_describe(type->elem_type);
   if (element->type && !element->widened) {
-    port->port.type = element->type;
+    port->type = element->type;
   } else if (type->elem_type != ONNX_UNDEFINED) {
     port->unsupported = arena_format(memory, "a tensor of the type %s", element->name);
   }
   if (!type->shape) return;
   if (type->shape->n_dim > TN_MAX_RANK) {
-    port->port.type = TN_TYPE_NONE;
+    port->type = TN_TYPE_NONE;
     port->unsupported = arena_format(memory, "a tensor of rank %zu", type->shape->n_dim);
     return;
   }
-  port->port.shape.rank = (int32_t)type->shape->n_dim;
+  port->shape.rank = (int32_t)type->shape->n_dim;
   for (size_t i = 0; i < type->shape->n_dim; i++) {
     const Tenon__Dimension *dim = type->shape->dim[i];
     bool fixed = dim->has_dim_value && dim->dim_value >= 0;
-    port->port.shape.dims[i] = fixed ? dim->dim_value : -1;
-    if (!fixed && *or_empty(dim->dim_param)) port->port.dim_names[i] = dim->dim_param;
+    port->shape.dims[i] = fixed ? dim->dim_value : -1;
+    if (!fixed && *or_empty(dim->dim_param)) port->dim_names[i] = dim->dim_param;
   }
 }
 
-static tn_status parse_ports(arena *memory, wire_span message, uint32_t number, const source_port **ports,
+static tn_status parse_ports(arena *memory, wire_span message, uint32_t number, const onnx_port **ports,
                              size_t *count) {
   *count = wire_count(message, number);
-  source_port *port = ARENA_NEW(memory, source_port, *count);
+  onnx_port *port = ARENA_NEW(memory, onnx_port, *count);
   *ports = port;
   for (wire_span field; wire_next(&message, number, &field); port++) {
     void *decoded;
     TRY(wire_decode(field, &tenon__value_info__descriptor, memory, &decoded));
     const Tenon__ValueInfo *proto = decoded;
-    port->port = (onnx_port){.name = or_empty(proto->name), .shape.rank = -1};
-    if (!*port->port.name) return fail(TN_ERROR_MODEL, "an input or an output of the graph has no name");
+    *port = (onnx_port){.name = or_empty(proto->name), .shape.rank = -1};
+    if (!*port->name) return fail(TN_ERROR_MODEL, "an input or an output of the graph has no name");
     if (!proto->type) continue;
     port->unsupported = describe_non_tensor(proto->type);
     if (proto->type->tensor_type) take_tensor_type(memory, proto->type->tensor_type, port);
@@ -237,14 +237,14 @@ static tn_status parse_function(tensor_reader *reader, wire_span message, source
 }
 
 tn_status source_parse(tensor_reader *reader, wire_span file, source_model *model) {
+  TRY(wire_check(file));
+  wire_span graph = wire_last(file, MODEL_GRAPH);
+  if (!graph.data) return fail(TN_ERROR_MODEL, "the file has no graph: it is cut off, or not an ONNX model");
   void *decoded;
   TRY(wire_decode(file, &tenon__model__descriptor, reader->memory, &decoded));
   const Tenon__Model *proto = decoded;
-  wire_span graph = wire_last(file, MODEL_GRAPH);
-  if (!graph.data || !proto->n_opset_import) {
-    return fail(TN_ERROR_MODEL, "the file has no %s: it is cut off, or not an ONNX model",
-                graph.data ? "opset" : "graph");
-  }
+  if (!proto->n_opset_import)
+    return fail(TN_ERROR_MODEL, "the file names no opset: it is cut off, or too old");
   const char *version = or_empty(proto->producer_version);
   model->producer =
       arena_format(reader->memory, "%s%s%s", or_empty(proto->producer_name), *version ? " " : "", version);

@@ -50,15 +50,10 @@ typedef struct source_node {
   size_t attribute_count;
 } source_node;
 
-typedef struct source_port {
-  onnx_port port;
-  const char *unsupported; // what it is, if Tenon can't bind that: "a sequence"; otherwise NULL
-} source_port;
-
 typedef struct source_graph {
   const source_node *nodes;
   const onnx_tensor *initializers;
-  const source_port *inputs, *outputs;
+  const onnx_port *inputs, *outputs;
   size_t node_count, initializer_count, input_count, output_count;
 } source_graph;
 

@@ -70,18 +70,14 @@ static void list_ports(onnx_model *model) {
   const source_graph *graph = &model->source.graph;
   const program *p = &model->program;
   onnx_port *inputs = ARENA_NEW(&model->memory, onnx_port, p->main.inputs.count);
-  model->inputs = ARENA_NEW(&model->memory, const source_port *, p->main.inputs.count);
   size_t count = 0;
   for (size_t i = 0; i < graph->input_count && count < p->main.inputs.count; i++) {
-    if (strcmp(graph->inputs[i].port.name, p->slots.items[p->main.inputs.items[count]].name) != 0) continue;
-    model->inputs[count] = &graph->inputs[i];
-    inputs[count++] = graph->inputs[i].port;
+    if (strcmp(graph->inputs[i].name, p->slots.items[p->main.inputs.items[count]].name) != 0) continue;
+    inputs[count++] = graph->inputs[i];
   }
-  onnx_port *outputs = ARENA_NEW(&model->memory, onnx_port, graph->output_count);
-  for (size_t i = 0; i < graph->output_count; i++) outputs[i] = graph->outputs[i].port;
   model->summary.inputs = inputs;
   model->summary.input_count = count;
-  model->summary.outputs = outputs;
+  model->summary.outputs = graph->outputs;
   model->summary.output_count = graph->output_count;
 }
 
