@@ -25,7 +25,7 @@ LEFT_OUT = {
 
 # Tests whose tolerance is finer than their type. A miss counts as not passed, and as a wrong answer unless it is
 # within MOST_ROUNDINGS steps of the type at the largest expected value.
-TOO_FINE = re.compile(r"test_dft|test_attention.*(fp16|float16)")
+TOO_FINE = re.compile(r"test_dft|test_stft|test_attention.*(fp16|float16)")
 MOST_ROUNDINGS = 4
 
 # Tests whose expected value was itself wrong, and the release of onnx that corrected it.

@@ -1,0 +1,205 @@
+"""Contractions, scatters, sampling, signals and recurrences, where the ONNX node suite doesn't reach."""
+
+import itertools
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
+
+from support import Status, TenonError
+from support.nodes import Node, assert_same, floats, integers, label, noise
+
+on_both_units = pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
+
+IMAGE = noise(2, 4, 7, 6)
+GRID = noise(2, 5, 3, 2, scale=1.5)
+REGIONS = floats([0, 0, 5, 6], [1.5, 2.25, 3, 9], [-4, -3, 2, 2], [3, 3, 3, 3], [20, 20, 30, 25])
+OWNERS = np.array([0, 1, 1, 0, 1])
+LENGTHS = np.array([4, 1, 0], np.int32)
+
+
+def recurrent(kind, directions, lengths=None, peepholes=False, **attributes):
+    gates = {"RNN": 1, "GRU": 3, "LSTM": 4}[kind]
+    shapes = [(directions, gates * 5, 2), (directions, gates * 5, 5), (directions, gates * 10)]
+    states = [noise(directions, 3, 5, scale=1, seed=i) for i in range(2 if kind == "LSTM" else 1)]
+    extra = [noise(directions, 15, scale=0.5)] if peepholes else []
+    weights = [noise(*shape, scale=0.5) for shape in shapes]
+    return Node(
+        kind, 14, noise(4, 3, 2), *weights, lengths, *states, *extra, outputs=1 + len(states), hidden_size=5,
+        **attributes,
+    )  # fmt: skip
+
+
+AS_ONNX_RUNTIME = [
+    Node("TopK", 9, IMAGE, k=3, axis=1, outputs=2),
+    Node("TopK", 11, integers(0, 40, 3, 5000), [7], outputs=2),
+    Node("TopK", 11, integers(0, 900, 4100, 2).astype(np.float32), [20], axis=0, largest=0, outputs=2),
+    Node("TopK", 11, integers(0, 5, 3, 100), [1], outputs=2),
+    Node("CumSum", 14, IMAGE, np.int32(-2), exclusive=1, reverse=1),
+    Node("ScatterElements", 18, IMAGE, integers(-7, 7, 1, 3, 9, 2), noise(1, 3, 9, 2), axis=2, reduction="add"),
+    Node("ScatterND", 18, IMAGE, integers(-2, 2, 3, 5, 2), noise(3, 5, 7, 6), reduction="min"),
+    Node("ScatterND", 18, noise(4, 3) > 0, integers(0, 4, 6, 1), noise(6, 3) > 0, reduction="mul"),
+    Node("OneHot", 11, integers(-8, 8, 3, 4), [5], floats(-1, 2), axis=1),
+    Node("ReverseSequence", 10, IMAGE, np.array([0, 3]), batch_axis=0, time_axis=1),
+    Node("Col2Im", 18, noise(2, 18, 12), [7, 5], [3, 2], strides=[2, 1], dilations=[1, 2], pads=[1, 0, 1, 0]),
+    Node("Det", 11, noise(3, 9, 9, scale=0.5)),
+    Node("Det", 11, floats([0, 1, 2], [0, 3, 4], [0, 5, 7])),
+    Node("AffineGrid", 20, noise(2, 2, 3), [2, 1, 1, 4]),
+    *(
+        Node("GridSample", 16, IMAGE, GRID, mode=mode, padding_mode=padding, align_corners=corners)
+        for mode, padding, corners in itertools.product(
+            ["bilinear", "nearest"], ["zeros", "border", "reflection"], [0, 1]
+        )
+    ),
+    *(
+        Node("RoiAlign", opset, IMAGE, REGIONS, OWNERS, output_height=2, output_width=3, **attributes)
+        for opset, attributes in [
+            (10, {"sampling_ratio": 2, "spatial_scale": 0.5}),
+            (16, {"sampling_ratio": 0}),
+            (16, {"sampling_ratio": 0, "mode": "max"}),
+        ]
+    ),
+    Node("MaxRoiPool", 7, IMAGE, np.c_[OWNERS.astype(np.float32), REGIONS], pooled_shape=[2, 3]),
+    Node("MaxRoiPool", 7, IMAGE, np.c_[OWNERS.astype(np.float32), REGIONS], pooled_shape=[3, 1], spatial_scale=0.5),
+    Node("STFT", 17, noise(2, 90, 1, scale=1), np.int64(7), noise(20, scale=1)),
+    Node("STFT", 17, noise(1, 40, 2, scale=1), np.int64(3), None, np.int64(16), onesided=0),
+    Node("MelWeightMatrix", 17, np.int64(40), np.int64(400), np.int64(16000), np.float32(20), np.float32(7600)),
+    recurrent("RNN", 2, LENGTHS, direction="bidirectional", activations=["Relu", "Softsign"]),
+    recurrent("GRU", 1, LENGTHS, direction="reverse", linear_before_reset=1),
+    recurrent("GRU", 2, direction="bidirectional", clip=0.8),
+    recurrent("LSTM", 2, LENGTHS, peepholes=True, direction="bidirectional", clip=1.5),
+    recurrent("LSTM", 1, input_forget=1),
+    recurrent(
+        "LSTM", 1, activations=["HardSigmoid", "LeakyRelu", "ScaledTanh"], activation_alpha=[0.3, 0.1, 1.5],
+        activation_beta=[0.4, 0.7],
+    ),
+    Node("RotaryEmbedding", 23, noise(2, 3, 16), noise(9, 2), noise(9, 2, seed=1), integers(0, 9, 2, 3), num_heads=2,
+         rotary_embedding_dim=4, interleaved=1),
+]  # fmt: skip
+
+AS_THE_REFERENCE = [
+    *(
+        Node("GridSample", 20, IMAGE[:1, :1], GRID[:1], mode="cubic", padding_mode=padding, align_corners=corners)
+        for padding, corners in itertools.product(["zeros", "border", "reflection"], [0, 1])
+    ),
+    Node("GridSample", 20, noise(1, 2, 5), noise(1, 9, 1, scale=1)),
+    Node("DeformConv", 19, noise(1, 4, 5, 4), noise(2, 2, 2, 2), noise(1, 16, 3, 3, scale=1), noise(2),
+         noise(1, 8, 3, 3), group=2, offset_group=2, strides=[2, 1], dilations=[1, 2], pads=[1, 0, 0, 1]),
+    Node("ScatterElements", 29, np.array([2**63 - 1, -(2**63)]), np.array([0, 0, 1]),
+         np.array([2**63 - 2, 2**63 - 4, 1 - 2**63]), reduction="mean"),
+    Node("ScatterND", 29, floats(3e38, 1), np.array([[0], [0]]), floats(3e38, 3e38), reduction="mean"),
+    Node("TensorScatter", 24, noise(2, 5, 3), noise(2, 3, 3), np.array([4, 11]), mode="circular"),
+    Node("LogCumSumExp", 29, noise(3, 300, scale=200), axis=1),
+    Node("Pack", 29, integers(0, 5, 60, 2, dtype=np.uint8), radix=5, group_size=27, axis=0),
+    Node("Pack", 29, integers(0, 8, 2, 45, dtype=np.uint8), bits=3, output_type=TensorProto.UINT32),
+    Node("Unpack", 29, integers(0, 256, 2, 40, dtype=np.uint8), np.int64(45), bits=7),
+]  # fmt: skip
+
+
+@on_both_units
+@pytest.mark.parametrize("node", AS_ONNX_RUNTIME, ids=label)
+def test_agrees_with_onnx_runtime(run, node):
+    assert_same(run(node.model, node.inputs), node.on_onnx_runtime())
+
+
+@on_both_units
+@pytest.mark.parametrize("node", AS_THE_REFERENCE, ids=label)
+def test_agrees_with_the_reference(run, node):
+    assert_same(run(node.model, node.inputs), node.on_reference())
+
+
+@on_both_units
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bhqd,bhkd->bhqk", [(2, 3, 4, 5), (2, 3, 6, 5)]),
+        ("ij,jk,kl->li", [(2, 3), (3, 4), (4, 5)]),
+        ("iji,kjk->ki", [(3, 2, 3), (4, 2, 4)]),
+        ("iii", [(3, 3, 3)]),
+        ("...ij,...j", [(2, 1, 3, 4), (1, 5, 4)]),
+        ("aB, c", [(2, 3), (4,)]),
+        ("ij,ij,ij->j", [(3, 1), (1, 4), (3, 4)]),
+        ("ab,bc->", [(2, 0), (0, 3)]),
+    ],
+)
+def test_einsum(run, equation, shapes):
+    operands = [noise(*shape, scale=1, seed=i) for i, shape in enumerate(shapes)]
+    node = Node("Einsum", 12, *operands, equation=equation)
+    assert_same(run(node.model, node.inputs), [np.asarray(np.einsum(equation, *operands))])
+
+
+@on_both_units
+@pytest.mark.parametrize("length", [1, 15, 512, 1031, 2 * 521, 48000])  # one product, a prime, and splits
+def test_fourier_transforms_of_any_length(run, length):
+    def check(x, expected, **attributes):
+        node = Node("DFT", 20, x, np.int64(length), **attributes)
+        (y,) = run(node.model, node.inputs)
+        assert np.abs(y @ [1, 1j][: y.shape[-1]] - expected).max() <= 1e-5 * np.abs(expected).max()
+
+    x = noise(2, length + 2, 2)
+    check(x, np.fft.ifft(x @ [1, 1j], length), inverse=1)
+    check(x[..., :1], np.fft.rfft(x[..., 0].astype(float), length), onesided=1)
+    check(x[:, :3], np.fft.irfft(x[:, :3] @ [1, 1j], length), inverse=1, onesided=1)
+
+
+CODEBOOK_FORMATS = [name for name in GGUF_FORMATS if name.startswith(("gguf:iq1", "gguf:iq2", "gguf:iq3"))]
+
+
+def packed(name):
+    elements, size = GGUF_BLOCK_SIZES[GGUF_FORMATS[name]]
+    return Node(
+        "DequantizePacked", 29, integers(0, 256, 6 * size, dtype=np.uint8), format=name, shape=[3, 2 * elements]
+    )
+
+
+@on_both_units
+@pytest.mark.parametrize("name", [name for name in GGUF_FORMATS if name not in CODEBOOK_FORMATS])
+def test_block_formats(run, name):
+    node = packed(name)
+    with np.errstate(all="ignore"):  # random bytes make some scales infinite
+        assert_same(run(node.model, node.inputs), node.on_reference())
+
+
+@pytest.mark.parametrize(
+    ("node", "status", "words"),
+    [
+        (packed("gguf:iq2_xs"), Status.UNSUPPORTED, "gguf:iq2_xs"),
+        (recurrent("RNN", 1, activations=["Cube"]), Status.UNSUPPORTED, "Cube"),
+        (Node("RNN", 14, noise(20000, 1, 1), noise(1, 1, 1), noise(1, 1, 1)), Status.UNSUPPORTED, "20000 steps"),
+        (Node("DFT", 20, noise(1, 4, 1), np.int64(2**30)), Status.UNSUPPORTED, "dft_length"),
+        (Node("DFT", 20, noise(1, 4, 3)), Status.MODEL, "last axis"),
+        (Node("STFT", 17, noise(1, 9, 1), np.int64(0)), Status.MODEL, "frame_step"),
+        (Node("Einsum", 12, IMAGE, equation="ab->a"), Status.MODEL, "names 2 axes"),
+        (Node("Einsum", 12, noise(2, 3), equation="ab->c"), Status.MODEL, "must appear"),
+        (Node("Einsum", 12, noise(2, 3), noise(2, 3), equation="ab,bc"), Status.MODEL, "size"),
+        (Node("TopK", 11, IMAGE, [7]), Status.MODEL, "k is 7"),
+        (Node("Col2Im", 18, noise(1, 4, 5), [3, 3], [2, 2]), Status.MODEL, r"\[1, 4, 4\]"),
+        (Node("GRU", 14, noise(4, 3, 2), noise(1, 14, 2), noise(1, 15, 5)), Status.MODEL, "W has the shape"),
+    ],
+    ids=label,
+)
+def test_refusals_name_the_node_and_the_cause(cpu_device, node, status, words):
+    with pytest.raises(TenonError, match=f'"n".*{words}') as caught:
+        node.on(cpu_device)
+    assert caught.value.status == status
+
+
+@on_both_units
+@pytest.mark.parametrize(
+    "node",
+    [
+        Node("ScatterND", 18, IMAGE, np.array([[0, 4]]), noise(1, 7, 6)),
+        Node("TensorScatter", 24, noise(1, 5, 3), noise(1, 3, 3), np.array([-1])),
+        Node("MaxUnpool", 11, noise(1, 1, 2), np.array([[[0, -1]]]), kernel_shape=[2], strides=[2]),
+        Node("ReverseSequence", 10, noise(3, 2), np.array([1, -1])),
+        Node("RoiAlign", 16, IMAGE, REGIONS, OWNERS - 1, sampling_ratio=1),
+        Node("NegativeLogLikelihoodLoss", 13, noise(2, 3), np.array([0, 3])),
+        recurrent("RNN", 1, LENGTHS + 1),
+    ],
+    ids=label,
+)
+def test_an_index_out_of_range_is_an_error(run, node):
+    with pytest.raises(TenonError) as caught:
+        run(node.model, node.inputs)
+    assert caught.value.status == Status.ARGUMENT
