@@ -89,6 +89,7 @@ compile_desc = description(
     dim_count=c_size_t, profiles=POINTER(Profile), profile_count=c_size_t, just_in_time=c_bool,
     cache_capacity=c_uint32, fp32_layers=POINTER(c_char_p), fp32_layer_count=c_size_t, no_fusion=c_bool,
     bounded_outputs=c_bool, layer_outputs=c_bool, on_progress=c_void_p, on_trace=MessageFunction, user=c_void_p,
+    tune=c_bool,
 )  # fmt: skip
 PipelineInfo = struct(
     input_count=c_size_t, output_count=c_size_t, profile_count=c_size_t, units=c_uint32, needs_host=c_bool
