@@ -52,7 +52,7 @@ target_link_libraries(tenon PRIVATE $<TARGET_PROPERTY:tenon_internal,INTERFACE_L
 target_link_options(tenon PRIVATE LINKER:--version-script=${exports})
 set_target_properties(tenon PROPERTIES LINK_DEPENDS ${exports} LINKER_LANGUAGE C BUILD_RPATH_USE_ORIGIN ON)
 
-if(TENON_BUILD_CLI AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/src/runtime)
+if(TENON_BUILD_CLI)
   add_subdirectory(cli)
 endif()
 if(TENON_BUILD_TESTS)

@@ -78,7 +78,7 @@ class Benchmark:
 
     def export(self, case: str) -> None:
         threads = {"OMP_NUM_THREADS": str(max(2 * CORES // len(self.cases), 1) if CORES > 2 else 1)}
-        command = [sys.executable, HERE / "zoo.py", self.args.zoo, case]
+        command = (sys.executable, HERE / "zoo.py", self.args.zoo, case)
         self.record(case, "export", processes.run(command, self.args.timeout, os.environ | threads))
 
     def check(self, case: str, name: str, *flags: str) -> None:

@@ -1,4 +1,5 @@
 #include "json.h"
+#include "unicode.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -30,13 +30,6 @@ static uint32_t parse_hex(parser *in) {
   return (uint32_t)strtoul(digits, NULL, 16);
 }
 
-static char *put_utf8(char *out, uint32_t code) {
-  int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  *out++ = (char)(following ? 0xFF80u >> following | code >> 6 * following : code);
-  while (following--) *out++ = (char)(0x80 | (code >> 6 * following & 0x3F));
-  return out;
-}
-
 static uint32_t parse_escape(parser *in) {
   static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
   const char *letter = strchr(letters, *in->at);
@@ -44,9 +37,9 @@ static uint32_t parse_escape(parser *in) {
   in->at++;
   if (letter) return (uint32_t)meanings[letter - letters];
   uint32_t code = parse_hex(in);
-  if ((code & 0xFC00) != 0xD800 || strncmp(in->at, "\\u", 2) != 0) return code;
+  if (!utf16_is_lead(code) || strncmp(in->at, "\\u", 2) != 0) return code;
   in->at += 2;
-  return 0x10000 + ((code & 0x3FF) << 10) + (parse_hex(in) & 0x3FF);
+  return utf16_join(code, parse_hex(in));
 }
 
 // Starts after the opening quote.
@@ -60,7 +53,7 @@ static const char *parse_string(parser *in) {
   while (in->at < end) {
     char next = *in->at++;
     if (next == '\\')
-      out = put_utf8(out, parse_escape(in));
+      out = utf8_put(out, parse_escape(in));
     else
       *out++ = next;
   }

@@ -1,33 +1,50 @@
 #include "labels.h"
 #include "files.h"
 #include "json_reader.h"
+#include "unicode.h"
 
 #include <ctype.h>
-#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define SPACES " \t\r\n"
 
-static const char *encoding_of(const file_bytes *file) {
-  if (starts_with(file, "\xFF\xFE") || starts_with(file, "\xFE\xFF")) return "UTF-16";
-  for (const char *at = (const char *)file->data; *at; at += utf8_length(at))
-    if (!utf8_length(at)) return "CP1252";
-  return "UTF-8";
+static bool is_utf8(const char *text) {
+  while (*text && utf8_length(text)) text += utf8_length(text);
+  return !*text;
+}
+
+// The first byte of the file tells the byte order.
+static uint32_t utf16_unit(const file_bytes *file, size_t at) {
+  bool big_endian = file->data[0] == 0xFE;
+  return (uint32_t)file->data[at + !big_endian] << 8 | file->data[at + big_endian];
+}
+
+static char *put_utf16(char *out, const file_bytes *file) {
+  for (size_t at = 0; at + 2 <= file->size; at += 2) {
+    uint32_t code = utf16_unit(file, at);
+    if (utf16_is_lead(code) && at + 4 <= file->size) {
+      at += 2;
+      code = utf16_join(code, utf16_unit(file, at));
+    }
+    out = utf8_put(out, code);
+  }
+  return out;
 }
 
 static char *read_as_utf8(const char *path) {
   file_bytes file = read_file(path);
-  const char *encoding = encoding_of(&file);
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if ((intptr_t)converter == -1) quit(EXIT_SYSTEM, "%s: this system can't read %s text", path, encoding);
-  char *text = keep(file.size + 1, 3), *from = (char *)file.data, *to = text;
-  size_t unread = file.size, room = 3 * file.size;
-  if (iconv(converter, &from, &unread, &to, &room) == (size_t)-1 || text + strlen(text) != to)
-    quit(EXIT_BAD_INPUT, "%s is not text. Save the labels as UTF-8, one a line.", path);
-  iconv_close(converter);
+  char *text = keep(file.size + 1, 3), *end = text;
+  if (starts_with(&file, "\xFF\xFE") || starts_with(&file, "\xFE\xFF"))
+    end = put_utf16(text, &file);
+  else if (is_utf8((const char *)file.data))
+    end = (char *)memcpy(text, file.data, file.size) + file.size;
+  else
+    for (size_t at = 0; at < file.size; at++) end = utf8_put(end, from_windows_1252(file.data[at]));
   free(file.data);
+  if (text + strlen(text) != end)
+    quit(EXIT_BAD_INPUT, "%s is not text. Save the labels as UTF-8, one a line.", path);
   return strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0 ? text + strlen(BYTE_ORDER_MARK) : text;
 }
 

@@ -1,5 +1,6 @@
 #include "support.h"
 #include "files.h"
+#include "unicode.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -116,21 +117,6 @@ void progress(const char *format, ...) {
 void progress_clear(void) {
   if (progress_shown) fputs("\r\033[K", stderr);
   progress_shown = false;
-}
-
-int utf8_length(const char *string) {
-  static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-  const uint8_t *bytes = (const uint8_t *)string;
-  if (bytes[0] < 0x80) return 1;
-  if (bytes[0] < 0xC0 || bytes[0] > 0xF4) return 0;
-  int length = 2 + (bytes[0] >= 0xE0) + (bytes[0] >= 0xF0);
-  uint32_t code = bytes[0] & (0x7Fu >> length);
-  for (int i = 1; i < length; i++) {
-    if ((bytes[i] & 0xC0) != 0x80) return 0;
-    code = code << 6 | (bytes[i] & 0x3Fu);
-  }
-  bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code < least[length] || code > 0x10FFFF || surrogate ? 0 : length;
 }
 
 const char *printable(const char *name) {

@@ -37,9 +37,6 @@ const char *bytes_text(uint64_t bytes);
 const char *units_text(tn_units units);
 const char *listed(const char *list, const char *item); // "<list>, <item>", or the item after an empty list
 
-// The bytes of the valid UTF-8 character that the string starts with; 0 if it starts with none.
-int utf8_length(const char *string);
-
 double now_ms(void);
 // Sorts the values.
 double median(double *values, size_t count);
