@@ -22,6 +22,7 @@ typedef struct chooser {
   ir_graph *graph;
   const uint32_t *uses;
   uint8_t *needs;
+  bool *is_statistic; // made of reductions and constants alone
   range_estimator ranges;
 } chooser;
 
@@ -122,9 +123,15 @@ static bool value_is_half(const chooser *p, ir_value v) {
   if (is_cast(node) && ir_type(p->graph, source) == TN_TYPE_F16 && p->c->is_half[source]) return true;
   if (!narrows_fp32(p) || range_is_outside_half(r) || r.kind == RANGE_EXACT) return false;
   if (needs & (NEED_FACTOR | NEED_NEAR_FACTOR)) return true;
-  // A mean is small to store, and its error would shift every element that it is taken from.
-  if (node->op == IR_MAP && ir_at(p->graph, source)->op == IR_REDUCE) return false;
-  return r.kind != RANGE_DOUBTFUL && !(needs & NEED_DETAIL);
+  return r.kind != RANGE_DOUBTFUL && !(needs & NEED_DETAIL) && !p->is_statistic[v];
+}
+
+// A mean or a scale is small to store, and its error would reach every element that it is applied to.
+static bool is_statistic(const chooser *p, const ir_node *node) {
+  if (node->op == IR_INPUT || ir_is_anchor(node->op)) return node->op == IR_REDUCE;
+  for (int i = 0; i < node->operand_count; i++)
+    if (!p->is_statistic[node->operands[i]] && !ir_at(p->graph, node->operands[i])->is_constant) return false;
+  return true;
 }
 
 static void choose(chooser *p, ir_value v) {
@@ -132,6 +139,7 @@ static void choose(chooser *p, ir_value v) {
     p->c->is_half[v] = constant_is_half(p, v);
     return;
   }
+  p->is_statistic[v] = is_statistic(p, ir_at(p->graph, v));
   range *r = &p->ranges.of[v];
   *r = range_estimate(&p->ranges, v);
   p->c->is_half[v] = value_is_half(p, v);
@@ -162,6 +170,7 @@ tn_status pass_precision(compilation *c) {
   chooser p = {.c = c, .graph = g, .uses = ir_count_uses(g, &c->scratch)};
   if (!may_have_halves(&p)) return TN_OK;
   p.needs = ARENA_NEW(&c->scratch, uint8_t, count);
+  p.is_statistic = ARENA_NEW(&c->scratch, bool, count);
   p.ranges = (range_estimator){g, magnitudes_start(c), ARENA_NEW(&c->scratch, range, count)};
   note_needs(&p);
   for (ir_value v = 1; v < count; v++)

@@ -173,6 +173,47 @@ static void schedule(plan *p, bool spends_heap, arena *memory) {
   for (size_t i = 0; i < s.count; i++) p->steps.items[i] = steps[i];
 }
 
+// The reader's writer that has the longest chain of steps behind it, among those that are not yet visited.
+static const plan_step *deepest_writer(const plan_step *reader, const plan_step *const *unvisited,
+                                       const size_t *depth) {
+  ir_value deepest = IR_NONE;
+  for (int i = 0; i < reader->read_count; i++)
+    if (unvisited[reader->reads[i]] && depth[reader->reads[i]] > depth[deepest]) deepest = reader->reads[i];
+  return unvisited[deepest];
+}
+
+// The same plan, with each short branch just ahead of the step that needs it.
+static plan in_order_of_need(const plan *p, arena *memory) {
+  const plan_step **unvisited = ARENA_NEW(memory, const plan_step *, p->graph->nodes.count); // by root
+  size_t *depth = ARENA_NEW(memory, size_t, p->graph->nodes.count);
+  for (size_t s = 0; s < p->steps.count; s++) {
+    const plan_step *step = &p->steps.items[s], *deepest = deepest_writer(step, unvisited, depth);
+    depth[step->root] = 1 + (deepest ? depth[deepest->root] : 0);
+    unvisited[step->root] = step;
+  }
+  plan result = *p;
+  result.steps.items = ARENA_NEW(memory, plan_step, p->steps.count);
+  const plan_step **stack = ARENA_NEW(memory, const plan_step *, p->steps.count);
+  size_t placed = 0, height = 0;
+  for (size_t last = p->steps.count; last-- > 0;) {
+    for (const plan_step *next = unvisited[p->steps.items[last].root]; next || height;) {
+      if (next)
+        unvisited[(stack[height++] = next)->root] = NULL;
+      else
+        result.steps.items[placed++] = *stack[--height];
+      next = height ? deepest_writer(stack[height - 1], unvisited, depth) : NULL;
+    }
+  }
+  return result;
+}
+
+// Outputs come in last, keeping all that they read alive. The budget must not be set by that.
+static uint64_t schedule_frugally(plan *p, arena *memory) {
+  schedule(p, false, memory);
+  plan_lifetimes lives = plan_find_lifetimes(p, memory);
+  return plan_largest_live_set(&lives);
+}
+
 // Below this total, no sum of sizes or offsets overflows, here or when the heap is packed.
 static tn_status check_total_bytes(const plan *p) {
   double total = 0;
@@ -181,9 +222,11 @@ static tn_status check_total_bytes(const plan *p) {
 }
 
 tn_status pass_schedule(compilation *c) {
-  TRY(check_total_bytes(c->plan));
-  // Outputs come in last, keeping all that they read alive. The budget must not be set by that.
-  schedule(c->plan, false, &c->scratch);
-  if (c->on_device) schedule(c->plan, true, &c->scratch);
+  plan *p = c->plan;
+  TRY(check_total_bytes(p));
+  plan needed = in_order_of_need(p, &c->scratch);
+  if (schedule_frugally(&needed, &c->scratch) < schedule_frugally(p, &c->scratch))
+    for (size_t i = 0; i < p->steps.count; i++) p->steps.items[i] = needed.steps.items[i];
+  if (c->on_device) schedule(p, true, &c->scratch);
   return TN_OK;
 }
