@@ -1,4 +1,5 @@
 #include "json_reader.h"
+#include "unicode.h"
 
 #include <stdlib.h>
 #include <string.h>
