@@ -178,7 +178,7 @@ def test_resize_as_the_reference(cpu_device, method, mapping):
         ([1.77, 0.47], None, "stretch"),
         (None, [12, 1], "stretch"),
         (None, [3, 28], "stretch"),
-        (None, [4, 6], "not_larger"),
+        (None, [6, 5], "not_larger"),
         (None, [12, 3], "not_smaller"),
     ]:
         node = Node("Resize", 19, IMAGE, region, scales, sizes, keep_aspect_ratio_policy=policy, **attributes)
