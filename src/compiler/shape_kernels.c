@@ -10,6 +10,8 @@
 // A split makes about this many parts in all, unless they would be shorter than this.
 #define PARTS_WANTED 4096
 #define SHORTEST_PART 2048
+// An axis that is there already makes the parts if they are at least this long.
+#define SHORTEST_LINE 32
 // Parts of this multiple keep their vector loads.
 #define PART_MULTIPLE 8
 
@@ -73,14 +75,31 @@ static ir_value widen_half(ir_graph *g, ir_value x) {
   return type_is_float(ir_type(g, x)) && tn_type_size(ir_type(g, x)) == 2 ? ir_cast(g, x, TN_TYPE_F32) : x;
 }
 
+// The reduced axis before the last, which is an image's height, if its lines make good parts; else 0. Parts
+// that follow the axes leave the tensor free to lie in any order.
+static ir_axes axis_of_lines(const tn_shape *shape, ir_axes axes) {
+  int last = -1, lines = -1;
+  for (int axis = 0; axis < shape->rank; axis++) {
+    if (!(axes >> axis & 1) || shape->dims[axis] == 1) continue;
+    lines = last;
+    last = axis;
+  }
+  if (lines < 0 || shape->dims[lines] > LONG_ROW) return 0;
+  ir_axes rest = axes & ~((ir_axes)1 << lines);
+  return row_length(shape, rest) >= SHORTEST_LINE && !needs_split(shape, rest) ? axes & ~rest : 0;
+}
+
 static ir_value split_reduce(ir_graph *g, ir_value x, ir_combine combine, ir_axes axes) {
   tn_shape shape = *ir_shape(g, x);
   for (int axis = 0; axis < shape.rank; axis++)
     if (axes >> axis & 1) shape.dims[axis] = 1;
   if (g->status != TN_OK) return IR_NONE;
   if (combine >= IR_COMBINE_ARG_MIN) return ir_reshape(g, split_search(g, x, combine, axes), &shape);
-  ir_value parts = as_parts(g, combine <= IR_COMBINE_PRODUCT ? widen_half(g, x) : x, combine, axes);
-  ir_value y = ir_reduce(g, ir_reduce(g, parts, combine, 1U << PLACE_AXIS), combine, 1U << PART_AXIS);
+  ir_value y = combine <= IR_COMBINE_PRODUCT ? widen_half(g, x) : x;
+  ir_axes lines = axis_of_lines(ir_shape(g, x), axes);
+  y = lines ? ir_reduce(g, y, combine, axes & ~lines)
+            : ir_reduce(g, as_parts(g, y, combine, axes), combine, 1U << PLACE_AXIS);
+  y = ir_reduce(g, y, combine, lines ? lines : 1U << PART_AXIS);
   return ir_reshape(g, ir_cast(g, y, ir_type(g, x)), &shape);
 }
 
@@ -97,6 +116,36 @@ static ir_value split_normalize(ir_graph *g, const ir_node *node) {
   ir_value deviation =
       ir_unary(g, IR_SQRT, ir_add(g, variance, ir_number_like(g, x, node->normalize.epsilon)));
   return ir_cast(g, ir_mul(g, x, ir_div(g, ir_number_like(g, x, 1), deviation)), node->type);
+}
+
+// Group normalisation comes as rows in which channels and places are merged. On the axes that they came from,
+// the layout can still find the channels.
+static ir_value unmerge_rows(ir_graph *g, ir_value v) {
+  const ir_node *node = ir_at(g, v), *reshape = ir_at(g, node->operands[0]);
+  if (reshape->op != IR_RESHAPE) return v;
+  ir_axes axes = node->normalize.axes, lowest = axes & (~axes + 1);
+  const tn_shape *source = ir_shape(g, reshape->operands[0]);
+  if (axes + lowest != (ir_axes)1 << node->shape.rank || source->rank == 0 || source->rank == TN_MAX_RANK)
+    return v;
+  int64_t length = row_length(&node->shape, axes);
+  int split = source->rank - 1;
+  while (split > 0 && shape_span(source, split, source->rank) < length) split--;
+  int64_t inner = shape_span(source, split + 1, source->rank);
+  if (inner == 1 || length % inner || source->dims[split] % (length / inner)) return v;
+  tn_shape shape = {.rank = source->rank + 1};
+  for (int axis = 0; axis < source->rank; axis++) shape.dims[axis + (axis > split)] = source->dims[axis];
+  shape.dims[split + 1] = length / inner;
+  shape.dims[split] /= length / inner;
+  return ir_normalize(g, ir_reshape(g, reshape->operands[0], &shape),
+                      ((ir_axes)1 << shape.rank) - ((ir_axes)2 << split), node->normalize.centre,
+                      node->normalize.epsilon);
+}
+
+static ir_value shape_normalize(ir_graph *g, ir_value v) {
+  ir_value y = unmerge_rows(g, v);
+  const ir_node *node = ir_at(g, y);
+  if (g->status == TN_OK && needs_split(&node->shape, node->normalize.axes)) y = split_normalize(g, node);
+  return ir_reshape(g, y, ir_shape(g, v));
 }
 
 static bool kernel_holds_attention(const rewriter *r, const ir_node *node) {
@@ -118,8 +167,7 @@ static ir_value shape_anchor(rewriter *r, ir_value v) {
   const tn_shape *read = ir_shape(g, node->operands[0]);
   if (node->op == IR_REDUCE && needs_split(read, node->reduce.axes))
     return split_reduce(g, node->operands[0], node->reduce.combine, node->reduce.axes);
-  if (node->op == IR_NORMALIZE && needs_split(read, node->normalize.axes)) return split_normalize(g, node);
-  return spell_attention(r, v);
+  return node->op == IR_NORMALIZE ? shape_normalize(g, v) : spell_attention(r, v);
 }
 
 tn_status pass_shape_kernels(compilation *c) {

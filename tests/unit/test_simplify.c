@@ -121,7 +121,7 @@ static void long_reductions_are_split(ir_graph *g) {
   for (size_t i = 0; i < COUNT_OF(ways); i++) {
     ir_graph *h = another_graph(g);
     // Odd numbers of one sign, so that padding with anything but the identity shows.
-    ir_value bits = ir_input(h, "x", TN_TYPE_I64, SHAPE(2, 131, 3, 127));
+    ir_value bits = ir_input(h, "x", TN_TYPE_I64, SHAPE(2, 2341, 3, 7));
     ir_value x = with_number(h, IR_ADD, with_number(h, IR_MUL, bits, 2), ways[i] == IR_COMBINE_MAX ? -5 : 3);
     ir_value y = ir_reduce(h, x, ways[i], 0xA);
     compile_checked(h, with_number(h, IR_REM, y, 1000003), TN_PRECISION_MODEL);
@@ -153,6 +153,21 @@ static void a_huge_normalize_is_split_in_two_passes(ir_graph *g) {
   for (size_t i = 0; i < p->tensors.count; i++) assert_int_equal(p->tensors.items[i]->type, TN_TYPE_F32);
 }
 
+static void group_normalisation_runs_on_the_axes_of_its_image(ir_graph *g) {
+  ir_value image = float_input(g, SHAPE(2, 6, 4, 5));
+  compile_checked(g, ir_normalize(g, ir_reshape(g, image, SHAPE(2, 3, 40)), 4, true, 1e-5),
+                  TN_PRECISION_MODEL);
+  assert_true(shape_equal(&find_op(g, IR_NORMALIZE)->shape, SHAPE(2, 3, 2, 4, 5)));
+
+  // Rows that cut across the image's axes, or that are not last.
+  ir_graph *h = another_graph(g);
+  image = float_input(h, SHAPE(2, 6, 4, 5));
+  ir_output(h, "across", ir_normalize(h, ir_reshape(h, image, SHAPE(8, 30)), 2, true, 1e-5));
+  ir_output(h, "between", ir_normalize(h, ir_reshape(h, image, SHAPE(3, 80)), 2, true, 1e-5));
+  compile_checked(h, ir_normalize(h, ir_reshape(h, image, SHAPE(40, 6)), 1, true, 1e-5), TN_PRECISION_MODEL);
+  assert_int_equal(count_op(h, IR_NORMALIZE), 3);
+}
+
 static void attention_that_no_kernel_holds_is_spelled_out(ir_graph *g) {
   ir_value mask = fed_input(g, TN_TYPE_F32, SHAPE(2, 2), (float[]){-INFINITY, -INFINITY, 0, 1});
   ir_value wide = float_input(g, SHAPE(2, 129)), narrow = float_input(g, SHAPE(2, 8));
@@ -179,6 +194,7 @@ int main(void) {
       GRAPH_TEST(long_reductions_are_split),
       GRAPH_TEST(a_split_search_finds_the_first_extreme_or_nan),
       GRAPH_TEST(a_huge_normalize_is_split_in_two_passes),
+      GRAPH_TEST(group_normalisation_runs_on_the_axes_of_its_image),
       GRAPH_TEST(attention_that_no_kernel_holds_is_spelled_out),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
