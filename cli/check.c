@@ -26,7 +26,8 @@ typedef struct verdict {
 static bool is_half(tn_type type) { return type == TN_TYPE_F16 || type == TN_TYPE_BF16; }
 
 static bool rounds_to_half(const job *work, tn_pipeline *pipeline, const tn_result *result) {
-  bool half = work->given->precision == TN_PRECISION_FP16;
+  bool half =
+      work->given->precision == TN_PRECISION_FP16 && tn_pipeline_get_info(pipeline)->units != TN_UNIT_CPU;
   for (size_t i = 0; i < tn_result_count(result); i++)
     half = half || is_half(tn_result_output(result, i)->type);
   tn_plan *plan = NULL;
@@ -168,6 +169,8 @@ exit_status check_command(const options *given) {
                      keep(sets.count * tn_graph_get_info(work.graph)->output_count, sizeof *all.outputs)};
   for (size_t i = 0; i < sets.count; i++) check_set(&work, sets.words[i], &all);
   job_note_device(&work, all.units);
+  if (all.units == TN_UNIT_CPU && given->units != TN_UNIT_CPU)
+    note("No step ran on a GPU, so this says nothing of one. To check it, give --units gpu,matrix.");
   if (given->json)
     print_json(&work, &all);
   else

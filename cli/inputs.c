@@ -47,9 +47,10 @@ static bool same_kind(tn_type a, tn_type b) {
 }
 
 // `declared` is the port's shape, or the one that --shape gives.
-static array read_input(const options *given, const tn_port *port, const tn_shape *declared,
-                        const char *path) {
+static array read_input(const options *given, const tn_port *port, const tn_shape *declared, const char *path,
+                        size_t *images) {
   file_bytes file = read_file(path);
+  *images += is_image(&file);
   array values = is_image(&file) ? preprocess(&file, &given->image, port->name, port->type, declared)
                                  : decode_tensor(&file);
   free(file.data);
@@ -224,7 +225,7 @@ static void take_known_shape(dim_table *table, const tn_port *port, const tn_sha
 }
 
 inputs inputs_read(const options *given, const tn_graph *graph, const char *const *files) {
-  size_t count = tn_graph_get_info(graph)->input_count;
+  size_t count = tn_graph_get_info(graph)->input_count, images = 0;
   const tn_shape **flagged = assign_shape_flags(given, graph);
   dim_table table = dims_from_flags(given, graph);
   inputs all = {.count = count,
@@ -239,12 +240,15 @@ inputs inputs_read(const options *given, const tn_graph *graph, const char *cons
            given->model, port->name);
     if (flagged[i]) take_known_shape(&table, port, flagged[i], "--shape");
     if (!files[i]) continue;
-    all.values[i] = read_input(given, port, flagged[i] ? flagged[i] : &port->shape, files[i]);
+    all.values[i] = read_input(given, port, flagged[i] ? flagged[i] : &port->shape, files[i], &images);
     take_known_shape(&table, port, &all.values[i].shape, files[i]);
     if (flagged[i] && !same_shape(flagged[i], &all.values[i].shape))
       quit(EXIT_BAD_INPUT, "%s has the shape %s, and --shape gives input \"%s\" %s", files[i],
            shape_text(&all.values[i].shape), port->name, shape_text(flagged[i]));
   }
+  if (!images && preprocess_is_asked(&given->image))
+    quit(EXIT_BAD_INPUT,
+         "flags such as --preset, --resize and --mean apply to images, and no input is one. Leave them out.");
   for (size_t i = 0; i < count; i++) {
     const tn_port *port = tn_graph_input(graph, i);
     if (!files[i])

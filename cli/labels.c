@@ -70,7 +70,7 @@ static const char *name_of(const char *path, const json_node *class, size_t inde
   if (class->kind == JSON_LIST && class->first)
     for (class = class->first; class->next;) class = class->next;
   if (!class->text) quit(EXIT_BAD_INPUT, "%s: the label of class %zu is not a string", path, index);
-  return class->text;
+  return class->kind == JSON_WORD && strcmp(class->text, "null") == 0 ? "" : class->text;
 }
 
 static labels from_json(const char *path, const json_node *classes) {

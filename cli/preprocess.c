@@ -134,8 +134,8 @@ static array crop_to_tensor(const image *from, image_size size, const preprocess
     double white = options->white ? options->white : 1;
     int source = options->bgr && channels >= 3 && channel < 3 ? 2 - channel : channel;
     for (int64_t at = 0; at < size.width * size.height; at++) {
-      double pixel =
-          from->pixels[((top + at / size.width) * from->width + left + at % size.width) * channels + source];
+      int64_t y = top + at / size.width, x = left + at % size.width;
+      double pixel = from->pixels[(y * from->width + x) * channels + source];
       int64_t index = channels_last ? at * channels + channel : channel * size.width * size.height + at;
       array_set(&tensor, (size_t)index, is_float(type) ? (pixel / 255 * white - mean) / deviation : pixel);
     }
@@ -164,4 +164,9 @@ array preprocess(const file_bytes *file, const preprocess_options *options, cons
   array tensor = crop_to_tensor(&picture, size, &steps, &layout, type);
   free(picture.pixels);
   return tensor;
+}
+
+bool preprocess_is_asked(const preprocess_options *options) {
+  return options->imagenet || options->resize.width || options->crop.width || options->mean.count ||
+         options->deviation.count || options->white || options->bgr;
 }

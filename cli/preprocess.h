@@ -32,3 +32,4 @@ typedef struct preprocess_options {
 // The input's declared shape, with -1 for an open dimension, gives the layout and the channels.
 array preprocess(const file_bytes *file, const preprocess_options *options, const char *input, tn_type type,
                  const tn_shape *declared);
+bool preprocess_is_asked(const preprocess_options *options);

@@ -26,7 +26,7 @@ from cli_support import (
 )
 
 COMMANDS = ["devices", "inspect", "run", "check", "bench", "explain"]
-NO_VULKAN = {"VK_DRIVER_FILES": "/nonexistent.json"}
+NO_VULKAN = {"VK_DRIVER_FILES": "/nonexistent.json", "TENON_VALIDATE": "0"}
 WEIGHT = np.random.default_rng(0).normal(size=(32, 16)).astype(np.float32)
 
 
@@ -66,7 +66,7 @@ def test_devices_end_with_the_cpu():
 
 def test_without_vulkan_a_model_runs_on_the_cpu(pair, tmp_path):
     assert [device["units"] for device in tenon_json("devices", environment=NO_VULKAN)["devices"]] == [["cpu"]]
-    done = tenon("run", pair, "-i", "a.npy", "b.npy", cwd=tmp_path, environment=NO_VULKAN | {"TENON_VALIDATE": "0"})
+    done = tenon("run", pair, "-i", "a.npy", "b.npy", cwd=tmp_path, environment=NO_VULKAN)
     assert "3, -2" in done.stdout
     assert "Units: cpu" in done.stderr
 
@@ -207,6 +207,12 @@ def test_check_passes_against_the_cpu(dense, precision, tolerance):
     verdict = tenon_json("check", dense, "--dim", "batch=32", "--precision", precision, *ON_GPU)
     assert (verdict["passed"], verdict["tolerance"], verdict["first_layer"]) == (True, tolerance, None)
     assert verdict["outputs"][0]["error"] <= tolerance
+
+
+def test_check_says_when_no_gpu_was_checked(dense):
+    done = tenon("check", dense, "--dim", "batch=2", "--precision", "fp16", environment=NO_VULKAN)
+    assert "No step ran on a GPU" in done.stderr
+    assert "within 0.0001" in done.stdout
 
 
 def test_check_reads_every_set_of_a_folder(dense, tmp_path):

@@ -79,6 +79,7 @@ def test_all_unsupported_operators_are_named_at_once(command):
         ("run m.onnx -i x.npy --dim batch=1,4", ["x.npy", "2x3", "batch"]),
         ("run m.onnx -i x.npy --shape x=5x3", ["2x3", "5x3"]),
         ("run m.onnx -i x.npy --units cpu -o x.npy", ["x.npy", "not a folder"]),
+        ("run m.onnx -i x.npy --mean 0.5", ["--mean", "images"]),
         ("run m.onnx -i x.npy --device 99", ["99"]),
         ("bench m.onnx", ['"x"', '"batch"', "--dim batch="]),
         ("explain open.onnx", ['"x"', "--shape x="]),

@@ -220,7 +220,12 @@ def test_labels(tmp_path, form):
 
 
 @pytest.mark.parametrize(
-    ("content", "names"), [(b"[PAD]\n\n[CLS]\n", ["[PAD]", "", "[CLS]"]), (b"a\ncaf\xe9\n\x80\n", ["a", "café", "€"])]
+    ("content", "names"),
+    [
+        (b"[PAD]\n\n[CLS]\n", ["[PAD]", "", "[CLS]"]),
+        (b"a\ncaf\xe9\n\x80\n", ["a", "café", "€"]),
+        (b'["null", null, 7]', ["null", "", "7"]),
+    ],
 )
 def test_odd_labels(tmp_path, content, names):
     (tmp_path / "labels").write_bytes(content)
