@@ -1,0 +1,1 @@
+"""Compares Tenon with ONNX Runtime on real models. See __main__.py."""
