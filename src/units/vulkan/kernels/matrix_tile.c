@@ -80,6 +80,8 @@ static double estimate(const vulkan_caps *caps, const matrix_tile *t, demand d) 
   double threads = (double)matrix_tile_threads(caps, t), warps = subgroups(t);
   d.shared_bytes = max_i64(d.shared_bytes, store_bytes(caps, t, matrix_tile_store_round(caps, t)));
   if (d.shared_bytes > caps->shared_bytes || threads > caps->max_invocations) return 0;
+  // Each word in flight is a copy of the load expression, which a software driver is slow to compile.
+  if (d.held_bytes / 16 / threads > (caps->software ? 5 : 20)) return 0;
   double sums = (double)(e.rows * e.columns * t->subgroups_k);
   double registers = 40 + 4 * (t->fragments_m + 1) + (sums + d.held_bytes / 4) / threads;
   if (registers > 250 || registers * threads > 65536) return 0;
@@ -145,7 +147,7 @@ int matrix_tiles_for(const shader *s, const product_problem *p, matrix_tile tile
   static const int heights[] = {1, 2, 3, 4, 7, 8};
   ranking best = {tiles, 0};
   // A software driver pays for each fragment at compile time, and gains nothing from many.
-  int most_fragments = s->caps->software ? 4 : 16;
+  int most_fragments = s->caps->software ? 2 : 16;
   for (size_t i = 0; i < COUNT_OF(arrangements); i++)
     for (size_t j = 0; j < COUNT_OF(heights); j++)
       for (int width = 1; width <= 7 && width * heights[j] <= most_fragments; width++) {
