@@ -3,6 +3,7 @@ project(tenon VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TENON_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 option(TENON_BUILD_CLI "Build the tenon command" ${PROJECT_IS_TOP_LEVEL})
+option(TENON_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TENON_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 set(CMAKE_C_STANDARD 11)
@@ -54,6 +55,9 @@ set_target_properties(tenon PROPERTIES LINK_DEPENDS ${exports} LINKER_LANGUAGE C
 
 if(TENON_BUILD_CLI)
   add_subdirectory(cli)
+endif()
+if(TENON_BUILD_EXAMPLES)
+  add_subdirectory(examples)
 endif()
 if(TENON_BUILD_TESTS)
   add_subdirectory(tests)

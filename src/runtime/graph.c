@@ -90,10 +90,12 @@ tn_status graph_check_support(const tn_graph *graph, arena *scratch) {
       text_format(&names, "%s%s", names.length ? ", " : "", graph->operators[i].name);
   if (names.length)
     return fail(TN_ERROR_UNSUPPORTED, "the model has unsupported operators: %s", text_string(&names));
-  for (size_t i = 0; i < graph->info.input_count; i++)
-    if (graph->ports[i].type == TN_TYPE_NONE)
-      return fail(TN_ERROR_UNSUPPORTED,
-                  "input \"%s\" has an unsupported type. Tenon takes tensors of numbers and bools.",
-                  graph->ports[i].name);
+  for (size_t i = 0; i < graph->info.input_count; i++) {
+    const onnx_port *port = &onnx_summarise(graph->model)->inputs[i];
+    if (port->unsupported)
+      return fail(TN_ERROR_UNSUPPORTED, "input \"%s\" is %s, which is not supported", port->name,
+                  port->unsupported);
+    if (port->type == TN_TYPE_NONE) return fail(TN_ERROR_MODEL, "input \"%s\" has no type", port->name);
+  }
   return TN_OK;
 }

@@ -36,7 +36,8 @@ tn_status object_check_on(const void *self, const char *noun, const tn_device *d
     *(result) = NULL;                                                                            \
   } while (0)
 
-// Copies a description that may come from an older or newer header. NULL gives the defaults.
+// Copies a description that may come from an older or newer header. NULL gives the defaults. Only the size
+// tells them apart, so a new field must start after the padding at the old struct's end.
 tn_status desc_read(const void *given, void *copy, size_t bytes, const char *name);
 #define DESC_READ(type, given, copy) desc_read((const type *){given}, (type *){copy}, sizeof(type), #type)
 

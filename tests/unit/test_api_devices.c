@@ -1,0 +1,206 @@
+// Listing, importing and destroying devices, and the shader compiler and disk cache under them.
+#include "api.h"
+
+#include "base/file.h"
+#include "base/system.h"
+#include "units/vulkan/spirv.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void the_list_ends_with_the_cpu_device(void **state) {
+  (void)state;
+  tn_device_list *list;
+  OK(tn_device_list_create(&list));
+  uint32_t count = tn_device_list_count(list);
+  assert_string_equal(tn_device_list_at(list, 0)->name, tn_device_get_info(gpu_device)->name);
+  assert_int_equal(tn_device_list_at(list, count - 1)->units, TN_UNIT_CPU);
+  assert_null(tn_device_list_at(list, count));
+  tn_device_list_release(list);
+  tn_device *device;
+  REFUSED(tn_device_create(TN_DESC(tn_device_desc, .index = count), &device), "there is no device");
+  OK(tn_device_create(TN_DESC(tn_device_desc, .index = count - 1), &device));
+  assert_int_equal(tn_device_get_info(device)->kind, TN_DEVICE_CPU);
+  tn_device_release(device);
+}
+
+static void an_import_uses_only_the_declared_features(void **state) {
+  (void)state;
+  VkPhysicalDeviceTimelineSemaphoreFeatures timeline = {
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_TIMELINE_SEMAPHORE_FEATURES, NULL, VK_TRUE};
+  VkPhysicalDeviceBufferDeviceAddressFeatures address = {
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES, &timeline};
+  VkPhysicalDeviceFeatures2 features = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &address};
+  tn_vulkan_desc desc = lend_gpu_device();
+  desc.features = &features;
+  tn_device *device;
+  FAILS(tn_device_import_vulkan(&desc, &device), TN_ERROR_UNSUPPORTED, "bufferDeviceAddress is off");
+  assert_true(tn_vulkan_feature_at(0)->required);
+  address.bufferDeviceAddress = VK_TRUE;
+  OK(tn_device_import_vulkan(&desc, &device));
+  const tn_device_info *info = tn_device_get_info(device);
+  assert_true(!(info->units & TN_UNIT_MATRIX) && !info->subgroup_size &&
+              !(info->gpu_types & 1U << TN_TYPE_F64));
+  edge_pass pass = create_edge_pass(device, compile_edges(device), 2);
+  OK(tn_submit(device, SUBMIT_DESC(pass, .heap = pass.heap)));
+  expect_pass_output(&pass, 2);
+  release_edge_pass(&pass);
+  tn_device_release(device);
+  desc.queue_family = 99;
+  REFUSED(tn_device_import_vulkan(&desc, &device), "no queue family 99");
+  desc.features = NULL;
+  REFUSED(tn_device_import_vulkan(&desc, &device), "no `features`");
+}
+
+static void count_lock(void *user) { ((atomic_int *)user)[0]++; }
+static void count_unlock(void *user) { ((atomic_int *)user)[1]++; }
+
+static void an_imported_queue_is_used_under_its_lock(void **state) {
+  (void)state;
+  atomic_int counts[2] = {0};
+  tn_vulkan_desc desc = lend_gpu_device();
+  desc.lock_queue = count_lock;
+  desc.unlock_queue = count_unlock;
+  desc.user = counts;
+  tn_device *device;
+  OK(tn_device_import_vulkan(&desc, &device));
+  tn_pipeline_release(compile_edges(device));
+  assert_true(counts[0] > 0);
+  assert_int_equal(counts[0], tn_device_counter(device, TN_COUNTER_SUBMITS));
+  assert_int_equal(counts[0], counts[1]);
+  tn_device_release(device);
+}
+
+enum { PIPELINE, TENSORS, HEAP, ARGUMENTS, EVENT, DEVICE, HANDLE_COUNT };
+
+static void expect_dead(int handle, const edge_pass *pass, tn_event *event) {
+  float pixels[PIXELS];
+  const char *words = "has been destroyed";
+  if (handle == PIPELINE) REFUSED(tn_run(pass->pipeline, NULL, NULL), words);
+  if (handle == TENSORS) REFUSED(tn_tensor_read(pass->edges, NULL, pixels, sizeof pixels), words);
+  if (handle == HEAP) assert_int_equal(tn_heap_size(pass->heap), 0);
+  if (handle == ARGUMENTS) REFUSED(tn_arguments_check_fault(pass->arguments), words);
+  if (handle == EVENT) REFUSED(tn_event_wait(event, 1, 0), words);
+}
+
+// On a Vulkan device the pass is still in flight, behind an event that nothing signals.
+static void release_in_order(tn_device *device, const int order[HANDLE_COUNT]) {
+  edge_pass pass = create_edge_pass(device, compile_edges(device), 1);
+  tn_event *event;
+  OK(tn_event_create(device, &event));
+  OK(tn_submit(device,
+               SUBMIT_DESC(pass, .heap = pass.heap, .wait = event, .wait_value = device->vulkan ? 1 : 0)));
+  for (int i = 0; i < HANDLE_COUNT; i++) {
+    if (!device) expect_dead(order[i], &pass, event);
+    switch (order[i]) {
+    case PIPELINE: tn_pipeline_release(pass.pipeline); break;
+    case TENSORS: tn_tensor_release(pass.image), tn_tensor_release(pass.edges); break;
+    case HEAP: tn_heap_release(pass.heap); break;
+    case ARGUMENTS: tn_arguments_release(pass.arguments); break;
+    case EVENT: tn_event_release(event); break;
+    default: tn_device_release(device), device = NULL; break;
+    }
+  }
+}
+
+// Every order on the cpu device. A Vulkan device compiles its shaders anew each time, so it takes one order
+// in 37, unless TENON_TEST_EVERY_ORDER is set.
+static void handles_are_released_in_any_order(void **state) {
+  bool on_gpu = device_of(state) == gpu_device;
+  int step = on_gpu && !getenv("TENON_TEST_EVERY_ORDER") ? 37 : 1;
+  for (int number = 0; number < 6 * 5 * 4 * 3 * 2; number += step) {
+    int order[HANDLE_COUNT] = {0};
+    for (int i = 1, rest = number; i < HANDLE_COUNT; rest /= ++i) {
+      order[i] = order[rest % (i + 1)];
+      order[rest % (i + 1)] = i;
+    }
+    tn_vulkan_desc lent = lend_gpu_device();
+    tn_device *device;
+    OK(on_gpu ? tn_device_import_vulkan(&lent, &device)
+              : tn_device_create(TN_DESC(tn_device_desc, .units = TN_UNIT_CPU, .threads = 1), &device));
+    release_in_order(device, order);
+  }
+}
+
+// The layer reports what is left when a Vulkan device is destroyed, and nothing is released before then.
+static void destroying_a_device_frees_its_children(void **state) {
+  (void)state;
+  tn_device *device;
+  OK(tn_device_create(TN_DESC(tn_device_desc, .validate = true, .cache_dir = ""), &device));
+  tn_event *event;
+  OK(tn_event_create(device, &event));
+  edge_pass pass = create_edge_pass(device, compile_edges(device), 1);
+  const vulkan_instance *instance = &device->vulkan->instance;
+  tn_device_release(device);
+  assert_int_equal(instance->messages, 0);
+  release_edge_pass(&pass);
+  tn_event_release(event);
+}
+
+static void a_message_that_no_callback_takes_fails_the_next_wait(void **state) {
+  (void)state;
+  tn_device *device;
+  OK(tn_device_create(TN_DESC(tn_device_desc, .validate = true), &device));
+  vulkan_device *vulkan = device->vulkan;
+  vulkan_range range;
+  vulkan_commands *commands;
+  OK(vulkan_range_create(vulkan, MEMORY_DEVICE, 64, &range));
+  OK(vulkan_commands_take(vulkan, &commands));
+  OK(vulkan_commands_begin(vulkan, commands));
+  // Two writes with no barrier between them.
+  for (int i = 0; i < 2; i++) vulkan->vk.CmdFillBuffer(commands->buffer, range.buffer, range.offset, 64, i);
+  FAILS(tn_device_wait(device, 0), TN_ERROR_DEVICE, "hazard");
+  assert_int_equal(tn_device_counter(device, TN_COUNTER_MESSAGES), 1);
+  vulkan_commands_return(vulkan, commands);
+  vulkan_range_destroy(vulkan, &range);
+  tn_device_release(device);
+}
+
+static void a_glsl_error_quotes_its_line(void **state) {
+  (void)state;
+  blob spirv;
+  FAILS(spirv_compile("#version 460\nvoid main() {\n  missing = 1;\n}\n", &spirv), TN_ERROR_DEVICE,
+        "at line 3:   missing = 1;");
+  assert_non_null(strstr(tn_last_error(), "undeclared identifier"));
+}
+
+static void add_bytes(void *context, const folder_entry *entry) { *(uint64_t *)context += entry->bytes; }
+
+static bool is_cached(disk_cache *cache, uint64_t key) {
+  blob content = disk_cache_read(cache, (hash128){key});
+  free(content.data);
+  return content.bytes != 0;
+}
+
+static void the_disk_cache_drops_what_was_used_longest_ago(void **state) {
+  (void)state;
+  static char content[1000];
+  disk_cache cache;
+  disk_cache_open(&cache, "bounded_cache", 10 * sizeof content);
+  OK(folder_create(cache.folder));
+  OK(file_write("bounded_cache/notes.txt", "", 0));
+  for (uint64_t key = 0; key < 20; key++) {
+    disk_cache_write(&cache, (hash128){key}, (blob){content, sizeof content});
+    assert_true(is_cached(&cache, 0));
+    sleep_seconds(0.012); // a file's time is that coarse
+  }
+  uint64_t bytes = 0;
+  folder_visit(cache.folder, add_bytes, &bytes);
+  assert_true(bytes <= cache.limit && is_cached(&cache, 19) && !is_cached(&cache, 1));
+  mapped_file notes;
+  OK(file_map("bounded_cache/notes.txt", &notes));
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(the_list_ends_with_the_cpu_device),
+      cmocka_unit_test(an_import_uses_only_the_declared_features),
+      cmocka_unit_test(an_imported_queue_is_used_under_its_lock),
+      ON_BOTH_DEVICES(handles_are_released_in_any_order),
+      cmocka_unit_test(destroying_a_device_frees_its_children),
+      cmocka_unit_test(a_message_that_no_callback_takes_fails_the_next_wait),
+      cmocka_unit_test(a_glsl_error_quotes_its_line),
+      cmocka_unit_test(the_disk_cache_drops_what_was_used_longest_ago),
+  };
+  return cmocka_run_group_tests(tests, create_devices, release_devices);
+}
