@@ -4,9 +4,10 @@
 #include "onnx/program.h"
 
 typedef struct lowered_slot {
-  ir_value value;       // IR_NONE until it is lowered
-  ir_value count;       // the true size of a padded value; otherwise IR_NONE
-  onnx_element widened; // what it stands for, if that is not its own type
+  ir_value value;                // IR_NONE until it is lowered
+  ir_value count;                // the true size of a padded value; otherwise IR_NONE
+  onnx_element widened;          // what it stands for, if that is not its own type
+  const onnx_sequence *sequence; // in place of `value`; otherwise NULL
 } lowered_slot;
 
 typedef struct lowering {

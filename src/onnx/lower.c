@@ -44,7 +44,7 @@ static void finish_outputs(lowering *l, onnx_node *node, const program_step *ste
   for (int i = 0; i < node->output_count && !onnx_failed(node); i++) {
     if (!onnx_wants_output(node, i)) continue;
     lowered_slot *output = &l->slots[step->outputs.items[i]];
-    if (!output->value) onnx_unsupported(node, "its output %d is not supported", i);
+    if (!output->value && !output->sequence) onnx_unsupported(node, "its output %d is not supported", i);
     if (step->row->traits & ONNX_MOVES_ELEMENTS) output->widened = first.widened;
     if (step->row->traits & ONNX_KEEPS_PADDING) output->count = first.count;
   }
@@ -97,6 +97,7 @@ void onnx_inline_graph(onnx_node *node, const char *attribute) {
   check_supported(l, block);
   lower_steps(l, block);
   for (int i = 0; i < node->output_count && !onnx_failed(node); i++) {
+    if (!onnx_wants_output(node, i)) continue;
     l->slots[node->binding->step->outputs.items[i]] = onnx_read_slot(l, block->outputs.items[i]);
   }
 }
@@ -123,7 +124,9 @@ static void lower_inputs(lowering *l) {
 static void lower_output(lowering *l, const onnx_port *port, slot_id id) {
   ir_graph *g = l->graph;
   lowered_slot result = onnx_read_slot(l, id);
-  if (result.widened) {
+  if (result.sequence) {
+    ir_fail(g, TN_ERROR_UNSUPPORTED, "output \"%s\" is a sequence, which is not supported", port->name);
+  } else if (result.widened) {
     ir_fail(g, TN_ERROR_UNSUPPORTED, "output \"%s\" is a tensor of the type %s, which is not supported",
             port->name, onnx_element_describe(result.widened)->name);
   } else if (port->type && port->type != ir_type(g, result.value)) {

@@ -53,6 +53,8 @@ bool onnx_has_input(const onnx_node *node, int index) {
 }
 
 ir_value onnx_optional_input(onnx_node *node, int index) {
+  if (onnx_is_sequence(node, index))
+    return onnx_invalid(node, "its input %d is a sequence, not a tensor", index);
   return onnx_failed(node) ? IR_NONE : read_input(node, index).value;
 }
 
@@ -138,6 +140,23 @@ bool onnx_may_pad(const onnx_node *node) {
 
 void onnx_output_padded(onnx_node *node, int index, ir_value padded, ir_value count) {
   set_output(node, index, (lowered_slot){padded, count});
+}
+
+static const onnx_sequence *sequence_at(const onnx_node *node, int index) {
+  return node->binding->lowering->slots[slot_at(node->binding->step->inputs, index)].sequence;
+}
+
+bool onnx_is_sequence(const onnx_node *node, int index) { return sequence_at(node, index) != NULL; }
+
+onnx_sequence onnx_sequence_input(onnx_node *node, int index) {
+  const onnx_sequence *sequence = sequence_at(node, index);
+  if (!sequence) onnx_invalid(node, "its input %d must be a sequence", index);
+  return sequence && !onnx_failed(node) ? *sequence : (onnx_sequence){0};
+}
+
+void onnx_output_sequence(onnx_node *node, int index, onnx_sequence sequence) {
+  set_output(node, index,
+             (lowered_slot){.sequence = arena_copy(node->graph->memory, &sequence, sizeof sequence)});
 }
 
 ir_axes onnx_axes_of(onnx_node *node, onnx_int_list axes, int rank) {

@@ -71,6 +71,18 @@ bool onnx_may_pad(const onnx_node *node);
 // A result in the shape of its bound. `count`, an int64 scalar, is the true size of the padded axis.
 void onnx_output_padded(onnx_node *node, int index, ir_value padded, ir_value count);
 
+// Sequences of tensors, which exist only between nodes. Reading one as a tensor fails, and so does the
+// reverse.
+
+typedef struct onnx_sequence {
+  const ir_value *items; // in the graph's arena, and never changed
+  size_t count;
+} onnx_sequence;
+
+bool onnx_is_sequence(const onnx_node *node, int index);
+onnx_sequence onnx_sequence_input(onnx_node *node, int index);
+void onnx_output_sequence(onnx_node *node, int index, onnx_sequence sequence);
+
 // Attributes. One that is absent gives `fallback` or an empty list; one of another type fails.
 
 bool onnx_has(const onnx_node *node, const char *name);

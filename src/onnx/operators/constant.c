@@ -103,7 +103,13 @@ static void lower_eye_like(onnx_node *node) {
   onnx_output(node, 0, ir_cast(g, on_diagonal, onnx_type(node, "dtype", ir_type(g, x))));
 }
 
-static void lower_identity(onnx_node *node) { onnx_output(node, 0, onnx_input(node, 0)); }
+static void lower_identity(onnx_node *node) {
+  if (onnx_is_sequence(node, 0)) {
+    onnx_output_sequence(node, 0, onnx_sequence_input(node, 0));
+  } else {
+    onnx_output(node, 0, onnx_input(node, 0));
+  }
+}
 
 // `saturate` and `round_mode` bear only on the small floats, to which nothing is cast.
 static void cast_to(onnx_node *node, int64_t element) {
