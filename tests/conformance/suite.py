@@ -28,8 +28,16 @@ LEFT_OUT = {
 TOO_FINE = re.compile(r"test_dft|test_stft|test_attention.*(fp16|float16)")
 MOST_ROUNDINGS = 4
 
-# Tests whose expected value was itself wrong, and the release of onnx that corrected it.
-ERRATA = {"test_maxunpool_export_with_output_shape": (1, 24)}
+# Tests whose expected value differs between two releases of onnx, with the release in which Tenon can't meet it.
+# They count as not passed there.
+ERRATA = {
+    ("test_maxunpool_export_with_output_shape", "1.23"): (
+        "onnx 1.23 doesn't read the indices in the output's shape; onnx 1.24 and ONNX Runtime do"
+    ),
+    ("test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True", "1.24"): (
+        "onnx 1.24 counts what ceil_mode adds beyond the pads; onnx 1.23, ONNX Runtime and PyTorch don't"
+    ),
+}
 
 
 @dataclasses.dataclass
@@ -79,11 +87,6 @@ def load_cases():
     return sorted(cases.values(), key=lambda case: case.name)
 
 
-def _is_erratum(case):
-    release = tuple(int(part) for part in onnx.__version__.split(".")[:2])
-    return release < ERRATA.get(case.name, (0, 0))
-
-
 def _miss(case, got, expected):
     """How an output misses the suite's own comparison, as a result; None if it does not."""
     if (got.dtype, got.shape) != (expected.dtype, expected.shape):
@@ -117,6 +120,6 @@ def judge(case, run):
         misses += filter(None, (_miss(case, *pair) for pair in zip(outputs, expected, strict=True)))
     if not misses:
         return {"outcome": "passed"}
-    if _is_erratum(case):
-        return {"outcome": "erratum", "detail": "a later release of onnx corrects the expected value"}
+    if erratum := ERRATA.get((case.name, ".".join(onnx.__version__.split(".")[:2]))):
+        return {"outcome": "erratum", "detail": erratum}
     return max(misses, key=lambda miss: (miss["outcome"] == "wrong", miss.get("error", 0)))
