@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, helper
 from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
 
 from support import Status, TenonError
-from support.nodes import Node, assert_same, floats, integers, label, noise
+from support.nodes import Node, assert_same, floats, integers, label, model_of, noise, on_onnx_runtime
 
 on_both_units = pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
 
@@ -141,6 +141,38 @@ def test_fourier_transforms_of_any_length(run, length):
     check(x, np.fft.ifft(x @ [1, 1j], length), inverse=1)
     check(x[..., :1], np.fft.rfft(x[..., 0].astype(float), length), onesided=1)
     check(x[:, :3], np.fft.irfft(x[:, :3] @ [1, 1j], length), inverse=1, onesided=1)
+
+
+def sequence_model(split, position, **attributes):
+    make = helper.make_node
+    nodes = [
+        make("SplitToSequence", ["x", "split"] if split else ["x"], ["parts"], **attributes),
+        make("SequenceAt", ["parts", "position"], ["part"], "n"),
+        make("SequenceErase", ["parts"], ["fewer"]),
+        make("SequenceInsert", ["fewer", "part", "position"], ["changed"]),
+        make("ConcatFromSequence", ["changed"], ["joined"], axis=2),
+        make("SequenceLength", ["fewer"], ["length"]),
+        make("SequenceEmpty", [], ["none"]),
+        make("SequenceInsert", ["none", "part"], ["one"]),
+        make("SequenceConstruct", ["part", "part"], ["two"]),
+        make("ConcatFromSequence", ["one"], ["single"], axis=0),
+        make("ConcatFromSequence", ["two"], ["stacked"], axis=-1, new_axis=1),
+    ]
+    constants = {"position": np.array(position)} | ({"split": np.array(split)} if split else {})
+    return model_of(nodes, {"x": IMAGE}, ["joined", "length", "single", "stacked"], constants)
+
+
+@on_both_units
+@pytest.mark.parametrize(
+    "model", [sequence_model(3, -1, axis=2), sequence_model([1, 4, 2], 1, axis=-2), sequence_model(None, 0, keepdims=0)]
+)
+def test_sequences_inside_a_model(run, model):
+    assert_same(run(model, [IMAGE]), on_onnx_runtime(model, {"x": IMAGE}))
+
+
+def test_a_position_outside_a_sequence_is_refused(cpu_device):
+    with pytest.raises(TenonError, match=r'"n".*position 3 is outside a sequence of 3'):
+        cpu_device.run(sequence_model(3, 3, axis=2), [IMAGE])
 
 
 CODEBOOK_FORMATS = [name for name in GGUF_FORMATS if name.startswith(("gguf:iq1", "gguf:iq2", "gguf:iq3"))]

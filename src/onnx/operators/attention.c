@@ -86,8 +86,7 @@ static ir_value attend_in_stages(onnx_node *node, const ir_value qkv[3], ir_valu
   ir_graph *g = node->graph;
   double cap = onnx_float(node, "softcap", 0);
   int64_t shown = onnx_int(node, "qk_matmul_output_mode", 0);
-  if (!onnx_require(node, shown >= 0 && shown <= 3, "qk_matmul_output_mode must be from 0 to 3"))
-    return IR_NONE;
+  if (shown < 0 || shown > 3) return onnx_invalid(node, "qk_matmul_output_mode must be from 0 to 3");
   ir_value keys = ir_swap_axes(g, onnx_widen_half(g, qkv[K]), 2, 3), stages[4];
   stages[0] = times(g, ir_matmul(g, onnx_widen_half(g, qkv[Q]), keys), scale);
   stages[1] = cap > 0 ? times(g, ir_unary(g, IR_TANH, over(g, stages[0], cap)), cap) : stages[0];

@@ -56,7 +56,11 @@ static int letter_label(char c) {
 
 static label_list read_letters(equation *e) {
   label_list list = {0};
-  while (list.count < TN_MAX_RANK && letter_label(peek(e)) >= 0) append(&list, letter_label(*e->next++));
+  for (int label = letter_label(peek(e)); label >= 0 && list.count < TN_MAX_RANK;
+       label = letter_label(peek(e))) {
+    append(&list, label);
+    e->next++;
+  }
   return list;
 }
 
@@ -144,7 +148,7 @@ static operand admit(equation *e, operand x) {
   for (int i = 0; i < x.axes.count; i++) e->uses[x.axes.labels[i]]--;
   for (int i = 0; i < x.axes.count; i++) {
     int first = find(&x.axes, x.axes.labels[i]);
-    if (first == i) continue;
+    if (first < 0 || first == i) continue;
     x = diagonal(e, x, first, i);
     i = 0;
   }

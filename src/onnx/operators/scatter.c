@@ -65,7 +65,7 @@ static void lower_scatter_elements(onnx_node *node) {
     data = ir_narrow(g, data, i, 0, covered);
   }
   ir_value result = scatter_reducing(node, data, indices, updates, axis);
-  for (int i = rank - 1; i >= 0; i--)
+  for (int i = TN_MAX_RANK - 1; i >= 0; i--)
     if (untouched[i]) result = joined(g, result, untouched[i], i);
   onnx_output(node, 0, result);
 }
