@@ -40,6 +40,9 @@ target_include_directories(tenon_internal PUBLIC include src)
 target_include_directories(tenon_internal SYSTEM PUBLIC ${VULKAN_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(tenon_internal PUBLIC glslang::glslang glslang::glslang-default-resource-limits
                       PkgConfig::PROTOBUF_C Threads::Threads ${CMAKE_DL_LIBS} m)
+if(NOT glslang_VERSION VERSION_GREATER_EQUAL 15)
+  target_link_libraries(tenon_internal PUBLIC glslang::SPIRV) # since merged into glslang
+endif()
 
 include(cmake/onnx.cmake)
 set_source_files_properties(src/runtime/object.c PROPERTIES COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
