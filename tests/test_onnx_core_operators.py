@@ -3,72 +3,13 @@
 import itertools
 
 import numpy as np
-import onnxruntime
 import pytest
-from onnx import TensorProto, helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
+from onnx import TensorProto
 
 from support import TenonError
+from support.nodes import Node, assert_same, floats, label, noise
 
 INT64_MAX = 2**63 - 1
-
-
-def noise(*shape, dtype=np.float32):
-    return (np.random.default_rng(shape).standard_normal(shape) * 3).astype(dtype)
-
-
-def floats(*values):
-    return np.array(values, np.float32)
-
-
-class Node:
-    """A model of one node. An array is fed as an input, a list is an initializer, and None is left out."""
-
-    def __init__(self, kind, opset, *operands, outputs=1, **attributes):
-        names = ["" if operand is None else f"x{i}" for i, operand in enumerate(operands)]
-        self.inputs = {name: x for name, x in zip(names, operands, strict=True) if isinstance(x, np.ndarray)}
-        lists = {name: np.array(x) for name, x in zip(names, operands, strict=True) if isinstance(x, list)}
-        results = [f"y{i}" for i in range(outputs)]
-        graph = helper.make_graph(
-            [helper.make_node(kind, names, results, "n", **attributes)],
-            "g",
-            [
-                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-                for name, x in self.inputs.items()
-            ],
-            [helper.make_empty_tensor_value_info(name) for name in results],
-            [
-                numpy_helper.from_array(x.astype(np.float32) if x.dtype == np.float64 else x, name)
-                for name, x in lists.items()
-            ],
-        )
-        self.model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
-        self.label = "-".join(map(str, [kind, opset, *attributes.values()])).replace(" ", "")
-
-    def on(self, device):
-        return device.run(self.model, self.inputs)
-
-    def on_onnx_runtime(self):
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = 3, 1
-        return onnxruntime.InferenceSession(self.model.SerializeToString(), options).run(None, self.inputs)
-
-    def on_reference(self):
-        return ReferenceEvaluator(self.model).run(None, self.inputs)
-
-
-def label(value):
-    return value.label if isinstance(value, Node) else ""
-
-
-def assert_same(actual, expected):
-    for ours, theirs in zip(actual, expected, strict=True):
-        if ours.dtype.kind == "f":
-            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4, strict=True)
-        else:
-            np.testing.assert_array_equal(ours, theirs, strict=True)
-
-
 IMAGE = noise(2, 4, 7, 6)
 CHANNELS = [noise(4), noise(1, 4)[0], noise(2, 4)[0], abs(noise(3, 4)[0])]
 

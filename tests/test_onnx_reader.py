@@ -322,3 +322,34 @@ def test_graphs_nested_too_deep(cpu_device):
         graph = graph.node.add(op_type="If").attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
     graph.name = "innermost"
     assert_refused(cpu_device, model, Status.UNSUPPORTED, "nest")
+
+
+def test_layer_outputs_have_unique_names(cpu_device):
+    model = pair_model("[n] a = Neg(x) [n] b = Relu(a) size = Size(b) c = CastLike(size, x) y = Mul(b, c)")
+    pipeline = cpu_device.compile(model, layer_outputs=True)
+    assert [port.name for port in pipeline.outputs] == ["y", "n", "n#2", "y"]
+    assert [y.tolist() for y in pipeline.run([X])] == [[2, 0], [1, -2], [1, 0], [2, 0]]
+
+
+def test_padding_passes_only_through_nodes_that_keep_it_apart(cpu_device):
+    text = "g (float[2] x) => (int64[?, ?] y) { found = NonZero(x) y = %s(found) }"
+    x = np.array([0, 5], np.float32)
+    padded, count = cpu_device.run(parse(text % "Transpose"), [x], bounded_outputs=True)
+    assert (padded.shape, padded[:count].tolist()) == ((2, 1), [[1]])
+    (summed,) = cpu_device.run(parse(text % "ReduceMin"), [x], bounded_outputs=True)
+    assert summed.tolist() == [[1]]
+
+
+def test_a_damaged_byte_gives_a_model_or_a_message(cpu_device):
+    body = (
+        f"c = Constant<value = bool {{1}}>() a = my.F(x) y = If {branches('r = Elu<alpha = 2.0>(a)', 'r = Neg(a)')} (c)"
+    )
+    data = pair_model(body, function("F (x) => (y)", "y = Transpose<perm = [0]>(x)")).SerializeToString()
+    statuses = set()
+    for place in range(len(data)):
+        for flipped in (0x01, 0x10, 0x80):
+            try:
+                cpu_device.compile(data[:place] + bytes([data[place] ^ flipped]) + data[place + 1 :]).close()
+            except TenonError as error:
+                statuses.add(error.status)
+    assert {Status.MODEL} <= statuses <= {Status.MODEL, Status.UNSUPPORTED, Status.ARGUMENT}

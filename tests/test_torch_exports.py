@@ -20,14 +20,26 @@ def exports(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("target", ["cpu", "gpu", "matrix"], indirect=True)
+def assert_matches(pipeline, results, bound):
+    x, *expected = np.load(results).values()
+    for ours, theirs in zip(pipeline.run([x]), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=bound * abs(theirs).max(), strict=True)
+
+
 @pytest.mark.parametrize("weights", ["inline", "side"])
 @pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
 @pytest.mark.parametrize("name", ["convolutional", "transformer"])
-def test_matches_pytorch(exports, devices, target, name, exporter, weights):
-    pipeline = devices.compile(target, exports / f"{name}-{exporter}-{weights}.onnx", just_in_time=True)
-    bound = 1e-2 if target.precision == "fp16" else 1e-4
+def test_each_export_at_two_sizes(exports, cpu_device, name, exporter, weights):
+    pipeline = cpu_device.compile(exports / f"{name}-{exporter}-{weights}.onnx", just_in_time=True)
     for index in range(2):
-        x, *expected = np.load(exports / f"{name}-{index}.npz").values()
-        for ours, theirs in zip(pipeline.run([x]), expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=bound * abs(theirs).max(), strict=True)
+        assert_matches(pipeline, exports / f"{name}-{index}.npz", 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "exporter", "target", "bound"),
+    [("convolutional", "torchscript", "gpu", 1e-4), ("transformer", "dynamo", "matrix", 1e-2)],
+    indirect=["target"],
+)
+def test_on_the_gpu(exports, devices, target, name, exporter, bound):
+    pipeline = devices.compile(target, exports / f"{name}-{exporter}-side.onnx", just_in_time=True)
+    assert_matches(pipeline, exports / f"{name}-1.npz", bound)

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from .cases import CASES
-from .compare import Comparison, Device, TenonError
+from .compare import BOUNDS, Comparison, Device, TenonError
 from .source import Source
 
 
@@ -23,7 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--units", default="all", help="cpu, gpu, gpu,matrix or all")
-    parser.add_argument("--precision", nargs="+", default=["fp32"], choices=["fp32", "fp16"])
+    parser.add_argument("--precision", default="fp32", choices=["fp32", "fp16", "both"])
     parser.add_argument("--exporter", default="dynamo", choices=["dynamo", "torchscript"])
     parser.add_argument("--seeded", action="store_true", help="use seeded weights, and download nothing")
     parser.add_argument("--folder", type=Path, default=cache, help="where exports are kept")
@@ -54,7 +54,7 @@ def main() -> int:
         results = [
             check(name, source, Comparison(device, arguments.units, precision))
             for name in arguments.models or CASES
-            for precision in arguments.precision
+            for precision in (BOUNDS if arguments.precision == "both" else [arguments.precision])
         ]
     return 0 if all(results) else 1
 

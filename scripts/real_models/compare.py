@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
 from support import Device, TenonError
 
-__all__ = ["Array", "Comparison", "Device", "Pair", "Reference", "TenonError", "relative_error"]
+__all__ = ["BOUNDS", "Array", "Comparison", "Device", "Pair", "Reference", "TenonError", "relative_error"]
 
 Array = NDArray[Any]
 BOUNDS = {"fp32": 1e-4, "fp16": 1e-2}
