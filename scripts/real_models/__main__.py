@@ -8,6 +8,7 @@ kept for the next run. An error is the largest difference in an output, over tha
 """
 
 import argparse
+import math
 import os
 import sys
 import time
@@ -38,7 +39,8 @@ def check(name: str, source: Source, comparison: Comparison) -> bool:
     try:
         CASES[name](source, comparison)
     except TenonError as error:
-        comparison.require(False, str(error))
+        comparison.error = math.inf
+        comparison.notes.append(str(error))
     error_text = f"error {comparison.error:.1e} (bound {comparison.bound:.0e})"
     columns = f"{name:16} {comparison.precision} {'ok' if comparison.passed else 'FAILED':6} {error_text}"
     print(columns, f"{time.monotonic() - start:4.0f} s", "; ".join(comparison.notes), flush=True)

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
-from support import Device, TenonError
+from support import Device, TenonError, library
 
 __all__ = ["BOUNDS", "Array", "Comparison", "Device", "Pair", "Reference", "TenonError", "relative_error"]
 
 Array = NDArray[Any]
 BOUNDS = {"fp32": 1e-4, "fp16": 1e-2}
+# A software driver takes minutes over the larger models.
+library.TIMEOUT_NS = 1800 * 10**9
 
 
 def relative_error(actual: Array, expected: Array) -> float:
