@@ -158,11 +158,11 @@ static void tighten(plan *p, const plan_lifetimes *lives, uint64_t goal, uint64_
 tn_status pass_memory(compilation *c) {
   plan *p = c->plan;
   plan_lifetimes lives = plan_find_lifetimes(p, &c->scratch);
-  uint64_t pairs = lives.count + 1;
+  uint64_t pairs = lives.count;
   p->heap_bytes = pack_by_time(&lives, &pairs);
   uint64_t goal = plan_largest_live_set(&lives);
   goal += goal / TIGHT_SHARE;
-  uint64_t attempts = MAX_PAIRS / pairs < MAX_ATTEMPTS ? MAX_PAIRS / pairs : MAX_ATTEMPTS;
+  uint64_t attempts = pairs > MAX_PAIRS / MAX_ATTEMPTS ? MAX_PAIRS / pairs : MAX_ATTEMPTS;
   if (p->heap_bytes > goal && attempts) tighten(p, &lives, goal, attempts, &c->scratch);
   return TN_OK;
 }

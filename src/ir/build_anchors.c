@@ -13,6 +13,11 @@ static ir_node anchor_on(const ir_graph *g, ir_op op, ir_value x) {
 
 static void add_operand(ir_node *node, ir_value v) { node->operands[node->operand_count++] = v; }
 
+// After a failure, an operand reads as a scalar.
+static void set_last_dim(tn_shape *shape, int64_t size) {
+  if (shape->rank > 0) shape->dims[shape->rank - 1] = size;
+}
+
 // A sum over no elements is 0.
 static ir_value add_product(ir_graph *g, const ir_node *node) {
   for (int i = 0; i < node->operand_count; i++)
@@ -31,7 +36,7 @@ ir_value ir_matmul(ir_graph *g, ir_value a, ir_value b) {
   add_operand(&node, node_with_rank(g, b, rank));
   if (!node_broadcast_axes(&node.shape, ir_shape(g, node.operands[1]), node_first_axes(rank - 2)))
     return node_mismatch(g, "matmul", a, b, "the leading axes don't broadcast");
-  node.shape.dims[rank - 1] = ir_dim(g, b, -1);
+  set_last_dim(&node.shape, ir_dim(g, b, -1));
   return add_product(g, &node);
 }
 
@@ -230,7 +235,7 @@ ir_value ir_attention(ir_graph *g, ir_value q, ir_value k, ir_value v, ir_value 
     if (!node_broadcast_axes(&node.shape, ir_shape(g, node.operands[i]), node_first_axes(rank - 2)))
       return node_mismatch(g, "attention", q, operands[i], "the leading axes don't broadcast");
   }
-  node.shape.dims[rank - 1] = ir_dim(g, v, -1);
+  set_last_dim(&node.shape, ir_dim(g, v, -1));
   node.attention.scale = scale;
   node.attention.zero_masked_rows = zero_masked_rows;
   return add_product(g, &node);

@@ -70,12 +70,15 @@ ir_value ir_iota(ir_graph *g, int64_t count) {
 ir_value ir_seed(ir_graph *g) { return node_add(g, &(ir_node){.op = IR_SEED, .type = TN_TYPE_U32}); }
 
 // The shape to which a map's operands broadcast. They have one rank.
-static bool map_shape(const ir_graph *g, const ir_node *map, tn_shape *shape, int *misfit) {
-  *shape = *ir_shape(g, map->operands[0]);
-  for (*misfit = 1; *misfit < map->operand_count; ++*misfit)
-    if (!node_broadcast_axes(shape, ir_shape(g, map->operands[*misfit]), node_first_axes(shape->rank)))
-      return false;
-  return true;
+static tn_shape map_shape(ir_graph *g, const ir_node *map) {
+  tn_shape shape = *ir_shape(g, map->operands[0]);
+  for (int i = 1; i < map->operand_count; i++) {
+    const tn_shape before = shape, *other = ir_shape(g, map->operands[i]);
+    if (!node_broadcast_axes(&shape, other, ~(ir_axes)0))
+      ir_fail(g, TN_ERROR_MODEL, "%s can't take %s with %s: they don't broadcast", ir_node_name(map),
+              shape_describe(&before).chars, shape_describe(other).chars);
+  }
+  return shape;
 }
 
 // A map reads the operand of a broadcast, and what is left of the broadcast follows it.
@@ -86,18 +89,12 @@ static ir_value add_map(ir_graph *g, ir_scalar scalar, tn_type type, const ir_va
     if (ir_rank(g, operands[i]) > rank) rank = ir_rank(g, operands[i]);
   for (int i = 0; i < count; i++) node.operands[i] = node_with_rank(g, operands[i], rank);
   if (g->status != TN_OK) return IR_NONE;
-  tn_shape whole;
-  int misfit;
-  if (!map_shape(g, &node, &whole, &misfit))
-    return ir_fail(g, TN_ERROR_MODEL, "%s can't take %s with %s: they don't broadcast",
-                   ir_scalar_describe(scalar)->name,
-                   shape_describe(misfit == 1 ? ir_shape(g, operands[0]) : &whole).chars,
-                   shape_describe(ir_shape(g, operands[misfit])).chars);
+  tn_shape whole = map_shape(g, &node);
   for (int i = 0; i < count && scalar != IR_COPY; i++) {
     const ir_node *operand = ir_at(g, node.operands[i]);
     if (operand->op == IR_BROADCAST) node.operands[i] = operand->operands[0];
   }
-  map_shape(g, &node, &node.shape, &misfit);
+  node.shape = map_shape(g, &node);
   return ir_broadcast(g, node_add(g, &node), &whole);
 }
 

@@ -62,8 +62,9 @@ ir_value ir_transpose(ir_graph *g, ir_value x, const int *order) {
   bool merges = operand->op == IR_TRANSPOSE;
   ir_node node = view_of(g, IR_TRANSPOSE, merges ? operand->operands[0] : x, &operand->shape);
   for (int axis = 0; axis < node.shape.rank; axis++) {
-    node.shape.dims[axis] = operand->shape.dims[order[axis]];
-    node.order[axis] = merges ? operand->order[order[axis]] : order[axis];
+    unsigned from = (unsigned)order[axis];
+    node.shape.dims[axis] = operand->shape.dims[from];
+    node.order[axis] = merges ? operand->order[from] : order[axis];
   }
   return keeps_element_order(&node) ? ir_reshape(g, node.operands[0], &node.shape) : add_view(g, &node);
 }
@@ -111,9 +112,10 @@ ir_value ir_broadcast(ir_graph *g, ir_value x, const tn_shape *shape) {
   if (!NODE_OPERANDS_OK(g, x) || !node_check_shape(g, shape)) return IR_NONE;
   const tn_shape *from = ir_shape(g, x);
   if (shape_equal(from, shape)) return x;
-  bool fits = from->rank <= shape->rank;
-  for (int back = 1; fits && back <= from->rank; back++)
-    fits = ir_dim(g, x, -back) == 1 || ir_dim(g, x, -back) == shape->dims[shape->rank - back];
+  int added = shape->rank - from->rank;
+  bool fits = added >= 0;
+  for (int axis = 0; fits && axis < shape->rank; axis++)
+    fits = axis < added || from->dims[axis - added] == 1 || from->dims[axis - added] == shape->dims[axis];
   if (!fits)
     return ir_fail(g, TN_ERROR_MODEL, "can't broadcast %s to %s", shape_describe(from).chars,
                    shape_describe(shape).chars);

@@ -7,7 +7,8 @@
 #include "ir/node.h"
 
 int ir_resolve_axis(ir_graph *g, int64_t axis, int rank) {
-  if (axis >= -rank && axis < rank) return (int)(axis < 0 ? axis + rank : axis);
+  int64_t resolved = axis < 0 ? axis + rank : axis;
+  if (resolved >= 0 && resolved < rank) return (int)resolved;
   ir_fail(g, TN_ERROR_MODEL, "axis %" PRId64 " is out of range for rank %d", axis, rank);
   return 0;
 }
@@ -114,7 +115,7 @@ ir_value ir_repeat(ir_graph *g, ir_value x, int axis, int64_t times) {
   tn_shape repeated = splice(&shape, axis + 1, 0, SHAPE(times));
   ir_value spread = ir_broadcast(g, ir_unsqueeze(g, x, axis + 1), &repeated);
   if (g->status != TN_OK) return IR_NONE;
-  shape.dims[axis] *= times;
+  shape = splice(&repeated, axis, 2, SHAPE(ir_dim(g, x, axis) * times));
   return ir_reshape(g, spread, &shape);
 }
 

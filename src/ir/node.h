@@ -28,7 +28,7 @@ ir_value node_mismatch(ir_graph *g, const char *what, ir_value a, ir_value b, co
 ir_value node_with_rank(ir_graph *g, ir_value x, int rank);
 // Widens `shape` to take `other`, of the same rank, on the axes in the set. False if they don't broadcast.
 bool node_broadcast_axes(tn_shape *shape, const tn_shape *other, ir_axes axes);
-static inline ir_axes node_first_axes(int count) { return ((ir_axes)1 << count) - 1; }
+static inline ir_axes node_first_axes(int count) { return count > 0 ? ((ir_axes)1 << count) - 1 : 0; }
 
 // The attributes of a node as numbers, which stand for them in its key and in print. Returns their count.
 #define NODE_MAX_ATTRIBUTES (3 * TN_MAX_RANK + 1)
