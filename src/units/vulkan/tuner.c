@@ -21,6 +21,8 @@
 // A GPU that has been idle takes a while to raise its clocks.
 #define FIRST_WARMUP_SECONDS 0.2
 #define WARMUP_SECONDS 0.005
+// A software driver takes seconds to compile each candidate, so it tries only the likeliest.
+#define SOFTWARE_VARIANTS 3
 
 // The steps that have the same source as variant 0.
 typedef struct contest {
@@ -81,6 +83,7 @@ static tn_status find_contests(tuner *t) {
     if (t->contest_of[i]) continue;
     contest *c = t->contest_of[i] = ARENA_NEW(&t->memory, contest, 1);
     *c = (contest){key, &t->plan->steps.items[i], kernels.variants, -1};
+    if (t->device->physical.caps.software) c->variants = min_i64(c->variants, SOFTWARE_VARIANTS);
     hash_table_set(&by_key, key, (uintptr_t)c);
     TRY(recall_winner(t, c));
     if (c->winner < 0) ARRAY_PUSH(&t->memory, t->open, c);
