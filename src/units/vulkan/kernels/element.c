@@ -169,6 +169,15 @@ static const follower *find_follower(const follower *followers, size_t count, ir
   return NULL;
 }
 
+// A bias needs no guard on the row, and without one it is loaded once for many rows.
+static expr *side_operand(shader *s, ir_value v, site where) {
+  uint64_t variables = 0;
+  for (int i = 0; i < ir_rank(s->graph, v); i++)
+    if (ir_dim(s->graph, v, i) > 1) variables |= where.place.at[i]->variables;
+  where.guard = expr_guard_of(&s->pool, where.guard, variables);
+  return element_broadcast(s, v, &where);
+}
+
 static bool follow(shader *s, ir_value v, follower *followers, size_t count) {
   const ir_node *node = ir_at(s->graph, v);
   const follower *source = NULL;
@@ -188,7 +197,7 @@ static bool follow(shader *s, ir_value v, follower *followers, size_t count) {
     expr *args[IR_MAX_OPERANDS] = {0};
     for (int i = 0; i < node->operand_count; i++) {
       const follower *operand = find_follower(followers, count, node->operands[i]);
-      args[i] = operand ? operand->element : element_broadcast(s, node->operands[i], &next->where);
+      args[i] = operand ? operand->element : side_operand(s, node->operands[i], next->where);
     }
     next->element = apply(s, node, args, next->where.guard);
   }

@@ -31,8 +31,11 @@ expr *expr_intern(expr_pool *pool, expr draft) {
   if (draft.factors)
     e->factors = arena_copy(pool->memory, draft.factors, (size_t)draft.count * sizeof(int64_t));
   e->reads_memory = draft.kind == EXPR_LOAD;
+  if (draft.kind == EXPR_VARIABLE)
+    e->variables = UINT64_C(1) << (hash_string((hash128){0}, draft.name).low & 63);
   for (int i = 0; i < draft.count; i++) {
     e->args[i] = draft.args[i];
+    e->variables |= draft.args[i]->variables;
     e->reads_memory |= draft.args[i]->reads_memory;
   }
   hash_table_set(&pool->by_content, key, (uintptr_t)e);
@@ -94,6 +97,18 @@ expr *expr_and(expr_pool *pool, expr *a, expr *b) {
 
 expr *expr_or(expr_pool *pool, expr *a, expr *b) {
   return expr_is_true(a) || expr_is_true(b) ? expr_true(pool) : join(pool, EXPR_ANY, a, b);
+}
+
+expr *expr_guard_of(expr_pool *pool, expr *guard, uint64_t variables) {
+  expr **parts = guard->kind == EXPR_ALL ? guard->args : &guard, *kept = expr_true(pool);
+  int count = guard->kind == EXPR_ALL ? guard->count : 1;
+  for (expr *before = NULL; before != kept;) {
+    before = kept;
+    for (int i = 0; i < count; i++)
+      if (parts[i]->variables == 0 || parts[i]->variables & (variables | kept->variables))
+        kept = expr_and(pool, kept, parts[i]);
+  }
+  return kept;
 }
 
 expr *expr_integer(expr_pool *pool, tn_type type, int64_t number) {

@@ -43,6 +43,7 @@ typedef struct expr {
   const char *name;
   int64_t low, high;
   bool reads_memory;
+  uint64_t variables; // a bit for each variable that it depends on; some may share one
 } expr;
 
 typedef struct expr_pool {
@@ -60,6 +61,8 @@ expr *expr_true(expr_pool *pool);
 expr *expr_false(expr_pool *pool);
 expr *expr_and(expr_pool *pool, expr *a, expr *b);
 expr *expr_or(expr_pool *pool, expr *a, expr *b);
+// The conditions of `guard` that bear, directly or through others, on these variables.
+expr *expr_guard_of(expr_pool *pool, expr *guard, uint64_t variables);
 static inline bool expr_is_true(const expr *e) { return e->kind == EXPR_ALL && e->count == 0; }
 static inline bool expr_is_false(const expr *e) { return e->kind == EXPR_ANY && e->count == 0; }
 

@@ -35,8 +35,7 @@ static void emit_image(shader *s, const patches *t) {
 static void emit_weights(shader *s, const patches *t) {
   expr_pool *pool = &s->pool;
   site tap = site_origin(s);
-  expr *column =
-      index_within(pool, index_variable(pool, "column", t->columns), t->product->columns, &tap.guard);
+  expr *column = index_clamp(pool, index_variable(pool, "column", t->columns), t->product->columns);
   tap.place.at[0] = index_mul_add(pool, t->batch, t->product->columns, column);
   tap.place.at[2] = index_variable(pool, "y", t->weights->dims[2]);
   tap.place.at[3] = index_variable(pool, "x", t->weights->dims[3]);
@@ -89,6 +88,7 @@ static int64_t emit_halo(shader *s, const product_problem *p, const matrix_tile 
   shader_setting(s, "WINDOW_HEIGHT", t.weights->dims[2]);
   shader_setting(s, "WINDOW_WIDTH", t.weights->dims[3]);
   shader_setting(s, "STAGE_WIDTH", tile->halo_columns);
+  shader_repeat(s, "EACH_TURN", t.weights->dims[3] / tile->halo_columns);
   shader_size(s, "ITEMS", out[0]);
   shader_size(s, "Y_TILES", t.height / height);
   shader_size(s, "X_TILES", t.width / width);
@@ -122,6 +122,9 @@ kernel generate_matrix_product(shader *s, variant_choice *variant) {
   shader_setting(s, "FRAGMENTS_N", t->fragments_n);
   shader_setting(s, "FRAGMENTS_K", t->fragments_k);
   shader_setting(s, "AHEAD", t->ahead);
+  shader_repeat(s, "EACH_SLOT", t->ahead);
+  shader_repeat(s, "EACH_STEP", (int64_t)t->fragments_k * max_i64(t->halo_columns, 1));
+  shader_repeat(s, "EACH_ROUND", t->fragments_m / matrix_tile_store_round(s->caps, t));
   shader_setting(s, "BUFFERS", t->buffers);
   shader_setting(s, "STORE_ROUND", matrix_tile_store_round(s->caps, t));
   int64_t groups =

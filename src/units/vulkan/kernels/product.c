@@ -63,7 +63,9 @@ static void operand_lanes(shader *s, const product_problem *p, int operand, bool
   expr *line = index_variable(pool, "line", along_depth ? lines : lines / p->lanes);
   expr *k = index_variable(pool, "k", along_depth ? depth / p->lanes : depth);
   for (int lane = 0; lane < p->lanes; lane++) {
-    expr *own_line = along_depth ? line : index_affine(pool, line, p->lanes, lane);
+    // The sums of lines past the end are never stored, so those may repeat the last, which needs no guard.
+    expr *own_line = along_depth ? index_clamp(pool, line, operand == 0 ? p->rows : p->columns)
+                                 : index_affine(pool, line, p->lanes, lane);
     expr *own_k = along_depth ? index_affine(pool, k, p->lanes, lane) : k;
     values[lane] =
         (s->anchor->op == IR_CONV ? conv_element : matmul_element)(s, p, operand, batch, own_line, own_k);

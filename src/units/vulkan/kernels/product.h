@@ -20,7 +20,7 @@ product_problem product_of(shader *s, int lanes);
 const char *product_describe(shader *s, const product_problem *p);
 
 // Writes load_left and load_right(batch, line, k), where `line` is a row or a column; whichever of `line`
-// and `k` the lanes lie along counts vectors. They give zero past the ends. Writes the epilogue for
+// and `k` the lanes lie along counts vectors. They give zero past the depth. Writes the epilogue for
 // (batch, row, column), where `column` counts vectors. Returns the number of tiles.
 int64_t product_emit(shader *s, const product_problem *p, product_tile tile);
 

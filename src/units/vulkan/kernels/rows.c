@@ -35,6 +35,8 @@ kernel generate_rows(shader *s) {
 
   team t = define_team(s, rows.vectors, taps.vectors, adjacent, 32 / taps.lanes, node->type != TN_TYPE_F64);
   int64_t trips = divide_up(taps.vectors, t.size);
+  // Few distinct counts, so that rows of many lengths can share a shader.
+  if (trips > 4) trips = round_up(trips, trips > 8 ? 8 : 2);
   make_sites(s, &rows, &taps, trips * t.size, sites, values);
   for (int lane = 0; lane < taps.lanes; lane++) present[lane] = sites[lane].guard;
   emit_values(s, "load_row", "int row, int tap", values, taps.lanes);

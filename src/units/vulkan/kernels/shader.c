@@ -28,6 +28,12 @@ void shader_size(shader *s, const char *name, int64_t value) {
   shader_setting_text(s, name, shader_int(s, value));
 }
 
+void shader_repeat(shader *s, const char *name, int64_t count) {
+  text_format(&s->settings, "#define %s(f)", name);
+  for (int i = 0; i < count; i++) text_format(&s->settings, " f(%d);", i);
+  text_add(&s->settings, "\n");
+}
+
 static const char *add_size(shader *s, char kind, int32_t bits) {
   ARRAY_PUSH(s->memory, s->sizes, bits);
   return arena_format(s->memory, "%c%c%zu", MARK, kind, s->sizes.count - 1);

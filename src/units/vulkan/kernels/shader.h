@@ -30,6 +30,9 @@ const plan_tensor *shader_tensor(const shader *s, int tensor);
 void shader_setting(shader *s, const char *name, int64_t value);
 void shader_setting_text(shader *s, const char *name, const char *value);
 void shader_size(shader *s, const char *name, int64_t value);
+// `name(f)` expands to `f(0); f(1); ..`. Drivers ignore [[unroll]] on a large body, and then put the arrays
+// that it indexes in memory.
+void shader_repeat(shader *s, const char *name, int64_t count);
 // The marks that stand for a number in an outline.
 const char *shader_int(shader *s, int64_t value);
 const char *shader_float(shader *s, float value);

@@ -34,20 +34,34 @@ void fetch_weights(int slice, int turn) {
     tiles[start + at.x * PITCH(WIDTH) + at.y] = next[i]; \
   }
 
-void multiply(int turn) {
-  int image = (subgroup_m * FRAGMENTS_M * HALO_WIDTH + turn * STAGE_WIDTH) * PITCH(WIDTH);
+void multiply(const int turn, const int step) {
+  int dx = step / FRAGMENTS_K, k = step % FRAGMENTS_K * MATRIX_K / 8;
+  int image = subgroup_m * FRAGMENTS_M * HALO_WIDTH * PITCH(WIDTH);
   int weights = WEIGHT_START + subgroup_n * FRAGMENTS_N * MATRIX_N * PITCH(WIDTH);
-  UNROLL(dx, STAGE_WIDTH) UNROLL(k, FRAGMENTS_K) {
-    Left x[FRAGMENTS_M + WINDOW_HEIGHT - 1];
-    UNROLL(i, FRAGMENTS_M + WINDOW_HEIGHT - 1)
-      coopMatLoad(x[i], tiles, image + (i * HALO_WIDTH + dx) * PITCH(WIDTH) + k * MATRIX_K / 8, PITCH(WIDTH), BY_ROWS);
-    UNROLL(dy, WINDOW_HEIGHT) UNROLL(j, FRAGMENTS_N) {
-      Right y;
-      int line = (dy * STAGE_WIDTH + dx) * TILE_COLUMNS + j * MATRIX_N;
-      coopMatLoad(y, tiles, weights + line * PITCH(WIDTH) + k * MATRIX_K / 8, PITCH(WIDTH), BY_COLUMNS);
-      UNROLL(i, FRAGMENTS_M) sums[i][j] = coopMatMulAdd(x[i + dy], y, sums[i][j]);
-    }
+  Left x[FRAGMENTS_M + WINDOW_HEIGHT - 1];
+  UNROLL(i, FRAGMENTS_M + WINDOW_HEIGHT - 1)
+    coopMatLoad(x[i], tiles, image + ((i * HALO_WIDTH + turn * STAGE_WIDTH + dx) * PITCH(WIDTH) + k), PITCH(WIDTH), BY_ROWS);
+  UNROLL(dy, WINDOW_HEIGHT) UNROLL(j, FRAGMENTS_N) {
+    Right y;
+    int line = (dy * STAGE_WIDTH + dx) * TILE_COLUMNS + j * MATRIX_N;
+    coopMatLoad(y, tiles, weights + (line * PITCH(WIDTH) + k), PITCH(WIDTH), BY_COLUMNS);
+    UNROLL(i, FRAGMENTS_M) sums[i][j] = coopMatMulAdd(x[i + dy], y, sums[i][j]);
   }
+}
+
+void run_stage(int slice, const int turn) {
+  barrier();
+  if (turn == 0) STASH(next_image, IMAGE_WORDS, 0)
+  STASH(next_weights, WEIGHT_WORDS, WEIGHT_START)
+  barrier();
+  if (turn + 1 < TURNS) {
+    fetch_weights(slice, turn + 1);
+  } else if (slice + 1 < SLICES) {
+    fetch_image(slice + 1);
+    fetch_weights(slice + 1, 0);
+  }
+#define MULTIPLY(step) multiply(turn, step)
+  EACH_STEP(MULTIPLY)
 }
 
 void accumulate() {
@@ -62,19 +76,6 @@ void accumulate() {
 
   fetch_image(0);
   fetch_weights(0, 0);
-  [[dont_unroll]] for (int slice = 0; slice < SLICES; slice++) {
-    UNROLL(turn, TURNS) {
-      barrier();
-      if (turn == 0) STASH(next_image, IMAGE_WORDS, 0)
-      STASH(next_weights, WEIGHT_WORDS, WEIGHT_START)
-      barrier();
-      if (turn + 1 < TURNS) {
-        fetch_weights(slice, turn + 1);
-      } else if (slice + 1 < SLICES) {
-        fetch_image(slice + 1);
-        fetch_weights(slice + 1, 0);
-      }
-      multiply(turn);
-    }
-  }
+#define RUN(turn) run_stage(slice, turn)
+  [[dont_unroll]] for (int slice = 0; slice < SLICES; slice++) { EACH_TURN(RUN) }
 }

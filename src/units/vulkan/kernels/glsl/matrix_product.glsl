@@ -40,21 +40,30 @@ int word_at(int line, int k, int width, int along_depth) {
   return along_depth == 1 ? line * PITCH(width) + over(k, 8) : k * PITCH(width) + over(line, 8);
 }
 
-void multiply(int start) {
-  int left = start + word_at(subgroup_m * FRAGMENTS_M * MATRIX_M, subgroup_k * FRAGMENTS_K * MATRIX_K, LEFT_WIDTH, LEFT_ALONG_DEPTH);
-  int right = start + RIGHT_START + word_at(subgroup_n * FRAGMENTS_N * MATRIX_N, subgroup_k * FRAGMENTS_K * MATRIX_K, RIGHT_WIDTH, RIGHT_ALONG_DEPTH);
-  UNROLL(k, FRAGMENTS_K) {
-    Left x[FRAGMENTS_M];
-    UNROLL(i, FRAGMENTS_M)
-      coopMatLoad(x[i], tiles, left + word_at(i * MATRIX_M, k * MATRIX_K, LEFT_WIDTH, LEFT_ALONG_DEPTH), PITCH(LEFT_WIDTH),
-                  LEFT_ALONG_DEPTH == 1 ? BY_ROWS : BY_COLUMNS);
-    UNROLL(j, FRAGMENTS_N) {
-      Right y;
-      coopMatLoad(y, tiles, right + word_at(j * MATRIX_N, k * MATRIX_K, RIGHT_WIDTH, RIGHT_ALONG_DEPTH), PITCH(RIGHT_WIDTH),
-                  RIGHT_ALONG_DEPTH == 1 ? BY_COLUMNS : BY_ROWS);
-      UNROLL(i, FRAGMENTS_M) sums[i][j] = coopMatMulAdd(x[i], y, sums[i][j]);
-    }
+void multiply(int start, const int step) {
+  int k = subgroup_k * FRAGMENTS_K * MATRIX_K;
+  int left = start + word_at(subgroup_m * FRAGMENTS_M * MATRIX_M, k, LEFT_WIDTH, LEFT_ALONG_DEPTH);
+  int right = start + RIGHT_START + word_at(subgroup_n * FRAGMENTS_N * MATRIX_N, k, RIGHT_WIDTH, RIGHT_ALONG_DEPTH);
+  Left x[FRAGMENTS_M];
+  UNROLL(i, FRAGMENTS_M)
+    coopMatLoad(x[i], tiles, left + word_at(i * MATRIX_M, step * MATRIX_K, LEFT_WIDTH, LEFT_ALONG_DEPTH), PITCH(LEFT_WIDTH),
+                LEFT_ALONG_DEPTH == 1 ? BY_ROWS : BY_COLUMNS);
+  UNROLL(j, FRAGMENTS_N) {
+    Right y;
+    coopMatLoad(y, tiles, right + word_at(j * MATRIX_N, step * MATRIX_K, RIGHT_WIDTH, RIGHT_ALONG_DEPTH), PITCH(RIGHT_WIDTH),
+                RIGHT_ALONG_DEPTH == 1 ? BY_COLUMNS : BY_ROWS);
+    UNROLL(i, FRAGMENTS_M) sums[i][j] = coopMatMulAdd(x[i], y, sums[i][j]);
   }
+}
+
+void run_stage(const int slot, int stage) {
+  int start = modulo(stage, BUFFERS) * STAGE_WORDS;
+  if (BUFFERS == 1) barrier();
+  stash(slot, start);
+  barrier();
+  if (stage + AHEAD < STAGES) fetch(slot, stage + AHEAD);
+#define MULTIPLY(step) multiply(start, step)
+  EACH_STEP(MULTIPLY)
 }
 
 void accumulate() {
@@ -63,17 +72,8 @@ void accumulate() {
   first_row = modulo(rest, ROW_TILES) * TILE_ROWS;
   batch = over(rest, ROW_TILES);
 
-  UNROLL(slot, AHEAD) if (slot < STAGES) fetch(slot, slot);
-  [[dont_unroll]] for (int first = 0; first < STAGES; first += AHEAD) {
-    UNROLL(slot, AHEAD) {
-      int stage = first + slot, start = modulo(stage, BUFFERS) * STAGE_WORDS;
-      if (slot == 0 || stage < STAGES) {
-        if (BUFFERS == 1) barrier();
-        stash(slot, start);
-        barrier();
-        if (stage + AHEAD < STAGES) fetch(slot, stage + AHEAD);
-        multiply(start);
-      }
-    }
-  }
+#define START(slot) if (slot == 0 || slot < STAGES) fetch(slot, slot)
+  EACH_SLOT(START)
+#define RUN(slot) if (slot == 0 || STAGES % AHEAD == 0 || first + slot < STAGES) run_stage(slot, first + slot)
+  [[dont_unroll]] for (int first = 0; first < STAGES; first += AHEAD) { EACH_SLOT(RUN) }
 }

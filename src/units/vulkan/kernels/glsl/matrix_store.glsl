@@ -25,16 +25,20 @@ void store_round(int turn) {
   }
 }
 
+void share_sums(const int turn) {
+  int start = (subgroup_k * SUBGROUPS_M + subgroup_m) * ROUND_ROWS * SUM_PITCH + subgroup_n * FRAGMENTS_N * (MATRIX_N / 4);
+  UNROLL(i, STORE_ROUND) UNROLL(j, FRAGMENTS_N)
+    coopMatStore(sums[turn * STORE_ROUND + i][j], tiles, start + (i * MATRIX_M * SUM_PITCH + j * MATRIX_N / 4), SUM_PITCH, BY_ROWS);
+}
+
 void main() {
   SKIP_SPARE_GROUP;
   UNROLL(i, FRAGMENTS_M) UNROLL(j, FRAGMENTS_N) sums[i][j] = Sum(0.0);
   accumulate();
-
-  int start = (subgroup_k * SUBGROUPS_M + subgroup_m) * ROUND_ROWS * SUM_PITCH + subgroup_n * FRAGMENTS_N * MATRIX_N / 4;
-  UNROLL(turn, FRAGMENTS_M / STORE_ROUND) {
+#define SHARE(round) if (turn == round) share_sums(round)
+  [[dont_unroll]] for (int turn = 0; turn < FRAGMENTS_M / STORE_ROUND; turn++) {
     barrier();
-    UNROLL(i, STORE_ROUND) UNROLL(j, FRAGMENTS_N)
-      coopMatStore(sums[turn * STORE_ROUND + i][j], tiles, start + i * MATRIX_M * SUM_PITCH + j * MATRIX_N / 4, SUM_PITCH, BY_ROWS);
+    EACH_ROUND(SHARE)
     barrier();
     store_round(turn);
   }
