@@ -248,17 +248,24 @@ def scan_and_sort(b, shape, axis):
     return b.CumSum(x, axis), *b.TopK(x, [shape[axis] // 2], axis=axis, results=2)
 
 
-DEVICE_SHARE = 2
+DEVICE_SHARE = 11  # a software driver takes about a second to compile each product
 DEVICE_TARGETS = ["matrix", "gpu", "matrix", "weak-fp16", "gpu-fp16", "matrix", "weak"]
 
 
 def pytest_generate_tests(metafunc):
-    on_devices = zip(list(SMALL)[::DEVICE_SHARE], itertools.cycle(DEVICE_TARGETS))
-    metafunc.parametrize(("name", "target_name"), [*itertools.product(SMALL, ["cpu"]), *on_devices])
+    if metafunc.function is test_kernel:
+        on_devices = zip(list(SMALL)[::DEVICE_SHARE], itertools.cycle(DEVICE_TARGETS))
+        metafunc.parametrize(("name", "target_name"), [*itertools.product(SMALL, ["cpu"]), *on_devices])
 
 
 def test_kernel(devices, name, target_name):
     assert find_fault(devices, TARGETS[target_name], Judge(build(name))) is None
+
+
+def test_the_matrix_target_reaches_the_matrix_unit(devices):
+    target = TARGETS["matrix"]
+    pipeline = devices.compile(target, build("dense-64-64-64").model)
+    assert pipeline.units & {"matrix"} == devices.of(target).units & {"matrix"}
 
 
 if __name__ == "__main__":

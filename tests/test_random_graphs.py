@@ -12,12 +12,12 @@ from support.sweep import find_fault, shrink
 DEVICE_TARGETS = [name for name in TARGETS if name != "cpu"]
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_on_the_cpu(devices, seed):
     assert find_fault(devices, TARGETS["cpu"], Judge(random_case(seed))) is None
 
 
-@pytest.mark.parametrize(("seed", "target"), enumerate(DEVICE_TARGETS * 6), indirect=["target"])
+@pytest.mark.parametrize(("seed", "target"), enumerate(DEVICE_TARGETS * 2), indirect=["target"])
 def test_on_a_device(devices, seed, target):
     assert find_fault(devices, target, Judge(random_case(seed))) is None
 

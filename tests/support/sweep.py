@@ -8,22 +8,31 @@ import faulthandler
 import functools
 import multiprocessing
 import sys
+import time
 from pathlib import Path
 
-from .abi import ROOT, TenonError
+from .abi import ROOT, Hide, Status, TenonError
 from .cases import Case
 from .judge import Judge
 from .library import GuardError, ValidationError
-from .targets import TARGETS, Devices
+from .targets import SWEEP_TARGETS, Devices
 
 CASE_SECONDS = 600
+
+
+def _is_fair_refusal(error, target, judge):
+    computed = [*judge.case.inputs, *judge.case.results]
+    has_wide_values = any(judge.values[name].itemsize == 8 for name in computed)
+    return error.status == Status.UNSUPPORTED and target.hide & Hide.INT64 and has_wide_values
 
 
 def find_fault(devices, target, judge):
     """What goes wrong when the judge's case runs on the target, or None."""
     try:
         outputs = devices.run(target, judge.case.model, judge.case.inputs)
-    except (TenonError, GuardError, ValidationError) as error:
+    except TenonError as error:
+        return None if _is_fair_refusal(error, target, judge) else str(error)
+    except (GuardError, ValidationError) as error:
         return str(error)
     return judge.objection(outputs, half=target.precision == "fp16")
 
@@ -62,13 +71,13 @@ def _check(build, name, options):
     faulthandler.dump_traceback_later(CASE_SECONDS, exit=True)
     devices = _process_devices(options.validate)
     judge = Judge(build(name))
-    faults = {target: find_fault(devices, TARGETS[target], judge) for target in options.targets}
+    faults = {target: find_fault(devices, SWEEP_TARGETS[target], judge) for target in options.targets}
     failed = [target for target, fault in faults.items() if fault]
     if not failed:
         return [], "passed by onnx.reference's word" if judge.overruled else "passed"
     if options.replay:
         return [f"FAIL on {target}: {faults[target]}" for target in failed], "failed"
-    target = TARGETS[failed[0]]
+    target = SWEEP_TARGETS[failed[0]]
     if options.shrink:
         judge = Judge(shrink(judge, lambda case: find_fault(devices, target, Judge(case))))
     report = _save(judge, name, failed[0], find_fault(devices, target, judge) or faults[failed[0]], options)
@@ -84,27 +93,28 @@ def _work_through(build, waiting, options):
         with concurrent.futures.ProcessPoolExecutor(1, context) as worker:
             outcome = None
             while name is not None and outcome != "crashed":
+                start = time.monotonic()
                 try:
                     lines, outcome = worker.submit(_check, build, name, options).result()
                 except concurrent.futures.BrokenExecutor:
                     lines = [_save(Judge(build(name)), name, ",".join(options.targets), "crashed or hung", options)]
                     outcome = "crashed"
                 if lines or options.verbose:
-                    print("\n".join(lines or [f"{name} {outcome}"]), flush=True)
+                    print("\n".join(lines or [f"{name} {outcome} in {time.monotonic() - start:.1f} s"]), flush=True)
                 outcomes[outcome] += 1
                 name = next(waiting, None)
     return outcomes
 
 
 def _target_names(text):
-    if unknown := set(text.split(",")) - set(TARGETS):
+    if unknown := set(text.split(",")) - set(SWEEP_TARGETS):
         raise argparse.ArgumentTypeError(f"no target is named {', '.join(sorted(unknown))}")
     return text.split(",")
 
 
 def make_parser(description):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--targets", type=_target_names, default=list(TARGETS), help=f"among {','.join(TARGETS)}")
+    parser.add_argument("--targets", type=_target_names, default=",".join(SWEEP_TARGETS), help="default: %(default)s")
     parser.add_argument("--jobs", type=int, default=1, help="worker processes")
     parser.add_argument("--validate", action="store_true", help="run under the validation layer")
     parser.add_argument("--save", type=Path, default=ROOT / "build" / "failures", help="folder for failing models")

@@ -31,6 +31,11 @@ TARGETS = {
     "weak": Target("gpu", hide=WEAK),
     "weak-fp16": Target("gpu", "fp16", hide=WEAK),
 }
+# These two run only in the long sweeps. The bare device may refuse a model that has 64-bit values.
+SWEEP_TARGETS = TARGETS | {
+    "matrix-unfused": Target("gpu,matrix", "fp16", no_fusion=True),
+    "bare": Target("gpu", hide=BARE),
+}
 
 
 class Devices(contextlib.ExitStack):
