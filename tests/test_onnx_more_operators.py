@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper
 from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
 
-from support import Status, TenonError
+from support import Counter, Status, TenonError
 from support.nodes import Node, assert_same, floats, integers, label, model_of, noise, on_onnx_runtime
 
 on_both_units = pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
@@ -141,6 +141,13 @@ def test_fourier_transforms_of_any_length(run, length):
     check(x, np.fft.ifft(x @ [1, 1j], length), inverse=1)
     check(x[..., :1], np.fft.rfft(x[..., 0].astype(float), length), onesided=1)
     check(x[:, :3], np.fft.irfft(x[:, :3] @ [1, 1j], length), inverse=1, onesided=1)
+
+
+def test_the_steps_of_a_recurrence_share_their_kernels(device):
+    node = Node("LSTM", 14, noise(200, 1, 3), noise(1, 28, 3, scale=0.5), noise(1, 28, 7, scale=0.3), hidden_size=7)
+    before = device.counter(Counter.SHADERS_COMPILED)
+    assert_same(device.run(node.model, node.inputs, units="gpu"), node.on_onnx_runtime())
+    assert device.counter(Counter.SHADERS_COMPILED) - before < 30
 
 
 def sequence_model(split, position, **attributes):

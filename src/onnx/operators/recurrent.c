@@ -151,25 +151,29 @@ static ir_value initial_state(const recurrence *r, int index, int direction, ir_
   return given ? given : ir_full(g, ir_type(g, x), SHAPE(ir_dim(g, x, 1), r->size), 0);
 }
 
-// [batch, 1], or IR_NONE.
+// int64 [batch, 1], or IR_NONE.
 static ir_value lengths_of(onnx_node *node, int64_t steps) {
   ir_graph *g = node->graph;
-  ir_value lengths = onnx_optional_input(node, LENGTHS);
-  return lengths ? ir_unsqueeze(g, ir_binary(g, IR_CHECK, lengths, within(g, lengths, 0, (double)steps)), 1)
-                 : IR_NONE;
+  if (!onnx_has_input(node, LENGTHS)) return IR_NONE;
+  ir_value lengths = ir_cast(g, onnx_input(node, LENGTHS), TN_TYPE_I64);
+  return ir_unsqueeze(g, ir_binary(g, IR_CHECK, lengths, within(g, lengths, 0, (double)steps)), 1);
 }
 
 // Gives Y [time, batch, hidden], Y_h and Y_c. Past its length, a sequence keeps its state and gives zeros.
 static void run_direction(recurrence *r, ir_value x, int direction, bool reverse, ir_value results[3]) {
   onnx_node *node = r->node;
   ir_graph *g = node->graph;
-  int64_t steps = ir_dim(g, x, 0), width = kinds[node->variant].gates * r->size;
+  int64_t steps = ir_dim(g, x, 0), batch = ir_dim(g, x, 1), gates = kinds[node->variant].gates;
+  int64_t width = gates * r->size;
   ir_value biases = part_of(g, onnx_optional_input(node, B), direction), lengths = lengths_of(node, steps);
   ir_value inputs = project(node, x, weights_of(node, W, direction));
   if (biases) {
     inputs = ir_add(g, inputs, ir_narrow(g, biases, 0, 0, width));
     r->bias = ir_narrow(g, biases, 0, width, width);
   }
+  if (onnx_failed(node)) return;
+  int64_t rows_a_step = batch * gates;
+  inputs = ir_reshape(g, inputs, SHAPE(steps * rows_a_step, 1, r->size));
   r->weights = weights_of(node, R, direction);
   r->peepholes = part_of(g, onnx_optional_input(node, PEEPHOLES), direction);
 
@@ -177,14 +181,19 @@ static void run_direction(recurrence *r, ir_value x, int direction, bool reverse
   ir_value *outputs = ARENA_NEW(g->memory, ir_value, steps);
   for (int64_t i = 0; i < steps && !onnx_failed(node); i++) {
     int64_t t = reverse ? steps - 1 - i : i;
-    state next = kinds[node->variant].step(r, item(g, inputs, 0, t), now);
-    ir_value live = lengths ? at_least(g, lengths, (double)t + 1) : IR_NONE;
+    // A slice would put the step's number in its kernel. With the rows in memory, all steps share one.
+    ir_value rows =
+        ir_reshape(g, plus(g, ir_iota(g, rows_a_step), (double)(t * rows_a_step)), SHAPE(batch, gates));
+    ir_value input = ir_reshape(g, ir_gather(g, inputs, ir_unsqueeze(g, rows, 2), 0), SHAPE(batch, width));
+    state next = kinds[node->variant].step(r, input, now);
+    ir_value live =
+        lengths ? ir_narrow(g, ir_less(g, rows, times(g, lengths, (double)rows_a_step)), 1, 0, 1) : IR_NONE;
     outputs[t] = ir_unsqueeze(g, live ? kept_or(g, live, next.hidden, 0) : next.hidden, 0);
     now.hidden = live ? ir_select(g, live, next.hidden, now.hidden) : next.hidden;
     if (next.cell) now.cell = live ? ir_select(g, live, next.cell, now.cell) : next.cell;
   }
   results[0] = steps ? ir_concat(g, outputs, (size_t)steps, 0)
-                     : ir_full(g, ir_type(g, x), SHAPE(0, ir_dim(g, x, 1), r->size), 0);
+                     : ir_full(g, ir_type(g, x), SHAPE(0, batch, r->size), 0);
   results[1] = lengths ? kept_or(g, at_least(g, lengths, 1), now.hidden, 0) : now.hidden;
   results[2] = lengths ? kept_or(g, at_least(g, lengths, 1), now.cell, 0) : now.cell;
 }

@@ -70,11 +70,17 @@ static token_streams read_streams(onnx_node *node, ir_value queries, int64_t key
   return s;
 }
 
+// [.., rows, key size] times the state. A few rows would leave a matmul's tiles almost empty.
+static ir_value recall(ir_graph *g, ir_value rows, ir_value state) {
+  ir_value terms = ir_mul(g, ir_unsqueeze(g, rows, 4), ir_unsqueeze(g, state, 2));
+  return ir_squeeze(g, ir_reduce(g, terms, IR_COMBINE_SUM, 1u << 3), 1u << 3);
+}
+
 // The state is [batch, heads, key size, value size].
 static ir_value absorb_token(ir_graph *g, const token_streams *s, ir_value state, int64_t t) {
   ir_value key = ir_narrow(g, s->keys, 2, t, 1), value = ir_narrow(g, s->values, 2, t, 1);
   if (s->decay) state = ir_mul(g, state, ir_swap_axes(g, ir_narrow(g, s->decay, 2, t, 1), 2, 3));
-  if (s->rate) value = ir_mul(g, ir_narrow(g, s->rate, 2, t, 1), ir_sub(g, value, ir_matmul(g, key, state)));
+  if (s->rate) value = ir_mul(g, ir_narrow(g, s->rate, 2, t, 1), ir_sub(g, value, recall(g, key, state)));
   return ir_add(g, state, ir_mul(g, ir_swap_axes(g, key, 2, 3), value));
 }
 
@@ -108,7 +114,7 @@ static void lower_linear_attention(onnx_node *node) {
   for (int64_t t = 0; t < time; t++) {
     state = absorb_token(g, &streams, state, t);
     ir_value query = ir_reshape(g, ir_narrow(g, queries, 2, t, 1), SHAPE(batch, heads, readers, depth));
-    outputs[t + 1] = ir_unsqueeze(g, ir_matmul(g, query, state), 1);
+    outputs[t + 1] = ir_unsqueeze(g, recall(g, query, state), 1);
     states[t + 1] = ir_unsqueeze(g, state, 1);
   }
   double scale = onnx_float(node, "scale", 0);
