@@ -33,10 +33,9 @@ static tn_status generate_step(void *context, size_t index, int worker) {
                          &work->kernels[index]);
 }
 
-// A layer may have several kernels with one outline, so they are numbered.
-static hash128 place_of(generation *work, const plan_step *step, const kernel *k) {
-  hash128 place =
-      hash_string(hash_string((hash128){0}, layer_of(work->program->plan, step)->name), k->outline);
+// A layer may have several kernels, so they are numbered.
+static hash128 place_of(generation *work, const plan_step *step) {
+  hash128 place = hash_string((hash128){0}, layer_of(work->program->plan, step)->name);
   uintptr_t use = hash_table_get(&work->uses_of_place, place) + 1;
   hash_table_set(&work->uses_of_place, place, use);
   return hash_bytes(place, &use, sizeof use);
@@ -69,7 +68,7 @@ static void add_dispatch(generation *work, size_t step_index, int kernel_index) 
   vulkan_program *program = work->program;
   const plan_step *step = &program->plan->steps.items[step_index];
   const kernel *k = &work->kernels[step_index].kernels[kernel_index];
-  const bool *varies = work->history ? size_history_note(work->history, place_of(work, step, k), k) : NULL;
+  const bool *varies = work->history ? size_history_note(work->history, place_of(work, step), k) : NULL;
   vulkan_dispatch dispatch = {.groups = {k->groups[0], k->groups[1], k->groups[2]},
                               .barrier = step->barrier || kernel_index > 0,
                               .sizes = add_sizes(program, k, varies),

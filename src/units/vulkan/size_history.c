@@ -1,26 +1,28 @@
 #include "units/vulkan/size_history.h"
 
 // A model whose outlines differ for every shape would otherwise grow the history for ever.
-#define MOST_KERNELS 65536
+#define MOST_ENTRIES 65536
 
-typedef struct kernel_history {
-  const int32_t *first_sizes;
-  bool *varies;
-} kernel_history;
+static void *find_or_copy(size_history *history, hash128 key, const void *data, size_t bytes) {
+  void *entry = (void *)hash_table_get(&history->entries, key);
+  if (entry) return entry;
+  entry = data ? arena_copy(&history->memory, data, bytes) : arena_alloc(&history->memory, bytes, 1);
+  hash_table_set(&history->entries, key, (uintptr_t)entry);
+  return entry;
+}
 
+// Outlines at one place with as many sizes are nearly always one template with other tiles. They share their
+// marks, so that a new tile need not be compiled once with literals and again without. Each has its own first
+// sizes, so that those which only depend on the tile stay literals.
 const bool *size_history_note(size_history *history, hash128 place, const kernel *k) {
-  if (history->kernels.count >= MOST_KERNELS) size_history_free(history);
-  arena *memory = history->kernels.memory = &history->memory;
-  hash128 key = hash_bytes(hash_string(place, k->outline), &k->size_count, sizeof k->size_count);
-  kernel_history *seen = (kernel_history *)hash_table_get(&history->kernels, key);
-  if (!seen) {
-    seen = ARENA_NEW(memory, kernel_history, 1);
-    seen->first_sizes = arena_copy(memory, k->sizes, k->size_count * sizeof *k->sizes);
-    seen->varies = ARENA_NEW(memory, bool, k->size_count);
-    hash_table_set(&history->kernels, key, (uintptr_t)seen);
-  }
-  for (size_t i = 0; i < k->size_count; i++) seen->varies[i] |= k->sizes[i] != seen->first_sizes[i];
-  return seen->varies;
+  if (history->entries.count >= MOST_ENTRIES) size_history_free(history);
+  history->entries.memory = &history->memory;
+  hash128 family = hash_bytes(place, &k->size_count, sizeof k->size_count);
+  bool *varies = find_or_copy(history, family, NULL, k->size_count * sizeof *varies);
+  const int32_t *first =
+      find_or_copy(history, hash_string(family, k->outline), k->sizes, k->size_count * sizeof *first);
+  for (size_t i = 0; i < k->size_count; i++) varies[i] |= k->sizes[i] != first[i];
+  return varies;
 }
 
 void size_history_free(size_history *history) {

@@ -7,7 +7,7 @@
 // All zeros is empty. It must not move, and one thread uses it at a time.
 typedef struct size_history {
   arena memory;
-  hash_table kernels;
+  hash_table entries;
 } size_history;
 
 // Notes the kernel's sizes, and returns `varies` for kernel_source. `place` stands for where the kernel is in
