@@ -21,7 +21,7 @@ Runner = Callable[[], Array]
 Settings = dict[str, Callable[[], Runner]]
 
 
-def convert_for_ncnn(case: str, scratch: Path) -> None:
+def convert_for_ncnn(case: str, batch_size: int, scratch: Path) -> None:
     """From TorchScript, pnnx's best-supported source."""
     import pnnx
     import torch
@@ -29,6 +29,7 @@ def convert_for_ncnn(case: str, scratch: Path) -> None:
     import zoo
 
     model, batch = zoo.build(case)
+    batch = batch[:batch_size]
     torch.jit.trace(model, batch, check_trace=False).save(scratch / "model.pt")
     shape = ",".join(map(str, batch.shape))
     command = [pnnx.EXEC_PATH, "model.pt", f"inputshape=[{shape}]{'f32' if batch.is_floating_point() else 'i64'}"]
@@ -41,9 +42,10 @@ def ncnn_settings(case: str, folder: Path, scratch: Path) -> Settings:
 
     if ncnn.get_gpu_count() == 0:
         raise RuntimeError("ncnn finds no Vulkan device")
-    convert_for_ncnn(case, scratch)
-    batch = data.read(folder, "input_0")
-    batch = batch.astype(np.int32) if batch.dtype == np.int64 else batch
+    x = data.read(folder, "input_0")
+    # ncnn crashes on what pnnx makes of a batch of sentences, so it gets them one at a time.
+    batches = np.split(x.astype(np.int32), len(x)) if x.dtype == np.int64 else [x]
+    convert_for_ncnn(case, len(batches[0]), scratch)
 
     def load(subgroups: bool, winograd: bool) -> Runner:
         net = ncnn.Net()
@@ -53,7 +55,7 @@ def ncnn_settings(case: str, folder: Path, scratch: Path) -> Settings:
         if net.load_param(str(scratch / "model.ncnn.param")) or net.load_model(str(scratch / "model.ncnn.bin")):
             raise RuntimeError("ncnn could not load what pnnx wrote")
 
-        def run() -> Array:
+        def run(batch: Array) -> Array:
             with net.create_extractor() as extractor:
                 extractor.input("in0", ncnn.Mat(batch, batch_index=0))
                 status, output = extractor.extract("out0")
@@ -61,7 +63,7 @@ def ncnn_settings(case: str, folder: Path, scratch: Path) -> Settings:
                     raise RuntimeError(f"ncnn's run returned {status}")
                 return np.asarray(output.numpy(batch_index=0))
 
-        return run
+        return lambda: run(batches[0]) if len(batches) == 1 else np.concatenate([run(batch) for batch in batches])
 
     # Cooperative matrices stay on: the Python package has no switch for them.
     return {
