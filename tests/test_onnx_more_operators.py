@@ -61,10 +61,17 @@ AS_ONNX_RUNTIME = [
         ]
     ),
     Node("MaxRoiPool", 7, IMAGE, np.c_[OWNERS.astype(np.float32), REGIONS], pooled_shape=[2, 3]),
-    Node("MaxRoiPool", 7, IMAGE, np.c_[OWNERS.astype(np.float32), REGIONS], pooled_shape=[3, 1], spatial_scale=0.5),
     Node("STFT", 17, noise(2, 90, 1, scale=1), np.int64(7), noise(20, scale=1)),
     Node("STFT", 17, noise(1, 40, 2, scale=1), np.int64(3), None, np.int64(16), onesided=0),
     Node("MelWeightMatrix", 17, np.int64(40), np.int64(400), np.int64(16000), np.float32(20), np.float32(7600)),
+    recurrent("LSTM", 1, LENGTHS, direction="reverse"),
+    Node("RotaryEmbedding", 23, noise(2, 3, 16), noise(9, 2), noise(9, 2, seed=1), integers(0, 9, 2, 3), num_heads=2,
+         rotary_embedding_dim=4, interleaved=1),
+]  # fmt: skip
+
+# These need no kind of kernel that the others lack, and many shaders.
+ON_THE_HOST = [
+    Node("MaxRoiPool", 7, IMAGE, np.c_[OWNERS.astype(np.float32), REGIONS], pooled_shape=[3, 1], spatial_scale=0.5),
     recurrent("RNN", 2, LENGTHS, direction="bidirectional", activations=["Relu", "Softsign"]),
     recurrent("GRU", 1, LENGTHS, direction="reverse", linear_before_reset=1),
     recurrent("GRU", 2, direction="bidirectional", clip=0.8),
@@ -74,8 +81,6 @@ AS_ONNX_RUNTIME = [
         "LSTM", 1, activations=["HardSigmoid", "LeakyRelu", "ScaledTanh"], activation_alpha=[0.3, 0.1, 1.5],
         activation_beta=[0.4, 0.7],
     ),
-    Node("RotaryEmbedding", 23, noise(2, 3, 16), noise(9, 2), noise(9, 2, seed=1), integers(0, 9, 2, 3), num_heads=2,
-         rotary_embedding_dim=4, interleaved=1),
 ]  # fmt: skip
 
 AS_THE_REFERENCE = [
@@ -101,6 +106,11 @@ AS_THE_REFERENCE = [
 @pytest.mark.parametrize("node", AS_ONNX_RUNTIME, ids=label)
 def test_agrees_with_onnx_runtime(run, node):
     assert_same(run(node.model, node.inputs), node.on_onnx_runtime())
+
+
+@pytest.mark.parametrize("node", ON_THE_HOST, ids=label)
+def test_more_options_agree_with_onnx_runtime(cpu_device, node):
+    assert_same(node.on(cpu_device), node.on_onnx_runtime())
 
 
 @on_both_units
@@ -129,8 +139,12 @@ def test_einsum(run, equation, shapes):
     assert_same(run(node.model, node.inputs), [np.asarray(np.einsum(equation, *operands))])
 
 
-@on_both_units
-@pytest.mark.parametrize("length", [1, 15, 512, 1031, 2 * 521, 48000])  # one product, a prime, and splits
+# One product, a prime, and splits.
+@pytest.mark.parametrize(
+    ("target", "length"),
+    [*(("cpu", n) for n in [1, 15, 512, 1031, 2 * 521, 48000]), ("gpu", 1031)],
+    indirect=["target"],
+)
 def test_fourier_transforms_of_any_length(run, length):
     def check(x, expected, **attributes):
         node = Node("DFT", 20, x, np.int64(length), **attributes)
@@ -234,7 +248,7 @@ def test_refusals_name_the_node_and_the_cause(cpu_device, node, status, words):
         Node("ReverseSequence", 10, noise(3, 2), np.array([1, -1])),
         Node("RoiAlign", 16, IMAGE, REGIONS, OWNERS - 1, sampling_ratio=1),
         Node("NegativeLogLikelihoodLoss", 13, noise(2, 3), np.array([0, 3])),
-        recurrent("RNN", 1, LENGTHS + 1),
+        Node("RNN", 14, noise(1, 1, 1), noise(1, 1, 1), noise(1, 1, 1), None, np.array([2], np.int32)),
     ],
     ids=label,
 )
