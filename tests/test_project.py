@@ -38,6 +38,11 @@ def test_the_shipped_model_agrees_with_onnx_runtime_on_the_photograph():
     assert [each["probability"] for each in top] == pytest.approx(sorted(shares, reverse=True)[:5], abs=1e-4)
 
 
+def test_the_tests_reach_the_matrix_unit(device):
+    """Other tests adapt to the device, so that they pass with an older driver. CI must not have one."""
+    assert device.units >= ({"gpu", "matrix"} if os.environ.get("CI") else {"gpu"})
+
+
 def test_the_docs_link_to_files_that_exist():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
