@@ -7,6 +7,7 @@
 
 #define NO_AXIS (-1)
 #define VECTOR_BYTES 16
+#define LARGE_IMAGE_ELEMENTS 750000
 
 static int last_long_axis(const tn_shape *shape) {
   int axis = shape->rank - 1;
@@ -22,9 +23,19 @@ static int reshaped_axis(const tn_shape *from, int axis, const tn_shape *to) {
   return NO_AXIS;
 }
 
+// A large image is taken a few channels at a time, and a tile's weights are then whole cache lines only if
+// their outputs lie side by side.
+static int weight_axis(const ir_graph *g, const ir_node *conv) {
+  const tn_shape *weights = ir_shape(g, conv->operands[1]);
+  bool slides =
+      shape_span(weights, 2, weights->rank) > 1 && conv->conv.stride[0] == 1 && conv->conv.groups == 1;
+  bool large = shape_elements(&conv->shape) >= LARGE_IMAGE_ELEMENTS && weights->dims[0] >= 32;
+  return conv_is_direct(g, conv) || (slides && large) ? 0 : 1;
+}
+
 static int wanted_of_operand(const ir_graph *g, const ir_node *node, int operand, int wanted) {
   const ir_node *source = ir_at(g, node->operands[operand]);
-  if (node->op == IR_CONV) return operand == 1 && conv_is_direct(g, node) ? 0 : 1;
+  if (node->op == IR_CONV) return operand == 1 ? weight_axis(g, node) : 1;
   if (node->op == IR_MATMUL) return operand == 1 && source->is_constant ? source->shape.rank - 2 : NO_AXIS;
   if (wanted == NO_AXIS || node->op == IR_ATTENTION || source->shape.rank == 0) return NO_AXIS;
   if (node->op == IR_RESHAPE) return reshaped_axis(&node->shape, wanted, &source->shape);

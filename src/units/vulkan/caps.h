@@ -7,14 +7,15 @@ typedef struct vulkan_caps {
   // Features that are enabled on the device.
   bool int64, float64, storage8, storage16, float16;
   bool preserves_specials32, preserves_specials64; // shaderSignedZeroInfNanPreserveFloat32 and 64
-  bool software; // the driver runs on the host's cores
+  bool software;                                   // the driver runs on the host's cores
   // The size that a kernel gets if it asks for `full_subgroups`. 0 if it can't be fixed, or if compute
   // shaders lack the basic, shuffle and arithmetic subgroup operations.
   uint32_t subgroup_size;
   // The largest subgroup-scope shape with fp16 factors and an fp32 sum. All 0 without the matrix unit.
   uint32_t matrix_m, matrix_n, matrix_k;
   uint32_t shared_bytes;
-  uint32_t max_invocations; // in a workgroup that lies along x
+  uint32_t core_shared_bytes; // what the workgroups on one core have between them
+  uint32_t max_invocations;   // in a workgroup that lies along x
   uint32_t max_groups[3];
   uint32_t cores; // multiprocessors or compute units; a guess where the driver doesn't say
 } vulkan_caps;

@@ -77,12 +77,17 @@ static tn_status choose_family(const vulkan_instance *instance, const uint32_t *
   VkQueueFamilyProperties families[32];
   uint32_t count = COUNT_OF(families);
   instance->vk.GetPhysicalDeviceQueueFamilyProperties(physical->handle, &count, families);
+  bool found = false;
   for (uint32_t i = 0; i < count; i++) {
     if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) || (wanted && *wanted != i)) continue;
+    bool draws = families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT;
+    if (found && (draws || !physical->queue_draws || !families[i].timestampValidBits)) continue;
     physical->queue_family = i;
+    physical->queue_draws = draws;
     physical->timestamp_bits = families[i].timestampValidBits;
-    return TN_OK;
+    found = true;
   }
+  if (found) return TN_OK;
   if (wanted) return fail(TN_ERROR_ARGUMENT, "it has no queue family %u with compute", *wanted);
   return fail(TN_ERROR_UNSUPPORTED, "it has no compute queue");
 }
@@ -146,6 +151,12 @@ static uint32_t count_cores(const properties *p, tn_device_kind kind) {
   return kind == TN_DEVICE_DISCRETE ? 32 : 8;
 }
 
+// Vulkan doesn't tell. Measured on an H200: a queue that can draw leaves room for one largest workgroup on a
+// core, and a queue that can't, for two. So Tenon's own queue is of the second kind.
+static uint32_t core_shared_bytes(const properties *p, const vulkan_physical *physical) {
+  return p->core.properties.limits.maxComputeSharedMemorySize * (physical->queue_draws ? 1 : 2);
+}
+
 static void fill_caps(const properties *p, uint32_t hide, vulkan_physical *physical) {
   const VkPhysicalDeviceLimits *limits = &p->core.properties.limits;
   bool least = hide & TN_HIDE_LIMITS;
@@ -163,6 +174,7 @@ static void fill_caps(const properties *p, uint32_t hide, vulkan_physical *physi
                     .max_invocations = least ? LEAST_INVOCATIONS
                                              : min_i64(limits->maxComputeWorkGroupInvocations,
                                                        limits->maxComputeWorkGroupSize[0]),
+                    .core_shared_bytes = core_shared_bytes(p, physical),
                     .cores = count_cores(p, physical->kind)};
   for (int axis = 0; axis < 3; axis++)
     physical->caps.max_groups[axis] = least ? LEAST_GROUPS : limits->maxComputeWorkGroupCount[axis];

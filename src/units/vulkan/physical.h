@@ -17,6 +17,7 @@ typedef struct vulkan_physical {
   bool pins_subgroup_size; // the size varies unless a pipeline asks for one
   bool is_portable_subset; // VK_KHR_portability_subset must be enabled
   uint32_t queue_family;
+  bool queue_draws;
   uint32_t timestamp_bits; // 0 if the family has no timestamps
   double timestamp_ns;
   VkPhysicalDeviceMemoryProperties memory;
@@ -28,7 +29,7 @@ typedef struct vulkan_physical {
 typedef struct vulkan_choice {
   uint32_t hide;                            // tn_hide bits
   const VkPhysicalDeviceFeatures2 *enabled; // NULL means all that it has
-  const uint32_t *queue_family;             // NULL means the first with compute
+  const uint32_t *queue_family; // NULL means one with compute, and without graphics if there is one
 } vulkan_choice;
 
 // Fails, naming the device, if Tenon can't use it.

@@ -117,11 +117,14 @@ static double estimate(const vulkan_caps *caps, const attention *a, const attent
   if (t->keys % caps->matrix_k != 0 || t->keys % ((int64_t)t->subgroups_k * caps->matrix_n) != 0 ||
       t->keys / team > 32)
     return 0;
+  // A software driver's time goes into compiling, so there the shortest shader is the best.
+  if (caps->software) return (double)t->keys / t->subgroups_k + 64 / (double)threads;
   double each_core = ceil((double)(a->heads.vectors * divide_up(a->queries, t->queries)) / caps->cores);
-  double together =
-      fmin(each_core, fmin(floor(200000 / (double)shared_bytes(t)), floor(512 / (double)threads)));
+  double together = fmin(each_core, fmin(floor(caps->core_shared_bytes / (double)shared_bytes(t)),
+                                         floor(512 / (double)threads)));
   double widths = (double)(t->key_width + t->value_width);
-  double busy = (double)t->keys * ((double)t->queries * (0.25 + widths / 800) + widths / 24);
+  double busy =
+      (double)t->keys * ((double)t->queries * (0.25 + widths / 800) + widths / 24) + 3.0 * (double)t->queries;
   double alone = 700 + 40.0 * (double)t->keys / (double)team + busy / 2;
   return each_core / together * (1200 + (double)divide_up(a->keys, t->keys) * fmax(together * busy, alone));
 }

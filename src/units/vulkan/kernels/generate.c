@@ -65,10 +65,17 @@ static shader *new_shader(const vulkan_caps *caps, const plan *p, const plan_ste
   return s;
 }
 
+// Tiles pay by reusing what they load, which needs more than a few rows and results.
+static bool fills_tiles(const shader *s) {
+  const tn_shape *shape = &s->anchor->shape;
+  bool one_row = s->anchor->op == IR_MATMUL && shape_span(shape, 0, shape->rank - 1) == 1;
+  return !one_row && shape_elements(shape) > 512;
+}
+
 static kernel generate_first(shader *s, variant_choice *variant) {
   if (!s->anchor) return generate_map(s, s->step->root);
   bool matrix = s->step->unit == TN_UNIT_MATRIX;
-  if (node_is_product(s->graph, s->anchor))
+  if (node_is_product(s->graph, s->anchor) && (matrix || fills_tiles(s)))
     return matrix ? generate_matrix_product(s, variant) : generate_tiled_product(s);
   switch (s->anchor->op) {
   case IR_ATTENTION: return matrix ? generate_matrix_attention(s, variant) : generate_tiled_attention(s);

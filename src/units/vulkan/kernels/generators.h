@@ -14,7 +14,7 @@ typedef struct variant_choice {
 
 // Writes `source`, which has the root's shape, to the root.
 kernel generate_map(shader *s, ir_value source);
-// Reductions, stencils and direct convolutions.
+// Reductions, stencils, and products that are too narrow or too small for tiles.
 kernel generate_reduce(shader *s);
 // Softmax and normalisation.
 kernel generate_rows(shader *s);

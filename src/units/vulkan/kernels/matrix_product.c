@@ -34,17 +34,22 @@ static void emit_image(shader *s, const patches *t) {
 
 static void emit_weights(shader *s, const patches *t) {
   expr_pool *pool = &s->pool;
-  site tap = site_origin(s);
-  expr *column = index_clamp(pool, index_variable(pool, "column", t->columns), t->product->columns);
-  tap.place.at[0] = index_mul_add(pool, t->batch, t->product->columns, column);
-  tap.place.at[2] = index_variable(pool, "y", t->weights->dims[2]);
-  tap.place.at[3] = index_variable(pool, "x", t->weights->dims[3]);
-  expr *vector = index_variable(pool, "k", t->channels / MAX_LANES), *values[MAX_LANES];
+  const product_problem *p = t->product;
+  bool along_depth = p->along_depth[1];
+  expr *column = index_variable(pool, "column", t->columns / (along_depth ? 1 : MAX_LANES));
+  expr *k = index_variable(pool, "k", t->channels / (along_depth ? MAX_LANES : 1)), *values[MAX_LANES];
   for (int lane = 0; lane < MAX_LANES; lane++) {
-    site where = tap;
-    where.place.at[1] = index_within(pool, index_affine(pool, vector, MAX_LANES, lane),
-                                     product_readable(s, 1, 1), &where.guard);
-    values[lane] = element_or_zero(s, s->anchor->operands[1], &where);
+    site tap = site_origin(s);
+    expr *own_k = along_depth ? index_affine(pool, k, MAX_LANES, lane) : k;
+    expr *own_column =
+        along_depth ? index_clamp(pool, column, p->columns) : index_affine(pool, column, MAX_LANES, lane);
+    tap.place.at[0] =
+        index_mul_add(pool, t->batch, p->columns,
+                      index_within(pool, own_column, product_readable_columns(s, p), &tap.guard));
+    tap.place.at[1] = index_within(pool, own_k, product_readable(s, 1, 1), &tap.guard);
+    tap.place.at[2] = index_variable(pool, "y", t->weights->dims[2]);
+    tap.place.at[3] = index_variable(pool, "x", t->weights->dims[3]);
+    values[lane] = element_or_zero(s, s->anchor->operands[1], &tap);
   }
   emit_halves(s, "load_weights", "int batch, int column, int y, int x, int k", values);
 }
@@ -85,6 +90,7 @@ static int64_t emit_halo(shader *s, const product_problem *p, const matrix_tile 
 
   shader_setting(s, "TILE_COLUMNS", e.columns);
   shader_setting(s, "TILE_DEPTH", e.depth);
+  shader_setting(s, "RIGHT_ALONG_DEPTH", p->along_depth[1]);
   shader_setting(s, "WINDOW_HEIGHT", t.weights->dims[2]);
   shader_setting(s, "WINDOW_WIDTH", t.weights->dims[3]);
   shader_setting(s, "STAGE_WIDTH", tile->halo_columns);
@@ -100,7 +106,7 @@ static int64_t emit_halo(shader *s, const product_problem *p, const matrix_tile 
 static const char *describe(shader *s, const product_problem *p, const matrix_tile *t) {
   product_tile e = matrix_tile_extent(s->caps, t);
   const char *form = t->halo_columns ? arena_format(s->memory, "halo %d", t->halo_columns)
-                                     : arena_format(s->memory, "%d ahead, %d buffered", t->ahead, t->buffers);
+                                     : arena_format(s->memory, "%d ahead", t->ahead);
   return arena_format(s->memory, "%s, tile %dx%dx%d on %dx%dx%d subgroups, %s", product_describe(s, p),
                       (int)e.rows, (int)e.columns, (int)e.depth, t->subgroups_m, t->subgroups_n,
                       t->subgroups_k, form);
@@ -125,7 +131,7 @@ kernel generate_matrix_product(shader *s, variant_choice *variant) {
   shader_repeat(s, "EACH_SLOT", t->ahead);
   shader_repeat(s, "EACH_STEP", (int64_t)t->fragments_k * max_i64(t->halo_columns, 1));
   shader_repeat(s, "EACH_ROUND", t->fragments_m / matrix_tile_store_round(s->caps, t));
-  shader_setting(s, "BUFFERS", t->buffers);
+
   shader_setting(s, "STORE_ROUND", matrix_tile_store_round(s->caps, t));
   int64_t groups =
       t->halo_columns ? emit_halo(s, &p, t) : product_emit(s, &p, matrix_tile_extent(s->caps, t));

@@ -10,6 +10,7 @@ typedef struct demand {
   int64_t shared_bytes;
   // For each stage, over the workgroup.
   double multiplies, fragment_loads, fetched_bytes;
+  double requests;   // for lines of the cache
   double held_bytes; // in registers, on their way to shared memory
 } demand;
 
@@ -41,17 +42,24 @@ int matrix_tile_store_round(const vulkan_caps *caps, const matrix_tile *t) {
 // Rows of shared memory take an odd number of 16-byte words, against bank conflicts.
 static int64_t padded_bytes(int64_t lines, int64_t width) { return lines * (width / 8 | 1) * 16; }
 
+static double requests(int64_t lines, int64_t width) { return (double)(lines * divide_up(width, 64)); }
+
+static double block_requests(const product_problem *p, int operand, int64_t lines, int64_t depth) {
+  return p->along_depth[operand] ? requests(lines, depth) : requests(depth, lines);
+}
+
 static demand plain_demand(const vulkan_caps *caps, const product_problem *p, const matrix_tile *t) {
   product_tile e = matrix_tile_extent(caps, t);
   demand d = {p->batches * divide_up(p->rows, e.rows) * divide_up(p->columns, e.columns),
               divide_up(p->depth, e.depth)};
   int64_t left = p->along_depth[0] ? padded_bytes(e.rows, e.depth) : padded_bytes(e.depth, e.rows);
   int64_t right = p->along_depth[1] ? padded_bytes(e.columns, e.depth) : padded_bytes(e.depth, e.columns);
-  d.shared_bytes = t->buffers * (left + right);
+  d.shared_bytes = left + right;
   d.multiplies = subgroups(t) * t->fragments_k * t->fragments_m * t->fragments_n;
   d.fragment_loads = subgroups(t) * t->fragments_k * (t->fragments_m + t->fragments_n);
   d.fetched_bytes = (double)((e.rows + e.columns) * e.depth * 2);
   d.held_bytes = d.fetched_bytes * t->ahead;
+  d.requests = block_requests(p, 0, e.rows, e.depth) + block_requests(p, 1, e.columns, e.depth);
   return d;
 }
 
@@ -65,7 +73,10 @@ static demand halo_demand(const shader *s, const product_problem *p, const matri
   demand d = {p->batches * out[0] * divide_up(out[2], height) * divide_up(out[3], caps->matrix_m) *
                   divide_up(p->columns, e.columns),
               divide_up(window[1], e.depth) * turns};
-  d.shared_bytes = padded_bytes(pixels + taps * e.columns, e.depth);
+  int64_t tap_bytes = p->along_depth[1] ? padded_bytes(e.columns, e.depth) : padded_bytes(e.depth, e.columns);
+  d.shared_bytes = padded_bytes(pixels, e.depth) + taps * tap_bytes;
+  d.requests =
+      requests(pixels, e.depth) / (double)turns + (double)taps * block_requests(p, 1, e.columns, e.depth);
   double steps = subgroups(t) * t->fragments_k * t->halo_columns;
   d.multiplies = steps * (double)(window[2] * t->fragments_m * t->fragments_n);
   d.fragment_loads = steps * (double)(t->fragments_m + window[2] - 1 + window[2] * t->fragments_n);
@@ -80,21 +91,25 @@ static double estimate(const vulkan_caps *caps, const matrix_tile *t, demand d) 
   double threads = (double)matrix_tile_threads(caps, t), warps = subgroups(t);
   d.shared_bytes = max_i64(d.shared_bytes, store_bytes(caps, t, matrix_tile_store_round(caps, t)));
   if (d.shared_bytes > caps->shared_bytes || threads > caps->max_invocations) return 0;
-  // Each word in flight is a copy of the load expression, which a software driver is slow to compile.
-  if (d.held_bytes / 16 / threads > (caps->software ? 5 : 20)) return 0;
-  double sums = (double)(e.rows * e.columns * t->subgroups_k);
-  double registers = 40 + 4 * (t->fragments_m + 1) + (sums + d.held_bytes / 4) / threads;
-  if (registers > 250 || registers * threads > 65536) return 0;
+  double sums = (double)(e.rows * e.columns * t->subgroups_k), words = d.held_bytes / 16 / threads;
+  double registers = 50 + 4 * (t->fragments_m + 1) + sums / threads + 4.5 * words;
+  if (words > 24 || registers > 255 || registers * threads > 65536) return 0;
+  // A software driver's time goes into compiling, so there the shortest shader is the best.
+  if (caps->software)
+    return d.multiplies / warps * (t->halo_columns ? 1 : t->ahead) + 2 * ceil(words) + sums / threads / 4 +
+           8 / warps;
 
-  double resident = fmin(floor(65536 / (registers * threads)), floor(200000 / (double)d.shared_bytes));
-  double each_core = ceil((double)d.tiles / caps->cores), together = fmin(each_core, resident);
+  double resident =
+      fmin(floor(65536 / (registers * threads)), floor(caps->core_shared_bytes / (double)d.shared_bytes));
+  double each_core = ceil((double)d.tiles / caps->cores), together = fmin(each_core, fmax(resident, 1));
   double volume = caps->matrix_m * caps->matrix_n * caps->matrix_k / 4096.0;
-  double multiply = d.multiplies * volume * 3.4, traffic = d.fragment_loads * 4 + d.fetched_bytes / 56;
-  double busy = fmax(fmax(multiply, traffic), d.fetched_bytes / 36) + 0.15 * fmin(multiply, traffic);
-  double alone = fmax(multiply * fmax(1, 4 / warps), traffic) + 120.0 / t->buffers;
-  double stage = fmax(together * busy, fmax(alone, 650.0 / t->ahead) + d.fetched_bytes / 100);
+  double multiply = d.multiplies * volume * 4,
+         traffic = d.fragment_loads * 2 + d.fetched_bytes / 80 + d.requests;
+  double busy = fmax(multiply, traffic) + 0.4 * fmin(multiply, traffic);
+  double alone = multiply * fmax(1, 4 / warps) + traffic * 0.7 + 250;
+  double stage = fmax(together * busy, fmax(alone, 1000.0 / t->ahead + traffic / 2));
   double rounds = (double)t->fragments_m / matrix_tile_store_round(caps, t);
-  double store = fmax(together * sums / 10, 700 + 400 * rounds + sums / 16);
+  double store = fmax(together * sums / 8, 1200 + 500 * rounds + sums / 16 + 40 * words);
   return fmax(each_core / together, 1) * ((double)d.stages * stage + store);
 }
 
@@ -107,7 +122,7 @@ static void consider(const shader *s, const product_problem *p, matrix_tile t, r
   product_tile e = matrix_tile_extent(s->caps, &t);
   if (e.rows % 8 != 0 || e.columns % 8 != 0 || e.depth % 8 != 0) return;
   demand d = t.halo_columns ? halo_demand(s, p, &t) : plain_demand(s->caps, p, &t);
-  if (t.ahead > d.stages || t.buffers > d.stages) return;
+  if (t.ahead > d.stages) return;
   t.cycles = estimate(s->caps, &t, d);
   if (t.cycles == 0) return;
   int at = best->count < MAX_TILES ? best->count++ : MAX_TILES;
@@ -128,13 +143,9 @@ static bool takes_halo(const shader *s) {
 static void consider_stages(const shader *s, const product_problem *p, matrix_tile t, ranking *best) {
   int width = takes_halo(s) && t.subgroups_k == 1 ? (int)ir_dim(s->graph, s->anchor->operands[1], 3) : 0;
   for (t.fragments_k = 1; t.fragments_k <= 8; t.fragments_k *= 2) {
-    for (int form = 0; form < 3; form++) {
-      t.ahead = form == 1 ? 2 : 1;
-      t.buffers = form == 2 ? 2 : 1;
-      consider(s, p, t, best);
-    }
+    for (t.ahead = 1; t.ahead <= 3; t.ahead++) consider(s, p, t, best);
     matrix_tile halo = t;
-    halo.ahead = halo.buffers = 1;
+    halo.ahead = 1;
     for (halo.halo_columns = 1; halo.halo_columns <= width; halo.halo_columns++)
       if (halo.halo_columns == 1 || halo.halo_columns == width) consider(s, p, halo, best);
   }
@@ -146,11 +157,9 @@ int matrix_tiles_for(const shader *s, const product_problem *p, matrix_tile tile
                                         {2, 1, 4}, {1, 2, 4}, {2, 2, 2}, {4, 1, 2}};
   static const int heights[] = {1, 2, 3, 4, 7, 8};
   ranking best = {tiles, 0};
-  // A software driver pays for each fragment at compile time, and gains nothing from many.
-  int most_fragments = s->caps->software ? 2 : 16;
   for (size_t i = 0; i < COUNT_OF(arrangements); i++)
     for (size_t j = 0; j < COUNT_OF(heights); j++)
-      for (int width = 1; width <= 7 && width * heights[j] <= most_fragments; width++) {
+      for (int width = 1; width <= 7 && width * heights[j] <= 16; width++) {
         const int *a = arrangements[i];
         consider_stages(s, p, (matrix_tile){a[0], a[1], a[2], heights[j], width}, &best);
       }

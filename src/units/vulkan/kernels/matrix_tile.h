@@ -11,7 +11,6 @@ typedef struct matrix_tile {
   int fragments_m, fragments_n;              // a subgroup's sums
   int fragments_k;                           // a subgroup's share of the depth of one stage
   int ahead;                                 // stages in flight in registers
-  int buffers;                               // stages in shared memory
   // If not 0, a convolution keeps a patch of the image with its halo in shared memory, and a stage holds
   // the weights of this many columns of the window.
   int halo_columns;

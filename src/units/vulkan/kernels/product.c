@@ -14,6 +14,10 @@ int64_t product_readable(const shader *s, int operand, int axis) {
   return padded ? tensor->layout.inner_pitch : count;
 }
 
+int64_t product_readable_columns(const shader *s, const product_problem *p) {
+  return p->batches == 1 ? product_readable(s, 1, 0) : p->columns;
+}
+
 static expr *matmul_element(shader *s, const product_problem *p, int operand, expr *batch, expr *line,
                             expr *k) {
   int last = s->anchor->shape.rank - 1, depth_axis = last - operand;
@@ -37,8 +41,8 @@ static expr *conv_element(shader *s, const product_problem *p, int operand, expr
   site tap = site_origin(s);
   walk_to(s, &window, k, 0, &tap);
   if (operand == 1) {
-    tap.place.at[0] =
-        index_mul_add(pool, batch, p->columns, index_within(pool, line, p->columns, &tap.guard));
+    tap.place.at[0] = index_mul_add(pool, batch, p->columns,
+                                    index_within(pool, line, product_readable_columns(s, p), &tap.guard));
     return element_or_zero(s, s->anchor->operands[1], &tap);
   }
 

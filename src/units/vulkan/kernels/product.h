@@ -26,3 +26,5 @@ int64_t product_emit(shader *s, const product_problem *p, product_tile tile);
 
 // How far along `axis` an operand can be read with no mask: a weight's padding is zero.
 int64_t product_readable(const shader *s, int operand, int axis);
+// The same for the columns of a convolution.
+int64_t product_readable_columns(const shader *s, const product_problem *p);

@@ -21,6 +21,7 @@ static walk tap_walk(const shader *s, int lanes) {
   if (node->op == IR_REDUCE)
     return walk_padded(operand_shape(s, 0), node->reduce.axes, s->step->inner_axis, lanes);
   if (node->op == IR_CONV) return walk_padded(operand_shape(s, 1), all_axes(&node->shape) & ~1u, 1, 1);
+  if (node->op == IR_MATMUL) return walk_padded(operand_shape(s, 0), 1u << (node->shape.rank - 1), 0, lanes);
   tn_shape window = node->shape;
   for (int i = 0; i < window.rank; i++) window.dims[i] = node->stencil.window[i];
   return walk_padded(&window, all_axes(&window), window.rank - 1, 1);
@@ -28,8 +29,8 @@ static walk tap_walk(const shader *s, int lanes) {
 
 static reduction arrange(const shader *s, int lanes) {
   const ir_node *node = s->anchor;
-  int inner = s->step->inner_axis;
-  bool along_taps = node->op == IR_REDUCE && node->reduce.axes >> inner & 1;
+  int inner = node->op == IR_MATMUL ? node->shape.rank - 1 : s->step->inner_axis;
+  bool along_taps = node->op == IR_MATMUL || (node->op == IR_REDUCE && node->reduce.axes >> inner & 1);
   return (reduction){walk_padded(&node->shape, all_axes(&node->shape), inner, along_taps ? 1 : lanes),
                      tap_walk(s, along_taps ? lanes : 1), along_taps, lanes};
 }
@@ -52,9 +53,21 @@ static expr *conv_term(shader *s, const site *place, const site *tap) {
   return expr_scalar(pool, IR_MUL, s->anchor->type, factors, 2);
 }
 
+static expr *matmul_term(shader *s, const site *place, const site *tap) {
+  int last = s->anchor->shape.rank - 1;
+  expr *factors[2];
+  for (int i = 0; i < 2; i++) {
+    site source = {place->place, tap->guard};
+    source.place.at[last - i] = tap->place.at[last];
+    factors[i] = element_or_zero(s, s->anchor->operands[i], &source);
+  }
+  return expr_scalar(&s->pool, IR_MUL, s->anchor->type, factors, 2);
+}
+
 static expr *term(shader *s, const site *place, const site *tap, expr *identity) {
   const ir_node *node = s->anchor;
   if (node->op == IR_CONV) return conv_term(s, place, tap);
+  if (node->op == IR_MATMUL) return matmul_term(s, place, tap);
   site source = *tap;
   for (int i = 0; i < node->shape.rank; i++) {
     bool window = node->op == IR_STENCIL;
@@ -104,7 +117,11 @@ kernel generate_reduce(shader *s) {
   bool plain_floats = type_is_float(type) && type != TN_TYPE_F64 && !finds_index;
   team t = define_team(s, r.places.vectors, r.taps.vectors, r.along_taps, 1024, plain_floats);
   int64_t trips = divide_up(r.taps.vectors, t.size);
-  int64_t unrolled = trips <= 9 ? trips : trips % 7 == 0 ? 7 : trips % 5 == 0 ? 5 : 4;
+  int64_t unrolled = s->caps->software ? min_i64(trips, 2)
+                     : trips <= 9      ? trips
+                     : trips % 7 == 0  ? 7
+                     : trips % 5 == 0  ? 5
+                                       : 4;
 
   site places[MAX_LANES];
   expr *terms[MAX_LANES];

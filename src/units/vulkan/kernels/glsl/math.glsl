@@ -177,10 +177,12 @@ float area_cosine(float x) {
 
 float area_tangent(float x) { return with_sign(0.5 * (log_one_plus(abs(x)) - log_one_plus(-abs(x))), x); }
 
-// A minimax fit of log2(erfc x) on [0, 4.1], and two terms of the series near 0. It is within 3e-7.
+// A minimax fit of log2(erfc x) on [0, 4.1], and two terms of the series near 0. The fit keeps erfc's relative
+// error small too, which GELU's tail needs.
 float error_function(float x) {
   float s = min(abs(x), 4.1);
-  float p = -1.62790737 + s * (-0.918425035 + s * (-0.14852191 + s * (0.0285891625 + s * (-0.00150077412 + s * (-0.000808460485 + s * 0.000156216907)))));
+  float p = 0.000482976029 + s * (-7.01283861e-05 + s * 4.04139064e-06);
+  p = -1.62790918 + s * (-0.91840446 + s * (-0.148555517 + s * (0.0284322929 + s * (-0.000952581759 + s * (-0.00144458609 + s * p)))));
   return abs(x) >= 0.05 ? with_sign(1.0 - exp2(s * p), x) : x * (1.1283791671 - 0.3759 * x * x);
 }
 

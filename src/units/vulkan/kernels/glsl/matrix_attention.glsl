@@ -24,11 +24,6 @@ int head, first_query;
     ivec2 at = spot(i, width); \
     next[i] = load(head, first + at.x, at.y); \
   }
-#define STASH(tile, next, lines, width) \
-  EACH_WORD(i, lines * width) { \
-    ivec2 at = spot(i, width); \
-    tile[at.x * PITCH(width) + at.y] = next[i]; \
-  }
 
 void fetch(int first_key) {
   FETCH(next_keys, load_key, first_key, TILE_KEYS, KEY_WORDS)
@@ -70,7 +65,7 @@ void main() {
   uvec4 own_queries[DIVIDE_UP(TILE_QUERIES * KEY_WORDS, THREADS)];
   FETCH(own_queries, load_query, first_query, TILE_QUERIES, KEY_WORDS)
   fetch(0);
-  STASH(values, own_queries, TILE_QUERIES, KEY_WORDS)
+  STASH(values, 0, own_queries, TILE_QUERIES * KEY_WORDS, KEY_WORDS)
   barrier();
   Left queries[KEY_WIDTH / MATRIX_K];
   UNROLL(k, KEY_WIDTH / MATRIX_K)
@@ -80,8 +75,8 @@ void main() {
 
   [[dont_unroll]] for (int first_key = 0; first_key < KEYS; first_key += TILE_KEYS) {
     barrier();
-    STASH(scores, next_keys, TILE_KEYS, KEY_WORDS)
-    STASH(values, next_values, TILE_KEYS, VALUE_WORDS)
+    STASH(scores, 0, next_keys, TILE_KEYS * KEY_WORDS, KEY_WORDS)
+    STASH(values, 0, next_values, TILE_KEYS * VALUE_WORDS, VALUE_WORDS)
     barrier();
     if (first_key + TILE_KEYS < KEYS) fetch(first_key + TILE_KEYS);
     float bias[SHARE][8];

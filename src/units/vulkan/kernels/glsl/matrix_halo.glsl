@@ -6,7 +6,8 @@ const int HALO_WIDTH = MATRIX_M + WINDOW_WIDTH - 1, HALO_PIXELS = (PATCH_HEIGHT 
 const int WIDTH = TILE_DEPTH / 8, TURNS = WINDOW_WIDTH / STAGE_WIDTH, STAGE_TAPS = WINDOW_HEIGHT * STAGE_WIDTH;
 const int IMAGE_WORDS = HALO_PIXELS * WIDTH, WEIGHT_WORDS = STAGE_TAPS * TILE_COLUMNS * WIDTH;
 const int WEIGHT_START = HALO_PIXELS * PITCH(WIDTH);
-shared uvec4 tiles[LARGER(WEIGHT_START + STAGE_TAPS * TILE_COLUMNS * PITCH(WIDTH), SUM_WORDS)];
+const int TAP_LINES = RIGHT_ALONG_DEPTH == 1 ? TILE_COLUMNS : TILE_DEPTH, TAP_WIDTH = TILE_COLUMNS * WIDTH / TAP_LINES;
+shared uvec4 tiles[LARGER(WEIGHT_START + STAGE_TAPS * TAP_LINES * PITCH(TAP_WIDTH), SUM_WORDS)];
 
 uvec4 next_image[DIVIDE_UP(IMAGE_WORDS, THREADS)], next_weights[DIVIDE_UP(WEIGHT_WORDS, THREADS)];
 int batch, item, first_y, first_x, first_column;
@@ -21,38 +22,34 @@ void fetch_image(int slice) {
 
 void fetch_weights(int slice, int turn) {
   EACH_WORD(i, WEIGHT_WORDS) {
-    ivec2 at = spot(i, WIDTH);
-    int tap = over(at.x, TILE_COLUMNS);
-    next_weights[i] = load_weights(batch, first_column + modulo(at.x, TILE_COLUMNS), over(tap, STAGE_WIDTH),
-                                   turn * STAGE_WIDTH + modulo(tap, STAGE_WIDTH), slice * WIDTH + at.y);
+    ivec2 at = spot(i, TAP_WIDTH);
+    int tap = over(at.x, TAP_LINES), line = modulo(at.x, TAP_LINES);
+    int y = over(tap, STAGE_WIDTH), x = turn * STAGE_WIDTH + modulo(tap, STAGE_WIDTH);
+    next_weights[i] = RIGHT_ALONG_DEPTH == 1 ? load_weights(batch, first_column + line, y, x, slice * WIDTH + at.y)
+                                             : load_weights(batch, over(first_column, 8) + at.y, y, x, slice * TILE_DEPTH + line);
   }
 }
 
-#define STASH(next, words, start) \
-  EACH_WORD(i, words) { \
-    ivec2 at = spot(i, WIDTH); \
-    tiles[start + at.x * PITCH(WIDTH) + at.y] = next[i]; \
-  }
 
 void multiply(const int turn, const int step) {
-  int dx = step / FRAGMENTS_K, k = step % FRAGMENTS_K * MATRIX_K / 8;
+  int dx = step / FRAGMENTS_K, k = step % FRAGMENTS_K * MATRIX_K;
   int image = subgroup_m * FRAGMENTS_M * HALO_WIDTH * PITCH(WIDTH);
-  int weights = WEIGHT_START + subgroup_n * FRAGMENTS_N * MATRIX_N * PITCH(WIDTH);
+  int weights = WEIGHT_START + word_at(subgroup_n * FRAGMENTS_N * MATRIX_N, 0, TAP_WIDTH, RIGHT_ALONG_DEPTH);
   Left x[FRAGMENTS_M + WINDOW_HEIGHT - 1];
   UNROLL(i, FRAGMENTS_M + WINDOW_HEIGHT - 1)
-    coopMatLoad(x[i], tiles, image + ((i * HALO_WIDTH + turn * STAGE_WIDTH + dx) * PITCH(WIDTH) + k), PITCH(WIDTH), BY_ROWS);
+    coopMatLoad(x[i], tiles, image + ((i * HALO_WIDTH + turn * STAGE_WIDTH + dx) * PITCH(WIDTH) + k / 8), PITCH(WIDTH), BY_ROWS);
   UNROLL(dy, WINDOW_HEIGHT) UNROLL(j, FRAGMENTS_N) {
     Right y;
-    int line = (dy * STAGE_WIDTH + dx) * TILE_COLUMNS + j * MATRIX_N;
-    coopMatLoad(y, tiles, weights + (line * PITCH(WIDTH) + k), PITCH(WIDTH), BY_COLUMNS);
+    int word = (dy * STAGE_WIDTH + dx) * TAP_LINES * PITCH(TAP_WIDTH) + word_at(j * MATRIX_N, k, TAP_WIDTH, RIGHT_ALONG_DEPTH);
+    coopMatLoad(y, tiles, weights + word, PITCH(TAP_WIDTH), RIGHT_ALONG_DEPTH == 1 ? BY_COLUMNS : BY_ROWS);
     UNROLL(i, FRAGMENTS_M) sums[i][j] = coopMatMulAdd(x[i + dy], y, sums[i][j]);
   }
 }
 
 void run_stage(int slice, const int turn) {
   barrier();
-  if (turn == 0) STASH(next_image, IMAGE_WORDS, 0)
-  STASH(next_weights, WEIGHT_WORDS, WEIGHT_START)
+  if (turn == 0) STASH(tiles, 0, next_image, IMAGE_WORDS, WIDTH)
+  STASH(tiles, WEIGHT_START, next_weights, WEIGHT_WORDS, TAP_WIDTH)
   barrier();
   if (turn + 1 < TURNS) {
     fetch_weights(slice, turn + 1);

@@ -4,7 +4,7 @@ const int LEFT_WIDTH = (LEFT_ALONG_DEPTH == 1 ? TILE_DEPTH : TILE_ROWS) / 8, LEF
 const int RIGHT_WIDTH = (RIGHT_ALONG_DEPTH == 1 ? TILE_DEPTH : TILE_COLUMNS) / 8, RIGHT_WORDS = TILE_COLUMNS * TILE_DEPTH / 8;
 const int RIGHT_START = LEFT_WORDS / LEFT_WIDTH * PITCH(LEFT_WIDTH);
 const int STAGE_WORDS = RIGHT_START + RIGHT_WORDS / RIGHT_WIDTH * PITCH(RIGHT_WIDTH);
-shared uvec4 tiles[LARGER(BUFFERS * STAGE_WORDS, SUM_WORDS)];
+shared uvec4 tiles[LARGER(STAGE_WORDS, SUM_WORDS)];
 
 uvec4 next_left[AHEAD][DIVIDE_UP(LEFT_WORDS, THREADS)], next_right[AHEAD][DIVIDE_UP(RIGHT_WORDS, THREADS)];
 int batch, first_row, first_column;
@@ -25,25 +25,10 @@ void fetch(const int slot, int stage) {
   }
 }
 
-void stash(const int slot, int start) {
-  EACH_WORD(i, LEFT_WORDS) {
-    ivec2 at = spot(i, LEFT_WIDTH);
-    tiles[start + at.x * PITCH(LEFT_WIDTH) + at.y] = next_left[slot][i];
-  }
-  EACH_WORD(i, RIGHT_WORDS) {
-    ivec2 at = spot(i, RIGHT_WIDTH);
-    tiles[start + RIGHT_START + at.x * PITCH(RIGHT_WIDTH) + at.y] = next_right[slot][i];
-  }
-}
-
-int word_at(int line, int k, int width, int along_depth) {
-  return along_depth == 1 ? line * PITCH(width) + over(k, 8) : k * PITCH(width) + over(line, 8);
-}
-
-void multiply(int start, const int step) {
+void multiply(const int step) {
   int k = subgroup_k * FRAGMENTS_K * MATRIX_K;
-  int left = start + word_at(subgroup_m * FRAGMENTS_M * MATRIX_M, k, LEFT_WIDTH, LEFT_ALONG_DEPTH);
-  int right = start + RIGHT_START + word_at(subgroup_n * FRAGMENTS_N * MATRIX_N, k, RIGHT_WIDTH, RIGHT_ALONG_DEPTH);
+  int left = word_at(subgroup_m * FRAGMENTS_M * MATRIX_M, k, LEFT_WIDTH, LEFT_ALONG_DEPTH);
+  int right = RIGHT_START + word_at(subgroup_n * FRAGMENTS_N * MATRIX_N, k, RIGHT_WIDTH, RIGHT_ALONG_DEPTH);
   Left x[FRAGMENTS_M];
   UNROLL(i, FRAGMENTS_M)
     coopMatLoad(x[i], tiles, left + word_at(i * MATRIX_M, step * MATRIX_K, LEFT_WIDTH, LEFT_ALONG_DEPTH), PITCH(LEFT_WIDTH),
@@ -57,13 +42,12 @@ void multiply(int start, const int step) {
 }
 
 void run_stage(const int slot, int stage) {
-  int start = modulo(stage, BUFFERS) * STAGE_WORDS;
-  if (BUFFERS == 1) barrier();
-  stash(slot, start);
+  barrier();
+  STASH(tiles, 0, next_left[slot], LEFT_WORDS, LEFT_WIDTH)
+  STASH(tiles, RIGHT_START, next_right[slot], RIGHT_WORDS, RIGHT_WIDTH)
   barrier();
   if (stage + AHEAD < STAGES) fetch(slot, stage + AHEAD);
-#define MULTIPLY(step) multiply(start, step)
-  EACH_STEP(MULTIPLY)
+  EACH_STEP(multiply)
 }
 
 void accumulate() {

@@ -15,6 +15,16 @@ ivec2 spot(int i, int width) {
 }
 #define EACH_WORD(i, words) \
   UNROLL(i, DIVIDE_UP(words, THREADS)) if ((i + 1) * THREADS <= (words) || thread + i * THREADS < (words))
+#define STASH(tile, start, next, words, width) \
+  EACH_WORD(i, words) { \
+    ivec2 at = spot(i, width); \
+    tile[start + at.x * PITCH(width) + at.y] = next[i]; \
+  }
+
+// Where an element of a row or a column lies in its block.
+int word_at(int line, int k, int width, int along_depth) {
+  return along_depth == 1 ? line * PITCH(width) + over(k, 8) : k * PITCH(width) + over(line, 8);
+}
 
 #ifdef SUBGROUPS_M
 #define subgroup_m modulo(int(gl_SubgroupID), SUBGROUPS_M)
