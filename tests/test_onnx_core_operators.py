@@ -126,6 +126,11 @@ def test_resize_as_the_reference(cpu_device, method, mapping):
         assert_same(node.on(cpu_device), node.on_reference())
 
 
+def test_squeeze_with_an_empty_list_of_axes_keeps_them_all(cpu_device):
+    node = Node("Squeeze", 13, noise(1, 3, 1), np.array([], np.int64))
+    assert_same(node.on(cpu_device), node.on_reference())
+
+
 def test_resized_bytes_round_and_saturate(cpu_device):
     node = Node("Resize", 19, np.array([[0, 255, 255, 0, 9]], np.uint8), None, None, [1, 13], mode="cubic")
     assert_same(node.on(cpu_device), node.on_reference())

@@ -57,7 +57,8 @@ static void lower_squeeze(onnx_node *node) {
   ir_value x = onnx_input(node, 0);
   onnx_int_list named = onnx_ints_or_input(node, "axes", 1);
   ir_axes axes = onnx_axes_of(node, named, ir_rank(g, x));
-  for (int axis = 0; axis < ir_rank(g, x) && !named.count; axis++) {
+  bool squeeze_all = !named.count && !onnx_has_input(node, 1);
+  for (int axis = 0; axis < ir_rank(g, x) && squeeze_all; axis++) {
     if (ir_dim(g, x, axis) == 1) axes |= 1u << axis;
   }
   onnx_output(node, 0, ir_squeeze(g, x, axes));
