@@ -34,7 +34,8 @@ typedef struct tn_vulkan_desc {
   // feature struct of an extension also says that the extension is enabled.
   const VkPhysicalDeviceFeatures2 *features;
   PFN_vkGetInstanceProcAddr get_instance_proc_addr; // NULL means the system loader's
-  // If not NULL, called around each use of `queue`, from whichever thread called Tenon.
+  // If not NULL, called around each use of `queue`, from whichever thread called Tenon or from one of
+  // Tenon's own. So don't hold that lock while you call Tenon.
   void (*lock_queue)(void *user);
   void (*unlock_queue)(void *user);
   void *user;
