@@ -28,12 +28,16 @@ LEFT_OUT = {
 TOO_FINE = re.compile(r"test_dft|test_stft|test_attention.*(fp16|float16)")
 MOST_ROUNDINGS = 4
 
+_FRACTIONAL_SIZE = "onnx 1.23 aligns the corners of a fractional size; onnx 1.24 and ONNX Runtime round it first"
+
 # Tests whose expected value differs between two releases of onnx, with the release in which Tenon can't meet it.
 # They count as not passed there.
 ERRATA = {
     ("test_maxunpool_export_with_output_shape", "1.23"): (
         "onnx 1.23 doesn't read the indices in the output's shape; onnx 1.24 and ONNX Runtime do"
     ),
+    ("test_resize_downsample_scales_cubic_align_corners", "1.23"): _FRACTIONAL_SIZE,
+    ("test_resize_downsample_scales_linear_align_corners", "1.23"): _FRACTIONAL_SIZE,
     ("test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True", "1.24"): (
         "onnx 1.24 counts what ceil_mode adds beyond the pads; onnx 1.23, ONNX Runtime and PyTorch don't"
     ),
