@@ -100,3 +100,9 @@ def test_units_draw_alike(draw, cpu_device):
     node = Node("RandomUniformLike", 22, ZEROS)
     with cpu_device.compile(node.model) as pipeline:
         np.testing.assert_array_equal(draw(node)[0], pipeline.run(node.inputs, seed=1, guarded=False)[0])
+
+
+def test_the_generator_is_threefry(draw):
+    """Random123's known answer for 13 rounds of Threefry-2x32 on zeros. A double holds its first 53 bits."""
+    (u,) = draw(Node("RandomUniform", 22, shape=[1], seed=0.0, dtype=TensorProto.DOUBLE))
+    assert int(u[0] * 2**53) == 0x9D1C5EC6_8BD50731 >> 11
