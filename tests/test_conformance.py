@@ -14,7 +14,7 @@ from conformance.suite import Case, judge
 TESTS = pathlib.Path(__file__).parent
 
 # Just under what passes, so that a lost operator shows.
-LEAST_SHARE = 0.97
+LEAST_SHARE = 0.995
 
 
 @pytest.mark.parametrize("units", ["cpu", "gpu"])

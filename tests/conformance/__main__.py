@@ -78,6 +78,7 @@ def main():
         "onnx": onnx.__version__,
         "left_out": dict(collections.Counter(filter(None, (case.reason_left_out() for case in chosen)))),
         "operators": {case.name: case.operator for case in cases},
+        "opsets": {case.name: case.opset for case in cases},
         "runs": runs,
     }
     if arguments.json:

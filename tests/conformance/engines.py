@@ -1,7 +1,6 @@
 """What runs a case: Tenon on some units, or ONNX Runtime on the host. Each is made inside its worker process."""
 
 import ctypes
-import os
 
 import numpy as np
 import onnx
@@ -38,7 +37,6 @@ class Tenon:
 
 class OnnxRuntime:
     def __init__(self):
-        os.environ["ALLOW_RELEASED_ONNX_OPSET_ONLY"] = "0"  # so that it tries the newest opset too
         import onnxruntime  # it starts threads, so not before the workers are forked
 
         onnxruntime.set_default_logger_severity(4)

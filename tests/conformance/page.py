@@ -23,16 +23,26 @@ def _title(units):
 
 def _totals(report):
     count, left_out = len(report["operators"]), report["left_out"]
+    newest = max(report["opsets"].values())
+    older = [name for name, opset in report["opsets"].items() if opset < newest]
     rows = []
     for units, run in report["runs"].items():
         counts = collections.Counter(run["counts"])
         rows.append([
-            _title(units), run["device"], counts["passed"], f"{counts['passed'] / count:.1%}", counts["refused"],
-            counts["imprecise"] + counts["erratum"], counts["wrong"], counts["failed"] + counts["crashed"],
+            _title(units), run["device"], f"{counts['passed']} ({counts['passed'] / count:.1%})",
+            sum(run["results"][name]["outcome"] == "passed" for name in older), counts["refused"], counts["imprecise"],
+            counts["erratum"], counts["wrong"], counts["failed"] + counts["crashed"],
         ])  # fmt: skip
+    header = [
+        "On", "Device", "Passed", f"Before opset {newest}", "Refused", "Too fine", "Disputed", "Other misses",
+        "Crashed",
+    ]  # fmt: skip
     return [
-        f"onnx {report['onnx']} has {count + sum(left_out.values())} node tests, of which {count} count.",
-        _table(["On", "Device", "Passed", "Share", "Refused", "Too fine", "Wrong", "Crashed"], rows),
+        f"onnx {report['onnx']} has {count + sum(left_out.values())} node tests, of which {count} count. "
+        f"{len(older)} of those are from before opset {newest}.\n"
+        "They are the fairer comparison, since a runtime that predates an opset refuses all its tests.\n"
+        "A disputed test has an expected value that differs between releases of onnx.",
+        _table(header, rows),
         _table(["Left out for", "Tests"], sorted(left_out.items(), key=lambda item: -item[1])),
     ]
 

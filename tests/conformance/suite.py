@@ -53,6 +53,10 @@ class Case:
     atol: float
     operator: str = ""
 
+    @property
+    def opset(self):
+        return max(opset.version for opset in self.model.opset_import)
+
     def arrays(self):
         """The inputs and the expected outputs of each data set."""
         return [([_array(x) for x in inputs], [_array(y) for y in outputs]) for inputs, outputs in self.data_sets]
