@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 // An idle GPU takes about this long to raise its clocks.
-#define WARMUP_MS 250.0
+#define WARMUP_MS 1000.0
 #define TIMED_MS 500.0
 
 static uint32_t runs_within(double budget_ms, double run_ms, double fewest, double most) {
@@ -26,7 +26,7 @@ tn_plan *time_on_device(tn_pipeline *pipeline, const tn_run_desc *run, int64_t r
   progress("Timing on the device");
   require(tn_explain(pipeline,
                      TN_DESC(tn_explain_desc, .run = run,
-                             .warmup_runs = runs_within(WARMUP_MS, estimate_ms, 0, 1000),
+                             .warmup_runs = runs_within(WARMUP_MS, estimate_ms, 0, 5000),
                              .timed_runs = runs_to_time(estimate_ms, runs), .time_steps = time_steps),
                      &plan));
   return plan;

@@ -22,6 +22,11 @@ static bool only_moves(const ir_graph *g, const ir_node *node) {
   return node->scalar == IR_CAST && type_is_float(node->type) && type_is_float(ir_type(g, node->operands[0]));
 }
 
+// One number is cheaper to compute again than to wait for.
+static bool is_worth_storing(const ir_graph *g, ir_value v) {
+  return !only_moves(g, ir_at(g, v)) && ir_elements(g, v) > 1;
+}
+
 static bool rereads(const ir_node *node, int operand) {
   if (node->op == IR_ATTENTION) return operand < 3;
   if (node->op == IR_SUPPRESS) return operand == 0;
@@ -54,7 +59,7 @@ static void store_costly(fusion *f) {
     if (value->root == IR_NONE && node->operand_count > 0) {
       if (f->compilation->options->no_fusion) value->stored |= node->op != IR_RESHAPE;
       if (node->op == IR_GATHER) value->stored |= d.reread;
-      if (!only_moves(f->graph, node)) value->stored |= d.step == MANY_STEPS || d.reread || d.repeated;
+      if (is_worth_storing(f->graph, v)) value->stored |= d.step == MANY_STEPS || d.reread || d.repeated;
     }
     pass_demand_on(f, demands, v);
   }
@@ -86,7 +91,7 @@ static expression combine(const fusion *f, const expression *expressions, const 
     for (int j = 0; j < part->read_count; j++) add_read(&e, part->reads[j]);
     if (part->depth >= e.depth) e.depth = part->depth + 1;
     // The users of a map that is not stored are all in one step, and share it.
-    bool shared = !only_moves(f->graph, ir_at(f->graph, v)) && f->values[v].users.count > 0;
+    bool shared = is_worth_storing(f->graph, v) && f->values[v].users.count > 0;
     e.weight += part->weight / (shared ? (double)f->values[v].users.count : 1);
   }
   return e;

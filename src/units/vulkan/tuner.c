@@ -19,7 +19,7 @@
 // Variant 0 stays unless another beats it by more than the noise.
 #define MARGIN 0.98
 // A GPU that has been idle takes a while to raise its clocks.
-#define FIRST_WARMUP_SECONDS 0.2
+#define FIRST_WARMUP_SECONDS 1.0
 #define WARMUP_SECONDS 0.005
 // A software driver takes seconds to compile each candidate, so it tries only the likeliest.
 #define SOFTWARE_VARIANTS 3

@@ -55,7 +55,7 @@ static void group_at_width(shader *s, expr *const *loads, size_t count, int widt
       expr *args[] = {group, b->guard};
       b->words = expr_intern(
           &s->pool, (expr){EXPR_WORDS, .number = loads[i]->number, .lanes = width, .args = args, .count = 2});
-      result->count++;
+      ARRAY_PUSH(s->memory, result->words, b->words);
     }
     hash_table_set(&result->by_load, expr_key(loads[i], 0),
                    (uintptr_t)arena_copy(s->memory, &(access){b->words, lane}, sizeof(access)));

@@ -11,7 +11,7 @@ typedef struct access {
 
 typedef struct access_plan {
   hash_table by_load;
-  int count; // of wide or single accesses
+  ARRAY(expr *) words; // each wide or single access
 } access_plan;
 
 // Groups every EXPR_LOAD below the roots.

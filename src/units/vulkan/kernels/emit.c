@@ -3,6 +3,9 @@
 #include "units/vulkan/kernels/access.h"
 #include "units/vulkan/kernels/spelling.h"
 
+// The most loads that a store expression starts early; each holds registers until it is used.
+#define MOST_PREPARED 8
+
 typedef struct function {
   shader *shader;
   access_plan loads;
@@ -130,17 +133,23 @@ static const char *name_of(function *f, expr *e) {
   return name;
 }
 
-void emit_values(shader *s, const char *name, const char *parameters, expr *const *values, int count) {
-  function f = begin(s, values, count);
+static void write_results(function *f, const char *name, const char *parameters, expr *const *values,
+                          int count) {
+  shader *s = f->shader;
   text_format(&s->functions, "void %s(%s, out %s results[%d]) {\n", name, parameters,
               spell_type(s, values[0]->type), count);
   for (int i = 0; i < count; i++)
-    text_format(&s->functions, "  results[%d] = %s;\n", i, name_of(&f, values[i]));
+    text_format(&s->functions, "  results[%d] = %s;\n", i, name_of(f, values[i]));
   text_add(&s->functions, "}\n");
 }
 
+void emit_values(shader *s, const char *name, const char *parameters, expr *const *values, int count) {
+  function f = begin(s, values, count);
+  write_results(&f, name, parameters, values, count);
+}
+
 int emit_cost(shader *s, expr *const *values, int count) {
-  return access_group_loads(s, values, count).count;
+  return (int)access_group_loads(s, values, count).words.count;
 }
 
 // Takes out of `lanes` the loads that are, in order, the fp16 elements of `words`. False if they aren't
@@ -263,6 +272,27 @@ void emit_store(shader *s, const char *parameters, const site *places, int count
   text_add(&s->functions, "}\n");
 }
 
+// Writes `prepare`, and has `finish` take the words that it loads from `sides`.
+static void write_prepare(function *finish, const char *parameters) {
+  shader *s = finish->shader;
+  function prepare = {s, finish->loads, .names = {.memory = s->memory}};
+  expr *early[MOST_PREPARED];
+  int count = 0;
+  text_add(&s->functions, "struct Sides {\n  int unused;\n");
+  for (size_t i = 0; i < finish->loads.words.count && count < MOST_PREPARED; i++) {
+    expr *words = finish->loads.words.items[i];
+    if (words->reads_memory) continue;
+    text_format(&s->functions, "  %s words%d;\n", spell_words_type(words_bytes(s, words)), count);
+    hash_table_set(&finish->names, expr_key(words, 0),
+                   (uintptr_t)arena_format(s->memory, "sides.words%d", count));
+    early[count++] = words;
+  }
+  text_format(&s->functions, "};\nSides prepare(%s) {\n  Sides sides;\n", parameters);
+  for (int i = 0; i < count; i++)
+    text_format(&s->functions, "  sides.words%d = %s;\n", i, name_of(&prepare, early[i]));
+  text_add(&s->functions, "  return sides;\n}\n");
+}
+
 void emit_epilogue(shader *s, const char *parameters, const site *places, int count) {
   expr *results[MAX_LANES] = {0};
   site moved[MAX_LANES];
@@ -271,8 +301,11 @@ void emit_epilogue(shader *s, const char *parameters, const site *places, int co
     expr *value = expr_named(&s->pool, s->anchor->type, arena_format(s->memory, "values[%d]", i));
     results[i] = element_after_anchor(s, value, &moved[i]);
   }
+  function finish = begin(s, results, count);
+  write_prepare(&finish, parameters);
   const char *type = spell_type(s, s->anchor->type);
-  emit_values(s, "finish", arena_format(s->memory, "%s, %s values[%d]", parameters, type, count), results,
-              count);
+  write_results(&finish, "finish",
+                arena_format(s->memory, "%s, Sides sides, %s values[%d]", parameters, type, count), results,
+                count);
   emit_store(s, parameters, moved, count);
 }

@@ -11,9 +11,11 @@ void emit_halves(shader *s, const char *name, const char *parameters, expr *cons
 // void store(parameters, ROOT results[count]), to these places in the root.
 void emit_store(shader *s, const char *parameters, const site *places, int count);
 
-// The store expression, for the anchor's elements at `places`, in two parts, so that a template can start
-// the loads of many before it stores any:
-//   void finish(parameters, T values[count], out ROOT results[count]), and store.
+// The store expression, for the anchor's elements at `places`. It comes in parts, so that a template can
+// start its loads, of a bias say, long before it needs them:
+//   Sides prepare(parameters)
+//   void finish(parameters, Sides sides, T values[count], out ROOT results[count])
+//   store, as above
 void emit_epilogue(shader *s, const char *parameters, const site *places, int count);
 
 // The loads that the values take together.

@@ -85,32 +85,43 @@ static demand halo_demand(const shader *s, const product_problem *p, const matri
   return d;
 }
 
-// A model of a core, in cycles. Returns 0 for a tile that doesn't fit.
+// The cycles of one core. The constants are fitted to 3,000 timings of 36 products on an H200.
+static double core_cycles(const vulkan_caps *caps, const matrix_tile *t, demand d, double sums,
+                          double registers) {
+  double threads = (double)matrix_tile_threads(caps, t);
+  double resident = fmax(
+      1, fmin(floor(65536 / (registers * threads)), floor(caps->core_shared_bytes / (double)d.shared_bytes)));
+  double each_core = ceil((double)d.tiles / caps->cores), together = fmin(each_core, resident);
+  double few_subgroups = fmax(1, 4.0 / subgroups(t)); // a core has four schedulers
+
+  double multiply = 3.19 * d.multiplies * caps->matrix_m * caps->matrix_n * caps->matrix_k / 4096;
+  double traffic = 3.5 * d.fragment_loads + d.fetched_bytes / 153 + 1.84 * d.requests;
+  // A stage is bound by the core's throughput, by its own chain of work, or by the wait for memory.
+  double throughput = together * (fmax(multiply, traffic) + 0.73 * fmin(multiply, traffic)) + 88;
+  double chain = 1.44 * multiply * few_subgroups + 0.26 * traffic + 521;
+  double wait = 831.0 / t->ahead + 0.77 * traffic;
+  double stage = fmax(throughput, fmax(chain, wait));
+  double rounds = (double)t->fragments_m / matrix_tile_store_round(caps, t);
+  double store = fmax(together * 0.086 * sums, 1330 + 429 * rounds + 0.21 * sums * few_subgroups);
+
+  double waves = each_core / together;
+  waves += 0.27 * (ceil(waves) - waves);
+  return waves * ((double)d.stages * stage + store) * (1 + 0.004 * fmax(registers - 240, 0));
+}
+
+// Returns 0 for a tile that doesn't fit.
 static double estimate(const vulkan_caps *caps, const matrix_tile *t, demand d) {
   product_tile e = matrix_tile_extent(caps, t);
-  double threads = (double)matrix_tile_threads(caps, t), warps = subgroups(t);
+  double threads = (double)matrix_tile_threads(caps, t);
   d.shared_bytes = max_i64(d.shared_bytes, store_bytes(caps, t, matrix_tile_store_round(caps, t)));
   if (d.shared_bytes > caps->shared_bytes || threads > caps->max_invocations) return 0;
   double sums = (double)(e.rows * e.columns * t->subgroups_k), words = d.held_bytes / 16 / threads;
-  double registers = 50 + 4 * (t->fragments_m + 1) + sums / threads + 4.5 * words;
+  double registers = (t->halo_columns ? 34 : 19) + 0.8 * sums / threads + (4.37 + 0.94 / t->ahead) * words +
+                     8 * (t->fragments_m + t->fragments_n);
   if (words > 24 || registers > 255 || registers * threads > 65536) return 0;
+  if (!caps->software) return core_cycles(caps, t, d, sums, registers);
   // A software driver's time goes into compiling, so there the shortest shader is the best.
-  if (caps->software)
-    return d.multiplies / warps * (t->halo_columns ? 1 : t->ahead) + 2 * ceil(words) + sums / threads / 4 +
-           8 / warps;
-
-  double resident =
-      fmin(floor(65536 / (registers * threads)), floor(caps->core_shared_bytes / (double)d.shared_bytes));
-  double each_core = ceil((double)d.tiles / caps->cores), together = fmin(each_core, fmax(resident, 1));
-  double volume = caps->matrix_m * caps->matrix_n * caps->matrix_k / 4096.0;
-  double multiply = d.multiplies * volume * 4,
-         traffic = d.fragment_loads * 2 + d.fetched_bytes / 80 + d.requests;
-  double busy = fmax(multiply, traffic) + 0.4 * fmin(multiply, traffic);
-  double alone = multiply * fmax(1, 4 / warps) + traffic * 0.7 + 250;
-  double stage = fmax(together * busy, fmax(alone, 1000.0 / t->ahead + traffic / 2));
-  double rounds = (double)t->fragments_m / matrix_tile_store_round(caps, t);
-  double store = fmax(together * sums / 8, 1200 + 500 * rounds + sums / 16 + 40 * words);
-  return fmax(each_core / together, 1) * ((double)d.stages * stage + store);
+  return (d.multiplies * t->ahead + 8) / subgroups(t) + 2 * ceil(words) + sums / threads / 4;
 }
 
 typedef struct ranking {

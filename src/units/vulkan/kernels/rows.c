@@ -46,6 +46,8 @@ kernel generate_rows(shader *s) {
   shader_setting_text(s, "VALUE", spell_type(s, node->type));
   shader_setting(s, "LANES", taps.lanes);
   shader_setting(s, "KEPT_TRIPS", trips * taps.lanes <= MOST_KEPT ? trips : 0);
+  // That saves a wait but takes registers, which only a full device misses.
+  shader_setting(s, "PREPARES_EARLY", t.groups * t.threads <= 256 * (int64_t)s->caps->cores);
   shader_setting(s, "SOFTMAX", softmax);
   shader_setting(s, "LOGARITHM", softmax && node->softmax.logarithm);
   shader_setting(s, "CENTRES", softmax || node->normalize.centre);

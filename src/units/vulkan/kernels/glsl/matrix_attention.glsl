@@ -127,7 +127,7 @@ void main() {
       ROOT finished[8];
       read_eight(vector, x);
       UNROLL(i, 8) x[i] *= scale;
-      finish(head, first_query + query, vector, x, finished);
+      finish(head, first_query + query, vector, prepare(head, first_query + query, vector), x, finished);
       store(head, first_query + query, vector, finished);
     }
   }

@@ -61,7 +61,7 @@ void run_stage(int slice, const int turn) {
   EACH_STEP(MULTIPLY)
 }
 
-void accumulate() {
+void start() {
   int rest = over(group, COLUMN_TILES);
   first_column = modulo(group, COLUMN_TILES) * TILE_COLUMNS;
   first_x = modulo(rest, X_TILES) * MATRIX_M;
@@ -73,6 +73,9 @@ void accumulate() {
 
   fetch_image(0);
   fetch_weights(0, 0);
+}
+
+void accumulate() {
 #define RUN(turn) run_stage(slice, turn)
   [[dont_unroll]] for (int slice = 0; slice < SLICES; slice++) { EACH_TURN(RUN) }
 }

@@ -50,7 +50,7 @@ void run_stage(const int slot, int stage) {
   EACH_STEP(multiply)
 }
 
-void accumulate() {
+void start() {
   int rest = over(group, COLUMN_TILES);
   first_column = modulo(group, COLUMN_TILES) * TILE_COLUMNS;
   first_row = modulo(rest, ROW_TILES) * TILE_ROWS;
@@ -58,6 +58,9 @@ void accumulate() {
 
 #define START(slot) if (slot == 0 || slot < STAGES) fetch(slot, slot)
   EACH_SLOT(START)
+}
+
+void accumulate() {
 #define RUN(slot) if (slot == 0 || STAGES % AHEAD == 0 || first + slot < STAGES) run_stage(slot, first + slot)
   [[dont_unroll]] for (int first = 0; first < STAGES; first += AHEAD) { EACH_SLOT(RUN) }
 }

@@ -1,9 +1,20 @@
 // A fragment hides which element a lane holds, so the sums go out through shared memory, a round of rows at
 // a time. Each thread then takes eight neighbouring columns through the store expression.
-const int ROUND_VECTORS = SUBGROUPS_M * ROUND_ROWS * TILE_COLUMNS / 8;
+const int ROUND_VECTORS = SUBGROUPS_M * ROUND_ROWS * TILE_COLUMNS / 8, ROUNDS = FRAGMENTS_M / STORE_ROUND;
+// Small tiles have registers to spare, and wait longest for memory.
+const bool PREPARES_EARLY = FRAGMENTS_M * FRAGMENTS_N <= 8;
 
 int tile_row(int line, int turn) {
   return over(line, ROUND_ROWS) * FRAGMENTS_M * MATRIX_M + turn * ROUND_ROWS + modulo(line, ROUND_ROWS);
+}
+
+Sides sides[DIVIDE_UP(ROUND_VECTORS, THREADS)];
+
+void prepare_round(int turn) {
+  EACH_WORD(i, ROUND_VECTORS) {
+    ivec2 at = spot(i, TILE_COLUMNS / 8);
+    sides[i] = prepare(AT(tile_row(at.x, turn), at.y));
+  }
 }
 
 void store_round(int turn) {
@@ -17,8 +28,9 @@ void store_round(int turn) {
       low += uintBitsToFloat(tiles[word]);
       high += uintBitsToFloat(tiles[word + 1]);
     }
-    finish(AT(tile_row(at.x, turn), at.y), float[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w), results[i]);
+    finish(AT(tile_row(at.x, turn), at.y), sides[i], float[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w), results[i]);
   }
+  if (turn + 1 < ROUNDS) prepare_round(turn + 1);
   EACH_WORD(i, ROUND_VECTORS) {
     ivec2 at = spot(i, TILE_COLUMNS / 8);
     store(AT(tile_row(at.x, turn), at.y), results[i]);
@@ -26,17 +38,20 @@ void store_round(int turn) {
 }
 
 void share_sums(const int turn) {
-  int start = (subgroup_k * SUBGROUPS_M + subgroup_m) * ROUND_ROWS * SUM_PITCH + subgroup_n * FRAGMENTS_N * (MATRIX_N / 4);
+  int first = (subgroup_k * SUBGROUPS_M + subgroup_m) * ROUND_ROWS * SUM_PITCH + subgroup_n * FRAGMENTS_N * (MATRIX_N / 4);
   UNROLL(i, STORE_ROUND) UNROLL(j, FRAGMENTS_N)
-    coopMatStore(sums[turn * STORE_ROUND + i][j], tiles, start + (i * MATRIX_M * SUM_PITCH + j * MATRIX_N / 4), SUM_PITCH, BY_ROWS);
+    coopMatStore(sums[turn * STORE_ROUND + i][j], tiles, first + (i * MATRIX_M * SUM_PITCH + j * MATRIX_N / 4), SUM_PITCH, BY_ROWS);
 }
 
 void main() {
   SKIP_SPARE_GROUP;
   UNROLL(i, FRAGMENTS_M) UNROLL(j, FRAGMENTS_N) sums[i][j] = Sum(0.0);
+  start();
+  if (PREPARES_EARLY) prepare_round(0);
   accumulate();
+  if (!PREPARES_EARLY) prepare_round(0);
 #define SHARE(round) if (turn == round) share_sums(round)
-  [[dont_unroll]] for (int turn = 0; turn < FRAGMENTS_M / STORE_ROUND; turn++) {
+  [[dont_unroll]] for (int turn = 0; turn < ROUNDS; turn++) {
     barrier();
     EACH_ROUND(SHARE)
     barrier();

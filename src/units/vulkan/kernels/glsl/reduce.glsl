@@ -2,6 +2,7 @@
 void main() {
   SKIP_SPARE_GROUP;
   int place = min(team_place, PLACES - 1);
+  Sides sides = prepare(place);
   Total lanes[LANES];
   UNROLL(i, LANES) lanes[i] = TOTAL(IDENTITY, 0x7fffffff);
   for (int first = 0; first < TAPS; first += TEAM * UNROLLED) {
@@ -22,6 +23,6 @@ void main() {
   RESULT values[TOTALS];
   ROOT results[TOTALS];
   UNROLL(i, TOTALS) values[i] = RESULT_OF(totals[i]);
-  finish(place, values, results);
+  finish(place, sides, values, results);
   store(place, results);
 }

@@ -16,6 +16,8 @@ void main() {
 #if KEPT_TRIPS
   VALUE kept[KEPT_TRIPS][LANES];
   EACH_TRIP load_row(row, TAP, kept[trip]);
+  Sides sides[KEPT_TRIPS];
+  if (PREPARES_EARLY == 1) EACH_TRIP sides[trip] = prepare(row, TAP);
 #endif
 
   VALUE centre[1] = {VALUE(SOFTMAX == 1 ? -INFINITY : 0.0)};
@@ -63,7 +65,7 @@ void main() {
   ROOT results[KEPT_TRIPS][LANES];
   EACH_TRIP {
     UNROLL(i, LANES) kept[trip][i] = SCALED(kept[trip][i]);
-    finish(row, TAP, kept[trip], results[trip]);
+    finish(row, TAP, PREPARES_EARLY == 1 ? sides[trip] : prepare(row, TAP), kept[trip], results[trip]);
   }
   EACH_TRIP store(row, TAP, results[trip]);
 #else
@@ -71,7 +73,7 @@ void main() {
     FETCH;
     ROOT results[LANES];
     UNROLL(i, LANES) x[i] = SCALED(x[i]);
-    finish(row, TAP, x, results);
+    finish(row, TAP, prepare(row, TAP), x, results);
     store(row, TAP, results);
   }
 #endif

@@ -20,7 +20,7 @@ void main() {
     load(line, i, x);
     x[0] = total = COMBINE(total, x[0]);
     ROOT results[1];
-    finish(line, i, x, results);
+    finish(line, i, prepare(line, i), x, results);
     store(line, i, results);
   }
 }

@@ -18,6 +18,6 @@ void main() {
     rank += int(i < own ? !below(second, first) : below(first, second));
   }
   ROOT results[1];
-  finish(line, rank, int64_t[](int64_t(own)), results);
+  finish(line, rank, prepare(line, rank), int64_t[](int64_t(own)), results);
   store(line, rank, results);
 }

@@ -39,7 +39,7 @@ void main() {
 
   for (int i = thread; i < LENGTH; i += THREADS) {
     ROOT results[1];
-    finish(line, i, bool[](stands(i)), results);
+    finish(line, i, prepare(line, i), bool[](stands(i)), results);
     store(line, i, results);
   }
 }

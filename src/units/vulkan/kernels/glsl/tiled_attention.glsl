@@ -52,7 +52,7 @@ void main() {
     if (vector < VALUE_VECTORS) {
       vec4 x = sums[j] * final_scale(total);
       ROOT results[4];
-      finish(head, first_query + query, vector, float[](x.x, x.y, x.z, x.w), results);
+      finish(head, first_query + query, vector, prepare(head, first_query + query, vector), float[](x.x, x.y, x.z, x.w), results);
       store(head, first_query + query, vector, results);
     }
   }

@@ -59,7 +59,7 @@ void main() {
     UNROLL(j, BLOCKS) {
       ROOT results[4];
       int vector = over(column + OWN_COLUMN(j), 4);
-      finish(batch, row + OWN_ROW(turn), vector, values[j], results);
+      finish(batch, row + OWN_ROW(turn), vector, prepare(batch, row + OWN_ROW(turn), vector), values[j], results);
       store(batch, row + OWN_ROW(turn), vector, results);
     }
   }
