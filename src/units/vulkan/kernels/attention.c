@@ -39,8 +39,11 @@ static void make_sites(shader *s, const attention *a, const int64_t size[2], con
   expr *vector = index_variable(pool, "vector", reach[1] / lanes);
   for (int lane = 0; lane < lanes; lane++) {
     sites[lane] = line;
-    sites[lane].place.at[last] =
-        index_within(pool, index_affine(pool, vector, lanes, lane), size[1], &sites[lane].guard);
+    expr *at = index_affine(pool, vector, lanes, lane), *guard = line.guard;
+    sites[lane].place.at[last] = index_within(pool, at, size[1], &guard);
+    // Lanes that shared their guards would give each remainder of the length a shader of its own.
+    bool is_ragged = size[1] > lanes && size[1] % lanes != 0;
+    sites[lane].guard = is_ragged ? expr_and(pool, line.guard, index_below(pool, at, size[1])) : guard;
   }
 }
 

@@ -38,8 +38,12 @@ static const char *joined(function *f, expr *e, const char *separator, const cha
 
 static const char *spell_sum(function *f, expr *e) {
   text out = {.memory = f->shader->memory};
-  for (int i = 0; i < e->count; i++) {
-    text_format(&out, "%s%s", i ? " + " : "", name_of(f, e->args[i]));
+  // Terms with a factor come first, because the order of ids changes with the sizes.
+  for (int n = 0; n < 2 * e->count; n++) {
+    int i = n % e->count;
+    if ((e->factors[i] == 1) != (n >= e->count)) continue;
+    const char *term = name_of(f, e->args[i]);
+    text_format(&out, "%s%s", out.length ? " + " : "", term);
     if (e->factors[i] != 1) text_format(&out, " * %s", shader_int(f->shader, e->factors[i]));
   }
   if (e->number != 0 || e->count == 0)

@@ -219,6 +219,12 @@ expr *index_within(expr_pool *pool, expr *x, int64_t count, expr **guard) {
   return index_mul_add(pool, whole, factor, parts.rest);
 }
 
+expr *index_below(expr_pool *pool, expr *x, int64_t count) {
+  expr *room = index_affine(pool, x, -1, count - 1);
+  return expr_intern(pool,
+                     (expr){.kind = EXPR_NOT_NEGATIVE, .type = TN_TYPE_BOOL, .args = &room, .count = 1});
+}
+
 bool index_split(expr_pool *pool, expr *x, int width, expr **group, int *lane) {
   if (sum_divisor(sum_of(pool, x)) % width != 0) return false;
   division parts = separate(pool, x, width);

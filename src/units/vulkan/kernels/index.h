@@ -33,3 +33,5 @@ expr *index_flatten(expr_pool *pool, expr *const *at, const int64_t *dims, int c
 void index_unflatten(expr_pool *pool, expr *flat, const int64_t *dims, int count, expr **at);
 coordinates index_reshape(expr_pool *pool, const coordinates *place, const tn_shape *from,
                           const tn_shape *to);
+// The condition x < count, never simplified: its form is the same for every count.
+expr *index_below(expr_pool *pool, expr *x, int64_t count);
