@@ -101,3 +101,17 @@ def test_tuning_keeps_its_winner_for_compiles_that_ask(tmp_path, monkeypatch):
         monkeypatch.setenv("TENON_VARIANT", rows[1][0])
         assert multiply(device) == rows[1][1]
     assert log.read_text() == ""
+
+
+def test_large_inputs_and_outputs_move_in_parts(device):
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 19]>
+        parts (int32[n] a, int32[3] b, int32[m] c) => (int32[m] x, int32[3] y, int32[n] z) {
+            x = Neg(c) y = Neg(b) z = Neg(a)
+        }""")
+    pipeline = device.compile(model, units="gpu", dims={"n": 2_000_003, "m": 1_300_001})
+    for step in (1, 3):
+        a, b, c = (np.arange(count, dtype=np.int32) * step + count for count in (2_000_003, 3, 1_300_001))
+        before = device.counter(Counter.SUBMITS)
+        for output, source in zip(pipeline.run([a, b, c], guarded=False), (c, b, a), strict=True):
+            np.testing.assert_array_equal(output, -source)
+        assert device.counter(Counter.SUBMITS) - before == 5  # three parts each way, and the pass shares two

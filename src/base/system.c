@@ -16,7 +16,7 @@ void folder_visit(const char *path, void (*visit)(void *context, const folder_en
   DIR *folder = opendir(path);
   if (!folder) return;
   int descriptor = dirfd(folder);
-  for (const struct dirent *item; descriptor >= 0 && (item = readdir(folder));) {
+  for (const struct dirent *item = readdir(folder); item && descriptor >= 0; item = readdir(folder)) {
     struct stat facts;
     if (fstatat(descriptor, item->d_name, &facts, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(facts.st_mode))
       continue;

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define HOST_ALIGNMENT 64
-#define COPY_GRAIN (1 << 20)
+#define COPY_GRAIN (1 << 19)
 
 struct tn_device_list {
   object base;
@@ -47,6 +47,7 @@ static tn_status add_hidden_by_environment(uint32_t *hide) {
   } words[] = {{"matrix", TN_HIDE_MATRIX}, {"subgroups", TN_HIDE_SUBGROUPS}, {"fp16", TN_HIDE_FP16},
                {"int64", TN_HIDE_INT64},   {"fp64", TN_HIDE_FP64},           {"limits", TN_HIDE_LIMITS},
                {"all", TN_HIDE_ALL}};
+  // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): strspn and strcspn stay within the string
   for (const char *word = getenv("TENON_HIDE"); word && *word; word += strspn(word, ",")) {
     size_t length = strcspn(word, ","), i = 0;
     while (i < COUNT_OF(words) &&

@@ -12,17 +12,36 @@
 #define POISON 0xFF
 #define GUARD_BYTES PLAN_ALIGNMENT
 
+// Large inputs and outputs move in parts, each a submit of its own, so that the host copies one part while
+// the device moves another. The last part in and the first part out go with the pass.
+#define SMALLEST_PART ((int64_t)4 << 20)
+#define MOST_PARTS 8
+#define MOST_SUBMITS (2 * MOST_PARTS - 1)
+// Waking a thread takes as long as a small model's pass, so a wait polls for this long before it sleeps.
+#define POLL_SECONDS 0.002
+
+typedef struct span {
+  uint64_t begin, end;
+} span;
+
+typedef struct runner_submit {
+  vulkan_commands *commands;
+  span in, out; // what it copies to the device, and back
+  uint64_t ticket;
+} runner_submit;
+
 struct runner {
   object base;
   struct runner *next;
-  bool is_in_flight; // its last run timed out
+  bool is_in_flight; // its last run failed before the device had finished
   region host_heap;
 
   // The bindings lie at the same offsets in both. The fault flag follows them in `staging`.
   vulkan_range staging, bindings;
   vulkan_range heap;
   uint64_t input_bytes, all_bytes;
-  vulkan_commands *commands;
+  runner_submit submits[MOST_SUBMITS];
+  int submit_count, pass_submit;
   specialisation *recorded; // NULL if the commands hold nothing
   uint64_t *bases;
   vulkan_pass pass;
@@ -31,7 +50,7 @@ struct runner {
 static void clear_runner(void *self) {
   runner *r = self;
   tn_device *device = r->base.device;
-  vulkan_commands_return(device->vulkan, r->commands);
+  for (int i = 0; i < MOST_SUBMITS; i++) vulkan_commands_return(device->vulkan, r->submits[i].commands);
   vulkan_range_destroy(device->vulkan, &r->heap);
   vulkan_range_destroy(device->vulkan, &r->bindings);
   vulkan_range_destroy(device->vulkan, &r->staging);
@@ -120,31 +139,59 @@ static tn_status place_bindings(runner *r, const specialisation *s) {
   return TN_OK;
 }
 
-static void record_poison(const runner *r, const vulkan_range *range, uint64_t offset, uint64_t bytes) {
-  if (r->base.device->validates && bytes >= 4)
-    r->base.device->vulkan->vk.CmdFillBuffer(r->commands->buffer, range->buffer, range->offset + offset,
-                                             bytes / 4 * 4, POISON * 0x01010101U);
+static int count_parts(uint64_t bytes) {
+  return (int)max_i64(1, min_i64(MOST_PARTS, (int64_t)bytes / SMALLEST_PART));
+}
+
+// Empty unless the index is one of its parts'.
+static span part_of(span whole, int index) {
+  int count = count_parts(whole.end - whole.begin);
+  if (index < 0 || index >= count) return (span){0};
+  uint64_t bytes = round_up((int64_t)(whole.end - whole.begin) / count, PLAN_ALIGNMENT);
+  return (span){whole.begin + index * bytes,
+                index + 1 < count ? whole.begin + (index + 1) * bytes : whole.end};
+}
+
+static VkBufferCopy copy_of(span part) {
+  return (VkBufferCopy){part.begin, part.begin, part.end - part.begin};
+}
+
+static void record_poison(const runner *r, VkCommandBuffer buffer, const vulkan_range *range, span part) {
+  uint64_t bytes = (part.end - part.begin) / 4 * 4;
+  if (r->base.device->validates && bytes)
+    r->base.device->vulkan->vk.CmdFillBuffer(buffer, range->buffer, range->offset + part.begin, bytes,
+                                             POISON * 0x01010101U);
+}
+
+static tn_status record_submit(runner *r, const specialisation *s, int index) {
+  vulkan_device *device = r->base.device->vulkan;
+  runner_submit *submit = &r->submits[index];
+  span outputs = {r->input_bytes, r->all_bytes};
+  submit->in = part_of((span){0, r->input_bytes}, index);
+  submit->out = part_of(outputs, index - r->pass_submit);
+  if (!submit->commands) TRY(vulkan_commands_take(device, &submit->commands));
+  TRY(vulkan_commands_begin(device, submit->commands));
+  VkCommandBuffer buffer = submit->commands->buffer;
+  vulkan_record_copy(device, buffer, &r->staging, &r->bindings, copy_of(submit->in));
+  if (index == r->pass_submit) {
+    record_poison(r, buffer, &r->heap, (span){0, s->plan->heap_bytes});
+    record_poison(r, buffer, &r->bindings, outputs);
+    vulkan_full_barrier(device, buffer);
+    vulkan_program_encode_part(&s->program, buffer, &r->pass, 0, s->program.dispatches.count);
+    vulkan_full_barrier(device, buffer);
+  }
+  vulkan_record_copy(device, buffer, &r->bindings, &r->staging, copy_of(submit->out));
+  return vulkan_commands_end(device, submit->commands);
 }
 
 static tn_status record(runner *r, specialisation *s, uint32_t seed) {
-  vulkan_device *device = r->base.device->vulkan;
   object_release(r->recorded);
   r->recorded = NULL;
   TRY(place_bindings(r, s));
   r->pass = (vulkan_pass){r->bases, r->staging.address + r->all_bytes, seed};
-  if (!r->commands) TRY(vulkan_commands_take(device, &r->commands));
-  TRY(vulkan_commands_begin(device, r->commands));
-  VkCommandBuffer buffer = r->commands->buffer;
-  uint64_t output_bytes = r->all_bytes - r->input_bytes;
-  record_poison(r, &r->heap, 0, s->plan->heap_bytes);
-  record_poison(r, &r->bindings, r->input_bytes, output_bytes);
-  vulkan_record_copy(device, buffer, &r->staging, &r->bindings, (VkBufferCopy){0, 0, r->input_bytes});
-  vulkan_full_barrier(device, buffer);
-  vulkan_program_encode_part(&s->program, buffer, &r->pass, 0, s->program.dispatches.count);
-  vulkan_full_barrier(device, buffer);
-  vulkan_record_copy(device, buffer, &r->bindings, &r->staging,
-                     (VkBufferCopy){r->input_bytes, r->input_bytes, output_bytes});
-  TRY(vulkan_commands_end(device, r->commands));
+  r->pass_submit = count_parts(r->input_bytes) - 1;
+  r->submit_count = r->pass_submit + count_parts(r->all_bytes - r->input_bytes);
+  for (int i = 0; i < r->submit_count; i++) TRY(record_submit(r, s, i));
   r->recorded = object_retain(s);
   return TN_OK;
 }
@@ -161,34 +208,59 @@ static tn_status check_guards(const runner *r, const specialisation *s) {
   return TN_OK;
 }
 
-static tn_status submit_and_wait(runner *r, uint64_t timeout_ns) {
-  tn_device *device = r->base.device;
-  uint64_t ticket;
-  TRY(vulkan_submit(device->vulkan, &(vulkan_work){.commands = r->commands}, &ticket));
-  tn_status status = vulkan_wait(device->vulkan, ticket, timeout_ns);
-  if (status == TN_ERROR_TIMEOUT) {
-    r->is_in_flight = true;
-    queue_hold(device, r, ticket);
+// Copies what lies in a part of the staging memory from the caller's inputs, or to the caller's outputs.
+static void copy_part(const runner *r, const host_pass *pass, span part) {
+  const specialisation *s = r->recorded;
+  for (size_t i = 0; i < s->input_count + s->output_count; i++) {
+    int64_t offset = (int64_t)offset_of(r, i), begin = max_i64(part.begin, offset);
+    int64_t bytes = min_i64(part.end, offset + s->bindings[i].bytes) - begin;
+    if (bytes <= 0) continue;
+    uint8_t *staged = r->staging.mapped + begin;
+    if (i < s->input_count)
+      device_copy_on_host(r->base.device, staged, (const char *)pass->inputs[i] + (begin - offset), bytes);
+    else
+      device_copy_on_host(r->base.device, (char *)pass->outputs[i - s->input_count] + (begin - offset),
+                          staged, bytes);
   }
-  return status;
+}
+
+static tn_status wait_for(vulkan_device *device, uint64_t ticket, uint64_t timeout_ns) {
+  // A software driver needs the core.
+  bool polls = !device->physical.caps.software && (double)timeout_ns * 1e-9 > 10 * POLL_SECONDS;
+  uint64_t finished = 0;
+  for (double end = clock_seconds() + POLL_SECONDS; polls && finished < ticket && clock_seconds() < end;)
+    TRY(vulkan_timeline_read(device, device->progress.semaphore, &finished));
+  return vulkan_wait(device, ticket, timeout_ns);
+}
+
+// `last` is the ticket of the last submit that was made.
+static tn_status submit_and_wait(runner *r, const host_pass *pass, uint64_t *last) {
+  vulkan_device *device = r->base.device->vulkan;
+  for (runner_submit *submit = r->submits; submit < r->submits + r->submit_count; submit++) {
+    copy_part(r, pass, submit->in);
+    TRY(vulkan_submit(device, &(vulkan_work){.commands = submit->commands}, &submit->ticket));
+    *last = submit->ticket;
+  }
+  for (int i = r->pass_submit; i < r->submit_count; i++) {
+    TRY(wait_for(device, r->submits[i].ticket, pass->timeout_ns));
+    copy_part(r, pass, r->submits[i].out);
+  }
+  return TN_OK;
 }
 
 static tn_status run_on_device(runner *r, tn_pipeline *pipeline, specialisation *s, const host_pass *pass) {
-  tn_device *device = r->base.device;
   if (r->recorded != s || (s->uses_seed && r->pass.seed != pass->seed)) TRY(record(r, s, pass->seed));
-  uint8_t *staging = r->staging.mapped;
-  for (size_t i = 0; i < s->input_count; i++)
-    device_copy_on_host(device, staging + offset_of(r, i), pass->inputs[i], s->bindings[i].bytes);
+  uint8_t *flag = r->staging.mapped + r->all_bytes;
   uint32_t fault = 0;
-  memcpy(staging + r->all_bytes, &fault, sizeof fault);
-  TRY(submit_and_wait(r, pass->timeout_ns));
-  memcpy(&fault, staging + r->all_bytes, sizeof fault);
+  memcpy(flag, &fault, sizeof fault);
+  uint64_t last = 0;
+  tn_status status = submit_and_wait(r, pass, &last);
+  r->is_in_flight = status != TN_OK && last;
+  if (r->is_in_flight) queue_hold(r->base.device, r, last);
+  TRY(status);
+  memcpy(&fault, flag, sizeof fault);
   TRY(pipeline_report_fault(pipeline, fault));
-  if (device->validates) TRY(check_guards(r, s));
-  for (size_t i = s->input_count; i < s->input_count + s->output_count; i++)
-    device_copy_on_host(device, pass->outputs[i - s->input_count], staging + offset_of(r, i),
-                        s->bindings[i].bytes);
-  return TN_OK;
+  return r->base.device->validates ? check_guards(r, s) : TN_OK;
 }
 
 tn_status runner_run(runner *r, tn_pipeline *pipeline, specialisation *s, const host_pass *pass) {

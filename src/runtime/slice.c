@@ -31,7 +31,7 @@ static placement dense_placement(const tn_shape *shape, int64_t element_bytes) {
 static void for_each_run(const box *b, const placement *from, const placement *to, run_function visit,
                          void *context) {
   const int64_t *extent = b->extent.dims;
-  int outer = b->extent.rank;
+  int outer = (int)min_i64(b->extent.rank, TN_MAX_RANK);
   int64_t run = b->element_bytes;
   while (outer > 0 &&
          (extent[outer - 1] == 1 || (from->strides[outer - 1] == run && to->strides[outer - 1] == run)))
@@ -70,7 +70,7 @@ static tn_status place_in_tensor(const tn_tensor_info *tensor, const tn_slice_de
   return TN_OK;
 }
 
-static tn_status place_in_host(const tn_slice_desc *slice, const void *data, size_t room, box *b) {
+static tn_status place_in_host(const tn_slice_desc *slice, size_t room, box *b) {
   int64_t end = b->element_bytes;
   for (int axis = 0; axis < b->extent.rank; axis++) {
     if (slice->host_strides) b->in_host.strides[axis] = slice->host_strides[axis];
@@ -80,7 +80,6 @@ static tn_status place_in_host(const tn_slice_desc *slice, const void *data, siz
       return fail(TN_ERROR_ARGUMENT, "the slice's host stride on axis %d, %" PRId64 ", is %s", axis, stride,
                   stride < 0 ? "negative" : "too large");
   }
-  if (!data) return fail(TN_ERROR_ARGUMENT, "the host's data is NULL");
   if ((uint64_t)end > room)
     return fail(TN_ERROR_ARGUMENT,
                 "a slice of shape %s takes %" PRId64 " bytes of host memory, and %zu were given",
@@ -164,7 +163,8 @@ static tn_status copy_slice(tn_tensor *tensor, const tn_slice_desc *desc, uint8_
   TRY(DESC_READ(tn_slice_desc, desc, &slice));
   TRY(place_in_tensor(&tensor->info, &slice, &b));
   if (b.bytes == 0) return TN_OK;
-  TRY(place_in_host(&slice, data, room, &b));
+  if (!data) return fail(TN_ERROR_ARGUMENT, "the host's data is NULL");
+  TRY(place_in_host(&slice, room, &b));
   tn_device *device = tensor->base.device;
   uint8_t *own = tensor->memory.host;
   if (!own) return copy_through_staging(tensor, &b, data, to_tensor);

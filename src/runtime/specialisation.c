@@ -79,9 +79,10 @@ static tn_status make_plan(build *b, ir_graph *g) {
   specialisation *s = b->s;
   compile_options options = b->pipeline->options;
   text trace = {.memory = &b->scratch};
-  if (b->ahead && b->ahead->on_trace) options.trace = &trace;
+  const tn_compile_desc *traced = b->ahead && b->ahead->on_trace ? b->ahead : NULL;
+  if (traced) options.trace = &trace;
   tn_status status = compile_graph(g, &options, &s->plan);
-  if (options.trace) b->ahead->on_trace(b->ahead->user, text_string(&trace));
+  if (traced) traced->on_trace(traced->user, text_string(&trace));
   TRY(status);
   b->device->specialisations++;
   for (size_t i = 0; i < s->plan->steps.count; i++) s->units |= s->plan->steps.items[i].unit;

@@ -44,7 +44,10 @@ void vulkan_object_destroy(vulkan_device *device, vulkan_object *object) {
 
 static tn_status allocate_device(const tn_device_desc *options, vulkan_device **result) {
   vulkan_device *device = *result = calloc(1, sizeof *device);
-  if (!device) return fail(TN_ERROR_MEMORY, "the host has no memory left for a device");
+  if (!device) {
+    fail(TN_ERROR_MEMORY, "the host has no memory left for a device");
+    return TN_ERROR_MEMORY;
+  }
   device->instance.on_message = options->on_message;
   device->instance.user = options->user;
   disk_cache_open(&device->disk, options->cache_dir, DISK_CACHE_BYTES);

@@ -8,7 +8,7 @@
 typedef struct stopwatch {
   const vulkan_program *program;
   const vulkan_pass *pass;
-  const vulkan_timing *timing;
+  vulkan_timing *timing;
   bool by_step;
   size_t part_count;
   vulkan_commands *commands;
@@ -71,8 +71,9 @@ static double median_of_row(const stopwatch *watch, size_t row) {
   return (samples[(runs - 1) / 2] + samples[runs / 2]) / 2;
 }
 
-static tn_status measure(stopwatch *watch, double *part_ms, double *encode_us) {
+static tn_status measure(stopwatch *watch) {
   vulkan_device *device = watch->program->device;
+  vulkan_timing *timing = watch->timing;
   if (!watch->ticks || !watch->samples)
     return fail(TN_ERROR_MEMORY, "the host has no memory left for timings");
   TRY(vulkan_commands_take(device, &watch->commands));
@@ -84,16 +85,20 @@ static tn_status measure(stopwatch *watch, double *part_ms, double *encode_us) {
   for (uint32_t run = 0; !watch->by_step && run < watch->timing->warmup_runs; run++)
     TRY(take_sample(watch, 0));
   for (uint32_t run = 0; run < watch->timing->timed_runs; run++) TRY(take_sample(watch, run));
-  for (size_t part = 0; part < watch->part_count; part++) part_ms[part] = median_of_row(watch, part);
-  if (encode_us) *encode_us = median_of_row(watch, watch->part_count);
+  if (watch->by_step) {
+    for (size_t step = 0; step < watch->part_count; step++)
+      timing->step_ms[step] = median_of_row(watch, step);
+  } else {
+    timing->gpu_ms = median_of_row(watch, 0);
+    timing->encode_us = median_of_row(watch, 1);
+  }
   return TN_OK;
 }
 
-static tn_status time_parts(stopwatch watch, double *part_ms, double *encode_us) {
-  watch.part_count = watch.by_step ? watch.program->plan->steps.count : 1;
+static tn_status time_parts(stopwatch watch) {
   watch.ticks = calloc(watch.part_count + 1, sizeof *watch.ticks);
   watch.samples = calloc(watch.timing->timed_runs, (watch.part_count + 1) * sizeof *watch.samples);
-  tn_status status = measure(&watch, part_ms, encode_us);
+  tn_status status = measure(&watch);
   vulkan_object_destroy(watch.program->device, &watch.queries);
   vulkan_commands_return(watch.program->device, watch.commands);
   free(watch.samples);
@@ -102,8 +107,9 @@ static tn_status time_parts(stopwatch watch, double *part_ms, double *encode_us)
 }
 
 tn_status vulkan_program_time(const vulkan_program *program, const vulkan_pass *pass, vulkan_timing *timing) {
-  stopwatch watch = {.program = program, .pass = pass, .timing = timing};
-  TRY(time_parts(watch, &timing->gpu_ms, &timing->encode_us));
+  stopwatch watch = {.program = program, .pass = pass, .timing = timing, .part_count = 1};
+  TRY(time_parts(watch));
   watch.by_step = true;
-  return timing->step_ms ? time_parts(watch, timing->step_ms, NULL) : TN_OK;
+  watch.part_count = program->plan->steps.count;
+  return timing->step_ms ? time_parts(watch) : TN_OK;
 }
