@@ -4,6 +4,7 @@
 """
 
 import statistics
+import time
 from collections.abc import Callable
 
 import torch
@@ -15,8 +16,11 @@ from data import Array
 
 
 def median_ms(step: Callable[[], object]) -> float:
-    for _ in range(30):
-        step()
+    warm_at = time.monotonic() + 1  # as long as `tenon bench` gives the clocks to rise
+    while time.monotonic() < warm_at:
+        for _ in range(30):
+            step()
+        torch.cuda.synchronize()
     times = []
     for _ in range(100):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

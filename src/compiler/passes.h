@@ -27,7 +27,8 @@ tn_status pass_choose_side(compilation *c);
 // On the device: merges products that share an operand, splits reductions that are too long for one
 // workgroup, and spells out attention that is too wide for its kernel.
 tn_status pass_shape_kernels(compilation *c);
-// For the matrix unit: turns a strided convolution of few channels into one of stride 1 over blocks of pixels.
+// For the matrix unit: turns a strided convolution of few channels into one of stride 1 over blocks of
+// pixels.
 tn_status pass_patches(compilation *c);
 // Ends each output in an IR_COPY of its own.
 tn_status pass_isolate_outputs(compilation *c);

@@ -44,7 +44,7 @@ typedef struct plan_step {
   ir_value reads[PLAN_MAX_READS];
   int read_count;
   int inner_axis; // of the anchor's first operand: the axis along which it lies closest in memory
-  bool barrier; // every earlier step must finish before this one or a later one starts
+  bool barrier;   // every earlier step must finish before this one or a later one starts
 } plan_step;
 
 typedef struct plan {
