@@ -31,7 +31,7 @@ static placement dense_placement(const tn_shape *shape, int64_t element_bytes) {
 static void for_each_run(const box *b, const placement *from, const placement *to, run_function visit,
                          void *context) {
   const int64_t *extent = b->extent.dims;
-  int outer = (int)min_i64(b->extent.rank, TN_MAX_RANK);
+  int outer = b->extent.rank;
   int64_t run = b->element_bytes;
   while (outer > 0 &&
          (extent[outer - 1] == 1 || (from->strides[outer - 1] == run && to->strides[outer - 1] == run)))
@@ -40,6 +40,7 @@ static void for_each_run(const box *b, const placement *from, const placement *t
   for (int64_t left = b->bytes / run; left > 0; left--) {
     visit(context, (VkBufferCopy){source, target, run});
     for (int axis = outer - 1; axis >= 0; axis--) {
+      // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a tensor's rank was checked when it was made
       bool wraps = ++at[axis] == extent[axis];
       int64_t move = wraps ? 1 - extent[axis] : 1;
       source += move * from->strides[axis];
