@@ -100,9 +100,10 @@ static ir_value multiples(ir_graph *g, int64_t count, int64_t step) {
 
 // Each spatial axis becomes two: which window, and where in it.
 static ir_value unfold(ir_graph *g, const onnx_window *window, ir_value padded, ir_value pooled) {
-  for (int i = window->rank - 1; i >= 0; i--) {
+  for (int i = 0; i < window->rank; i++) {
     ir_value starts = ir_along(g, multiples(g, ir_dim(g, pooled, i + 2), window->stride[i]), 0, 2);
-    padded = ir_take(g, padded, ir_add(g, starts, multiples(g, window->size[i], window->dilation[i])), i + 2);
+    padded =
+        ir_take(g, padded, ir_add(g, starts, multiples(g, window->size[i], window->dilation[i])), 2 + 2 * i);
   }
   return padded;
 }
