@@ -17,7 +17,7 @@ def test_on_the_cpu(devices, seed):
     assert find_fault(devices, TARGETS["cpu"], Judge(random_case(seed))) is None
 
 
-@pytest.mark.parametrize(("seed", "target"), enumerate(DEVICE_TARGETS * 2), indirect=["target"])
+@pytest.mark.parametrize(("seed", "target"), list(enumerate(DEVICE_TARGETS * 2)), indirect=["target"])
 def test_on_a_device(devices, seed, target):
     assert find_fault(devices, target, Judge(random_case(seed))) is None
 
