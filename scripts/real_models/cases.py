@@ -144,7 +144,9 @@ def whisper_encoder(source: Source, comparison: Comparison) -> None:
 
 def whisper_decoder(source: Source, comparison: Comparison) -> None:
     def forward(model: Any, ids: Tensor, audio: Tensor) -> list[Tensor]:
-        states = model.model.decoder(input_ids=ids, encoder_hidden_states=audio, use_cache=False)
+        # Without a mask, transformers calls torch.diff, which the older exporter lacks.
+        mask = ids >= 0
+        states = model.model.decoder(input_ids=ids, attention_mask=mask, encoder_hidden_states=audio, use_cache=False)
         return [model.proj_out(states.last_hidden_state)]
 
     ids, audio = np.array([[50258, 50259, 50359, 50363, 440, 1032]]), waves(1, 1500, 384)
