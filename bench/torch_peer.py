@@ -3,11 +3,13 @@
 `graph` replays the model as a CUDA graph; `compiled` is torch.compile with frozen weights, replayed likewise.
 """
 
+import contextlib
 import statistics
 import time
 from collections.abc import Callable
 
 import torch
+import torch._inductor.compile_fx
 import torch._inductor.config
 from torch import Tensor
 
@@ -42,6 +44,32 @@ def replay(model: Callable[[Tensor], Tensor], x: Tensor) -> tuple[float, Array]:
     return median_ms(graph.replay), y.float().cpu().numpy()
 
 
+class CompiledError(Exception):
+    """Stops the first call once the model is compiled, before any kernel runs."""
+
+
+@torch.no_grad()
+def compile_ahead(model: torch.nn.Module, x: Tensor) -> Callable[[Tensor], Tensor]:
+    """Many processes can compile at once; a kernel that was picked by timing then would be picked badly."""
+    may_run = False
+
+    def backend(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Callable[..., object]:
+        compiled = torch._inductor.compile_fx.compile_fx(graph, examples)
+
+        def run(*inputs: Tensor) -> object:
+            if not may_run:
+                raise CompiledError
+            return compiled(*inputs)
+
+        return run
+
+    runnable: Callable[[Tensor], Tensor] = torch.compile(model, backend=backend, dynamic=False)
+    with contextlib.suppress(CompiledError):
+        runnable(x)
+    may_run = True
+    return runnable
+
+
 def prepare(case: str, compiled: bool) -> Callable[[], tuple[float, Array]]:
     """cuDNN and the compiler pick kernels by timing them, so the first run is left to the function returned."""
     if not torch.cuda.is_available():
@@ -53,5 +81,5 @@ def prepare(case: str, compiled: bool) -> Callable[[], tuple[float, Array]]:
     if x.dim() == 4:
         model = model.to(memory_format=torch.channels_last)
         x = x.half().contiguous(memory_format=torch.channels_last)
-    runnable = torch.compile(model, dynamic=False) if compiled else model
+    runnable = compile_ahead(model, x) if compiled else model
     return lambda: replay(runnable, x)
