@@ -101,6 +101,10 @@ def build(case: str) -> tuple[nn.Module, Tensor]:
     return model.eval(), x
 
 
+def export_model(model: nn.Module, x: Tensor, path: Path | str) -> None:
+    torch.onnx.export(model, (x,), path, input_names=["input"], external_data=False, verbose=False)
+
+
 @torch.no_grad()
 def export(case: str, folder: Path) -> None:
     """The folder appears whole or not at all. The result comes from the CPU, where fp32 is never TF32."""
@@ -110,7 +114,7 @@ def export(case: str, folder: Path) -> None:
     data.mkdir(parents=True, exist_ok=True)
     onnx.save_tensor(onnx.numpy_helper.from_array(x.numpy(), "input"), data / "input_0.pb")
     onnx.save_tensor(onnx.numpy_helper.from_array(model(x).numpy()), data / "output_0.pb")
-    torch.onnx.export(model, (x,), partial / "model.onnx", input_names=["input"], external_data=False, verbose=False)
+    export_model(model, x, partial / "model.onnx")
     shutil.rmtree(folder, ignore_errors=True)
     partial.rename(folder)
 

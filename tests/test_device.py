@@ -108,9 +108,9 @@ def test_large_inputs_and_outputs_move_in_parts(device):
         parts (int32[n] a, int32[3] b, int32[m] c) => (int32[m] x, int32[3] y, int32[n] z) {
             x = Neg(c) y = Neg(b) z = Neg(a)
         }""")
-    pipeline = device.compile(model, units="gpu", dims={"n": 2_000_003, "m": 1_300_001})
+    pipeline = device.compile(model, units="gpu", dims={"n": 8_000_003, "m": 5_200_001})
     for step in (1, 3):
-        a, b, c = (np.arange(count, dtype=np.int32) * step + count for count in (2_000_003, 3, 1_300_001))
+        a, b, c = (np.arange(count, dtype=np.int32) * step + count for count in (8_000_003, 3, 5_200_001))
         before = device.counter(Counter.SUBMITS)
         for output, source in zip(pipeline.run([a, b, c], guarded=False), (c, b, a), strict=True):
             np.testing.assert_array_equal(output, -source)

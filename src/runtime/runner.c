@@ -14,8 +14,9 @@
 
 // Large inputs and outputs move in parts, each a submit of its own, so that the host copies one part while
 // the device moves another. The last part in and the first part out go with the pass.
-#define SMALLEST_PART ((int64_t)4 << 20)
-#define MOST_PARTS 8
+// Smaller parts lose more to waking the copying threads than they gain.
+#define SMALLEST_PART ((int64_t)16 << 20)
+#define MOST_PARTS 4
 #define MOST_SUBMITS (2 * MOST_PARTS - 1)
 // Waking a thread takes as long as a small model's pass, so a wait polls for this long before it sleeps.
 #define POLL_SECONDS 0.002

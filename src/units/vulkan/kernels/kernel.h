@@ -9,7 +9,7 @@
 typedef struct kernel_arguments {
   uint64_t fault; // the address of a uint32 that takes `step` when an index is bad or a check fails
   uint64_t sizes; // the address of the kernel's sizes as int32s; read only for those that are not literals
-  uint32_t step;  // the step's place in the plan, plus 1
+  uint32_t step;  // a code for the step's layers
   uint32_t seed;
   uint64_t tensors[PLAN_MAX_READS + 1]; // the addresses of the step's root, then of its reads
 } kernel_arguments;

@@ -85,7 +85,7 @@ static demand halo_demand(const shader *s, const product_problem *p, const matri
   return d;
 }
 
-// The cycles of one core. The constants are fitted to 3,000 timings of 36 products on an H200.
+// The cycles of one core. The constants are fitted to 3,500 timings of 40 products on an H200.
 static double core_cycles(const vulkan_caps *caps, const matrix_tile *t, demand d, double sums,
                           double registers) {
   double threads = (double)matrix_tile_threads(caps, t);
@@ -94,19 +94,21 @@ static double core_cycles(const vulkan_caps *caps, const matrix_tile *t, demand 
   double each_core = ceil((double)d.tiles / caps->cores), together = fmin(each_core, resident);
   double few_subgroups = fmax(1, 4.0 / subgroups(t)); // a core has four schedulers
 
-  double multiply = 3.19 * d.multiplies * caps->matrix_m * caps->matrix_n * caps->matrix_k / 4096;
-  double traffic = 3.5 * d.fragment_loads + d.fetched_bytes / 153 + 1.84 * d.requests;
+  double multiply = 3.26 * d.multiplies * caps->matrix_m * caps->matrix_n * caps->matrix_k / 4096;
+  // A halo finds the rest of a partly read cache line still there for its next slice.
+  double request_cycles = t->halo_columns || matrix_tile_extent(caps, t).depth >= 64 ? 1.44 : 1.88;
+  double traffic = 3.33 * d.fragment_loads + d.fetched_bytes / 102 + request_cycles * d.requests;
   // A stage is bound by the core's throughput, by its own chain of work, or by the wait for memory.
-  double throughput = together * (fmax(multiply, traffic) + 0.73 * fmin(multiply, traffic)) + 88;
-  double chain = 1.44 * multiply * few_subgroups + 0.26 * traffic + 521;
-  double wait = 831.0 / t->ahead + 0.77 * traffic;
+  double throughput = together * (fmax(multiply, traffic) + 0.77 * fmin(multiply, traffic)) + 69;
+  double chain = 1.51 * multiply * few_subgroups + 0.163 * traffic + 551;
+  double wait = 853.0 / t->ahead + 0.77 * traffic;
   double stage = fmax(throughput, fmax(chain, wait));
   double rounds = (double)t->fragments_m / matrix_tile_store_round(caps, t);
-  double store = fmax(together * 0.086 * sums, 1330 + 429 * rounds + 0.21 * sums * few_subgroups);
+  double store = fmax(together * 0.081 * sums, 1600 + 466 * rounds + 0.18 * sums * few_subgroups);
 
   double waves = each_core / together;
-  waves += 0.27 * (ceil(waves) - waves);
-  return waves * ((double)d.stages * stage + store) * (1 + 0.004 * fmax(registers - 240, 0));
+  waves += 0.23 * (ceil(waves) - waves);
+  return waves * ((double)d.stages * stage + store) * (1 + 0.0036 * fmax(registers - 240, 0));
 }
 
 // Returns 0 for a tile that doesn't fit.

@@ -162,7 +162,6 @@ int64_t product_emit(shader *s, const product_problem *p, product_tile tile) {
   shader_setting(s, "TILE_DEPTH", tile.depth);
   shader_setting(s, "LEFT_ALONG_DEPTH", p->along_depth[0]);
   shader_setting(s, "RIGHT_ALONG_DEPTH", p->along_depth[1]);
-  shader_setting(s, "BAND", row_tiles >= 16 && column_tiles >= 24 ? 8 : 1);
   shader_size(s, "ROW_TILES", row_tiles);
   shader_size(s, "COLUMN_TILES", column_tiles);
   shader_size(s, "STAGES", divide_up(p->depth, tile.depth));

@@ -51,12 +51,10 @@ void run_stage(const int slot, int stage) {
 }
 
 void start() {
-  // Tiles go down a band of rows before they go across, so that those which run together share their operands.
-  int tile = modulo(group, ROW_TILES * COLUMN_TILES), band = over(tile, BAND * COLUMN_TILES) * BAND;
-  int band_rows = BAND == 1 ? 1 : min(BAND, ROW_TILES - band), in_band = tile - band * COLUMN_TILES;
-  first_column = over(in_band, band_rows) * TILE_COLUMNS;
-  first_row = (band + modulo(in_band, band_rows)) * TILE_ROWS;
-  batch = over(group, ROW_TILES * COLUMN_TILES);
+  int rest = over(group, COLUMN_TILES);
+  first_column = modulo(group, COLUMN_TILES) * TILE_COLUMNS;
+  first_row = modulo(rest, ROW_TILES) * TILE_ROWS;
+  batch = over(rest, ROW_TILES);
 
 #define START(slot) if (slot == 0 || slot < STAGES) fetch(slot, slot)
   EACH_SLOT(START)
