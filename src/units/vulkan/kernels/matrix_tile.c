@@ -138,6 +138,8 @@ static void consider(const shader *s, const product_problem *p, matrix_tile t, r
   if (t.ahead > d.stages) return;
   t.cycles = estimate(s->caps, &t, d);
   if (t.cycles == 0) return;
+  // A software driver takes the halo where a GPU would, so that tests without a GPU run it.
+  if (s->caps->software && t.halo_columns && p->rows >= 256) t.cycles /= 4;
   int at = best->count < MAX_TILES ? best->count++ : MAX_TILES;
   for (; at > 0 && best->tiles[at - 1].cycles > t.cycles; at--)
     if (at < MAX_TILES) best->tiles[at] = best->tiles[at - 1];

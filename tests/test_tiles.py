@@ -1,0 +1,46 @@
+"""Tiles other than the default, which tuning and other devices pick, give NumPy's results too."""
+
+import numpy as np
+import onnx.numpy_helper
+import onnx.parser
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+
+def conv(x, w):
+    windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3))
+    return np.einsum("nchwij,ocij->nohw", windows, w)
+
+
+def attention(q, k):
+    weights = np.exp(q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1]))
+    return weights / weights.sum(-1, keepdims=True) @ k
+
+
+# The node, the shapes of its two operands, and its value. `w` is `b` as a weight, which has a layout of its own.
+PROBLEMS = {
+    "matmul": ("MatMul(a, b)", [45, 203], [203, 37], np.matmul),
+    "conv": ("Conv<pads = [1, 1, 1, 1]>(a, b)", [2, 19, 11, 13], [21, 19, 3, 3], conv),
+    "large conv": ("Conv<pads = [1, 1, 1, 1]>(a, w)", [1, 5, 150, 141], [36, 5, 3, 3], conv),
+    "attention": ("Attention(a, b, b)", [1, 2, 21, 16], [1, 2, 75, 16], attention),
+}
+VARIANTS = {"matmul": [6, 11, 16, 21], "conv": [1, 15, 29], "large conv": [0], "attention": [6, 11, 21]}
+
+
+@pytest.mark.parametrize(("problem", "variant"), [(name, number) for name in PROBLEMS for number in VARIANTS[name]])
+def test_another_tile(device, monkeypatch, problem, variant):
+    node, a_shape, b_shape, compute = PROBLEMS[problem]
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 23]>
+        tile (float{a_shape} a, float{b_shape} b) => (float[] y) {{ y = {node} }}""")
+    rng = np.random.default_rng(variant)
+    a, b = (rng.uniform(-1, 1, shape).astype(np.float16).astype(np.float32) for shape in (a_shape, b_shape))
+    if "w)" in node:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(b, "w"))
+    monkeypatch.setenv("TENON_VARIANT", str(variant))
+    pipeline = device.compile(model, units="gpu,matrix", precision="fp16")
+    (step,) = pipeline.plan().steps
+    assert step.unit == ("matrix" if "matrix" in device.units else "gpu")
+    expected = compute(a.astype(np.float64), b.astype(np.float64))
+    # The operands are exact in fp16. Only attention rounds again, in its weights.
+    bound = 2.0**-10 if problem == "attention" else 1e-5
+    np.testing.assert_allclose(pipeline.run([a, b])[0], expected, rtol=0, atol=bound * abs(expected).max())
