@@ -68,13 +68,13 @@ typedef struct tn_device_desc {
   // Compiled shaders are kept here. NULL means TENON_CACHE_DIR, or else "tenon" in the user's cache folder.
   // An empty string keeps nothing on disk.
   const char *cache_dir;
+  // Turns on Vulkan's validation layer with synchronisation checks, as TENON_VALIDATE=1 does. It is an error
+  // if the layer is not installed.
+  bool validate;
   // Takes the validation layer's warnings and errors, on any thread, until the device is destroyed. If it is
   // NULL, the next compile, run or wait fails with TN_ERROR_DEVICE and the first message.
   tn_message_fn on_message;
   void *user;
-  // Turns on Vulkan's validation layer with synchronisation checks, as TENON_VALIDATE=1 does. It is an error
-  // if the layer is not installed.
-  bool validate;
 } tn_device_desc;
 
 // `desc` may be NULL.

@@ -14,15 +14,15 @@ typedef struct tn_plan tn_plan;
 typedef struct tn_explain_desc {
   size_t struct_size;
   size_t profile; // the one to describe, if there is no `run`
-  // If not NULL, the pipeline is run so, and the report is of that run. Timing needs this, and so does a full
-  // report of shapes that are compiled just in time or depend on data.
-  const tn_run_desc *run;
   // The pass is repeated on the device, with its inputs in place, and this many repeats are timed.
   uint32_t timed_runs;
   uint32_t warmup_runs; // repeats before those
   // Also times each step, in repeats of their own with a barrier after every step. So the steps' times may
   // add up to more than the whole.
   bool time_steps;
+  // If not NULL, the pipeline is run so, and the report is of that run. Timing needs this, and so does a full
+  // report of shapes that are compiled just in time or depend on data.
+  const tn_run_desc *run;
 } tn_explain_desc;
 
 // `desc` may be NULL.

@@ -64,14 +64,13 @@ typedef struct tn_compile_desc {
   // Each layer's first result, if it is a float tensor that is not constant, is also an output, named after
   // the layer, after all others.
   bool layer_outputs;
+  // Times each kernel's tiles on this device and takes the fastest. The first compile then takes much longer;
+  // the winners are kept in the cache folder, for later compiles that ask for tuning.
+  bool tune;
 
   tn_progress_fn on_progress;
   tn_message_fn on_trace; // takes the graph and the plan after each pass, once for each profile
   void *user;
-
-  // Times each kernel's tiles on this device and takes the fastest. The first compile then takes much longer;
-  // the winners are kept in the cache folder, for later compiles that ask for tuning.
-  bool tune;
 } tn_compile_desc;
 
 // `desc` may be NULL. The pipeline keeps the graph alive. Its weights are on the device when this returns.

@@ -29,8 +29,8 @@ typedef struct tn_run_desc {
   // whose `data` is NULL.
   const tn_host_buffer *outputs;
   size_t output_count;
-  uint64_t timeout_ns; // for each wait on the GPU; 0 means no limit
   uint32_t seed;       // for the model's random operators; 0 draws anew at each run
+  uint64_t timeout_ns; // for each wait on the GPU; 0 means no limit
 } tn_run_desc;
 
 // Tensors in host memory. It needs neither its pipeline nor its device to stay alive.

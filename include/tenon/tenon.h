@@ -18,7 +18,7 @@
 // - A description starts with its own size, and zero in a field means its default. Use TN_DESC in C, and
 //   `tn_compile_desc desc{sizeof desc};` in C++. What it points to is read only during the call.
 // - A struct that Tenon returns by pointer belongs to the handle that it came from. It may gain fields at its
-//   end, so it is never part of an array.
+//   end, so it is never part of an array. Those that you put in arrays, such as tn_host_tensor, never change.
 // - Threads may share a handle unless its header says otherwise.
 #ifndef TENON_TENON_H
 #define TENON_TENON_H

@@ -77,11 +77,11 @@ TN_API void tn_vulkan_features_free(tn_vulkan_features *features); // takes NULL
 typedef struct tn_vulkan_buffer_desc {
   size_t struct_size;
   VkBuffer buffer;
-  uint64_t offset; // a multiple of TN_ALIGNMENT
-  uint64_t bytes;  // from `offset` on; for a tensor, 0 means just what it needs
   // The buffer's usage, so that Tenon can check it; 0 skips the checks. tn_tensor_read needs TRANSFER_SRC,
   // and tn_tensor_write TRANSFER_DST.
   VkBufferUsageFlags usage;
+  uint64_t offset; // a multiple of TN_ALIGNMENT
+  uint64_t bytes;  // from `offset` on; for a tensor, 0 means just what it needs
 } tn_vulkan_buffer_desc;
 
 // The buffer stays the application's, and must outlive every pass that uses it.

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <tenon/vulkan.h>
 
 #define LARGEST_DESC 4096
 // So that sums of sizes can't overflow either.
@@ -53,6 +54,19 @@ tn_status object_check_on(const void *self, const char *noun, const tn_device *d
     return fail(TN_ERROR_ARGUMENT, "the %s belongs to another device", noun);
   return TN_OK;
 }
+
+// A field that was added in the padding at a description's end would not change its size, and would be read
+// from whatever an older program had left there.
+#define ENDS_WITH(type, field) _Static_assert(sizeof(type) == END_OF(type, field), #type " ends in padding")
+ENDS_WITH(tn_compile_desc, user);
+ENDS_WITH(tn_device_desc, user);
+ENDS_WITH(tn_explain_desc, run);
+ENDS_WITH(tn_run_desc, timeout_ns);
+ENDS_WITH(tn_slice_desc, host_strides);
+ENDS_WITH(tn_submit_desc, signal_value);
+ENDS_WITH(tn_tensor_desc, data);
+ENDS_WITH(tn_vulkan_buffer_desc, bytes);
+ENDS_WITH(tn_vulkan_desc, options);
 
 tn_status desc_read(const void *given, void *copy, size_t bytes, const char *name) {
   memset(copy, 0, bytes);

@@ -93,11 +93,12 @@ tn_status tn_vulkan_wrap_heap(tn_device *device, const tn_vulkan_buffer_desc *bu
 tn_status tn_vulkan_tensor_buffer(const tn_tensor *tensor, tn_vulkan_buffer_desc *buffer) {
   TRY(object_check(tensor, "tensor"));
   TRY(check_has_vulkan(tensor->base.device));
-  if (!buffer || buffer->struct_size < sizeof *buffer)
+  if (!buffer || buffer->struct_size < END_OF(tn_vulkan_buffer_desc, bytes))
     return fail(TN_ERROR_ARGUMENT, "give a tn_vulkan_buffer_desc whose struct_size is set");
-  const vulkan_range *range = &tensor->memory.range;
-  *buffer = (tn_vulkan_buffer_desc){buffer->struct_size, range->buffer, range->offset, tensor->info.bytes,
-                                    tensor->usage};
+  buffer->buffer = tensor->memory.range.buffer;
+  buffer->usage = tensor->usage;
+  buffer->offset = tensor->memory.range.offset;
+  buffer->bytes = tensor->info.bytes;
   return TN_OK;
 }
 

@@ -72,8 +72,8 @@ DeviceInfo = struct(
     matrix_shape=c_uint32 * 3, subgroup_size=c_uint32, shared_bytes=c_uint32, memory_bytes=c_uint64,
 )  # fmt: skip
 device_desc = description(
-    index=c_uint32, units=c_uint32, threads=c_uint32, hide=c_uint32, cache_dir=c_char_p, on_message=MessageFunction,
-    user=c_void_p, validate=c_bool,
+    index=c_uint32, units=c_uint32, threads=c_uint32, hide=c_uint32, cache_dir=c_char_p, validate=c_bool,
+    on_message=MessageFunction, user=c_void_p,
 )  # fmt: skip
 GraphInfo = struct(
     input_count=c_size_t, output_count=c_size_t, operator_count=c_size_t, opset=c_int64, producer=c_char_p,
@@ -88,8 +88,8 @@ compile_desc = description(
     units=c_uint32, precision=c_int, shapes=POINTER(InputShape), shape_count=c_size_t, dims=POINTER(Dim),
     dim_count=c_size_t, profiles=POINTER(Profile), profile_count=c_size_t, just_in_time=c_bool,
     cache_capacity=c_uint32, fp32_layers=POINTER(c_char_p), fp32_layer_count=c_size_t, no_fusion=c_bool,
-    bounded_outputs=c_bool, layer_outputs=c_bool, on_progress=c_void_p, on_trace=MessageFunction, user=c_void_p,
-    tune=c_bool,
+    bounded_outputs=c_bool, layer_outputs=c_bool, tune=c_bool, on_progress=c_void_p, on_trace=MessageFunction,
+    user=c_void_p,
 )  # fmt: skip
 PipelineInfo = struct(
     input_count=c_size_t, output_count=c_size_t, profile_count=c_size_t, units=c_uint32, needs_host=c_bool
@@ -97,15 +97,15 @@ PipelineInfo = struct(
 Binding = struct(name=c_char_p, index=c_size_t, is_output=c_bool, type=c_int, shape=Shape, layout=c_int, bytes=c_uint64)
 HostTensor = struct(name=c_char_p, type=c_int, shape=Shape, data=c_void_p)
 run_desc = description(
-    inputs=POINTER(HostTensor), input_count=c_size_t, outputs=c_void_p, output_count=c_size_t, timeout_ns=c_uint64,
-    seed=c_uint32,
+    inputs=POINTER(HostTensor), input_count=c_size_t, outputs=c_void_p, output_count=c_size_t, seed=c_uint32,
+    timeout_ns=c_uint64,
 )  # fmt: skip
 tensor_desc = description(type=c_int, shape=Shape, data=c_void_p)
 submit_desc = description(
     pipeline=c_void_p, arguments=c_void_p, heap=c_void_p, wait=c_void_p, wait_value=c_uint64, signal=c_void_p,
     signal_value=c_uint64,
 )  # fmt: skip
-explain_desc = description(profile=c_size_t, run=c_void_p, timed_runs=c_uint32, warmup_runs=c_uint32, time_steps=c_bool)
+explain_desc = description(profile=c_size_t, timed_runs=c_uint32, warmup_runs=c_uint32, time_steps=c_bool, run=c_void_p)
 PlanInfo = struct(
     step_count=c_size_t, dispatches=c_size_t, barriers=c_size_t, host_waits=c_size_t, is_partial=c_bool,
     units=c_uint32, heap_bytes=c_uint64, weight_bytes=c_uint64, flops=c_uint64, gpu_ms=c_double, encode_us=c_double,
