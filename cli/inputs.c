@@ -235,9 +235,6 @@ inputs inputs_read(const options *given, const tn_graph *graph, const char *cons
                 .dims = table.dims};
   for (size_t i = 0; i < count; i++) {
     const tn_port *port = tn_graph_input(graph, i);
-    if (port->type == TN_TYPE_NONE)
-      quit(EXIT_BAD_INPUT, "%s: input \"%s\" has an unsupported type. Tenon takes tensors of numbers.",
-           given->model, port->name);
     if (flagged[i]) take_known_shape(&table, port, flagged[i], "--shape");
     if (!files[i]) continue;
     all.values[i] = read_input(given, port, flagged[i] ? flagged[i] : &port->shape, files[i], &images);

@@ -100,6 +100,20 @@ static void print_tables(const char *path, const tn_graph *graph) {
   table_print(&operators);
 }
 
+static void refuse_unsupported(const char *path, const tn_graph *graph) {
+  require_of(path, tn_graph_check(graph));
+  enum { MOST_NAMED = 500 };
+  const char *names = "";
+  for (size_t i = 0, named = 0; i < tn_graph_get_info(graph)->operator_count; i++) {
+    const tn_operator_use *use = tn_graph_operator(graph, i);
+    if (!use->supported && named++ < MOST_NAMED) names = listed(names, use->name);
+  }
+  if (*names)
+    quit(EXIT_BAD_INPUT,
+         "%s: unsupported in a branch: %s. The model runs only if a constant condition avoids that branch.",
+         path, names);
+}
+
 exit_status inspect_command(const options *given) {
   tn_graph *graph = load_model(given->model);
   (given->json ? print_json : print_tables)(given->model, graph);

@@ -5,7 +5,7 @@ job job_open(const options *given) {
   double start = now_ms();
   job work = {.given = given, .graph = load_model(given->model)};
   work.load_ms = now_ms() - start;
-  refuse_unsupported(given->model, work.graph);
+  require_of(given->model, tn_graph_check(work.graph));
   return work;
 }
 

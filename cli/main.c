@@ -9,7 +9,7 @@
 static const command commands[] = {
     {"devices", NULL, "List the devices and their units", "", FLAGS_GENERAL, devices_command},
     {"inspect", "MODEL", "List a model's inputs, outputs and operators",
-     "The exit status is 2 if an operator is unsupported.\n", FLAGS_GENERAL, inspect_command},
+     "The exit status is 2 if an operator or a type is unsupported.\n", FLAGS_GENERAL, inspect_command},
     {"run", "MODEL", "Run a model on files",
      "Files without a NAME go to the model's inputs in order.\n\n"
      "  tenon run resnet50.onnx -i cat.jpg --preset imagenet --labels labels.txt\n"

@@ -10,20 +10,6 @@ tn_graph *load_model(const char *path) {
   return graph;
 }
 
-void refuse_unsupported(const char *path, const tn_graph *graph) {
-  enum { MOST_NAMED = 500 };
-  const char *names = "";
-  size_t count = 0;
-  for (size_t i = 0; i < tn_graph_get_info(graph)->operator_count; i++) {
-    const tn_operator_use *use = tn_graph_operator(graph, i);
-    if (!use->supported && ++count <= MOST_NAMED) names = listed(names, use->name);
-  }
-  if (count > MOST_NAMED) names = text_of("%s and %zu more", names, count - MOST_NAMED);
-  if (count)
-    quit(EXIT_BAD_INPUT, "%s: unsupported operator%s: %s. Export the model without %s.", path,
-         count > 1 ? "s" : "", names, count > 1 ? "them" : "it");
-}
-
 const char *port_shape_text(const tn_port *port) {
   if (port->shape.rank < 0) return "any shape";
   bool open = false;

@@ -6,7 +6,5 @@
 #include <tenon/graph.h>
 
 tn_graph *load_model(const char *path);
-// Quits if the model has unsupported operators, and names them all.
-void refuse_unsupported(const char *path, const tn_graph *graph);
 // With open dimensions by name, as in "batch x 3 x 224 x 224".
 const char *port_shape_text(const tn_port *port);

@@ -1,9 +1,10 @@
 """Bad input gets one message that names the cause, and exit status 2."""
 
 import numpy as np
+import onnx
 import pytest
 
-from cli_support import ON_CPU, ON_GPU, assert_refused, save_array, save_model, tenon
+from cli_support import ON_CPU, ON_GPU, assert_refused, parse_model, save_array, save_model, tenon
 
 MODEL_COMMANDS = ["inspect", "run", "check", "bench", "explain"]
 
@@ -130,3 +131,30 @@ def test_test_data_that_lacks_a_file(tmp_path):
     assert_refused(["check", "empty"], "test_data_set_0")
     (tmp_path / "empty/test_data_set_0").mkdir()
     assert_refused(["check", "empty"], "test_data_set_0", "input_")
+
+
+@pytest.mark.parametrize("command", MODEL_COMMANDS)
+@pytest.mark.parametrize(
+    ("graph", "opset", "words"),
+    [
+        ("(float[3] x) => (float[3] y) { y = Relu(x) }", 99, "opset 99"),
+        ("(float[3] x) => (float[3] y) { y = Gelu(x) }", 17, "another opset"),
+        ("(string[3] x) => (string[3] y) { y = Identity(x) }", 17, 'input "x" is a tensor of the type string'),
+        ("(float[3] x) => (seq(float[3]) y) { y = SequenceConstruct(x) }", 17, 'output "y" is a sequence'),
+    ],
+)
+def test_the_cause_of_a_refusal_is_named(command, graph, opset, words):
+    model = parse_model(graph)
+    model.opset_import[0].version = opset
+    onnx.save(model, "odd.onnx")
+    assert words in tenon(command, "odd.onnx", status=2).stderr
+
+
+def test_a_branch_that_is_not_taken_may_hold_anything():
+    graph = """(float[3] x) => (float[3] y) {
+        y = If<then_branch = t () => (float[3] a) { a = Neg(x) },
+               else_branch = e () => (float[3] b) { b = my.Odd(x) }>(always)
+    }"""
+    save_model("if.onnx", graph, always=np.array(True))
+    assert "-1, -1, -1" in tenon("run", "if.onnx", "-i", "flat.npy", *ON_CPU).stdout
+    assert "in a branch: my.Odd" in tenon("inspect", "if.onnx", status=2).stderr

@@ -46,6 +46,11 @@ TN_API const tn_port *tn_graph_output(const tn_graph *graph, size_t index);
 // Sorted by name.
 TN_API const tn_operator_use *tn_graph_operator(const tn_graph *graph, size_t index);
 
+// Fails if no compile could succeed, whatever the shapes, and names all the unsupported operators, or else an
+// input or output of an unsupported type. Such an operator in a branch of an If is left for the compile to
+// judge, since a constant condition may avoid it.
+TN_API tn_status tn_graph_check(const tn_graph *graph);
+
 #ifdef __cplusplus
 }
 #endif

@@ -75,10 +75,11 @@ static void lower_step(lowering *l, const program_step *step) {
 }
 
 // A branch that is not taken may hold anything, so each block answers for its own steps.
-static void check_supported(lowering *l, const program_block *block) {
-  for (size_t i = 0; i < block->steps.count && l->graph->status == TN_OK; i++) {
-    if (!block->steps.items[i]->row) l->graph->status = fail(TN_ERROR_UNSUPPORTED, "%s", l->model->refusal);
+static tn_status check_supported(const onnx_model *model, const program_block *block) {
+  for (size_t i = 0; i < block->steps.count; i++) {
+    if (!block->steps.items[i]->row) return fail(TN_ERROR_UNSUPPORTED, "%s", model->refusal);
   }
+  return TN_OK;
 }
 
 static void lower_steps(lowering *l, const program_block *block) {
@@ -94,7 +95,7 @@ void onnx_inline_graph(onnx_node *node, const char *attribute) {
     onnx_invalid(node, "\"%s\" must be a graph with no inputs and %d outputs", attribute, node->output_count);
     return;
   }
-  check_supported(l, block);
+  if (l->graph->status == TN_OK) l->graph->status = check_supported(l->model, block);
   lower_steps(l, block);
   for (int i = 0; i < node->output_count && !onnx_failed(node); i++) {
     if (!onnx_wants_output(node, i)) continue;
@@ -102,10 +103,22 @@ void onnx_inline_graph(onnx_node *node, const char *attribute) {
   }
 }
 
-static void check_port(ir_graph *g, const char *role, const onnx_port *port) {
-  if (!port->unsupported) return;
-  ir_fail(g, TN_ERROR_UNSUPPORTED, "%s \"%s\" is %s, which is not supported", role, port->name,
-          port->unsupported);
+static tn_status check_port(const char *role, const onnx_port *port) {
+  if (!port->unsupported) return TN_OK;
+  return fail(TN_ERROR_UNSUPPORTED, "%s \"%s\" is %s, which is not supported", role, port->name,
+              port->unsupported);
+}
+
+tn_status onnx_check(const onnx_model *model) {
+  const onnx_summary *summary = &model->summary;
+  TRY(check_supported(model, &model->program.main));
+  for (size_t i = 0; i < summary->input_count; i++) {
+    const onnx_port *port = &summary->inputs[i];
+    TRY(check_port("input", port));
+    if (!port->type) return fail(TN_ERROR_MODEL, "input \"%s\" has no type", port->name);
+  }
+  for (size_t i = 0; i < summary->output_count; i++) TRY(check_port("output", &summary->outputs[i]));
+  return TN_OK;
 }
 
 static void lower_inputs(lowering *l) {
@@ -113,9 +126,6 @@ static void lower_inputs(lowering *l) {
   const program_block *top = &l->model->program.main;
   for (size_t i = 0; i < top->inputs.count && g->status == TN_OK; i++) {
     const onnx_port *port = &l->model->summary.inputs[i];
-    check_port(g, "input", port);
-    if (!port->type) ir_fail(g, TN_ERROR_MODEL, "input \"%s\" has no type", port->name);
-    if (g->status != TN_OK) return;
     l->slots[top->inputs.items[i]].value = ir_input(g, port->name, port->type, &l->request->input_shapes[i]);
     fail_context(g->status, "input \"%s\"", port->name);
   }
@@ -152,10 +162,8 @@ static void lower_outputs(lowering *l) {
 
 tn_status onnx_lower(const onnx_model *model, const onnx_request *request, ir_graph *g) {
   lowering l = {model, request, g, ARENA_NEW(g->memory, lowered_slot, model->program.slots.count)};
-  const source_graph *source = &model->source.graph;
-  check_supported(&l, &model->program.main);
+  g->status = onnx_check(model);
   lower_inputs(&l);
-  for (size_t i = 0; i < source->output_count; i++) check_port(g, "output", &source->outputs[i]);
   lower_steps(&l, &model->program.main);
   if (g->status == TN_OK) lower_outputs(&l);
   return g->status;

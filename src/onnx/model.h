@@ -39,6 +39,8 @@ tn_status onnx_load_file(const char *path, onnx_model **model);
 tn_status onnx_load_memory(const void *data, size_t bytes, onnx_model **model);
 void onnx_free(onnx_model *model); // takes NULL
 const onnx_summary *onnx_summarise(const onnx_model *model);
+// As tn_graph_check. It needs no arena guard.
+tn_status onnx_check(const onnx_model *model);
 
 typedef struct onnx_request {
   const tn_shape *input_shapes; // one for each input, already checked against its port

@@ -35,15 +35,18 @@ static const char *describe_refusal(arena *memory, step_array refused, int64_t o
   }
   text message = {.memory = memory};
   text_add(&message, refused.count == 1 ? "unsupported operator: " : "unsupported operators: ");
+  bool has_other_opsets = true;
   for (size_t i = 0; i < refused.count; i++) {
     const program_step *step = refused.items[i];
     text_format(&message, "%s%s", i ? ", " : "", step->kind);
+    has_other_opsets &= step->other_opsets;
     if (step->other_opsets) text_format(&message, " in opset %" PRId64, step->opset);
     // With many, the room in the message goes to the operators' names.
     if (refused.count <= 3) text_format(&message, " (node \"%.100s\")", step->name);
   }
-  text_add(&message,
-           refused.count == 1 ? ". Export the model without it" : ". Export the model without them");
+  text_add(&message, has_other_opsets     ? ". Export the model with another opset"
+                     : refused.count == 1 ? ". Export the model without it"
+                                          : ". Export the model without them");
   return text_string(&message);
 }
 

@@ -83,19 +83,7 @@ const tn_operator_use *tn_graph_operator(const tn_graph *graph, size_t index) {
   return &graph->operators[index];
 }
 
-tn_status graph_check_support(const tn_graph *graph, arena *scratch) {
-  text names = {.memory = scratch};
-  for (size_t i = 0; i < graph->info.operator_count; i++)
-    if (!graph->operators[i].supported)
-      text_format(&names, "%s%s", names.length ? ", " : "", graph->operators[i].name);
-  if (names.length)
-    return fail(TN_ERROR_UNSUPPORTED, "the model has unsupported operators: %s", text_string(&names));
-  for (size_t i = 0; i < graph->info.input_count; i++) {
-    const onnx_port *port = &onnx_summarise(graph->model)->inputs[i];
-    if (port->unsupported)
-      return fail(TN_ERROR_UNSUPPORTED, "input \"%s\" is %s, which is not supported", port->name,
-                  port->unsupported);
-    if (port->type == TN_TYPE_NONE) return fail(TN_ERROR_MODEL, "input \"%s\" has no type", port->name);
-  }
-  return TN_OK;
+tn_status tn_graph_check(const tn_graph *graph) {
+  TRY(object_check(graph, "graph"));
+  return onnx_check(graph->model);
 }

@@ -13,6 +13,3 @@ struct tn_graph {
   tn_port *ports; // the inputs, then the outputs
   tn_operator_use *operators;
 };
-
-// Names every unsupported operator, and else the first input of an unsupported type. Needs an arena guard.
-tn_status graph_check_support(const tn_graph *graph, arena *scratch);

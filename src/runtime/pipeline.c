@@ -59,10 +59,8 @@ static tn_status take_options(tn_pipeline *pipeline, const tn_compile_desc *desc
 
 static tn_status compile_profiles(tn_pipeline *pipeline, const tn_compile_desc *desc) {
   profile_list list = {0};
-  tn_status status = profiles_expand(pipeline->graph, desc, &pipeline->memory, &list);
-  // With nothing to lower yet, this is the only check; and no choice of shapes would help such a model.
-  if (status != TN_OK || list.count == 0) TRY(graph_check_support(pipeline->graph, &pipeline->memory));
-  TRY(status);
+  TRY(tn_graph_check(pipeline->graph));
+  TRY(profiles_expand(pipeline->graph, desc, &pipeline->memory, &list));
   pipeline->profiles = ARENA_NEW(&pipeline->memory, specialisation *, list.count);
   for (size_t i = 0; i < list.count; i++) {
     if (desc->on_progress) desc->on_progress(desc->user, "graph", i, list.count);

@@ -181,7 +181,7 @@ static tn_status add_combination(expansion *e, size_t combination) {
     else if (fill_shape(e, port, combination, &shapes[i]) != TN_OK)
       return e->just_in_time ? TN_OK : TN_ERROR_ARGUMENT;
     uint64_t bytes;
-    if (port->type != TN_TYPE_NONE) TRY(input_check(port, port->type, &shapes[i], &bytes));
+    TRY(input_check(port, port->type, &shapes[i], &bytes));
   }
   hash128 key = shapes_key(shapes, count);
   if (hash_table_get(&e->seen, key)) return TN_OK;
