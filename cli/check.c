@@ -25,13 +25,12 @@ typedef struct verdict {
 
 static bool is_half(tn_type type) { return type == TN_TYPE_F16 || type == TN_TYPE_BF16; }
 
-static bool rounds_to_half(const job *work, tn_pipeline *pipeline, const tn_result *result) {
-  bool half =
-      work->given->precision == TN_PRECISION_FP16 && tn_pipeline_get_info(pipeline)->units != TN_UNIT_CPU;
+static bool rounds_to_half(job *work, tn_pipeline *pipeline, const tn_result *result) {
+  bool half = work->given->precision == TN_PRECISION_FP16 && tn_result_units(result) != TN_UNIT_CPU;
   for (size_t i = 0; i < tn_result_count(result); i++)
     half = half || is_half(tn_result_output(result, i)->type);
-  tn_plan *plan = NULL;
-  require(tn_explain(pipeline, NULL, &plan));
+  if (half) return true;
+  tn_plan *plan = job_explain(work, pipeline);
   for (size_t i = 0; i < tn_plan_get_info(plan)->step_count; i++)
     half = half || is_half(tn_plan_step(plan, i)->type);
   tn_plan_release(plan);
@@ -57,7 +56,7 @@ static void check_set(job *work, const char *set, verdict *all) {
   tn_compile_desc desc = job_compile_desc(work);
   tn_pipeline *pipeline = job_compile(work, &desc);
   tn_result *result = job_run(work, pipeline);
-  all->units |= tn_pipeline_get_info(pipeline)->units;
+  all->units |= tn_result_units(result);
   all->in_half_precision = rounds_to_half(work, pipeline, result);
   all->tolerance = all->in_half_precision ? HALF_TOLERANCE : FULL_TOLERANCE;
   if (given->tolerance) all->tolerance = given->tolerance;

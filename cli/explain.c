@@ -38,15 +38,7 @@ exit_status explain_command(const options *given) {
   job_read_inputs(&work, assign_input_files(given, work.graph));
   tn_compile_desc desc = job_compile_desc(&work);
   tn_pipeline *pipeline = job_compile(&work, &desc);
-
-  // Only a run picks among profiles, or tells a size that depends on data.
-  const tn_pipeline_info *compiled = tn_pipeline_get_info(pipeline);
-  bool runs =
-      compiled->profile_count > 1 || (compiled->needs_host && given->inputs.count == work.inputs.count);
-  tn_run_desc run = runs ? inputs_complete(&work.inputs, given) : (tn_run_desc){0};
-  tn_plan *plan = NULL;
-  require_of(given->model, tn_explain(pipeline, TN_DESC(tn_explain_desc, .run = runs ? &run : NULL), &plan));
-
+  tn_plan *plan = job_explain(&work, pipeline);
   job_note_device(&work, tn_plan_get_info(plan)->units);
   if (given->json)
     print_json(&work, plan);
@@ -54,6 +46,8 @@ exit_status explain_command(const options *given) {
     print_table(plan);
   if (tn_plan_get_info(plan)->is_partial)
     note("The steps stop at a size that depends on data. Give every input a file, with -i, to see the rest.");
+  else if (tn_pipeline_get_info(pipeline)->needs_host && work.inputs.lacks_files)
+    note("Sizes that depend on data are those for generated inputs. To choose the inputs, give -i.");
   tn_plan_release(plan);
   tn_pipeline_release(pipeline);
   job_close(&work);

@@ -236,6 +236,7 @@ inputs inputs_read(const options *given, const tn_graph *graph, const char *cons
   for (size_t i = 0; i < count; i++) {
     const tn_port *port = tn_graph_input(graph, i);
     if (flagged[i]) take_known_shape(&table, port, flagged[i], "--shape");
+    all.lacks_files |= !files[i];
     if (!files[i]) continue;
     all.values[i] = read_input(given, port, flagged[i] ? flagged[i] : &port->shape, files[i], &images);
     take_known_shape(&table, port, &all.values[i].shape, files[i]);

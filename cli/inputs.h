@@ -7,6 +7,7 @@
 
 typedef struct inputs {
   size_t count;
+  bool lacks_files;        // so some values are generated
   array *values;           // one for each input; an input without a file has its shape and no data
   tn_host_tensor *tensors; // the same, once inputs_complete has run
   // What to compile for.

@@ -66,13 +66,47 @@ tn_pipeline *job_compile(job *work, const tn_compile_desc *desc) {
   return pipeline;
 }
 
+static bool blames_generated_inputs(const job *work, tn_status status) {
+  return work->inputs.lacks_files && (status == TN_ERROR_ARGUMENT || status == TN_ERROR_MODEL);
+}
+
 tn_result *job_run(job *work, tn_pipeline *pipeline) {
   tn_run_desc run = inputs_complete(&work->inputs, work->given);
   tn_result *result = NULL;
   progress("Running");
-  require_of(work->given->model, tn_run(pipeline, &run, &result));
+  tn_status status = tn_run(pipeline, &run, &result);
+  if (blames_generated_inputs(work, status))
+    quit(EXIT_BAD_INPUT, "%s: with generated inputs, %s. Give the inputs as files, with -i.",
+         work->given->model, tn_last_error());
+  require_of(work->given->model, status);
   progress_clear();
   return result;
+}
+
+static bool profile_fits(const inputs *all, const tn_pipeline *pipeline, size_t profile) {
+  for (size_t i = 0; i < all->count; i++)
+    if (!same_shape(&tn_pipeline_profile_binding(pipeline, profile, i)->shape, &all->values[i].shape))
+      return false;
+  return true;
+}
+
+size_t job_profile(const job *work, const tn_pipeline *pipeline) {
+  for (size_t profile = 0; profile < tn_pipeline_get_info(pipeline)->profile_count; profile++)
+    if (profile_fits(&work->inputs, pipeline, profile)) return profile;
+  quit(EXIT_BAD_INPUT, "%s: the inputs give one dimension different sizes. Leave out --dim.",
+       work->given->model);
+}
+
+tn_plan *job_explain(job *work, tn_pipeline *pipeline) {
+  tn_plan *plan = NULL;
+  if (tn_pipeline_get_info(pipeline)->needs_host) {
+    tn_run_desc run = inputs_complete(&work->inputs, work->given);
+    tn_status status = tn_explain(pipeline, TN_DESC(tn_explain_desc, .run = &run), &plan);
+    if (!blames_generated_inputs(work, status)) require_of(work->given->model, status);
+  }
+  if (!plan)
+    require(tn_explain(pipeline, TN_DESC(tn_explain_desc, .profile = job_profile(work, pipeline)), &plan));
+  return plan;
 }
 
 void job_note_device(const job *work, tn_units units) {

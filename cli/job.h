@@ -24,6 +24,11 @@ void job_close(job *work);
 tn_compile_desc job_compile_desc(const job *work);
 tn_pipeline *job_compile(job *work, const tn_compile_desc *desc);
 tn_result *job_run(job *work, tn_pipeline *pipeline);
+// The one that has the shapes of the job's inputs.
+size_t job_profile(const job *work, const tn_pipeline *pipeline);
+// The steps for the job's inputs. It runs the model only where a size depends on data. The caller releases
+// it.
+tn_plan *job_explain(job *work, tn_pipeline *pipeline);
 
 // Names the device and the units that the pipeline uses, on standard error.
 void job_note_device(const job *work, tn_units units);

@@ -93,7 +93,7 @@ exit_status run_command(const options *given) {
   bool ranks = given->top || given->labels;
   if (ranks) top = rank_classes(scores_of(result), given->top ? (size_t)given->top : DEFAULT_TOP, names);
   if (given->output_folder) write_outputs(given->output_folder, result);
-  tn_units units = tn_pipeline_get_info(pipeline)->units;
+  tn_units units = tn_result_units(result);
   job_note_device(&work, units);
   note("Compiled in %.0f ms. Ran in %.2f ms, from host memory to host memory.", work.compile_ms, wall_ms);
   if (given->json) {

@@ -261,3 +261,34 @@ def test_check_names_the_layer_that_overflows_and_what_to_keep(tmp_path):
     assert verdict["keep_fp32"] in (["c_layer"], ["d_layer"], ["c_layer", "d_layer"])
     advice = re.search(r"--keep-fp32 '(.*)'", tenon("check", model, *flags, status=1).stdout)[1]
     assert tenon_json("check", model, *flags, "--keep-fp32", advice)["passed"]
+
+
+@pytest.fixture
+def reshaped(tmp_path):
+    graph = "(float[2, 4] x, int64[2] s) => (float[a, b] y) { r = Reshape(x, s) y = Exp(r) }"
+    save_array(tmp_path / "x.npy", np.ones((2, 4)))
+    save_array(tmp_path / "s.npy", [4, 2], np.int64)
+    return save_model(tmp_path / "reshaped.onnx", graph)
+
+
+@pytest.mark.parametrize("command", ["run", "check", "explain"])
+def test_units_include_those_after_a_size_that_depends_on_data(reshaped, tmp_path, command):
+    assert tenon_json(command, reshaped, "-i", tmp_path / "x.npy", tmp_path / "s.npy", *ON_GPU)["units"] == ["gpu"]
+
+
+def test_generated_inputs_may_not_suit_a_model(reshaped, tmp_path):
+    assert_refused(["bench", reshaped, *ON_CPU], "generated inputs", "Reshape", "-i")
+    assert tenon_json("explain", reshaped, *ON_CPU)["partial"]
+    assert not tenon_json("explain", reshaped, "-i", f"s={tmp_path / 's.npy'}", *ON_CPU)["partial"]
+
+
+def test_explain_counts_every_wait(tmp_path):
+    graph = "(float[5] x) => (int64[2, k] y) { a = NonZero(x) y = NonZero(a) }"
+    plan = tenon_json("explain", save_model(tmp_path / "m.onnx", graph), *ON_CPU)
+    assert (plan["host_waits"], plan["partial"]) == (2, False)
+
+
+def test_explain_picks_a_profile_without_running_it(tmp_path):
+    """A run would fail: the generated index is 1."""
+    model = save_model(tmp_path / "m.onnx", "(float[1, 4] x, int64[n] i) => (float[n, 4] y) { y = Gather(x, i) }")
+    assert tenon_json("explain", model, "--dim", "n=2,3,1", *ON_CPU)["steps"][-1]["shape"] == [3, 4]

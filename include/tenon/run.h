@@ -44,6 +44,8 @@ TN_API tn_status tn_run(tn_pipeline *pipeline, const tn_run_desc *desc, tn_resul
 TN_API void tn_result_retain(tn_result *result);
 TN_API void tn_result_release(tn_result *result);
 TN_API size_t tn_result_count(const tn_result *result);
+// Those that the run used, in all its stages.
+TN_API tn_units tn_result_units(const tn_result *result);
 // An output with its real shape.
 TN_API const tn_host_tensor *tn_result_output(const tn_result *result, size_t index);
 TN_API const tn_host_tensor *tn_result_find(const tn_result *result, const char *name);

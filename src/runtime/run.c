@@ -13,6 +13,7 @@ struct tn_result {
   arena memory;
   tn_host_tensor *tensors;
   size_t count;
+  tn_units units;
 };
 
 typedef struct run_call {
@@ -68,6 +69,7 @@ static tn_status run_stage(run_call *call, void *const *outputs) {
   host_pass pass = {call->inputs, outputs, call->seed,
                     call->desc.timeout_ns ? call->desc.timeout_ns : TN_FOREVER};
   TRY(runner_run(call->runner, call->pipeline, call->stage, &pass));
+  call->result->units |= call->stage->units;
   if (!call->observe) return TN_OK;
   return call->observe(call->context, call->stage,
                        call->stage->on_device ? runner_last_pass(call->runner) : NULL);
@@ -181,6 +183,7 @@ tn_status tn_run(tn_pipeline *pipeline, const tn_run_desc *desc, tn_result **res
 void tn_result_retain(tn_result *result) { object_retain(result); }
 void tn_result_release(tn_result *result) { object_release(result); }
 size_t tn_result_count(const tn_result *result) { return result ? result->count : 0; }
+tn_units tn_result_units(const tn_result *result) { return result ? result->units : 0; }
 
 const tn_host_tensor *tn_result_output(const tn_result *result, size_t index) {
   return index_check(index, tn_result_count(result), "output") == TN_OK ? &result->tensors[index] : NULL;
