@@ -164,11 +164,13 @@ exit_status check_command(const options *given) {
     sets = test_data_sets(given->model);
   }
   job work = job_open(&settings);
+  // The cpu unit would be compared with itself, and never rounds to fp16.
+  work.prefers_gpu = !sets.words[0] || given->precision == TN_PRECISION_FP16;
   verdict all = {.outputs =
                      keep(sets.count * tn_graph_get_info(work.graph)->output_count, sizeof *all.outputs)};
   for (size_t i = 0; i < sets.count; i++) check_set(&work, sets.words[i], &all);
   job_note_device(&work, all.units);
-  if (all.units == TN_UNIT_CPU && given->units != TN_UNIT_CPU)
+  if (all.units == TN_UNIT_CPU && work.prefers_gpu && given->units != TN_UNIT_CPU)
     note("No step ran on a GPU, so this says nothing of one. To check it, give --units gpu,matrix.");
   if (given->json)
     print_json(&work, &all);

@@ -50,17 +50,31 @@ tn_compile_desc job_compile_desc(const job *work) {
   };
 }
 
-tn_pipeline *job_compile(job *work, const tn_compile_desc *desc) {
+static tn_device *job_device(job *work) {
   const options *given = work->given;
-  if (!work->device) {
-    progress("Opening the device");
-    require(tn_device_create(TN_DESC(tn_device_desc, .index = (uint32_t)given->device, .units = given->units,
-                                     .threads = (uint32_t)given->threads, .validate = given->validate),
-                             &work->device));
-  }
+  if (work->device) return work->device;
+  progress("Opening the device");
+  require(tn_device_create(TN_DESC(tn_device_desc, .index = (uint32_t)given->device, .units = given->units,
+                                   .threads = (uint32_t)given->threads, .validate = given->validate),
+                           &work->device));
+  return work->device;
+}
+
+// Tenon takes the cpu unit over a software driver, which is slower.
+static tn_status compile_on_gpu(job *work, tn_compile_desc desc, tn_pipeline **pipeline) {
+  if (!work->prefers_gpu || desc.units || tn_device_get_info(work->device)->kind != TN_DEVICE_SOFTWARE)
+    return TN_ERROR_UNSUPPORTED;
+  desc.units = TN_UNIT_GPU | TN_UNIT_MATRIX;
+  return tn_compile(work->device, work->graph, &desc, pipeline);
+}
+
+tn_pipeline *job_compile(job *work, const tn_compile_desc *desc) {
+  tn_device *device = job_device(work);
   tn_pipeline *pipeline = NULL;
   double start = now_ms();
-  require_of(given->model, tn_compile(work->device, work->graph, desc, &pipeline));
+  tn_status status = compile_on_gpu(work, *desc, &pipeline);
+  if (status == TN_ERROR_UNSUPPORTED) status = tn_compile(device, work->graph, desc, &pipeline);
+  require_of(work->given->model, status);
   work->compile_ms = now_ms() - start;
   progress_clear();
   return pipeline;
@@ -115,6 +129,8 @@ void job_note_device(const job *work, tn_units units) {
     note("Device: %s (%s). Units: %s.", device->name, tn_device_kind_name(device->kind), units_text(units));
   else
     note("Device: the host's cores. Units: %s.", units ? units_text(units) : "none");
+  if (units == TN_UNIT_CPU && work->given->precision == TN_PRECISION_FP16)
+    note("The cpu unit computes in fp32, so --precision fp16 had no effect.");
 }
 
 json job_json(const job *work, tn_units units) {

@@ -11,6 +11,7 @@ typedef struct job {
   tn_graph *graph;
   inputs inputs;
   tn_device *device; // created by the first compile, so that bad input is refused without that wait
+  bool prefers_gpu;  // without --units, even a software driver comes before the cpu unit
   double load_ms, compile_ms;
 } job;
 

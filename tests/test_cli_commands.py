@@ -214,6 +214,7 @@ def test_check_passes_against_the_cpu(dense, precision, tolerance):
 def test_check_says_when_no_gpu_was_checked(dense):
     done = tenon("check", dense, "--dim", "batch=2", "--precision", "fp16", environment=NO_VULKAN)
     assert "No step ran on a GPU" in done.stderr
+    assert "fp16 had no effect" in done.stderr
     assert "within 0.0001" in done.stdout
 
 
@@ -248,14 +249,15 @@ def test_check_compares_integers_exactly(tmp_path):
     assert f"is {2**60}, not {2**60 + 1}" in tenon("check", tmp_path, *ON_CPU, status=1).stdout
 
 
-def test_check_names_the_layer_that_overflows_and_what_to_keep(tmp_path):
+@pytest.mark.parametrize("units", [ON_GPU, ()])
+def test_check_names_the_layer_that_overflows_and_what_to_keep(tmp_path, units):
     """The third product is 1e6 times its input, which fp16 can't hold; the fourth brings it back."""
     graph = """(float[16, 16] x) => (float[16, 16] y) {
         a = MatMul(x, one) b = MatMul(a, up) c = MatMul(b, up) d = MatMul(c, down) y = MatMul(d, down)
     }"""
     one = np.eye(16, dtype=np.float32)
     model = save_model(tmp_path / "m.onnx", graph, one=one, up=one * 1e3, down=one / 1e3)
-    flags = ["--precision", "fp16", *ON_GPU]
+    flags = ["--precision", "fp16", *units]
     verdict = tenon_json("check", model, *flags, status=1)
     assert verdict["first_layer"]["name"] == "c_layer"
     assert verdict["keep_fp32"] in (["c_layer"], ["d_layer"], ["c_layer", "d_layer"])
@@ -292,3 +294,8 @@ def test_explain_picks_a_profile_without_running_it(tmp_path):
     """A run would fail: the generated index is 1."""
     model = save_model(tmp_path / "m.onnx", "(float[1, 4] x, int64[n] i) => (float[n, 4] y) { y = Gather(x, i) }")
     assert tenon_json("explain", model, "--dim", "n=2,3,1", *ON_CPU)["steps"][-1]["shape"] == [3, 4]
+
+
+def test_check_falls_back_to_the_cpu_where_the_gpu_lacks_a_type(tmp_path):
+    model = save_model(tmp_path / "m.onnx", "(double[2] x) => (double[2] y) { y = Neg(x) }")
+    assert tenon_json("check", model, environment={"TENON_HIDE": "fp64"})["units"] == ["cpu"]
