@@ -7,6 +7,7 @@
 
 #define FULL_TOLERANCE 1e-4
 #define HALF_TOLERANCE 1e-2
+#define QUOTE "'\\''" // within single quotes, for a shell
 
 typedef struct checked_output {
   const char *set, *name; // `set` is NULL where the reference is the cpu unit
@@ -112,12 +113,11 @@ static void print_layer_list(word_list layers) {
   putchar('\'');
   for (size_t i = 0; i < layers.count; i++) {
     if (i) putchar(',');
-    for (const char *at = printable(layers.words[i]); *at; at++) {
-      if (*at == '\'')
-        fputs("'\\''", stdout);
-      else
-        printf("%s%c", strchr(",\\", *at) ? "\\" : "", *at);
-    }
+    char *escaped = keep(strlen(layers.words[i]) + 1, sizeof QUOTE), *end = escaped;
+    for (const char *at = layers.words[i]; *at; at++)
+      end +=
+          *at == '\'' ? sprintf(end, "%s", QUOTE) : sprintf(end, "%s%c", strchr(",\\", *at) ? "\\" : "", *at);
+    fputs(printable(escaped), stdout);
   }
   puts("'");
 }

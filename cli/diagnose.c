@@ -70,6 +70,10 @@ static bool try_keeping(job *work, const reference *expected, word_list kept, di
 // The layer that ends the run is needed; the search goes on after it.
 static void find_fp32_layers(job *work, const reference *expected, word_list layers, diagnosis *found) {
   word_list needed = work->given->fp32_layers;
+  // Most often, the layer that departs is the only one.
+  if (found->first_layer &&
+      try_keeping(work, expected, joined(needed, (word_list){&found->first_layer, 1}, 0), found))
+    return;
   if (!try_keeping(work, expected, joined(needed, layers, 0), found)) return;
   size_t passing = 0; // keeping the layers from here on passes, and keeping none of them fails
   for (int round = 0; round < MOST_SINGLE_LAYERS && passing < layers.count; round++) {

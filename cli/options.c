@@ -73,13 +73,20 @@ static bool parse_word(const char *value, void *field) {
   return *value != 0;
 }
 
-// A backslash keeps the character after it from splitting the list.
+// Reads a character, "\xNN" or a backslash and a character, and moves `at` to the last that it used.
+static char take_character(const char **at) {
+  const char *text = *at;
+  if (text[0] != '\\' || !text[1]) return text[0];
+  if (text[1] != 'x' || strspn(text + 2, "0123456789abcdefABCDEF") < 2) return *++*at;
+  *at += 3;
+  return (char)strtol((char[]){text[2], text[3], 0}, NULL, 16);
+}
+
 static bool parse_words(const char *value, void *field) {
   char *word = keep(strlen(value) + 1, 1), *end = word;
   for (;; value++) {
     if (*value && *value != ',') {
-      value += *value == '\\' && value[1];
-      *end++ = *value;
+      *end++ = take_character(&value);
       continue;
     }
     if (!parse_word(word, field)) return false;

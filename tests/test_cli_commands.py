@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import resource
+import shlex
 import subprocess
 
 import numpy as np
@@ -256,13 +257,15 @@ def test_check_names_the_layer_that_overflows_and_what_to_keep(tmp_path, units):
         a = MatMul(x, one) b = MatMul(a, up) c = MatMul(b, up) d = MatMul(c, down) y = MatMul(d, down)
     }"""
     one = np.eye(16, dtype=np.float32)
-    model = save_model(tmp_path / "m.onnx", graph, one=one, up=one * 1e3, down=one / 1e3)
+    parsed = parse_model(graph, one=one, up=one * 1e3, down=one / 1e3)
+    name = parsed.graph.node[2].name = "it's\ta, \\x41 é"
+    model = tmp_path / "m.onnx"
+    onnx.save(parsed, model)
     flags = ["--precision", "fp16", *units]
     verdict = tenon_json("check", model, *flags, status=1)
-    assert verdict["first_layer"]["name"] == "c_layer"
-    assert verdict["keep_fp32"] in (["c_layer"], ["d_layer"], ["c_layer", "d_layer"])
-    advice = re.search(r"--keep-fp32 '(.*)'", tenon("check", model, *flags, status=1).stdout)[1]
-    assert tenon_json("check", model, *flags, "--keep-fp32", advice)["passed"]
+    assert (verdict["first_layer"]["name"], verdict["keep_fp32"]) == (name, [name])
+    advice = shlex.split(tenon("check", model, *flags, status=1).stdout.splitlines()[-1])
+    assert tenon_json("check", model, *flags, *advice)["passed"]
 
 
 @pytest.fixture
