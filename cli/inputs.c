@@ -57,6 +57,12 @@ static array read_input(const options *given, const tn_port *port, const tn_shap
   if (!same_kind(values.type, port->type))
     quit(EXIT_BAD_INPUT, "%s holds the type %s, and input \"%s\" takes %s. Convert the file.", path,
          tn_type_name(values.type), port->name, tn_type_name(port->type));
+  // NumPy has no bf16.
+  bool is_bf16_as_fp32 = values.type == TN_TYPE_F32 && port->type == TN_TYPE_BF16;
+  if (values.type != port->type && !given->convert && !is_bf16_as_fp32)
+    quit(EXIT_BAD_INPUT,
+         "%s holds the type %s, and input \"%s\" takes %s. Give --convert, or a file of that type.", path,
+         tn_type_name(values.type), port->name, tn_type_name(port->type));
   array_convert(&values, port->type, text_of("%s, for input \"%s\"", path, port->name));
   return values;
 }

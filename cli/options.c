@@ -212,6 +212,7 @@ static const flag flags[] = {
      FIELD(passes)},
     {FLAGS_INPUT, "--input", "-i", "[NAME=]FILE", "a .npy, .pb, PNG or JPEG file; one for each input",
      parse_word, FIELD(inputs)},
+    {FLAGS_INPUT, "--convert", NULL, NULL, "take floats or integers of another width", NULL, FIELD(convert)},
     {FLAGS_INPUT, "--preset", NULL, "imagenet", "resize, crop and normalise images as for ImageNet",
      parse_preset, FIELD(image.imagenet)},
     {FLAGS_INPUT, "--resize", NULL, "N|WxH", "resize an image, or its shorter side to N", parse_resize,

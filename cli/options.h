@@ -42,6 +42,7 @@ typedef struct options {
   bool no_fusion, tune, validate;
 
   word_list inputs;
+  bool convert;
   preprocess_options image;
   int64_t seed;
 

@@ -29,7 +29,8 @@ def assert_file_refused(path, declared, *words, flags=()):
 def test_npy_layouts(tmp_path, version, dtype, order):
     with open(tmp_path / "DATA.BIN", "wb") as file:
         np.lib.format.write_array(file, np.asarray(BOX, dtype, order=order), version)
-    np.testing.assert_array_equal(as_read(tmp_path / "DATA.BIN", "float[2, 3, 4]"), np.float32(BOX), strict=True)
+    found = as_read(tmp_path / "DATA.BIN", "float[2, 3, 4]", "--convert")
+    np.testing.assert_array_equal(found, np.float32(BOX), strict=True)
 
 
 @pytest.mark.parametrize("name", ["bool", "float16", "double", "int8", "uint16", "int32", "int64", "uint64"])
@@ -49,7 +50,7 @@ def test_bf16_is_written_as_fp32(tmp_path):
     ("values", "stored", "wanted"), [([-3, 2**31 - 1], "int32", "int64"), ([0, 2**63 - 1], "uint64", "int64")]
 )
 def test_integers_are_converted(tmp_path, values, stored, wanted):
-    found = as_read(save_array(tmp_path / "x.npy", values, stored), f"{wanted}[2]")
+    found = as_read(save_array(tmp_path / "x.npy", values, stored), f"{wanted}[2]", "--convert")
     np.testing.assert_array_equal(found, np.array(values, wanted), strict=True)
 
 
@@ -65,7 +66,10 @@ def test_integers_are_converted(tmp_path, values, stored, wanted):
     ],
 )
 def test_a_number_that_would_change_is_refused(tmp_path, value, stored, wanted):
-    assert_file_refused(save_array(tmp_path / "x.npy", [1, value], stored), f"{wanted}[2]", '"x"', "element 1", value)
+    path = save_array(tmp_path / "x.npy", [1, value], stored)
+    run = ["run", identity_model(tmp_path, f"{wanted}[2]"), "-i", path]
+    assert_refused(run, '"x"', "holds the type", "--convert")
+    assert_refused([*run, "--convert"], '"x"', "element 1", value)
 
 
 @pytest.mark.parametrize(("dtype", "word"), [("c8", "c8"), ("U1", "U1"), ("O", "O"), ([("a", "f4")], "records")])
