@@ -40,7 +40,7 @@ static bool rounds_to_half(job *work, tn_pipeline *pipeline, const tn_result *re
 
 static array *expected_outputs(job *work, const char *set, size_t count) {
   array *outputs = allocate(count, sizeof *outputs);
-  const char **files = set ? test_data_files(set, "output", count) : NULL;
+  const char **files = set ? test_data_outputs(set, work->graph) : NULL;
   tn_result *computed = set ? NULL : run_reference(work, false);
   for (size_t i = 0; i < count; i++)
     outputs[i] = files ? read_tensor_file(files[i]) : array_copy(tn_result_output(computed, i));
@@ -51,8 +51,7 @@ static array *expected_outputs(job *work, const char *set, size_t count) {
 static void check_set(job *work, const char *set, verdict *all) {
   const options *given = work->given;
   const tn_graph_info *model = tn_graph_get_info(work->graph);
-  job_read_inputs(work, set ? test_data_files(set, "input", model->input_count)
-                            : assign_input_files(given, work->graph));
+  job_read_inputs(work, set ? test_data_inputs(set, work->graph) : assign_input_files(given, work->graph));
   reference expected = {expected_outputs(work, set, model->output_count), model->output_count};
   tn_compile_desc desc = job_compile_desc(work);
   tn_pipeline *pipeline = job_compile(work, &desc);

@@ -5,8 +5,6 @@
 
 #include <inttypes.h>
 
-typedef const tn_port *port_getter(const tn_graph *graph, size_t index);
-
 // False where the size depends on an open dimension.
 static bool port_bytes(const tn_port *port, size_t *bytes) {
   return port->type != TN_TYPE_NONE && port->shape.rank >= 0 &&

@@ -1,10 +1,12 @@
 #include "test_data.h"
+#include "model.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
+#include <tenon/run.h>
 
 static word_list entries_like(const char *folder, const char *pattern) {
   struct dirent **entries = NULL;
@@ -38,11 +40,43 @@ word_list test_data_sets(const char *folder) {
   return sets;
 }
 
-const char **test_data_files(const char *set, const char *role, size_t count) {
+// Empty for a file that holds no tensor, which is refused when it is read.
+static const char *tensor_name(const char *path) {
+  file_bytes file = read_file(path);
+  tn_result *tensor = NULL;
+  bool is_tensor = tn_result_from_onnx_tensor(file.data, file.size, &tensor) == TN_OK;
+  const char *name = text_of("%s", is_tensor ? tn_result_output(tensor, 0)->name : "");
+  tn_result_release(tensor);
+  free(file.data);
+  return name;
+}
+
+static const char **by_name(const char **paths, const tn_graph *graph, port_getter *get, size_t count) {
+  const char **named = keep(count, sizeof *named);
+  for (size_t i = 0; i < count; i++) {
+    const char *name = tensor_name(paths[i]);
+    size_t port = 0;
+    while (port < count && (named[port] || strcmp(get(graph, port)->name, name) != 0)) port++;
+    if (port == count) return paths;
+    named[port] = paths[i];
+  }
+  return named;
+}
+
+static const char **files_of(const char *set, const char *role, const tn_graph *graph, port_getter *get,
+                             size_t count) {
   size_t present = entries_like(set, text_of("%s_*.pb", role)).count;
   if (present != count)
     quit(EXIT_BAD_INPUT, "%s: the model needs %zu %s_N.pb, and there are %zu", set, count, role, present);
   const char **paths = keep(count, sizeof *paths);
   for (size_t i = 0; i < count; i++) paths[i] = text_of("%s/%s_%zu.pb", set, role, i);
-  return paths;
+  return count > 1 ? by_name(paths, graph, get, count) : paths;
+}
+
+const char **test_data_inputs(const char *set, const tn_graph *graph) {
+  return files_of(set, "input", graph, tn_graph_input, tn_graph_get_info(graph)->input_count);
+}
+
+const char **test_data_outputs(const char *set, const tn_graph *graph) {
+  return files_of(set, "output", graph, tn_graph_output, tn_graph_get_info(graph)->output_count);
 }

@@ -302,3 +302,13 @@ def test_explain_picks_a_profile_without_running_it(tmp_path):
 def test_check_falls_back_to_the_cpu_where_the_gpu_lacks_a_type(tmp_path):
     model = save_model(tmp_path / "m.onnx", "(double[2] x) => (double[2] y) { y = Neg(x) }")
     assert tenon_json("check", model, environment={"TENON_HIDE": "fp64"})["units"] == ["cpu"]
+
+
+@pytest.mark.parametrize(("names", "y"), [("ba", -3), ("", 3), ("bq", 3), ("bb", 3)])
+def test_check_matches_tensors_by_name_only_if_all_are_named(tmp_path, names, y):
+    save_model(tmp_path / "model.onnx", "(float a, float b) => (float y) { y = Sub(a, b) }")
+    save_test_data(tmp_path, 0, output_0=np.array(y, "f"))
+    for i, value in enumerate([5, 2]):
+        tensor = onnx.numpy_helper.from_array(np.array(value, "f"), names[i : i + 1])
+        onnx.save_tensor(tensor, tmp_path / f"test_data_set_0/input_{i}.pb")
+    assert tenon_json("check", tmp_path, *ON_CPU)["passed"]

@@ -50,7 +50,8 @@ TN_API tn_units tn_result_units(const tn_result *result);
 TN_API const tn_host_tensor *tn_result_output(const tn_result *result, size_t index);
 TN_API const tn_host_tensor *tn_result_find(const tn_result *result, const char *name);
 
-// Reads a serialised ONNX TensorProto, the content of a `.pb` file, as a result of one tensor with no name.
+// Reads a serialised ONNX TensorProto, the content of a `.pb` file, as a result of one tensor. Its name may
+// be empty.
 TN_API tn_status tn_result_from_onnx_tensor(const void *data, size_t bytes, tn_result **result);
 
 #ifdef __cplusplus

@@ -108,8 +108,7 @@ void onnx_free(onnx_model *model) {
   free(model);
 }
 
-tn_status onnx_read_tensor(const void *data, size_t bytes, arena *memory, tn_type *type, tn_shape *shape,
-                           const void **elements) {
+tn_status onnx_read_tensor(const void *data, size_t bytes, arena *memory, tn_host_tensor *result) {
   if (!bytes) return fail(TN_ERROR_MODEL, "the file is empty");
   side_files none = {.memory = memory};
   tensor_reader reader = {memory, memory, &none};
@@ -119,8 +118,6 @@ tn_status onnx_read_tensor(const void *data, size_t bytes, arena *memory, tn_typ
   if (!element->type || element->widened) {
     return fail(TN_ERROR_UNSUPPORTED, "tensors of the type %s are not supported", element->name);
   }
-  *type = element->type;
-  *shape = tensor.shape;
-  *elements = tensor.data;
+  *result = (tn_host_tensor){tensor.name, element->type, tensor.shape, tensor.data};
   return TN_OK;
 }

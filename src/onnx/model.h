@@ -3,6 +3,8 @@
 
 #include "ir/graph.h"
 
+#include <tenon/run.h>
+
 // Never changes once loaded, so many threads may lower it at once. It must outlive the graphs lowered from
 // it.
 typedef struct onnx_model onnx_model;
@@ -56,6 +58,5 @@ typedef struct onnx_request {
 // unsupported operators are named in one message. Needs an arena guard.
 tn_status onnx_lower(const onnx_model *model, const onnx_request *request, ir_graph *g);
 
-// Reads a serialised TensorProto into `memory`. Needs an arena guard.
-tn_status onnx_read_tensor(const void *data, size_t bytes, arena *memory, tn_type *type, tn_shape *shape,
-                           const void **elements);
+// Reads a serialised TensorProto into `memory`, and keeps no pointer to `data`. Needs an arena guard.
+tn_status onnx_read_tensor(const void *data, size_t bytes, arena *memory, tn_host_tensor *result);

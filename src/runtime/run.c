@@ -207,10 +207,7 @@ static tn_status parse_tensor(void *context) {
   arena *memory = &call->result->memory;
   tn_host_tensor *tensor = call->result->tensors = ARENA_NEW(memory, tn_host_tensor, 1);
   call->result->count = 1;
-  tensor->name = "";
-  // The elements may point into the bytes that were read.
-  const void *copy = arena_copy(memory, call->data, call->bytes);
-  return onnx_read_tensor(copy, call->bytes, memory, &tensor->type, &tensor->shape, &tensor->data);
+  return onnx_read_tensor(call->data, call->bytes, memory, tensor);
 }
 
 tn_status tn_result_from_onnx_tensor(const void *data, size_t bytes, tn_result **result) {
