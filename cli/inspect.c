@@ -1,9 +1,40 @@
 #include "commands.h"
-#include "json.h"
+#include "job.h"
 #include "model.h"
 #include "table.h"
 
 #include <inttypes.h>
+
+typedef struct port_list {
+  tn_port *items; // kept
+  size_t count;
+} port_list;
+
+typedef struct interface {
+  port_list inputs, outputs;
+} interface;
+
+static port_list declared_ports(const tn_graph *graph, port_getter *get, size_t count) {
+  port_list ports = {keep(count, sizeof *ports.items), count};
+  for (size_t i = 0; i < count; i++) ports.items[i] = *get(graph, i);
+  return ports;
+}
+
+static void settle_shapes(job *work, interface *ports) {
+  require_of(work->given->model, tn_graph_check(work->graph));
+  job_read_inputs(work, assign_input_files(work->given, work->graph));
+  tn_compile_desc desc = job_compile_desc(work);
+  if (!desc.units) desc.units = TN_UNIT_CPU; // shapes need no shaders
+  tn_pipeline *pipeline = job_compile(work, &desc);
+  size_t profile = job_profile(work, pipeline), first_output = ports->inputs.count;
+  for (size_t i = 0; i < first_output + ports->outputs.count; i++) {
+    tn_port *port = i < first_output ? &ports->inputs.items[i] : &ports->outputs.items[i - first_output];
+    const tn_binding *binding = tn_pipeline_profile_binding(pipeline, profile, i);
+    port->type = binding->type;
+    port->shape = binding->shape;
+  }
+  tn_pipeline_release(pipeline);
+}
 
 // False where the size depends on an open dimension.
 static bool port_bytes(const tn_port *port, size_t *bytes) {
@@ -26,10 +57,10 @@ static void json_port_shape(json *out, const tn_port *port) {
   json_list_end(out);
 }
 
-static void json_ports(json *out, const char *key, const tn_graph *graph, port_getter *get, size_t count) {
+static void json_ports(json *out, const char *key, port_list ports) {
   json_list(out, key);
-  for (size_t i = 0; i < count; i++) {
-    const tn_port *port = get(graph, i);
+  for (size_t i = 0; i < ports.count; i++) {
+    const tn_port *port = &ports.items[i];
     size_t bytes = 0;
     json_object(out, NULL);
     json_integer(out, "index", (int64_t)i);
@@ -45,7 +76,7 @@ static void json_ports(json *out, const char *key, const tn_graph *graph, port_g
   json_list_end(out);
 }
 
-static void print_json(const char *path, const tn_graph *graph) {
+static void print_json(const char *path, const tn_graph *graph, const interface *ports) {
   const tn_graph_info *info = tn_graph_get_info(graph);
   json out = {.stream = stdout};
   json_object(&out, NULL);
@@ -53,8 +84,8 @@ static void print_json(const char *path, const tn_graph *graph) {
   json_string(&out, "producer", info->producer);
   json_integer(&out, "opset", info->opset);
   json_integer(&out, "weight_bytes", (int64_t)info->weight_bytes);
-  json_ports(&out, "inputs", graph, tn_graph_input, info->input_count);
-  json_ports(&out, "outputs", graph, tn_graph_output, info->output_count);
+  json_ports(&out, "inputs", ports->inputs);
+  json_ports(&out, "outputs", ports->outputs);
   json_list(&out, "operators");
   for (size_t i = 0; i < info->operator_count; i++) {
     const tn_operator_use *use = tn_graph_operator(graph, i);
@@ -68,26 +99,26 @@ static void print_json(const char *path, const tn_graph *graph) {
   json_object_end(&out);
 }
 
-static void add_ports(table *rows, const char *role, const tn_graph *graph, port_getter *get, size_t count) {
-  for (size_t i = 0; i < count; i++) {
-    const tn_port *port = get(graph, i);
+static void add_ports(table *rows, const char *role, port_list ports) {
+  for (size_t i = 0; i < ports.count; i++) {
+    const tn_port *port = &ports.items[i];
     size_t bytes = 0;
     TABLE_ROW(rows, role, text_of("%zu", i), port->name, tn_type_name(port->type), port_shape_text(port),
               port_bytes(port, &bytes) ? text_of("%zu", bytes) : "?");
   }
 }
 
-static void print_tables(const char *path, const tn_graph *graph) {
+static void print_tables(const char *path, const tn_graph *graph, const interface *ports) {
   const tn_graph_info *info = tn_graph_get_info(graph);
   printf("%s: opset %" PRId64 ", %s of weights", printable(path), info->opset,
          bytes_text(info->weight_bytes));
   if (info->producer && *info->producer) printf(", from %s", printable(info->producer));
   puts("\n");
-  table ports = {.alignment = "lrlllr"};
-  TABLE_ROW(&ports, "", "#", "name", "type", "shape", "bytes");
-  add_ports(&ports, "input", graph, tn_graph_input, info->input_count);
-  add_ports(&ports, "output", graph, tn_graph_output, info->output_count);
-  table_print(&ports);
+  table rows = {.alignment = "lrlllr"};
+  TABLE_ROW(&rows, "", "#", "name", "type", "shape", "bytes");
+  add_ports(&rows, "input", ports->inputs);
+  add_ports(&rows, "output", ports->outputs);
+  table_print(&rows);
   putchar('\n');
   table operators = {.alignment = "lrl"};
   TABLE_ROW(&operators, "operator", "count", "");
@@ -113,9 +144,13 @@ static void refuse_unsupported(const char *path, const tn_graph *graph) {
 }
 
 exit_status inspect_command(const options *given) {
-  tn_graph *graph = load_model(given->model);
-  (given->json ? print_json : print_tables)(given->model, graph);
-  refuse_unsupported(given->model, graph);
-  tn_graph_release(graph);
+  job work = {.given = given, .graph = load_model(given->model)};
+  const tn_graph_info *info = tn_graph_get_info(work.graph);
+  interface ports = {declared_ports(work.graph, tn_graph_input, info->input_count),
+                     declared_ports(work.graph, tn_graph_output, info->output_count)};
+  if (given->shape_count || given->dim_count) settle_shapes(&work, &ports);
+  (given->json ? print_json : print_tables)(given->model, work.graph, &ports);
+  refuse_unsupported(given->model, work.graph);
+  job_close(&work);
   return EXIT_DONE;
 }

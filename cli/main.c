@@ -4,12 +4,14 @@
 #include <signal.h>
 #include <string.h>
 
-#define MODEL_FLAGS (FLAGS_GENERAL | FLAGS_COMPILE | FLAGS_INPUT)
+#define MODEL_FLAGS (FLAGS_GENERAL | FLAGS_TARGET | FLAGS_COMPILE | FLAGS_INPUT)
 
 static const command commands[] = {
     {"devices", NULL, "List the devices and their units", "", FLAGS_GENERAL, devices_command},
     {"inspect", "MODEL", "List a model's inputs, outputs and operators",
-     "The exit status is 2 if an operator or a type is unsupported.\n", FLAGS_GENERAL, inspect_command},
+     "The exit status is 2 if an operator or a type is unsupported. With --shape or\n"
+     "--dim, it compiles the model, and gives the shapes and bytes that follow.\n",
+     FLAGS_GENERAL | FLAGS_TARGET, inspect_command},
     {"run", "MODEL", "Run a model on files",
      "Files without a NAME go to the model's inputs in order.\n\n"
      "  tenon run resnet50.onnx -i cat.jpg --preset imagenet --labels labels.txt\n"

@@ -14,6 +14,7 @@ typedef enum flag_group {
   FLAGS_CHECK = 16,
   FLAGS_BENCH = 32,
   FLAGS_EXPLAIN = 64,
+  FLAGS_TARGET = 128,
 } flag_group;
 
 // What a device can do at best.

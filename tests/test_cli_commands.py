@@ -312,3 +312,10 @@ def test_check_matches_tensors_by_name_only_if_all_are_named(tmp_path, names, y)
         tensor = onnx.numpy_helper.from_array(np.array(value, "f"), names[i : i + 1])
         onnx.save_tensor(tensor, tmp_path / f"test_data_set_0/input_{i}.pb")
     assert tenon_json("check", tmp_path, *ON_CPU)["passed"]
+
+
+@pytest.mark.parametrize("flags", [["--dim", "batch=3,1"], ["--shape", "x=3x32", *ON_CPU]])
+def test_inspect_gives_the_sizes_that_follow_from_a_shape(dense, flags):
+    found = tenon_json("inspect", dense, *flags)
+    ports = [(port["shape"], port["bytes"]) for port in found["inputs"] + found["outputs"]]
+    assert ports == [([3, 32], 384), ([3, 16], 192)]
