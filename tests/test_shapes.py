@@ -275,3 +275,12 @@ def test_a_bad_index_names_its_layer_and_the_next_run_is_clean(device, units, gu
     assert error.status == Status.ARGUMENT
     assert '"make_picked"' in error.message
     assert pipeline.run([x, np.array([1, -1])], guarded=guarded)[0].tolist() == [-1, -3]
+
+
+@both_sides
+def test_bounded_outputs_just_in_time_through_a_table(device, units):
+    model = parse("(float[n] x) => (int64[1, k] where) { where = NonZero(x) }")
+    pipeline = device.compile(model, units=units, bounded_outputs=True, just_in_time=True)
+    for x, expected in [([0, 2, 0, 3, 0], [1, 3]), ([7, 0, 7, 7], [0, 2, 3])]:
+        where, count = pipeline.submit({"x": np.array(x, "f")})
+        assert (where.shape, where[0, : count.item()].tolist()) == ((1, len(x)), expected)

@@ -27,6 +27,7 @@ TN_API tn_status tn_arguments_set_seed(tn_arguments *arguments, uint32_t seed);
 
 // Chooses the profile for the inputs that are set, or compiles their shapes just in time. Encoding and
 // submitting do this themselves; call it to keep a compile out of a frame, or to learn the sizes below.
+// With `bounded_outputs` and no profile, the table has the "<output>.count" bindings only after this.
 TN_API tn_status tn_arguments_prepare(tn_arguments *arguments);
 // A binding with its real shape, and the heap that these shapes need. Both hold from a successful prepare
 // until an input of another shape is set.

@@ -9,7 +9,8 @@
 
 static void clear_arguments(void *self) {
   tn_arguments *arguments = self;
-  for (size_t i = 0; arguments->tensors && i < arguments->count; i++) object_release(arguments->tensors[i]);
+  for (size_t i = 0; arguments->tensors && i < arguments->capacity; i++)
+    object_release(arguments->tensors[i]);
   free((void *)arguments->tensors);
   free(arguments->shapes);
   free(arguments->bases);
@@ -21,9 +22,12 @@ static void clear_arguments(void *self) {
 static tn_status allocate_table(tn_arguments *arguments) {
   const tn_pipeline_info *info = &arguments->pipeline->info;
   arguments->count = info->input_count + info->output_count;
-  arguments->tensors = (tn_tensor **)calloc(arguments->count + 1, sizeof *arguments->tensors);
+  bool lacks_counts = arguments->pipeline->lowering.bounded_outputs &&
+                      info->output_count == arguments->pipeline->graph->info.output_count;
+  arguments->capacity = arguments->count + (lacks_counts ? info->output_count : 0);
+  arguments->tensors = (tn_tensor **)calloc(arguments->capacity + 1, sizeof *arguments->tensors);
   arguments->shapes = calloc(info->input_count + 1, sizeof *arguments->shapes);
-  arguments->bases = calloc(BASE_BINDINGS + arguments->count, sizeof *arguments->bases);
+  arguments->bases = calloc(BASE_BINDINGS + arguments->capacity, sizeof *arguments->bases);
   if (!arguments->tensors || !arguments->shapes || !arguments->bases)
     return fail(TN_ERROR_MEMORY, "the host has no memory left for an argument table");
   vulkan_device *vulkan = arguments->base.device->vulkan;
@@ -69,10 +73,15 @@ static tn_status check_tensor(const tn_pipeline *pipeline, const tn_binding *bin
   return TN_OK;
 }
 
+static size_t reflected_count(const tn_arguments *arguments) {
+  return arguments->pipeline->info.input_count + arguments->pipeline->info.output_count;
+}
+
 tn_status tn_arguments_set_at(tn_arguments *arguments, size_t index, tn_tensor *tensor) {
   TRY(object_check(arguments, "argument table"));
   TRY(index_check(index, arguments->count, "binding"));
-  const tn_binding *binding = &arguments->pipeline->bindings[index];
+  const tn_binding *binding = index < reflected_count(arguments) ? &arguments->pipeline->bindings[index]
+                                                                 : &arguments->chosen->bindings[index];
   if (tensor) TRY(check_tensor(arguments->pipeline, binding, tensor));
   if (!binding->is_output) {
     if (!tensor || !shape_equal(&tensor->info.shape, &arguments->shapes[index]))
@@ -89,6 +98,8 @@ tn_status tn_arguments_set_at(tn_arguments *arguments, size_t index, tn_tensor *
 tn_status tn_arguments_set(tn_arguments *arguments, const char *name, tn_tensor *tensor) {
   TRY(object_check(arguments, "argument table"));
   const tn_binding *binding = tn_pipeline_find_binding(arguments->pipeline, name);
+  for (size_t i = reflected_count(arguments); name && !binding && i < arguments->count; i++)
+    if (strcmp(arguments->chosen->bindings[i].name, name) == 0) binding = &arguments->chosen->bindings[i];
   return binding ? tn_arguments_set_at(arguments, binding->index, tensor) : TN_ERROR_ARGUMENT;
 }
 
@@ -105,7 +116,8 @@ static tn_status check_is_one_pass(const tn_arguments *arguments, const speciali
         "%s has a size that depends on data, so the host must read it in the middle of a run. Use tn_run, or "
         "compile with bounded_outputs if the size has a bound.",
         s->question);
-  if (s->input_count + s->output_count != arguments->count)
+  size_t count = s->input_count + s->output_count;
+  if (count < reflected_count(arguments) || count > arguments->capacity)
     return fail(TN_ERROR_UNSUPPORTED,
                 "these shapes give %zu outputs, and the pipeline has %zu. Compile it with a profile that has "
                 "them all.",
@@ -124,9 +136,11 @@ tn_status tn_arguments_prepare(tn_arguments *arguments) {
                                     arguments->shapes};
   specialisation *s;
   TRY(pipeline_specialise(pipeline, &request, &s));
-  object_release(arguments->chosen);
+  tn_status status = check_is_one_pass(arguments, s);
+  object_release(status == TN_OK ? arguments->chosen : s);
+  TRY(status);
   arguments->chosen = s;
-  TRY(check_is_one_pass(arguments, s));
+  arguments->count = s->input_count + s->output_count;
   arguments->is_prepared = true;
   return TN_OK;
 }

@@ -9,7 +9,8 @@
 struct tn_arguments {
   object base;
   tn_pipeline *pipeline;
-  size_t count;
+  size_t count;    // of the bindings
+  size_t capacity; // with room for the counts of bounded outputs, which a prepare may add
   tn_tensor **tensors;
   tn_shape *shapes;       // of the inputs
   specialisation *chosen; // for those shapes, if `is_prepared`; else the last one

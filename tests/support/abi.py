@@ -152,9 +152,11 @@ def _argument(value):
 
 
 def call(name, *arguments):
-    """Structs go by address. A result that points to a struct gives the struct."""
+    """Structs go by address. A result that points to a struct gives the struct, or None."""
     result = _function(name)(*map(_argument, arguments))
-    return result.contents if hasattr(result, "contents") else result
+    if not hasattr(type(result), "contents"):
+        return result
+    return result.contents if result else None
 
 
 def check(name, *arguments):

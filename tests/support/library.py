@@ -231,7 +231,7 @@ class Pipeline(Handle):
         """
         inputs = _by_name(self.inputs, inputs)
         try:
-            return self._submit(inputs, seed) if guarded and self._can_submit else self._run(inputs, seed)
+            return self.submit(inputs, seed) if guarded and self._can_submit else self._run(inputs, seed)
         finally:
             self.device.check_messages()
 
@@ -269,7 +269,8 @@ class Pipeline(Handle):
                 ctypes.memmove(_address(outputs[-1]), tensor.data, outputs[-1].nbytes)
         return outputs
 
-    def _submit(self, inputs, seed):
+    def submit(self, inputs, seed=0):
+        """Runs a dict of inputs through an argument table."""
         device = self.device
         arguments = Handle("arguments", "tn_arguments_create", self)
         check("tn_arguments_set_seed", arguments, seed)
@@ -278,10 +279,10 @@ class Pipeline(Handle):
             check("tn_arguments_set", arguments, name.encode(), source.tensor)
         check("tn_arguments_prepare", arguments)
         results = []
-        for index in range(len(self.inputs), len(self.inputs) + len(self.outputs)):
-            port = Port.of(call("tn_arguments_binding", arguments, index))
+        while binding := call("tn_arguments_binding", arguments, len(sources) + len(results)):
+            port = Port.of(binding)
             results.append(_Guarded(device, f"output {port.name}", port.dtype, port.shape))
-            check("tn_arguments_set_at", arguments, index, results[-1].tensor)
+            check("tn_arguments_set_at", arguments, binding.index, results[-1].tensor)
         room = _Guarded(device, "the heap", np.uint8, (call("tn_arguments_heap_size", arguments),))
         heap = Handle("heap", "tn_heap_from_tensor", room.tensor)
 
