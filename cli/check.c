@@ -3,6 +3,7 @@
 #include "table.h"
 #include "test_data.h"
 
+#include <math.h>
 #include <string.h>
 
 #define FULL_TOLERANCE 1e-4
@@ -20,7 +21,7 @@ typedef struct verdict {
   size_t count;
   tn_units units;
   double tolerance;
-  bool differs, diagnosed, in_half_precision;
+  bool differs, diagnosed, in_half_precision, needs_suite_tolerance;
   diagnosis cause; // of the first set that differs
 } verdict;
 
@@ -64,7 +65,11 @@ static void check_set(job *work, const char *set, verdict *all) {
   for (size_t i = 0; i < expected.count; i++) {
     array values = array_view(tn_result_output(result, i));
     difference found = compare(&values, &expected.outputs[i]);
-    bool passed = found.error <= expected.tolerance;
+    // Some of the ONNX suite's expected values have only four digits.
+    bool by_suite = found.error > expected.tolerance && set && !given->tolerance && isfinite(found.error) &&
+                    meets_onnx_tolerance(&values, &expected.outputs[i]);
+    bool passed = found.error <= expected.tolerance || by_suite;
+    all->needs_suite_tolerance |= by_suite;
     all->outputs[all->count++] = (checked_output){set, tn_graph_output(work->graph, i)->name, found, passed};
     all->differs = all->differs || !passed;
   }
@@ -146,9 +151,10 @@ static void print_table(const verdict *all) {
               each->passed ? "" : each->found.where);
   }
   table_print(&rows);
-  printf("\n%s %g of the reference's largest value.\n",
+  printf("\n%s %g of the reference's largest value%s.\n",
          all->differs ? "Failed: an output is off by more than" : "Passed: every output is within",
-         all->tolerance);
+         all->tolerance,
+         all->needs_suite_tolerance && !all->differs ? ", or within the ONNX suite's tolerance" : "");
   if (all->diagnosed) print_cause(all);
 }
 

@@ -49,3 +49,12 @@ difference compare(const array *found, const array *reference) {
                                           shape_text(&reference->shape))};
   return is_float(found->type) ? compare_floats(found, reference) : compare_exactly(found, reference);
 }
+
+bool meets_onnx_tolerance(const array *found, const array *reference) {
+  const double relative = 1e-3, absolute = 1e-7;
+  for (size_t i = 0, count = array_count(found); i < count; i++) {
+    double right = array_get(reference, i);
+    if (fabs(array_get(found, i) - right) > absolute + relative * fabs(right)) return false;
+  }
+  return true;
+}

@@ -12,3 +12,5 @@ typedef struct difference {
 } difference;
 
 difference compare(const array *found, const array *reference);
+// Whether the ONNX suite would take each element. For a pair whose difference is finite.
+bool meets_onnx_tolerance(const array *found, const array *reference);

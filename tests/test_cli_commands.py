@@ -319,3 +319,13 @@ def test_inspect_gives_the_sizes_that_follow_from_a_shape(dense, flags):
     found = tenon_json("inspect", dense, *flags)
     ports = [(port["shape"], port["bytes"]) for port in found["inputs"] + found["outputs"]]
     assert ports == [([3, 32], 384), ([3, 16], 192)]
+
+
+@pytest.mark.parametrize(
+    ("expected", "flags", "status"),
+    [([1.0005, 0.1], [], 0), ([1.0005, 0.1], ["--tolerance", "1e-4"], 1), ([1, 0.1005], [], 1)],
+)
+def test_a_folder_may_pass_at_the_onnx_suites_tolerance(tmp_path, expected, flags, status):
+    save_model(tmp_path / "model.onnx", "(float[2] x) => (float[2] y) { y = Abs(x) }")
+    save_test_data(tmp_path, 0, input_0=np.float32([1, 0.1]), output_0=np.float32(expected))
+    tenon("check", tmp_path, *ON_CPU, *flags, status=status)
