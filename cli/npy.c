@@ -42,6 +42,8 @@ static void parse_type(const char *path, const char *at, npy_header *header) {
   for (size_t type = 0; type < COUNT_OF(type_codes); type++)
     if (type_codes[type] && strcmp(code + strspn(code, "<>|="), type_codes[type]) == 0)
       header->type = (tn_type)type;
+  // So ml_dtypes saves it. NumPy's own pairs of raw bytes are "|V2".
+  if (strcmp(code, "<V2") == 0) header->type = TN_TYPE_BF16;
   if (header->type == TN_TYPE_NONE)
     quit(EXIT_BAD_INPUT, "%s has the NumPy type \"%s\". Save it as float, integer or bool elements.", path,
          code);

@@ -3,6 +3,7 @@
 import io
 import json
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -41,8 +42,9 @@ def test_npy_round_trip(tmp_path, name, shape, declared):
     np.testing.assert_array_equal(found, values, strict=True)
 
 
-def test_bf16_is_written_as_fp32(tmp_path):
-    found = as_read(save_array(tmp_path / "x.npy", [1.5, 257]), "bfloat16[2]")
+@pytest.mark.parametrize("stored", [np.float32, ml_dtypes.bfloat16])
+def test_bf16_is_written_as_fp32(tmp_path, stored):
+    found = as_read(save_array(tmp_path / "x.npy", [1.5, 257], stored), "bfloat16[2]")
     np.testing.assert_array_equal(found, np.float32([1.5, 256]), strict=True)
 
 
@@ -72,7 +74,9 @@ def test_a_number_that_would_change_is_refused(tmp_path, value, stored, wanted):
     assert_refused([*run, "--convert"], '"x"', "element 1", value)
 
 
-@pytest.mark.parametrize(("dtype", "word"), [("c8", "c8"), ("U1", "U1"), ("O", "O"), ([("a", "f4")], "records")])
+@pytest.mark.parametrize(
+    ("dtype", "word"), [("c8", "c8"), ("U1", "U1"), ("V2", "V2"), ("O", "O"), ([("a", "f4")], "records")]
+)
 def test_npy_of_another_type(tmp_path, dtype, word):
     assert_file_refused(save_array(tmp_path / "x.npy", np.zeros(2, dtype), dtype), "float[2]", "x.npy", word)
 
