@@ -127,8 +127,8 @@ void job_note_device(const job *work, tn_units units) {
   const tn_device_info *device = tn_device_get_info(work->device);
   if (units & ~(tn_units)TN_UNIT_CPU)
     note("Device: %s (%s). Units: %s.", device->name, tn_device_kind_name(device->kind), units_text(units));
-  else
-    note("Device: the host's cores. Units: %s.", units ? units_text(units) : "none");
+  else if (units)
+    note("Device: the host's cores. Units: cpu.");
   if (units == TN_UNIT_CPU && work->given->precision == TN_PRECISION_FP16)
     note("The cpu unit computes in fp32, so --precision fp16 had no effect.");
 }

@@ -329,3 +329,7 @@ def test_a_folder_may_pass_at_the_onnx_suites_tolerance(tmp_path, expected, flag
     save_model(tmp_path / "model.onnx", "(float[2] x) => (float[2] y) { y = Abs(x) }")
     save_test_data(tmp_path, 0, input_0=np.float32([1, 0.1]), output_0=np.float32(expected))
     tenon("check", tmp_path, *ON_CPU, *flags, status=status)
+
+
+def test_a_plan_without_steps_names_no_device(dense):
+    assert tenon("explain", dense, "--dim", "batch=0", *ON_GPU).stderr == ""
