@@ -2,6 +2,8 @@
 #include "steps.h"
 #include "table.h"
 
+#include <math.h>
+
 static double tflops(const tn_step *step) { return (double)step->flops / 1e9 / step->gpu_ms; }
 static double gbytes_per_s(const tn_step *step) { return (double)step->bytes / 1e6 / step->gpu_ms; }
 
@@ -55,7 +57,7 @@ void profile_write_trace(const char *path, const tn_plan *plan, const peaks *bes
   int64_t start_ns = 0;
   for (size_t i = 0; i < tn_plan_get_info(plan)->step_count; i++) {
     const tn_step *step = tn_plan_step(plan, i);
-    int64_t length_ns = (int64_t)(step->gpu_ms * 1e6);
+    int64_t length_ns = llround(step->gpu_ms * 1e6);
     json_object(&out, NULL);
     json_string(&out, "name", step->kernel);
     json_string(&out, "cat", tn_unit_name(step->unit));
