@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import transformers
 from torch import Tensor
 
 from .compare import Array, Comparison, Pair, Reference, relative_error
+from .pieces import compare_pieces
 from .source import Architecture, Input, Source
 
 Case = Callable[[Source, Comparison], None]
@@ -85,16 +87,16 @@ def distilbert(source: Source, comparison: Comparison) -> None:
 
 
 def distilbert_int8(source: Source, comparison: Comparison) -> None:
-    """A last bit can move a value to the next of 256 levels, and each layer multiplies such moves. So two right
-    results are as far apart as two roundings of the fp32 model, and the bound is twice ONNX Runtime's rounding.
-    """
-    ids, mask = source.tokenize(DISTILBERT.repository, SENTENCES)
-    plain = export_distilbert(source, ids, mask)
-    quantized = source.quantize("distilbert-int8", plain)
-    _, (theirs,) = Pair(comparison, quantized).run([ids, mask])
-    comparison.bound = 2 * relative_error(theirs, Reference(plain).run([ids, mask])[0])
-    spread = relative_error(Reference(quantized, optimised=False).run([ids, mask])[0], theirs)
-    comparison.notes.append(f"without its optimiser, ONNX Runtime differs from itself by {spread:.1e}")
+    """The pieces decide. From end to end even two right results differ, so those distances are only reported."""
+    inputs = list(source.tokenize(DISTILBERT.repository, SENTENCES))
+    path = source.quantize("distilbert-int8", export_distilbert(source, *inputs))
+    compare_pieces(comparison, path, inputs)
+    whole = Comparison(comparison.device, comparison.units, comparison.precision)
+    _, (theirs,) = Pair(whole, path).run(inputs)
+    spread = relative_error(Reference(path, optimised=False).run(inputs)[0], theirs)
+    comparison.require(
+        math.isfinite(whole.error), f"end to end {whole.error:.1e}, and ONNX Runtime from itself {spread:.1e}"
+    )
 
 
 def gpt2_forward(model: Any, ids: Tensor, mask: Tensor, positions: Tensor, *past: Tensor) -> list[Tensor]:
