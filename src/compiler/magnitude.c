@@ -105,7 +105,7 @@ static float bound(magnitudes *m, ir_value v, int depth) {
   if (node->op == IR_BROADCAST) return bound(m, node->operands[0], depth);
   if (ir_elements(m->graph, v) > SMALL_ELEMENTS && depth < MAX_DEPTH)
     result = bound_from_operands(m, node, depth);
-  if (!(result <= HALF_SAFE_MAX)) result = measure(m, v);
+  if (!(result < LARGE_FACTOR)) result = measure(m, v);
   remember(&m->known, node->key, result);
   return result;
 }

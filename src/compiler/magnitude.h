@@ -5,6 +5,8 @@
 
 // Above this, adding an ordinary number to a value may overflow fp16.
 #define HALF_SAFE_MAX 32768.0
+// From this size on, a scale or a weight may take an activation out of fp16.
+#define LARGE_FACTOR 512.0
 // The smallest normal fp16.
 #define HALF_NORMAL_MIN 0x1p-14
 
@@ -17,5 +19,5 @@ typedef struct magnitudes {
 magnitudes magnitudes_start(compilation *c);
 
 // The largest finite magnitude among a constant's elements. For a large one that is made of others, it may
-// be a bound instead, if that is at most HALF_SAFE_MAX. A failure is the graph's.
+// be a bound instead, if that is below LARGE_FACTOR. A failure is the graph's.
 double magnitude_of(magnitudes *m, ir_value v);

@@ -10,6 +10,10 @@
 #define ORDINARY_GAIN 16
 // Scaling by this factor, up or down, takes an activation near an end of fp16.
 #define DOUBTFUL_FACTOR 256
+// The gain of a product of squares or of wide integers, whose size nothing tells.
+#define UNKNOWN_GAIN 1024
+// Integers that are scaled down this far are taken for pixels or samples on their way to about 1.
+#define NORMALISING_GAIN 0x1p-7
 // fp16 holds every integer up to here.
 #define HALF_EXACT_MAX 2048
 
@@ -68,8 +72,10 @@ static range of_cast(range_estimator *e, const ir_node *node) {
 
 static range scaled(range x, double factor) {
   if (factor > HALF_SAFE_MAX) return kind(RANGE_HUGE);
+  if (x.kind == RANGE_EXACT && factor < 1) return (range){x.kind, x.gain * factor};
   if (x.gain > ORDINARY_GAIN) return at_least((range){x.kind, fmax(x.gain * factor, 1)}, RANGE_ORDINARY);
   if (x.kind == RANGE_TINY && factor >= DOUBTFUL_FACTOR) return kind(RANGE_DOUBTFUL);
+  if (factor >= LARGE_FACTOR) return at_least((range){x.kind, x.gain * factor}, RANGE_DOUBTFUL);
   if (x.kind <= RANGE_DOUBTFUL && factor > 0 && factor < HALF_NORMAL_MIN) return kind(RANGE_TINY);
   bool is_far = factor >= DOUBTFUL_FACTOR || (factor > 0 && factor < 1.0 / DOUBTFUL_FACTOR);
   return at_least(x, is_far ? RANGE_DOUBTFUL : RANGE_ORDINARY);
@@ -81,6 +87,7 @@ static range squared(range x) { return x.kind == RANGE_BOUNDED ? x : at_least(x,
 static range mixed(range_estimator *e, ir_value a, ir_value b) {
   range x = range_of(e, a), y = range_of(e, b), both = at_least(wider(x, y), RANGE_ORDINARY);
   if (is_constant(e, a) || is_constant(e, b)) {
+    both.gain = is_constant(e, a) ? y.gain : x.gain;
     double number; // an epsilon, which fp16 would lose
     bool is_epsilon = ir_uniform_number(e->graph, is_constant(e, a) ? a : b, &number) && number != 0 &&
                       fabs(number) < HALF_NORMAL_MIN;
@@ -131,7 +138,8 @@ static range of_limit(range_estimator *e, const ir_node *node) {
   if (!ir_uniform_number(e->graph, x == a ? b : a, &limit)) return mixed(e, a, b);
   if (node->scalar == IR_MIN ? limit > HALF_SAFE_MAX : limit < -HALF_SAFE_MAX) return e->of[x];
   range r = mixed(e, a, b);
-  return node->scalar == IR_MIN && r.kind == RANGE_GROWN ? kind(RANGE_DOUBTFUL) : r;
+  bool has_grown = r.kind == RANGE_GROWN || (r.kind < RANGE_EXACT && r.gain > ORDINARY_GAIN);
+  return node->scalar == IR_MIN && has_grown ? kind(RANGE_DOUBTFUL) : r;
 }
 
 // ELU and its kin choose an exponential only where it is small.
@@ -199,26 +207,52 @@ static int64_t window_size(const ir_node *stencil) {
   return size;
 }
 
-// What does not fit fades over two products, so that it does not cost a whole network its matrix unit.
+// How much a factor that may be large enlarges its product.
+static double gain_of_factor(range x) {
+  bool is_unknown = x.kind == RANGE_GROWN || (x.kind == RANGE_EXACT && x.gain > NORMALISING_GAIN);
+  if (is_unknown) return fmax(x.gain, UNKNOWN_GAIN);
+  return x.gain > ORDINARY_GAIN ? x.gain : 1;
+}
+
+// Terms of mixed signs add up to the root of their count. Ordinary weights are made to undo that.
+static double gain_of_sum(range_estimator *e, const ir_node *node) {
+  const ir_graph *g = e->graph;
+  if (node->op == IR_ATTENTION) return 1;
+  ir_value a = node->operands[0], b = node->operands[1];
+  int64_t terms = node->op == IR_MATMUL ? ir_dim(g, a, -1) : ir_elements(g, b) / ir_dim(g, b, 0);
+  if (is_constant(e, a) || is_constant(e, b)) {
+    double weight = magnitude_of(&e->constants, is_constant(e, a) ? a : b);
+    return weight >= LARGE_FACTOR ? weight : fmin(weight * sqrt((double)terms), 1);
+  }
+  bool has_weights = node->op == IR_CONV || ir_at(g, b)->op == IR_INPUT || e->of[a].kind == RANGE_BOUNDED ||
+                     e->of[b].kind == RANGE_BOUNDED;
+  return has_weights ? 1 : sqrt((double)terms);
+}
+
+// What is large stays so until it is scaled down or normalised. What else does not fit fades over two
+// products, so that it does not cost a whole network its matrix unit.
 static range of_contraction(range_estimator *e, const ir_node *node) {
   range result = kind(RANGE_ORDINARY);
   for (int i = node->op == IR_ATTENTION ? 2 : 0; i < range_factor_count(node); i++) {
     ir_value v = node->operands[i];
     range factor = is_constant(e, v) ? kind(range_of_weight(e, v)) : e->of[v];
     if (factor.kind == RANGE_HUGE) return kind(RANGE_HUGE);
-    if (range_is_outside_half(factor))
+    if (factor.kind == RANGE_TINY || factor.kind == RANGE_RECIPROCAL)
       result = at_least(result, RANGE_EXACT);
-    else if (factor.kind == RANGE_EXACT)
+    else if (factor.kind == RANGE_EXACT || range_is_outside_half(factor))
       result = at_least(result, RANGE_DOUBTFUL);
+    result.gain = fmax(result.gain, gain_of_factor(factor));
   }
+  result.gain *= gain_of_sum(e, node);
+  if (result.gain <= ORDINARY_GAIN) result.gain = result.kind == RANGE_EXACT ? NORMALISING_GAIN : 1;
   return result;
 }
 
 static range of_moved(range_estimator *e, const ir_node *node) {
   if (node->op == IR_GATHER && is_constant(e, node->operands[0]))
     return kind(range_of_weight(e, node->operands[0]));
-  range result = kind(RANGE_BOUNDED);
-  for (int i = 0; i < node->operand_count; i++)
+  range result = range_of(e, node->operands[0]);
+  for (int i = 1; i < node->operand_count; i++)
     if (type_is_float(ir_type(e->graph, node->operands[i])))
       result = wider(result, range_of(e, node->operands[i]));
   return result;

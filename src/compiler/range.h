@@ -1,5 +1,5 @@
-// Estimates from the graph's structure which values fp16 can hold. Nothing is known of the data, so the
-// results of products, normalisations and pools are taken to fit, and the rest is judged against them.
+// Estimates from the graph's structure which values fp16 can hold. Nothing is known of the data, so inputs,
+// normalisations and ordinary products of those are taken to fit, and the rest is judged against them.
 #pragma once
 
 #include "compiler/magnitude.h"
@@ -18,8 +18,8 @@ typedef enum range_kind {
 
 typedef struct range {
   range_kind kind;
-  // For a float, how many values of its kind it sums, less any scaling since. For an integer, a bound on
-  // its magnitude.
+  // For a float, how many times larger than a value of its kind sums and scales have made it. For an integer,
+  // a bound on its magnitude.
   double gain;
 } range;
 

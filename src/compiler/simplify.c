@@ -7,7 +7,7 @@
 // A scale outside these limits stays a map, as it could take the weights out of fp16's range. Above the
 // last, the order in which terms are added shows in the result.
 #define MIN_FOLDED_SCALE 0x1p-7
-#define MAX_FOLDED_SCALE 0x1p12
+#define MAX_FOLDED_SCALE 0x1p9
 #define MAX_MERGED_TERM 0x1p10
 // How far back a sign is traced.
 #define MAX_SIGN_DEPTH 8
