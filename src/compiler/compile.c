@@ -19,7 +19,7 @@ static tn_status find_fp32_layers(compilation *c) {
     keeps[layer] = hash_table_get(&names, name) != 0;
     if (keeps[layer]) hash_table_set(&names, name, FOUND);
   }
-  for (size_t i = 0; i < options->fp32_layer_count; i++)
+  for (size_t i = 0; i < options->fp32_layer_count && !g->is_partial; i++)
     if (hash_table_get(&names, hash_string((hash128){0}, options->fp32_layers[i])) != FOUND)
       return fail(TN_ERROR_ARGUMENT,
                   "the model has no layer \"%s\" to keep in fp32. Use a name that `tenon explain` lists.",

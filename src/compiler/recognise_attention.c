@@ -1,6 +1,7 @@
 // Finds attention where it is spelled out: a product, then scales and masks, a softmax and another product.
 #include <math.h>
 
+#include "base/number.h"
 #include "base/type.h"
 #include "compiler/recognise.h"
 
@@ -9,8 +10,8 @@
 #define MAX_VIEWS 4
 // Added to any score that fp32 can tell from its neighbours, this gives itself, so adding it is choosing it.
 #define ABSORBING (-0x1p80)
-// A score this low has no weight beside real ones.
-#define NEGLIGIBLE (-1e4)
+// A score this low has no weight beside real ones. -1e4 is not enough: some models' scores go below it.
+#define NEGLIGIBLE (-1e9)
 // The scales of scores that leave those two what they are.
 #define MIN_SCALE 0x1p-10
 
@@ -30,6 +31,7 @@ typedef struct attention {
   tn_type type;   // holds the factors and every mask
   tn_shape frame; // the shape of the scores where the bias was last changed
   ir_value bias;
+  ir_value replaced; // true where a select drops the score; may be IR_NONE
   double scale;
 } attention;
 
@@ -57,7 +59,8 @@ static bool passes_scores(ir_graph *g, ir_value v, int operand) {
   if (node->op != IR_MAP || !shape_equal(ir_shape(g, scores), &node->shape)) return false;
   if (match_scale(g, v, &scaled, &factor)) return scaled == scores && factor >= MIN_SCALE;
   if (node->scalar == IR_MAX) return is_at_most(g, node->operands[1 - operand], ABSORBING);
-  if (node->scalar == IR_SELECT) return operand > 0 && is_at_most(g, node->operands[3 - operand], NEGLIGIBLE);
+  double lowest = node->type == TN_TYPE_F16 ? -HALF_MAX : NEGLIGIBLE;
+  if (node->scalar == IR_SELECT) return operand > 0 && is_at_most(g, node->operands[3 - operand], lowest);
   return node->scalar == IR_ADD || (node->scalar == IR_SUB && operand == 0);
 }
 
@@ -150,6 +153,13 @@ static ir_value masked_bias(ir_graph *g, const attention *a, stage s) {
   return node->scalar == IR_SUB ? ir_unary(g, IR_NEG, other) : other;
 }
 
+static ir_value replaced_scores(ir_graph *g, const attention *a, stage s) {
+  if (!match_map(g, s.value, IR_SELECT)) return a->replaced;
+  ir_value condition = ir_at(g, s.value)->operands[0];
+  if (s.scores == 1) condition = ir_unary(g, IR_NOT, condition);
+  return a->replaced == IR_NONE ? condition : ir_binary(g, IR_OR, a->replaced, condition);
+}
+
 static void apply_stage(ir_graph *g, attention *a, stage s) {
   ir_value scaled;
   double factor;
@@ -158,7 +168,9 @@ static void apply_stage(ir_graph *g, attention *a, stage s) {
     if (a->bias != IR_NONE) a->bias = ir_mul(g, a->bias, ir_number(g, a->type, factor));
   } else if (!is_regrouping(g, s.value)) {
     if (a->bias != IR_NONE) a->bias = reframe(g, a->bias, &a->frame, ir_shape(g, s.value));
+    if (a->replaced != IR_NONE) a->replaced = reframe(g, a->replaced, &a->frame, ir_shape(g, s.value));
     a->frame = *ir_shape(g, s.value);
+    a->replaced = replaced_scores(g, a, s);
     a->bias = masked_bias(g, a, s);
   }
 }
@@ -209,17 +221,28 @@ static ir_value drop_if_zero(rewriter *r, ir_value bias) {
   return hash_table_get(is_zero, key) == 2 ? IR_NONE : bias;
 }
 
+// A select hides any score, and a bias only ordinary ones. The keys that no query sees are zeroed, as the
+// unfilled part of a cache may hold anything.
+static ir_value zero_unseen_keys(rewriter *r, ir_value k, ir_value replaced) {
+  ir_graph *g = r->graph;
+  if (replaced == IR_NONE || g->status != TN_OK) return k;
+  ir_axes queries = (ir_axes)1 << (ir_rank(g, replaced) - 2);
+  ir_value unseen = ir_reduce(g, ir_cast(g, replaced, TN_TYPE_U8), IR_COMBINE_MIN, queries);
+  if (drop_if_zero(r, unseen) == IR_NONE) return k;
+  return ir_select(g, ir_swap_axes(g, ir_cast(g, unseen, TN_TYPE_BOOL), -1, -2), ir_number_like(g, k, 0), k);
+}
+
 static ir_value build(rewriter *r, ir_value result, const score_path *path, bool zero_masked_rows) {
   ir_graph *g = r->graph;
   const ir_node *first = ir_at(g, path->product), *second = ir_at(g, result);
-  attention a = {type_of_masks(g, path, wider_type(first->type, second->type)), first->shape, IR_NONE, 1};
+  attention a = {type_of_masks(g, path, wider_type(first->type, second->type)), first->shape, .scale = 1};
   rewrite_absorb(r, path->product);
   for (int i = 0; i < path->count; i++) rewrite_absorb(r, path->stages[i].value);
   for (int i = path->count - 1; i >= 0; i--) apply_stage(g, &a, path->stages[i]);
   ir_value q = unscale(g, first->operands[0], &a.scale, 0);
   ir_value k = transpose_back(g, unscale(g, first->operands[1], &a.scale, 0));
   q = ir_cast(g, reframe(g, q, &first->shape, &a.frame), a.type);
-  k = ir_cast(g, reframe(g, k, &first->shape, &a.frame), a.type);
+  k = zero_unseen_keys(r, ir_cast(g, reframe(g, k, &first->shape, &a.frame), a.type), a.replaced);
   ir_value v = ir_cast(g, reframe(g, second->operands[1], &second->shape, &a.frame), a.type);
   ir_value y = ir_attention(g, q, k, v, drop_if_zero(r, a.bias), a.scale, zero_masked_rows);
   return ir_cast(g, ir_reshape(g, y, &second->shape), second->type);

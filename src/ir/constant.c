@@ -152,6 +152,7 @@ const void *ir_known_data(ir_graph *g, ir_value v) {
   if (place) return g->answers.items[place - 1];
   if (g->answers_used == g->answers.count) {
     g->question = v;
+    g->is_partial = true;
     ir_fail(g, TN_ERROR_UNSUPPORTED, "a shape depends on data that only a run can give");
     return NULL;
   }

@@ -177,6 +177,7 @@ struct ir_graph {
   ARRAY(const void *) answers;
   size_t answers_used;
   ir_value question;
+  bool is_partial; // a question ended the lowering, so the model's later layers are missing
 };
 
 // Everything that takes a graph that is not const needs an arena guard.

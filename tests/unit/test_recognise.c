@@ -182,12 +182,12 @@ static void a_guard_against_nan_zeroes_masked_rows(ir_graph *g) {
 }
 
 static void a_weak_fill_is_taken_only_where_it_is_exact(ir_graph *g) {
-  assert_one_attention(g, attend(g, fill_padding(g, raw_scores(g), -1e4)));
+  assert_one_attention(g, attend(g, fill_padding(g, raw_scores(g), -1e9)));
   ir_graph *h = another_graph(g);
   assert_no_attention(
-      h, attend(h, ir_add(h, fill_padding(h, raw_scores(h), -1e4), float_input(h, SHAPE(KEYS)))));
+      h, attend(h, ir_add(h, fill_padding(h, raw_scores(h), -1e9), float_input(h, SHAPE(KEYS)))));
   h = another_graph(g);
-  assert_no_attention(h, attend(h, fill_padding(h, raw_scores(h), -3)));
+  assert_no_attention(h, attend(h, fill_padding(h, raw_scores(h), -1e4)));
 }
 
 static void a_softmax_in_fp32_between_halves_is_seen_through(ir_graph *g) {
