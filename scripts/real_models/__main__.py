@@ -25,6 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--units", default="all", help="cpu, gpu, gpu,matrix or all")
     parser.add_argument("--precision", default="fp32", choices=["fp32", "fp16", "both"])
+    parser.add_argument("--keep-fp32", metavar="PREFIX", help="keep in fp32 the products whose names start so")
     parser.add_argument("--exporter", default="dynamo", choices=["dynamo", "torchscript"])
     parser.add_argument("--seeded", action="store_true", help="use seeded weights, and download nothing")
     parser.add_argument("--folder", type=Path, default=cache, help="where exports are kept")
@@ -54,7 +55,7 @@ def main() -> int:
         weights = "seeded" if source.seeded else "trained"
         print(f"{device.name}, units {arguments.units}, {weights} weights, {source.exporter} exporter", flush=True)
         results = [
-            check(name, source, Comparison(device, arguments.units, precision))
+            check(name, source, Comparison(device, arguments.units, precision, arguments.keep_fp32))
             for name in arguments.models or CASES
             for precision in (BOUNDS if arguments.precision == "both" else [arguments.precision])
         ]

@@ -91,7 +91,7 @@ def distilbert_int8(source: Source, comparison: Comparison) -> None:
     inputs = list(source.tokenize(DISTILBERT.repository, SENTENCES))
     path = source.quantize("distilbert-int8", export_distilbert(source, *inputs))
     compare_pieces(comparison, path, inputs)
-    whole = Comparison(comparison.device, comparison.units, comparison.precision)
+    whole = Comparison(comparison.device, comparison.units, comparison.precision, comparison.fp32_prefix)
     _, (theirs,) = Pair(whole, path).run(inputs)
     spread = relative_error(Reference(path, optimised=False).run(inputs)[0], theirs)
     comparison.require(

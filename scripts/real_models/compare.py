@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
@@ -17,6 +18,7 @@ __all__ = ["BOUNDS", "Array", "Comparison", "Device", "Pair", "Reference", "Teno
 
 Array = NDArray[Any]
 BOUNDS = {"fp32": 1e-4, "fp16": 1e-2}
+PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # A software driver takes minutes over the larger models.
 library.TIMEOUT_NS = 1800 * 10**9
 
@@ -32,8 +34,8 @@ def relative_error(actual: Array, expected: Array) -> float:
 class Comparison:
     """The findings on one model, in one precision."""
 
-    def __init__(self, device: Device, units: str, precision: str) -> None:
-        self.device, self.units, self.precision = device, units, precision
+    def __init__(self, device: Device, units: str, precision: str, fp32_prefix: str | None = None) -> None:
+        self.device, self.units, self.precision, self.fp32_prefix = device, units, precision, fp32_prefix
         self.bound = BOUNDS[precision]
         self.error = 0.0
         self.notes: list[str] = []
@@ -65,14 +67,20 @@ class Reference:
         return list(self._session.run(None, dict(zip(names, inputs, strict=True))))
 
 
+def products_under(path: Path, prefix: str) -> list[str]:
+    nodes = onnx.load(path, load_external_data=False).graph.node
+    return [node.name for node in nodes if node.op_type in PRODUCTS and node.name.startswith(prefix)]
+
+
 class Pair:
     """One file, loaded by both runtimes."""
 
     def __init__(self, comparison: Comparison, path: Path) -> None:
         self._reference = Reference(path)
         self._comparison = comparison
+        kept = [] if comparison.fp32_prefix is None else products_under(path, comparison.fp32_prefix)
         self._pipeline = comparison.device.compile(
-            path, units=comparison.units, precision=comparison.precision, just_in_time=True
+            path, units=comparison.units, precision=comparison.precision, fp32_layers=kept, just_in_time=True
         )
 
     def run(self, inputs: list[Array], reference_inputs: list[Array] | None = None) -> tuple[list[Array], list[Array]]:
