@@ -46,6 +46,7 @@ def test_what_would_overflow_stays_wide(run, name):
         (*CASES["pixels"], 0),
         ("r = Cast<to=1>(x) s = Div(r, full) l = Add(s, lift) h = MatMul(l, w)", AUDIO, 1),
         ("p = Gemm<alpha=4000.0>(x, w) h = Min(p, six)", X, 0),
+        ("p = Exp(x) h = MatMul(p, w)", X, 2),
         (*CASES["audio"], 4),
     ],
 )

@@ -10,7 +10,7 @@
 #define ORDINARY_GAIN 16
 // Scaling by this factor, up or down, takes an activation near an end of fp16.
 #define DOUBTFUL_FACTOR 256
-// The gain of a product of squares or of wide integers, whose size nothing tells.
+// The gain of a square, or of a product of wide integers, whose size nothing tells.
 #define UNKNOWN_GAIN 1024
 // Integers that are scaled down this far are taken for pixels or samples on their way to about 1.
 #define NORMALISING_GAIN 0x1p-7
@@ -81,7 +81,9 @@ static range scaled(range x, double factor) {
   return at_least(x, is_far ? RANGE_DOUBTFUL : RANGE_ORDINARY);
 }
 
-static range squared(range x) { return x.kind == RANGE_BOUNDED ? x : at_least(x, RANGE_GROWN); }
+static range squared(range x) {
+  return x.kind == RANGE_BOUNDED ? x : wider(x, (range){RANGE_GROWN, UNKNOWN_GAIN});
+}
 
 // Beside an activation, an integer's last units and a tiny term no longer count.
 static range mixed(range_estimator *e, ir_value a, ir_value b) {
@@ -209,8 +211,7 @@ static int64_t window_size(const ir_node *stencil) {
 
 // How much a factor that may be large enlarges its product.
 static double gain_of_factor(range x) {
-  bool is_unknown = x.kind == RANGE_GROWN || (x.kind == RANGE_EXACT && x.gain > NORMALISING_GAIN);
-  if (is_unknown) return fmax(x.gain, UNKNOWN_GAIN);
+  if (x.kind == RANGE_EXACT && x.gain > NORMALISING_GAIN) return fmax(x.gain, UNKNOWN_GAIN);
   return x.gain > ORDINARY_GAIN ? x.gain : 1;
 }
 
@@ -237,9 +238,9 @@ static range of_contraction(range_estimator *e, const ir_node *node) {
     ir_value v = node->operands[i];
     range factor = is_constant(e, v) ? kind(range_of_weight(e, v)) : e->of[v];
     if (factor.kind == RANGE_HUGE) return kind(RANGE_HUGE);
-    if (factor.kind == RANGE_TINY || factor.kind == RANGE_RECIPROCAL)
+    if (factor.kind > RANGE_EXACT)
       result = at_least(result, RANGE_EXACT);
-    else if (factor.kind == RANGE_EXACT || range_is_outside_half(factor))
+    else if (factor.kind == RANGE_EXACT || factor.gain > ORDINARY_GAIN)
       result = at_least(result, RANGE_DOUBTFUL);
     result.gain = fmax(result.gain, gain_of_factor(factor));
   }
