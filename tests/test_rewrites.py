@@ -94,3 +94,12 @@ def test_a_layer_behind_a_size_from_data_can_be_kept_in_fp32(run):
     assert_same(run(case.model, case.inputs, fp32_layers=["root"]), [floats(1, 2)[None]])
     with pytest.raises(TenonError, match='no layer "missing"'):
         run(case.model, case.inputs, fp32_layers=["missing"])
+
+
+@pytest.mark.parametrize("scaling", ["Div(s, count)", "Mul(s, share)"])
+@pytest.mark.parametrize("rounding", ["y = Cast<to=2>(m)", "t = Transpose(m) y = Floor(t)", "y = Less(m, x)"])
+def test_a_scale_stays_out_of_the_weights_if_a_rounding_follows(run, scaling, rounding):
+    """A box filter of flat images: the sums are exact, and the means whole."""
+    x = np.arange(256, dtype=np.float32).reshape(-1, 1, 1, 1)
+    text = f"flat = Expand(x, window) s = Conv(flat, ones) m = {scaling} {rounding}"
+    check(run, Text(text, {"ones": np.ones((1, 1, 3, 3), np.float32)}, x=x, window=[3, 3], count=9.0, share=1 / 9))

@@ -1,6 +1,7 @@
 // Chooses the values that are stored as fp16. Going back from the outputs, it notes what each value's readers
 // need of it. Going forward, it estimates what fp16 can hold.
 #include "base/type.h"
+#include "compiler/detail.h"
 #include "compiler/range.h"
 #include "ir/constant.h"
 
@@ -26,34 +27,6 @@ typedef struct chooser {
   range_estimator ranges;
 } chooser;
 
-static bool is_zero(ir_graph *g, ir_value v) {
-  double number;
-  return ir_uniform_number(g, v, &number) && number == 0;
-}
-
-// Whether the node magnifies small errors in one of its operands.
-static bool magnifies(ir_graph *g, const ir_node *node, int operand) {
-  if (node->op == IR_SORT || node->op == IR_SUPPRESS) return true;
-  if (node->op == IR_REDUCE) return node->reduce.combine >= IR_COMBINE_ARG_MIN;
-  if (node->op != IR_MAP) return false;
-  switch (node->scalar) {
-  case IR_FLOOR:
-  case IR_CEIL:
-  case IR_ROUND:
-  case IR_REM:
-  case IR_SIN:
-  case IR_COS:
-  case IR_TAN:
-  case IR_LOG: return true;
-  case IR_CAST: return type_is_integer(node->type);
-  case IR_DIV: return operand == 1;
-  case IR_EQUAL:
-  case IR_LESS:
-  case IR_LESS_EQUAL: return !is_zero(g, node->operands[1 - operand]); // rounding keeps the sign
-  default: return false;
-  }
-}
-
 static bool only_moves(const ir_node *node) {
   if (node->op == IR_STENCIL) return node->stencil.combine == IR_COMBINE_MAX;
   return node->op >= IR_RESHAPE && node->op <= IR_GATHER;
@@ -75,7 +48,7 @@ static uint8_t needs_of_operand(const chooser *p, ir_value v, int operand) {
     return is_short && node->type == TN_TYPE_F32 && (own & NEED_DETAIL) ? NEED_WIDE : NEED_FACTOR;
   }
   if (node->op == IR_ATTENTION || node->op == IR_SOFTMAX || node->op == IR_NORMALIZE) return 0;
-  uint8_t needs = magnifies(p->graph, node, operand) ? NEED_DETAIL : own & NEED_DETAIL;
+  uint8_t needs = magnifies_errors(p->graph, node, operand) ? NEED_DETAIL : own & NEED_DETAIL;
   if (node->op == IR_GATHER) needs |= NEED_TABLE;
   if (only_moves(node)) needs |= own & NEED_WIDE;
   if (only_moves(node) && (own & (NEED_FACTOR | NEED_NEAR_FACTOR))) needs |= NEED_NEAR_FACTOR;

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/type.h"
+#include "compiler/detail.h"
 #include "compiler/rewrite.h"
 
 // A scale outside these limits stays a map, as it could take the weights out of fp16's range. Above the
@@ -37,8 +38,11 @@ static bool match_term(ir_graph *g, ir_value v, ir_value *x, ir_value *term) {
   return true;
 }
 
+// A box filter's sum over 9 is whole, but a sum of ninths may be just below, and a floor would show it.
 static bool match_affine(rewriter *r, ir_value v, affine *a) {
   ir_graph *g = r->graph;
+  const bool *is_magnified = r->context;
+  if (is_magnified[r->original]) return false;
   *a = (affine){.value = v};
   if (ir_type(g, v) != TN_TYPE_F32 || rewrite_is_shared(r, v) || rewrite_keeps_fp32(r, v)) return false;
   bool has_bias = match_term(g, v, &a->value, &a->bias);
@@ -178,4 +182,6 @@ static ir_value simplify(rewriter *r, ir_value v) {
   return better;
 }
 
-tn_status pass_simplify(compilation *c) { return rewrite_graph(c, simplify, NULL); }
+tn_status pass_simplify(compilation *c) {
+  return rewrite_graph(c, simplify, find_magnified_values(c->graph, &c->scratch));
+}
