@@ -24,6 +24,8 @@ CASES = {
     "huge-alpha": ("h = Gemm<alpha=1e6>(x, w)", X),
     "large-weights": ("h = MatMul(x, large)", X),
     "scale": ("p = MatMul(x, w) r = Relu(p) h = Mul(r, thousand)", X),
+    "one-sided-limit": ("p = Gemm<alpha=4000.0>(x, w) m = Min(p, six) h = Neg(m)", X),
+    "offset": ("p = MatMul(x, w) o = Add(p, thousand) m = ReduceMax(o, first) h = Sub(m, o)", X / 100),
     "squares": ("p = MatMul(x, w) h = Mul(p, p)", X * 5),
     "sum": ("p = MatMul(x, w) r = Relu(p) h = ReduceSum<keepdims=0>(r, first)", noise(4096, 2, 32, scale=30)),
     "running-sum": ("p = MatMul(x, w) r = Relu(p) h = CumSum(r, zero)", noise(2048, 32, scale=60)),
@@ -45,7 +47,7 @@ def test_what_would_overflow_stays_wide(run, name):
     [
         (*CASES["pixels"], 0),
         ("r = Cast<to=1>(x) s = Div(r, full) l = Add(s, lift) h = MatMul(l, w)", AUDIO, 1),
-        ("p = Gemm<alpha=4000.0>(x, w) h = Min(p, six)", X, 0),
+        ("p = Gemm<alpha=4000.0>(x, w) h = Clip(p, lift, six)", X, 0),
         ("p = Exp(x) h = MatMul(p, w)", X, 2),
         (*CASES["audio"], 4),
     ],

@@ -101,6 +101,13 @@ static range mixed(range_estimator *e, ir_value a, ir_value b) {
   return both;
 }
 
+// Beside a large offset, fp16 has no digits left for the activation.
+static range of_sum(range_estimator *e, ir_value a, ir_value b) {
+  ir_value offset = is_constant(e, a) ? a : b;
+  bool is_far = is_constant(e, offset) && magnitude_of(&e->constants, offset) >= LARGE_FACTOR;
+  return at_least(mixed(e, a, b), is_far ? RANGE_DOUBTFUL : RANGE_ORDINARY);
+}
+
 static range of_product(range_estimator *e, ir_value a, ir_value b) {
   if (is_constant(e, a)) return scaled(e->of[b], magnitude_of(&e->constants, a));
   if (is_constant(e, b)) return scaled(e->of[a], magnitude_of(&e->constants, b));
@@ -132,6 +139,12 @@ static range of_power(range_estimator *e, ir_value base, ir_value exponent) {
   return power > 1 ? squared(x) : of_root(x);
 }
 
+static bool has_floor(ir_graph *g, const ir_node *node) {
+  double limit;
+  return node->op == IR_MAP && node->scalar == IR_MAX && ir_uniform_number(g, node->operands[1], &limit) &&
+         limit >= -HALF_SAFE_MAX;
+}
+
 // A limit that is out of reach changes nothing, and a minimum with an ordinary number caps what has grown.
 static range of_limit(range_estimator *e, const ir_node *node) {
   ir_value a = node->operands[0], b = node->operands[1];
@@ -140,7 +153,8 @@ static range of_limit(range_estimator *e, const ir_node *node) {
   if (!ir_uniform_number(e->graph, x == a ? b : a, &limit)) return mixed(e, a, b);
   if (node->scalar == IR_MIN ? limit > HALF_SAFE_MAX : limit < -HALF_SAFE_MAX) return e->of[x];
   range r = mixed(e, a, b);
-  bool has_grown = r.kind == RANGE_GROWN || (r.kind < RANGE_EXACT && r.gain > ORDINARY_GAIN);
+  bool is_clipped = r.kind < RANGE_EXACT && r.gain > ORDINARY_GAIN && has_floor(e->graph, ir_at(e->graph, x));
+  bool has_grown = r.kind == RANGE_GROWN || is_clipped;
   return node->scalar == IR_MIN && has_grown ? kind(RANGE_DOUBTFUL) : r;
 }
 
@@ -188,7 +202,7 @@ static range of_map(range_estimator *e, const ir_node *node) {
   case IR_MUL: return of_product(e, a, b);
   case IR_DIV: return of_quotient(e, a, b);
   case IR_ADD:
-  case IR_SUB:
+  case IR_SUB: return of_sum(e, a, b);
   case IR_REM: return mixed(e, a, b);
   case IR_MIN:
   case IR_MAX: return of_limit(e, node);
