@@ -252,12 +252,12 @@ def test_check_compares_integers_exactly(tmp_path):
 
 @pytest.mark.parametrize("units", [ON_GPU, ()])
 def test_check_names_the_layer_that_overflows_and_what_to_keep(tmp_path, units):
-    """The third product is 1e6 times its input, which fp16 can't hold; the fourth brings it back."""
+    """No weight looks large, but the third product is 250000 times its input; the fourth brings it back."""
     graph = """(float[16, 16] x) => (float[16, 16] y) {
         a = MatMul(x, one) b = MatMul(a, up) c = MatMul(b, up) d = MatMul(c, down) y = MatMul(d, down)
     }"""
     one = np.eye(16, dtype=np.float32)
-    parsed = parse_model(graph, one=one, up=one * 1e3, down=one / 1e3)
+    parsed = parse_model(graph, one=one, up=one * 500, down=one / 500)
     name = parsed.graph.node[2].name = "it's\ta, \\x41 é"
     model = tmp_path / "m.onnx"
     onnx.save(parsed, model)
