@@ -112,7 +112,3 @@ tn_status folder_create(const char *path) {
 void *library_open(const char *name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL); }
 
 void *library_symbol(void *library, const char *name) { return library ? dlsym(library, name) : NULL; }
-
-void library_close(void *library) {
-  if (library) dlclose(library);
-}

@@ -23,4 +23,3 @@ tn_status folder_create(const char *path);
 // Returns NULL where the library or the symbol is missing.
 void *library_open(const char *name);
 void *library_symbol(void *library, const char *name);
-void library_close(void *library);

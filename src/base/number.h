@@ -6,6 +6,8 @@
 
 static inline int64_t min_i64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max_i64(int64_t a, int64_t b) { return a > b ? a : b; }
+// Takes b > 0.
+static inline int64_t floor_divide(int64_t a, int64_t b) { return a / b - (a % b < 0); }
 // These two take a >= 0 and b > 0.
 static inline int64_t divide_up(int64_t a, int64_t b) { return a / b + (a % b != 0); }
 static inline int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }

@@ -1,5 +1,5 @@
-#include "base/type.h"
 #include "compiler/fusion.h"
+#include "compiler/rewrite.h"
 
 // These bound the size of a shader, and the generator's recursion.
 #define MAX_WEIGHT 160
@@ -17,14 +17,9 @@ typedef struct demand {
   bool repeated; // at more than one place for each element of the step
 } demand;
 
-static bool only_moves(const ir_graph *g, const ir_node *node) {
-  if (node->op != IR_MAP) return true;
-  return node->scalar == IR_CAST && type_is_float(node->type) && type_is_float(ir_type(g, node->operands[0]));
-}
-
-// One number is cheaper to compute again than to wait for.
+// Views and casts between floats cost nothing, and one number is cheaper to compute again than to wait for.
 static bool is_worth_storing(const ir_graph *g, ir_value v) {
-  return !only_moves(g, ir_at(g, v)) && ir_elements(g, v) > 1;
+  return ir_at(g, v)->op == IR_MAP && !match_float_cast(g, v) && ir_elements(g, v) > 1;
 }
 
 static bool rereads(const ir_node *node, int operand) {

@@ -14,8 +14,6 @@ typedef struct phased_axis {
   int64_t length; // of the result
 } phased_axis;
 
-static int64_t floor_divide(int64_t a, int64_t b) { return a / b - (a % b < 0); }
-
 // Plans spatial axis `i`, and turns its attributes into those of the plain convolution.
 static bool plan_axis(ir_graph *g, int64_t size, int64_t window, ir_conv_attributes *conv, int i,
                       phased_axis *axis) {

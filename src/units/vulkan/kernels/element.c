@@ -39,6 +39,19 @@ expr *element_or_zero(shader *s, ir_value v, const site *where) {
   return expr_choose(&s->pool, where->guard, element_broadcast(s, v, where), zero(s, ir_type(s->graph, v)));
 }
 
+expr *element_under_tap(shader *s, site pixel, const coordinates *tap, expr *channel_group) {
+  expr_pool *pool = &s->pool;
+  const ir_conv_attributes *conv = &s->anchor->conv;
+  const tn_shape *image = operand_shape(s, 0);
+  pixel.place.at[1] = index_mul_add(pool, channel_group, operand_shape(s, 1)->dims[1], tap->at[1]);
+  for (int i = 2; i < image->rank; i++) {
+    expr *offset = index_affine(pool, tap->at[i], conv->dilation[i - 2], -conv->before[i - 2]);
+    expr *x = index_mul_add(pool, pixel.place.at[i], conv->stride[i - 2], offset);
+    pixel.place.at[i] = index_within(pool, x, image->dims[i], &pixel.guard);
+  }
+  return element_or_zero(s, s->anchor->operands[0], &pixel);
+}
+
 static expr *apply(shader *s, const ir_node *node, expr **args, expr *guard) {
   if (node->scalar == IR_COPY) return args[0];
   if (node->scalar != IR_CHECK)

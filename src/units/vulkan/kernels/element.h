@@ -18,6 +18,10 @@ expr *element_broadcast(shader *s, ir_value v, const site *where);
 // Where the element of a gather's or scatter's `indices` points among `count`. Narrows the site's guard.
 expr *element_position(shader *s, ir_value indices, int64_t count, site *where);
 
+// The element of a convolution's image that the weight at `tap` meets for the result at `pixel`, in a group
+// of channels. Zero in the padding.
+expr *element_under_tap(shader *s, site pixel, const coordinates *tap, expr *channel_group);
+
 // The store expression: the root's element that follows from the anchor's `value` at `where`. Moves `where`
 // to that element.
 expr *element_after_anchor(shader *s, expr *value, site *where);

@@ -12,8 +12,6 @@ typedef struct sum {
   int64_t *factors;
 } sum;
 
-static int64_t floor_divide(int64_t a, int64_t b) { return a / b - (a % b < 0); }
-
 static int64_t common_divisor(int64_t a, int64_t b) {
   while (b) {
     int64_t rest = a % b;

@@ -3,10 +3,6 @@
 #include "base/number.h"
 #include "ir/shape.h"
 
-static const tn_shape *operand_shape(const shader *s, int i) {
-  return ir_shape(s->graph, s->anchor->operands[i]);
-}
-
 int64_t product_readable(const shader *s, int operand, int axis) {
   const plan_tensor *tensor = s->plan->tensor_of[s->anchor->operands[operand]];
   int64_t count = operand_shape(s, operand)->dims[axis];
@@ -35,7 +31,6 @@ static expr *matmul_element(shader *s, const product_problem *p, int operand, ex
 static expr *conv_element(shader *s, const product_problem *p, int operand, expr *batch, expr *line,
                           expr *k) {
   expr_pool *pool = &s->pool;
-  const ir_conv_attributes *conv = &s->anchor->conv;
   walk window = p->depth_walk;
   if (operand == 1) window.inner_extent = min_i64(product_readable(s, 1, 1), window.dims[window.count - 1]);
   site tap = site_origin(s);
@@ -46,16 +41,9 @@ static expr *conv_element(shader *s, const product_problem *p, int operand, expr
     return element_or_zero(s, s->anchor->operands[1], &tap);
   }
 
-  const tn_shape *image = operand_shape(s, 0);
   site pixel = tap;
   walk_to(s, &p->row_walk, line, 0, &pixel);
-  pixel.place.at[1] = index_mul_add(pool, batch, operand_shape(s, 1)->dims[1], tap.place.at[1]);
-  for (int i = 2; i < image->rank; i++) {
-    expr *offset = index_affine(pool, tap.place.at[i], conv->dilation[i - 2], -conv->before[i - 2]);
-    expr *x = index_mul_add(pool, pixel.place.at[i], conv->stride[i - 2], offset);
-    pixel.place.at[i] = index_within(pool, x, image->dims[i], &pixel.guard);
-  }
-  return element_or_zero(s, s->anchor->operands[0], &pixel);
+  return element_under_tap(s, pixel, &tap.place, batch);
 }
 
 static void operand_lanes(shader *s, const product_problem *p, int operand, bool along_depth,

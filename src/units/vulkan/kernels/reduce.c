@@ -12,10 +12,6 @@ typedef struct reduction {
   int lanes;
 } reduction;
 
-static const tn_shape *operand_shape(const shader *s, int i) {
-  return ir_shape(s->graph, s->anchor->operands[i]);
-}
-
 static walk tap_walk(const shader *s, int lanes) {
   const ir_node *node = s->anchor;
   if (node->op == IR_REDUCE)
@@ -36,21 +32,13 @@ static reduction arrange(const shader *s, int lanes) {
 }
 
 static expr *conv_term(shader *s, const site *place, const site *tap) {
-  expr_pool *pool = &s->pool;
-  const ir_conv_attributes *conv = &s->anchor->conv;
-  const tn_shape *image = operand_shape(s, 0), *weights = operand_shape(s, 1);
-  site pixel = {place->place, tap->guard}, weight = *tap;
+  site weight = *tap;
   weight.place.at[0] = place->place.at[1];
-  expr *channel_group = index_divide(pool, place->place.at[1], weights->dims[0] / conv->groups);
-  pixel.place.at[1] = index_mul_add(pool, channel_group, weights->dims[1], tap->place.at[1]);
-  for (int i = 2; i < image->rank; i++) {
-    expr *offset = index_affine(pool, tap->place.at[i], conv->dilation[i - 2], -conv->before[i - 2]);
-    expr *x = index_mul_add(pool, place->place.at[i], conv->stride[i - 2], offset);
-    pixel.place.at[i] = index_within(pool, x, image->dims[i], &pixel.guard);
-  }
-  expr *factors[] = {element_or_zero(s, s->anchor->operands[0], &pixel),
+  int64_t group_width = operand_shape(s, 1)->dims[0] / s->anchor->conv.groups;
+  expr *channel_group = index_divide(&s->pool, place->place.at[1], group_width);
+  expr *factors[] = {element_under_tap(s, (site){place->place, tap->guard}, &tap->place, channel_group),
                      element_or_zero(s, s->anchor->operands[1], &weight)};
-  return expr_scalar(pool, IR_MUL, s->anchor->type, factors, 2);
+  return expr_scalar(&s->pool, IR_MUL, s->anchor->type, factors, 2);
 }
 
 static expr *matmul_term(shader *s, const site *place, const site *tap) {

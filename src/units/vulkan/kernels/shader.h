@@ -22,6 +22,10 @@ typedef struct shader {
   bool full_subgroups;
 } shader;
 
+static inline const tn_shape *operand_shape(const shader *s, int i) {
+  return ir_shape(s->graph, s->anchor->operands[i]);
+}
+
 // Tensor 0 is the step's root, and the others are its reads.
 const plan_tensor *shader_tensor(const shader *s, int tensor);
 
