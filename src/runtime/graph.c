@@ -87,3 +87,7 @@ tn_status tn_graph_check(const tn_graph *graph) {
   TRY(object_check(graph, "graph"));
   return onnx_check(graph->model);
 }
+
+tn_status graph_lower(const tn_graph *graph, const onnx_request *request, ir_graph *g) {
+  return onnx_lower(graph->model, request, g);
+}

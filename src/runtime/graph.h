@@ -13,3 +13,6 @@ struct tn_graph {
   tn_port *ports; // the inputs, then the outputs
   tn_operator_use *operators;
 };
+
+// Lowers the graph for one set of input shapes, as onnx_lower does. Needs an arena guard.
+tn_status graph_lower(const tn_graph *graph, const onnx_request *request, ir_graph *g);

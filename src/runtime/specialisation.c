@@ -45,7 +45,7 @@ static tn_status lower(build *b, ir_graph *g) {
   }
   onnx_request request = b->pipeline->lowering;
   request.input_shapes = b->request->shapes;
-  tn_status status = onnx_lower(b->s->graph->model, &request, g);
+  tn_status status = graph_lower(b->s->graph, &request, g);
   if (status == TN_OK || g->question == IR_NONE) return status;
   pose_question(b->s, g);
   return g->status;
