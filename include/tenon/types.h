@@ -75,18 +75,20 @@ typedef enum tn_unit {
   TN_UNIT_CPU = 1,    // the host's cores
   TN_UNIT_GPU = 2,    // a Vulkan device's shader cores
   TN_UNIT_MATRIX = 4, // the same device's tensor cores
+  TN_UNIT_NPU = 8,    // a plug-in: see <tenon/unit.h>
 } tn_unit;
 
 // A set of tn_unit bits.
 typedef uint32_t tn_units;
 
-// "cpu", "gpu" or "matrix"; "none" for a value that is not one unit.
+// "cpu", "gpu", "matrix" or "npu"; "none" for a value that is not one unit.
 TN_API const char *tn_unit_name(tn_unit unit);
 
 typedef enum tn_precision {
   TN_PRECISION_MODEL = 0, // the types that the model declares
   TN_PRECISION_FP32,      // half-precision tensors between the bindings are widened
   TN_PRECISION_FP16,      // fp32 tensors between the bindings are stored as fp16; sums stay in fp32
+  TN_PRECISION_INT8,      // a quantised model's products run on integer kernels; the rest is as with FP16
 } tn_precision;
 
 // Takes text that lives only during the call. It must not call Tenon.

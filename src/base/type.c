@@ -38,6 +38,7 @@ const char *tn_unit_name(tn_unit unit) {
   case TN_UNIT_CPU: return "cpu";
   case TN_UNIT_GPU: return "gpu";
   case TN_UNIT_MATRIX: return "matrix";
+  case TN_UNIT_NPU: return "npu";
   }
   return "none";
 }

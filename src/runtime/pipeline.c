@@ -40,7 +40,7 @@ static tn_status copy_fp32_layers(tn_pipeline *pipeline, const tn_compile_desc *
 
 static tn_status take_options(tn_pipeline *pipeline, const tn_compile_desc *desc) {
   const tn_device *device = pipeline->base.device;
-  if ((unsigned)desc->precision > TN_PRECISION_FP16)
+  if ((unsigned)desc->precision > TN_PRECISION_INT8)
     return fail(TN_ERROR_ARGUMENT, "%d is not a precision", (int)desc->precision);
   pipeline->lowering =
       (onnx_request){.bounded_outputs = desc->bounded_outputs, .layer_outputs = desc->layer_outputs};
