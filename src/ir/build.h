@@ -48,6 +48,8 @@ ir_value ir_pad(ir_graph *g, ir_value x, const int64_t *before, const int64_t *a
                 ir_value fill);
 // Takes any number of parts.
 ir_value ir_concat(ir_graph *g, const ir_value *parts, size_t count, int axis);
+// Sliding windows: `axis` counts the windows that fit, and a new last axis runs along each.
+ir_value ir_unfold(ir_graph *g, ir_value x, int axis, int64_t window, int64_t stride, int64_t dilation);
 ir_value ir_gather(ir_graph *g, ir_value data, ir_value indices, int axis);
 
 // Operands have rank 2 or more; leading axes are added as needed.

@@ -124,6 +124,27 @@ ir_value ir_broadcast(ir_graph *g, ir_value x, const tn_shape *shape) {
   return shape_equal(ir_shape(g, node.operands[0]), shape) ? node.operands[0] : node_add(g, &node);
 }
 
+ir_value ir_unfold(ir_graph *g, ir_value x, int axis, int64_t window, int64_t stride, int64_t dilation) {
+  if (!NODE_OPERANDS_OK(g, x)) return IR_NONE;
+  ir_node node = view_of(g, IR_UNFOLD, x, ir_shape(g, x));
+  axis = ir_resolve_axis(g, axis, node.shape.rank);
+  int last = node.shape.rank++;
+  if (g->status != TN_OK || (last == TN_MAX_RANK && !node_check_shape(g, &node.shape))) return IR_NONE;
+  if (window < 1 || stride < 1 || dilation < 1 || !slice_fits(node.shape.dims[axis], 0, dilation, window))
+    return ir_fail(g, TN_ERROR_MODEL,
+                   "a window of %" PRId64 " with stride %" PRId64 " and dilation %" PRId64
+                   " does not fit axis %d of %s",
+                   window, stride, dilation, axis, shape_describe(ir_shape(g, x)).chars);
+  node.shape.dims[axis] = (node.shape.dims[axis] - (window - 1) * dilation - 1) / stride + 1;
+  node.shape.dims[last] = window;
+  if (window == 1 && stride == 1) return ir_reshape(g, x, &node.shape);
+  // A step that is never taken may be of any size.
+  node.unfold.axis = axis;
+  node.unfold.stride = node.shape.dims[axis] > 1 ? stride : 1;
+  node.unfold.dilation = window > 1 ? dilation : 1;
+  return node_check_shape(g, &node.shape) ? add_view(g, &node) : IR_NONE;
+}
+
 static bool padded_shape(ir_graph *g, ir_value x, const int64_t *before, const int64_t *after,
                          tn_shape *shape) {
   *shape = *ir_shape(g, x);

@@ -52,7 +52,7 @@ const char *ir_node_name(const ir_node *node) {
       [IR_CONV] = "conv",         [IR_STENCIL] = "stencil",     [IR_REDUCE] = "reduce",
       [IR_SOFTMAX] = "softmax",   [IR_NORMALIZE] = "normalize", [IR_ATTENTION] = "attention",
       [IR_SCAN] = "scan",         [IR_SORT] = "sort",           [IR_SCATTER] = "scatter",
-      [IR_SUPPRESS] = "suppress",
+      [IR_SUPPRESS] = "suppress", [IR_UNFOLD] = "unfold",
   };
   return node->op == IR_MAP ? ir_scalar_describe(node->scalar)->name : names[node->op];
 }

@@ -30,6 +30,7 @@ typedef enum ir_op {
   IR_BROADCAST,
   IR_PAD,    // (x, scalar fill): `before` elements ahead of x on each axis, and the rest behind it
   IR_CONCAT, // along `axis`
+  IR_UNFOLD, // result[.., i, .., k] = operand[.., i * stride + k * dilation, ..] along `axis`
 
   // (data, int32 or int64 indices): result[.., i, ..] = data[.., indices[.., i, ..], ..] along `axis`. The
   // other axes broadcast. A negative index counts from the end. One out of range reads 0 and raises the
@@ -114,6 +115,10 @@ typedef struct ir_node {
       ir_edge edge;
       int64_t before[TN_MAX_RANK];
     } pad;
+    struct {
+      int axis;
+      int64_t stride, dilation;
+    } unfold;
     ir_conv_attributes conv;
     ir_stencil_attributes stencil;
     struct {

@@ -120,6 +120,7 @@ int node_attributes(const ir_node *node, int64_t numbers[NODE_MAX_ATTRIBUTES]) {
   case IR_PAD: APPEND(node->pad.edge); break;
   case IR_CONCAT:
   case IR_GATHER: APPEND(node->axis); break;
+  case IR_UNFOLD: APPEND(node->unfold.axis, node->unfold.stride, node->unfold.dilation); break;
   case IR_CONV: APPEND(node->conv.groups); break;
   case IR_STENCIL: APPEND(node->stencil.combine); break;
   case IR_REDUCE: APPEND(node->reduce.combine, node->reduce.axes); break;

@@ -28,6 +28,8 @@ static ir_value build(ir_graph *g, ir_value v, const ir_value *x) {
   case IR_BROADCAST: return ir_broadcast(g, x[0], &n->shape);
   case IR_PAD: return build_pad(g, n, x);
   case IR_CONCAT: return ir_concat(g, x, (size_t)n->operand_count, n->axis);
+  case IR_UNFOLD:
+    return ir_unfold(g, x[0], n->unfold.axis, ir_dim(g, v, -1), n->unfold.stride, n->unfold.dilation);
   case IR_GATHER: return ir_gather(g, x[0], x[1], n->axis);
   case IR_MATMUL: return ir_matmul(g, x[0], x[1]);
   case IR_CONV: return ir_conv(g, x[0], x[1], &n->conv);

@@ -27,7 +27,7 @@ typedef struct cpu_task {
 typedef tn_status cpu_kernel(const cpu_task *task);
 
 cpu_kernel cpu_map;
-cpu_kernel cpu_iota, cpu_reshape, cpu_transpose, cpu_slice, cpu_broadcast, cpu_pad, cpu_concat;
+cpu_kernel cpu_iota, cpu_reshape, cpu_transpose, cpu_slice, cpu_broadcast, cpu_unfold, cpu_pad, cpu_concat;
 cpu_kernel cpu_gather, cpu_scatter;
 cpu_kernel cpu_matmul, cpu_conv, cpu_attention;
 cpu_kernel cpu_stencil, cpu_reduce, cpu_softmax, cpu_normalize, cpu_scan, cpu_sort, cpu_suppress;

@@ -43,6 +43,14 @@ tn_status cpu_broadcast(const cpu_task *task) {
   return write_view(task, 0, cpu_dense_strides(task->in[0].shape));
 }
 
+tn_status cpu_unfold(const cpu_task *task) {
+  const ir_node *node = task->node;
+  cpu_strides strides = cpu_dense_strides(task->in[0].shape);
+  strides.of[node->shape.rank - 1] = strides.of[node->unfold.axis] * node->unfold.dilation;
+  strides.of[node->unfold.axis] *= node->unfold.stride;
+  return write_view(task, 0, strides);
+}
+
 tn_status cpu_concat(const cpu_task *task) {
   const ir_node *node = task->node;
   cpu_strides strides = cpu_dense_strides(&node->shape);

@@ -138,6 +138,11 @@ static expr *view(shader *s, const ir_node *node, const site *where) {
     if (node->op == IR_SLICE)
       source.place.at[i] = index_affine(&s->pool, x, node->slice.step[i], node->slice.start[i]);
   }
+  if (node->op == IR_UNFOLD) {
+    expr **at = &source.place.at[node->unfold.axis], *tap = where->place.at[node->shape.rank - 1];
+    *at = index_mul_add(&s->pool, *at, node->unfold.stride,
+                        index_affine(&s->pool, tap, node->unfold.dilation, 0));
+  }
   return element_broadcast(s, node->operands[0], &source);
 }
 
