@@ -12,6 +12,7 @@ ir_graph *ir_graph_create(arena *memory, ir_evaluator evaluator) {
   ir_node *none = ARENA_NEW(memory, ir_node, 1);
   *none = (ir_node){.op = IR_CONSTANT, .type = TN_TYPE_F32, .is_constant = true, .data = &zero};
   ARRAY_PUSH(memory, g->nodes, none);
+  ARRAY_PUSH(memory, g->scopes, (ir_scope_info){0});
   ir_begin_layer(g, "graph", "Graph"); // for the nodes that come before any layer
   return g;
 }
@@ -45,14 +46,36 @@ int64_t ir_elements(const ir_graph *g, ir_value v) { return shape_elements(ir_sh
 
 const char *ir_node_name(const ir_node *node) {
   static const char *const names[IR_OP_COUNT] = {
-      [IR_INPUT] = "input",       [IR_CONSTANT] = "constant",   [IR_IOTA] = "iota",
-      [IR_SEED] = "seed",         [IR_RESHAPE] = "reshape",     [IR_TRANSPOSE] = "transpose",
-      [IR_SLICE] = "slice",       [IR_BROADCAST] = "broadcast", [IR_PAD] = "pad",
-      [IR_CONCAT] = "concat",     [IR_GATHER] = "gather",       [IR_MATMUL] = "matmul",
-      [IR_CONV] = "conv",         [IR_STENCIL] = "stencil",     [IR_REDUCE] = "reduce",
-      [IR_SOFTMAX] = "softmax",   [IR_NORMALIZE] = "normalize", [IR_ATTENTION] = "attention",
-      [IR_SCAN] = "scan",         [IR_SORT] = "sort",           [IR_SCATTER] = "scatter",
-      [IR_SUPPRESS] = "suppress", [IR_UNFOLD] = "unfold",
+      [IR_INPUT] = "input",
+      [IR_CONSTANT] = "constant",
+      [IR_IOTA] = "iota",
+      [IR_SEED] = "seed",
+      [IR_RESHAPE] = "reshape",
+      [IR_TRANSPOSE] = "transpose",
+      [IR_SLICE] = "slice",
+      [IR_BROADCAST] = "broadcast",
+      [IR_PAD] = "pad",
+      [IR_CONCAT] = "concat",
+      [IR_GATHER] = "gather",
+      [IR_MATMUL] = "matmul",
+      [IR_CONV] = "conv",
+      [IR_STENCIL] = "stencil",
+      [IR_REDUCE] = "reduce",
+      [IR_SOFTMAX] = "softmax",
+      [IR_NORMALIZE] = "normalize",
+      [IR_ATTENTION] = "attention",
+      [IR_SCAN] = "scan",
+      [IR_SORT] = "sort",
+      [IR_SCATTER] = "scatter",
+      [IR_SUPPRESS] = "suppress",
+      [IR_VARIABLE] = "variable",
+      [IR_PARAMETER] = "parameter",
+      [IR_BUNDLE] = "bundle",
+      [IR_IF] = "if",
+      [IR_LOOP] = "loop",
+      [IR_CUSTOM] = "custom",
+      [IR_RESULT] = "result",
+      [IR_UNFOLD] = "unfold",
   };
   return node->op == IR_MAP ? ir_scalar_describe(node->scalar)->name : names[node->op];
 }

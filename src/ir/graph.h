@@ -14,12 +14,25 @@ typedef uint32_t ir_value;
 #define IR_MAX_OPERANDS 8
 #define IR_MAX_SPATIAL 3
 
+// The body of a branch or a loop: see ir/block.h. 0 is the graph outside every block.
+typedef uint32_t ir_scope;
+typedef struct ir_custom ir_custom;
+
 // "Broadcast" below means: equal ranks, and each dimension equals the result's or is 1.
 typedef enum ir_op {
   IR_INPUT,
   IR_CONSTANT,
   IR_IOTA, // int64 [n]: 0, 1, ...
   IR_SEED, // a uint32 scalar that differs from run to run
+
+  // State and control: see ir/block.h.
+  IR_VARIABLE,
+  IR_PARAMETER, // what a trip of a loop starts with: a carried value, or the trip's number
+  IR_BUNDLE,    // holds operands for the next three, which have any number; it has no value, nor have they
+  IR_IF,
+  IR_LOOP,
+  IR_CUSTOM,
+  IR_RESULT, // one result of those
 
   IR_MAP, // `scalar` on broadcast operands
 
@@ -99,14 +112,19 @@ typedef struct ir_node {
   int operand_count;
   ir_value operands[IR_MAX_OPERANDS];
   uint32_t layer;   // the first of the graph's layers that asked for this node
-  bool is_constant; // it depends on no input and no seed
+  ir_scope scope;   // where it is computed
+  bool is_constant; // it depends on constants alone
   // Equal keys mean equal computations. A constant's key also holds among the graphs lowered from one model.
   hash128 key;
   const void *data; // dense elements: an IR_CONSTANT's, or those that ir_constant_data has kept
   union {
-    uint32_t input;   // IR_INPUT: its place among the graph's inputs
-    ir_scalar scalar; // IR_MAP
-    int axis;         // IR_CONCAT, IR_GATHER
+    uint32_t input;               // IR_INPUT: its place among the graph's inputs
+    ir_scalar scalar;             // IR_MAP
+    uint64_t variable;            // IR_VARIABLE: its id
+    uint32_t result;              // IR_RESULT
+    const struct ir_block *block; // IR_IF, IR_LOOP
+    const ir_custom *custom;
+    int axis; // IR_CONCAT, IR_GATHER
     int order[TN_MAX_RANK];
     struct {
       int64_t start[TN_MAX_RANK], step[TN_MAX_RANK];
@@ -159,6 +177,17 @@ typedef struct ir_layer {
   const char *kind; // the model's name for the operator
 } ir_layer;
 
+typedef struct ir_scope_info {
+  ir_scope parent;
+  int depth;
+  bool is_loop;
+} ir_scope_info;
+
+typedef struct ir_variable_state {
+  ir_value source; // the IR_VARIABLE
+  ir_value value;  // after the assignments so far
+} ir_variable_state;
+
 typedef struct ir_graph ir_graph;
 
 // Computes one node from dense operands. The runtime supplies the cpu unit's, to fold constants.
@@ -175,6 +204,10 @@ struct ir_graph {
   ARRAY(ir_port) inputs, outputs;
   ARRAY(ir_layer) layers;
   uint32_t current_layer; // given to new nodes
+  ARRAY(ir_scope_info) scopes;
+  ir_scope current_scope; // likewise
+  ARRAY(ir_variable_state) variables;
+  struct ir_flow *flow; // the blocks that are being built
   hash_table by_key;
   tn_status status; // the builder's first failure, whose message is in tn_last_error
 
