@@ -46,14 +46,20 @@ TN_API const tn_device_info *tn_device_list_at(const tn_device_list *list, size_
 TN_API const char *tn_device_list_note(const tn_device_list *list);
 
 // Makes a device act as a weaker one, to test the paths that such a GPU takes. The environment variable
-// TENON_HIDE adds to these: a list such as "matrix,subgroups,fp16,int64,fp64,limits", or "all".
+// TENON_HIDE adds to these: a list of their names, such as "matrix,fp16,push_descriptors", or "all".
 typedef enum tn_hide {
   TN_HIDE_MATRIX = 1,
   TN_HIDE_SUBGROUPS = 2, // and with them the matrix unit
   TN_HIDE_FP16 = 4,      // fp16 arithmetic, and with it the matrix unit
   TN_HIDE_INT64 = 8,
   TN_HIDE_FP64 = 16,
-  TN_HIDE_LIMITS = 32, // lowers workgroup sizes, counts and shared memory to what Vulkan guarantees
+  TN_HIDE_LIMITS = 32,       // lowers workgroup sizes, counts and shared memory to what Vulkan guarantees
+  TN_HIDE_CONDITIONAL = 64,  // conditional rendering
+  TN_HIDE_INTEGER_DOT = 128, // integer dot products
+  TN_HIDE_FORMATLESS = 256,  // storage images that a shader gives no format
+  TN_HIDE_PUSH_DESCRIPTORS = 512,
+  TN_HIDE_MAPPING = 1024,  // memory that is shared with the host, so that tensors are staged
+  TN_HIDE_TRANSFER = 2048, // queues that only copy
   TN_HIDE_ALL = 0x7fffffff,
 } tn_hide;
 

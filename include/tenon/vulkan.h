@@ -62,7 +62,8 @@ TN_API const tn_vulkan_feature *tn_vulkan_feature_at(size_t index);
 // Those of the features that one physical device has, ready for vkCreateDevice.
 typedef struct tn_vulkan_features {
   // The application may turn on more. The chain has VkPhysicalDeviceVulkan11Features and 12Features. It may
-  // have VkPhysicalDeviceSubgroupSizeControlFeatures too, which Vulkan forbids beside 13Features.
+  // have the structs for subgroup size control and integer dot products too, which Vulkan forbids beside
+  // 13Features.
   VkPhysicalDeviceFeatures2 *features;
   const char *const *extensions;
   uint32_t extension_count;

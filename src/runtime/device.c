@@ -44,8 +44,18 @@ static tn_status add_hidden_by_environment(uint32_t *hide) {
   static const struct {
     const char *name;
     tn_hide bit;
-  } words[] = {{"matrix", TN_HIDE_MATRIX}, {"subgroups", TN_HIDE_SUBGROUPS}, {"fp16", TN_HIDE_FP16},
-               {"int64", TN_HIDE_INT64},   {"fp64", TN_HIDE_FP64},           {"limits", TN_HIDE_LIMITS},
+  } words[] = {{"matrix", TN_HIDE_MATRIX},
+               {"subgroups", TN_HIDE_SUBGROUPS},
+               {"fp16", TN_HIDE_FP16},
+               {"int64", TN_HIDE_INT64},
+               {"fp64", TN_HIDE_FP64},
+               {"limits", TN_HIDE_LIMITS},
+               {"conditional", TN_HIDE_CONDITIONAL},
+               {"integer_dot", TN_HIDE_INTEGER_DOT},
+               {"formatless", TN_HIDE_FORMATLESS},
+               {"push_descriptors", TN_HIDE_PUSH_DESCRIPTORS},
+               {"mapping", TN_HIDE_MAPPING},
+               {"transfer", TN_HIDE_TRANSFER},
                {"all", TN_HIDE_ALL}};
   // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): strspn and strcspn stay within the string
   for (const char *word = getenv("TENON_HIDE"); word && *word; word += strspn(word, ",")) {
@@ -55,7 +65,8 @@ static tn_status add_hidden_by_environment(uint32_t *hide) {
       i++;
     if (i == COUNT_OF(words))
       return fail(TN_ERROR_ARGUMENT,
-                  "TENON_HIDE has \"%.*s\". It takes matrix, subgroups, fp16, int64, fp64, limits and all.",
+                  "TENON_HIDE has \"%.*s\". It takes matrix, subgroups, fp16, int64, fp64, limits, "
+                  "conditional, integer_dot, formatless, push_descriptors, mapping, transfer and all.",
                   (int)length, word);
     *hide |= words[i].bit;
     word += length;

@@ -28,7 +28,7 @@ tn_status tn_tensor_create(tn_device *device, const tn_tensor_desc *desc, tn_ten
   tn_tensor *made;
   TRY(DESC_READ(tn_tensor_desc, desc, &wanted));
   TRY(tensor_create_empty(device, &wanted, &made));
-  made->usage = VULKAN_BUFFER_USAGE;
+  made->usage = device->vulkan ? device->vulkan->buffer_usage : 0;
   tn_status status = region_create(device, device->vulkan != NULL, made->info.bytes, &made->memory);
   if (status == TN_OK && wanted.data) status = tn_tensor_write(made, NULL, wanted.data, made->info.bytes);
   return OBJECT_FINISH(status, made, tensor);

@@ -30,6 +30,8 @@ tn_status tn_vulkan_features_create(const tn_vulkan_desc *desc, tn_vulkan_featur
   owned_features *made = malloc(sizeof *made);
   if (!made) return fail(TN_ERROR_MEMORY, "the host has no memory left for a list of features");
   vulkan_features_to_chain(physical.features, &made->chain);
+  if (physical.pushes_descriptors)
+    made->chain.extensions[made->chain.extension_count++] = VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME;
   made->shown = (tn_vulkan_features){&made->chain.core, made->chain.extensions, made->chain.extension_count};
   *features = &made->shown;
   return TN_OK;
@@ -49,7 +51,8 @@ static tn_status wrap_region(tn_device *device, const tn_vulkan_buffer_desc *buf
   if (buffer->usage && !(buffer->usage & VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT))
     return fail(TN_ERROR_ARGUMENT,
                 "the buffer lacks VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT, which shaders need to reach it");
-  TRY(vulkan_range_wrap(device->vulkan, buffer->buffer, buffer->offset, bytes, &memory->range));
+  TRY(vulkan_range_wrap(device->vulkan, buffer->buffer, buffer->usage, buffer->offset, bytes,
+                        &memory->range));
   if (memory->range.address % TN_ALIGNMENT)
     return fail(TN_ERROR_ARGUMENT, "the buffer's address at offset %" PRIu64 " is not aligned to %d bytes",
                 buffer->offset, TN_ALIGNMENT);

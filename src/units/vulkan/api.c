@@ -35,6 +35,8 @@ tn_status vulkan_load_instance(PFN_vkGetInstanceProcAddr get, VkInstance instanc
 tn_status vulkan_load_device(PFN_vkGetDeviceProcAddr get, VkDevice device, vulkan_device_api *api) {
   VkDevice owner = device;
   const char *missing = NULL;
+  VULKAN_EXTENSION_FUNCTIONS(LOAD)
+  missing = NULL;
   VULKAN_DEVICE_FUNCTIONS(LOAD)
   return report_missing(missing);
 }

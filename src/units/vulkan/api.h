@@ -13,6 +13,7 @@
   X(EnumeratePhysicalDevices)           \
   X(GetDeviceProcAddr)                  \
   X(GetPhysicalDeviceFeatures2)         \
+  X(GetPhysicalDeviceFormatProperties)  \
   X(GetPhysicalDeviceMemoryProperties)  \
   X(GetPhysicalDeviceProperties)        \
   X(GetPhysicalDeviceProperties2)       \
@@ -21,31 +22,43 @@
 #define VULKAN_DEVICE_FUNCTIONS(X) \
   X(DestroyDevice)                 \
   X(AllocateCommandBuffers)        \
+  X(AllocateDescriptorSets)        \
   X(AllocateMemory)                \
   X(BeginCommandBuffer)            \
   X(BindBufferMemory)              \
+  X(CmdBindDescriptorSets)         \
   X(CmdBindPipeline)               \
   X(CmdCopyBuffer)                 \
-  X(CmdFillBuffer)                 \
   X(CmdDispatch)                   \
+  X(CmdDispatchIndirect)           \
+  X(CmdFillBuffer)                 \
   X(CmdPipelineBarrier)            \
   X(CmdPushConstants)              \
   X(CmdResetQueryPool)             \
+  X(CmdUpdateBuffer)               \
   X(CmdWriteTimestamp)             \
   X(CreateBuffer)                  \
   X(CreateCommandPool)             \
   X(CreateComputePipelines)        \
+  X(CreateDescriptorPool)          \
+  X(CreateDescriptorSetLayout)     \
+  X(CreateImageView)               \
   X(CreatePipelineCache)           \
   X(CreatePipelineLayout)          \
   X(CreateQueryPool)               \
+  X(CreateSampler)                 \
   X(CreateSemaphore)               \
   X(CreateShaderModule)            \
   X(DestroyBuffer)                 \
   X(DestroyCommandPool)            \
+  X(DestroyDescriptorPool)         \
+  X(DestroyDescriptorSetLayout)    \
+  X(DestroyImageView)              \
   X(DestroyPipeline)               \
   X(DestroyPipelineCache)          \
   X(DestroyPipelineLayout)         \
   X(DestroyQueryPool)              \
+  X(DestroySampler)                \
   X(DestroySemaphore)              \
   X(DestroyShaderModule)           \
   X(EndCommandBuffer)              \
@@ -60,7 +73,14 @@
   X(QueueSubmit)                   \
   X(ResetCommandPool)              \
   X(SignalSemaphore)               \
+  X(UpdateDescriptorSets)          \
   X(WaitSemaphores)
+
+// NULL unless the device has their extension on. The caps say whether they may be used.
+#define VULKAN_EXTENSION_FUNCTIONS(X) \
+  X(CmdBeginConditionalRenderingEXT)  \
+  X(CmdEndConditionalRenderingEXT)    \
+  X(CmdPushDescriptorSetKHR)
 
 #define VULKAN_DECLARE(name) PFN_vk##name name;
 
@@ -71,6 +91,7 @@ typedef struct vulkan_instance_api {
 
 typedef struct vulkan_device_api {
   VULKAN_DEVICE_FUNCTIONS(VULKAN_DECLARE)
+  VULKAN_EXTENSION_FUNCTIONS(VULKAN_DECLARE)
 } vulkan_device_api;
 
 // Finds the system's loader.

@@ -7,12 +7,17 @@ typedef struct vulkan_caps {
   // Features that are enabled on the device.
   bool int64, float64, storage8, storage16, float16;
   bool preserves_specials32, preserves_specials64; // shaderSignedZeroInfNanPreserveFloat32 and 64
-  bool software;                                   // the driver runs on the host's cores
+  bool conditional_rendering;
+  bool integer_dot; // VK_KHR_shader_integer_dot_product, with four packed int8s done in hardware
+  bool reads_formatless_images, writes_formatless_images; // storage images that a shader gives no format
+  bool software;                                          // the driver runs on the host's cores
   // The size that a kernel gets if it asks for `full_subgroups`. 0 if it can't be fixed, or if compute
   // shaders lack the basic, shuffle and arithmetic subgroup operations.
   uint32_t subgroup_size;
   // The largest subgroup-scope shape with fp16 factors and an fp32 sum. All 0 without the matrix unit.
   uint32_t matrix_m, matrix_n, matrix_k;
+  // The same with int8 factors and an int32 sum. All 0 where there is none.
+  uint32_t matrix8_m, matrix8_n, matrix8_k;
   uint32_t shared_bytes;
   uint32_t core_shared_bytes; // what the workgroups on one core have between them
   uint32_t max_invocations;   // in a workgroup that lies along x

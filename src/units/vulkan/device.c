@@ -1,5 +1,6 @@
 #include "units/vulkan/device.h"
 
+#include "units/vulkan/descriptors.h"
 #include "units/vulkan/kernels/kernel.h"
 #include "units/vulkan/memory.h"
 #include "units/vulkan/queue.h"
@@ -35,6 +36,14 @@ void vulkan_object_destroy(vulkan_device *device, vulkan_object *object) {
   case VK_OBJECT_TYPE_BUFFER: vk->DestroyBuffer(device->handle, object->buffer, NULL); break;
   case VK_OBJECT_TYPE_DEVICE_MEMORY: vk->FreeMemory(device->handle, object->memory, NULL); break;
   case VK_OBJECT_TYPE_COMMAND_POOL: vk->DestroyCommandPool(device->handle, object->command_pool, NULL); break;
+  case VK_OBJECT_TYPE_DESCRIPTOR_POOL:
+    vk->DestroyDescriptorPool(device->handle, object->descriptor_pool, NULL);
+    break;
+  case VK_OBJECT_TYPE_DESCRIPTOR_SET_LAYOUT:
+    vk->DestroyDescriptorSetLayout(device->handle, object->set_layout, NULL);
+    break;
+  case VK_OBJECT_TYPE_IMAGE_VIEW: vk->DestroyImageView(device->handle, object->image_view, NULL); break;
+  case VK_OBJECT_TYPE_SAMPLER: vk->DestroySampler(device->handle, object->sampler, NULL); break;
   case VK_OBJECT_TYPE_PIPELINE: vk->DestroyPipeline(device->handle, object->pipeline, NULL); break;
   case VK_OBJECT_TYPE_PIPELINE_LAYOUT: vk->DestroyPipelineLayout(device->handle, object->layout, NULL); break;
   case VK_OBJECT_TYPE_QUERY_POOL: vk->DestroyQueryPool(device->handle, object->query_pool, NULL); break;
@@ -53,12 +62,19 @@ static tn_status allocate_device(const tn_device_desc *options, vulkan_device **
   disk_cache_open(&device->disk, options->cache_dir, DISK_CACHE_BYTES);
   TRY(mutex_create(&device->object_lock));
   TRY(mutex_create(&device->memory_lock));
+  TRY(mutex_create(&device->set_lock));
   TRY(mutex_create(&device->queue_lock));
   return mutex_create(&device->shaders.lock);
 }
 
 static tn_status start_device(vulkan_device *device) {
   TRY(vulkan_load_device(device->instance.vk.GetDeviceProcAddr, device->handle, &device->vk));
+  // An application's device gives the function only if it has the extension on.
+  device->physical.pushes_descriptors &= device->vk.CmdPushDescriptorSetKHR != NULL;
+  device->physical.caps.conditional_rendering &= device->vk.CmdBeginConditionalRenderingEXT != NULL;
+  device->buffer_usage = VULKAN_BUFFER_USAGE;
+  if (device->physical.caps.conditional_rendering)
+    device->buffer_usage |= VK_BUFFER_USAGE_CONDITIONAL_RENDERING_BIT_EXT;
   if (!device->queue)
     device->vk.GetDeviceQueue(device->handle, device->physical.queue_family, 0, &device->queue);
   TRY(vulkan_timeline_create(device, &device->progress));
@@ -74,6 +90,10 @@ static tn_status start_device(vulkan_device *device) {
 static tn_status create_logical_device(vulkan_device *device) {
   vulkan_feature_chain chain;
   vulkan_features_to_chain(device->physical.features, &chain);
+  // So that a user's kernel that goes past a binding's end does no harm. Tenon's own use addresses.
+  chain.core.features.robustBufferAccess = device->physical.can_be_robust;
+  if (device->physical.pushes_descriptors)
+    chain.extensions[chain.extension_count++] = VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME;
   if (device->physical.is_portable_subset)
     chain.extensions[chain.extension_count++] = "VK_KHR_portability_subset";
   VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
@@ -157,9 +177,11 @@ void vulkan_device_free(vulkan_device *device) {
   if (!device) return;
   vulkan_shaders_free(device);
   vulkan_queue_free(device);
+  vulkan_sets_free(device);
   vulkan_memory_free(device);
   mutex_destroy(device->shaders.lock);
   mutex_destroy(device->queue_lock);
+  mutex_destroy(device->set_lock);
   mutex_destroy(device->memory_lock);
   mutex_destroy(device->object_lock);
   free(device);

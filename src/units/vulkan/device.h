@@ -14,6 +14,10 @@ typedef struct vulkan_object {
     VkBuffer buffer;
     VkDeviceMemory memory;
     VkCommandPool command_pool;
+    VkDescriptorPool descriptor_pool;
+    VkDescriptorSetLayout set_layout;
+    VkImageView image_view;
+    VkSampler sampler;
     VkPipeline pipeline;
     VkPipelineLayout layout;
     VkQueryPool query_pool;
@@ -47,7 +51,12 @@ struct vulkan_device {
 
   mutex *memory_lock;
   struct vulkan_block *blocks[MEMORY_KIND_COUNT];
+  struct vulkan_guest *guests; // the application's buffers
   atomic_uint_fast64_t memory_bytes;
+  VkBufferUsageFlags buffer_usage; // of Tenon's own
+
+  mutex *set_lock;
+  struct descriptor_set *sets; // where descriptors can't be pushed
 
   mutex *queue_lock; // guards the queue and the spare commands
   VkQueue queue;

@@ -17,6 +17,9 @@ typedef struct feature_row {
 #define SUBGROUPS(member)                                                                     \
   #member, PLACE(SUBGROUP_SIZE_CONTROL_FEATURES_EXT, SubgroupSizeControlFeaturesEXT, member), \
       VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME
+#define FLOAT_ATOMICS(member)                                                             \
+  #member, PLACE(SHADER_ATOMIC_FLOAT_FEATURES_EXT, ShaderAtomicFloatFeaturesEXT, member), \
+      VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME
 
 static const feature_row rows[] = {
     [FEATURE_ADDRESS] = {{CORE12(bufferDeviceAddress), true, "shaders reach every tensor by its address"},
@@ -51,6 +54,30 @@ static const feature_row rows[] = {
                                "atomics, once vulkanMemoryModel is on"},
                               PLACE(VULKAN_MEMORY_MODEL_FEATURES, VulkanMemoryModelFeatures,
                                     vulkanMemoryModelDeviceScope)},
+    [FEATURE_CONDITIONAL] = {{"conditionalRendering",
+                              PLACE(CONDITIONAL_RENDERING_FEATURES_EXT, ConditionalRenderingFeaturesEXT,
+                                    conditionalRendering),
+                              VK_EXT_CONDITIONAL_RENDERING_EXTENSION_NAME, false,
+                              "faster branches and loops"}},
+    [FEATURE_INTEGER_DOT] = {{"shaderIntegerDotProduct",
+                              PLACE(SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR,
+                                    ShaderIntegerDotProductFeaturesKHR, shaderIntegerDotProduct),
+                              VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME, false,
+                              "faster int8 products"},
+                             PLACE(VULKAN_1_3_FEATURES, Vulkan13Features, shaderIntegerDotProduct)},
+    [FEATURE_IMAGE_READ] = {{CORE10(shaderStorageImageReadWithoutFormat), false, "images as inputs"}},
+    [FEATURE_IMAGE_WRITE] = {{CORE10(shaderStorageImageWriteWithoutFormat), false, "images as outputs"}},
+    [FEATURE_IMAGE_FORMATS] = {{CORE10(shaderStorageImageExtendedFormats), false, "images of more formats"}},
+    [FEATURE_SCALAR_LAYOUT] = {{CORE12(scalarBlockLayout), false, "your own kernels, if they use it"},
+                               PLACE(SCALAR_BLOCK_LAYOUT_FEATURES, ScalarBlockLayoutFeatures,
+                                     scalarBlockLayout)},
+    [FEATURE_INT64_ATOMICS] = {{CORE12(shaderBufferInt64Atomics), false, "your own kernels, if they use it"},
+                               PLACE(SHADER_ATOMIC_INT64_FEATURES, ShaderAtomicInt64Features,
+                                     shaderBufferInt64Atomics)},
+    [FEATURE_FLOAT_ATOMICS] = {{FLOAT_ATOMICS(shaderBufferFloat32Atomics), false,
+                                "your own kernels, if they use it"}},
+    [FEATURE_FLOAT_ATOMIC_ADD] = {{FLOAT_ATOMICS(shaderBufferFloat32AtomicAdd), false,
+                                   "your own kernels, if they use it"}},
 #ifdef VK_KHR_cooperative_matrix
     [FEATURE_MATRIX] = {{"cooperativeMatrix",
                          PLACE(COOPERATIVE_MATRIX_FEATURES_KHR, CooperativeMatrixFeaturesKHR,
@@ -74,23 +101,27 @@ static VkBool32 *find_member(const void *chain, VkStructureType structure, size_
   return NULL;
 }
 
+// Adds the struct and the extension of the features from `first` to `last`, if any of them is wanted.
+static void link_extension(vulkan_feature_chain *chain, vulkan_features features, vulkan_feature first,
+                           vulkan_feature last, void *structure) {
+  if (!(features & (2 * FEATURE_BIT(last) - FEATURE_BIT(first)))) return;
+  memcpy(structure, &(VkBaseOutStructure){rows[first].facts.structure, chain->core12.pNext},
+         sizeof(VkBaseOutStructure));
+  chain->core12.pNext = structure;
+  chain->extensions[chain->extension_count++] = rows[first].facts.extension;
+}
+
 void vulkan_features_to_chain(vulkan_features features, vulkan_feature_chain *chain) {
   *chain = (vulkan_feature_chain){
       .core = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &chain->core11},
       .core11 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, &chain->core12},
-      .core12 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES},
-      .subgroups = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT}};
-  if (features & (FEATURE_BIT(FEATURE_SUBGROUP_SIZE) | FEATURE_BIT(FEATURE_FULL_SUBGROUPS))) {
-    chain->core12.pNext = &chain->subgroups;
-    chain->extensions[chain->extension_count++] = rows[FEATURE_SUBGROUP_SIZE].facts.extension;
-  }
+      .core12 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES}};
+  link_extension(chain, features, FEATURE_SUBGROUP_SIZE, FEATURE_FULL_SUBGROUPS, &chain->subgroups);
+  link_extension(chain, features, FEATURE_CONDITIONAL, FEATURE_CONDITIONAL, &chain->conditional);
+  link_extension(chain, features, FEATURE_INTEGER_DOT, FEATURE_INTEGER_DOT, &chain->integer_dot);
+  link_extension(chain, features, FEATURE_FLOAT_ATOMICS, FEATURE_FLOAT_ATOMIC_ADD, &chain->float_atomics);
 #ifdef VK_KHR_cooperative_matrix
-  if (features & FEATURE_BIT(FEATURE_MATRIX)) {
-    chain->matrix.sType = rows[FEATURE_MATRIX].facts.structure;
-    chain->matrix.pNext = chain->core12.pNext;
-    chain->core12.pNext = &chain->matrix;
-    chain->extensions[chain->extension_count++] = rows[FEATURE_MATRIX].facts.extension;
-  }
+  link_extension(chain, features, FEATURE_MATRIX, FEATURE_MATRIX, &chain->matrix);
 #endif
   for (size_t i = 0; i < COUNT_OF(rows); i++) {
     VkBool32 *member = find_member(&chain->core, rows[i].facts.structure, rows[i].facts.offset);
@@ -124,5 +155,9 @@ vulkan_features vulkan_features_hide(vulkan_features features, uint32_t hide) {
   if (hide & TN_HIDE_FP16) features &= ~FEATURE_BIT(FEATURE_FLOAT16);
   if (hide & TN_HIDE_INT64) features &= ~FEATURE_BIT(FEATURE_INT64);
   if (hide & TN_HIDE_FP64) features &= ~FEATURE_BIT(FEATURE_FLOAT64);
+  if (hide & TN_HIDE_CONDITIONAL) features &= ~FEATURE_BIT(FEATURE_CONDITIONAL);
+  if (hide & TN_HIDE_INTEGER_DOT) features &= ~FEATURE_BIT(FEATURE_INTEGER_DOT);
+  if (hide & TN_HIDE_FORMATLESS)
+    features &= ~(FEATURE_BIT(FEATURE_IMAGE_READ) | FEATURE_BIT(FEATURE_IMAGE_WRITE));
   return features;
 }

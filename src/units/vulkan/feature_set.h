@@ -20,6 +20,15 @@ typedef enum vulkan_feature {
   FEATURE_FULL_SUBGROUPS,
   FEATURE_MEMORY_MODEL,
   FEATURE_DEVICE_SCOPE,
+  FEATURE_CONDITIONAL,
+  FEATURE_INTEGER_DOT,
+  FEATURE_IMAGE_READ,
+  FEATURE_IMAGE_WRITE,
+  FEATURE_IMAGE_FORMATS,
+  FEATURE_SCALAR_LAYOUT,
+  FEATURE_INT64_ATOMICS,
+  FEATURE_FLOAT_ATOMICS,
+  FEATURE_FLOAT_ATOMIC_ADD,
   FEATURE_MATRIX, // last, because old Vulkan headers lack it
 } vulkan_feature;
 
@@ -36,10 +45,13 @@ typedef struct vulkan_feature_chain {
   VkPhysicalDeviceVulkan11Features core11;
   VkPhysicalDeviceVulkan12Features core12;
   VkPhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups;
+  VkPhysicalDeviceConditionalRenderingFeaturesEXT conditional;
+  VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR integer_dot;
+  VkPhysicalDeviceShaderAtomicFloatFeaturesEXT float_atomics;
 #ifdef VK_KHR_cooperative_matrix
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
 #endif
-  const char *extensions[4]; // with room for one more
+  const char *extensions[8]; // with room for those that have no feature
   uint32_t extension_count;
 } vulkan_feature_chain;
 

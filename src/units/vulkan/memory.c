@@ -1,6 +1,7 @@
 #include "units/vulkan/memory.h"
 
 #include "base/number.h"
+#include "units/vulkan/descriptors.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -27,6 +28,15 @@ typedef struct vulkan_block {
   vulkan_span *spans;
   struct vulkan_block *next;
 } vulkan_block;
+
+// An application's buffer, for as long as a range lies in it.
+typedef struct vulkan_guest {
+  VkBuffer buffer;
+  VkBufferUsageFlags usage;
+  uint64_t address, bytes;
+  size_t ranges;
+  struct vulkan_guest *next;
+} vulkan_guest;
 
 static uint64_t address_of(vulkan_device *device, VkBuffer buffer) {
   VkBufferDeviceAddressInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, .buffer = buffer};
@@ -56,7 +66,7 @@ static int choose_type(const vulkan_device *device, vulkan_memory_kind kind,
 static tn_status back_block(vulkan_device *device, vulkan_block *block) {
   const vulkan_device_api *vk = &device->vk;
   VkBufferCreateInfo buffer = {
-      .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = block->bytes, .usage = VULKAN_BUFFER_USAGE};
+      .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = block->bytes, .usage = device->buffer_usage};
   VkResult result = vk->CreateBuffer(device->handle, &buffer, NULL, &block->buffer.buffer);
   TRY(vulkan_object_adopt(device, &block->buffer, VK_OBJECT_TYPE_BUFFER, result, "create a buffer"));
   VkMemoryRequirements needs;
@@ -192,8 +202,22 @@ static void drop_empty_blocks(vulkan_device *device, const vulkan_block *newest)
   }
 }
 
+static void leave_guest(vulkan_device *device, vulkan_guest *guest) {
+  mutex_lock(device->memory_lock);
+  if (--guest->ranges == 0) {
+    vulkan_guest **place = &device->guests;
+    while (*place != guest) place = &(*place)->next;
+    *place = guest->next;
+    vulkan_forget_buffer(device, guest->buffer, 0, guest->bytes);
+    free(guest);
+  }
+  mutex_unlock(device->memory_lock);
+}
+
 void vulkan_range_destroy(vulkan_device *device, vulkan_range *range) {
   vulkan_span *span = range->owner;
+  if (range->guest) leave_guest(device, range->guest);
+  if (span) vulkan_forget_buffer(device, range->buffer, span->offset, span->bytes);
   *range = (vulkan_range){0};
   if (!span) return;
   mutex_lock(device->memory_lock);
@@ -207,8 +231,29 @@ void vulkan_range_destroy(vulkan_device *device, vulkan_range *range) {
   mutex_unlock(device->memory_lock);
 }
 
-tn_status vulkan_range_wrap(vulkan_device *device, VkBuffer buffer, uint64_t offset, uint64_t bytes,
-                            vulkan_range *range) {
+// NULL if memory runs out.
+static vulkan_guest *join_guest(vulkan_device *device, const vulkan_guest *wanted) {
+  mutex_lock(device->memory_lock);
+  vulkan_guest *guest = device->guests;
+  while (guest && (guest->buffer != wanted->buffer || guest->address != wanted->address)) guest = guest->next;
+  if (!guest) {
+    guest = calloc(1, sizeof *guest);
+    if (guest) {
+      *guest = (vulkan_guest){wanted->buffer, .address = wanted->address, .next = device->guests};
+      device->guests = guest;
+    }
+  }
+  if (guest) {
+    guest->ranges++;
+    guest->usage |= wanted->usage;
+    guest->bytes = max_i64(guest->bytes, wanted->bytes);
+  }
+  mutex_unlock(device->memory_lock);
+  return guest;
+}
+
+tn_status vulkan_range_wrap(vulkan_device *device, VkBuffer buffer, VkBufferUsageFlags usage, uint64_t offset,
+                            uint64_t bytes, vulkan_range *range) {
   // Vulkan doesn't tell a buffer's size, but its memory is at least as large.
   VkMemoryRequirements needs;
   device->vk.GetBufferMemoryRequirements(device->handle, buffer, &needs);
@@ -217,9 +262,30 @@ tn_status vulkan_range_wrap(vulkan_device *device, VkBuffer buffer, uint64_t off
                 "%" PRIu64 " bytes at offset %" PRIu64
                 " go past the end of the buffer, which has at most %" PRIu64,
                 bytes, offset, (uint64_t)needs.size);
+  vulkan_guest *guest =
+      join_guest(device, &(vulkan_guest){buffer, usage, address_of(device, buffer), offset + bytes});
+  if (!guest) return vulkan_check(VK_ERROR_OUT_OF_HOST_MEMORY, "wrap a buffer");
   *range = (vulkan_range){
-      .buffer = buffer, .offset = offset, .bytes = bytes, .address = address_of(device, buffer) + offset};
+      .buffer = buffer, .offset = offset, .bytes = bytes, .address = guest->address + offset, .guest = guest};
   return TN_OK;
+}
+
+static vulkan_location locate(const vulkan_device *device, uint64_t address) {
+  for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++)
+    for (const vulkan_block *block = device->blocks[kind]; block; block = block->next)
+      if (address - block->address < block->bytes)
+        return (vulkan_location){block->buffer.buffer, address - block->address, device->buffer_usage};
+  for (const vulkan_guest *guest = device->guests; guest; guest = guest->next)
+    if (address - guest->address < guest->bytes)
+      return (vulkan_location){guest->buffer, address - guest->address, guest->usage};
+  return (vulkan_location){0};
+}
+
+vulkan_location vulkan_locate(vulkan_device *device, uint64_t address) {
+  mutex_lock(device->memory_lock);
+  vulkan_location found = locate(device, address);
+  mutex_unlock(device->memory_lock);
+  return found;
 }
 
 void vulkan_memory_free(vulkan_device *device) {

@@ -7,21 +7,34 @@ typedef struct vulkan_range {
   VkBuffer buffer;
   uint64_t offset, bytes;
   uint64_t address;
-  uint8_t *mapped;           // of MEMORY_HOST
-  struct vulkan_span *owner; // NULL in the application's buffer
+  uint8_t *mapped;            // of MEMORY_HOST
+  struct vulkan_span *owner;  // NULL in the application's buffer
+  struct vulkan_guest *guest; // NULL in Tenon's
 } vulkan_range;
 
-#define VULKAN_BUFFER_USAGE                                                \
-  (VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT | \
-   VK_BUFFER_USAGE_TRANSFER_DST_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT)
+// Tenon's buffers have these, and conditional rendering where the caps do.
+#define VULKAN_BUFFER_USAGE                                                       \
+  (VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |        \
+   VK_BUFFER_USAGE_TRANSFER_DST_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT | \
+   VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT | VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT)
 
 // Its offset is a multiple of 256. `bytes` may be 0.
 tn_status vulkan_range_create(vulkan_device *device, vulkan_memory_kind kind, uint64_t bytes,
                               vulkan_range *range);
 // Takes all zeros, and leaves them.
 void vulkan_range_destroy(vulkan_device *device, vulkan_range *range);
-// Checks the range against the buffer's size.
-tn_status vulkan_range_wrap(vulkan_device *device, VkBuffer buffer, uint64_t offset, uint64_t bytes,
-                            vulkan_range *range);
+// Checks the range against the buffer's size. Destroy it like any other.
+tn_status vulkan_range_wrap(vulkan_device *device, VkBuffer buffer, VkBufferUsageFlags usage, uint64_t offset,
+                            uint64_t bytes, vulkan_range *range);
+
+// Where an address lies, for commands that take a buffer.
+typedef struct vulkan_location {
+  VkBuffer buffer; // null if no range of the device has the address
+  uint64_t offset;
+  VkBufferUsageFlags usage; // 0 if the application did not say
+} vulkan_location;
+
+// Allocates nothing.
+vulkan_location vulkan_locate(vulkan_device *device, uint64_t address);
 
 void vulkan_memory_free(vulkan_device *device);

@@ -15,7 +15,8 @@
 #define PREFERRED_SUBGROUP_SIZE 32
 
 typedef struct known_extensions {
-  bool subgroup_size, matrix, nvidia_cores, amd_cores, portable_subset;
+  vulkan_features features; // those whose extension is there
+  bool push_descriptors, nvidia_cores, amd_cores, portable_subset;
 } known_extensions;
 
 typedef struct properties {
@@ -23,6 +24,7 @@ typedef struct properties {
   VkPhysicalDeviceVulkan11Properties core11;
   VkPhysicalDeviceVulkan12Properties core12;
   VkPhysicalDeviceSubgroupSizeControlPropertiesEXT subgroups;
+  VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR dot;
   VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia;
   VkPhysicalDeviceShaderCorePropertiesAMD amd;
 } properties;
@@ -37,8 +39,11 @@ static tn_status find_extensions(const vulkan_instance *instance, VkPhysicalDevi
                         : VK_ERROR_OUT_OF_HOST_MEMORY;
   for (uint32_t i = 0; result == VK_SUCCESS && i < count; i++) {
     const char *name = all[i].extensionName;
-    known->subgroup_size |= strcmp(name, "VK_EXT_subgroup_size_control") == 0;
-    known->matrix |= strcmp(name, "VK_KHR_cooperative_matrix") == 0;
+    for (size_t feature = 0; feature < vulkan_feature_count(); feature++) {
+      const char *extension = vulkan_feature_at(feature)->extension;
+      if (extension && strcmp(name, extension) == 0) known->features |= FEATURE_BIT(feature);
+    }
+    known->push_descriptors |= strcmp(name, VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME) == 0;
     known->nvidia_cores |= strcmp(name, "VK_NV_shader_sm_builtins") == 0;
     known->amd_cores |= strcmp(name, "VK_AMD_shader_core_properties") == 0;
     known->portable_subset |= strcmp(name, "VK_KHR_portability_subset") == 0;
@@ -47,13 +52,12 @@ static tn_status find_extensions(const vulkan_instance *instance, VkPhysicalDevi
   return vulkan_check(result, "list extensions");
 }
 
-static vulkan_features query_features(const vulkan_instance *instance, VkPhysicalDevice handle,
-                                      const known_extensions *known) {
+static vulkan_features query_features(const vulkan_instance *instance, const known_extensions *known,
+                                      vulkan_physical *physical) {
   vulkan_feature_chain chain;
-  vulkan_features_to_chain((known->subgroup_size ? FEATURE_BIT(FEATURE_SUBGROUP_SIZE) : 0) |
-                               (known->matrix ? FEATURE_BIT(FEATURE_MATRIX) : 0),
-                           &chain);
-  instance->vk.GetPhysicalDeviceFeatures2(handle, &chain.core);
+  vulkan_features_to_chain(known->features, &chain);
+  instance->vk.GetPhysicalDeviceFeatures2(physical->handle, &chain.core);
+  physical->can_be_robust = chain.core.features.robustBufferAccess;
   return vulkan_features_from_chain(&chain.core);
 }
 
@@ -63,10 +67,12 @@ static void query_properties(const vulkan_instance *instance, VkPhysicalDevice h
                     .core11 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, &p->core12},
                     .core12 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES},
                     .subgroups = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT},
+                    .dot = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR},
                     .nvidia = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV},
                     .amd = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD}};
   void **end = &p->core12.pNext;
-  if (known->subgroup_size) *end = &p->subgroups, end = &p->subgroups.pNext;
+  if (known->features & FEATURE_BIT(FEATURE_INTEGER_DOT)) *end = &p->dot, end = &p->dot.pNext;
+  if (known->features & FEATURE_BIT(FEATURE_SUBGROUP_SIZE)) *end = &p->subgroups, end = &p->subgroups.pNext;
   if (known->nvidia_cores) *end = &p->nvidia, end = &p->nvidia.pNext;
   if (known->amd_cores) *end = &p->amd;
   instance->vk.GetPhysicalDeviceProperties2(handle, &p->core);
@@ -114,6 +120,19 @@ static void choose_subgroup_size(const properties *p, vulkan_physical *physical)
                                     (int64_t)p->subgroups.maxComputeWorkgroupSubgroups * caps->subgroup_size);
 }
 
+#ifdef VK_KHR_cooperative_matrix
+// Takes the shape if it has these types and is larger than the one so far.
+static void consider_shape(const VkCooperativeMatrixPropertiesKHR *s, VkComponentTypeKHR factor,
+                           VkComponentTypeKHR sum, uint32_t *m, uint32_t *n, uint32_t *k) {
+  bool fits = s->scope == VK_SCOPE_SUBGROUP_KHR && !s->saturatingAccumulation && s->AType == factor &&
+              s->BType == factor && s->CType == sum && s->ResultType == sum;
+  if (!fits || s->MSize * s->NSize * s->KSize <= *m * *n * *k) return;
+  *m = s->MSize;
+  *n = s->NSize;
+  *k = s->KSize;
+}
+#endif
+
 static void choose_matrix_shape(const vulkan_instance *instance, vulkan_physical *physical) {
 #ifdef VK_KHR_cooperative_matrix
   vulkan_caps *caps = &physical->caps;
@@ -130,13 +149,11 @@ static void choose_matrix_shape(const vulkan_instance *instance, vulkan_physical
         (VkCooperativeMatrixPropertiesKHR){.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
   if (!query || query(physical->handle, &count, shapes) < 0) return;
   for (const VkCooperativeMatrixPropertiesKHR *s = shapes; s < shapes + count; s++) {
-    bool fits = s->scope == VK_SCOPE_SUBGROUP_KHR && !s->saturatingAccumulation &&
-                s->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && s->BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-                s->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && s->ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR;
-    if (!fits || s->MSize * s->NSize * s->KSize <= caps->matrix_m * caps->matrix_n * caps->matrix_k) continue;
-    caps->matrix_m = s->MSize;
-    caps->matrix_n = s->NSize;
-    caps->matrix_k = s->KSize;
+    consider_shape(s, VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR, &caps->matrix_m,
+                   &caps->matrix_n, &caps->matrix_k);
+    if (caps->storage8)
+      consider_shape(s, VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR, &caps->matrix8_m,
+                     &caps->matrix8_n, &caps->matrix8_k);
   }
 #else
   (void)instance, (void)physical;
@@ -160,22 +177,28 @@ static uint32_t core_shared_bytes(const properties *p, const vulkan_physical *ph
 static void fill_caps(const properties *p, uint32_t hide, vulkan_physical *physical) {
   const VkPhysicalDeviceLimits *limits = &p->core.properties.limits;
   bool least = hide & TN_HIDE_LIMITS;
-  physical->caps =
-      (vulkan_caps){.int64 = has(physical, FEATURE_INT64),
-                    .float64 = has(physical, FEATURE_FLOAT64),
-                    .storage8 = has(physical, FEATURE_STORAGE8) && has(physical, FEATURE_INT8),
-                    .storage16 = has(physical, FEATURE_STORAGE16) && has(physical, FEATURE_INT16),
-                    .float16 = has(physical, FEATURE_FLOAT16),
-                    .preserves_specials32 = p->core12.shaderSignedZeroInfNanPreserveFloat32,
-                    .preserves_specials64 =
-                        p->core12.shaderSignedZeroInfNanPreserveFloat64 && has(physical, FEATURE_FLOAT64),
-                    .software = physical->kind == TN_DEVICE_SOFTWARE,
-                    .shared_bytes = least ? LEAST_SHARED_BYTES : limits->maxComputeSharedMemorySize,
-                    .max_invocations = least ? LEAST_INVOCATIONS
-                                             : min_i64(limits->maxComputeWorkGroupInvocations,
-                                                       limits->maxComputeWorkGroupSize[0]),
-                    .core_shared_bytes = core_shared_bytes(p, physical),
-                    .cores = count_cores(p, physical->kind)};
+  physical->caps = (vulkan_caps){
+      .int64 = has(physical, FEATURE_INT64),
+      .float64 = has(physical, FEATURE_FLOAT64),
+      .storage8 = has(physical, FEATURE_STORAGE8) && has(physical, FEATURE_INT8),
+      .storage16 = has(physical, FEATURE_STORAGE16) && has(physical, FEATURE_INT16),
+      .float16 = has(physical, FEATURE_FLOAT16),
+      .preserves_specials32 = p->core12.shaderSignedZeroInfNanPreserveFloat32,
+      .preserves_specials64 =
+          p->core12.shaderSignedZeroInfNanPreserveFloat64 && has(physical, FEATURE_FLOAT64),
+      .conditional_rendering = has(physical, FEATURE_CONDITIONAL),
+      .integer_dot =
+          has(physical, FEATURE_INTEGER_DOT) &&
+          (p->dot.integerDotProduct4x8BitPackedSignedAccelerated || physical->kind == TN_DEVICE_SOFTWARE),
+      .reads_formatless_images = has(physical, FEATURE_IMAGE_READ),
+      .writes_formatless_images = has(physical, FEATURE_IMAGE_WRITE),
+      .software = physical->kind == TN_DEVICE_SOFTWARE,
+      .shared_bytes = least ? LEAST_SHARED_BYTES : limits->maxComputeSharedMemorySize,
+      .max_invocations =
+          least ? LEAST_INVOCATIONS
+                : min_i64(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]),
+      .core_shared_bytes = core_shared_bytes(p, physical),
+      .cores = count_cores(p, physical->kind)};
   for (int axis = 0; axis < 3; axis++)
     physical->caps.max_groups[axis] = least ? LEAST_GROUPS : limits->maxComputeWorkGroupCount[axis];
 }
@@ -190,6 +213,9 @@ static void fill_identity(const properties *p, vulkan_physical *physical) {
   const VkPhysicalDeviceProperties *core = &p->core.properties;
   snprintf(physical->driver, sizeof physical->driver, "%s %s", p->core12.driverName, p->core12.driverInfo);
   physical->kind = kind_of(core->deviceType);
+  physical->limits = core->limits;
+  if (p->core11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT)
+    physical->subgroup_operations = p->core11.subgroupSupportedOperations;
   physical->timestamp_ns = core->limits.timestampPeriod;
   uint32_t numbers[] = {core->vendorID, core->deviceID, core->driverVersion};
   physical->driver_key =
@@ -211,7 +237,8 @@ static tn_status describe(const vulkan_instance *instance, const vulkan_choice *
   known_extensions known = {0};
   TRY(find_extensions(instance, physical->handle, &known));
   physical->is_portable_subset = known.portable_subset;
-  vulkan_features features = query_features(instance, physical->handle, &known);
+  physical->pushes_descriptors = known.push_descriptors && !(choice->hide & TN_HIDE_PUSH_DESCRIPTORS);
+  vulkan_features features = query_features(instance, &known, physical);
   if (choice->enabled) features &= vulkan_features_from_chain(choice->enabled);
   physical->features = vulkan_features_hide(features, choice->hide);
   TRY(vulkan_features_check(physical->features));

@@ -16,6 +16,10 @@ typedef struct vulkan_physical {
   vulkan_caps caps;
   bool pins_subgroup_size; // the size varies unless a pipeline asks for one
   bool is_portable_subset; // VK_KHR_portability_subset must be enabled
+  bool pushes_descriptors;
+  bool can_be_robust; // it has robustBufferAccess
+  VkPhysicalDeviceLimits limits;
+  VkSubgroupFeatureFlags subgroup_operations; // in compute shaders
   uint32_t queue_family;
   bool queue_draws;
   uint32_t timestamp_bits; // 0 if the family has no timestamps
