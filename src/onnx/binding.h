@@ -11,10 +11,12 @@ typedef struct lowered_slot {
 } lowered_slot;
 
 typedef struct lowering {
-  const onnx_model *model;
+  const onnx_model *model; // NULL for a single operator
+  const program *program;
   const onnx_request *request;
   ir_graph *graph;
   lowered_slot *slots;
+  const char *prefix; // of the layers' names, or NULL
   ARRAY(ir_port) layer_outputs;
 } lowering;
 
@@ -22,6 +24,15 @@ typedef struct onnx_binding {
   lowering *lowering;
   const program_step *step;
 } onnx_binding;
+
+lowering onnx_begin_lowering(ir_graph *g, const onnx_model *model, const program *p,
+                             const onnx_request *request);
+void onnx_lower_steps(lowering *l, const program_block *block);
+// Lowers a step in the current layer.
+void onnx_apply_step(lowering *l, const program_step *step);
+void onnx_lower_by_extension(onnx_node *node);
+// The model's output, checked against its port.
+ir_value onnx_read_result(lowering *l, size_t index);
 
 // Fails the graph for a type that nothing holds.
 lowered_slot onnx_lower_tensor(ir_graph *g, const onnx_tensor *tensor);

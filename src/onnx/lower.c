@@ -19,7 +19,7 @@ lowered_slot onnx_lower_tensor(ir_graph *g, const onnx_tensor *tensor) {
 }
 
 lowered_slot onnx_read_slot(lowering *l, slot_id id) {
-  const onnx_tensor *initializer = l->model->program.slots.items[id].initializer;
+  const onnx_tensor *initializer = l->program->slots.items[id].initializer;
   if (initializer && !l->slots[id].value) l->slots[id] = onnx_lower_tensor(l->graph, initializer);
   return l->slots[id];
 }
@@ -39,14 +39,15 @@ static void check_against_row(onnx_node *node, const program_step *step) {
   }
 }
 
-static void finish_outputs(lowering *l, onnx_node *node, const program_step *step) {
+static void finish_outputs(lowering *l, onnx_node *node, unsigned traits) {
+  const program_step *step = node->binding->step;
   lowered_slot first = step->inputs.count ? l->slots[step->inputs.items[0]] : (lowered_slot){0};
   for (int i = 0; i < node->output_count && !onnx_failed(node); i++) {
     if (!onnx_wants_output(node, i)) continue;
     lowered_slot *output = &l->slots[step->outputs.items[i]];
     if (!output->value && !output->sequence) onnx_unsupported(node, "its output %d is not supported", i);
-    if (step->row->traits & ONNX_MOVES_ELEMENTS) output->widened = first.widened;
-    if (step->row->traits & ONNX_KEEPS_PADDING) output->count = first.count;
+    if (traits & ONNX_MOVES_ELEMENTS) output->widened = first.widened;
+    if (traits & ONNX_KEEPS_PADDING) output->count = first.count;
   }
 }
 
@@ -57,34 +58,29 @@ static void note_layer_output(lowering *l, const program_step *step) {
   ARRAY_PUSH(l->graph->memory, l->layer_outputs, (ir_port){step->name, first});
 }
 
-static void lower_step(lowering *l, const program_step *step) {
-  ir_graph *g = l->graph;
+void onnx_apply_step(lowering *l, const program_step *step) {
+  static const onnx_operator extended = {.lower = onnx_lower_by_extension};
+  bool is_extended = !step->is_function_result && extension_takes(l->request->extension, step->kind);
+  const onnx_operator *row = is_extended ? &extended : step->row;
   onnx_binding binding = {l, step};
   onnx_node node = {
-      g,       step->kind, step->opset, step->row->variant, (int)step->inputs.count, (int)step->outputs.count,
+      l->graph, step->kind, step->opset, row->variant, (int)step->inputs.count, (int)step->outputs.count,
       &binding};
-  ir_begin_layer(g, step->name, step->kind);
-  check_against_row(&node, step);
-  if (!onnx_failed(&node)) step->row->lower(&node);
-  finish_outputs(l, &node, step);
-  if (onnx_failed(&node)) {
+  if (!is_extended) check_against_row(&node, step);
+  if (!onnx_failed(&node)) row->lower(&node);
+  finish_outputs(l, &node, row->traits);
+}
+
+void onnx_lower_steps(lowering *l, const program_block *block) {
+  ir_graph *g = l->graph;
+  for (size_t i = 0; i < block->steps.count && g->status == TN_OK; i++) {
+    const program_step *step = block->steps.items[i];
+    ir_begin_layer(g, l->prefix ? arena_format(g->memory, "%s/%s", l->prefix, step->name) : step->name,
+                   step->kind);
+    onnx_apply_step(l, step);
     fail_context(g->status, "node \"%s\" (%s)", step->name, step->kind);
-  } else if (l->request->layer_outputs) {
-    note_layer_output(l, step);
+    if (g->status == TN_OK && l->request->layer_outputs) note_layer_output(l, step);
   }
-}
-
-// A branch that is not taken may hold anything, so each block answers for its own steps.
-static tn_status check_supported(const onnx_model *model, const program_block *block) {
-  for (size_t i = 0; i < block->steps.count; i++) {
-    if (!block->steps.items[i]->row) return fail(TN_ERROR_UNSUPPORTED, "%s", model->refusal);
-  }
-  return TN_OK;
-}
-
-static void lower_steps(lowering *l, const program_block *block) {
-  for (size_t i = 0; i < block->steps.count && l->graph->status == TN_OK; i++)
-    lower_step(l, block->steps.items[i]);
 }
 
 void onnx_inline_graph(onnx_node *node, const char *attribute) {
@@ -95,8 +91,10 @@ void onnx_inline_graph(onnx_node *node, const char *attribute) {
     onnx_invalid(node, "\"%s\" must be a graph with no inputs and %d outputs", attribute, node->output_count);
     return;
   }
-  if (l->graph->status == TN_OK) l->graph->status = check_supported(l->model, block);
-  lower_steps(l, block);
+  // A branch that is not taken may hold anything, so each block answers for its own steps.
+  if (l->graph->status == TN_OK)
+    l->graph->status = program_check_block(l->model, block, l->request->extension);
+  onnx_lower_steps(l, block);
   for (int i = 0; i < node->output_count && !onnx_failed(node); i++) {
     if (!onnx_wants_output(node, i)) continue;
     l->slots[node->binding->step->outputs.items[i]] = onnx_read_slot(l, block->outputs.items[i]);
@@ -109,9 +107,11 @@ static tn_status check_port(const char *role, const onnx_port *port) {
               port->unsupported);
 }
 
-tn_status onnx_check(const onnx_model *model) {
+tn_status onnx_check(const onnx_model *model) { return onnx_check_extended(model, NULL); }
+
+tn_status onnx_check_extended(const onnx_model *model, const onnx_extension *extension) {
   const onnx_summary *summary = &model->summary;
-  TRY(check_supported(model, &model->program.main));
+  TRY(program_check_block(model, &model->program.main, extension));
   for (size_t i = 0; i < summary->input_count; i++) {
     const onnx_port *port = &summary->inputs[i];
     TRY(check_port("input", port));
@@ -131,9 +131,10 @@ static void lower_inputs(lowering *l) {
   }
 }
 
-static void lower_output(lowering *l, const onnx_port *port, slot_id id) {
+ir_value onnx_read_result(lowering *l, size_t index) {
   ir_graph *g = l->graph;
-  lowered_slot result = onnx_read_slot(l, id);
+  const onnx_port *port = &l->model->summary.outputs[index];
+  lowered_slot result = onnx_read_slot(l, l->program->main.outputs.items[index]);
   if (result.sequence) {
     ir_fail(g, TN_ERROR_UNSUPPORTED, "output \"%s\" is a sequence, which is not supported", port->name);
   } else if (result.widened) {
@@ -143,14 +144,14 @@ static void lower_output(lowering *l, const onnx_port *port, slot_id id) {
     ir_fail(g, TN_ERROR_MODEL, "output \"%s\" is declared as %s, but the model computes %s", port->name,
             tn_type_name(port->type), tn_type_name(ir_type(g, result.value)));
   }
-  ir_output(g, port->name, result.value);
+  return result.value;
 }
 
 static void lower_outputs(lowering *l) {
   ir_graph *g = l->graph;
   const onnx_port *ports = l->model->summary.outputs;
   slot_list outputs = l->model->program.main.outputs;
-  for (size_t i = 0; i < outputs.count; i++) lower_output(l, &ports[i], outputs.items[i]);
+  for (size_t i = 0; i < outputs.count; i++) ir_output(g, ports[i].name, onnx_read_result(l, i));
   for (size_t i = 0; i < outputs.count; i++) {
     ir_value count = l->slots[outputs.items[i]].count;
     if (count) ir_output(g, arena_format(g->memory, "%s.count", ports[i].name), count);
@@ -160,11 +161,16 @@ static void lower_outputs(lowering *l) {
   }
 }
 
+lowering onnx_begin_lowering(ir_graph *g, const onnx_model *model, const program *p,
+                             const onnx_request *request) {
+  return (lowering){model, p, request, g, ARENA_NEW(g->memory, lowered_slot, p->slots.count)};
+}
+
 tn_status onnx_lower(const onnx_model *model, const onnx_request *request, ir_graph *g) {
-  lowering l = {model, request, g, ARENA_NEW(g->memory, lowered_slot, model->program.slots.count)};
-  g->status = onnx_check(model);
+  lowering l = onnx_begin_lowering(g, model, &model->program, request);
+  g->status = onnx_check_extended(model, request->extension);
   lower_inputs(&l);
-  lower_steps(&l, &model->program.main);
+  onnx_lower_steps(&l, &model->program.main);
   if (g->status == TN_OK) lower_outputs(&l);
   return g->status;
 }

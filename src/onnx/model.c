@@ -60,6 +60,7 @@ typedef struct load_job {
   onnx_model *model;
   const char *path; // NULL for a model in memory
   wire_span file;
+  mapped_file image; // the weights of a model in an image
   arena scratch;
 } load_job;
 
@@ -69,21 +70,30 @@ static tn_status read_model(void *context) {
   TRY(check_format(job->file));
   model->side_files = (side_files){.memory = &model->memory,
                                    .model_path = job->path ? arena_string(&model->memory, job->path) : NULL,
+                                   .image = job->image,
                                    .by_location.memory = &model->memory};
-  tensor_reader reader = {&model->memory, &job->scratch, &model->side_files, .may_borrow = job->path != NULL};
+  bool lasts = job->path || job->image.data;
+  tensor_reader reader = {&model->memory, &job->scratch, &model->side_files, .may_borrow = lasts};
   TRY(source_parse(&reader, job->file, &model->source));
   TRY(program_link(&model->source, &model->memory, &model->program));
   model->summary.weight_bytes = reader.bytes_read;
   program_summarise(model);
+  model->stored = reader.stored;
+  stored_sort(&model->stored);
+  model->message = job->file;
+  if (lasts) return TN_OK;
+  wire_span skeleton = onnx_make_skeleton(model, &job->scratch);
+  model->skeleton = (wire_span){arena_copy(&model->memory, skeleton.data, skeleton.bytes), skeleton.bytes};
+  model->message = (wire_span){0};
   return TN_OK;
 }
 
-static tn_status load(const char *path, wire_span data, onnx_model **result) {
+static tn_status load(const char *path, wire_span data, mapped_file image, onnx_model **result) {
   *result = NULL;
   onnx_model *model = calloc(1, sizeof *model);
   if (!model) return fail(TN_ERROR_MEMORY, "out of memory");
   tn_status status = path ? file_map(path, &model->file) : TN_OK;
-  load_job job = {model, path, path ? (wire_span){model->file.data, model->file.bytes} : data};
+  load_job job = {model, path, path ? (wire_span){model->file.data, model->file.bytes} : data, image};
   if (status == TN_OK) status = arena_guard(read_model, &job);
   arena_free(&job.scratch);
   if (status == TN_OK) {
@@ -94,10 +104,20 @@ static tn_status load(const char *path, wire_span data, onnx_model **result) {
   return status;
 }
 
-tn_status onnx_load_file(const char *path, onnx_model **model) { return load(path, (wire_span){0}, model); }
+tn_status onnx_load_file(const char *path, onnx_model **model) {
+  return load(path, (wire_span){0}, (mapped_file){0}, model);
+}
 
 tn_status onnx_load_memory(const void *data, size_t bytes, onnx_model **model) {
-  return load(NULL, (wire_span){data, bytes}, model);
+  return load(NULL, (wire_span){data, bytes}, (mapped_file){0}, model);
+}
+
+tn_status onnx_load_image(const void *data, size_t bytes, onnx_model **model) {
+  *model = NULL;
+  wire_span skeleton = {0};
+  mapped_file weights = {0};
+  TRY(onnx_split_image((wire_span){data, bytes}, &skeleton, &weights));
+  return load(NULL, skeleton, weights, model);
 }
 
 void onnx_free(onnx_model *model) {

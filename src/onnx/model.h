@@ -24,6 +24,13 @@ typedef struct onnx_operator_use {
   bool supported;
 } onnx_operator_use;
 
+// A floating-point initializer that the model reads, in any of its graphs.
+typedef struct onnx_weight {
+  tn_host_tensor tensor;
+  // Training would change it: it is not a scalar, nor a setting such as a running mean or a resize's scales.
+  bool is_learned;
+} onnx_weight;
+
 typedef struct onnx_summary {
   const onnx_port *inputs, *outputs; // an input that has an initializer is a weight, and is not listed
   size_t input_count, output_count;
@@ -32,6 +39,8 @@ typedef struct onnx_summary {
   int64_t opset;
   const char *producer;
   uint64_t weight_bytes;
+  const onnx_weight *weights; // in the file's order; two graphs of one model may use the same name
+  size_t weight_count;
 } onnx_summary;
 
 // A model with unsupported operators loads, so that it can be inspected. These need no arena guard.
@@ -52,6 +61,7 @@ typedef struct onnx_request {
   // Each layer's first result, if it is a float tensor that is not constant, is also an output, named after
   // the layer, after all others.
   bool layer_outputs;
+  const struct onnx_extension *extension; // see onnx/call.h; may be NULL
 } onnx_request;
 
 // Fills an empty graph with the model's inputs and outputs, in its order, and a layer for each node. All

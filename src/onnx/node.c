@@ -113,7 +113,7 @@ double onnx_known_float(onnx_node *node, int index, double fallback) {
 }
 
 static const program_slot *output_slot(const onnx_node *node, int index) {
-  return &node->binding->lowering->model->program.slots.items[slot_at(node->binding->step->outputs, index)];
+  return &node->binding->lowering->program->slots.items[slot_at(node->binding->step->outputs, index)];
 }
 
 bool onnx_wants_output(const onnx_node *node, int index) { return output_slot(node, index)->wanted; }

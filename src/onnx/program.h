@@ -2,6 +2,7 @@
 // and each graph holds its live nodes in an order in which they can be computed.
 #pragma once
 
+#include "onnx/image.h"
 #include "onnx/registry.h"
 #include "onnx/source.h"
 
@@ -55,6 +56,8 @@ typedef struct program {
   program_block main;
 } program;
 
+typedef ARRAY(const program_step *) step_array;
+
 struct onnx_model {
   arena memory;
   mapped_file file;
@@ -62,12 +65,26 @@ struct onnx_model {
   source_model source;
   program program;
   onnx_summary summary;
-  const char *refusal; // names every unsupported operator; NULL if there is none
+  step_array refused;          // a step for each unsupported operator
+  const slot_id *weight_slots; // for each of the summary's weights
+  stored_tensors stored;
+  wire_span message;  // empty for a model that came from memory,
+  wire_span skeleton; // which keeps this part of its image instead
 };
 
 // These need an arena guard.
 tn_status program_link(const source_model *source, arena *memory, program *result);
 // Sorts a linked block, drops its dead steps, and notes what it captures and what is wanted of it.
 tn_status program_order(program *p, program_block *block, arena *memory);
-// Fills the model's summary and refusal.
+// Fills the model's summary, `refused` and `weight_slots`.
 void program_summarise(onnx_model *model);
+wire_span onnx_make_skeleton(const onnx_model *model, arena *memory);
+
+// These need none.
+tn_status onnx_split_image(wire_span image, wire_span *skeleton, mapped_file *weights);
+static inline bool extension_takes(const onnx_extension *extension, const char *kind) {
+  return extension && extension->takes(extension->context, kind);
+}
+// If one of the block's own steps can't be lowered, names every such operator in the model.
+tn_status program_check_block(const onnx_model *model, const program_block *block,
+                              const onnx_extension *extension);

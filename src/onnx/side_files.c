@@ -47,6 +47,8 @@ static tn_status locate(const side_files *files, const char *location, const cha
 }
 
 tn_status side_files_open(side_files *files, const char *location, mapped_file *file) {
+  *file = files->image;
+  if (file->data) return TN_OK;
   if (!files->model_path) {
     return fail(TN_ERROR_ARGUMENT, "data in memory has no folder to find it in. Load the model by its path");
   }

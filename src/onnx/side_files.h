@@ -7,6 +7,7 @@
 typedef struct side_files {
   arena *memory;
   const char *model_path; // NULL for a model that came from memory
+  mapped_file image;      // stands for every side file of a model that came from an image
   ARRAY(mapped_file) mapped;
   hash_table by_location; // a place in `mapped`, plus one
 } side_files;

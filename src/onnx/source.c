@@ -1,24 +1,9 @@
 #include "onnx/source.h"
 
+#include "onnx/fields.h"
+
 #include <schema.pb-c.h>
 #include <string.h>
-
-// The fields that are read in place.
-enum {
-  MODEL_GRAPH = 7,
-  MODEL_FUNCTION = 25,
-  FUNCTION_NODE = 7,
-  FUNCTION_DEFAULT = 11,
-  GRAPH_NODE = 1,
-  GRAPH_INITIALIZER = 5,
-  GRAPH_INPUT = 11,
-  GRAPH_OUTPUT = 12,
-  GRAPH_SPARSE_INITIALIZER = 15,
-  NODE_ATTRIBUTE = 5,
-  ATTRIBUTE_TENSOR_FIELD = 5,
-  ATTRIBUTE_GRAPH_FIELD = 6,
-  ATTRIBUTE_SPARSE_FIELD = 22,
-};
 
 static tn_status parse_graph(tensor_reader *reader, wire_span message, int depth, source_graph *graph);
 

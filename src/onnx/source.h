@@ -2,24 +2,11 @@
 // NULL unless a comment says so.
 #pragma once
 
-#include "onnx/model.h"
+#include "onnx/call.h"
 #include "onnx/tensor.h"
 
 // How deep graphs and function calls may nest.
 #define ONNX_MAX_DEPTH 48
-
-// The numbers are those of AttributeProto.AttributeType.
-typedef enum attribute_type {
-  ATTRIBUTE_FLOAT = 1,
-  ATTRIBUTE_INT,
-  ATTRIBUTE_STRING,
-  ATTRIBUTE_TENSOR,
-  ATTRIBUTE_GRAPH,
-  ATTRIBUTE_FLOATS,
-  ATTRIBUTE_INTS,
-  ATTRIBUTE_STRINGS,
-  ATTRIBUTE_SPARSE_TENSOR = 11, // read as a dense one
-} attribute_type;
 
 typedef struct source_attribute {
   const char *name;

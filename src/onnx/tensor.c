@@ -3,13 +3,14 @@
 #include "base/number.h"
 #include "base/type.h"
 #include "ir/shape.h"
+#include "onnx/fields.h"
 
 #include <inttypes.h>
 #include <schema.pb-c.h>
 #include <string.h>
 
-enum { TENSOR_RAW_DATA = 9, SPARSE_VALUES = 1, SPARSE_INDICES = 2, LOCATION_EXTERNAL = 1 };
-
+// A smaller tensor stays in its message when the model is stored.
+#define MIN_STORED_BYTES 1024
 // Keeps every count of bits in range.
 #define MAX_ELEMENTS ((int64_t)1 << 48)
 
@@ -94,7 +95,8 @@ static tn_status read_side_file(tensor_reader *reader, const Tenon__Tensor *prot
                 "it is too short: %zu bytes, where %" PRIu64 " are needed. Download or export it again",
                 file.bytes, offset + length);
   }
-  take_packed(reader, length ? file.data + offset : NULL, true, tensor);
+  reader->in_side_file = (wire_span){length ? file.data + offset : NULL, length};
+  take_packed(reader, reader->in_side_file.data, true, tensor);
   return TN_OK;
 }
 
@@ -173,7 +175,12 @@ tn_status tensor_read(tensor_reader *reader, wire_span message, onnx_tensor *ten
   TRY(wire_decode(message, &tenon__tensor__descriptor, reader->scratch, &decoded));
   const Tenon__Tensor *proto = decoded;
   *tensor = (onnx_tensor){.name = arena_string(reader->memory, proto->name ? proto->name : "")};
-  return name_failure(read_elements(reader, proto, wire_last(message, TENSOR_RAW_DATA), tensor), tensor);
+  TRY(name_failure(read_elements(reader, proto, wire_last(message, TENSOR_RAW_DATA), tensor), tensor));
+  if (tensor->data && proto->data_location == LOCATION_EXTERNAL)
+    ARRAY_PUSH(reader->memory, reader->stored, (stored_tensor){message, reader->in_side_file});
+  else if (tensor->bytes >= MIN_STORED_BYTES && !onnx_element_describe(tensor->element)->widened)
+    ARRAY_PUSH(reader->memory, reader->stored, (stored_tensor){message, {tensor->data, tensor->bytes}});
+  return TN_OK;
 }
 
 // `indices` has an offset or a row of coordinates for each value. Gives -1 for one out of range.

@@ -3,7 +3,7 @@
 
 #include "onnx/element.h"
 #include "onnx/side_files.h"
-#include "onnx/wire.h"
+#include "onnx/stored.h"
 
 typedef struct onnx_tensor {
   const char *name;
@@ -19,6 +19,8 @@ typedef struct tensor_reader {
   side_files *side_files;
   bool may_borrow; // the message outlives the tensors
   uint64_t bytes_read;
+  stored_tensors stored;
+  wire_span in_side_file; // the last elements that were read from one
 } tensor_reader;
 
 // These need an arena guard.

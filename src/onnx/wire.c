@@ -2,14 +2,6 @@
 
 #include <string.h>
 
-enum { VARINT = 0, FIXED_64 = 1, WITH_LENGTH = 2, FIXED_32 = 5 };
-
-typedef struct wire_field {
-  uint32_t number;
-  int encoding;
-  wire_span whole, content;
-} wire_field;
-
 static bool skip(wire_span *rest, uint64_t bytes) {
   if (bytes > rest->bytes) return false;
   rest->data += bytes;
@@ -26,7 +18,7 @@ static bool take_varint(wire_span *rest, uint64_t *value) {
   return false;
 }
 
-static bool take_field(wire_span *rest, wire_field *field) {
+bool wire_take_field(wire_span *rest, wire_field *field) {
   const uint8_t *start = rest->data;
   uint64_t tag, value, length = 0;
   if (!take_varint(rest, &tag) || tag < 8 || tag > UINT32_MAX) return false;
@@ -34,10 +26,10 @@ static bool take_field(wire_span *rest, wire_field *field) {
   field->encoding = (int)(tag & 7);
   bool known = true;
   switch (field->encoding) {
-  case VARINT: known = take_varint(rest, &value); break;
-  case WITH_LENGTH: known = take_varint(rest, &length); break;
-  case FIXED_64: length = 8; break;
-  case FIXED_32: length = 4; break;
+  case WIRE_VARINT: known = take_varint(rest, &value); break;
+  case WIRE_WITH_LENGTH: known = take_varint(rest, &length); break;
+  case WIRE_FIXED_64: length = 8; break;
+  case WIRE_FIXED_32: length = 4; break;
   default: known = false;
   }
   field->content = (wire_span){rest->data, (size_t)length};
@@ -53,7 +45,7 @@ static tn_status damaged(void) {
 tn_status wire_check(wire_span message) {
   wire_field field;
   while (message.bytes) {
-    if (!take_field(&message, &field)) return damaged();
+    if (!wire_take_field(&message, &field)) return damaged();
   }
   return TN_OK;
 }
@@ -62,7 +54,7 @@ tn_status wire_check(wire_span message) {
 static size_t keep_described(wire_span message, const ProtobufCMessageDescriptor *descriptor, uint8_t *kept) {
   size_t bytes = 0;
   wire_field field;
-  while (take_field(&message, &field)) {
+  while (wire_take_field(&message, &field)) {
     if (!protobuf_c_message_descriptor_get_field(descriptor, field.number)) continue;
     if (kept) memcpy(kept + bytes, field.whole.data, field.whole.bytes);
     bytes += field.whole.bytes;
@@ -94,8 +86,8 @@ tn_status wire_decode(wire_span message, const ProtobufCMessageDescriptor *descr
 
 bool wire_next(wire_span *rest, uint32_t number, wire_span *field) {
   wire_field next;
-  while (take_field(rest, &next)) {
-    if (next.number != number || next.encoding != WITH_LENGTH) continue;
+  while (wire_take_field(rest, &next)) {
+    if (next.number != number || next.encoding != WIRE_WITH_LENGTH) continue;
     *field = next.content;
     return true;
   }

@@ -11,6 +11,17 @@ typedef struct wire_span {
   size_t bytes;
 } wire_span;
 
+enum { WIRE_VARINT = 0, WIRE_FIXED_64 = 1, WIRE_WITH_LENGTH = 2, WIRE_FIXED_32 = 5 };
+
+typedef struct wire_field {
+  uint32_t number;
+  int encoding;
+  wire_span whole, content; // a varint has no content
+} wire_field;
+
+// Moves `rest` past its first field. False if it has no whole one.
+bool wire_take_field(wire_span *rest, wire_field *field);
+
 // Fails unless the message is a run of whole fields.
 tn_status wire_check(wire_span message);
 
