@@ -1,0 +1,89 @@
+// How a function of <tenon/build.h> is made. It records a call: a kind, operands and plain data. The record
+// is replayed into ir/build.h for each set of shapes, and only the calls that a run needs are replayed.
+//
+//   static void lower_scale(call_site *site) {
+//     ir_value x = site->operands[0];
+//     site->results[0] = ir_mul(site->graph, x, ir_number_like(site->graph, x, *(const double *)site->data));
+//   }
+//   const call_kind scale_call = {"scale", lower_scale};
+//
+//   tn_value tn_scale(tn_graph *g, tn_value x, double factor) {
+//     return record_call(g, &(call_desc){&scale_call, __func__, CALL_OPERANDS(x), CALL_DATA(factor)}, NULL);
+//   }
+#pragma once
+
+#include "ir/compose.h"
+#include "runtime/graph.h"
+
+#include <tenon/build.h>
+
+// What a kind sees of a call. A failure goes to ir_fail.
+typedef struct call_site {
+  ir_graph *graph; // the block that the call is in
+  // A variable is its value at this point. A value from outside the block has been captured.
+  const ir_value *operands;
+  size_t operand_count;
+  const void *data; // aligned to 16 bytes; it outlives the graph
+  size_t bytes;
+  void *attachment;
+  ir_value *results;
+  size_t result_count;
+} call_site;
+
+// What is known of a call when it is recorded: see tn_value_port.
+typedef struct call_ports {
+  tn_port *operands; // copies; one that is left out has the type TN_TYPE_NONE and the rank -1
+  size_t operand_count;
+  const void *data;
+  void *attachment;
+  tn_port *results; // they start as unknown
+  size_t result_count;
+} call_ports;
+
+typedef struct call_kind {
+  const char *name; // unique; it stands for the kind in a file
+  // Sets every result. To check a call and find its results' shapes, it is also run when the call is
+  // recorded, in a graph of its own where each operand is an input or a constant, and open sizes have
+  // stand-ins. So it has no effect but on `site->graph`.
+  void (*lower)(call_site *site);
+  // These two may be NULL, and fail as `fail` does.
+  // Takes the place of that trial, for a kind that looks behind its operands.
+  tn_status (*infer)(call_ports *ports);
+  // Comes before a trial with open sizes: sets those that the other operands decide, or finds a mismatch.
+  tn_status (*agree)(call_ports *ports);
+  // An operand that is a variable is the value that it had when operand 0 was computed, as gradients need.
+  bool reads_as_of_first;
+} call_kind;
+
+typedef struct call_desc {
+  const call_kind *kind;
+  const char *function; // the public one, for messages and the names of layers
+  const tn_value *operands;
+  size_t operand_count;
+  const void *data; // copied; it holds no pointer
+  size_t bytes;
+  uint32_t result_count; // 0 means 1
+  size_t optional_count; // how many of the last operands may be TN_NO_VALUE, which is replayed as IR_NONE
+  void *attachment;      // NULL, or an object that the graph retains
+} call_desc;
+
+#define CALL_OPERANDS(...) TN_VALUES(__VA_ARGS__)
+#define CALL_DATA(lvalue) &(lvalue), sizeof(lvalue)
+
+// None of these needs an arena guard.
+
+// Returns the first result, and puts all in `results` unless that is NULL. They are TN_NO_VALUE on failure.
+tn_value record_call(tn_graph *g, const call_desc *desc, tn_value *results);
+// False if `g` is NULL, can't be added to or has failed.
+bool record_is_open(tn_graph *g);
+// Makes this the graph's first failure, unless it has one. Both return TN_NO_VALUE.
+tn_value record_fail(tn_graph *g, const char *function, const char *format, ...) PRINTF_LIKE(3, 4);
+// The same, for a status whose message is in tn_last_error.
+tn_value record_fail_with(tn_graph *g, const char *function, tn_status status);
+// Reads a description as DESC_READ does. False if that, or anything before it, has failed.
+bool record_read_desc(tn_graph *g, const char *function, const void *given, void *copy, size_t bytes,
+                      const char *name);
+#define RECORD_DESC(g, type, given, copy) \
+  record_read_desc((g), __func__, (const type *){given}, (type *){copy}, sizeof(type), #type)
+
+bool record_is_variable(const tn_graph *g, tn_value x);
