@@ -4,6 +4,7 @@
 
 #include <tenon/device.h>
 #include <tenon/graph.h>
+#include <tenon/placement.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -31,7 +32,8 @@ typedef struct tn_profile {
   size_t dim_count;
 } tn_profile;
 
-// `stage` is "graph" (`total` counts profiles), "tuning" (candidates) or "kernels" (shaders and weights).
+// `stage` is "graph" (`total` counts profiles), "tuning" (candidates), "kernels" (shaders and weights) or
+// "placement" (plans that are timed).
 // Calls come from any thread, one at a time, and only during tn_compile. They must not call Tenon.
 typedef void (*tn_progress_fn)(void *user, const char *stage, size_t done, size_t total);
 
@@ -71,6 +73,17 @@ typedef struct tn_compile_desc {
   tn_progress_fn on_progress;
   tn_message_fn on_trace; // takes the graph and the plan after each pass, once for each profile
   void *user;
+
+  tn_placement placement;
+  tn_data_home data_home;
+  // For one shape. No plan is begun that is not expected to be timed within it. 0 means 1 second, or 60 for
+  // TN_PLACEMENT_MEASURE. What was measured is kept in the cache folder.
+  uint64_t placement_budget_ms;
+  const tn_pin *pins; // where two match a layer, the later one holds
+  size_t pin_count;
+  tn_plugin *plugin; // the npu unit; the pipeline keeps it alive
+  // If the compile fails because no allowed unit can run some layers, takes every obstacle, with `user`.
+  tn_obstacle_fn on_obstacle;
 } tn_compile_desc;
 
 // `desc` may be NULL. The pipeline keeps the graph alive. Its weights are on the device when this returns.

@@ -58,7 +58,7 @@ tn_status object_check_on(const void *self, const char *noun, const tn_device *d
 // A field that was added in the padding at a description's end would not change its size, and would be read
 // from whatever an older program had left there.
 #define ENDS_WITH(type, field) _Static_assert(sizeof(type) == END_OF(type, field), #type " ends in padding")
-ENDS_WITH(tn_compile_desc, user);
+ENDS_WITH(tn_compile_desc, on_obstacle);
 ENDS_WITH(tn_device_desc, user);
 ENDS_WITH(tn_explain_desc, run);
 ENDS_WITH(tn_run_desc, timeout_ns);

@@ -169,6 +169,12 @@ uint64_t tn_pipeline_heap_size(const tn_pipeline *pipeline) {
   return tn_pipeline_get_info(pipeline) ? pipeline->heap_bytes : 0;
 }
 
+void pipeline_visit_programs(const tn_pipeline *pipeline,
+                             void (*visit)(void *context, const vulkan_program *program), void *context) {
+  for (size_t i = 0; i < pipeline->info.profile_count; i++)
+    if (pipeline->profiles[i]->on_device) visit(context, &pipeline->profiles[i]->program);
+}
+
 tn_status pipeline_report_fault(tn_pipeline *pipeline, uint32_t code) {
   if (!code) return TN_OK;
   mutex_lock(pipeline->compile_lock);

@@ -36,5 +36,9 @@ tn_status pipeline_specialise(tn_pipeline *pipeline, const specialisation_reques
                               specialisation **result);
 void pipeline_clear_cache(tn_pipeline *pipeline);
 
+// Visits each program of each profile that runs on the Vulkan device.
+void pipeline_visit_programs(const tn_pipeline *pipeline,
+                             void (*visit)(void *context, const vulkan_program *program), void *context);
+
 // Fails, naming the layer, unless `code` is 0.
 tn_status pipeline_report_fault(tn_pipeline *pipeline, uint32_t code);

@@ -8,14 +8,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-struct tn_result {
-  object base;
-  arena memory;
-  tn_host_tensor *tensors;
-  size_t count;
-  tn_units units;
-};
-
 typedef struct run_call {
   tn_pipeline *pipeline;
   tn_run_desc desc;
@@ -32,6 +24,8 @@ typedef struct run_call {
 } run_call;
 
 static void clear_result(void *self) { arena_free(&((tn_result *)self)->memory); }
+
+tn_result *result_create(void) { return object_create(sizeof(tn_result), clear_result, NULL); }
 
 static tn_status take_input(run_call *call, const tn_host_tensor *input, size_t index) {
   const tn_graph *graph = call->pipeline->graph;
@@ -163,7 +157,7 @@ tn_status run_observed(tn_pipeline *pipeline, const tn_run_desc *desc, stage_obs
   queue_retire(device);
   // Every stage computes again what led to its questions, and must draw the same numbers.
   call.seed = device_choose_seed(device, call.desc.seed);
-  call.result = object_create(sizeof *call.result, clear_result, NULL);
+  call.result = result_create();
   if (!call.result) return TN_ERROR_MEMORY;
   tn_status status = device_check_messages(device, arena_guard(run, &call));
   runner_return(pipeline, call.runner);
@@ -213,7 +207,7 @@ static tn_status parse_tensor(void *context) {
 tn_status tn_result_from_onnx_tensor(const void *data, size_t bytes, tn_result **result) {
   CLEAR_RESULT(result);
   if (!data && bytes) return fail(TN_ERROR_ARGUMENT, "the tensor's data is NULL");
-  tn_result *made = object_create(sizeof *made, clear_result, NULL);
+  tn_result *made = result_create();
   if (!made) return TN_ERROR_MEMORY;
   tn_status status = arena_guard(parse_tensor, &(parse_call){data, bytes, made});
   return OBJECT_FINISH(status, made, result);

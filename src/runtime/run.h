@@ -5,6 +5,17 @@
 
 #include <tenon/run.h>
 
+struct tn_result {
+  object base;
+  arena memory;
+  tn_host_tensor *tensors;
+  size_t count;
+  tn_units units;
+};
+
+// One with no tensors. NULL, with the message set, when memory runs out.
+tn_result *result_create(void);
+
 // Called after each plan has run. `pass` is NULL on the cpu unit. It is under an arena guard.
 typedef tn_status (*stage_observer)(void *context, const specialisation *s, const vulkan_pass *pass);
 

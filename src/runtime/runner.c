@@ -91,14 +91,14 @@ const vulkan_pass *runner_last_pass(const runner *r) { return &r->pass; }
 
 static tn_status run_on_host(runner *r, const specialisation *s, const host_pass *pass) {
   tn_device *device = r->base.device;
-  if (!r->host_heap.host || r->host_heap.bytes < s->plan->heap_bytes) {
+  if (!pass->heap && (!r->host_heap.host || r->host_heap.bytes < s->plan->heap_bytes)) {
     region_destroy(device, &r->host_heap);
     TRY(region_create(device, false, s->plan->heap_bytes, &r->host_heap));
   }
-  if (device->validates) memset(r->host_heap.host, POISON, s->plan->heap_bytes);
-  return cpu_run(
-      device->threads, s->plan,
-      &(cpu_arguments){pass->inputs, pass->outputs, s->host_weights, r->host_heap.host, pass->seed});
+  void *heap = pass->heap ? pass->heap : r->host_heap.host;
+  if (device->validates) memset(heap, POISON, s->plan->heap_bytes);
+  return cpu_run(device->threads, s->plan,
+                 &(cpu_arguments){pass->inputs, pass->outputs, s->host_weights, heap, pass->seed});
 }
 
 // Grows by half again, so that shapes that creep upwards don't allocate at every run.
@@ -266,4 +266,12 @@ static tn_status run_on_device(runner *r, tn_pipeline *pipeline, specialisation 
 
 tn_status runner_run(runner *r, tn_pipeline *pipeline, specialisation *s, const host_pass *pass) {
   return s->on_device ? run_on_device(r, pipeline, s, pass) : run_on_host(r, s, pass);
+}
+
+tn_status runner_run_once(tn_pipeline *pipeline, specialisation *s, const host_pass *pass) {
+  runner *r;
+  TRY(runner_take(pipeline, &r));
+  tn_status status = runner_run(r, pipeline, s, pass);
+  runner_return(pipeline, r);
+  return status;
 }

@@ -11,6 +11,7 @@ typedef struct host_pass {
   void *const *outputs;
   uint32_t seed;
   uint64_t timeout_ns;
+  void *heap; // for a plan that is wholly on the cpu unit; NULL means the runner's own
 } host_pass;
 
 tn_status runner_take(tn_pipeline *pipeline, runner **result);
@@ -19,5 +20,7 @@ void runners_clear(tn_pipeline *pipeline);
 
 // After a failure the runner can only be returned.
 tn_status runner_run(runner *r, tn_pipeline *pipeline, specialisation *s, const host_pass *pass);
+// The same on one of the pipeline's idle runners. Needs no arena guard.
+tn_status runner_run_once(tn_pipeline *pipeline, specialisation *s, const host_pass *pass);
 // Of its last run on the device, whose inputs are still in place.
 const vulkan_pass *runner_last_pass(const runner *r);
