@@ -23,8 +23,8 @@ void ir_end_if(ir_graph *g, const ir_value *else_values, size_t count, ir_value 
 typedef struct ir_loop_head {
   ir_value count; // one int32 or int64; IR_NONE means no end. A constant one is also a bound.
   ir_value enter; // one bool; IR_NONE means true
-  // A loop that would go on after this many trips stops and raises the fault. 0 means none: the compile's
-  // options may then give one.
+  // A loop that would go on after this many trips stops and raises the fault. 0 means the graph's
+  // `loop_bound`, or none.
   int64_t bound;
   const ir_value *initial;
   size_t carried_count;

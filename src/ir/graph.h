@@ -207,6 +207,7 @@ struct ir_graph {
   ARRAY(ir_scope_info) scopes;
   ir_scope current_scope; // likewise
   ARRAY(ir_variable_state) variables;
+  int64_t loop_bound;   // for loops that have none; set it before building
   struct ir_flow *flow; // the blocks that are being built
   hash_table by_key;
   tn_status status; // the builder's first failure, whose message is in tn_last_error

@@ -17,6 +17,8 @@ typedef enum plan_space {
   PLAN_OUTPUT,
   PLAN_WEIGHT,
   PLAN_HEAP,
+  PLAN_VARIABLE, // of an IR_VARIABLE: dense, in its own type, and given as a weight is
+  PLAN_SHARED,   // it lies in the bytes of its `home`, with that one's type and layout
 } plan_space;
 
 // Axes lie in their logical order, but for `inner_axis`, which is moved last and takes `inner_pitch`
@@ -34,7 +36,47 @@ typedef struct plan_tensor {
   uint32_t binding; // among the graph's inputs, or its outputs
   uint64_t offset;  // in the heap
   uint64_t bytes;
+  struct plan_tensor *home; // of PLAN_SHARED; never shared itself
+  struct plan_tensor *twin; // of a PLAN_CARRY's root's home and of its read's: the other
+  bool is_exact;            // a custom step uses it, so it is dense and has its value's type
 } plan_tensor;
+
+typedef ARRAY(ir_value) plan_values;
+
+// The steps of a block lie between its markers, which compute nothing and have a barrier on each side. The
+// root of a marker or a custom step is its IR_IF, IR_LOOP or IR_CUSTOM, with a tensor of no bytes.
+typedef enum plan_step_kind {
+  PLAN_COMPUTE,
+  // A plain copy that ends a trip, from a carried value's next to its parameter's home. A unit may instead
+  // swap the twins after each trip, and copy only after the last, if their count is odd.
+  PLAN_CARRY,
+  PLAN_CUSTOM,
+  PLAN_IF,
+  PLAN_ELSE,
+  PLAN_END_IF,
+  PLAN_LOOP,
+  PLAN_END_LOOP,
+} plan_step_kind;
+
+// Values that have one home. For a branch, `first` and `second` are what its two sides leave there. For a
+// loop they are the initial value and what a trip leaves, and the body reads `parameter`.
+typedef struct plan_link {
+  ir_value first, second, parameter, result;
+} plan_link;
+
+// A branch takes its first side if `enter` is not 0. A loop is
+//   for (trip = 0, going = enter; going && trip < most_trips; trip++) { the steps; going = again; }
+// The three are uint32 scalars in the heap, and are IR_NONE in a loop that is only counted. No step reads
+// `again`. A trip's number and the stacks are carried values like any other.
+typedef struct plan_block {
+  size_t begin, middle, end; // the steps: its first marker; PLAN_ELSE, or the first after a trip's computing
+                             // steps; its last marker
+  ir_value enter, again, going;
+  int64_t most_trips;   // IR_MAX_TRIPS if it has no bound
+  bool faults_at_bound; // if it is still going then
+  ARRAY(plan_link) links;
+  plan_values operands, results; // of a custom step, which has nothing else
+} plan_block;
 
 typedef struct plan_step {
   tn_unit unit;
@@ -45,6 +87,12 @@ typedef struct plan_step {
   int read_count;
   int inner_axis; // of the anchor's first operand: the axis along which it lies closest in memory
   bool barrier;   // every earlier step must finish before this one or a later one starts
+  plan_step_kind kind;
+  int depth;         // how many blocks are around it
+  plan_block *block; // of a marker or a custom step
+  // The value whose bytes the root takes, or IR_NONE. If the step reads it, it reads each element only for
+  // that element of the root, or is a scatter that leaves the other elements alone.
+  ir_value replaces;
 } plan_step;
 
 typedef struct plan {
@@ -53,7 +101,23 @@ typedef struct plan {
   ARRAY(plan_tensor *) tensors;
   ARRAY(plan_step) steps;
   uint64_t heap_bytes;
+  // Where the heap's last part starts, in which a device keeps its predicates: PLAN_LEVEL_BYTES for each of
+  // the `levels` of nesting, and then PLAN_GATE_BYTES for each step. With no predicate, `levels` is 0.
+  uint64_t control_offset;
+  int levels;
 } plan;
+
+#define PLAN_LEVEL_BYTES 1280
+#define PLAN_GATE_BYTES 32
+
+static inline plan_tensor *plan_home(const plan_tensor *tensor) {
+  return tensor->home ? tensor->home : (plan_tensor *)tensor;
+}
+static inline bool plan_step_has_kernel(const plan_step *step) { return step->kind <= PLAN_CARRY; }
+// A scatter whose data is already where its result goes, so nothing is copied first.
+bool plan_scatters_in_place(const plan *p, const plan_step *step);
+// True if the step may write its root over `old`: see `replaces`.
+bool plan_can_replace(const plan *p, const plan_step *step, ir_value old, arena *scratch);
 
 // Row-major with no padding: the layout of bindings, and of everything on the cpu unit.
 plan_layout plan_dense_layout(const tn_shape *shape);
@@ -65,7 +129,6 @@ hash128 plan_weight_key(const plan *p, const plan_tensor *weight);
 // A constant of one element that has no tensor. A kernel holds its value, and ignores its operands.
 bool plan_is_literal(const plan *p, ir_value v);
 
-typedef ARRAY(ir_value) plan_values;
 // The values that a step computes, in order: its root, and those without a tensor that lead to it.
 plan_values plan_step_values(const plan *p, const plan_step *step, arena *memory);
 

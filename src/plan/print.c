@@ -5,8 +5,9 @@
 #include "plan/plan.h"
 
 static void print_tensor(const plan *p, const plan_tensor *tensor, text *out) {
-  static const char *const spaces[] = {
-      [PLAN_INPUT] = "input", [PLAN_OUTPUT] = "output", [PLAN_WEIGHT] = "weight", [PLAN_HEAP] = "heap"};
+  static const char *const spaces[] = {[PLAN_INPUT] = "input",       [PLAN_OUTPUT] = "output",
+                                       [PLAN_WEIGHT] = "weight",     [PLAN_HEAP] = "heap",
+                                       [PLAN_VARIABLE] = "variable", [PLAN_SHARED] = "shared"};
   text_format(out, "%%%" PRIu32 ": %s%s, inner axis %d of %" PRId64 ", %" PRIu64 " bytes, %s", tensor->value,
               tn_type_name(tensor->type), shape_describe(ir_shape(p->graph, tensor->value)).chars,
               tensor->layout.inner_axis, tensor->layout.inner_pitch, tensor->bytes, spaces[tensor->space]);

@@ -99,7 +99,9 @@ static void *tensor_address(const plan *p, size_t index, const cpu_arguments *ar
   switch (tensor->space) {
   case PLAN_INPUT: return (void *)arguments->inputs[tensor->binding];
   case PLAN_OUTPUT: return arguments->outputs[tensor->binding];
+  case PLAN_VARIABLE:
   case PLAN_WEIGHT: return (void *)arguments->weights[index];
+  case PLAN_SHARED: return NULL;
   case PLAN_HEAP: break;
   }
   return (char *)arguments->heap + tensor->offset;

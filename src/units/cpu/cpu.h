@@ -14,9 +14,11 @@ tn_status cpu_pack_weight(thread_pool *threads, const plan *p, const plan_tensor
 typedef struct cpu_arguments {
   const void *const *inputs;
   void *const *outputs;
-  const void *const *weights; // for each of the plan's tensors; only the weights' entries are read
+  const void *const *weights; // for each of the plan's tensors; only those of weights and variables are read
   void *heap;
   uint32_t seed;
+  uint64_t
+      timeout_ns; // a loop that is still going after this long fails with TN_ERROR_TIMEOUT; 0 means never
 } cpu_arguments;
 
 // Runs a plan for the cpu unit. There, each step's root is one node, whose operands are dense tensors of

@@ -44,6 +44,7 @@ typedef struct vulkan_program {
   ARRAY(int32_t) size_values;
   vulkan_range sizes;
   bool can_fault;
+  bool is_streamed; // on Tenon's own queue it is for vulkan_program_stream, as it has a long loop
 } vulkan_program;
 
 // With a NULL `history` every size is a literal. `variants` has one for each step; NULL means zeros.
@@ -63,7 +64,15 @@ typedef struct vulkan_pass {
   const uint64_t *bases;
   uint64_t fault; // an address in host memory
   uint32_t seed;
+  const vulkan_range *heap; // the one at bases[BASE_HEAP]; branches and loops keep their predicates in it
 } vulkan_pass;
+
+// Fails if the pass can't be recorded in one command buffer: a loop has no bound, or the heap's buffer can't
+// hold predicates.
+tn_status vulkan_program_check(const vulkan_program *program, const vulkan_pass *pass);
+// Runs a pass after all that is on the queue, and returns when it has finished. It submits trips ahead of the
+// device until a loop's flag says to stop. After a timeout nothing is left running.
+tn_status vulkan_program_stream(const vulkan_program *program, const vulkan_pass *pass, uint64_t timeout_ns);
 
 // Allocates nothing.
 void vulkan_program_encode(const vulkan_program *program, VkCommandBuffer buffer, const vulkan_pass *pass);
