@@ -3,6 +3,7 @@
 
 #include "base/number.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -17,6 +18,10 @@
 #define STACK_BYTES ((size_t)8 << 20)
 // Enough that a slow thread holds up little of the work.
 #define RANGES_PER_THREAD 16
+// Waking a thread takes longer than a small layer, and a model's layers come in a row. So an idle thread
+// watches for this long before it sleeps: first on its core, then offering the core to others.
+#define SPIN_SECONDS 30e-6
+#define WATCH_SECONDS 300e-6
 
 struct mutex {
   pthread_mutex_t handle;
@@ -38,6 +43,90 @@ void mutex_destroy(mutex *lock) {
 void mutex_lock(mutex *lock) { pthread_mutex_lock(&lock->handle); }
 void mutex_unlock(mutex *lock) { pthread_mutex_unlock(&lock->handle); }
 
+struct condition {
+  pthread_cond_t handle;
+};
+
+tn_status condition_create(condition **changed) {
+  *changed = malloc(sizeof **changed);
+  if (*changed && pthread_cond_init(&(*changed)->handle, NULL) == 0) return TN_OK;
+  free(*changed);
+  *changed = NULL;
+  return fail(TN_ERROR_MEMORY, "the host has no memory left for a lock");
+}
+
+void condition_destroy(condition *changed) {
+  if (changed) pthread_cond_destroy(&changed->handle);
+  free(changed);
+}
+
+// Not every system can wait on the monotonic clock. Short waits keep a change of the date from mattering.
+void condition_wait(condition *changed, mutex *lock, double deadline) {
+  if (isinf(deadline)) {
+    pthread_cond_wait(&changed->handle, &lock->handle);
+    return;
+  }
+  struct timespec end;
+  clock_gettime(CLOCK_REALTIME, &end);
+  int64_t nanoseconds = end.tv_nsec + (int64_t)(fmax(0, fmin(deadline - clock_seconds(), 1)) * 1e9);
+  end.tv_sec += nanoseconds / 1000000000;
+  end.tv_nsec = (long)(nanoseconds % 1000000000);
+  pthread_cond_timedwait(&changed->handle, &lock->handle, &end);
+}
+
+void condition_wake_all(condition *changed) { pthread_cond_broadcast(&changed->handle); }
+
+static bool spawn(void *(*run)(void *argument), void *argument, pthread_t *handle) {
+  pthread_attr_t attributes;
+  if (pthread_attr_init(&attributes) != 0) return false;
+  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  // Threads inherit the mask, and the application's signals are not ours to take.
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  bool has_started = pthread_create(handle, &attributes, run, argument) == 0;
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  pthread_attr_destroy(&attributes);
+  return has_started;
+}
+
+struct thread {
+  pthread_t handle;
+};
+
+typedef struct thread_task {
+  void (*run)(void *context);
+  void *context;
+} thread_task;
+
+static void *run_task(void *argument) {
+  thread_task task = *(thread_task *)argument;
+  free(argument);
+  task.run(task.context);
+  return NULL;
+}
+
+tn_status thread_start(void (*run)(void *context), void *context, thread **started) {
+  *started = malloc(sizeof **started);
+  thread_task *task = malloc(sizeof *task);
+  if (task) *task = (thread_task){run, context};
+  if (*started && task && spawn(run_task, task, &(*started)->handle)) return TN_OK;
+  free(task);
+  free(*started);
+  *started = NULL;
+  return fail(TN_ERROR_MEMORY, "the system can't start another thread");
+}
+
+void thread_join(thread *started) {
+  if (started) pthread_join(started->handle, NULL);
+  free(started);
+}
+
+void thread_detach(thread *started) {
+  if (started) pthread_detach(started->handle);
+  free(started);
+}
+
 typedef struct pool_job {
   void (*work)(void *context, int64_t begin, int64_t end, int worker);
   void *context;
@@ -48,12 +137,15 @@ typedef struct pool_job {
 struct thread_pool {
   int size;
   atomic_bool busy;
-  pthread_mutex_t lock; // guards all below
+  _Atomic(pool_job *) job; // NULL once every range has been taken
+  atomic_uint posts;       // counts the jobs, and the closing
+  atomic_uint joined;      // threads that may be inside the job
+  atomic_int numbered;     // threads that have taken a worker number
+  atomic_bool closing;
+  atomic_int sleepers;       // on `job_posted`
+  atomic_bool poster_sleeps; // on `job_left`
+  pthread_mutex_t lock;
   pthread_cond_t job_posted, job_left;
-  pool_job *job; // NULL once every range has been taken
-  int joined;    // threads that are inside the job
-  int numbered;  // threads that have taken a worker number
-  bool closing;
   pthread_t threads[];
 };
 
@@ -64,24 +156,49 @@ static void take_ranges(pool_job *job, int worker) {
   }
 }
 
+// False if the counter still has `value` when the watch ends.
+static bool watch_for_change(const atomic_uint *counter, unsigned value) {
+  for (double start = clock_seconds(); *counter == value;) {
+    double waited = clock_seconds() - start;
+    if (waited > WATCH_SECONDS) return false;
+    if (waited > SPIN_SECONDS) sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  }
+  return true;
+}
+
+static void wait_for_post(thread_pool *pool, unsigned seen) {
+  if (watch_for_change(&pool->posts, seen)) return;
+  pthread_mutex_lock(&pool->lock);
+  pool->sleepers++;
+  while (pool->posts == seen) pthread_cond_wait(&pool->job_posted, &pool->lock);
+  pool->sleepers--;
+  pthread_mutex_unlock(&pool->lock);
+}
+
+static void wake(thread_pool *pool, pthread_cond_t *awaited, int64_t threads) {
+  // A thread that has said that it sleeps holds the lock until it does.
+  pthread_mutex_lock(&pool->lock);
+  pthread_mutex_unlock(&pool->lock);
+  if (threads >= pool->size - 1)
+    pthread_cond_broadcast(awaited);
+  else
+    while (threads-- > 0) pthread_cond_signal(awaited);
+}
+
 static void *serve(void *argument) {
   thread_pool *pool = argument;
-  pthread_mutex_lock(&pool->lock);
   int worker = ++pool->numbered;
-  while (!pool->closing) {
-    pool_job *job = pool->job;
-    if (!job) {
-      pthread_cond_wait(&pool->job_posted, &pool->lock);
-      continue;
-    }
+  for (unsigned seen = pool->posts; !pool->closing; seen = pool->posts) {
+    // Joining comes before looking, so the poster can't leave with a job that this thread has seen.
     pool->joined++;
-    pthread_mutex_unlock(&pool->lock);
-    take_ranges(job, worker);
-    pthread_mutex_lock(&pool->lock);
-    pool->job = NULL;
-    if (--pool->joined == 0) pthread_cond_signal(&pool->job_left);
+    pool_job *job = pool->job;
+    if (job) take_ranges(job, worker);
+    if (--pool->joined == 0 && pool->poster_sleeps) wake(pool, &pool->job_left, 1);
+    wait_for_post(pool, seen);
   }
-  pthread_mutex_unlock(&pool->lock);
   return NULL;
 }
 
@@ -109,17 +226,7 @@ static int64_t usable_cores(void) {
 
 // Stops early if the system refuses a thread: fewer of them give the same results.
 static void start_threads(thread_pool *pool, int wanted) {
-  pthread_attr_t attributes;
-  if (pthread_attr_init(&attributes) != 0) return;
-  pthread_attr_setstacksize(&attributes, STACK_BYTES);
-  // Threads inherit the mask, and the application's signals are not ours to take.
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  while (pool->size < wanted && pthread_create(&pool->threads[pool->size - 1], &attributes, serve, pool) == 0)
-    pool->size++;
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  pthread_attr_destroy(&attributes);
+  while (pool->size < wanted && spawn(serve, pool, &pool->threads[pool->size - 1])) pool->size++;
 }
 
 tn_status thread_pool_create(int threads, thread_pool **pool) {
@@ -139,10 +246,9 @@ tn_status thread_pool_create(int threads, thread_pool **pool) {
 
 void thread_pool_destroy(thread_pool *pool) {
   if (!pool) return;
-  pthread_mutex_lock(&pool->lock);
   pool->closing = true;
-  pthread_cond_broadcast(&pool->job_posted);
-  pthread_mutex_unlock(&pool->lock);
+  pool->posts++;
+  wake(pool, &pool->job_posted, pool->size);
   for (int i = 0; i < pool->size - 1; i++) pthread_join(pool->threads[i], NULL);
   pthread_cond_destroy(&pool->job_posted);
   pthread_cond_destroy(&pool->job_left);
@@ -152,16 +258,24 @@ void thread_pool_destroy(thread_pool *pool) {
 
 int thread_pool_size(const thread_pool *pool) { return pool ? pool->size : 1; }
 
-static void share_job(thread_pool *pool, pool_job *job) {
+static void wait_until_left(thread_pool *pool) {
+  unsigned joined = pool->joined;
+  while (joined && watch_for_change(&pool->joined, joined)) joined = pool->joined;
+  if (!joined) return;
   pthread_mutex_lock(&pool->lock);
-  pool->job = job;
-  pthread_mutex_unlock(&pool->lock);
-  for (int64_t i = 1; i < min_i64(job->ranges, pool->size); i++) pthread_cond_signal(&pool->job_posted);
-  take_ranges(job, 0);
-  pthread_mutex_lock(&pool->lock);
-  pool->job = NULL;
+  pool->poster_sleeps = true;
   while (pool->joined) pthread_cond_wait(&pool->job_left, &pool->lock);
+  pool->poster_sleeps = false;
   pthread_mutex_unlock(&pool->lock);
+}
+
+static void share_job(thread_pool *pool, pool_job *job) {
+  pool->job = job;
+  pool->posts++;
+  if (pool->sleepers) wake(pool, &pool->job_posted, job->ranges - 1);
+  take_ranges(job, 0);
+  pool->job = NULL;
+  wait_until_left(pool);
 }
 
 void parallel_for(thread_pool *pool, int64_t count, int64_t grain,

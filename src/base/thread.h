@@ -10,6 +10,22 @@ void mutex_destroy(mutex *lock); // takes NULL
 void mutex_lock(mutex *lock);
 void mutex_unlock(mutex *lock);
 
+typedef struct condition condition;
+
+tn_status condition_create(condition **changed);
+void condition_destroy(condition *changed); // takes NULL
+// Lets go of the lock until it is woken, or until clock_seconds reaches `deadline`, which may be INFINITY. It
+// may also return for no reason.
+void condition_wait(condition *changed, mutex *lock, double deadline);
+void condition_wake_all(condition *changed);
+
+typedef struct thread thread;
+
+tn_status thread_start(void (*run)(void *context), void *context, thread **started);
+// Each frees the handle, and takes NULL. The second leaves the thread running.
+void thread_join(thread *started);
+void thread_detach(thread *started);
+
 typedef struct thread_pool thread_pool;
 
 // `threads` counts the calling thread; 0 means one for each core that the process may use.

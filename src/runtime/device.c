@@ -133,6 +133,7 @@ static void clear_device(void *self) {
 
 static tn_status start_device(tn_device *device, const tn_device_desc *options) {
   device->info = describe(device->vulkan ? &device->vulkan->physical : NULL, options->index);
+  if (!device->vulkan) disk_cache_open(&device->disk, options->cache_dir, DISK_CACHE_BYTES);
   device->validates = options->validate;
   device->seeds = (uint32_t)(uint64_t)(clock_seconds() * 1e9);
   TRY(device_choose_units(device, options->units ? options->units : ALL_UNITS, &device->default_units));

@@ -17,6 +17,7 @@ struct tn_device {
   vulkan_device *vulkan; // NULL for the cpu device
   atomic_uint_fast64_t specialisations;
   atomic_uint seeds;
+  disk_cache disk; // of the cpu device
 
   mutex *queue_lock; // guards the submissions and what events have promised
   struct submission *first_submission, *last_submission;
@@ -28,6 +29,9 @@ tn_status device_check(const tn_device *device);
 tn_status device_choose_units(const tn_device *device, tn_units wanted, tn_units *units);
 // Turns success into a failure if the validation layer has said something that no callback took.
 tn_status device_check_messages(const tn_device *device, tn_status status);
+static inline disk_cache *device_disk_cache(tn_device *device) {
+  return device->vulkan ? &device->vulkan->disk : &device->disk;
+}
 // `seed`, or a new one if that is 0.
 uint32_t device_choose_seed(tn_device *device, uint32_t seed);
 

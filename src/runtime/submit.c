@@ -1,7 +1,7 @@
 // Runs a pass on Tenon's own queue.
 #include "runtime/arguments.h"
 #include "runtime/queue.h"
-#include "units/cpu/cpu.h"
+#include "runtime/runner.h"
 
 typedef struct host_submit {
   tn_device *device;
@@ -32,11 +32,9 @@ static tn_status run_on_host(void *context) {
         is_staged ? arena_alloc(&call->scratch, s->bindings[i].bytes, 1) : arguments->tensors[i]->memory.host;
     if (is_staged && i < s->input_count) TRY(copy_binding(arguments->tensors[i], &s->bindings[i], data[i]));
   }
-  void *heap = call->heap && !is_staged ? call->heap->memory.host
-                                        : arena_alloc(&call->scratch, s->plan->heap_bytes, 1);
-  tn_status status = cpu_run(
-      call->device->threads, s->plan,
-      &(cpu_arguments){(const void *const *)data, data + s->input_count, s->host_weights, heap, call->seed});
+  void *heap = call->heap && !is_staged ? call->heap->memory.host : NULL;
+  host_pass pass = {(const void *const *)data, data + s->input_count, call->seed, TN_FOREVER, heap};
+  tn_status status = runner_run_once(arguments->pipeline, arguments->chosen, &pass);
   // A bad value is reported as it is from a shader.
   if (status == TN_ERROR_ARGUMENT) {
     if (!arguments->host_fault.chars[0]) phrase_add(&arguments->host_fault, "", tn_last_error(), "");
