@@ -43,11 +43,11 @@ void mutex_destroy(mutex *lock) {
 void mutex_lock(mutex *lock) { pthread_mutex_lock(&lock->handle); }
 void mutex_unlock(mutex *lock) { pthread_mutex_unlock(&lock->handle); }
 
-struct condition {
+struct condition_variable {
   pthread_cond_t handle;
 };
 
-tn_status condition_create(condition **changed) {
+tn_status condition_create(condition_variable **changed) {
   *changed = malloc(sizeof **changed);
   if (*changed && pthread_cond_init(&(*changed)->handle, NULL) == 0) return TN_OK;
   free(*changed);
@@ -55,13 +55,13 @@ tn_status condition_create(condition **changed) {
   return fail(TN_ERROR_MEMORY, "the host has no memory left for a lock");
 }
 
-void condition_destroy(condition *changed) {
+void condition_destroy(condition_variable *changed) {
   if (changed) pthread_cond_destroy(&changed->handle);
   free(changed);
 }
 
 // Not every system can wait on the monotonic clock. Short waits keep a change of the date from mattering.
-void condition_wait(condition *changed, mutex *lock, double deadline) {
+void condition_wait(condition_variable *changed, mutex *lock, double deadline) {
   if (isinf(deadline)) {
     pthread_cond_wait(&changed->handle, &lock->handle);
     return;
@@ -74,7 +74,7 @@ void condition_wait(condition *changed, mutex *lock, double deadline) {
   pthread_cond_timedwait(&changed->handle, &lock->handle, &end);
 }
 
-void condition_wake_all(condition *changed) { pthread_cond_broadcast(&changed->handle); }
+void condition_wake_all(condition_variable *changed) { pthread_cond_broadcast(&changed->handle); }
 
 static bool spawn(void *(*run)(void *argument), void *argument, pthread_t *handle) {
   pthread_attr_t attributes;
@@ -90,7 +90,7 @@ static bool spawn(void *(*run)(void *argument), void *argument, pthread_t *handl
   return has_started;
 }
 
-struct thread {
+struct thread_handle {
   pthread_t handle;
 };
 
@@ -106,7 +106,7 @@ static void *run_task(void *argument) {
   return NULL;
 }
 
-tn_status thread_start(void (*run)(void *context), void *context, thread **started) {
+tn_status thread_start(void (*run)(void *context), void *context, thread_handle **started) {
   *started = malloc(sizeof **started);
   thread_task *task = malloc(sizeof *task);
   if (task) *task = (thread_task){run, context};
@@ -117,12 +117,12 @@ tn_status thread_start(void (*run)(void *context), void *context, thread **start
   return fail(TN_ERROR_MEMORY, "the system can't start another thread");
 }
 
-void thread_join(thread *started) {
+void thread_join(thread_handle *started) {
   if (started) pthread_join(started->handle, NULL);
   free(started);
 }
 
-void thread_detach(thread *started) {
+void thread_detach(thread_handle *started) {
   if (started) pthread_detach(started->handle);
   free(started);
 }

@@ -10,21 +10,21 @@ void mutex_destroy(mutex *lock); // takes NULL
 void mutex_lock(mutex *lock);
 void mutex_unlock(mutex *lock);
 
-typedef struct condition condition;
+typedef struct condition_variable condition_variable;
 
-tn_status condition_create(condition **changed);
-void condition_destroy(condition *changed); // takes NULL
+tn_status condition_create(condition_variable **changed);
+void condition_destroy(condition_variable *changed); // takes NULL
 // Lets go of the lock until it is woken, or until clock_seconds reaches `deadline`, which may be INFINITY. It
 // may also return for no reason.
-void condition_wait(condition *changed, mutex *lock, double deadline);
-void condition_wake_all(condition *changed);
+void condition_wait(condition_variable *changed, mutex *lock, double deadline);
+void condition_wake_all(condition_variable *changed);
 
-typedef struct thread thread;
+typedef struct thread_handle thread_handle;
 
-tn_status thread_start(void (*run)(void *context), void *context, thread **started);
+tn_status thread_start(void (*run)(void *context), void *context, thread_handle **started);
 // Each frees the handle, and takes NULL. The second leaves the thread running.
-void thread_join(thread *started);
-void thread_detach(thread *started);
+void thread_join(thread_handle *started);
+void thread_detach(thread_handle *started);
 
 typedef struct thread_pool thread_pool;
 

@@ -234,5 +234,6 @@ tn_status arguments_resolve(tn_arguments *arguments, const tn_pipeline *pipeline
   TRY(check_heap(arguments, heap));
   *pass = (vulkan_pass){arguments->bases, arguments->fault.address,
                         device_choose_seed(arguments->base.device, arguments->seed)};
+  pass->heap = heap ? &heap->memory.range : NULL;
   return TN_OK;
 }

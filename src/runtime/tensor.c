@@ -54,7 +54,8 @@ tn_status tn_tensor_view(tn_tensor *tensor, uint64_t offset, const tn_shape *sha
   (*view)->usage = tensor->usage;
   (*view)->memory = (region){
       .host = whole->host ? whole->host + offset : NULL,
-      .range = {whole->range.buffer, whole->range.offset + offset, bytes, whole->range.address + offset},
+      .range = {whole->range.buffer, whole->range.offset + offset, bytes, whole->range.address + offset,
+                whole->range.mapped ? whole->range.mapped + offset : NULL, .usage = whole->range.usage},
       .bytes = bytes};
   return TN_OK;
 }

@@ -175,7 +175,8 @@ tn_status vulkan_range_create(vulkan_device *device, vulkan_memory_kind kind, ui
                           .bytes = bytes,
                           .address = block->address + span->offset,
                           .mapped = block->mapped ? block->mapped + span->offset : NULL,
-                          .owner = span};
+                          .owner = span,
+                          .usage = device->buffer_usage};
   return TN_OK;
 }
 
@@ -265,8 +266,12 @@ tn_status vulkan_range_wrap(vulkan_device *device, VkBuffer buffer, VkBufferUsag
   vulkan_guest *guest =
       join_guest(device, &(vulkan_guest){buffer, usage, address_of(device, buffer), offset + bytes});
   if (!guest) return vulkan_check(VK_ERROR_OUT_OF_HOST_MEMORY, "wrap a buffer");
-  *range = (vulkan_range){
-      .buffer = buffer, .offset = offset, .bytes = bytes, .address = guest->address + offset, .guest = guest};
+  *range = (vulkan_range){.buffer = buffer,
+                          .offset = offset,
+                          .bytes = bytes,
+                          .address = guest->address + offset,
+                          .guest = guest,
+                          .usage = usage};
   return TN_OK;
 }
 

@@ -10,6 +10,7 @@ typedef struct vulkan_range {
   uint8_t *mapped;            // of MEMORY_HOST
   struct vulkan_span *owner;  // NULL in the application's buffer
   struct vulkan_guest *guest; // NULL in Tenon's
+  VkBufferUsageFlags usage;   // 0 if the application did not say
 } vulkan_range;
 
 // Tenon's buffers have these, and conditional rendering where the caps do.
