@@ -58,6 +58,7 @@ typedef struct tn_step {
   uint64_t flops; // a multiply-add counts as two
   uint64_t bytes; // of the tensors that it reads and writes
   double gpu_ms;
+  uint32_t depth; // how many branches and loops are around it
 } tn_step;
 
 TN_API const tn_plan_info *tn_plan_get_info(const tn_plan *report);

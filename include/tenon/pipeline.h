@@ -74,6 +74,9 @@ typedef struct tn_compile_desc {
   tn_message_fn on_trace; // takes the graph and the plan after each pass, once for each profile
   void *user;
 
+  // A loop with no bound of its own stops after this many trips, and the run reports a fault. 0 means none.
+  int64_t loop_bound;
+
   tn_placement placement;
   tn_data_home data_home;
   // For one shape. No plan is begun that is not expected to be timed within it. 0 means 1 second, or 60 for

@@ -72,7 +72,8 @@ static tn_step describe_step(explain_call *call, const plan *p, size_t index, si
                   .shape = *ir_shape(p->graph, source->root),
                   .barrier = source->barrier,
                   .bytes = root->bytes,
-                  .gpu_ms = NOT_TIMED};
+                  .gpu_ms = NOT_TIMED,
+                  .depth = (uint32_t)source->depth};
   for (int i = 0; i < source->read_count; i++) step.bytes += p->tensor_of[source->reads[i]]->bytes;
   describe_work(call, p, index, named_by, &step);
   return step;
@@ -81,6 +82,7 @@ static tn_step describe_step(explain_call *call, const plan *p, size_t index, si
 static void describe_dispatches(tn_plan *report, const vulkan_program *program, size_t first_step) {
   for (size_t i = 0; i < program->dispatches.count; i++) {
     const vulkan_dispatch *dispatch = &program->dispatches.items[i];
+    if (dispatch->pipeline == VK_NULL_HANDLE) continue;
     tn_step *step = &report->steps.items[first_step + dispatch->step];
     step->kernel = step->dispatches++
                        ? arena_format(&report->memory, "%s, then %s", step->kernel, dispatch->name)

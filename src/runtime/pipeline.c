@@ -42,6 +42,10 @@ static tn_status take_options(tn_pipeline *pipeline, const tn_compile_desc *desc
   const tn_device *device = pipeline->base.device;
   if ((unsigned)desc->precision > TN_PRECISION_INT8)
     return fail(TN_ERROR_ARGUMENT, "%d is not a precision", (int)desc->precision);
+  if (desc->loop_bound < 0 || desc->loop_bound > INT32_MAX)
+    return fail(TN_ERROR_ARGUMENT, "the loop bound is %lld. Give 0 for none, or up to 2^31 - 1.",
+                (long long)desc->loop_bound);
+  pipeline->loop_bound = desc->loop_bound;
   pipeline->lowering =
       (onnx_request){.bounded_outputs = desc->bounded_outputs, .layer_outputs = desc->layer_outputs};
   pipeline->options = (compile_options){.precision = desc->precision, .no_fusion = desc->no_fusion};

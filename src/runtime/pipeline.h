@@ -13,6 +13,7 @@ struct tn_pipeline {
   onnx_request lowering;
   compile_options options;
   bool just_in_time, tune;
+  int64_t loop_bound;
 
   tn_pipeline_info info;
   specialisation **profiles;

@@ -27,35 +27,37 @@ static void clear_result(void *self) { arena_free(&((tn_result *)self)->memory);
 
 tn_result *result_create(void) { return object_create(sizeof(tn_result), clear_result, NULL); }
 
-static tn_status take_input(run_call *call, const tn_host_tensor *input, size_t index) {
-  const tn_graph *graph = call->pipeline->graph;
+static tn_status take_input(const tn_graph *graph, const tn_run_desc *desc, size_t index, const void **data,
+                            tn_shape *shapes) {
+  const tn_host_tensor *input = &desc->inputs[index];
   if (input->name)
     TRY(input_find(graph, input->name, &index));
   else if (index >= graph->info.input_count)
-    return fail(TN_ERROR_ARGUMENT, "%zu inputs were given, and the model has %zu", call->desc.input_count,
+    return fail(TN_ERROR_ARGUMENT, "%zu inputs were given, and the model has %zu", desc->input_count,
                 graph->info.input_count);
   const tn_port *port = &graph->ports[index];
   uint64_t bytes;
   TRY(input_check(port, input->type, &input->shape, &bytes));
-  if (call->inputs[index]) return fail(TN_ERROR_ARGUMENT, "input \"%s\" was given twice", port->name);
+  if (data[index]) return fail(TN_ERROR_ARGUMENT, "input \"%s\" was given twice", port->name);
   if (bytes && (!input->data || (uintptr_t)input->data % tn_type_size(input->type)))
     return fail(TN_ERROR_ARGUMENT, "the data of input \"%s\" is %s", port->name,
                 input->data ? "not aligned for its type" : "NULL");
   static const uint64_t nothing = 0;
-  call->inputs[index] = bytes ? input->data : &nothing;
-  call->shapes[index] = input->shape;
+  data[index] = bytes ? input->data : &nothing;
+  shapes[index] = input->shape;
   return TN_OK;
 }
 
-static tn_status take_inputs(run_call *call) {
-  const tn_graph *graph = call->pipeline->graph;
-  if ((call->desc.input_count && !call->desc.inputs) || (call->desc.output_count && !call->desc.outputs))
+tn_status run_read_inputs(const tn_pipeline *pipeline, const tn_run_desc *desc, arena *scratch,
+                          const void ***data, tn_shape **shapes) {
+  const tn_graph *graph = pipeline->graph;
+  if ((desc->input_count && !desc->inputs) || (desc->output_count && !desc->outputs))
     return fail(TN_ERROR_ARGUMENT, "the list of inputs or outputs is NULL, but its count is not 0");
-  call->inputs = ARENA_NEW(&call->scratch, const void *, graph->info.input_count);
-  call->shapes = ARENA_NEW(&call->scratch, tn_shape, graph->info.input_count);
-  for (size_t i = 0; i < call->desc.input_count; i++) TRY(take_input(call, &call->desc.inputs[i], i));
+  *data = ARENA_NEW(scratch, const void *, graph->info.input_count);
+  *shapes = ARENA_NEW(scratch, tn_shape, graph->info.input_count);
+  for (size_t i = 0; i < desc->input_count; i++) TRY(take_input(graph, desc, i, *data, *shapes));
   for (size_t i = 0; i < graph->info.input_count; i++)
-    if (!call->inputs[i]) return fail(TN_ERROR_ARGUMENT, "input \"%s\" was not given", graph->ports[i].name);
+    if (!(*data)[i]) return fail(TN_ERROR_ARGUMENT, "input \"%s\" was not given", graph->ports[i].name);
   return TN_OK;
 }
 
@@ -98,9 +100,9 @@ static tn_status find_last_stage(run_call *call) {
   }
 }
 
-static tn_status check_room(const run_call *call, size_t index) {
-  const specialisation *s = call->stage;
-  const tn_host_buffer *room = &call->desc.outputs[index];
+static tn_status check_room(const specialisation *s, const tn_run_desc *desc, const void *const *inputs,
+                            size_t index) {
+  const tn_host_buffer *room = &desc->outputs[index];
   const tn_binding *output = &s->bindings[s->input_count + index];
   if (room->bytes < output->bytes)
     return fail(TN_ERROR_ARGUMENT, "output \"%s\" is %s %s and takes %" PRIu64 " bytes, but has room for %zu",
@@ -109,7 +111,7 @@ static tn_status check_room(const run_call *call, size_t index) {
   if ((uintptr_t)room->data % tn_type_size(output->type))
     return fail(TN_ERROR_ARGUMENT, "the room for output \"%s\" is not aligned for its type", output->name);
   for (size_t i = 0; i < output->index; i++) {
-    const void *other = i < s->input_count ? call->inputs[i] : call->desc.outputs[i - s->input_count].data;
+    const void *other = i < s->input_count ? inputs[i] : desc->outputs[i - s->input_count].data;
     if (other && ranges_overlap((uintptr_t)room->data, output->bytes, (uintptr_t)other, s->bindings[i].bytes))
       return fail(TN_ERROR_ARGUMENT, "the room for output \"%s\" overlaps \"%s\"", output->name,
                   s->bindings[i].name);
@@ -117,31 +119,38 @@ static tn_status check_room(const run_call *call, size_t index) {
   return TN_OK;
 }
 
-static tn_status compute_outputs(run_call *call) {
-  const specialisation *s = call->stage;
-  tn_result *result = call->result;
-  if (call->desc.output_count > s->output_count)
+tn_status run_prepare_result(const specialisation *s, const tn_run_desc *desc, const void *const *inputs,
+                             tn_result *result) {
+  if (desc->output_count > s->output_count)
     return fail(TN_ERROR_ARGUMENT, "room was given for %zu outputs, and the model has %zu",
-                call->desc.output_count, s->output_count);
-  void **outputs = ARENA_NEW(&call->scratch, void *, s->output_count);
+                desc->output_count, s->output_count);
   result->tensors = ARENA_NEW(&result->memory, tn_host_tensor, s->output_count);
   result->count = s->output_count;
+  result->units |= s->units;
   for (size_t i = 0; i < s->output_count; i++) {
     const tn_binding *output = &s->bindings[s->input_count + i];
-    if (i < call->desc.output_count) outputs[i] = call->desc.outputs[i].data;
-    if (outputs[i])
-      TRY(check_room(call, i));
+    void *data = i < desc->output_count ? desc->outputs[i].data : NULL;
+    if (data)
+      TRY(check_room(s, desc, inputs, i));
     else
-      outputs[i] = arena_alloc(&result->memory, output->bytes, 1);
-    result->tensors[i] = (tn_host_tensor){arena_string(&result->memory, output->name), output->type,
-                                          output->shape, outputs[i]};
+      data = arena_alloc(&result->memory, output->bytes, 1);
+    result->tensors[i] =
+        (tn_host_tensor){arena_string(&result->memory, output->name), output->type, output->shape, data};
   }
+  return TN_OK;
+}
+
+static tn_status compute_outputs(run_call *call) {
+  const tn_result *result = call->result;
+  TRY(run_prepare_result(call->stage, &call->desc, call->inputs, call->result));
+  void **outputs = ARENA_NEW(&call->scratch, void *, result->count);
+  for (size_t i = 0; i < result->count; i++) outputs[i] = (void *)result->tensors[i].data;
   return run_stage(call, outputs);
 }
 
 static tn_status run(void *context) {
   run_call *call = context;
-  TRY(take_inputs(call));
+  TRY(run_read_inputs(call->pipeline, &call->desc, &call->scratch, &call->inputs, &call->shapes));
   TRY(runner_take(call->pipeline, &call->runner));
   TRY(find_last_stage(call));
   return compute_outputs(call);

@@ -16,6 +16,14 @@ struct tn_result {
 // One with no tensors. NULL, with the message set, when memory runs out.
 tn_result *result_create(void);
 
+// The two halves of a run's checks, for callers that run it their own way. Both need an arena guard.
+// Gives each input's data and shape, in the model's order.
+tn_status run_read_inputs(const tn_pipeline *pipeline, const tn_run_desc *desc, arena *scratch,
+                          const void ***data, tn_shape **shapes);
+// Checks the room for the outputs, and fills in an empty result's tensors, allocating those without room.
+tn_status run_prepare_result(const specialisation *s, const tn_run_desc *desc, const void *const *inputs,
+                             tn_result *result);
+
 // Called after each plan has run. `pass` is NULL on the cpu unit. It is under an arena guard.
 typedef tn_status (*stage_observer)(void *context, const specialisation *s, const vulkan_pass *pass);
 

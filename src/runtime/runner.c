@@ -98,7 +98,8 @@ static tn_status run_on_host(runner *r, const specialisation *s, const host_pass
   void *heap = pass->heap ? pass->heap : r->host_heap.host;
   if (device->validates) memset(heap, POISON, s->plan->heap_bytes);
   return cpu_run(device->threads, s->plan,
-                 &(cpu_arguments){pass->inputs, pass->outputs, s->host_weights, heap, pass->seed});
+                 &(cpu_arguments){pass->inputs, pass->outputs, s->host_weights, heap, pass->seed,
+                                  pass->timeout_ns == TN_FOREVER ? 0 : pass->timeout_ns});
 }
 
 // Grows by half again, so that shapes that creep upwards don't allocate at every run.
@@ -189,7 +190,7 @@ static tn_status record(runner *r, specialisation *s, uint32_t seed) {
   object_release(r->recorded);
   r->recorded = NULL;
   TRY(place_bindings(r, s));
-  r->pass = (vulkan_pass){r->bases, r->staging.address + r->all_bytes, seed};
+  r->pass = (vulkan_pass){r->bases, r->staging.address + r->all_bytes, seed, .heap = &r->heap};
   r->pass_submit = count_parts(r->input_bytes) - 1;
   r->submit_count = r->pass_submit + count_parts(r->all_bytes - r->input_bytes);
   for (int i = 0; i < r->submit_count; i++) TRY(record_submit(r, s, i));

@@ -43,6 +43,7 @@ static tn_status lower(build *b, ir_graph *g) {
     const answer *known = &b->request->answers[i];
     ARRAY_PUSH(g->memory, g->answers, arena_copy(g->memory, known->data, known->bytes));
   }
+  g->loop_bound = b->pipeline->loop_bound;
   onnx_request request = b->pipeline->lowering;
   request.input_shapes = b->request->shapes;
   tn_status status = graph_lower(b->s->graph, &request, g);
