@@ -21,3 +21,8 @@ weight *weight_find(weight_store *store, const plan *p, const plan_tensor *tenso
 tn_status weight_create(weight_store *store, const plan *p, const plan_tensor *tensor, bool on_device,
                         weight **result);
 void weight_release(weight_store *store, weight *packed); // takes NULL
+
+// For packages. False where packing is no more than a copy.
+bool weight_is_worth_keeping(const plan *p, const plan_tensor *tensor);
+// Equal for weights that hold the same bytes, in any process. It reads all that the weight is made of.
+tn_status weight_lasting_key(const plan *p, const plan_tensor *tensor, hash128 *key);

@@ -39,6 +39,7 @@ void disk_cache_open(disk_cache *cache, const char *folder, uint64_t limit) {
   if (length < 0 || (size_t)length >= sizeof cache->folder) cache->folder[0] = '\0';
   cache->limit = limit;
   cache->written = 0;
+  memset(cache->loans, 0, sizeof cache->loans);
 }
 
 static cache_path path_of(const disk_cache *cache, hash128 key) {
@@ -61,7 +62,7 @@ static blob checked_copy(const mapped_file *file, hash128 key) {
   return (blob){0};
 }
 
-blob disk_cache_read(disk_cache *cache, hash128 key) {
+blob disk_cache_read_file(disk_cache *cache, hash128 key) {
   if (!cache->folder[0]) return (blob){0};
   cache_path path = path_of(cache, key);
   mapped_file file;
@@ -112,7 +113,7 @@ static void trim(const disk_cache *cache) {
   free(list.files);
 }
 
-void disk_cache_write(disk_cache *cache, hash128 key, blob content) {
+void disk_cache_write_file(disk_cache *cache, hash128 key, blob content) {
   if (!cache->folder[0] || !content.bytes || folder_create(cache->folder) != TN_OK) return;
   hash128 checksum = hash_bytes(key, content.data, content.bytes);
   size_t bytes = sizeof checksum + content.bytes;
@@ -124,4 +125,76 @@ void disk_cache_write(disk_cache *cache, hash128 key, blob content) {
   free(whole);
   uint64_t before = atomic_fetch_add(&cache->written, bytes), period = cache->limit / TRIMS_PER_LIMIT + 1;
   if (before == 0 || before / period != (before + bytes) / period) trim(cache);
+}
+
+cache_loan *disk_cache_lend(disk_cache *cache, const hash_table *entries) {
+  for (cache_loan *loan = cache->loans; loan < cache->loans + MOST_LOANS; loan++) {
+    if (atomic_exchange(&loan->is_taken, true)) continue;
+    loan->entries = entries;
+    return loan;
+  }
+  return NULL;
+}
+
+void disk_cache_recall(cache_loan *loan) {
+  if (!loan) return;
+  loan->entries = NULL;
+  while (loan->readers) sleep_seconds(1e-4); // another compile is copying an entry
+  loan->is_taken = false;
+}
+
+bool disk_cache_has_loans(const disk_cache *cache) {
+  for (size_t i = 0; i < MOST_LOANS; i++)
+    if (cache->loans[i].entries) return true;
+  return false;
+}
+
+// Copies into `room`, which is allocated if it is all zeros.
+static bool copy_lent(disk_cache *cache, hash128 key, blob *room) {
+  bool copied = false;
+  for (cache_loan *loan = cache->loans; loan < cache->loans + MOST_LOANS && !copied; loan++) {
+    if (!loan->entries) continue;
+    loan->readers++;
+    const hash_table *entries = loan->entries;
+    const blob *entry = entries ? (const blob *)hash_table_get(entries, key) : NULL;
+    if (entry && !room->data) *room = (blob){malloc(entry->bytes), entry->bytes};
+    copied = entry && room->data && room->bytes == entry->bytes;
+    if (copied) memcpy(room->data, entry->data, entry->bytes);
+    loan->readers--;
+  }
+  return copied;
+}
+
+blob disk_cache_read_lent(disk_cache *cache, hash128 key) {
+  blob content = {0};
+  return copy_lent(cache, key, &content) ? content : (blob){0};
+}
+
+bool disk_cache_copy_lent(disk_cache *cache, hash128 key, void *data, size_t bytes) {
+  return data && copy_lent(cache, key, &(blob){data, bytes});
+}
+
+static _Thread_local cache_journal *journal;
+
+void disk_cache_journal(cache_journal *kept) { journal = kept; }
+
+static void note(hash128 key, blob content) {
+  if (!journal || !content.bytes) return;
+  journal_entry *entry = arena_try_alloc(&journal->memory, sizeof *entry + content.bytes, 1);
+  if (!entry) return;
+  *entry = (journal_entry){journal->newest, key, content.bytes};
+  memcpy(entry->data, content.data, content.bytes);
+  journal->newest = entry;
+}
+
+blob disk_cache_read(disk_cache *cache, hash128 key) {
+  blob content = disk_cache_read_lent(cache, key);
+  if (!content.data) content = disk_cache_read_file(cache, key);
+  note(key, content);
+  return content;
+}
+
+void disk_cache_write(disk_cache *cache, hash128 key, blob content) {
+  note(key, content);
+  disk_cache_write_file(cache, key, content);
 }

@@ -26,23 +26,33 @@ static tn_status dump_source(const char *glsl, hash128 key) {
   return fail_context(status, "TENON_DUMP_SHADERS: %s", path);
 }
 
-static tn_status obtain_spirv(vulkan_device *device, const char *glsl, blob *spirv) {
+// What a pipeline is made from.
+typedef struct recipe {
+  blob spirv;
+  bool full_subgroups;
+  VkPipelineLayout layout;
+} recipe;
+
+tn_status vulkan_spirv_obtain(vulkan_device *device, const char *glsl, blob *spirv) {
   hash128 key = spirv_key(glsl);
-  *spirv = disk_cache_read(&device->disk, key);
+  *spirv = disk_cache_read_lent(&device->disk, key);
+  if (!spirv->data) *spirv = disk_cache_read_file(&device->disk, key);
   if (spirv->data) {
     device->shaders_from_disk++;
     return TN_OK;
   }
   TRY(spirv_compile(glsl, spirv));
   device->shaders_compiled++;
-  disk_cache_write(&device->disk, key, *spirv);
+  disk_cache_write_file(&device->disk, key, *spirv);
   return TN_OK;
 }
 
-static tn_status create_pipeline(vulkan_device *device, blob spirv, bool full_subgroups,
-                                 VkPipelineCache cache, vulkan_object *pipeline) {
-  VkShaderModuleCreateInfo code = {
-      .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = spirv.bytes, .pCode = spirv.data};
+static tn_status create_pipeline(vulkan_device *device, const recipe *from, VkPipelineCache cache,
+                                 vulkan_object *pipeline) {
+  bool full_subgroups = from->full_subgroups;
+  VkShaderModuleCreateInfo code = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                   .codeSize = from->spirv.bytes,
+                                   .pCode = from->spirv.data};
   VkShaderModule module;
   TRY(vulkan_check(device->vk.CreateShaderModule(device->handle, &code, NULL, &module), "take a shader"));
   VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT size = {
@@ -56,48 +66,80 @@ static tn_status create_pipeline(vulkan_device *device, blob spirv, bool full_su
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                 .module = module,
                 .pName = "main"},
-      .layout = device->layout.layout};
+      .layout = from->layout};
   VkResult result =
       device->vk.CreateComputePipelines(device->handle, cache, 1, &info, NULL, &pipeline->pipeline);
   device->vk.DestroyShaderModule(device->handle, module, NULL);
   return vulkan_object_adopt(device, pipeline, VK_OBJECT_TYPE_PIPELINE, result, "compile a shader");
 }
 
-static void save_driver_cache(vulkan_device *device, VkPipelineCache cache, hash128 key,
-                              size_t bytes_on_disk) {
+static blob read_driver_cache(vulkan_device *device, VkPipelineCache cache) {
   blob content = {0};
   if (device->vk.GetPipelineCacheData(device->handle, cache, &content.bytes, NULL) != VK_SUCCESS ||
-      content.bytes <= sizeof(VkPipelineCacheHeaderVersionOne) || content.bytes == bytes_on_disk)
-    return;
+      content.bytes <= sizeof(VkPipelineCacheHeaderVersionOne))
+    return (blob){0};
   content.data = malloc(content.bytes);
   if (content.data &&
       device->vk.GetPipelineCacheData(device->handle, cache, &content.bytes, content.data) == VK_SUCCESS)
-    disk_cache_write(&device->disk, key, content);
+    return content;
   free(content.data);
+  return (blob){0};
+}
+
+// The SPIR-V is in the key, so what an odd package's shader compiles to is never found for another.
+static hash128 driver_key(const vulkan_device *device, hash128 key, blob spirv) {
+  return hash_bytes(hash_bytes(device->physical.driver_key, &key, sizeof key), spirv.data, spirv.bytes);
+}
+
+hash128 vulkan_shader_driver_key(const vulkan_device *device, const vulkan_shader *shader) {
+  return driver_key(device, shader->sharing.key, shader->spirv);
 }
 
 // Each shader has a driver cache of its own. One for the device would grow without bound, be rewritten whole
-// for each new shader, and lose entries when two processes wrote it.
-static tn_status create_through_cache(vulkan_device *device, blob spirv, bool full_subgroups,
-                                      vulkan_shader *shader) {
-  hash128 key = hash_bytes(device->physical.driver_key, &shader->sharing.key, sizeof(hash128));
-  blob saved = disk_cache_read(&device->disk, key);
+// for each new shader, and lose entries when two processes wrote it. `after` may be NULL.
+static tn_status create_through_cache(vulkan_device *device, const recipe *from, blob before,
+                                      vulkan_object *pipeline, blob *after) {
   VkPipelineCacheCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
-                                    .initialDataSize = saved.bytes,
-                                    .pInitialData = saved.data};
+                                    .initialDataSize = before.bytes,
+                                    .pInitialData = before.data};
   VkPipelineCache cache;
-  if (!device->disk.folder[0] ||
+  if ((!before.data && !after) ||
       device->vk.CreatePipelineCache(device->handle, &info, NULL, &cache) != VK_SUCCESS)
     cache = VK_NULL_HANDLE;
-  tn_status status = create_pipeline(device, spirv, full_subgroups, cache, &shader->pipeline);
-  if (status == TN_OK && cache) save_driver_cache(device, cache, key, saved.bytes);
+  tn_status status = create_pipeline(device, from, cache, pipeline);
+  if (status == TN_OK && cache && after) *after = read_driver_cache(device, cache);
   device->vk.DestroyPipelineCache(device->handle, cache, NULL);
-  free(saved.data);
+  return status;
+}
+
+tn_status vulkan_pipeline_create(vulkan_device *device, blob spirv, bool full_subgroups,
+                                 VkPipelineLayout layout, hash128 key, vulkan_object *pipeline) {
+  key = driver_key(device, key, spirv);
+  blob before = disk_cache_read_lent(&device->disk, key), after = {0};
+  // What a package lends stays out of the folder, which other programs trust.
+  bool uses_folder = !before.data && device->disk.folder[0];
+  if (uses_folder) before = disk_cache_read_file(&device->disk, key);
+  tn_status status = create_through_cache(device, &(recipe){spirv, full_subgroups, layout}, before, pipeline,
+                                          uses_folder ? &after : NULL);
+  if (after.bytes != before.bytes) disk_cache_write_file(&device->disk, key, after);
+  free(before.data);
+  free(after.data);
+  return status;
+}
+
+tn_status vulkan_shader_export(vulkan_device *device, const vulkan_shader *shader, blob *code) {
+  *code = disk_cache_read_file(&device->disk, vulkan_shader_driver_key(device, shader));
+  if (code->data) return TN_OK;
+  vulkan_object again = {0};
+  recipe from = {shader->spirv, shader->full_subgroups, shader->layout};
+  tn_status status = create_through_cache(device, &from, (blob){0}, &again, code);
+  vulkan_object_destroy(device, &again);
   return status;
 }
 
 static void destroy_shader(vulkan_device *device, vulkan_shader *shader) {
   vulkan_object_destroy(device, &shader->pipeline);
+  free(shader->spirv.data);
   free(shader);
 }
 
@@ -112,11 +154,14 @@ tn_status vulkan_shader_create(vulkan_device *device, const shader_source *sourc
   TRY(dump_source(source->glsl, key));
   vulkan_shader *made = calloc(1, sizeof *made);
   if (!made) return fail(TN_ERROR_MEMORY, "the host has no memory left for a shader");
-  made->sharing.key = key;
-  blob spirv;
-  tn_status status = obtain_spirv(device, source->glsl, &spirv);
-  if (status == TN_OK) status = create_through_cache(device, spirv, source->full_subgroups, made);
-  free(spirv.data);
+  *made = (vulkan_shader){{key},
+                          .spirv_key = spirv_key(source->glsl),
+                          .full_subgroups = source->full_subgroups,
+                          .layout = device->layout.layout};
+  tn_status status = vulkan_spirv_obtain(device, source->glsl, &made->spirv);
+  if (status == TN_OK)
+    status =
+        vulkan_pipeline_create(device, made->spirv, made->full_subgroups, made->layout, key, &made->pipeline);
   // Another thread may have made the same one meanwhile.
   *shader = status == TN_OK ? (vulkan_shader *)share_add(&device->shaders, &made->sharing) : NULL;
   if (*shader == made)

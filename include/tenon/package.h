@@ -1,0 +1,77 @@
+// Packages: a graph, its compile options, and all that compiling it for one device gave, in one .tenon file.
+//
+//   tn_package_create(device, graph, &options, &package); // when you build your application
+//   tn_package_save(package, "upscaler.tenon");
+//
+//   tn_package_load("upscaler.tenon", 0, &package); // when it starts
+//   tn_package_compile(device, package, NULL, &pipeline);
+//
+// Only the graph and the options bind. The shaders, the driver's code, the packed weights and the tuning
+// results are found by their content, so another device or release uses what fits and makes the rest again.
+#ifndef TENON_PACKAGE_H
+#define TENON_PACKAGE_H
+
+#include <tenon/pipeline.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct tn_package tn_package;
+
+// A package starts with these 8 bytes.
+#define TN_PACKAGE_MAGIC "\x89TENON\r\n"
+// Of memory that a package is used in without a copy.
+#define TN_PACKAGE_ALIGNMENT 64
+
+// Compiles the graph, and keeps the result. With a NULL `device` nothing is compiled, and the package holds
+// only the graph and the options. `desc` may be NULL.
+TN_API tn_status tn_package_create(tn_device *device, tn_graph *graph, const tn_compile_desc *desc,
+                                   tn_package **package);
+// The file appears whole or not at all.
+TN_API tn_status tn_package_save(const tn_package *package, const char *path);
+
+typedef enum tn_package_flag {
+  // A package's shaders are code that can reach all of the device's memory, and its checksum is no signature.
+  // With this, only its graph and options are read, which is as safe as loading an ONNX file.
+  TN_PACKAGE_UNTRUSTED = 1,
+  // For tn_package_load_memory: use the memory in place. It is aligned to TN_PACKAGE_ALIGNMENT, and stays as
+  // it is while the package, its graph or a pipeline made from it lives.
+  TN_PACKAGE_BORROW = 2,
+} tn_package_flag;
+
+// `flags` are tn_package_flag bits. A damaged package is TN_ERROR_MODEL, and one that needs a later release
+// is TN_ERROR_UNSUPPORTED. The file is mapped, and must not be rewritten in place while it is in use.
+TN_API tn_status tn_package_load(const char *path, uint32_t flags, tn_package **package);
+TN_API tn_status tn_package_load_memory(const void *data, size_t bytes, uint32_t flags, tn_package **package);
+TN_API void tn_package_retain(tn_package *package);
+TN_API void tn_package_release(tn_package *package);
+
+typedef struct tn_package_info {
+  const void *data; // the whole file
+  uint64_t bytes;
+  uint32_t format;
+  const char *version;         // of the Tenon that wrote it
+  const char *device, *driver; // that it was compiled for; empty if there was none
+  tn_graph *graph;             // retain it to keep it longer than the package
+  const tn_compile_desc *options;
+  // What it holds for that device; zeros if it was loaded as untrusted.
+  bool is_tuned;
+  size_t shader_count;
+  uint64_t shader_bytes, weight_bytes;
+} tn_package_info;
+
+TN_API const tn_package_info *tn_package_get_info(const tn_package *package);
+
+// As tn_compile on the package's graph, with all that the package holds as a cache. A NULL `desc` means the
+// package's options; to change one, copy them. A tuned package is tuned on the device, driver and release
+// that it was made with, and elsewhere only if `desc` asks. The pipeline does not need the package to stay
+// alive.
+TN_API tn_status tn_package_compile(tn_device *device, const tn_package *package, const tn_compile_desc *desc,
+                                    tn_pipeline **pipeline);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
