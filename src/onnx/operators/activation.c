@@ -8,7 +8,9 @@ ir_value onnx_clamp(ir_graph *g, ir_value x, double low, double high) {
 
 // max(x, 0) + log(1 + exp(-|x|)) neither overflows nor loses a small result.
 ir_value onnx_softplus(ir_graph *g, ir_value x) {
-  ir_value decay = ir_unary(g, IR_EXP, ir_unary(g, IR_NEG, ir_unary(g, IR_ABS, x)));
+  // Unlike -abs(x), this has a slope at 0, which gives the gradient its half there.
+  ir_value low = ir_select(g, ir_less(g, ir_number_like(g, x, 0), x), ir_unary(g, IR_NEG, x), x);
+  ir_value decay = ir_unary(g, IR_EXP, low);
   return ir_add(g, with(g, IR_MAX, x, 0), ir_unary(g, IR_LOG1P, decay));
 }
 
