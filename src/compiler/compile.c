@@ -29,14 +29,19 @@ static tn_status find_fp32_layers(compilation *c) {
 
 typedef enum trace_subject { TRACE_NOTHING, TRACE_GRAPH, TRACE_PLAN } trace_subject;
 
-static const struct pass {
+typedef struct pass {
   const char *name;
   tn_status (*run)(compilation *c);
   trace_subject shows;
-} passes[] = {
+} pass;
+
+static const pass preparing_passes[] = {
     {"lowering", find_fp32_layers, TRACE_GRAPH},
     {"simplify", pass_simplify, TRACE_GRAPH},
     {"recognise", pass_recognise, TRACE_GRAPH},
+};
+
+static const pass planning_passes[] = {
     {"choose side", pass_choose_side, TRACE_NOTHING},
     {"shape kernels", pass_shape_kernels, TRACE_GRAPH},
     {"patches", pass_patches, TRACE_GRAPH},
@@ -51,19 +56,18 @@ static const struct pass {
     {"verify plan", verify_plan, TRACE_NOTHING},
 };
 
-static void trace(const compilation *c, const struct pass *pass) {
+static void trace(const compilation *c, const pass *done) {
   text *out = c->options->trace;
-  if (!out || pass->shows == TRACE_NOTHING) return;
-  text_format(out, "== after %s ==\n", pass->name);
-  if (pass->shows == TRACE_GRAPH)
+  if (!out || done->shows == TRACE_NOTHING) return;
+  text_format(out, "== after %s ==\n", done->name);
+  if (done->shows == TRACE_GRAPH)
     ir_print(c->graph, out);
   else
     plan_print(c->plan, out);
 }
 
-static tn_status run_passes(void *context) {
-  compilation *c = context;
-  for (size_t i = 0; i < COUNT_OF(passes); i++) {
+static tn_status run_passes(compilation *c, const pass *passes, size_t count) {
+  for (size_t i = 0; i < count; i++) {
     TRY(passes[i].run(c));
     TRY(c->graph->status);
     arena_free(&c->scratch);
@@ -72,11 +76,29 @@ static tn_status run_passes(void *context) {
   return TN_OK;
 }
 
+static tn_status prepare(void *context) {
+  return run_passes(context, preparing_passes, COUNT_OF(preparing_passes));
+}
+
+static tn_status make_plan(void *context) {
+  compilation *c = context;
+  TRY(c->options->is_prepared ? find_fp32_layers(c) : prepare(c));
+  return run_passes(c, planning_passes, COUNT_OF(planning_passes));
+}
+
+tn_status compile_prepare(ir_graph *g, const compile_options *options) {
+  TRY(g->status);
+  compilation c = {.graph = g, .options = options};
+  tn_status status = arena_guard(prepare, &c);
+  arena_free(&c.scratch);
+  return status;
+}
+
 tn_status compile_graph(ir_graph *g, const compile_options *options, plan **result) {
   TRY(g->status);
   compilation c = {.graph = g, .options = options, .plan = ARENA_NEW(g->memory, plan, 1)};
   c.plan->graph = g;
-  tn_status status = arena_guard(run_passes, &c);
+  tn_status status = arena_guard(make_plan, &c);
   arena_free(&c.scratch);
   *result = status == TN_OK ? c.plan : NULL;
   return status;

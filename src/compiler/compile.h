@@ -14,8 +14,12 @@ typedef struct compile_options {
   // If not NULL, keeps what was measured of large constants for later compiles of the same model, so that a
   // new shape does not read the weights again. One compile may use it at a time.
   hash_table *constant_magnitudes;
+  bool is_prepared;            // compile_prepare has run on the graph, or on the one that it is a part of
+  const tn_units *layer_units; // if not NULL, the units that each layer may use, among the target's
 } compile_options;
 
+// Runs the passes that are the same for every unit. Needs an arena guard.
+tn_status compile_prepare(ir_graph *g, const compile_options *options);
 // Rewrites the graph. The verified plan is in the graph's arena. Its steps are all on the cpu unit, or all
 // on the device. Needs an arena guard.
 tn_status compile_graph(ir_graph *g, const compile_options *options, plan **result);

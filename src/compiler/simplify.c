@@ -78,6 +78,7 @@ static ir_value fold_scale(rewriter *r, ir_value v) {
 // Adding +0 turns -0 into +0. Only fp16 precision lets that go.
 static ir_value drop_identity(rewriter *r, ir_value v) {
   ir_graph *g = r->graph;
+  if (match_map(g, v, IR_DETACH)) return ir_at(g, v)->operands[0];
   ir_value x;
   double number;
   if (match_number(g, v, IR_MUL, &x, &number) || match_number(g, v, IR_DIV, &x, &number) ||

@@ -115,6 +115,7 @@ static bool check_condition(ir_graph *g, ir_value condition) {
 ir_value ir_unary(ir_graph *g, ir_scalar scalar, ir_value x) {
   const ir_scalar_info *info = NODE_OPERANDS_OK(g, x) ? check_scalar(g, scalar, 1, x) : NULL;
   if (!info) return IR_NONE;
+  if (scalar == IR_DETACH && ir_at(g, x)->is_constant) return x; // so no unit ever sees one
   return add_map(g, scalar, info->gives_bool ? TN_TYPE_BOOL : ir_type(g, x), &x, 1);
 }
 

@@ -172,9 +172,17 @@ typedef struct ir_port {
   ir_value value;
 } ir_port;
 
+// What fp16 precision does with a layer's values.
+typedef enum ir_layer_precision {
+  IR_LAYER_ESTIMATED,
+  IR_LAYER_WIDE,   // as if it were among the options' fp32_layers
+  IR_LAYER_SCALED, // gradients that a loss scale keeps in range
+} ir_layer_precision;
+
 typedef struct ir_layer {
   const char *name; // from the model, so any text; never empty
   const char *kind; // the model's name for the operator
+  ir_layer_precision precision;
 } ir_layer;
 
 typedef struct ir_scope_info {

@@ -2,6 +2,7 @@
 
 static const ir_scalar_info scalars[IR_SCALAR_COUNT] = {
     [IR_COPY] = {"copy", 1, IR_ANY_TYPE},
+    [IR_DETACH] = {"stop_gradient", 1, IR_ANY_TYPE},
     [IR_CAST] = {"cast", 1, IR_ANY_TYPE},
     [IR_BITCAST] = {"bitcast", 1, IR_ANY_TYPE},
     [IR_NEG] = {"neg", 1, IR_NUMBERS},

@@ -7,6 +7,7 @@
 // and C's <math.h>. Integers wrap.
 typedef enum ir_scalar {
   IR_COPY,    // stays in the graph: it gives a value a place of its own in memory
+  IR_DETACH,  // gives x, and passes no gradient back; the simplify pass removes it
   IR_CAST,    // to the node's type, as type_convert does
   IR_BITCAST, // to the node's type, which has the same size
   IR_NEG,
