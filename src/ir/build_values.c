@@ -67,8 +67,6 @@ ir_value ir_iota(ir_graph *g, int64_t count) {
   return node_add(g, &(ir_node){.op = IR_IOTA, .type = TN_TYPE_I64, .shape = {1, {count}}});
 }
 
-ir_value ir_seed(ir_graph *g) { return node_add(g, &(ir_node){.op = IR_SEED, .type = TN_TYPE_U32}); }
-
 // The shape to which a map's operands broadcast. They have one rank.
 static tn_shape map_shape(ir_graph *g, const ir_node *map) {
   tn_shape shape = *ir_shape(g, map->operands[0]);
@@ -156,7 +154,8 @@ ir_value ir_isolate(ir_graph *g, ir_value x) {
                   .shape = *ir_shape(g, x),
                   .operand_count = 1,
                   .operands = {x},
-                  .scalar = IR_COPY};
-  node.key = hash_bytes(node_key(g, &node), &g->nodes.count, sizeof g->nodes.count);
-  return node_share(g, &node);
+                  .scope = g->current_scope,
+                  .scalar = IR_COPY,
+                  .is_isolated = true};
+  return node_add_unshared(g, &node);
 }

@@ -146,6 +146,10 @@ const void *ir_known_data(ir_graph *g, ir_value v) {
   if (!NODE_OPERANDS_OK(g, v)) return NULL;
   if (ir_elements(g, v) == 0) v = ir_constant(g, ir_type(g, v), ir_shape(g, v), NULL);
   if (ir_at(g, v)->is_constant) return ir_constant_data(g, v);
+  if (ir_at(g, v)->scope != 0) {
+    ir_fail(g, TN_ERROR_UNSUPPORTED, "a shape depends on data that a branch or a loop computes");
+    return NULL;
+  }
   // Each question costs a run, so one that was asked before takes no new answer.
   hash128 asked = hash_string(source_of(g, v)->key, "answer");
   size_t place = hash_table_get(&g->by_key, asked);
@@ -153,6 +157,10 @@ const void *ir_known_data(ir_graph *g, ir_value v) {
   if (g->answers_used == g->answers.count) {
     g->question = v;
     g->is_partial = true;
+    // The run that answers it must change nothing.
+    g->current_scope = 0;
+    for (size_t i = 0; i < g->variables.count; i++)
+      g->variables.items[i].value = g->variables.items[i].source;
     ir_fail(g, TN_ERROR_UNSUPPORTED, "a shape depends on data that only a run can give");
     return NULL;
   }

@@ -80,9 +80,20 @@ const char *ir_node_name(const ir_node *node) {
   return node->op == IR_MAP ? ir_scalar_describe(node->scalar)->name : names[node->op];
 }
 
+bool ir_can_fault(const ir_node *node) {
+  return node->op == IR_GATHER || node->op == IR_SCATTER || (node->op == IR_MAP && node->scalar == IR_CHECK);
+}
+
+bool ir_scope_within(const ir_graph *g, ir_scope inner, ir_scope outer) {
+  while (inner > outer) inner = g->scopes.items[inner].parent;
+  return inner == outer;
+}
+
 uint32_t *ir_count_uses(const ir_graph *g, arena *memory) {
   uint32_t *uses = ARENA_NEW(memory, uint32_t, g->nodes.count);
   for (size_t i = 0; i < g->outputs.count; i++) uses[g->outputs.items[i].value]++;
+  for (size_t i = 0; i < g->variables.count; i++)
+    if (ir_is_assigned(g->variables.items[i])) uses[g->variables.items[i].value]++;
   for (ir_value v = (ir_value)g->nodes.count - 1; v > IR_NONE; v--) {
     if (!uses[v]) continue;
     const ir_node *node = ir_at(g, v);

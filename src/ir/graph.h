@@ -118,10 +118,13 @@ typedef struct ir_node {
   hash128 key;
   const void *data; // dense elements: an IR_CONSTANT's, or those that ir_constant_data has kept
   union {
-    uint32_t input;               // IR_INPUT: its place among the graph's inputs
-    ir_scalar scalar;             // IR_MAP
+    uint32_t input; // IR_INPUT: its place among the graph's inputs
+    struct {        // IR_MAP
+      ir_scalar scalar;
+      bool is_isolated; // made by ir_isolate
+    };
     uint64_t variable;            // IR_VARIABLE: its id
-    uint32_t result;              // IR_RESULT
+    uint32_t result;              // IR_RESULT; and IR_PARAMETER, as the place among its loop's parameters
     const struct ir_block *block; // IR_IF, IR_LOOP
     const ir_custom *custom;
     int axis; // IR_CONCAT, IR_GATHER
@@ -194,7 +197,10 @@ typedef struct ir_scope_info {
 typedef struct ir_variable_state {
   ir_value source; // the IR_VARIABLE
   ir_value value;  // after the assignments so far
+  size_t changes;  // how many assignments the graph had when it was last assigned
 } ir_variable_state;
+
+static inline bool ir_is_assigned(ir_variable_state variable) { return variable.value != variable.source; }
 
 typedef struct ir_graph ir_graph;
 
@@ -244,10 +250,15 @@ int64_t ir_dim(const ir_graph *g, ir_value v, int axis);
 int64_t ir_elements(const ir_graph *g, ir_value v);
 
 static inline bool ir_is_anchor(ir_op op) { return op >= IR_MATMUL; }
+static inline bool ir_is_block(ir_op op) { return op == IR_IF || op == IR_LOOP || op == IR_CUSTOM; }
+// True if the node can raise the run's fault.
+bool ir_can_fault(const ir_node *node);
+// True if `inner` is `outer`, or lies within it.
+bool ir_scope_within(const ir_graph *g, ir_scope inner, ir_scope outer);
 // "conv", "add", "reshape".
 const char *ir_node_name(const ir_node *node);
 
-// For each value, how often the outputs and the nodes that they need use it. 0 means dead.
+// For each value, how often the outputs, the assignments and the nodes that they need use it. 0 means dead.
 uint32_t *ir_count_uses(const ir_graph *g, arena *memory);
 // The live nodes, one a line.
 void ir_print(const ir_graph *g, text *out);

@@ -10,6 +10,10 @@ bool node_check_operands(ir_graph *g, const ir_value *operands, size_t count) {
   for (size_t i = 0; i < count; i++)
     if (operands[i] == IR_NONE || operands[i] >= g->nodes.count)
       ir_fail(g, TN_ERROR_MODEL, "an operand is missing");
+    else if (!ir_scope_within(g, g->current_scope, ir_at(g, operands[i])->scope))
+      ir_fail(g, TN_ERROR_MODEL,
+              "a value of layer \"%s\" is used outside its block. Make it a result of the block.",
+              g->layers.items[ir_at(g, operands[i])->layer].name);
   return g->status == TN_OK;
 }
 
@@ -116,6 +120,9 @@ int node_attributes(const ir_node *node, int64_t numbers[NODE_MAX_ATTRIBUTES]) {
   int count = 0;
   switch (node->op) {
   case IR_INPUT: APPEND(node->input); break;
+  case IR_VARIABLE: APPEND((int64_t)node->variable); break;
+  case IR_PARAMETER:
+  case IR_RESULT: APPEND(node->result); break;
   case IR_MAP: APPEND(node->scalar); break;
   case IR_PAD: APPEND(node->pad.edge); break;
   case IR_CONCAT:
@@ -164,6 +171,32 @@ ir_value node_share(ir_graph *g, const ir_node *node) {
   return v;
 }
 
+static hash128 key_in_scope(hash128 key, ir_scope scope) {
+  return scope ? hash_bytes(key, &scope, sizeof scope) : key;
+}
+
+ir_value node_share_in_scope(ir_graph *g, ir_node *node) {
+  ir_scope outermost = 0; // that sees every operand
+  for (int i = 0; i < node->operand_count; i++)
+    if (ir_at(g, node->operands[i])->scope > outermost) outermost = ir_at(g, node->operands[i])->scope;
+  ir_scope scope = node->is_constant || node->operand_count == 0 ? 0 : g->current_scope;
+  bool stays = ir_can_fault(node) || ir_is_block(node->op);
+  while (!stays && scope > outermost && g->scopes.items[scope].is_loop) scope = g->scopes.items[scope].parent;
+  for (ir_scope outer = scope; outer > outermost;) {
+    outer = g->scopes.items[outer].parent;
+    ir_value v = (ir_value)hash_table_get(&g->by_key, key_in_scope(node->key, outer));
+    if (v != IR_NONE) return v;
+  }
+  node->scope = scope;
+  node->key = key_in_scope(node->key, scope);
+  return node_share(g, node);
+}
+
+ir_value node_add_unshared(ir_graph *g, ir_node *node) {
+  node->key = hash_bytes(node_key(g, node), &g->nodes.count, sizeof g->nodes.count);
+  return node_share(g, node);
+}
+
 ir_value node_add(ir_graph *g, const ir_node *node) {
   if (!node_check_shape(g, &node->shape)) return IR_NONE;
   if (shape_elements(&node->shape) == 0) return ir_constant(g, node->type, &node->shape, NULL);
@@ -171,5 +204,5 @@ ir_value node_add(ir_graph *g, const ir_node *node) {
   keyed.key = node_key(g, node);
   keyed.is_constant = node->op != IR_SEED;
   for (int i = 0; i < node->operand_count; i++) keyed.is_constant &= ir_at(g, node->operands[i])->is_constant;
-  return node_share(g, &keyed);
+  return node_share_in_scope(g, &keyed);
 }

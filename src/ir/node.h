@@ -41,3 +41,10 @@ ir_value node_add(ir_graph *g, const ir_node *node);
 hash128 node_key(const ir_graph *g, const ir_node *node);
 // Adds a node that has its `key` and `is_constant`, unless the graph has that key.
 ir_value node_share(ir_graph *g, const ir_node *node);
+// The same for a node that has no scope yet. An equal one from around the current scope serves, and what a
+// loop does not change goes ahead of it.
+ir_value node_share_in_scope(ir_graph *g, ir_node *node);
+// Adds a node that has its scope, is not constant, and equals no other.
+ir_value node_add_unshared(ir_graph *g, ir_node *node);
+// The node of `v` again, in its layer but in the current scope.
+ir_value node_build_here(ir_graph *g, ir_value v, const ir_value *operands);

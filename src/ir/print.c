@@ -27,7 +27,8 @@ static void print_name(const char *name, text *out) {
 
 static void print_node(const ir_graph *g, ir_value v, text *out) {
   const ir_node *node = ir_at(g, v);
-  text_format(out, "%%%" PRIu32 " = %s", v, ir_node_name(node));
+  text_format(out, "%*s%%%" PRIu32 " = %s", 2 * g->scopes.items[node->scope].depth, "", v,
+              ir_node_name(node));
   for (int i = 0; i < node->operand_count; i++) text_format(out, " %%%" PRIu32, node->operands[i]);
   print_attributes(node, out);
   text_format(out, " : %s%s%s  # ", node->is_constant ? "const " : "", tn_type_name(node->type),
@@ -46,4 +47,8 @@ void ir_print(const ir_graph *g, text *out) {
     print_name(g->outputs.items[i].name, out);
     text_add(out, "\n");
   }
+  for (size_t i = 0; i < g->variables.count; i++)
+    if (ir_is_assigned(g->variables.items[i]))
+      text_format(out, "assign %%%" PRIu32 " to %%%" PRIu32 "\n", g->variables.items[i].value,
+                  g->variables.items[i].source);
 }

@@ -2,9 +2,11 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "ir/block_node.h"
 #include "ir/node.h"
 
 static ir_value build_map(ir_graph *g, const ir_node *n, const ir_value *x) {
+  if (n->is_isolated) return ir_isolate(g, x[0]);
   if (n->scalar == IR_CAST) return ir_cast(g, x[0], n->type);
   if (n->scalar == IR_BITCAST) return ir_bitcast(g, x[0], n->type);
   if (n->scalar == IR_SELECT) return ir_select(g, x[0], x[1], x[2]);
@@ -18,9 +20,21 @@ static ir_value build_pad(ir_graph *g, const ir_node *n, const ir_value *x) {
   return ir_pad(g, x[0], n->pad.before, after, n->pad.edge, x[1]);
 }
 
+// A bundle is made anew each time, and so is the block that holds it.
+static ir_value build_holder(ir_graph *g, const ir_node *n, const ir_value *x) {
+  ir_node node = *n;
+  memcpy(node.operands, x, (size_t)n->operand_count * sizeof *x);
+  return g->status == TN_OK ? node_add_unshared(g, &node) : IR_NONE;
+}
+
 static ir_value build(ir_graph *g, ir_value v, const ir_value *x) {
   const ir_node *n = ir_at(g, v);
   switch (n->op) {
+  case IR_BUNDLE:
+  case IR_IF:
+  case IR_LOOP:
+  case IR_CUSTOM: return build_holder(g, n, x);
+  case IR_RESULT: return ir_result(g, x[0], n->result);
   case IR_MAP: return build_map(g, n, x);
   case IR_RESHAPE: return ir_reshape(g, x[0], &n->shape);
   case IR_TRANSPOSE: return ir_transpose(g, x[0], n->order);
@@ -49,17 +63,33 @@ static ir_value build(ir_graph *g, ir_value v, const ir_value *x) {
   }
 }
 
+ir_value node_build_here(ir_graph *g, ir_value v, const ir_value *operands) {
+  uint32_t layer = g->current_layer;
+  g->current_layer = ir_at(g, v)->layer;
+  ir_value result = build(g, v, operands);
+  g->current_layer = layer;
+  return result;
+}
+
+static ir_value build_in_its_scope(ir_graph *g, ir_value v, const ir_value *operands) {
+  ir_scope scope = g->current_scope;
+  g->current_scope = ir_at(g, v)->scope;
+  ir_value result = node_build_here(g, v, operands);
+  g->current_scope = scope;
+  return result;
+}
+
 ir_value ir_rebuild(ir_graph *g, ir_value v, const ir_value *operands) {
-  if (!NODE_OPERANDS_OK(g, v)) return IR_NONE;
+  if (g->status != TN_OK || v == IR_NONE) return ir_fail(g, TN_ERROR_MODEL, "an operand is missing");
   const ir_node *node = ir_at(g, v);
   if (node->operand_count == 0 ||
       memcmp(operands, node->operands, (size_t)node->operand_count * sizeof *operands) == 0)
     return v;
-  uint32_t layer = g->current_layer;
-  g->current_layer = node->layer;
-  ir_value result = build(g, v, operands);
-  g->current_layer = layer;
-  return result;
+  // A rule may give a node operands that only the scope in which it works can see.
+  bool stays = true;
+  for (int i = 0; i < node->operand_count && node->op != IR_BUNDLE; i++)
+    stays &= ir_scope_within(g, node->scope, ir_at(g, operands[i])->scope);
+  return stays ? build_in_its_scope(g, v, operands) : node_build_here(g, v, operands);
 }
 
 static tn_status verify_node(ir_graph *g, ir_value v) {
@@ -67,9 +97,10 @@ static tn_status verify_node(ir_graph *g, ir_value v) {
   for (int i = 0; i < node->operand_count; i++)
     if (node->operands[i] == IR_NONE || node->operands[i] >= v)
       return fail(TN_ERROR_MODEL, "operand %d does not come before it", i);
+  if (node->op == IR_BUNDLE || ir_is_block(node->op)) return TN_OK;
   // Building a copy again would add a node, as an isolated one is shared with nothing.
   bool is_copy = node->op == IR_MAP && node->scalar == IR_COPY;
-  const ir_node *expected = ir_at(g, is_copy ? node->operands[0] : build(g, v, node->operands));
+  const ir_node *expected = ir_at(g, is_copy ? node->operands[0] : build_in_its_scope(g, v, node->operands));
   TRY(g->status);
   if (expected->type == node->type && shape_equal(&expected->shape, &node->shape)) return TN_OK;
   return fail(TN_ERROR_MODEL, "it is %s%s, but its operands give %s%s", tn_type_name(node->type),

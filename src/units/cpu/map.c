@@ -56,6 +56,7 @@ static void compute_chunk(const map_job *job, int64_t count, void *out, const vo
   tn_type type = job->operands[0].source.type;
   switch (node->scalar) {
   case IR_COPY:
+  case IR_DETACH:
   case IR_BITCAST:
   case IR_CHECK: type_convert(node->type, out, node->type, in[0], (size_t)count); return;
   case IR_CAST: type_convert(node->type, out, type, in[0], (size_t)count); return;
@@ -82,7 +83,7 @@ static void map_range(const void *context, int64_t begin, int64_t end, void *buf
 }
 
 static bool only_moves_or_casts(ir_scalar scalar) {
-  return scalar == IR_COPY || scalar == IR_CAST || scalar == IR_BITCAST || scalar == IR_CHECK ||
+  return scalar == IR_COPY || scalar == IR_DETACH || scalar == IR_CAST || scalar == IR_BITCAST || scalar == IR_CHECK ||
          scalar == IR_SELECT;
 }
 
