@@ -33,6 +33,8 @@ typedef struct tn_device_info {
   uint32_t subgroup_size;   // 0 if kernels do without subgroups
   uint32_t shared_bytes;    // in a workgroup
   uint64_t memory_bytes;    // local to the device; 0 for the cpu device
+  bool shares_memory;       // with the host, so that tensors are mapped and not staged
+  uint32_t transfer_queues; // on which streams copy while the device computes
 } tn_device_info;
 
 // Lists the usable Vulkan devices, best first, and then the cpu device, which is there even with no Vulkan
@@ -86,8 +88,8 @@ typedef struct tn_device_desc {
 // `desc` may be NULL.
 TN_API tn_status tn_device_create(const tn_device_desc *desc, tn_device **device);
 TN_API void tn_device_retain(tn_device *device);
-// The last release destroys the device: it waits for work on Tenon's own queue, and frees the device memory
-// of every pipeline, tensor, heap, event and argument table made from it. Their handles are still safe to
+// The last release destroys the device: it waits for its streams and for work on Tenon's own queue, and frees
+// the device memory of everything that was made from it. Their handles are still safe to
 // release; any other call on them fails. No other thread may be using them during the last release.
 TN_API void tn_device_release(tn_device *device);
 TN_API const tn_device_info *tn_device_get_info(const tn_device *device);

@@ -18,6 +18,7 @@ TN_API void tn_event_release(tn_event *event);
 TN_API tn_status tn_event_signal(tn_event *event, uint64_t value);
 // TN_OK once the event has reached `value`; TN_ERROR_TIMEOUT if it hasn't in time, after which it is fine to
 // wait again; TN_ERROR_DEVICE if the device was lost. A timeout of 0 polls, and TN_FOREVER never ends.
+// If a stream's job that signalled `value` has failed, this gives its failure.
 TN_API tn_status tn_event_wait(tn_event *event, uint64_t value, uint64_t timeout_ns);
 
 typedef struct tn_submit_desc {
@@ -32,7 +33,8 @@ typedef struct tn_submit_desc {
 } tn_submit_desc;
 
 // Passes run in the order of their submits, and each sees what the earlier ones wrote. A pass keeps all that
-// it uses alive, so its handles may be released at once. One on the cpu unit runs before this returns.
+// it uses alive, so its handles may be released at once. One on the cpu unit runs before this returns. If
+// a stream's job is yet to signal one of its events, this first waits for that.
 TN_API tn_status tn_submit(tn_device *device, const tn_submit_desc *desc);
 // Waits for all that has been submitted. Returns as tn_event_wait does.
 TN_API tn_status tn_device_wait(tn_device *device, uint64_t timeout_ns);

@@ -53,6 +53,11 @@ TN_API tn_status tn_tensor_write(tn_tensor *tensor, const tn_slice_desc *slice, 
                                  size_t bytes);
 TN_API tn_status tn_tensor_read(tn_tensor *tensor, const tn_slice_desc *slice, void *data, size_t bytes);
 
+// The address of the tensor's own elements, which holds while the tensor and its device live. Use it only
+// while no work that touches them is in flight. It is TN_ERROR_UNSUPPORTED unless the device has
+// `shares_memory` and Tenon made the memory.
+TN_API tn_status tn_tensor_map(tn_tensor *tensor, void **data);
+
 // `bytes` may be 0.
 TN_API tn_status tn_heap_create(tn_device *device, uint64_t bytes, tn_heap **heap);
 // A heap over a tensor's memory, which it keeps alive. Passes overwrite the tensor's elements.

@@ -16,6 +16,7 @@
 #ifndef TENON_VULKAN_H
 #define TENON_VULKAN_H
 
+#include <tenon/sequence.h>
 #include <tenon/tenon.h>
 #include <vulkan/vulkan_core.h>
 
@@ -41,10 +42,17 @@ typedef struct tn_vulkan_desc {
   void *user;
   // NULL means the defaults, with `units` as gpu and matrix. Its `index` and validation fields are not used.
   const tn_device_desc *options;
+  // If not NULL, streams upload on this queue while `queue` computes. It is used under the same lock.
+  uint32_t transfer_family;
+  VkQueue transfer_queue;
 } tn_vulkan_desc;
 
 // The application's objects must outlive the device's last release, and Tenon never destroys them.
 TN_API tn_status tn_device_import_vulkan(const tn_vulkan_desc *desc, tn_device **device);
+
+// The objects behind any Vulkan device, for operations of your own. Set `desc->struct_size` first. It fills
+// in `instance`, `physical_device`, `device`, `queue_family` and `get_instance_proc_addr`.
+TN_API tn_status tn_vulkan_device_objects(const tn_device *device, tn_vulkan_desc *desc);
 
 // One feature that Tenon needs or can use.
 typedef struct tn_vulkan_feature {
@@ -108,6 +116,12 @@ TN_API tn_status tn_vulkan_event_semaphore(const tn_event *event, VkSemaphore *s
 // tensors alive, and if the shapes were compiled just in time, give these arguments no other shapes.
 TN_API tn_status tn_vulkan_encode(VkCommandBuffer command_buffer, tn_pipeline *pipeline,
                                   tn_arguments *arguments, tn_heap *heap);
+
+// Records a sequence's operations and the barriers between them, under the same rules; copies are in the
+// transfer stage. It may have no upload, download or other work for the host. A pass sets the fault flag of
+// the table that it was recorded with. Keep the sequence, and don't clear it, until the command buffer has
+// finished.
+TN_API tn_status tn_vulkan_encode_sequence(VkCommandBuffer command_buffer, tn_sequence *sequence);
 
 #ifdef __cplusplus
 }

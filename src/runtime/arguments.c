@@ -145,6 +145,19 @@ tn_status tn_arguments_prepare(tn_arguments *arguments) {
   return TN_OK;
 }
 
+tn_status arguments_copy(tn_arguments *arguments, tn_arguments **copy) {
+  TRY(tn_arguments_prepare(arguments));
+  TRY(tn_arguments_create(arguments->pipeline, copy));
+  tn_arguments *made = *copy;
+  made->count = arguments->count;
+  for (size_t i = 0; i < made->count; i++) made->tensors[i] = object_retain(arguments->tensors[i]);
+  memcpy(made->shapes, arguments->shapes, arguments->pipeline->info.input_count * sizeof *made->shapes);
+  made->chosen = object_retain(arguments->chosen);
+  made->is_prepared = true;
+  made->seed = arguments->seed;
+  return TN_OK;
+}
+
 static tn_status check_is_prepared(const tn_arguments *arguments) {
   TRY(object_check(arguments, "argument table"));
   return arguments->is_prepared

@@ -22,6 +22,8 @@ struct tn_arguments {
   phrase host_fault; // the message, if a pass on the cpu unit met a bad value
 };
 
+// A table of its own, with the same tensors and seed.
+tn_status arguments_copy(tn_arguments *arguments, tn_arguments **copy);
 // Checks all that a pass needs, and fills in `pass`. Allocates nothing unless it compiles.
 tn_status arguments_resolve(tn_arguments *arguments, const tn_pipeline *pipeline, const tn_heap *heap,
                             vulkan_pass *pass);

@@ -1,6 +1,7 @@
 #include "runtime/device.h"
 
 #include "runtime/queue.h"
+#include "runtime/stream.h"
 #include "units/vulkan/kernels/kernel.h"
 
 #include <inttypes.h>
@@ -24,7 +25,9 @@ const char *tn_device_kind_name(tn_device_kind kind) {
 
 // A NULL `physical` is the cpu device.
 static tn_device_info describe(const vulkan_physical *physical, uint32_t index) {
-  if (!physical) return (tn_device_info){.index = index, .name = "cpu", .driver = "", .units = TN_UNIT_CPU};
+  if (!physical)
+    return (tn_device_info){
+        .index = index, .name = "cpu", .driver = "", .units = TN_UNIT_CPU, .shares_memory = true};
   const vulkan_caps *caps = &physical->caps;
   plan_target target = {0};
   kernel_describe_target(caps, &target);
@@ -37,7 +40,9 @@ static tn_device_info describe(const vulkan_physical *physical, uint32_t index) 
                           .matrix_shape = {caps->matrix_m, caps->matrix_n, caps->matrix_k},
                           .subgroup_size = caps->subgroup_size,
                           .shared_bytes = caps->shared_bytes,
-                          .memory_bytes = physical->local_bytes};
+                          .memory_bytes = physical->local_bytes,
+                          .shares_memory = physical->shares_memory,
+                          .transfer_queues = physical->copy_queues};
 }
 
 static tn_status add_hidden_by_environment(uint32_t *hide) {
@@ -127,6 +132,7 @@ tn_status device_choose_units(const tn_device *device, tn_units wanted, tn_units
 static void clear_device(void *self) {
   tn_device *device = self;
   vulkan_device_free(device->vulkan);
+  mutex_destroy(device->stream_lock);
   mutex_destroy(device->host_lock);
   mutex_destroy(device->queue_lock);
 }
@@ -139,6 +145,7 @@ static tn_status start_device(tn_device *device, const tn_device_desc *options) 
   TRY(device_choose_units(device, options->units ? options->units : ALL_UNITS, &device->default_units));
   TRY(mutex_create(&device->queue_lock));
   TRY(mutex_create(&device->host_lock));
+  TRY(mutex_create(&device->stream_lock));
   return thread_pool_create(options->threads < INT32_MAX ? (int)options->threads : INT32_MAX,
                             &device->threads);
 }
@@ -193,13 +200,29 @@ void tn_device_retain(tn_device *device) {
   if (device) device->handles++;
 }
 
-void tn_device_release(tn_device *device) {
-  if (!device || --device->handles) return;
+static void destroy_device(void *context) {
+  tn_device *device = context;
+  // The jobs that are left need the device alive.
+  streams_close(device);
+  if (--device->handles) return;
   queue_drain(device);
+  object_release(atomic_exchange(&device->operators, NULL));
   if (device->vulkan) vulkan_device_close(device->vulkan);
   thread_pool_destroy(device->threads);
   device->threads = NULL;
   object_release(device);
+}
+
+void tn_device_release(tn_device *device) {
+  if (!device) return;
+  for (size_t handles = device->handles; handles > 1;)
+    if (atomic_compare_exchange_weak(&device->handles, &handles, handles - 1)) return;
+  // A stream's thread can't wait for its own end.
+  thread_handle *other;
+  if (!is_stream_thread())
+    destroy_device(device);
+  else if (thread_start(destroy_device, device, &other) == TN_OK)
+    thread_detach(other);
 }
 
 const tn_device_info *tn_device_get_info(const tn_device *device) {

@@ -17,11 +17,14 @@ struct tn_device {
   vulkan_device *vulkan; // NULL for the cpu device
   atomic_uint_fast64_t specialisations;
   atomic_uint seeds;
-  disk_cache disk; // of the cpu device
+  _Atomic(void *) operators; // NULL, or an object: the pipelines that tn_operator_run has compiled
+  disk_cache disk;           // of the cpu device
 
   mutex *queue_lock; // guards the submissions and what events have promised
   struct submission *first_submission, *last_submission;
-  mutex *host_lock; // held while a submitted pass runs on the cpu unit
+  mutex *host_lock;          // held while a submitted pass runs on the cpu unit
+  mutex *stream_lock;        // guards the list
+  struct tn_stream *streams; // those whose threads have not been joined
 };
 
 tn_status device_check(const tn_device *device);
@@ -46,6 +49,11 @@ tn_status region_create(tn_device *device, bool on_device, uint64_t bytes, regio
 void region_destroy(tn_device *device, region *memory);
 static inline uint64_t region_address(const region *memory) {
   return memory->host ? (uintptr_t)memory->host : memory->range.address;
+}
+
+// NULL unless the host can reach it.
+static inline uint8_t *region_on_host(const region *memory) {
+  return memory->host ? memory->host : memory->range.mapped;
 }
 
 static inline bool ranges_overlap(uint64_t a, uint64_t a_bytes, uint64_t b, uint64_t b_bytes) {

@@ -55,9 +55,6 @@ tn_status object_check_on(const void *self, const char *noun, const tn_device *d
   return TN_OK;
 }
 
-// A field that was added in the padding at a description's end would not change its size, and would be read
-// from whatever an older program had left there.
-#define ENDS_WITH(type, field) _Static_assert(sizeof(type) == END_OF(type, field), #type " ends in padding")
 ENDS_WITH(tn_compile_desc, on_obstacle);
 ENDS_WITH(tn_device_desc, user);
 ENDS_WITH(tn_explain_desc, run);
@@ -66,7 +63,7 @@ ENDS_WITH(tn_slice_desc, host_strides);
 ENDS_WITH(tn_submit_desc, signal_value);
 ENDS_WITH(tn_tensor_desc, data);
 ENDS_WITH(tn_vulkan_buffer_desc, bytes);
-ENDS_WITH(tn_vulkan_desc, options);
+ENDS_WITH(tn_vulkan_desc, transfer_queue);
 
 tn_status desc_read(const void *given, void *copy, size_t bytes, const char *name) {
   memset(copy, 0, bytes);

@@ -37,10 +37,13 @@ tn_status object_check_on(const void *self, const char *noun, const tn_device *d
   } while (0)
 
 // Copies a description that may come from an older or newer header. NULL gives the defaults. Only the size
-// tells them apart, so no description ends in padding: see the assertions in object.c.
+// tells them apart, so no description ends in padding.
 tn_status desc_read(const void *given, void *copy, size_t bytes, const char *name);
 #define DESC_READ(type, given, copy) desc_read((const type *){given}, (type *){copy}, sizeof(type), #type)
 #define END_OF(type, field) (offsetof(type, field) + sizeof(((type *)0)->field))
+// A field that was added in the padding at a description's end would not change its size, and would be read
+// from whatever an older program had left there.
+#define ENDS_WITH(type, field) _Static_assert(sizeof(type) == END_OF(type, field), #type " ends in padding")
 
 // Checks a type and a shape from a caller.
 tn_status tensor_bytes(tn_type type, const tn_shape *shape, uint64_t *bytes);

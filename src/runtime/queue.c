@@ -3,8 +3,27 @@
 #include "base/system.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #define POLL_SECONDS 1e-4
+#define MOST_FAILURES 1024
+
+typedef struct event_failure {
+  uint64_t value;
+  tn_status status;
+  phrase message;
+  struct event_failure *next;
+} event_failure;
+
+static void keep_failures(tn_event *event, size_t count) {
+  event_failure **place = &event->failures;
+  for (; *place && count; count--) place = &(*place)->next;
+  while (*place) {
+    event_failure *gone = *place;
+    *place = gone->next;
+    free(gone);
+  }
+}
 
 static vulkan_point point_of(const tn_event *event, uint64_t value) {
   return (vulkan_point){event ? event->timeline.semaphore : VK_NULL_HANDLE, value};
@@ -18,6 +37,7 @@ static tn_status read_event(const tn_event *event, uint64_t *value) {
 
 static void clear_event(void *self) {
   tn_event *event = self;
+  keep_failures(event, 0);
   if (event->base.device->vulkan) vulkan_object_destroy(event->base.device->vulkan, &event->timeline);
 }
 
@@ -69,13 +89,53 @@ static tn_status wait_on_host(const tn_event *event, uint64_t value, uint64_t ti
   return TN_OK;
 }
 
+static tn_status report_failure(const tn_event *event, uint64_t value) {
+  if (value > event->owed) return TN_OK;
+  mutex_lock(event->base.device->queue_lock);
+  const event_failure *failure = event->failures;
+  while (failure && failure->value != value) failure = failure->next;
+  tn_status status = failure ? fail(failure->status, "%s", failure->message.chars) : TN_OK;
+  mutex_unlock(event->base.device->queue_lock);
+  return status;
+}
+
+static tn_status wait_for_value(const tn_event *event, uint64_t value, uint64_t timeout_ns) {
+  vulkan_device *vulkan = event->base.device->vulkan;
+  return vulkan ? vulkan_timeline_wait(vulkan, point_of(event, value), timeout_ns)
+                : wait_on_host(event, value, timeout_ns);
+}
+
+tn_status event_collect(tn_event *event, uint64_t value) {
+  uint64_t owed = event ? event->owed : 0;
+  return owed ? wait_for_value(event, owed < value ? owed : value, TN_FOREVER) : TN_OK;
+}
+
+void event_pay(tn_event *event, uint64_t value, tn_status status) {
+  tn_device *device = event->base.device;
+  event_failure *failure = status == TN_OK ? NULL : calloc(1, sizeof *failure);
+  mutex_lock(device->queue_lock);
+  if (failure) {
+    *failure = (event_failure){value, status, .next = event->failures};
+    phrase_add(&failure->message, "", tn_last_error(), "");
+    event->failures = failure;
+    keep_failures(event, MOST_FAILURES);
+  }
+  // The host may not signal past a value that a pass is yet to signal.
+  uint64_t earlier = 0;
+  for (const submission *work = device->first_submission; work; work = work->next)
+    if (work->signal == event && work->signal_value < value) earlier = work->signal_value;
+  mutex_unlock(device->queue_lock);
+  if (earlier) (void)wait_for_value(event, earlier, TN_FOREVER);
+  // It fails only if the event is already past the value, or the device is lost.
+  (void)tn_event_signal(event, value);
+}
+
 tn_status tn_event_wait(tn_event *event, uint64_t value, uint64_t timeout_ns) {
   TRY(object_check(event, "event"));
   tn_device *device = event->base.device;
-  if (!device->vulkan) return wait_on_host(event, value, timeout_ns);
-  TRY(vulkan_timeline_wait(device->vulkan, point_of(event, value), timeout_ns));
+  TRY(wait_for_value(event, value, timeout_ns));
   queue_retire(device);
-  return device_check_messages(device, TN_OK);
+  return device_check_messages(device, report_failure(event, value));
 }
 
 tn_status tn_device_wait(tn_device *device, uint64_t timeout_ns) {
@@ -124,6 +184,15 @@ tn_status submission_check(const submission *work) {
   mutex_lock(work->base.device->queue_lock);
   tn_status status = check_signal(work);
   mutex_unlock(work->base.device->queue_lock);
+  return status;
+}
+
+tn_status event_owe(tn_event *event, uint64_t value, const tn_event *wait, uint64_t wait_value) {
+  mutex_lock(event->base.device->queue_lock);
+  tn_status status = check_signal(&(submission){
+      .wait = (tn_event *)wait, .wait_value = wait_value, .signal = event, .signal_value = value});
+  if (status == TN_OK) event->owed = event->promised = value;
+  mutex_unlock(event->base.device->queue_lock);
   return status;
 }
 
@@ -191,13 +260,29 @@ void queue_retire(tn_device *device) {
   mutex_unlock(device->queue_lock);
 }
 
+static void unblock_first(tn_device *device) {
+  const submission *work = device->first_submission;
+  uint64_t now;
+  if (work->wait && !work->wait->is_exported && read_event(work->wait, &now) == TN_OK &&
+      now < work->wait_value)
+    (void)vulkan_timeline_signal(device->vulkan, point_of(work->wait, work->wait_value));
+}
+
+bool queue_unblock(tn_device *device) {
+  queue_retire(device);
+  mutex_lock(device->queue_lock);
+  uint64_t finished;
+  bool is_empty =
+      !device->first_submission ||
+      vulkan_timeline_read(device->vulkan, device->vulkan->progress.semaphore, &finished) != TN_OK;
+  if (!is_empty) unblock_first(device);
+  mutex_unlock(device->queue_lock);
+  return is_empty;
+}
+
 void queue_drain(tn_device *device) {
   while (device->first_submission) {
-    const submission *work = device->first_submission;
-    uint64_t now;
-    if (work->wait && !work->wait->is_exported && read_event(work->wait, &now) == TN_OK &&
-        now < work->wait_value)
-      (void)vulkan_timeline_signal(device->vulkan, point_of(work->wait, work->wait_value));
+    unblock_first(device);
     retire_first(device);
   }
 }

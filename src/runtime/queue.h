@@ -11,7 +11,17 @@ struct tn_event {
   atomic_uint_fast64_t host_value; // on the cpu device
   uint64_t promised;               // the highest value that a submitted pass waits for or signals
   atomic_bool is_exported;         // the application may signal it on a queue of its own
+  atomic_uint_fast64_t owed;       // the highest value that a stream's job signals
+  struct event_failure *failures;  // of such jobs, newest first
 };
+
+// For a stream's job, which signals from the host. The first fails as submission_check does.
+tn_status event_owe(tn_event *event, uint64_t value, const tn_event *wait, uint64_t wait_value);
+// A status other than TN_OK goes to whoever waits for that value, with this thread's message.
+void event_pay(tn_event *event, uint64_t value, tn_status status);
+// Waits for what streams owe the event, up to `value`. Their work would be stuck behind a pass that waited
+// for it. Takes NULL.
+tn_status event_collect(tn_event *event, uint64_t value);
 
 // Work on the Vulkan queue, and what it keeps alive.
 typedef struct submission {
@@ -37,5 +47,7 @@ tn_status queue_submit(tn_device *device, submission *work);
 void queue_hold(tn_device *device, void *self, uint64_t ticket);
 // Lets go of what has finished.
 void queue_retire(tn_device *device);
+// Signals the event that holds up the oldest work, unless the application may. True if no work is left.
+bool queue_unblock(tn_device *device);
 // Finishes everything, signalling the events that would hold it up for ever.
 void queue_drain(tn_device *device);

@@ -141,10 +141,7 @@ static tn_status copy_on_device(const tn_tensor *tensor, const box *b, const vul
 
 static tn_status copy_through_staging(const tn_tensor *tensor, const box *b, uint8_t *data, bool to_tensor) {
   tn_device *device = tensor->base.device;
-  if (tensor->usage &&
-      !(tensor->usage & (to_tensor ? VK_BUFFER_USAGE_TRANSFER_DST_BIT : VK_BUFFER_USAGE_TRANSFER_SRC_BIT)))
-    return fail(TN_ERROR_ARGUMENT, "the tensor's buffer lacks VK_BUFFER_USAGE_TRANSFER_%s_BIT",
-                to_tensor ? "DST" : "SRC");
+  TRY(tensor_check_transfer(tensor, to_tensor));
   vulkan_range staging;
   TRY(vulkan_range_create(device->vulkan, MEMORY_HOST, b->bytes, &staging));
   if (to_tensor)
@@ -167,8 +164,9 @@ static tn_status copy_slice(tn_tensor *tensor, const tn_slice_desc *desc, uint8_
   if (!data) return fail(TN_ERROR_ARGUMENT, "the host's data is NULL");
   TRY(place_in_host(&slice, room, &b));
   tn_device *device = tensor->base.device;
-  uint8_t *own = tensor->memory.host;
+  uint8_t *own = region_on_host(&tensor->memory);
   if (!own) return copy_through_staging(tensor, &b, data, to_tensor);
+  if (device->vulkan) TRY(device_check_messages(device, vulkan_queue_finish(device->vulkan)));
   if (to_tensor)
     for_each_run(&b, &b.in_host, &b.in_tensor, copy_run, &(host_runs){device, data, own});
   else

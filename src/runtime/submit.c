@@ -1,5 +1,5 @@
 // Runs a pass on Tenon's own queue.
-#include "runtime/arguments.h"
+#include "runtime/encode.h"
 #include "runtime/queue.h"
 #include "runtime/runner.h"
 
@@ -61,6 +61,7 @@ static tn_status finish_on_host(tn_device *device, const tn_submit_desc *desc, c
 static tn_status record_on_device(tn_device *device, const tn_submit_desc *desc, submission *work,
                                   const vulkan_pass *pass) {
   tn_arguments *arguments = desc->arguments;
+  TRY(pass_check_encoding(arguments->chosen, pass));
   submission_hold(work, arguments);
   submission_hold(work, arguments->chosen);
   submission_hold(work, desc->heap);
@@ -80,6 +81,8 @@ tn_status tn_submit(tn_device *device, const tn_submit_desc *desc) {
   if (submit.wait) TRY(object_check_on(submit.wait, "event to wait for", device));
   if (submit.signal) TRY(object_check_on(submit.signal, "event to signal", device));
   TRY(arguments_resolve(submit.arguments, submit.pipeline, submit.heap, &pass));
+  TRY(event_collect(submit.wait, submit.wait_value));
+  TRY(event_collect(submit.signal, submit.signal_value));
   queue_retire(device);
   enum { TABLE_SPECIALISATION_AND_HEAP = 3 };
   submission *work =

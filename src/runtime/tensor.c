@@ -30,7 +30,11 @@ tn_status tn_tensor_create(tn_device *device, const tn_tensor_desc *desc, tn_ten
   TRY(tensor_create_empty(device, &wanted, &made));
   made->usage = device->vulkan ? device->vulkan->buffer_usage : 0;
   tn_status status = region_create(device, device->vulkan != NULL, made->info.bytes, &made->memory);
-  if (status == TN_OK && wanted.data) status = tn_tensor_write(made, NULL, wanted.data, made->info.bytes);
+  uint8_t *mapped = region_on_host(&made->memory);
+  if (status == TN_OK && wanted.data && mapped)
+    device_copy_on_host(device, mapped, wanted.data, made->info.bytes);
+  if (status == TN_OK && wanted.data && !mapped)
+    status = tn_tensor_write(made, NULL, wanted.data, made->info.bytes);
   return OBJECT_FINISH(status, made, tensor);
 }
 
@@ -65,6 +69,23 @@ void tn_tensor_release(tn_tensor *tensor) { object_release(tensor); }
 
 const tn_tensor_info *tn_tensor_get_info(const tn_tensor *tensor) {
   return object_check(tensor, "tensor") == TN_OK ? &tensor->info : NULL;
+}
+
+tn_status tn_tensor_map(tn_tensor *tensor, void **data) {
+  CLEAR_RESULT(data);
+  TRY(object_check(tensor, "tensor"));
+  *data = region_on_host(&tensor->memory);
+  if (*data) return TN_OK;
+  return fail(TN_ERROR_UNSUPPORTED, "%s. Use tn_tensor_read and tn_tensor_write.",
+              tensor->base.device->info.shares_memory ? "the tensor's memory is the application's"
+                                                      : "the device does not share its memory with the host");
+}
+
+tn_status tensor_check_transfer(const tn_tensor *tensor, bool to_tensor) {
+  VkBufferUsageFlags needed = to_tensor ? VK_BUFFER_USAGE_TRANSFER_DST_BIT : VK_BUFFER_USAGE_TRANSFER_SRC_BIT;
+  if (!tensor->usage || tensor->usage & needed) return TN_OK;
+  return fail(TN_ERROR_ARGUMENT, "the tensor's buffer lacks VK_BUFFER_USAGE_TRANSFER_%s_BIT",
+              to_tensor ? "DST" : "SRC");
 }
 
 static void clear_heap(void *self) {

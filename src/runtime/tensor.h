@@ -20,6 +20,9 @@ struct tn_heap {
   tn_tensor *owner; // of the memory, if the heap lies in a tensor
 };
 
+// Fails if its buffer is known not to allow a copy to it, or from it.
+tn_status tensor_check_transfer(const tn_tensor *tensor, bool to_tensor);
+
 // These have no memory yet.
 tn_status tensor_create_empty(tn_device *device, const tn_tensor_desc *desc, tn_tensor **tensor);
 tn_status heap_create_empty(tn_device *device, tn_heap **heap);

@@ -1,4 +1,4 @@
-// The calls of <tenon/vulkan.h>, but for importing a device.
+// The calls of <tenon/vulkan.h>, but for importing a device and encoding.
 #include "runtime/arguments.h"
 #include "runtime/queue.h"
 
@@ -42,6 +42,19 @@ void tn_vulkan_features_free(tn_vulkan_features *features) { free(features); }
 static tn_status check_has_vulkan(const tn_device *device) {
   TRY(device_check(device));
   return device->vulkan ? TN_OK : fail(TN_ERROR_ARGUMENT, "the cpu device has no Vulkan objects");
+}
+
+tn_status tn_vulkan_device_objects(const tn_device *device, tn_vulkan_desc *desc) {
+  TRY(check_has_vulkan(device));
+  if (!desc || desc->struct_size < END_OF(tn_vulkan_desc, get_instance_proc_addr))
+    return fail(TN_ERROR_ARGUMENT, "give a tn_vulkan_desc whose struct_size is set");
+  const vulkan_device *vulkan = device->vulkan;
+  desc->instance = vulkan->instance.handle;
+  desc->physical_device = vulkan->physical.handle;
+  desc->device = vulkan->handle;
+  desc->queue_family = vulkan->physical.queue_family;
+  desc->get_instance_proc_addr = vulkan->instance.vk.GetInstanceProcAddr;
+  return TN_OK;
 }
 
 static tn_status wrap_region(tn_device *device, const tn_vulkan_buffer_desc *buffer, uint64_t bytes,
@@ -112,20 +125,5 @@ tn_status tn_vulkan_event_semaphore(const tn_event *event, VkSemaphore *semaphor
   TRY(check_has_vulkan(event->base.device));
   ((tn_event *)event)->is_exported = true;
   *semaphore = event->timeline.semaphore;
-  return TN_OK;
-}
-
-tn_status tn_vulkan_encode(VkCommandBuffer command_buffer, tn_pipeline *pipeline, tn_arguments *arguments,
-                           tn_heap *heap) {
-  vulkan_pass pass;
-  if (!command_buffer) return fail(TN_ERROR_ARGUMENT, "the command buffer is NULL");
-  TRY(arguments_resolve(arguments, pipeline, heap, &pass));
-  const specialisation *s = arguments->chosen;
-  if (!s->on_device)
-    return fail(TN_ERROR_UNSUPPORTED,
-                "the pipeline runs on the cpu unit (%s), which a command buffer can't hold. Compile it for "
-                "the gpu and matrix units only.",
-                s->plan->steps.count ? s->plan->steps.items[0].reason : "no other is allowed");
-  vulkan_program_encode(&s->program, command_buffer, &pass);
   return TN_OK;
 }

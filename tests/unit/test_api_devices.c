@@ -64,7 +64,10 @@ static void an_imported_queue_is_used_under_its_lock(void **state) {
   desc.user = counts;
   tn_device *device;
   OK(tn_device_import_vulkan(&desc, &device));
-  tn_pipeline_release(compile_edges(device));
+  edge_pass pass = create_edge_pass(device, compile_edges(device), 2);
+  OK(tn_submit(device, SUBMIT_DESC(pass, .heap = pass.heap)));
+  expect_pass_output(&pass, 2);
+  release_edge_pass(&pass);
   assert_true(counts[0] > 0);
   assert_int_equal(counts[0], tn_device_counter(device, TN_COUNTER_SUBMITS));
   assert_int_equal(counts[0], counts[1]);

@@ -1,7 +1,6 @@
 // The user's own compute shaders: alone, or as a plan's custom nodes.
 #pragma once
 
-#include "ir/block.h"
 #include "units/vulkan/descriptors.h"
 #include "units/vulkan/reflect.h"
 
@@ -18,12 +17,15 @@ tn_status vulkan_kernel_create(vulkan_device *device, const uint32_t *words, siz
                                vulkan_kernel **kernel);
 void vulkan_kernel_release(vulkan_device *device, vulkan_kernel *kernel); // takes NULL
 
+// Fails if the device allows fewer.
+tn_status vulkan_check_groups(const vulkan_device *device, const uint32_t groups[3]);
+
 // One dispatch. It is also the payload of an ir_custom, whose operands and then results are the bindings.
 typedef struct kernel_call {
   const uint32_t *words; // only in a payload
   size_t word_count;
   uint32_t groups[3];
-  const void *constants; // as many bytes as the facts say
+  const void *push; // as many bytes as the facts say
 } kernel_call;
 
 typedef struct kernel_span {

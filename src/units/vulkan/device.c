@@ -64,7 +64,9 @@ static tn_status allocate_device(const tn_device_desc *options, vulkan_device **
   TRY(mutex_create(&device->memory_lock));
   TRY(mutex_create(&device->set_lock));
   TRY(mutex_create(&device->queue_lock));
-  return mutex_create(&device->shaders.lock);
+  TRY(mutex_create(&device->shaders.lock));
+  device->kernels.lock = device->shaders.lock;
+  return TN_OK;
 }
 
 static tn_status start_device(vulkan_device *device) {
@@ -78,6 +80,12 @@ static tn_status start_device(vulkan_device *device) {
   if (!device->queue)
     device->vk.GetDeviceQueue(device->handle, device->physical.queue_family, 0, &device->queue);
   TRY(vulkan_timeline_create(device, &device->progress));
+  for (uint32_t i = 0; i < device->physical.copy_queues; i++) {
+    vulkan_lane *lane = &device->lanes[i];
+    if (!lane->queue)
+      device->vk.GetDeviceQueue(device->handle, device->physical.copy_family, i, &lane->queue);
+    TRY(vulkan_timeline_create(device, &lane->progress));
+  }
   VkPushConstantRange constants = {VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(kernel_arguments)};
   VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                      .pushConstantRangeCount = 1,
@@ -96,14 +104,15 @@ static tn_status create_logical_device(vulkan_device *device) {
     chain.extensions[chain.extension_count++] = VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME;
   if (device->physical.is_portable_subset)
     chain.extensions[chain.extension_count++] = "VK_KHR_portability_subset";
-  VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-                                   .queueFamilyIndex = device->physical.queue_family,
-                                   .queueCount = 1,
-                                   .pQueuePriorities = &(float){1}};
+  static const float priorities[COPY_LANES] = {1, 1};
+  VkDeviceQueueCreateInfo queues[] = {
+      {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, NULL, 0, device->physical.queue_family, 1, priorities},
+      {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, NULL, 0, device->physical.copy_family,
+       device->physical.copy_queues, priorities}};
   VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                              .pNext = &chain.core,
-                             .queueCreateInfoCount = 1,
-                             .pQueueCreateInfos = &queue,
+                             .queueCreateInfoCount = device->physical.copy_queues ? 2 : 1,
+                             .pQueueCreateInfos = queues,
                              .enabledExtensionCount = chain.extension_count,
                              .ppEnabledExtensionNames = chain.extensions};
   TRY(vulkan_check(device->instance.vk.CreateDevice(device->physical.handle, &info, NULL, &device->handle),
@@ -148,7 +157,9 @@ tn_status vulkan_device_create(const tn_device_desc *options, vulkan_device **de
 static tn_status borrow_device(vulkan_device *device, const tn_vulkan_desc *desc, uint32_t hide) {
   TRY(vulkan_instance_borrow(&device->instance, desc->instance, desc->get_instance_proc_addr));
   vulkan_choice choice = {.hide = hide, .enabled = desc->features, .queue_family = &desc->queue_family};
+  if (desc->transfer_queue) choice.copy_family = &desc->transfer_family;
   TRY(vulkan_physical_describe(&device->instance, desc->physical_device, &choice, &device->physical));
+  if (device->physical.copy_queues) device->lanes[LANE_UP].queue = desc->transfer_queue;
   device->handle = desc->device;
   device->queue = desc->queue;
   device->lock_queue = desc->lock_queue;
@@ -168,6 +179,9 @@ tn_status vulkan_device_import(const tn_vulkan_desc *desc, const tn_device_desc 
 void vulkan_device_close(vulkan_device *device) {
   // A lost device has nothing left to wait for.
   if (device->submits) (void)vulkan_wait(device, device->submits, TN_FOREVER);
+  for (vulkan_lane *lane = device->lanes; lane < device->lanes + COPY_LANES; lane++)
+    if (lane->submits)
+      (void)vulkan_timeline_wait(device, (vulkan_point){lane->progress.semaphore, lane->submits}, TN_FOREVER);
   while (device->objects) vulkan_object_destroy(device, device->objects);
   if (device->is_owned) device->vk.DestroyDevice(device->handle, NULL);
   vulkan_instance_close(&device->instance);

@@ -38,6 +38,15 @@ typedef enum vulkan_memory_kind {
   MEMORY_KIND_COUNT
 } vulkan_memory_kind;
 
+// A queue that only copies, beside the main one.
+typedef struct vulkan_lane {
+  VkQueue queue; // null if the device has no such queue
+  vulkan_object progress;
+  uint64_t submits;
+} vulkan_lane;
+
+enum { LANE_UP, LANE_DOWN };
+
 #define RECENT_SHADERS 512
 
 struct vulkan_device {
@@ -58,16 +67,18 @@ struct vulkan_device {
   mutex *set_lock;
   struct descriptor_set *sets; // where descriptors can't be pushed
 
-  mutex *queue_lock; // guards the queue and the spare commands
+  mutex *queue_lock; // guards the queues and the spare commands
   VkQueue queue;
   void (*lock_queue)(void *user), (*unlock_queue)(void *user);
   void *queue_user;
   vulkan_object progress;       // a timeline semaphore that counts finished submits
   atomic_uint_fast64_t submits; // and so the last ticket
-  struct vulkan_commands *spare_commands;
+  vulkan_lane lanes[COPY_LANES];
+  struct vulkan_commands *spare_commands[2]; // for the main queue, and for the lanes
 
   vulkan_object layout; // of every kernel
   share_table shaders;
+  share_table kernels; // the user's own; it borrows the lock of `shaders`
   // The newest shaders outlive their pipelines, because the next one often wants them again.
   _Atomic(struct vulkan_shader *) recent_shaders[RECENT_SHADERS];
   atomic_size_t shaders_made;

@@ -52,7 +52,8 @@ static int choose_type(const vulkan_device *device, vulkan_memory_kind kind,
       [MEMORY_HOST] = {MAPPED | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, MAPPED}};
   const VkPhysicalDeviceMemoryProperties *memory = &device->physical.memory;
   for (int choice = 0; choice < 2; choice++) {
-    VkMemoryPropertyFlags wanted = choices[kind][choice];
+    VkMemoryPropertyFlags wanted =
+        kind == MEMORY_DEVICE && device->physical.shares_memory ? SHARED_MEMORY : choices[kind][choice];
     for (uint32_t i = 0; i < memory->memoryTypeCount; i++) {
       const VkMemoryType *type = &memory->memoryTypes[i];
       if ((needs->memoryTypeBits >> i & 1) && (type->propertyFlags & wanted) == wanted &&
@@ -67,6 +68,12 @@ static tn_status back_block(vulkan_device *device, vulkan_block *block) {
   const vulkan_device_api *vk = &device->vk;
   VkBufferCreateInfo buffer = {
       .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = block->bytes, .usage = device->buffer_usage};
+  uint32_t families[] = {device->physical.queue_family, device->physical.copy_family};
+  if (families[0] != families[1]) {
+    buffer.sharingMode = VK_SHARING_MODE_CONCURRENT;
+    buffer.queueFamilyIndexCount = COUNT_OF(families);
+    buffer.pQueueFamilyIndices = families;
+  }
   VkResult result = vk->CreateBuffer(device->handle, &buffer, NULL, &block->buffer.buffer);
   TRY(vulkan_object_adopt(device, &block->buffer, VK_OBJECT_TYPE_BUFFER, result, "create a buffer"));
   VkMemoryRequirements needs;
@@ -82,7 +89,7 @@ static tn_status back_block(vulkan_device *device, vulkan_block *block) {
                    "bind memory"));
   block->address = address_of(device, block->buffer.buffer);
   void *mapped = NULL;
-  if (block->kind == MEMORY_HOST)
+  if (block->kind == MEMORY_HOST || device->physical.shares_memory)
     TRY(vulkan_check(vk->MapMemory(device->handle, block->memory.memory, 0, VK_WHOLE_SIZE, 0, &mapped),
                      "map memory"));
   block->mapped = mapped;
@@ -178,6 +185,16 @@ tn_status vulkan_range_create(vulkan_device *device, vulkan_memory_kind kind, ui
                           .owner = span,
                           .usage = device->buffer_usage};
   return TN_OK;
+}
+
+// Grows by half again, so that shapes that creep upwards don't allocate at every run.
+tn_status vulkan_range_reserve(vulkan_device *device, vulkan_memory_kind kind, uint64_t bytes,
+                               vulkan_range *range) {
+  if (range->owner && range->bytes >= bytes) return TN_OK;
+  uint64_t roomy = range->bytes + range->bytes / 2;
+  vulkan_range_destroy(device, range);
+  if (roomy > bytes && vulkan_range_create(device, kind, roomy, range) == TN_OK) return TN_OK;
+  return vulkan_range_create(device, kind, bytes, range);
 }
 
 static void join_with_next(vulkan_span *span) {

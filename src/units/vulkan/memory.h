@@ -7,7 +7,7 @@ typedef struct vulkan_range {
   VkBuffer buffer;
   uint64_t offset, bytes;
   uint64_t address;
-  uint8_t *mapped;            // of MEMORY_HOST
+  uint8_t *mapped;            // of MEMORY_HOST, and of all Tenon's where memory is shared
   struct vulkan_span *owner;  // NULL in the application's buffer
   struct vulkan_guest *guest; // NULL in Tenon's
   VkBufferUsageFlags usage;   // 0 if the application did not say
@@ -22,6 +22,9 @@ typedef struct vulkan_range {
 // Its offset is a multiple of 256. `bytes` may be 0.
 tn_status vulkan_range_create(vulkan_device *device, vulkan_memory_kind kind, uint64_t bytes,
                               vulkan_range *range);
+// Keeps the range if it is large enough, and else replaces it, with room to grow.
+tn_status vulkan_range_reserve(vulkan_device *device, vulkan_memory_kind kind, uint64_t bytes,
+                               vulkan_range *range);
 // Takes all zeros, and leaves them.
 void vulkan_range_destroy(vulkan_device *device, vulkan_range *range);
 // Checks the range against the buffer's size. Destroy it like any other.

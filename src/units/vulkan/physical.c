@@ -98,6 +98,30 @@ static tn_status choose_family(const vulkan_instance *instance, const uint32_t *
   return fail(TN_ERROR_UNSUPPORTED, "it has no compute queue");
 }
 
+static tn_status choose_copy_family(const vulkan_instance *instance, const vulkan_choice *choice,
+                                    vulkan_physical *physical) {
+  VkQueueFamilyProperties families[32];
+  uint32_t count = COUNT_OF(families);
+  instance->vk.GetPhysicalDeviceQueueFamilyProperties(physical->handle, &count, families);
+  VkQueueFlags can_copy = VK_QUEUE_GRAPHICS_BIT | VK_QUEUE_COMPUTE_BIT | VK_QUEUE_TRANSFER_BIT;
+  physical->copy_family = physical->queue_family;
+  if (choice->hide & TN_HIDE_TRANSFER) return TN_OK;
+  if (choice->copy_family) {
+    physical->copy_family = *choice->copy_family;
+    physical->copy_queues = 1;
+    if (physical->copy_family < count && families[physical->copy_family].queueFlags & can_copy) return TN_OK;
+    return fail(TN_ERROR_ARGUMENT, "it has no queue family %u that can copy", physical->copy_family);
+  }
+  // A family for video may copy too, but not on the copy engines.
+  VkQueueFlags harmless = VK_QUEUE_SPARSE_BINDING_BIT | VK_QUEUE_PROTECTED_BIT;
+  for (uint32_t i = 0; i < count && !choice->queue_family && !physical->copy_queues; i++) {
+    if ((families[i].queueFlags & ~harmless) != VK_QUEUE_TRANSFER_BIT) continue;
+    physical->copy_family = i;
+    physical->copy_queues = min_i64(families[i].queueCount, COPY_LANES);
+  }
+  return TN_OK;
+}
+
 static bool has(const vulkan_physical *physical, vulkan_feature feature) {
   return physical->features & FEATURE_BIT(feature);
 }
@@ -232,6 +256,17 @@ static void fill_memory(const vulkan_instance *instance, const properties *p, vu
   }
 }
 
+// A discrete GPU's memory may be mappable too, but the host reaches it slowly.
+static bool shares_memory(const vulkan_physical *physical) {
+  const VkPhysicalDeviceMemoryProperties *memory = &physical->memory;
+  for (const VkMemoryType *type = memory->memoryTypes; type < memory->memoryTypes + memory->memoryTypeCount;
+       type++)
+    if ((type->propertyFlags & SHARED_MEMORY) == SHARED_MEMORY &&
+        memory->memoryHeaps[type->heapIndex].size == physical->local_bytes)
+      return physical->kind != TN_DEVICE_DISCRETE;
+  return false;
+}
+
 static tn_status describe(const vulkan_instance *instance, const vulkan_choice *choice,
                           vulkan_physical *physical) {
   known_extensions known = {0};
@@ -243,10 +278,12 @@ static tn_status describe(const vulkan_instance *instance, const vulkan_choice *
   physical->features = vulkan_features_hide(features, choice->hide);
   TRY(vulkan_features_check(physical->features));
   TRY(choose_family(instance, choice->queue_family, physical));
+  TRY(choose_copy_family(instance, choice, physical));
   properties p;
   query_properties(instance, physical->handle, &known, &p);
   fill_identity(&p, physical);
   fill_memory(instance, &p, physical);
+  physical->shares_memory = !(choice->hide & TN_HIDE_MAPPING) && shares_memory(physical);
   fill_caps(&p, choice->hide, physical);
   choose_subgroup_size(&p, physical);
   choose_matrix_shape(instance, physical);

@@ -6,6 +6,12 @@
 #include "units/vulkan/feature_set.h"
 
 #define VULKAN_MAX_DEVICES 32
+// One for each direction.
+#define COPY_LANES 2
+// Without the host's cache, reading it would be far slower than staging.
+#define SHARED_MEMORY                                                          \
+  (VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | \
+   VK_MEMORY_PROPERTY_HOST_COHERENT_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT)
 
 typedef struct vulkan_physical {
   VkPhysicalDevice handle;
@@ -21,10 +27,12 @@ typedef struct vulkan_physical {
   VkPhysicalDeviceLimits limits;
   VkSubgroupFeatureFlags subgroup_operations; // in compute shaders
   uint32_t queue_family;
+  uint32_t copy_family, copy_queues; // queues that only copy; at most COPY_LANES
   bool queue_draws;
   uint32_t timestamp_bits; // 0 if the family has no timestamps
   double timestamp_ns;
   VkPhysicalDeviceMemoryProperties memory;
+  bool shares_memory; // its own memory has a type with SHARED_MEMORY
   uint64_t local_bytes, largest_allocation;
   hash128 driver_key; // equal where pipeline caches are compatible
 } vulkan_physical;
@@ -34,6 +42,7 @@ typedef struct vulkan_choice {
   uint32_t hide;                            // tn_hide bits
   const VkPhysicalDeviceFeatures2 *enabled; // NULL means all that it has
   const uint32_t *queue_family; // NULL means one with compute, and without graphics if there is one
+  const uint32_t *copy_family;  // with `queue_family`: that of the application's queue for copies, or NULL
 } vulkan_choice;
 
 // Fails, naming the device, if Tenon can't use it.

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#define POLL_SECONDS 0.002
+
 static void destroy_commands(vulkan_device *device, vulkan_commands *commands) {
   vulkan_object_destroy(device, &commands->pool);
   free(commands);
@@ -9,7 +11,8 @@ static void destroy_commands(vulkan_device *device, vulkan_commands *commands) {
 
 static tn_status allocate_buffer(vulkan_device *device, vulkan_commands *commands) {
   VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
-                                  .queueFamilyIndex = device->physical.queue_family};
+                                  .queueFamilyIndex = commands->is_for_lanes ? device->physical.copy_family
+                                                                             : device->physical.queue_family};
   VkResult result = device->vk.CreateCommandPool(device->handle, &pool, NULL, &commands->pool.command_pool);
   TRY(vulkan_object_adopt(device, &commands->pool, VK_OBJECT_TYPE_COMMAND_POOL, result,
                           "create a command pool"));
@@ -20,14 +23,15 @@ static tn_status allocate_buffer(vulkan_device *device, vulkan_commands *command
                       "allocate a command buffer");
 }
 
-tn_status vulkan_commands_take(vulkan_device *device, vulkan_commands **commands) {
+static tn_status take_commands(vulkan_device *device, bool is_for_lanes, vulkan_commands **commands) {
   mutex_lock(device->queue_lock);
-  *commands = device->spare_commands;
-  if (*commands) device->spare_commands = (*commands)->next;
+  *commands = device->spare_commands[is_for_lanes];
+  if (*commands) device->spare_commands[is_for_lanes] = (*commands)->next;
   mutex_unlock(device->queue_lock);
   if (*commands) return TN_OK;
   vulkan_commands *made = calloc(1, sizeof *made);
   if (!made) return vulkan_check(VK_ERROR_OUT_OF_HOST_MEMORY, "allocate a command buffer");
+  made->is_for_lanes = is_for_lanes;
   tn_status status = allocate_buffer(device, made);
   if (status == TN_OK)
     *commands = made;
@@ -36,11 +40,19 @@ tn_status vulkan_commands_take(vulkan_device *device, vulkan_commands **commands
   return status;
 }
 
+tn_status vulkan_commands_take(vulkan_device *device, vulkan_commands **commands) {
+  return take_commands(device, false, commands);
+}
+
+tn_status vulkan_lane_commands_take(vulkan_device *device, vulkan_commands **commands) {
+  return take_commands(device, true, commands);
+}
+
 void vulkan_commands_return(vulkan_device *device, vulkan_commands *commands) {
   if (!commands) return;
   mutex_lock(device->queue_lock);
-  commands->next = device->spare_commands;
-  device->spare_commands = commands;
+  commands->next = device->spare_commands[commands->is_for_lanes];
+  device->spare_commands[commands->is_for_lanes] = commands;
   mutex_unlock(device->queue_lock);
 }
 
@@ -107,7 +119,9 @@ tn_status vulkan_timeline_wait(vulkan_device *device, vulkan_point point, uint64
 }
 
 tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t *ticket) {
-  VkSemaphore signalled[] = {device->progress.semaphore, work->signal.semaphore};
+  vulkan_lane *lane = work->lane;
+  VkSemaphore signalled[] = {lane ? lane->progress.semaphore : device->progress.semaphore,
+                             work->signal.semaphore};
   uint64_t values[] = {0, work->signal.value};
   VkPipelineStageFlags stage = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
   VkTimelineSemaphoreSubmitInfo timeline = {.sType = VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
@@ -126,9 +140,10 @@ tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t
                        .pSignalSemaphores = signalled};
   if (device->lock_queue) device->lock_queue(device->queue_user);
   mutex_lock(device->queue_lock);
-  *ticket = values[0] = device->submits + 1;
-  VkResult result = device->vk.QueueSubmit(device->queue, 1, &info, VK_NULL_HANDLE);
-  if (result == VK_SUCCESS) device->submits++;
+  *ticket = values[0] = (lane ? lane->submits : device->submits) + 1;
+  VkResult result = device->vk.QueueSubmit(lane ? lane->queue : device->queue, 1, &info, VK_NULL_HANDLE);
+  if (result == VK_SUCCESS && lane) lane->submits++;
+  if (result == VK_SUCCESS && !lane) device->submits++;
   mutex_unlock(device->queue_lock);
   if (device->unlock_queue) device->unlock_queue(device->queue_user);
   return vulkan_check(result, "submit work");
@@ -138,11 +153,20 @@ tn_status vulkan_wait(vulkan_device *device, uint64_t ticket, uint64_t timeout_n
   return vulkan_timeline_wait(device, (vulkan_point){device->progress.semaphore, ticket}, timeout_ns);
 }
 
+tn_status vulkan_wait_eagerly(vulkan_device *device, vulkan_point point) {
+  uint64_t reached = 0;
+  // A software driver needs the core.
+  double end = device->physical.caps.software ? 0 : clock_seconds() + POLL_SECONDS;
+  while (reached < point.value && clock_seconds() < end)
+    TRY(vulkan_timeline_read(device, point.semaphore, &reached));
+  return vulkan_timeline_wait(device, point, TN_FOREVER);
+}
+
 tn_status vulkan_commands_finish(vulkan_device *device, vulkan_commands *commands) {
   uint64_t ticket;
   TRY(vulkan_commands_end(device, commands));
   TRY(vulkan_submit(device, &(vulkan_work){.commands = commands}, &ticket));
-  return vulkan_wait(device, ticket, TN_FOREVER);
+  return vulkan_wait_eagerly(device, (vulkan_point){device->progress.semaphore, ticket});
 }
 
 static tn_status copy_now(vulkan_device *device, const vulkan_range *from, const vulkan_range *to) {
@@ -157,21 +181,27 @@ static tn_status copy_now(vulkan_device *device, const vulkan_range *from, const
   return status;
 }
 
+tn_status vulkan_queue_finish(vulkan_device *device) {
+  return copy_now(device, &(vulkan_range){0}, &(vulkan_range){0});
+}
+
 tn_status vulkan_upload(vulkan_device *device, uint64_t bytes, tn_status (*fill)(void *context, void *data),
                         void *context, vulkan_range *range) {
-  vulkan_range staging;
+  vulkan_range staging = {0};
   TRY(vulkan_range_create(device, MEMORY_DEVICE, bytes, range));
-  tn_status status = vulkan_range_create(device, MEMORY_HOST, bytes, &staging);
-  if (status == TN_OK) status = fill(context, staging.mapped);
-  if (status == TN_OK) status = copy_now(device, &staging, range);
+  tn_status status = range->mapped ? TN_OK : vulkan_range_create(device, MEMORY_HOST, bytes, &staging);
+  if (status == TN_OK) status = fill(context, range->mapped ? range->mapped : staging.mapped);
+  if (status == TN_OK && !range->mapped) status = copy_now(device, &staging, range);
   vulkan_range_destroy(device, &staging);
   if (status != TN_OK) vulkan_range_destroy(device, range);
   return status;
 }
 
 void vulkan_queue_free(vulkan_device *device) {
-  for (vulkan_commands *commands = device->spare_commands, *next; commands; commands = next) {
-    next = commands->next;
-    destroy_commands(device, commands);
+  for (size_t i = 0; i < COUNT_OF(device->spare_commands); i++) {
+    for (vulkan_commands *commands = device->spare_commands[i], *next; commands; commands = next) {
+      next = commands->next;
+      destroy_commands(device, commands);
+    }
   }
 }

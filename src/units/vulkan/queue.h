@@ -7,10 +7,12 @@
 typedef struct vulkan_commands {
   vulkan_object pool;
   VkCommandBuffer buffer;
+  bool is_for_lanes;
   struct vulkan_commands *next;
 } vulkan_commands;
 
 tn_status vulkan_commands_take(vulkan_device *device, vulkan_commands **commands);
+tn_status vulkan_lane_commands_take(vulkan_device *device, vulkan_commands **commands);
 // They must not be running. Takes NULL.
 void vulkan_commands_return(vulkan_device *device, vulkan_commands *commands);
 // What lies between these sees all earlier work on the queue, and is seen by all later work and by the host.
@@ -36,11 +38,16 @@ tn_status vulkan_timeline_wait(vulkan_device *device, vulkan_point point, uint64
 typedef struct vulkan_work {
   const vulkan_commands *commands; // may be NULL
   vulkan_point wait, signal;
+  vulkan_lane *lane; // NULL means the main queue
 } vulkan_work;
 
-// Tickets count up from 1.
+// Tickets count up from 1, on each queue's `progress`.
 tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t *ticket);
 tn_status vulkan_wait(vulkan_device *device, uint64_t ticket, uint64_t timeout_ns);
+// Waking a thread takes as long as a small pass, so this polls for a while before it sleeps.
+tn_status vulkan_wait_eagerly(vulkan_device *device, vulkan_point point);
+// Returns when the host sees what all earlier work on the queue wrote, even if that was the application's.
+tn_status vulkan_queue_finish(vulkan_device *device);
 // Ends, submits and waits.
 tn_status vulkan_commands_finish(vulkan_device *device, vulkan_commands *commands);
 

@@ -1,7 +1,7 @@
 // What a user's SPIR-V asks of its caller and of the device.
 #pragma once
 
-#include "base/arena.h"
+#include "base/status.h"
 
 #include <tenon/kernel.h>
 
@@ -11,19 +11,18 @@
 typedef struct shader_facts {
   tn_kernel_binding bindings[TN_MAX_KERNEL_BINDINGS]; // by set, then by number
   uint32_t binding_count;
-  uint32_t push_bytes;
+  uint32_t push_bytes, padded_push_bytes;
   uint32_t workgroup_size[3];
   uint64_t shared_bytes; // without padding
   uint32_t capabilities[MAX_CAPABILITIES];
   uint32_t capability_count;
   bool uses_addresses; // and so may touch any memory
-  char entry[64];
 } shader_facts;
 
-// These take any words, and need no arena guard.
+// These take any words.
 
 tn_status shader_reflect(const uint32_t *words, size_t count, shader_facts *facts);
-// Writes the constants' values into the module, and numbers its bindings from 0 in set 0. The facts have the
-// numbers as they were.
-tn_status shader_prepare(uint32_t *words, size_t count, const tn_specialisation *constants,
+// Writes the constants' values into the module, numbers its bindings from 0 in set 0, and names its entry
+// point "main", for which `words` has room for one more. The facts have the bindings' numbers as they were.
+tn_status shader_prepare(uint32_t *words, size_t *count, const tn_specialisation *constants,
                          size_t constant_count, shader_facts *facts);
