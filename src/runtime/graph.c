@@ -1,5 +1,7 @@
 #include "runtime/graph.h"
 
+#include "runtime/build/excerpt.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,7 +10,12 @@ static void clear_graph(void *self) {
   free(graph->operators);
   free(graph->ports);
   onnx_free(graph->model);
+  draft_destroy(graph->draft);
+  object_release(graph->context);
+  object_release(graph->source);
 }
+
+tn_graph *graph_create_empty(void) { return object_create(sizeof(tn_graph), clear_graph, NULL); }
 
 static tn_status summarise(tn_graph *graph) {
   const onnx_summary *summary = onnx_summarise(graph->model);
@@ -32,15 +39,44 @@ static tn_status summarise(tn_graph *graph) {
   return TN_OK;
 }
 
-static tn_status adopt_model(onnx_model *model, tn_graph **graph) {
-  tn_graph *made = object_create(sizeof *made, clear_graph, NULL);
+tn_status graph_from_onnx(onnx_model *model, void *keeps, tn_graph **graph) {
+  tn_graph *made = graph_create_empty();
   if (!made) {
     onnx_free(model);
     return TN_ERROR_MEMORY;
   }
   made->model = model;
+  made->context = object_retain(keeps);
   tn_status status = summarise(made);
   return OBJECT_FINISH(status, made, graph);
+}
+
+tn_status graph_create_derived(tn_graph *source, const tn_graph_info *info, const tn_port *ports,
+                               graph_lowering lower, void *context, tn_graph **graph) {
+  tn_graph *made = graph_create_empty();
+  if (!made) return TN_ERROR_MEMORY;
+  made->info = *info;
+  made->lower = lower;
+  made->context = object_retain(context);
+  made->source = object_retain(source);
+  made->variables = source ? source->variables : NULL;
+  made->variable_count = source ? source->variable_count : 0;
+  size_t count = info->input_count + info->output_count;
+  made->ports = calloc(count + 1, sizeof *ports);
+  if (made->ports && count) memcpy(made->ports, ports, count * sizeof *ports);
+  tn_status status = made->ports ? TN_OK : fail(TN_ERROR_MEMORY, "the host has no memory left for a graph");
+  return OBJECT_FINISH(status, made, graph);
+}
+
+tn_status graph_derive(tn_graph *source, const tn_port *ports, graph_lowering lower, void *context,
+                       tn_graph **graph) {
+  return graph_create_derived(source, &source->info, ports, lower, context, graph);
+}
+
+tn_status graph_settle(tn_graph *graph, tn_graph **settled) {
+  if (graph->draft) return excerpt_of_outputs(graph, settled);
+  *settled = object_retain(graph);
+  return TN_OK;
 }
 
 tn_status tn_graph_load(const char *path, tn_graph **graph) {
@@ -48,7 +84,7 @@ tn_status tn_graph_load(const char *path, tn_graph **graph) {
   if (!path) return fail(TN_ERROR_ARGUMENT, "the model's path is NULL");
   onnx_model *model;
   TRY(onnx_load_file(path, &model));
-  return adopt_model(model, graph);
+  return graph_from_onnx(model, NULL, graph);
 }
 
 tn_status tn_graph_load_memory(const void *data, size_t bytes, tn_graph **graph) {
@@ -56,7 +92,7 @@ tn_status tn_graph_load_memory(const void *data, size_t bytes, tn_graph **graph)
   if (!data && bytes) return fail(TN_ERROR_ARGUMENT, "the model's data is NULL");
   onnx_model *model;
   TRY(onnx_load_memory(data ? data : "", bytes, &model));
-  return adopt_model(model, graph);
+  return graph_from_onnx(model, NULL, graph);
 }
 
 void tn_graph_retain(tn_graph *graph) { object_retain(graph); }
@@ -68,26 +104,29 @@ const tn_graph_info *tn_graph_get_info(const tn_graph *graph) {
 
 const tn_port *tn_graph_input(const tn_graph *graph, size_t index) {
   if (!tn_graph_get_info(graph) || index_check(index, graph->info.input_count, "input") != TN_OK) return NULL;
-  return &graph->ports[index];
+  return graph->draft ? draft_input(graph->draft, index) : &graph->ports[index];
 }
 
 const tn_port *tn_graph_output(const tn_graph *graph, size_t index) {
   if (!tn_graph_get_info(graph) || index_check(index, graph->info.output_count, "output") != TN_OK)
     return NULL;
-  return &graph->ports[graph->info.input_count + index];
+  return graph->draft ? graph->draft->output_ports.items[index] : &graph->ports[graph->info.input_count + index];
 }
 
 const tn_operator_use *tn_graph_operator(const tn_graph *graph, size_t index) {
   if (!tn_graph_get_info(graph) || index_check(index, graph->info.operator_count, "operator") != TN_OK)
     return NULL;
+  while (!graph->operators && graph->source) graph = graph->source;
   return &graph->operators[index];
 }
 
 tn_status tn_graph_check(const tn_graph *graph) {
   TRY(object_check(graph, "graph"));
-  return onnx_check(graph->model);
+  if (graph->draft) return draft_check(graph->draft);
+  return graph->model ? onnx_check(graph->model) : TN_OK;
 }
 
 tn_status graph_lower(const tn_graph *graph, const onnx_request *request, ir_graph *g) {
-  return onnx_lower(graph->model, request, g);
+  if (graph->draft) return fail(TN_ERROR_ARGUMENT, "the graph is still being built: use tn_graph_extract");
+  return graph->model ? onnx_lower(graph->model, request, g) : graph->lower(graph->context, request, g);
 }

@@ -19,9 +19,10 @@
 
 // What a kind sees of a call. A failure goes to ir_fail.
 typedef struct call_site {
-  ir_graph *graph; // the block that the call is in
-  // A variable is its value at this point. A value from outside the block has been captured.
-  const ir_value *operands;
+  ir_graph *graph;
+  const onnx_request *request;
+  const ir_value *operands;  // a variable is its value at this point
+  const ir_value *variables; // for each operand, its IR_VARIABLE or IR_NONE; never set in a trial
   size_t operand_count;
   const void *data; // aligned to 16 bytes; it outlives the graph
   size_t bytes;
@@ -46,13 +47,13 @@ typedef struct call_kind {
   // recorded, in a graph of its own where each operand is an input or a constant, and open sizes have
   // stand-ins. So it has no effect but on `site->graph`.
   void (*lower)(call_site *site);
-  // These two may be NULL, and fail as `fail` does.
+  // These two may be NULL. They fail as `fail` does.
   // Takes the place of that trial, for a kind that looks behind its operands.
   tn_status (*infer)(call_ports *ports);
-  // Comes before a trial with open sizes: sets those that the other operands decide, or finds a mismatch.
+  // Comes before the trial: sets the open sizes that other operands decide, or finds a mismatch.
   tn_status (*agree)(call_ports *ports);
-  // An operand that is a variable is the value that it had when operand 0 was computed, as gradients need.
-  bool reads_as_of_first;
+  size_t data_bytes; // the least that a call in a file must have
+  bool assigns;      // so it is needed whenever its block is; such a kind has `infer`
 } call_kind;
 
 typedef struct call_desc {
@@ -65,6 +66,13 @@ typedef struct call_desc {
   uint32_t result_count; // 0 means 1
   size_t optional_count; // how many of the last operands may be TN_NO_VALUE, which is replayed as IR_NONE
   void *attachment;      // NULL, or an object that the graph retains
+  // How many of the last operands gradients are taken by. Each is replayed as a node that is shared with
+  // nothing, and a variable as the value that it had when operand 0 was computed.
+  size_t watched_count;
+  const tn_value *needs; // operations that any run of this call performs first
+  size_t need_count;
+  const void *tail; // copied too, and follows the data from the next multiple of 16 bytes
+  size_t tail_bytes;
 } call_desc;
 
 #define CALL_OPERANDS(...) TN_VALUES(__VA_ARGS__)
@@ -86,4 +94,18 @@ bool record_read_desc(tn_graph *g, const char *function, const void *given, void
 #define RECORD_DESC(g, type, given, copy) \
   record_read_desc((g), __func__, (const type *){given}, (type *){copy}, sizeof(type), #type)
 
+typedef struct variable_desc {
+  const char *name;
+  tn_type type;
+  const tn_shape *shape;
+  const void *data; // if NULL, every element starts as `fill`
+  double fill;
+  bool is_borrowed; // the data lives as long as the graph
+  bool is_frozen;   // it is no weight: a running mean, or an optimiser's state
+} variable_desc;
+
+tn_value record_variable(tn_graph *g, const char *function, const variable_desc *desc);
 bool record_is_variable(const tn_graph *g, tn_value x);
+// The float variables that x depends on and that are not frozen, in the order of their making. `weights` has
+// room for tn_variable_count. Returns their count.
+size_t record_weights_behind(tn_graph *g, const char *function, tn_value x, tn_value *weights);

@@ -1,0 +1,33 @@
+// Numbers, text and bytes in a row, in the host's byte order: the data of calls that is not of a fixed size.
+#pragma once
+
+#include "base/arena.h"
+
+// Start one as `(packer){arena}`. These need an arena guard.
+typedef struct packer {
+  arena *memory;
+  uint8_t *data;
+  size_t bytes, capacity;
+} packer;
+
+void pack_int(packer *out, int64_t number);
+// They are aligned to 16 bytes from the start.
+void pack_bytes(packer *out, const void *data, size_t bytes);
+// NULL is packed as an empty string.
+void pack_string(packer *out, const char *string);
+// Its rank is from -1 to TN_MAX_RANK.
+void pack_shape(packer *out, const tn_shape *shape);
+
+// Reads what may be damaged. After a failure it gives zeros and empty strings. `data` is aligned to 16 bytes.
+typedef struct unpacker {
+  const uint8_t *data;
+  size_t bytes, at;
+  bool has_failed;
+} unpacker;
+
+int64_t unpack_int(unpacker *in);
+// A count of things that follow, which is therefore no more than the bytes that are left.
+size_t unpack_count(unpacker *in);
+const void *unpack_bytes(unpacker *in, size_t *bytes);
+const char *unpack_string(unpacker *in);
+tn_shape unpack_shape(unpacker *in);
