@@ -10,6 +10,7 @@ static void clear_graph(void *self) {
   free(graph->operators);
   free(graph->ports);
   onnx_free(graph->model);
+  object_release(graph->definitions);
   draft_destroy(graph->draft);
   object_release(graph->context);
   object_release(graph->source);

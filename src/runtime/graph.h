@@ -16,6 +16,8 @@ struct tn_graph {
   tn_port *ports; // the inputs, then the outputs; a draft keeps its own
   tn_operator_use *operators;
 
+  struct definitions *definitions; // NULL, or an object: the kernels that stand for its operators
+
   struct draft *draft;  // while it can be added to
   graph_lowering lower; // of a derived graph
   void *context;        // an object that it keeps alive

@@ -104,7 +104,7 @@ static const call *innermost_head(const draft *d) { return d->blocks.count ? dra
 
 static tn_status join_operands(block_step *s) {
   if (s->count && !s->values) return fail(TN_ERROR_ARGUMENT, "the list of values is NULL, but its count is not 0");
-  if (s->count > UINT16_MAX) return fail(TN_ERROR_ARGUMENT, "a block can't have %zu values", s->count);
+  if (s->count >= UINT16_MAX) return fail(TN_ERROR_ARGUMENT, "a block can't have %zu values", s->count);
   tn_value *operands = ARENA_NEW(&s->scratch, tn_value, s->leading_count + s->count);
   for (size_t i = 0; i < s->leading_count; i++) operands[i] = s->leading[i];
   for (size_t i = 0; i < s->count; i++) {

@@ -1,4 +1,5 @@
 // Products, normalisations and attention.
+#include "ir/gradient/batch_norm.h"
 #include "runtime/build/kinds.h"
 #include "runtime/build/record.h"
 #include "runtime/build/trial.h"
@@ -77,37 +78,6 @@ typedef struct batch_norm_settings {
   double momentum, epsilon;
 } batch_norm_settings;
 
-// Along the channels' axis, in the type that the statistics are taken in.
-static ir_value per_channel(const call_site *site, int operand, ir_value wide) {
-  ir_graph *g = site->graph;
-  ir_value v = site->operands[operand];
-  return v ? ir_along(g, ir_cast(g, v, ir_type(g, wide)), 1, ir_rank(g, wide)) : IR_NONE;
-}
-
-static ir_value move_towards(const call_site *site, int operand, ir_value batch) {
-  ir_graph *g = site->graph;
-  ir_value running = per_channel(site, operand, batch), given = site->operands[operand];
-  ir_value share = ir_number_like(g, batch, ((const batch_norm_settings *)site->data)->momentum);
-  ir_value moved = ir_add(g, running, ir_mul(g, ir_sub(g, batch, running), share));
-  return ir_reshape(g, ir_cast(g, moved, ir_type(g, given)), ir_shape(g, given));
-}
-
-// The statistics are plain reductions, so the running ones and the gradients share them.
-static void batch_statistics(call_site *site, ir_value x, ir_value *mean, ir_value *variance) {
-  ir_graph *g = site->graph;
-  ir_axes axes = (((ir_axes)1 << ir_rank(g, x)) - 1) & ~(ir_axes)2;
-  *mean = ir_mean(g, x, axes);
-  ir_value centred = ir_sub(g, x, *mean);
-  *variance = ir_mean(g, ir_mul(g, centred, centred), axes);
-  if (site->result_count < 3) return;
-  double count = (double)ir_dim(g, x, 0) * (double)shape_span(ir_shape(g, x), 2, ir_rank(g, x));
-  if (count < 2)
-    ir_fail(g, TN_ERROR_ARGUMENT, "training needs two elements or more for each channel, but has %s",
-            shape_describe(ir_shape(g, x)).chars);
-  site->results[1] = move_towards(site, NORM_MEAN, *mean);
-  site->results[2] = move_towards(site, NORM_VARIANCE, ir_mul(g, *variance, ir_number_like(g, x, count / (count - 1))));
-}
-
 static tn_status agree_batch_norm(call_ports *ports) {
   tn_port *x = &ports->operands[NORM_X];
   if (x->shape.rank == 0 || x->shape.rank == 1)
@@ -121,17 +91,19 @@ static tn_status agree_batch_norm(call_ports *ports) {
 static void lower_batch_norm(call_site *site) {
   ir_graph *g = site->graph;
   const batch_norm_settings *s = site->data;
-  ir_value given = site->operands[NORM_X], x = widen_half(g, given);
+  const ir_value *operands = site->operands;
+  ir_value x = operands[NORM_X], mean = operands[NORM_MEAN], variance = operands[NORM_VARIANCE];
   for (int i = NORM_SCALE; i < NORM_OPERANDS; i++)
-    if (site->operands[i] && (ir_rank(g, x) < 2 || !shape_equal(ir_shape(g, site->operands[i]), SHAPE(ir_dim(g, x, 1)))))
-      fail_mismatch(g, given, site->operands[i], "it needs one element for each channel");
-  ir_value mean = per_channel(site, NORM_MEAN, x), variance = per_channel(site, NORM_VARIANCE, x);
-  if (s->is_training) batch_statistics(site, x, &mean, &variance);
-  ir_value deviation = ir_unary(g, IR_SQRT, ir_add(g, variance, ir_number_like(g, x, s->epsilon)));
-  ir_value scale = per_channel(site, NORM_SCALE, x);
-  ir_value factor = ir_div(g, scale ? scale : ir_number_like(g, x, 1), deviation);
-  ir_value y = scale_and_shift(g, ir_sub(g, x, mean), factor, per_channel(site, NORM_BIAS, x));
-  site->results[0] = ir_cast(g, y, ir_type(g, given));
+    if (operands[i] && (ir_rank(g, x) < 2 || !shape_equal(ir_shape(g, operands[i]), SHAPE(ir_dim(g, x, 1)))))
+      fail_mismatch(g, x, operands[i], "it needs one element for each channel");
+  if (s->is_training) {
+    ir_batch_statistics batch = ir_batch_statistics_of(g, x);
+    if (mean) site->results[1] = ir_running_mean(g, mean, batch.mean, s->momentum);
+    if (mean) site->results[2] = ir_running_variance(g, variance, &batch, s->momentum);
+    mean = batch.mean;
+    variance = batch.variance;
+  }
+  site->results[0] = ir_batch_norm(g, x, mean, variance, operands[NORM_SCALE], operands[NORM_BIAS], s->epsilon);
 }
 
 const call_kind batch_norm_call = {"batch_norm", lower_batch_norm, NULL, agree_batch_norm, sizeof(batch_norm_settings)};

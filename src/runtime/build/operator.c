@@ -6,8 +6,6 @@
 
 #include <string.h>
 
-#define MOST_OUTPUTS 65536
-
 static const attribute_type attribute_types[] = {
     [TN_ATTRIBUTE_INT] = ATTRIBUTE_INT,       [TN_ATTRIBUTE_FLOAT] = ATTRIBUTE_FLOAT,   [TN_ATTRIBUTE_STRING] = ATTRIBUTE_STRING,
     [TN_ATTRIBUTE_INTS] = ATTRIBUTE_INTS,     [TN_ATTRIBUTE_FLOATS] = ATTRIBUTE_FLOATS, [TN_ATTRIBUTE_STRINGS] = ATTRIBUTE_STRINGS,
@@ -46,7 +44,7 @@ tn_status operator_pack(const tn_operator_desc *desc, packer *out, size_t *outpu
   TRY(DESC_READ(tn_operator_desc, desc, &d));
   if (!d.name) return fail(TN_ERROR_ARGUMENT, "the operator's name is NULL");
   if (d.attribute_count && !d.attributes) return fail(TN_ERROR_ARGUMENT, "the list of attributes is NULL, but its count is not 0");
-  if (d.output_count > MOST_OUTPUTS) return fail(TN_ERROR_ARGUMENT, "an operator can't have %zu outputs", d.output_count);
+  if (d.output_count > UINT16_MAX) return fail(TN_ERROR_ARGUMENT, "an operator can't have %zu outputs", d.output_count);
   *output_count = d.output_count ? d.output_count : 1;
   bool has_domain = d.domain && d.domain[0] && strcmp(d.domain, "ai.onnx") != 0;
   pack_string(out, has_domain ? arena_format(out->memory, "%s.%s", d.domain, d.name) : d.name);

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_RESULTS 65536
+#define MOST_RESULTS UINT16_MAX
 
 static void clear_record(void *self) {
   record *r = self;

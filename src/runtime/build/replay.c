@@ -4,6 +4,9 @@
 #include "runtime/build/excerpt.h"
 #include "runtime/build/kinds.h"
 
+// So that a call from a file that lacks some operands or results fails as if they were IR_NONE.
+#define SPARE_VALUES 8
+
 // A call that takes gradients, and the variables among its operands as they were when its first was computed.
 typedef struct watcher {
   const call *call;
@@ -65,7 +68,8 @@ static void note_layer_output(replay *r, const call *c) {
 static void replay_call(replay *r, const call *c, const watcher *w) {
   ir_graph *g = r->graph;
   size_t count = c->operands.count;
-  ir_value *operands = ARENA_NEW(g->memory, ir_value, 2 * count + c->result_count), *variables = operands + count;
+  ir_value *operands = ARENA_NEW(g->memory, ir_value, count + SPARE_VALUES);
+  ir_value *variables = ARENA_NEW(g->memory, ir_value, count + SPARE_VALUES);
   ir_begin_layer(g, c->name, c->function);
   for (size_t i = 0; i < count; i++) {
     const replayed_value *v = &r->values[c->operands.items[i]];
@@ -73,7 +77,8 @@ static void replay_call(replay *r, const call *c, const watcher *w) {
     variables[i] = v->is_variable ? v->value : IR_NONE;
   }
   call_site site = {g, r->request, operands, variables, count, c->data, c->bytes, c->attachment,
-                    variables + count, c->result_count};
+                    ARENA_NEW(g->memory, ir_value, c->result_count + SPARE_VALUES), c->result_count};
+  if (c->kind == &assign_call && r->values[c->operands.items[0]].is_watched) operands[1] = ir_isolate(g, operands[1]);
   c->kind->lower(&site);
   for (uint32_t i = 0; i < c->result_count; i++) set_value(r, c->first + i, site.results[i]);
   if (g->status == TN_ERROR_MODEL) g->status = TN_ERROR_ARGUMENT; // the run's shapes don't fit the calls
