@@ -1,5 +1,6 @@
 #include "runtime/graph.h"
 
+#include "onnx/call.h"
 #include "runtime/build/excerpt.h"
 
 #include <stdlib.h>
@@ -111,7 +112,8 @@ const tn_port *tn_graph_input(const tn_graph *graph, size_t index) {
 const tn_port *tn_graph_output(const tn_graph *graph, size_t index) {
   if (!tn_graph_get_info(graph) || index_check(index, graph->info.output_count, "output") != TN_OK)
     return NULL;
-  return graph->draft ? graph->draft->output_ports.items[index] : &graph->ports[graph->info.input_count + index];
+  return graph->draft ? graph->draft->output_ports.items[index]
+                      : &graph->ports[graph->info.input_count + index];
 }
 
 const tn_operator_use *tn_graph_operator(const tn_graph *graph, size_t index) {
@@ -124,10 +126,13 @@ const tn_operator_use *tn_graph_operator(const tn_graph *graph, size_t index) {
 tn_status tn_graph_check(const tn_graph *graph) {
   TRY(object_check(graph, "graph"));
   if (graph->draft) return draft_check(graph->draft);
-  return graph->model ? onnx_check(graph->model) : TN_OK;
+  return graph->model ? onnx_check_extended(graph->model, graph->extension) : TN_OK;
 }
 
 tn_status graph_lower(const tn_graph *graph, const onnx_request *request, ir_graph *g) {
   if (graph->draft) return fail(TN_ERROR_ARGUMENT, "the graph is still being built: use tn_graph_extract");
-  return graph->model ? onnx_lower(graph->model, request, g) : graph->lower(graph->context, request, g);
+  if (!graph->model) return graph->lower(graph->context, request, g);
+  onnx_request extended = *request;
+  extended.extension = graph->extension;
+  return onnx_lower(graph->model, &extended, g);
 }

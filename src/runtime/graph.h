@@ -16,7 +16,8 @@ struct tn_graph {
   tn_port *ports; // the inputs, then the outputs; a draft keeps its own
   tn_operator_use *operators;
 
-  struct definitions *definitions; // NULL, or an object: the kernels that stand for its operators
+  const struct onnx_extension *extension; // for the operators that the user's kernels compute; may be NULL
+  struct node_definition *definitions;    // an object, which holds `extension`
 
   struct draft *draft;  // while it can be added to
   graph_lowering lower; // of a derived graph

@@ -51,6 +51,11 @@ static void pack_model(packer *out, const tn_graph *model) {
 static tn_status pack_call(packer *out, const call *c) {
   if (kind_named(c->kind->name) != c->kind)
     return fail(TN_ERROR_UNSUPPORTED, "layer \"%s\" (%s) can't be stored in a package", c->name, c->function);
+  const tn_graph *model = c->kind == &model_call ? c->attachment : NULL;
+  if (model ? model->extension != NULL : c->attachment != NULL)
+    return fail(TN_ERROR_UNSUPPORTED,
+                "layer \"%s\" (%s) uses code of this program, which a package can't hold", c->name,
+                c->function);
   pack_string(out, c->kind->name);
   pack_string(out, c->function);
   pack_string(out, c->name);
@@ -58,12 +63,13 @@ static tn_status pack_call(packer *out, const call *c) {
   pack_int(out, (int64_t)c->watched_count);
   pack_int(out, c->result_count);
   pack_bytes(out, c->data, c->bytes);
-  if (c->kind == &model_call) pack_model(out, c->attachment);
+  if (model) pack_model(out, model);
   return TN_OK;
 }
 
 tn_status graph_save_record(const tn_graph *graph, arena *memory, const void **data, size_t *bytes) {
-  if (graph->lower != excerpt_replay) return fail(TN_ERROR_UNSUPPORTED, "this graph can't be stored in a package");
+  if (graph->lower != excerpt_replay)
+    return fail(TN_ERROR_UNSUPPORTED, "this graph can't be stored in a package");
   const excerpt *e = graph->context;
   packer out = {memory};
   pack_int(&out, VERSION);
@@ -136,16 +142,19 @@ static tn_status unpack_model(loading *l, call *c) {
   return TN_OK;
 }
 
-// What a lowering takes on trust. Replaying gives each call room for a few operands and results that it lacks.
+// What a lowering takes on trust. Replaying gives each call room for a few operands and results that it
+// lacks.
 static bool is_sound(const excerpt *e, const call *c) {
-  if (c->bytes < c->kind->data_bytes || !c->result_count || c->watched_count > c->operands.count) return false;
+  if (c->bytes < c->kind->data_bytes || !c->result_count || c->watched_count > c->operands.count)
+    return false;
   if (c->kind == &assign_call) return c->operands.count == 2;
   if (c->kind == &loop_call) return c->operands.count == c->result_count + 1;
   if (c->kind == &end_loop_call) return c->operands.count == c->result_count;
   if (c->kind == &end_if_call) return c->operands.count == c->result_count - 1;
   if (c->kind != &variable_call) return true;
   const variable_head *head = c->data;
-  const tn_port *port = head->id < e->record->variables.count ? &e->record->variables.items[head->id]->port : NULL;
+  const tn_port *port =
+      head->id < e->record->variables.count ? &e->record->variables.items[head->id]->port : NULL;
   return port && head->tensor.type == port->type && shape_equal(&port->shape, &head->tensor.shape);
 }
 
@@ -160,7 +169,9 @@ static tn_status unpack_call(loading *l) {
   c.result_count = (uint16_t)unpack_int(in);
   c.data = unpack_bytes(in, &c.bytes);
   if (in->has_failed) return TN_OK;
-  if (!c.kind) return fail(TN_ERROR_UNSUPPORTED, "it uses %s, which this release lacks. Update the library.", c.function);
+  if (!c.kind)
+    return fail(TN_ERROR_UNSUPPORTED, "it uses %s, which this release lacks. Update the library.",
+                c.function);
   if (c.kind == &model_call) TRY(unpack_model(l, &c));
   e->value_count += c.result_count;
   in->has_failed |= !is_sound(e, &c) || e->value_count > INT32_MAX;
@@ -173,7 +184,8 @@ static tn_status load(void *context) {
   unpacker *in = &l->in;
   excerpt *e = l->excerpt;
   record_attach(e->record, l->keeps);
-  if (unpack_int(in) > VERSION) return fail(TN_ERROR_UNSUPPORTED, "its graph is from a later release. Update the library.");
+  if (unpack_int(in) > VERSION)
+    return fail(TN_ERROR_UNSUPPORTED, "its graph is from a later release. Update the library.");
   for (size_t left = unpack_count(in); left && !in->has_failed; left--) TRY(unpack_variable(in, e->record));
   e->input_count = unpack_count(in);
   size_t output_count = unpack_count(in);
@@ -182,7 +194,8 @@ static tn_status load(void *context) {
   for (size_t i = 0; i < e->input_count + output_count && !in->has_failed; i++) e->ports[i] = unpack_port(in);
   for (size_t left = unpack_count(in); left && !in->has_failed; left--) TRY(unpack_call(l));
   e->outputs = unpack_values(in, e);
-  return in->has_failed || e->outputs.count != output_count ? fail(TN_ERROR_MODEL, "its graph is damaged") : TN_OK;
+  return in->has_failed || e->outputs.count != output_count ? fail(TN_ERROR_MODEL, "its graph is damaged")
+                                                            : TN_OK;
 }
 
 tn_status graph_load_record(const void *data, size_t bytes, void *keeps, tn_graph **graph) {

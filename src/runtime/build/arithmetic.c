@@ -11,12 +11,15 @@ typedef struct scalar_name {
 
 static ir_scalar scalar_of(const call_site *site) {
   ir_scalar scalar = 0;
-  while (scalar < IR_SCALAR_COUNT && strncmp(ir_scalar_describe(scalar)->name, site->data, sizeof(scalar_name)) != 0)
+  while (scalar < IR_SCALAR_COUNT &&
+         strncmp(ir_scalar_describe(scalar)->name, site->data, sizeof(scalar_name)) != 0)
     scalar++;
   return scalar;
 }
 
-static void lower_unary(call_site *site) { site->results[0] = ir_unary(site->graph, scalar_of(site), site->operands[0]); }
+static void lower_unary(call_site *site) {
+  site->results[0] = ir_unary(site->graph, scalar_of(site), site->operands[0]);
+}
 
 static void lower_binary(call_site *site) {
   site->results[0] = ir_binary(site->graph, scalar_of(site), site->operands[0], site->operands[1]);
@@ -31,16 +34,21 @@ static tn_status agree_binary(call_ports *ports) {
 const call_kind unary_call = {"unary", lower_unary, .data_bytes = sizeof(scalar_name)};
 const call_kind binary_call = {"binary", lower_binary, NULL, agree_binary, sizeof(scalar_name)};
 
-static tn_value map(tn_graph *g, const char *function, ir_scalar scalar, const tn_value *operands, size_t count) {
+static tn_value map(tn_graph *g, const char *function, ir_scalar scalar, const tn_value *operands,
+                    size_t count) {
   scalar_name name = {""};
   strncpy(name.chars, ir_scalar_describe(scalar)->name, sizeof name.chars - 1);
-  return record_call(g, &(call_desc){count == 1 ? &unary_call : &binary_call, function, operands, count, CALL_DATA(name)}, NULL);
+  return record_call(
+      g, &(call_desc){count == 1 ? &unary_call : &binary_call, function, operands, count, CALL_DATA(name)},
+      NULL);
 }
 
 #define UNARY(name, scalar) \
   tn_value tn_##name(tn_graph *g, tn_value x) { return map(g, __func__, scalar, CALL_OPERANDS(x)); }
-#define BINARY(name, scalar, ...) \
-  tn_value tn_##name(tn_graph *g, tn_value x, tn_value y) { return map(g, __func__, scalar, CALL_OPERANDS(__VA_ARGS__)); }
+#define BINARY(name, scalar, ...)                                \
+  tn_value tn_##name(tn_graph *g, tn_value x, tn_value y) {      \
+    return map(g, __func__, scalar, CALL_OPERANDS(__VA_ARGS__)); \
+  }
 
 UNARY(neg, IR_NEG)
 UNARY(abs, IR_ABS)
@@ -117,7 +125,9 @@ static void lower_cast(call_site *site) {
 
 const call_kind cast_call = {"cast", lower_cast, .data_bytes = sizeof(settings)};
 
-tn_value tn_cast(tn_graph *g, tn_value x, tn_type type) { return RECORD(g, cast, CALL_OPERANDS(x), SETTINGS({type})); }
+tn_value tn_cast(tn_graph *g, tn_value x, tn_type type) {
+  return RECORD(g, cast, CALL_OPERANDS(x), SETTINGS({type}));
+}
 
 static void lower_reduce(call_site *site) {
   ir_graph *g = site->graph;
@@ -132,12 +142,18 @@ static void lower_reduce(call_site *site) {
 
 const call_kind reduce_call = {"reduce", lower_reduce, .data_bytes = sizeof(settings)};
 
-tn_value tn_reduce(tn_graph *g, tn_value x, tn_reduction reduction, const int64_t *axes, size_t count, bool keep_axes) {
-  return RECORD(g, reduce, CALL_OPERANDS(x), SETTINGS({reduction, keep_axes}, 0, list_from(g, __func__, axes, count)));
+tn_value tn_reduce(tn_graph *g, tn_value x, tn_reduction reduction, const int64_t *axes, size_t count,
+                   bool keep_axes) {
+  return RECORD(g, reduce, CALL_OPERANDS(x),
+                SETTINGS({reduction, keep_axes}, 0, list_from(g, __func__, axes, count)));
 }
 
-tn_value tn_sum(tn_graph *g, tn_value x) { return RECORD(g, reduce, CALL_OPERANDS(x), SETTINGS({TN_REDUCE_SUM})); }
-tn_value tn_mean(tn_graph *g, tn_value x) { return RECORD(g, reduce, CALL_OPERANDS(x), SETTINGS({TN_REDUCE_MEAN})); }
+tn_value tn_sum(tn_graph *g, tn_value x) {
+  return RECORD(g, reduce, CALL_OPERANDS(x), SETTINGS({TN_REDUCE_SUM}));
+}
+tn_value tn_mean(tn_graph *g, tn_value x) {
+  return RECORD(g, reduce, CALL_OPERANDS(x), SETTINGS({TN_REDUCE_MEAN}));
+}
 
 static void lower_arg_extreme(call_site *site) {
   ir_graph *g = site->graph;

@@ -45,10 +45,12 @@ static tn_status save(void *context) {
 }
 
 static tn_status check_fit(const graph_variable *v, const tn_host_tensor *from) {
-  bool converts = from->type == v->port.type || (from->type && type_is_float(from->type) && type_is_float(v->port.type));
+  bool converts =
+      from->type == v->port.type || (from->type && type_is_float(from->type) && type_is_float(v->port.type));
   if (converts && shape_equal(&from->shape, &v->port.shape)) return TN_OK;
-  return fail(TN_ERROR_ARGUMENT, "variable \"%s\" is %s, but the file has %s%s", v->port.name, port_describe(&v->port).chars,
-              port_describe(&(tn_port){NULL, from->type, from->shape}).chars, from->type ? "" : " of another type");
+  return fail(TN_ERROR_ARGUMENT, "variable \"%s\" is %s, but the file has %s%s", v->port.name,
+              port_describe(&v->port).chars, port_describe(&(tn_port){NULL, from->type, from->shape}).chars,
+              from->type ? "" : " of another type");
 }
 
 static tn_status load_variable(checkpoint *c, graph_variable *v, const tn_host_tensor *from) {
@@ -74,7 +76,8 @@ static tn_status load(void *context) {
   TRY(file_map(c->path, &c->file));
   TRY(safetensors_read(c->file.data, c->file.bytes, &c->scratch, &tensors));
   hash_table places = {.memory = &c->scratch};
-  for (size_t i = 0; i < tensors.count; i++) hash_table_set(&places, hash_string((hash128){0}, tensors.items[i].name), i + 1);
+  for (size_t i = 0; i < tensors.count; i++)
+    hash_table_set(&places, hash_string((hash128){0}, tensors.items[i].name), i + 1);
   size_t *place_of = ARENA_NEW(&c->scratch, size_t, g->variable_count);
   for (size_t i = 0; i < g->variable_count; i++) {
     place_of[i] = hash_table_get(&places, hash_string((hash128){0}, g->variables[i]->port.name));
@@ -99,7 +102,9 @@ static tn_status run(tn_status (*work)(void *context), checkpoint c) {
   return status;
 }
 
-tn_status tn_variables_save(tn_device *device, tn_graph *g, const char *path) { return run(save, (checkpoint){device, g, path}); }
+tn_status tn_variables_save(tn_device *device, tn_graph *g, const char *path) {
+  return run(save, (checkpoint){device, g, path});
+}
 
 tn_status tn_variables_load(tn_device *device, tn_graph *g, const char *path, bool partial) {
   return run(load, (checkpoint){device, g, path, partial});

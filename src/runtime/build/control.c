@@ -21,7 +21,8 @@ static tn_status infer_token(call_ports *ports) {
 
 static tn_status check_single(const tn_port *port, uint32_t types, const char *rule) {
   bool fits = !port->type || types >> port->type & 1;
-  for (int axis = 0; axis < port->shape.rank; axis++) fits &= port->shape.dims[axis] == 1 || port->shape.dims[axis] < 0;
+  for (int axis = 0; axis < port->shape.rank; axis++)
+    fits &= port->shape.dims[axis] == 1 || port->shape.dims[axis] < 0;
   return fits ? TN_OK : fail(TN_ERROR_ARGUMENT, "%s, but is %s", rule, port_describe(port).chars);
 }
 
@@ -69,7 +70,8 @@ static tn_status infer_loop(call_ports *ports) {
 }
 
 static void lower_end_loop(call_site *site) {
-  ir_loop_results results = ir_end_loop(site->graph, &(ir_loop_tail){site->operands[END_AGAIN], site->operands + END_STATE});
+  ir_loop_results results =
+      ir_end_loop(site->graph, &(ir_loop_tail){site->operands[END_AGAIN], site->operands + END_STATE});
   if (site->graph->status != TN_OK) return;
   site->results[0] = results.trips;
   for (size_t i = 1; i < site->result_count; i++) site->results[i] = results.finals[i - 1];
@@ -98,12 +100,17 @@ typedef struct block_step {
   arena scratch;
 } block_step;
 
-static open_block *innermost(const draft *d) { return d->blocks.count ? &d->blocks.items[d->blocks.count - 1] : NULL; }
+static open_block *innermost(const draft *d) {
+  return d->blocks.count ? &d->blocks.items[d->blocks.count - 1] : NULL;
+}
 
-static const call *innermost_head(const draft *d) { return d->blocks.count ? draft_call(d, innermost(d)->head) : NULL; }
+static const call *innermost_head(const draft *d) {
+  return d->blocks.count ? draft_call(d, innermost(d)->head) : NULL;
+}
 
 static tn_status join_operands(block_step *s) {
-  if (s->count && !s->values) return fail(TN_ERROR_ARGUMENT, "the list of values is NULL, but its count is not 0");
+  if (s->count && !s->values)
+    return fail(TN_ERROR_ARGUMENT, "the list of values is NULL, but its count is not 0");
   if (s->count >= UINT16_MAX) return fail(TN_ERROR_ARGUMENT, "a block can't have %zu values", s->count);
   tn_value *operands = ARENA_NEW(&s->scratch, tn_value, s->leading_count + s->count);
   for (size_t i = 0; i < s->leading_count; i++) operands[i] = s->leading[i];
@@ -127,7 +134,8 @@ static void rehome_results(const block_step *s) {
 static void push_block(const block_step *s, size_t first_effect) {
   draft *d = s->draft;
   ARRAY_PUSH(&d->record->memory, d->block_is_open, true);
-  ARRAY_PUSH(&d->record->memory, d->blocks, (open_block){(uint32_t)d->block_is_open.count - 1, s->first, first_effect});
+  ARRAY_PUSH(&d->record->memory, d->blocks,
+             (open_block){(uint32_t)d->block_is_open.count - 1, s->first, first_effect});
   rehome_results(s);
 }
 
@@ -152,7 +160,8 @@ static tn_status add_ending(block_step *s, bool ends_block) {
 
 static tn_status open_body(void *context) {
   block_step *s = context;
-  if (s->draft->blocks.count == IR_MAX_NESTING) return fail(TN_ERROR_ARGUMENT, "blocks nest at most %d deep", IR_MAX_NESTING);
+  if (s->draft->blocks.count == IR_MAX_NESTING)
+    return fail(TN_ERROR_ARGUMENT, "blocks nest at most %d deep", IR_MAX_NESTING);
   TRY(join_operands(s));
   TRY(draft_add(s->draft, &s->desc, &s->first));
   push_block(s, s->draft->effects.count);
@@ -162,7 +171,8 @@ static tn_status open_body(void *context) {
 static tn_status open_else(void *context) {
   block_step *s = context;
   const call *head = innermost_head(s->draft);
-  if (!head || head->kind != &if_call) return fail(TN_ERROR_ARGUMENT, "the innermost block is not the first branch of a tn_if");
+  if (!head || head->kind != &if_call)
+    return fail(TN_ERROR_ARGUMENT, "the innermost block is not the first branch of a tn_if");
   TRY(join_operands(s));
   TRY(add_ending(s, false));
   push_block(s, pop_block(s->draft).first_effect);
@@ -175,13 +185,14 @@ static tn_status match_values(const block_step *s, value_list earlier, tn_port *
   const char *before = is_loop ? "at the start of a trip" : "in the first branch";
   const char *now = is_loop ? "at its end" : "in the second";
   if (earlier.count != s->count)
-    return fail(TN_ERROR_ARGUMENT, "there are %zu values %s, and %zu %s", earlier.count, before, s->count, now);
+    return fail(TN_ERROR_ARGUMENT, "there are %zu values %s, and %zu %s", earlier.count, before, s->count,
+                now);
   for (size_t i = 0; i < s->count; i++) {
     tn_port other = draft_facts(s->draft, s->values[i])->port;
     ports[i] = draft_facts(s->draft, earlier.items[i])->port;
     if (!ports_agree(&ports[i], &other))
-      return fail(TN_ERROR_ARGUMENT, "value %zu is %s %s, and %s %s", i, port_describe(&ports[i]).chars, before,
-                  port_describe(&other).chars, now);
+      return fail(TN_ERROR_ARGUMENT, "value %zu is %s %s, and %s %s", i, port_describe(&ports[i]).chars,
+                  before, port_describe(&other).chars, now);
   }
   return TN_OK;
 }
@@ -192,7 +203,8 @@ static tn_status end_block(void *context) {
   const call *head = innermost_head(d);
   bool is_loop = s->desc.kind == &end_loop_call;
   if (!head || head->kind != (is_loop ? &loop_call : &else_call))
-    return fail(TN_ERROR_ARGUMENT, "the innermost block is not %s", is_loop ? "a loop" : "a branch that follows tn_else");
+    return fail(TN_ERROR_ARGUMENT, "the innermost block is not %s",
+                is_loop ? "a loop" : "a branch that follows tn_else");
   if (is_loop && !s->leading[END_AGAIN] && !head->operands.items[LOOP_TRIPS])
     return fail(TN_ERROR_ARGUMENT, "the loop of %s needs the condition for its next trip", head->function);
   TRY(join_operands(s));
@@ -200,7 +212,8 @@ static tn_status end_block(void *context) {
   tn_port *ports = ARENA_NEW(&s->scratch, tn_port, s->count);
   TRY(match_values(s, (value_list){head->operands.items + skipped, head->operands.count - skipped}, ports));
   TRY(add_ending(s, true));
-  for (size_t i = 0; i < s->count; i++) draft_facts(d, s->first + 1 + i)->port = (tn_port){NULL, ports[i].type, ports[i].shape};
+  for (size_t i = 0; i < s->count; i++)
+    draft_facts(d, s->first + 1 + i)->port = (tn_port){NULL, ports[i].type, ports[i].shape};
   size_t first_effect = pop_block(d).first_effect;
   bool assigns = d->effects.count > first_effect;
   d->effects.count = first_effect;
@@ -215,7 +228,8 @@ static tn_value take_step(tn_graph *g, tn_status (*work)(void *context), block_s
   s.desc.result_count = replaced ? (uint32_t)s.count + 1 : 1;
   bool is_taken = record_try(g, s.desc.function, work, &s);
   arena_free(&s.scratch);
-  for (size_t i = 0; is_taken && replaced && i < s.count; i++) replaced[i] = draft_value(s.draft, s.first + 1 + (value_id)i);
+  for (size_t i = 0; is_taken && replaced && i < s.count; i++)
+    replaced[i] = draft_value(s.draft, s.first + 1 + (value_id)i);
   return is_taken ? draft_value(s.draft, s.first) : TN_NO_VALUE;
 }
 
@@ -224,20 +238,25 @@ void tn_if(tn_graph *g, tn_value condition) {
 }
 
 void tn_else(tn_graph *g, const tn_value *results, size_t count) {
-  take_step(g, open_else, (block_step){.desc = {&else_call, __func__}, .values = results, .count = count}, NULL);
+  take_step(g, open_else, (block_step){.desc = {&else_call, __func__}, .values = results, .count = count},
+            NULL);
 }
 
 tn_value tn_end_if(tn_graph *g, tn_value *results, size_t count) {
   const call *head = record_is_open(g) ? innermost_head(g->draft) : NULL;
   if (head && head->kind == &if_call && !count) tn_else(g, NULL, 0);
-  return take_step(g, end_block, (block_step){.desc = {&end_if_call, __func__}, .values = results, .count = count}, results);
+  return take_step(g, end_block,
+                   (block_step){.desc = {&end_if_call, __func__}, .values = results, .count = count},
+                   results);
 }
 
-static tn_value open_loop(tn_graph *g, const char *function, const tn_value leading[LOOP_STATE], int64_t bound,
-                          tn_value *state, size_t count) {
-  return take_step(g, open_body,
-                   (block_step){NULL, {&loop_call, function, NULL, 0, SETTINGS({bound})}, leading, LOOP_STATE, state, count},
-                   state);
+static tn_value open_loop(tn_graph *g, const char *function, const tn_value leading[LOOP_STATE],
+                          int64_t bound, tn_value *state, size_t count) {
+  return take_step(
+      g, open_body,
+      (block_step){
+          NULL, {&loop_call, function, NULL, 0, SETTINGS({bound})}, leading, LOOP_STATE, state, count},
+      state);
 }
 
 tn_value tn_for(tn_graph *g, tn_value trips, int64_t bound, tn_value *state, size_t count) {
@@ -255,7 +274,8 @@ tn_value tn_do(tn_graph *g, int64_t bound, tn_value *state, size_t count) {
 }
 
 tn_value tn_end_loop(tn_graph *g, tn_value again, tn_value *state, size_t count) {
-  return take_step(g, end_block, (block_step){NULL, {&end_loop_call, __func__}, &again, END_STATE, state, count}, state);
+  return take_step(g, end_block,
+                   (block_step){NULL, {&end_loop_call, __func__}, &again, END_STATE, state, count}, state);
 }
 
 void tn_abandon_block(tn_graph *g) {
@@ -268,17 +288,18 @@ static void lower_group(call_site *site) { site->results[0] = token(site->graph)
 const call_kind after_call = {"after", lower_after, infer_like_first};
 const call_kind group_call = {"group", lower_group, infer_token};
 
-tn_value record_after(tn_graph *g, const char *function, tn_value x, const tn_value *operations, size_t count) {
-  return record_call(g, &(call_desc){&after_call, function, CALL_OPERANDS(x), .needs = operations, .need_count = count}, NULL);
+tn_value record_after(tn_graph *g, const char *function, tn_value x, const tn_value *operations,
+                      size_t count) {
+  return record_call(
+      g, &(call_desc){&after_call, function, CALL_OPERANDS(x), .needs = operations, .need_count = count},
+      NULL);
 }
 
 tn_value tn_after(tn_graph *g, tn_value x, const tn_value *operations, size_t count) {
   return record_after(g, __func__, x, operations, count);
 }
 
-tn_value tn_read(tn_graph *g, tn_value variable) {
-  return record_after(g, __func__, variable, NULL, 0);
-}
+tn_value tn_read(tn_graph *g, tn_value variable) { return record_after(g, __func__, variable, NULL, 0); }
 
 tn_value tn_group(tn_graph *g, const tn_value *operations, size_t count) {
   return RECORD(g, group, .needs = operations, .need_count = count);
@@ -294,7 +315,8 @@ static tn_status add_performed(void *context) {
   value_id id;
   TRY(draft_resolve(p->draft, p->operation, "the operation", &id));
   if (draft_facts(p->draft, id)->block)
-    return fail(TN_ERROR_ARGUMENT, "the operation is inside a block. Give the value that the block's end returns.");
+    return fail(TN_ERROR_ARGUMENT,
+                "the operation is inside a block. Give the value that the block's end returns.");
   ARRAY_PUSH(&p->draft->record->memory, p->draft->performed, id);
   return TN_OK;
 }

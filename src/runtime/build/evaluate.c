@@ -16,8 +16,9 @@ typedef struct evaluation {
 static tn_status extract_targets(void *context, tn_graph **graph) {
   const evaluation *e = context;
   return tn_graph_extract(e->graph,
-                          TN_DESC(tn_extract_desc, .targets = e->desc.targets, .target_count = e->desc.target_count,
-                                  .operations = e->desc.operations, .operation_count = e->desc.operation_count),
+                          TN_DESC(tn_extract_desc, .targets = e->desc.targets,
+                                  .target_count = e->desc.target_count, .operations = e->desc.operations,
+                                  .operation_count = e->desc.operation_count),
                           graph);
 }
 
@@ -28,10 +29,11 @@ static tn_status find_pipeline(evaluation *e) {
     return fail(TN_ERROR_ARGUMENT, "a list of feeds, targets or operations is NULL, but its count is not 0");
   hash128 key = hash_bytes((hash128){0}, &desc->target_count, sizeof desc->target_count);
   if (desc->target_count) key = hash_bytes(key, desc->targets, desc->target_count * sizeof(tn_value));
-  if (desc->operation_count) key = hash_bytes(key, desc->operations, desc->operation_count * sizeof(tn_value));
-  return pipeline_cache_get(e->graph->draft->pipelines,
-                            &(cached_compile){key, e->device, desc->units, desc->precision, extract_targets, e},
-                            &e->pipeline);
+  if (desc->operation_count)
+    key = hash_bytes(key, desc->operations, desc->operation_count * sizeof(tn_value));
+  return pipeline_cache_get(
+      e->graph->draft->pipelines,
+      &(cached_compile){key, e->device, desc->units, desc->precision, extract_targets, e}, &e->pipeline);
 }
 
 // A feed that is not needed is left out.
@@ -39,7 +41,8 @@ static tn_status take_feed(const draft *d, const tn_feed *feed, const excerpt *p
   value_id id;
   TRY(draft_resolve(d, feed->input, "a feed", &id));
   if (draft_call(d, id)->kind != &input_call)
-    return fail(TN_ERROR_ARGUMENT, "a feed is for a value from %s, and not from tn_input", draft_call(d, id)->function);
+    return fail(TN_ERROR_ARGUMENT, "a feed is for a value from %s, and not from tn_input",
+                draft_call(d, id)->function);
   for (size_t i = 0; i < part->input_count; i++) {
     if (part->drafted_inputs[i] != id) continue;
     if (inputs[i].type) return fail(TN_ERROR_ARGUMENT, "input \"%s\" is fed twice", part->ports[i].name);
@@ -53,9 +56,11 @@ static tn_status evaluate(void *context) {
   TRY(find_pipeline(e));
   const excerpt *part = e->pipeline->graph->context;
   tn_host_tensor *inputs = ARENA_NEW(&e->scratch, tn_host_tensor, part->input_count);
-  for (size_t i = 0; i < e->desc.feed_count; i++) TRY(take_feed(e->graph->draft, &e->desc.feeds[i], part, inputs));
+  for (size_t i = 0; i < e->desc.feed_count; i++)
+    TRY(take_feed(e->graph->draft, &e->desc.feeds[i], part, inputs));
   for (size_t i = 0; i < part->input_count; i++)
-    if (!inputs[i].type) return fail(TN_ERROR_ARGUMENT, "input \"%s\" is needed, but has no feed", part->ports[i].name);
+    if (!inputs[i].type)
+      return fail(TN_ERROR_ARGUMENT, "input \"%s\" is needed, but has no feed", part->ports[i].name);
   return tn_run(e->pipeline,
                 TN_DESC(tn_run_desc, .inputs = inputs, .input_count = part->input_count, .seed = e->desc.seed,
                         .timeout_ns = e->desc.timeout_ns),

@@ -31,7 +31,8 @@ tn_status excerpt_to_graph(excerpt *e, tn_graph **graph) {
   for (size_t i = 0; i < e->calls.count; i++) {
     const call *c = &e->calls.items[i];
     if (c->kind == &constant_call) info.weight_bytes += c->bytes - sizeof(tensor_head);
-    if (c->kind == &variable_call) info.weight_bytes += e->record->variables.items[((const variable_head *)c->data)->id]->bytes;
+    if (c->kind == &variable_call)
+      info.weight_bytes += e->record->variables.items[((const variable_head *)c->data)->id]->bytes;
   }
   TRY(graph_create_derived(NULL, &info, e->ports, excerpt_replay, e, graph));
   // The record's array moves as it grows, but an arena keeps the old one as it was.
@@ -40,7 +41,8 @@ tn_status excerpt_to_graph(excerpt *e, tn_graph **graph) {
   return TN_OK;
 }
 
-static tn_status resolve_all(const draft *d, const tn_value *values, size_t count, const char *role, value_id *ids) {
+static tn_status resolve_all(const draft *d, const tn_value *values, size_t count, const char *role,
+                             value_id *ids) {
   if (count && !values) return fail(TN_ERROR_ARGUMENT, "a list of values is NULL, but its count is not 0");
   for (size_t i = 0; i < count; i++) TRY(draft_resolve(d, values[i], role, &ids[i]));
   return TN_OK;
@@ -51,7 +53,8 @@ static tn_status choose_calls(cutting *c) {
   const tn_extract_desc *desc = c->desc;
   size_t outputs = desc ? desc->target_count : d->outputs.count;
   size_t operations = desc ? desc->operation_count : d->performed.count;
-  if (outputs > INT32_MAX || operations > INT32_MAX) return fail(TN_ERROR_ARGUMENT, "there are too many targets");
+  if (outputs > INT32_MAX || operations > INT32_MAX)
+    return fail(TN_ERROR_ARGUMENT, "there are too many targets");
   if (!outputs && !operations)
     return fail(TN_ERROR_ARGUMENT, desc ? "there are no targets and no operations"
                                         : "the graph has no outputs. Give it some with tn_output.");
@@ -78,7 +81,8 @@ static tn_status choose_inputs(cutting *c) {
     if (!c->desc || c->needed[d->inputs.items[i]]) ids[count++] = d->inputs.items[i];
   for (size_t i = 0; i < count; i++) {
     if (draft_call(d, ids[i])->kind != &input_call)
-      return fail(TN_ERROR_ARGUMENT, "input %zu is from %s, and not from tn_input", i, draft_call(d, ids[i])->function);
+      return fail(TN_ERROR_ARGUMENT, "input %zu is from %s, and not from tn_input", i,
+                  draft_call(d, ids[i])->function);
     if (c->numbers[ids[i]])
       return fail(TN_ERROR_ARGUMENT, "input \"%s\" is listed twice", draft_facts(d, ids[i])->port.name);
     c->numbers[ids[i]] = (value_id)i + 1;
@@ -117,7 +121,8 @@ static tn_status copy_calls(cutting *c) {
   for (const call *from = d->calls.items; from < d->calls.items + d->calls.count; from++) {
     if (!c->needed[from->first] || c->numbers[from->first]) continue;
     if (from->kind == &input_call)
-      return fail(TN_ERROR_ARGUMENT, "input \"%s\" is needed, but is not listed", draft_facts(d, from->first)->port.name);
+      return fail(TN_ERROR_ARGUMENT, "input \"%s\" is needed, but is not listed",
+                  draft_facts(d, from->first)->port.name);
     copy_call(c, from);
   }
   return TN_OK;

@@ -6,7 +6,8 @@
 static void lower_take(call_site *site) {
   ir_graph *g = site->graph;
   ir_value x = site->operands[0];
-  site->results[0] = ir_take(g, x, site->operands[1], ir_resolve_axis(g, settings_of(site)->ints[0], ir_rank(g, x)));
+  site->results[0] =
+      ir_take(g, x, site->operands[1], ir_resolve_axis(g, settings_of(site)->ints[0], ir_rank(g, x)));
 }
 
 const call_kind take_call = {"take", lower_take, .data_bytes = sizeof(settings)};
@@ -29,7 +30,8 @@ static bool check_coordinates(ir_graph *g, ir_value x, ir_value coordinates, int
   const tn_shape *from = ir_shape(g, x), *by = ir_shape(g, coordinates);
   int64_t width = ir_dim(g, coordinates, -1);
   if (ir_type(g, coordinates) != TN_TYPE_I32 && ir_type(g, coordinates) != TN_TYPE_I64)
-    ir_fail(g, TN_ERROR_ARGUMENT, "coordinates must be int32 or int64, not %s", tn_type_name(ir_type(g, coordinates)));
+    ir_fail(g, TN_ERROR_ARGUMENT, "coordinates must be int32 or int64, not %s",
+            tn_type_name(ir_type(g, coordinates)));
   else if (batch_rank < 0 || batch_rank >= by->rank)
     fail_mismatch(g, x, coordinates, "the coordinates need an axis after those of the batch");
   else if (width < 1 || width > from->rank - batch_rank)
@@ -72,14 +74,17 @@ static void lower_scatter(call_site *site) {
   ir_graph *g = site->graph;
   ir_value updates = site->operands[2];
   int64_t reduction = settings_of(site)->ints[1];
-  if (reduction == TN_REDUCE_MEAN) ir_fail(g, TN_ERROR_ARGUMENT, "it can't take a mean. Scatter sums and counts.");
+  if (reduction == TN_REDUCE_MEAN)
+    ir_fail(g, TN_ERROR_ARGUMENT, "it can't take a mean. Scatter sums and counts.");
   ir_combine combine = combine_from(g, reduction, TN_REDUCE_REPLACE);
   places p = find_places(site);
   if (!shape_equal(&p.shape, ir_shape(g, updates)))
     ir_fail(g, TN_ERROR_ARGUMENT, "the updates are %s, but the coordinates name %s",
             shape_describe(ir_shape(g, updates)).chars, shape_describe(&p.shape).chars);
-  updates = ir_reshape(g, updates, SHAPE(ir_dim(g, p.rows, 0), ir_dim(g, p.offsets, 1), ir_dim(g, p.rows, 2)));
-  site->results[0] = ir_reshape(g, ir_scatter(g, p.rows, p.offsets, updates, 1, combine), ir_shape(g, site->operands[0]));
+  updates =
+      ir_reshape(g, updates, SHAPE(ir_dim(g, p.rows, 0), ir_dim(g, p.offsets, 1), ir_dim(g, p.rows, 2)));
+  site->results[0] =
+      ir_reshape(g, ir_scatter(g, p.rows, p.offsets, updates, 1, combine), ir_shape(g, site->operands[0]));
 }
 
 const call_kind scatter_call = {"scatter", lower_scatter, NULL, infer_like_first, sizeof(settings)};

@@ -35,7 +35,8 @@ ir_axes axes_from(ir_graph *g, const tn_shape *list, int rank) {
 }
 
 bool check_choice(ir_graph *g, int64_t choice, int64_t last, const char *noun) {
-  if (choice < 0 || choice > last) ir_fail(g, TN_ERROR_ARGUMENT, "%" PRId64 " is not %s that it takes", choice, noun);
+  if (choice < 0 || choice > last)
+    ir_fail(g, TN_ERROR_ARGUMENT, "%" PRId64 " is not %s that it takes", choice, noun);
   return g->status == TN_OK;
 }
 
@@ -53,8 +54,9 @@ ir_value fail_mismatch(ir_graph *g, ir_value a, ir_value b, const char *why) {
 
 ir_combine combine_from(ir_graph *g, int64_t reduction, tn_reduction last) {
   static const ir_combine combines[] = {
-      [TN_REDUCE_SUM] = IR_COMBINE_SUM, [TN_REDUCE_MEAN] = IR_COMBINE_SUM,        [TN_REDUCE_MIN] = IR_COMBINE_MIN,
-      [TN_REDUCE_MAX] = IR_COMBINE_MAX, [TN_REDUCE_PRODUCT] = IR_COMBINE_PRODUCT, [TN_REDUCE_REPLACE] = IR_COMBINE_REPLACE};
+      [TN_REDUCE_SUM] = IR_COMBINE_SUM,         [TN_REDUCE_MEAN] = IR_COMBINE_SUM,
+      [TN_REDUCE_MIN] = IR_COMBINE_MIN,         [TN_REDUCE_MAX] = IR_COMBINE_MAX,
+      [TN_REDUCE_PRODUCT] = IR_COMBINE_PRODUCT, [TN_REDUCE_REPLACE] = IR_COMBINE_REPLACE};
   return check_choice(g, reduction, last, "a reduction") ? combines[reduction] : IR_COMBINE_SUM;
 }
 

@@ -15,7 +15,8 @@ static void lower_matmul(call_site *site) {
   bool is_row = ir_rank(g, x) == 1, is_column = ir_rank(g, y) == 1;
   ir_value product = ir_matmul(g, is_row ? ir_unsqueeze(g, x, 0) : x, is_column ? ir_unsqueeze(g, y, 1) : y);
   if (g->status != TN_OK) return;
-  site->results[0] = ir_squeeze(g, product, ((ir_axes)is_row | (ir_axes)is_column << 1) << (ir_rank(g, product) - 2));
+  site->results[0] =
+      ir_squeeze(g, product, ((ir_axes)is_row | (ir_axes)is_column << 1) << (ir_rank(g, product) - 2));
 }
 
 static tn_status agree_matmul(call_ports *ports) {
@@ -23,9 +24,11 @@ static tn_status agree_matmul(call_ports *ports) {
   if (x->type && y->type && x->type != y->type) return ports_mismatch(x, y, "the types differ. Use tn_cast.");
   if (x->shape.rank == 0 || y->shape.rank == 0) return ports_mismatch(x, y, "each needs an axis");
   if (x->shape.rank < 0 || y->shape.rank < 0) return TN_OK;
-  if (!sizes_agree(&x->shape.dims[x->shape.rank - 1], &y->shape.dims[y->shape.rank > 1 ? y->shape.rank - 2 : 0]))
+  if (!sizes_agree(&x->shape.dims[x->shape.rank - 1],
+                   &y->shape.dims[y->shape.rank > 1 ? y->shape.rank - 2 : 0]))
     return ports_mismatch(x, y, "the inner sizes differ");
-  return shapes_broadcast(&x->shape, &y->shape, 2) ? TN_OK : ports_mismatch(x, y, "the leading axes don't broadcast");
+  return shapes_broadcast(&x->shape, &y->shape, 2) ? TN_OK
+                                                   : ports_mismatch(x, y, "the leading axes don't broadcast");
 }
 
 const call_kind matmul_call = {"matmul", lower_matmul, NULL, agree_matmul};
@@ -41,7 +44,9 @@ static void lower_softmax(call_site *site) {
 
 const call_kind softmax_call = {"softmax", lower_softmax, .data_bytes = sizeof(settings)};
 
-tn_value tn_softmax(tn_graph *g, tn_value x, int64_t axis) { return RECORD(g, softmax, CALL_OPERANDS(x), SETTINGS({axis, false})); }
+tn_value tn_softmax(tn_graph *g, tn_value x, int64_t axis) {
+  return RECORD(g, softmax, CALL_OPERANDS(x), SETTINGS({axis, false}));
+}
 
 tn_value tn_log_softmax(tn_graph *g, tn_value x, int64_t axis) {
   return RECORD(g, softmax, CALL_OPERANDS(x), SETTINGS({axis, true}));
@@ -62,13 +67,15 @@ static void lower_normalize(call_site *site) {
 
 const call_kind normalize_call = {"normalize", lower_normalize, NULL, agree_by_broadcast, sizeof(settings)};
 
-tn_value tn_normalize(tn_graph *g, tn_value x, const int64_t *axes, size_t count, bool centre, double epsilon) {
+tn_value tn_normalize(tn_graph *g, tn_value x, const int64_t *axes, size_t count, bool centre,
+                      double epsilon) {
   return RECORD(g, normalize, CALL_OPERANDS(x, TN_NO_VALUE, TN_NO_VALUE),
                 SETTINGS({centre}, epsilon, list_from(g, __func__, axes, count)), .optional_count = 2);
 }
 
 tn_value tn_layer_norm(tn_graph *g, tn_value x, tn_value scale, tn_value bias, double epsilon) {
-  return RECORD(g, normalize, CALL_OPERANDS(x, scale, bias), SETTINGS({true}, epsilon, {1, {-1}}), .optional_count = 2);
+  return RECORD(g, normalize, CALL_OPERANDS(x, scale, bias), SETTINGS({true}, epsilon, {1, {-1}}),
+                .optional_count = 2);
 }
 
 enum { NORM_X, NORM_SCALE, NORM_BIAS, NORM_MEAN, NORM_VARIANCE, NORM_OPERANDS };
@@ -103,24 +110,29 @@ static void lower_batch_norm(call_site *site) {
     mean = batch.mean;
     variance = batch.variance;
   }
-  site->results[0] = ir_batch_norm(g, x, mean, variance, operands[NORM_SCALE], operands[NORM_BIAS], s->epsilon);
+  site->results[0] =
+      ir_batch_norm(g, x, mean, variance, operands[NORM_SCALE], operands[NORM_BIAS], s->epsilon);
 }
 
-const call_kind batch_norm_call = {"batch_norm", lower_batch_norm, NULL, agree_batch_norm, sizeof(batch_norm_settings)};
+const call_kind batch_norm_call = {"batch_norm", lower_batch_norm, NULL, agree_batch_norm,
+                                   sizeof(batch_norm_settings)};
 
 tn_value tn_batch_norm(tn_graph *g, tn_value x, const tn_batch_norm_desc *desc) {
   tn_batch_norm_desc d;
   if (!RECORD_DESC(g, tn_batch_norm_desc, desc, &d)) return TN_NO_VALUE;
   bool updates = d.training && (d.mean || d.variance);
   if (updates && (!record_is_variable(g, d.mean) || !record_is_variable(g, d.variance)))
-    return record_fail(g, __func__, "in training, the running mean and variance are both variables, or both left out");
+    return record_fail(g, __func__,
+                       "in training, the running mean and variance are both variables, or both left out");
   if (!d.training && (!d.mean || !d.variance))
     return record_fail(g, __func__, "outside training, it needs the running mean and variance");
   batch_norm_settings s = {d.training, d.momentum != 0 ? d.momentum : DEFAULT_MOMENTUM,
                            d.epsilon != 0 ? d.epsilon : DEFAULT_EPSILON};
   tn_value results[3];
-  record_call(g, &(call_desc){&batch_norm_call, __func__, CALL_OPERANDS(x, d.scale, d.bias, d.mean, d.variance),
-                              CALL_DATA(s), updates ? 3 : 1, NORM_OPERANDS - 1}, results);
+  record_call(g,
+              &(call_desc){&batch_norm_call, __func__, CALL_OPERANDS(x, d.scale, d.bias, d.mean, d.variance),
+                           CALL_DATA(s), updates ? 3 : 1, NORM_OPERANDS - 1},
+              results);
   if (record_is_variable(g, d.mean)) draft_facts(g->draft, d.mean)->variable->is_frozen = true;
   if (record_is_variable(g, d.variance)) draft_facts(g->draft, d.variance)->variable->is_frozen = true;
   if (!updates) return results[0];
@@ -156,7 +168,8 @@ static tn_status agree_attention(call_ports *ports) {
   if (!sizes_agree(&k->shape.dims[k->shape.rank - 2], &v->shape.dims[v->shape.rank - 2]))
     return ports_mismatch(k, v, "keys and values differ in count");
   for (tn_port *other = k; other < q + ports->operand_count; other++)
-    if (!shapes_broadcast(&q->shape, &other->shape, 2)) return ports_mismatch(q, other, "the leading axes don't broadcast");
+    if (!shapes_broadcast(&q->shape, &other->shape, 2))
+      return ports_mismatch(q, other, "the leading axes don't broadcast");
   return TN_OK;
 }
 
@@ -165,5 +178,6 @@ const call_kind attention_call = {"attention", lower_attention, NULL, agree_atte
 tn_value tn_attention(tn_graph *g, tn_value q, tn_value k, tn_value v, const tn_attention_desc *desc) {
   tn_attention_desc d;
   RECORD_DESC(g, tn_attention_desc, desc, &d);
-  return RECORD(g, attention, CALL_OPERANDS(q, k, v, d.mask), SETTINGS({d.causal}, d.scale), .optional_count = 1);
+  return RECORD(g, attention, CALL_OPERANDS(q, k, v, d.mask), SETTINGS({d.causal}, d.scale),
+                .optional_count = 1);
 }

@@ -1,4 +1,5 @@
-// A loaded model as one call. Its operands are the model's inputs, and then the variables that replace weights.
+// A loaded model as one call. Its operands are the model's inputs, and then the variables that replace
+// weights.
 #include "onnx/call.h"
 #include "runtime/build/kinds.h"
 #include "runtime/build/packing.h"
@@ -7,42 +8,35 @@
 
 #include <string.h>
 
-// The data is the prefix, the count of replaced weights and their places, and then the outputs' names.
-typedef struct model_use {
-  const char *prefix;
-  ir_value *weights;
-  const char **outputs;
-} model_use;
-
-static bool unpack_use(const call_site *site, const onnx_summary *summary, model_use *use) {
-  arena *memory = site->graph->memory;
+// The data is the prefix, and then the count of replaced weights and their places.
+static bool unpack_call(const call_site *site, const onnx_summary *summary, onnx_call *wanted) {
   unpacker in = {site->data, site->bytes};
-  *use = (model_use){unpack_string(&in), ARENA_NEW(memory, ir_value, summary->weight_count),
-                     ARENA_NEW(memory, const char *, site->result_count)};
+  ir_value *weights = ARENA_NEW(site->graph->memory, ir_value, summary->weight_count);
+  const char *prefix = unpack_string(&in);
   size_t replaced = unpack_count(&in);
   if (summary->input_count + replaced != site->operand_count) return false;
   for (size_t i = 0; i < replaced; i++) {
     uint64_t place = (uint64_t)unpack_int(&in);
     if (place >= summary->weight_count) return false;
-    use->weights[place] = site->operands[summary->input_count + i];
+    weights[place] = site->operands[summary->input_count + i];
   }
-  for (size_t i = 0; i < site->result_count; i++) use->outputs[i] = unpack_string(&in);
-  return !in.has_failed;
+  *wanted = (onnx_call){site->operands, weights, prefix[0] ? prefix : NULL};
+  return !in.has_failed && site->result_count <= summary->output_count;
 }
 
 static void lower_model(call_site *site) {
   const tn_graph *model = site->attachment;
-  model_use use;
-  if (!model || !unpack_use(site, onnx_summarise(model->model), &use)) {
+  onnx_call wanted;
+  if (!unpack_call(site, onnx_summarise(model->model), &wanted)) {
     ir_fail(site->graph, TN_ERROR_MODEL, "its description is damaged");
     return;
   }
-  onnx_call wanted = {site->operands, use.weights, use.prefix[0] ? use.prefix : NULL, .output_names = use.outputs,
-                      .output_count = site->result_count};
-  onnx_lower_call(site->graph, model->model, &wanted, site->results);
+  wanted.extension = model->extension;
+  ir_value *outputs = ARENA_NEW(site->graph->memory, ir_value, model->info.output_count);
+  onnx_lower_call(site->graph, model->model, &wanted, outputs);
+  memcpy(site->results, outputs, site->result_count * sizeof *outputs);
 }
 
-// What the model declares holds where the trial can tell nothing.
 static tn_status agree_model(call_ports *ports) {
   const tn_graph *model = ports->attachment;
   for (size_t i = 0; i < model->info.input_count; i++) {
@@ -67,14 +61,18 @@ typedef struct model_step {
 static tn_status check_step(const model_step *s) {
   const tn_call_desc *desc = &s->desc;
   TRY(object_check(s->model, "model"));
-  if (!s->model->model) return fail(TN_ERROR_ARGUMENT, "only a graph that was loaded from ONNX can be called");
+  if (!s->model->model)
+    return fail(TN_ERROR_ARGUMENT, "only a graph that was loaded from ONNX can be called");
   const tn_graph_info *info = &s->model->info;
   if (desc->inputs && desc->input_count != info->input_count)
-    return fail(TN_ERROR_ARGUMENT, "%zu inputs were given, and the model has %zu", desc->input_count, info->input_count);
+    return fail(TN_ERROR_ARGUMENT, "%zu inputs were given, and the model has %zu", desc->input_count,
+                info->input_count);
   if (desc->output_count > (desc->output_names ? UINT16_MAX : info->output_count))
-    return fail(TN_ERROR_ARGUMENT, "%zu outputs are wanted, and the model has %zu", desc->output_count, info->output_count);
-  if (desc->variable_count && !desc->variables) return fail(TN_ERROR_ARGUMENT, "the list of variables is NULL, but its count is not 0");
-  return tn_graph_check(s->model);
+    return fail(TN_ERROR_ARGUMENT, "%zu outputs are wanted, and the model has %zu", desc->output_count,
+                info->output_count);
+  if (desc->variable_count && !desc->variables)
+    return fail(TN_ERROR_ARGUMENT, "the list of variables is NULL, but its count is not 0");
+  return TN_OK;
 }
 
 static const char *prefixed(model_step *s, const char *name) {
@@ -107,16 +105,26 @@ static tn_status choose_weights(model_step *s, const onnx_summary *summary, bool
 // Two graphs of one model may each have a weight of one name, which are then different variables.
 static tn_value variable_for(model_step *s, const tn_host_tensor *weight, size_t place, hash_table *taken) {
   const char *name = prefixed(s, weight->name);
-  if (hash_table_get(taken, hash_string((hash128){0}, name))) name = arena_format(&s->scratch, "%s.%zu", name, place);
+  if (hash_table_get(taken, hash_string((hash128){0}, name)))
+    name = arena_format(&s->scratch, "%s.%zu", name, place);
   hash_table_set(taken, hash_string((hash128){0}, name), 1);
   tn_value found = draft_value(s->graph->draft, draft_find(s->graph->draft, name));
   if (record_is_variable(s->graph, found)) return found;
-  return record_variable(s->graph, "tn_call", &(variable_desc){name, weight->type, &weight->shape, weight->data, .is_borrowed = true});
+  return record_variable(
+      s->graph, "tn_call",
+      &(variable_desc){name, weight->type, &weight->shape, weight->data, .is_borrowed = true});
+}
+
+// Goes on with a model whose outputs are the tensors that are named.
+static tn_status cut_model(model_step *s) {
+  return fail(TN_ERROR_UNSUPPORTED, "the tensor \"%s\" can't be made an output", s->desc.output_names[0]);
 }
 
 static tn_status prepare_step(void *context) {
   model_step *s = context;
   TRY(check_step(s));
+  if (s->desc.output_names) TRY(cut_model(s));
+  TRY(tn_graph_check(s->model));
   const onnx_summary *summary = onnx_summarise(s->model->model);
   bool *is_chosen = ARENA_NEW(&s->scratch, bool, summary->weight_count);
   TRY(choose_weights(s, summary, is_chosen));
@@ -124,20 +132,19 @@ static tn_status prepare_step(void *context) {
   take_inputs(s);
   hash_table taken = {.memory = &s->scratch};
   for (size_t i = 0; i < summary->weight_count; i++)
-    if (is_chosen[i]) ARRAY_PUSH(&s->scratch, s->operands, variable_for(s, &summary->weights[i].tensor, i, &taken));
+    if (is_chosen[i])
+      ARRAY_PUSH(&s->scratch, s->operands, variable_for(s, &summary->weights[i].tensor, i, &taken));
 
   pack_string(&s->data, s->desc.prefix);
   pack_int(&s->data, (int64_t)(s->operands.count - summary->input_count));
   for (size_t i = 0; i < summary->weight_count; i++)
     if (is_chosen[i]) pack_int(&s->data, (int64_t)i);
-  for (size_t i = 0; i < s->desc.output_count; i++)
-    pack_string(&s->data, s->desc.output_names ? s->desc.output_names[i] : summary->outputs[i].name);
   return TN_OK;
 }
 
 // Where the trial could tell nothing of an output, what the model declares is still known.
 static void take_declared_ports(const model_step *s, tn_value first) {
-  for (size_t i = 0; first && !s->desc.output_names && i < s->desc.output_count; i++) {
+  for (size_t i = 0; first && i < s->desc.output_count; i++) {
     tn_port *port = &draft_facts(s->graph->draft, first + i)->port;
     const tn_port *declared = &s->model->ports[s->model->info.input_count + i];
     if (!port->type) *port = (tn_port){NULL, declared->type, declared->shape};
@@ -150,8 +157,11 @@ tn_value tn_call(tn_graph *g, tn_graph *model, const tn_call_desc *desc, tn_valu
   RECORD_DESC(g, tn_call_desc, desc, &s.desc);
   if (!s.desc.output_count) s.desc.output_count = 1;
   record_try(g, __func__, prepare_step, &s);
-  tn_value first = record_call(g, &(call_desc){&model_call, __func__, s.operands.items, s.operands.count, s.data.data, s.data.bytes,
-                                               (uint32_t)s.desc.output_count, .attachment = model}, outputs);
+  tn_value first =
+      record_call(g,
+                  &(call_desc){&model_call, __func__, s.operands.items, s.operands.count, s.data.data,
+                               s.data.bytes, (uint32_t)s.desc.output_count, .attachment = s.model},
+                  outputs);
   take_declared_ports(&s, first);
   arena_free(&s.scratch);
   return first;

@@ -7,8 +7,9 @@
 #include <string.h>
 
 static const attribute_type attribute_types[] = {
-    [TN_ATTRIBUTE_INT] = ATTRIBUTE_INT,       [TN_ATTRIBUTE_FLOAT] = ATTRIBUTE_FLOAT,   [TN_ATTRIBUTE_STRING] = ATTRIBUTE_STRING,
-    [TN_ATTRIBUTE_INTS] = ATTRIBUTE_INTS,     [TN_ATTRIBUTE_FLOATS] = ATTRIBUTE_FLOATS, [TN_ATTRIBUTE_STRINGS] = ATTRIBUTE_STRINGS,
+    [TN_ATTRIBUTE_INT] = ATTRIBUTE_INT,       [TN_ATTRIBUTE_FLOAT] = ATTRIBUTE_FLOAT,
+    [TN_ATTRIBUTE_STRING] = ATTRIBUTE_STRING, [TN_ATTRIBUTE_INTS] = ATTRIBUTE_INTS,
+    [TN_ATTRIBUTE_FLOATS] = ATTRIBUTE_FLOATS, [TN_ATTRIBUTE_STRINGS] = ATTRIBUTE_STRINGS,
     [TN_ATTRIBUTE_TENSOR] = ATTRIBUTE_TENSOR};
 
 static bool is_text(attribute_type type) { return type == ATTRIBUTE_STRING || type == ATTRIBUTE_STRINGS; }
@@ -28,14 +29,17 @@ static tn_status pack_attribute(packer *out, const tn_attribute *attribute) {
   if ((unsigned)attribute->kind >= COUNT_OF(attribute_types))
     return fail(TN_ERROR_ARGUMENT, "%d is not a kind of attribute", (int)attribute->kind);
   attribute_type type = attribute_types[attribute->kind];
-  if ((attribute->count && !attribute->items) || attribute->count > INT32_MAX || (!is_list(type) && attribute->count != 1))
-    return fail(TN_ERROR_ARGUMENT, "it can't have %zu items%s", attribute->count, attribute->items ? "" : " at NULL");
+  if ((attribute->count && !attribute->items) || attribute->count > INT32_MAX ||
+      (!is_list(type) && attribute->count != 1))
+    return fail(TN_ERROR_ARGUMENT, "it can't have %zu items%s", attribute->count,
+                attribute->items ? "" : " at NULL");
   pack_string(out, attribute->name);
   pack_int(out, attribute->kind);
   pack_int(out, (int64_t)attribute->count);
   if (type == ATTRIBUTE_TENSOR) return pack_tensor(out, attribute->items);
   if (!is_text(type)) pack_bytes(out, attribute->items, attribute->count * sizeof(int64_t));
-  for (size_t i = 0; is_text(type) && i < attribute->count; i++) pack_string(out, ((const char *const *)attribute->items)[i]);
+  for (size_t i = 0; is_text(type) && i < attribute->count; i++)
+    pack_string(out, ((const char *const *)attribute->items)[i]);
   return TN_OK;
 }
 
@@ -43,8 +47,10 @@ tn_status operator_pack(const tn_operator_desc *desc, packer *out, size_t *outpu
   tn_operator_desc d;
   TRY(DESC_READ(tn_operator_desc, desc, &d));
   if (!d.name) return fail(TN_ERROR_ARGUMENT, "the operator's name is NULL");
-  if (d.attribute_count && !d.attributes) return fail(TN_ERROR_ARGUMENT, "the list of attributes is NULL, but its count is not 0");
-  if (d.output_count > UINT16_MAX) return fail(TN_ERROR_ARGUMENT, "an operator can't have %zu outputs", d.output_count);
+  if (d.attribute_count && !d.attributes)
+    return fail(TN_ERROR_ARGUMENT, "the list of attributes is NULL, but its count is not 0");
+  if (d.output_count > UINT16_MAX)
+    return fail(TN_ERROR_ARGUMENT, "an operator can't have %zu outputs", d.output_count);
   *output_count = d.output_count ? d.output_count : 1;
   bool has_domain = d.domain && d.domain[0] && strcmp(d.domain, "ai.onnx") != 0;
   pack_string(out, has_domain ? arena_format(out->memory, "%s.%s", d.domain, d.name) : d.name);
@@ -91,8 +97,8 @@ static onnx_attribute unpack_attribute(unpacker *in, arena *memory) {
 static void lower_operator(call_site *site) {
   ir_graph *g = site->graph;
   unpacker in = {site->data, site->bytes};
-  onnx_operation operation = {unpack_string(&in), .inputs = site->operands, .input_count = site->operand_count,
-                              .output_count = site->result_count};
+  onnx_operation operation = {unpack_string(&in), .inputs = site->operands,
+                              .input_count = site->operand_count, .output_count = site->result_count};
   operation.opset = unpack_int(&in);
   operation.attribute_count = unpack_count(&in);
   onnx_attribute *attributes = ARENA_NEW(g->memory, onnx_attribute, operation.attribute_count);
@@ -118,17 +124,20 @@ static tn_status pack_step(void *context) {
   return operator_pack(s->desc, &s->data, &s->output_count);
 }
 
-tn_value record_operator(tn_graph *g, const char *function, const tn_operator_desc *desc, const tn_value *inputs,
-                         size_t count, tn_value *outputs) {
+tn_value record_operator(tn_graph *g, const char *function, const tn_operator_desc *desc,
+                         const tn_value *inputs, size_t count, tn_value *outputs) {
   arena scratch = {0};
   operator_step s = {desc, {&scratch}};
   record_try(g, function, pack_step, &s);
-  tn_value first = record_call(g, &(call_desc){&operator_call, function, inputs, count, s.data.data, s.data.bytes,
-                                               (uint32_t)s.output_count, count}, outputs);
+  tn_value first = record_call(g,
+                               &(call_desc){&operator_call, function, inputs, count, s.data.data,
+                                            s.data.bytes, (uint32_t)s.output_count, count},
+                               outputs);
   arena_free(&scratch);
   return first;
 }
 
-tn_value tn_operator(tn_graph *g, const tn_operator_desc *desc, const tn_value *inputs, size_t count, tn_value *outputs) {
+tn_value tn_operator(tn_graph *g, const tn_operator_desc *desc, const tn_value *inputs, size_t count,
+                     tn_value *outputs) {
   return record_operator(g, __func__, desc, inputs, count, outputs);
 }

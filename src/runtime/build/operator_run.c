@@ -9,7 +9,7 @@
 typedef struct operator_run {
   tn_device *device;
   tn_operator_run_desc desc;
-  tn_result **result;  // one of these two
+  tn_result **result; // one of these two
   tn_tensor **outputs;
   arena scratch;
   size_t output_count;
@@ -27,7 +27,8 @@ typedef struct operator_run {
 static tn_status take_inputs(operator_run *run) {
   const tn_operator_run_desc *desc = &run->desc;
   if (desc->input_count && !(run->outputs ? (const void *)desc->tensors : desc->inputs))
-    return fail(TN_ERROR_ARGUMENT, "the list of %s is NULL, but its count is not 0", run->outputs ? "tensors" : "inputs");
+    return fail(TN_ERROR_ARGUMENT, "the list of %s is NULL, but its count is not 0",
+                run->outputs ? "tensors" : "inputs");
   run->types = ARENA_NEW(&run->scratch, tn_type, desc->input_count);
   run->inputs = ARENA_NEW(&run->scratch, tn_host_tensor, desc->input_count);
   run->tensors = ARENA_NEW(&run->scratch, tn_tensor *, desc->input_count);
@@ -87,17 +88,24 @@ static tn_status find_pipeline(operator_run *run) {
   pack_bytes(&signature, run->types, run->desc.input_count * sizeof *run->types);
   run->values = ARENA_NEW(&run->scratch, tn_value, run->desc.input_count + run->output_count);
   TRY(cache_of(run->device, &cache));
-  cached_compile wanted = {hash_bytes((hash128){0}, signature.data, signature.bytes), run->device, run->desc.units,
-                           run->desc.precision, make_graph, run};
+  cached_compile wanted = {hash_bytes((hash128){0}, signature.data, signature.bytes),
+                           run->device,
+                           run->desc.units,
+                           run->desc.precision,
+                           make_graph,
+                           run};
   return pipeline_cache_get(cache, &wanted, &run->pipeline);
 }
 
 static tn_status run_inputs(const operator_run *run, tn_result **result) {
-  return tn_run(run->pipeline, TN_DESC(tn_run_desc, .inputs = run->inputs, .input_count = run->input_count), result);
+  return tn_run(run->pipeline, TN_DESC(tn_run_desc, .inputs = run->inputs, .input_count = run->input_count),
+                result);
 }
 
-static tn_status create_output(operator_run *run, size_t index, tn_type type, const tn_shape *shape, const void *data) {
-  return tn_tensor_create(run->device, TN_DESC(tn_tensor_desc, .type = type, .shape = *shape, .data = data), &run->outputs[index]);
+static tn_status create_output(operator_run *run, size_t index, tn_type type, const tn_shape *shape,
+                               const void *data) {
+  return tn_tensor_create(run->device, TN_DESC(tn_tensor_desc, .type = type, .shape = *shape, .data = data),
+                          &run->outputs[index]);
 }
 
 // For an operator whose outputs have sizes that depend on its inputs' data.
@@ -120,7 +128,8 @@ static tn_status run_tensors(operator_run *run) {
   TRY(tn_arguments_create(run->pipeline, &run->arguments));
   for (size_t i = 0; i < run->input_count; i++) TRY(tn_arguments_set_at(run->arguments, i, run->tensors[i]));
   tn_status status = tn_arguments_prepare(run->arguments);
-  if (status == TN_ERROR_UNSUPPORTED) return run_through_host(run); // which fails too, if that is not the reason
+  if (status == TN_ERROR_UNSUPPORTED)
+    return run_through_host(run); // which fails too, if that is not the reason
   TRY(status);
   for (size_t i = 0; i < run->output_count; i++) {
     const tn_binding *binding = tn_arguments_binding(run->arguments, run->input_count + i);
@@ -128,7 +137,8 @@ static tn_status run_tensors(operator_run *run) {
     TRY(tn_arguments_set_at(run->arguments, binding->index, run->outputs[i]));
   }
   TRY(tn_heap_create(run->device, tn_arguments_heap_size(run->arguments), &run->heap));
-  TRY(tn_submit(run->device, TN_DESC(tn_submit_desc, .pipeline = run->pipeline, .arguments = run->arguments, .heap = run->heap)));
+  TRY(tn_submit(run->device, TN_DESC(tn_submit_desc, .pipeline = run->pipeline, .arguments = run->arguments,
+                                     .heap = run->heap)));
   TRY(tn_device_wait(run->device, TN_FOREVER));
   return tn_arguments_check_fault(run->arguments);
 }

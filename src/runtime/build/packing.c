@@ -26,7 +26,9 @@ void pack_bytes(packer *out, const void *data, size_t bytes) {
   append(out, data, bytes);
 }
 
-void pack_string(packer *out, const char *string) { pack_bytes(out, string, string ? strlen(string) + 1 : 1); }
+void pack_string(packer *out, const char *string) {
+  pack_bytes(out, string, string ? strlen(string) + 1 : 1);
+}
 
 void pack_shape(packer *out, const tn_shape *shape) {
   pack_int(out, shape->rank);

@@ -64,8 +64,10 @@ tn_status pipeline_cache_get(pipeline_cache *cache, const cached_compile *wanted
   if (*pipeline) return TN_OK;
   tn_graph *graph;
   TRY(wanted->make_graph(wanted->context, &graph));
-  tn_status status = tn_compile(wanted->device, graph,
-      TN_DESC(tn_compile_desc, .units = wanted->units, .precision = wanted->precision, .just_in_time = true), pipeline);
+  tn_status status = tn_compile(
+      wanted->device, graph,
+      TN_DESC(tn_compile_desc, .units = wanted->units, .precision = wanted->precision, .just_in_time = true),
+      pipeline);
   tn_graph_release(graph);
   if (status == TN_OK) keep(cache, key, *pipeline);
   return status;

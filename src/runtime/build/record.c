@@ -72,7 +72,8 @@ tn_status draft_check(const draft *d) {
 
 bool record_is_open(tn_graph *g) {
   if (g && g->draft) return g->draft->status == TN_OK;
-  fail(TN_ERROR_ARGUMENT, g ? "only a graph from tn_graph_create can be added to: see tn_call" : "the graph is NULL");
+  fail(TN_ERROR_ARGUMENT,
+       g ? "only a graph from tn_graph_create can be added to: see tn_call" : "the graph is NULL");
   return false;
 }
 
@@ -129,7 +130,8 @@ static tn_status resolve_list(draft *d, const tn_value *values, size_t count, si
   if (count && !values) return fail(TN_ERROR_ARGUMENT, "a list of values is NULL, but its count is not 0");
   value_id *ids = ARENA_NEW(&d->record->memory, value_id, count);
   for (size_t i = 0; i < count; i++)
-    if (values[i] != TN_NO_VALUE || count - i > optional_count) TRY(draft_resolve(d, values[i], role, &ids[i]));
+    if (values[i] != TN_NO_VALUE || count - i > optional_count)
+      TRY(draft_resolve(d, values[i], role, &ids[i]));
   *list = (value_list){ids, count};
   return TN_OK;
 }
@@ -144,11 +146,16 @@ static void copy_data(arena *memory, const call_desc *desc, call *made) {
 
 tn_status draft_add(draft *d, const call_desc *desc, value_id *first) {
   arena *memory = &d->record->memory;
-  call made = {desc->kind, desc->function, .watched_count = desc->watched_count, .attachment = desc->attachment,
-               .first = (value_id)d->values.count, .result_count = desc->result_count ? desc->result_count : 1};
+  call made = {desc->kind,
+               desc->function,
+               .watched_count = desc->watched_count,
+               .attachment = desc->attachment,
+               .first = (value_id)d->values.count,
+               .result_count = desc->result_count ? desc->result_count : 1};
   if (made.result_count > MOST_RESULTS || d->values.count > INT32_MAX)
     return fail(TN_ERROR_ARGUMENT, "the graph would have too many values");
-  TRY(resolve_list(d, desc->operands, desc->operand_count, desc->optional_count, "an operand", &made.operands));
+  TRY(resolve_list(d, desc->operands, desc->operand_count, desc->optional_count, "an operand",
+                   &made.operands));
   TRY(resolve_list(d, desc->needs, desc->need_count, 0, "an operation", &made.needs));
   copy_data(memory, desc, &made);
   value_facts *results = ARENA_NEW(memory, value_facts, made.result_count);

@@ -94,8 +94,12 @@ tn_status draft_resolve(const draft *d, tn_value x, const char *role, value_id *
 value_id draft_find(const draft *d, const char *name);
 
 static inline value_facts *draft_facts(const draft *d, tn_value x) { return d->values.items[(value_id)x]; }
-static inline call *draft_call(const draft *d, tn_value x) { return &d->calls.items[draft_facts(d, x)->call]; }
-static inline tn_value draft_value(const draft *d, value_id id) { return id ? (tn_value)d->tag << 32 | id : 0; }
+static inline call *draft_call(const draft *d, tn_value x) {
+  return &d->calls.items[draft_facts(d, x)->call];
+}
+static inline tn_value draft_value(const draft *d, value_id id) {
+  return id ? (tn_value)d->tag << 32 | id : 0;
+}
 static inline const tn_port *draft_input(const draft *d, size_t index) {
   return &d->values.items[d->inputs.items[index]]->port;
 }

@@ -76,9 +76,18 @@ static void replay_call(replay *r, const call *c, const watcher *w) {
     operands[i] = w && w->snapshots[i] ? w->snapshots[i] : read_value(r, c->operands.items[i]);
     variables[i] = v->is_variable ? v->value : IR_NONE;
   }
-  call_site site = {g, r->request, operands, variables, count, c->data, c->bytes, c->attachment,
-                    ARENA_NEW(g->memory, ir_value, c->result_count + SPARE_VALUES), c->result_count};
-  if (c->kind == &assign_call && r->values[c->operands.items[0]].is_watched) operands[1] = ir_isolate(g, operands[1]);
+  call_site site = {g,
+                    r->request,
+                    operands,
+                    variables,
+                    count,
+                    c->data,
+                    c->bytes,
+                    c->attachment,
+                    ARENA_NEW(g->memory, ir_value, c->result_count + SPARE_VALUES),
+                    c->result_count};
+  if (c->kind == &assign_call && r->values[c->operands.items[0]].is_watched)
+    operands[1] = ir_isolate(g, operands[1]);
   c->kind->lower(&site);
   for (uint32_t i = 0; i < c->result_count; i++) set_value(r, c->first + i, site.results[i]);
   if (g->status == TN_ERROR_MODEL) g->status = TN_ERROR_ARGUMENT; // the run's shapes don't fit the calls
@@ -92,7 +101,8 @@ tn_status excerpt_replay(void *context, const onnx_request *request, ir_graph *g
               ARENA_NEW(g->memory, watcher *, e->calls.count)};
   find_watchers(&r);
   for (size_t i = 0; i < e->input_count; i++)
-    set_value(&r, (value_id)i + 1, ir_input(g, e->ports[i].name, e->ports[i].type, &request->input_shapes[i]));
+    set_value(&r, (value_id)i + 1,
+              ir_input(g, e->ports[i].name, e->ports[i].type, &request->input_shapes[i]));
   for (size_t i = 0; i < e->calls.count && g->status == TN_OK; i++)
     replay_call(&r, &e->calls.items[i], r.watcher_of[i]);
   for (size_t i = 0; i < e->outputs.count && g->status == TN_OK; i++)

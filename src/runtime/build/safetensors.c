@@ -14,9 +14,10 @@
 #define LENGTH_BYTES sizeof(uint64_t)
 
 static const char *const type_names[TYPE_COUNT] = {
-    [TN_TYPE_NONE] = "",   [TN_TYPE_F32] = "F32", [TN_TYPE_F16] = "F16", [TN_TYPE_BF16] = "BF16", [TN_TYPE_F64] = "F64",
-    [TN_TYPE_BOOL] = "BOOL", [TN_TYPE_I8] = "I8",   [TN_TYPE_I16] = "I16", [TN_TYPE_I32] = "I32",   [TN_TYPE_I64] = "I64",
-    [TN_TYPE_U8] = "U8",   [TN_TYPE_U16] = "U16", [TN_TYPE_U32] = "U32", [TN_TYPE_U64] = "U64"};
+    [TN_TYPE_NONE] = "",   [TN_TYPE_F32] = "F32",   [TN_TYPE_F16] = "F16", [TN_TYPE_BF16] = "BF16",
+    [TN_TYPE_F64] = "F64", [TN_TYPE_BOOL] = "BOOL", [TN_TYPE_I8] = "I8",   [TN_TYPE_I16] = "I16",
+    [TN_TYPE_I32] = "I32", [TN_TYPE_I64] = "I64",   [TN_TYPE_U8] = "U8",   [TN_TYPE_U16] = "U16",
+    [TN_TYPE_U32] = "U32", [TN_TYPE_U64] = "U64"};
 
 static void add_quoted(text *out, const char *string) {
   text_add(out, "\"");
@@ -38,13 +39,14 @@ const void *safetensors_head(const host_tensors *tensors, arena *memory, size_t 
     uint64_t end = offset + (uint64_t)shape_elements(&t->shape) * tn_type_size(t->type);
     if (i) text_add(&out, ",");
     add_quoted(&out, t->name);
-    text_format(&out, ":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", type_names[t->type],
-                shape_describe(&t->shape).chars, offset, end);
+    text_format(&out, ":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}",
+                type_names[t->type], shape_describe(&t->shape).chars, offset, end);
     offset = end;
   }
   text_add(&out, "}");
   while (out.length % LENGTH_BYTES) text_add(&out, " ");
-  for (size_t i = 0; i < LENGTH_BYTES; i++) out.chars[i] = (char)((uint64_t)(out.length - LENGTH_BYTES) >> 8 * i);
+  for (size_t i = 0; i < LENGTH_BYTES; i++)
+    out.chars[i] = (char)((uint64_t)(out.length - LENGTH_BYTES) >> 8 * i);
   *bytes = out.length;
   return out.chars;
 }
@@ -63,7 +65,8 @@ static void skip_spaces(reader *in) {
 static bool take(reader *in, const char *word) {
   skip_spaces(in);
   size_t length = strlen(word);
-  if (in->has_failed || (size_t)(in->end - in->at) < length || memcmp(in->at, word, length) != 0) return false;
+  if (in->has_failed || (size_t)(in->end - in->at) < length || memcmp(in->at, word, length) != 0)
+    return false;
   in->at += length;
   return true;
 }

@@ -20,8 +20,10 @@ static tn_status create_tensor(const graph_variable *v, tn_device *device, tn_te
     type_convert(v->port.type, filled, TN_TYPE_F64, &v->fill, 1);
     for (uint64_t at = size; at < v->bytes; at += size) memcpy(filled + at, filled, size);
   }
-  tn_status status = tn_tensor_create(
-      device, TN_DESC(tn_tensor_desc, .type = v->port.type, .shape = v->port.shape, .data = filled ? filled : v->data), tensor);
+  tn_status status = tn_tensor_create(device,
+                                      TN_DESC(tn_tensor_desc, .type = v->port.type, .shape = v->port.shape,
+                                              .data = filled ? filled : v->data),
+                                      tensor);
   free(filled);
   return status;
 }
@@ -63,7 +65,8 @@ void variable_release_copies(graph_variable *v) {
 tn_status tn_variable_tensor(tn_device *device, tn_graph *g, tn_value variable, tn_tensor **tensor) {
   CLEAR_RESULT(tensor);
   TRY(device_check(device));
-  if (!record_is_variable(g, variable)) return fail(TN_ERROR_ARGUMENT, "that is not a variable of this graph");
+  if (!record_is_variable(g, variable))
+    return fail(TN_ERROR_ARGUMENT, "that is not a variable of this graph");
   tn_tensor *found;
   TRY(variable_tensor(draft_facts(g->draft, variable)->variable, device, &found));
   *tensor = object_retain(found);
@@ -71,7 +74,8 @@ tn_status tn_variable_tensor(tn_device *device, tn_graph *g, tn_value variable, 
 }
 
 // NULL if the plan's tensor is not a variable.
-static tn_status tensor_in_plan(const tn_graph *graph, tn_device *device, const plan *p, size_t index, tn_tensor **tensor) {
+static tn_status tensor_in_plan(const tn_graph *graph, tn_device *device, const plan *p, size_t index,
+                                tn_tensor **tensor) {
   *tensor = NULL;
   const plan_tensor *used = p->tensors.items[index];
   if (used->space != PLAN_VARIABLE) return TN_OK;
@@ -116,7 +120,8 @@ static tn_status find_on_host(host_run *run, tn_tensor *tensor, const void **dat
 static tn_status run_on_host(void *context) {
   host_run *run = context;
   const plan *p = run->plan;
-  const void **weights = arena_copy(&run->scratch, (const void *)run->arguments.weights, p->tensors.count * sizeof *weights);
+  const void **weights =
+      arena_copy(&run->scratch, (const void *)run->arguments.weights, p->tensors.count * sizeof *weights);
   for (size_t i = 0; i < p->tensors.count; i++) {
     tn_tensor *tensor;
     TRY(tensor_in_plan(run->graph, run->device, p, i, &tensor));
@@ -130,7 +135,8 @@ static tn_status run_on_host(void *context) {
   return TN_OK;
 }
 
-tn_status variables_cpu_run(const tn_graph *graph, tn_device *device, const plan *p, const cpu_arguments *arguments) {
+tn_status variables_cpu_run(const tn_graph *graph, tn_device *device, const plan *p,
+                            const cpu_arguments *arguments) {
   if (!graph->variable_count) return cpu_run(device->threads, p, arguments);
   host_run run = {graph, device, p, *arguments};
   tn_status status = arena_guard(run_on_host, &run);

@@ -1,5 +1,5 @@
-// A call is lowered alone, on inputs like its operands. Open sizes are tried with several stand-ins: a size of
-// a result that changes with them is open too.
+// A call is lowered alone, on inputs like its operands. Open sizes are tried with several stand-ins: a size
+// of a result that changes with them is open too.
 #include "runtime/build/trial.h"
 
 #include "base/type.h"
@@ -44,9 +44,16 @@ static attempt lower_with(trial *t, int64_t stand_in) {
     operands[i] = elements ? ir_constant_borrowed(g, port.type, &port.shape, elements)
                            : ir_input(g, "operand", port.type, &port.shape);
   }
-  call_site site = {g, &request, operands, ARENA_NEW(&t->scratch, ir_value, c->operands.count),
-                    c->operands.count, c->data, c->bytes, c->attachment,
-                    ARENA_NEW(&t->scratch, ir_value, c->result_count), c->result_count};
+  call_site site = {g,
+                    &request,
+                    operands,
+                    ARENA_NEW(&t->scratch, ir_value, c->operands.count),
+                    c->operands.count,
+                    c->data,
+                    c->bytes,
+                    c->attachment,
+                    ARENA_NEW(&t->scratch, ir_value, c->result_count),
+                    c->result_count};
   if (g->status == TN_OK) c->kind->lower(&site);
   return (attempt){g, site.results};
 }
@@ -88,8 +95,8 @@ static tn_status try_fixed(trial *t) {
   return TN_OK;
 }
 
-// A failure may be the stand-ins' fault, and is then left to the run. It is not if its message is the same for
-// them all.
+// A failure may be the stand-ins' fault, and is then left to the run. It is not if its message is the same
+// for them all.
 static tn_status try_open(trial *t) {
   attempt attempts[COUNT_OF(stand_ins)];
   const char *message = NULL;
@@ -125,8 +132,9 @@ static tn_status find_results(trial *t) {
 static tn_status run_trial(void *context) {
   trial *t = context;
   const call *c = t->call;
-  t->ports = (call_ports){ARENA_NEW(&t->scratch, tn_port, c->operands.count), c->operands.count, c->data,
-                          c->attachment, ARENA_NEW(&t->scratch, tn_port, c->result_count), c->result_count};
+  t->ports = (call_ports){
+      ARENA_NEW(&t->scratch, tn_port, c->operands.count), c->operands.count, c->data, c->attachment,
+      ARENA_NEW(&t->scratch, tn_port, c->result_count),   c->result_count};
   for (size_t i = 0; i < c->operands.count; i++)
     t->ports.operands[i] = draft_facts(t->draft, c->operands.items[i])->port;
   for (size_t i = 0; i < c->result_count; i++) t->ports.results[i].shape.rank = -1;
@@ -156,7 +164,8 @@ phrase port_describe(const tn_port *port) {
 }
 
 tn_status ports_mismatch(const tn_port *a, const tn_port *b, const char *why) {
-  return fail(TN_ERROR_ARGUMENT, "can't take %s with %s: %s", port_describe(a).chars, port_describe(b).chars, why);
+  return fail(TN_ERROR_ARGUMENT, "can't take %s with %s: %s", port_describe(a).chars, port_describe(b).chars,
+              why);
 }
 
 bool sizes_agree(int64_t *a, int64_t *b) {

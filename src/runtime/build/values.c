@@ -78,7 +78,9 @@ static tn_status add_output(void *context) {
   return TN_OK;
 }
 
-void tn_output(tn_graph *g, const char *name, tn_value x) { record_try(g, __func__, add_output, &(naming){g, name, x}); }
+void tn_output(tn_graph *g, const char *name, tn_value x) {
+  record_try(g, __func__, add_output, &(naming){g, name, x});
+}
 
 static tn_status name_value(void *context) {
   const naming *n = context;
@@ -135,7 +137,8 @@ tn_value tn_constant(tn_graph *g, tn_type type, const tn_shape *shape, const voi
   tn_status status = tensor_bytes(type, &head.shape, &bytes);
   if (status != TN_OK) return record_fail_with(g, __func__, status);
   if (bytes && !data) return record_fail(g, __func__, "the data is NULL");
-  return outside_blocks(g, RECORD(g, constant, .data = &head, .bytes = sizeof head, .tail = data, .tail_bytes = bytes));
+  return outside_blocks(
+      g, RECORD(g, constant, .data = &head, .bytes = sizeof head, .tail = data, .tail_bytes = bytes));
 }
 
 static void lower_full(call_site *site) {
@@ -193,21 +196,28 @@ tn_value tn_positions(tn_graph *g, tn_value x, int64_t axis) {
 static void lower_size(call_site *site) {
   ir_graph *g = site->graph;
   const tn_shape *shape = ir_shape(g, site->operands[0]);
-  site->results[0] = ir_integer(g, TN_TYPE_I64, shape->dims[ir_resolve_axis(g, settings_of(site)->ints[0], shape->rank)]);
+  site->results[0] =
+      ir_integer(g, TN_TYPE_I64, shape->dims[ir_resolve_axis(g, settings_of(site)->ints[0], shape->rank)]);
 }
 
 const call_kind size_call = {"size", lower_size, .data_bytes = sizeof(settings)};
 
-tn_value tn_size(tn_graph *g, tn_value x, int64_t axis) { return RECORD(g, size, CALL_OPERANDS(x), SETTINGS({axis})); }
+tn_value tn_size(tn_graph *g, tn_value x, int64_t axis) {
+  return RECORD(g, size, CALL_OPERANDS(x), SETTINGS({axis}));
+}
 
 tn_value tn_random_uniform(tn_graph *g, tn_value like, double low, double high) {
   const tn_attribute range[] = {TN_FLOAT_ATTRIBUTE("low", low), TN_FLOAT_ATTRIBUTE("high", high)};
-  return record_operator(g, __func__, TN_DESC(tn_operator_desc, .name = "RandomUniformLike", .attributes = range,
-                                             .attribute_count = COUNT_OF(range)), &like, 1, NULL);
+  return record_operator(g, __func__,
+                         TN_DESC(tn_operator_desc, .name = "RandomUniformLike", .attributes = range,
+                                 .attribute_count = COUNT_OF(range)),
+                         &like, 1, NULL);
 }
 
 tn_value tn_random_normal(tn_graph *g, tn_value like, double mean, double deviation) {
   const tn_attribute moments[] = {TN_FLOAT_ATTRIBUTE("mean", mean), TN_FLOAT_ATTRIBUTE("scale", deviation)};
-  return record_operator(g, __func__, TN_DESC(tn_operator_desc, .name = "RandomNormalLike", .attributes = moments,
-                                             .attribute_count = COUNT_OF(moments)), &like, 1, NULL);
+  return record_operator(g, __func__,
+                         TN_DESC(tn_operator_desc, .name = "RandomNormalLike", .attributes = moments,
+                                 .attribute_count = COUNT_OF(moments)),
+                         &like, 1, NULL);
 }

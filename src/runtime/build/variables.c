@@ -16,12 +16,16 @@ static tn_status infer_variable(call_ports *ports) {
   return TN_OK;
 }
 
-const call_kind variable_call = {"variable", lower_variable, infer_variable, .data_bytes = sizeof(variable_head)};
+const call_kind variable_call = {"variable", lower_variable, infer_variable,
+                                 .data_bytes = sizeof(variable_head)};
 
 tn_status record_add_variable(record *r, const variable_desc *desc) {
   graph_variable *v = ARENA_NEW(&r->memory, graph_variable, 1);
-  *v = (graph_variable){r->variables.count, {arena_string(&r->memory, desc->name), desc->type, shape_or_scalar(desc->shape)},
-                        .fill = desc->fill, .is_frozen = desc->is_frozen, .lock = r->lock};
+  *v = (graph_variable){r->variables.count,
+                        {arena_string(&r->memory, desc->name), desc->type, shape_or_scalar(desc->shape)},
+                        .fill = desc->fill,
+                        .is_frozen = desc->is_frozen,
+                        .lock = r->lock};
   TRY(fail_context(tensor_bytes(desc->type, &v->port.shape, &v->bytes), "variable \"%s\"", desc->name));
   v->data = desc->data && !desc->is_borrowed ? arena_copy(&r->memory, desc->data, v->bytes) : desc->data;
   ARRAY_PUSH(&r->memory, r->variables, v);
@@ -88,18 +92,21 @@ static void lower_assign(call_site *site) {
 static tn_status infer_assign(call_ports *ports) {
   tn_port *target = &ports->operands[0], *x = &ports->operands[1];
   if (ports_agree(target, x)) return infer_like_first(ports);
-  return fail(TN_ERROR_ARGUMENT, "variable \"%s\" is %s, but was given %s", target->name, port_describe(target).chars,
-              port_describe(x).chars);
+  return fail(TN_ERROR_ARGUMENT, "variable \"%s\" is %s, but was given %s", target->name,
+              port_describe(target).chars, port_describe(x).chars);
 }
 
 const call_kind assign_call = {"assign", lower_assign, infer_assign, .assigns = true};
 
 tn_value record_assign(tn_graph *g, const char *function, tn_value target, tn_value x) {
-  if (!record_is_variable(g, target)) return record_fail(g, function, "what it assigns to is not a variable of this graph");
+  if (!record_is_variable(g, target))
+    return record_fail(g, function, "what it assigns to is not a variable of this graph");
   return record_call(g, &(call_desc){&assign_call, function, CALL_OPERANDS(target, x)}, NULL);
 }
 
-tn_value tn_assign(tn_graph *g, tn_value variable, tn_value x) { return record_assign(g, __func__, variable, x); }
+tn_value tn_assign(tn_graph *g, tn_value variable, tn_value x) {
+  return record_assign(g, __func__, variable, x);
+}
 
 typedef struct weight_search {
   const draft *draft;
@@ -117,7 +124,8 @@ static tn_status find_weights(void *context) {
   const bool *needed = draft_mark_needed(d, (value_list){&root, 1}, &s->scratch);
   for (size_t i = 0; i < d->record->variables.count; i++) {
     const graph_variable *v = d->record->variables.items[i];
-    if (needed[v->value] && !v->is_frozen && type_is_float(v->port.type)) s->found[s->count++] = draft_value(d, v->value);
+    if (needed[v->value] && !v->is_frozen && type_is_float(v->port.type))
+      s->found[s->count++] = draft_value(d, v->value);
   }
   return TN_OK;
 }

@@ -6,7 +6,8 @@
 #include <inttypes.h>
 
 static int axis_of(const call_site *site, int index) {
-  return ir_resolve_axis(site->graph, settings_of(site)->ints[index], ir_rank(site->graph, site->operands[0]));
+  return ir_resolve_axis(site->graph, settings_of(site)->ints[index],
+                         ir_rank(site->graph, site->operands[0]));
 }
 
 static void lower_reshape(call_site *site) {
@@ -31,7 +32,8 @@ static void lower_reshape(call_site *site) {
 // Where open sizes defeat the trial, the result still has the shape that was asked for.
 static tn_status agree_as_asked(call_ports *ports) {
   const tn_shape *asked = &((const settings *)ports->data)->list;
-  if (asked->rank >= 0 && asked->rank <= TN_MAX_RANK) ports->results[0] = (tn_port){NULL, ports->operands[0].type, *asked};
+  if (asked->rank >= 0 && asked->rank <= TN_MAX_RANK)
+    ports->results[0] = (tn_port){NULL, ports->operands[0].type, *asked};
   return TN_OK;
 }
 
@@ -52,7 +54,9 @@ static void lower_reshape_like(call_site *site) {
 
 const call_kind reshape_like_call = {"reshape_like", lower_reshape_like, NULL, agree_like_second};
 
-tn_value tn_reshape_like(tn_graph *g, tn_value x, tn_value like) { return RECORD(g, reshape_like, CALL_OPERANDS(x, like)); }
+tn_value tn_reshape_like(tn_graph *g, tn_value x, tn_value like) {
+  return RECORD(g, reshape_like, CALL_OPERANDS(x, like));
+}
 
 static void lower_flatten(call_site *site) {
   ir_graph *g = site->graph;
@@ -86,7 +90,9 @@ static tn_status agree_squeeze(call_ports *ports) {
 
 const call_kind squeeze_call = {"squeeze", lower_squeeze, NULL, agree_squeeze, sizeof(settings)};
 
-tn_value tn_squeeze(tn_graph *g, tn_value x, int64_t axis) { return RECORD(g, squeeze, CALL_OPERANDS(x), SETTINGS({axis})); }
+tn_value tn_squeeze(tn_graph *g, tn_value x, int64_t axis) {
+  return RECORD(g, squeeze, CALL_OPERANDS(x), SETTINGS({axis}));
+}
 
 static void lower_unsqueeze(call_site *site) {
   ir_graph *g = site->graph;
@@ -106,7 +112,8 @@ static void lower_transpose(call_site *site) {
   int rank = ir_rank(g, site->operands[0]), order[TN_MAX_RANK] = {0};
   if (list->rank && list->rank != rank)
     ir_fail(g, TN_ERROR_ARGUMENT, "the order %s does not have %d axes", shape_describe(list).chars, rank);
-  for (int i = 0; i < rank; i++) order[i] = list->rank ? ir_resolve_axis(g, list->dims[i], rank) : rank - 1 - i;
+  for (int i = 0; i < rank; i++)
+    order[i] = list->rank ? ir_resolve_axis(g, list->dims[i], rank) : rank - 1 - i;
   site->results[0] = ir_transpose(g, site->operands[0], order);
 }
 
@@ -149,7 +156,8 @@ tn_value tn_flip(tn_graph *g, tn_value x, int64_t axis) {
 }
 
 static void lower_broadcast(call_site *site) {
-  site->results[0] = ir_broadcast(site->graph, site->operands[0], checked_list(site->graph, &settings_of(site)->list));
+  site->results[0] =
+      ir_broadcast(site->graph, site->operands[0], checked_list(site->graph, &settings_of(site)->list));
 }
 
 const call_kind broadcast_call = {"broadcast", lower_broadcast, NULL, agree_as_asked, sizeof(settings)};
@@ -214,14 +222,18 @@ static ir_value extend_symmetric(ir_graph *g, ir_value x, int axis, int64_t star
   return ir_take(g, x, ir_cast(g, place, period <= INT32_MAX ? TN_TYPE_I32 : TN_TYPE_I64), axis);
 }
 
-ir_value extend(ir_graph *g, ir_value x, const int64_t *start, const tn_shape *shape, int64_t edge, double constant) {
-  static const ir_edge edges[] = {[TN_EDGE_CLAMP] = IR_EDGE_CLAMP, [TN_EDGE_REFLECT] = IR_EDGE_REFLECT,
-                                  [TN_EDGE_SYMMETRIC] = IR_EDGE_CLAMP, [TN_EDGE_PERIODIC] = IR_EDGE_WRAP};
+ir_value extend(ir_graph *g, ir_value x, const int64_t *start, const tn_shape *shape, int64_t edge,
+                double constant) {
+  static const ir_edge edges[] = {[TN_EDGE_CLAMP] = IR_EDGE_CLAMP,
+                                  [TN_EDGE_REFLECT] = IR_EDGE_REFLECT,
+                                  [TN_EDGE_SYMMETRIC] = IR_EDGE_CLAMP,
+                                  [TN_EDGE_PERIODIC] = IR_EDGE_WRAP};
   if (!check_choice(g, edge, TN_EDGE_PERIODIC, "an edge")) return IR_NONE;
   int64_t before[TN_MAX_RANK] = {0}, after[TN_MAX_RANK] = {0}, first[TN_MAX_RANK] = {0}, steps[TN_MAX_RANK];
   for (int axis = 0; axis < shape->rank; axis++) {
     steps[axis] = 1;
-    int64_t under = max_i64(-start[axis], 0), over = max_i64(start[axis] + shape->dims[axis] - ir_dim(g, x, axis), 0);
+    int64_t under = max_i64(-start[axis], 0),
+            over = max_i64(start[axis] + shape->dims[axis] - ir_dim(g, x, axis), 0);
     if (edge == TN_EDGE_SYMMETRIC && (under > 1 || over > 1)) { // for one element it is a clamp
       x = extend_symmetric(g, x, axis, start[axis], shape->dims[axis]);
       continue;
@@ -251,6 +263,7 @@ static void lower_pad(call_site *site) {
 
 const call_kind pad_call = {"pad", lower_pad, .data_bytes = sizeof(settings)};
 
-tn_value tn_pad(tn_graph *g, tn_value x, int64_t axis, int64_t before, int64_t after, tn_edge edge, double constant) {
+tn_value tn_pad(tn_graph *g, tn_value x, int64_t axis, int64_t before, int64_t after, tn_edge edge,
+                double constant) {
   return RECORD(g, pad, CALL_OPERANDS(x), SETTINGS({axis, before, after, edge}, constant));
 }

@@ -27,7 +27,8 @@ static window_settings settings_with(const tn_window *window, settings common) {
 }
 
 // With the defaults filled in, for a window of `taps` on an axis of `size`.
-static window_axis resolve_axis(const call_site *site, int index, int64_t size, int64_t taps, bool is_transposed) {
+static window_axis resolve_axis(const call_site *site, int index, int64_t size, int64_t taps,
+                                bool is_transposed) {
   ir_graph *g = site->graph;
   const window_settings *s = site->data;
   window_axis a = s->axes[index];
@@ -40,7 +41,8 @@ static window_axis resolve_axis(const call_site *site, int index, int64_t size, 
     if (!check_amount(g, amounts[i], "a window, stride, dilation, pad or offset")) return (window_axis){1, 1};
   if (!s->same) return a;
   int64_t reach = (taps - 1) * a.dilation + 1;
-  int64_t total = is_transposed ? reach - a.stride : max_i64((divide_up(size, a.stride) - 1) * a.stride + reach - size, 0);
+  int64_t total = is_transposed ? reach - a.stride
+                                : max_i64((divide_up(size, a.stride) - 1) * a.stride + reach - size, 0);
   a.before = floor_divide(total, 2);
   a.after = total - a.before;
   return a;
@@ -70,18 +72,23 @@ static tn_status agree_conv(call_ports *ports) {
   if (x->shape.rank < 2 || weights->shape.rank < 2) return TN_OK;
   if (x->shape.rank != weights->shape.rank) return ports_mismatch(x, weights, "the ranks differ");
   int64_t channels = weights->shape.dims[s->ints[1] ? 0 : 1];
-  if (channels < 0 || !checked_mul(channels, s->ints[1] ? 1 : max_i64(s->ints[0], 1), &channels)) return TN_OK;
-  return sizes_agree(&x->shape.dims[1], &channels) ? TN_OK : ports_mismatch(x, weights, "the channels differ");
+  if (channels < 0 || !checked_mul(channels, s->ints[1] ? 1 : max_i64(s->ints[0], 1), &channels))
+    return TN_OK;
+  return sizes_agree(&x->shape.dims[1], &channels) ? TN_OK
+                                                   : ports_mismatch(x, weights, "the channels differ");
 }
 
 const call_kind conv_call = {"conv", lower_conv, NULL, agree_conv, sizeof(window_settings)};
 
-static tn_value convolve(tn_graph *g, const char *function, tn_value x, tn_value weights, const tn_conv_desc *given,
-                         bool is_transposed) {
+static tn_value convolve(tn_graph *g, const char *function, tn_value x, tn_value weights,
+                         const tn_conv_desc *given, bool is_transposed) {
   tn_conv_desc desc;
   record_read_desc(g, function, given, &desc, sizeof desc, "tn_conv_desc");
   window_settings s = settings_with(&desc.window, (settings){{desc.groups, is_transposed}});
-  return record_call(g, &(call_desc){&conv_call, function, CALL_OPERANDS(x, weights, desc.bias), CALL_DATA(s), .optional_count = 1}, NULL);
+  return record_call(g,
+                     &(call_desc){&conv_call, function, CALL_OPERANDS(x, weights, desc.bias), CALL_DATA(s),
+                                  .optional_count = 1},
+                     NULL);
 }
 
 tn_value tn_conv(tn_graph *g, tn_value x, tn_value weights, const tn_conv_desc *desc) {
@@ -113,13 +120,14 @@ static void lower_pool(call_site *site) {
                                        {"dilations", ATTRIBUTE_INTS, count, .ints = dilations},
                                        {"pads", ATTRIBUTE_INTS, 2 * count, .ints = pads}};
   const char *kind = settings_of(site)->ints[0] == TN_REDUCE_MAX ? "MaxPool" : "AveragePool";
-  onnx_lower_operation(g, &(onnx_operation){kind, 0, site->operands, attributes, 1, COUNT_OF(attributes), 1}, site->results);
+  onnx_lower_operation(g, &(onnx_operation){kind, 0, site->operands, attributes, 1, COUNT_OF(attributes), 1},
+                       site->results);
 }
 
 const call_kind pool_call = {"pool", lower_pool, .data_bytes = sizeof(window_settings)};
 
-static tn_value pool(tn_graph *g, const char *function, tn_value x, const tn_shape *size, const tn_window *window,
-                     tn_reduction reduction) {
+static tn_value pool(tn_graph *g, const char *function, tn_value x, const tn_shape *size,
+                     const tn_window *window, tn_reduction reduction) {
   settings common = {{reduction}, 0, shape_or_scalar(size)};
   tn_window tiling = {0};
   for (int i = 0; i < TN_MAX_WINDOW_RANK && i < common.list.rank; i++) tiling.stride[i] = common.list.dims[i];
@@ -154,7 +162,8 @@ static void lay_out_windows(const call_site *site, stencil *s) {
     window_axis a = s->axes[i] = resolve_axis(site, i, covered.dims[axis], taps, false);
     if (g->status != TN_OK) return;
     int64_t reach = (taps - 1) * a.dilation + 1, padded = covered.dims[axis] + a.before + a.after;
-    if (reach > padded) fail_mismatch(g, site->operands[0], site->operands[1], "the window is larger than its padded axis");
+    if (reach > padded)
+      fail_mismatch(g, site->operands[0], site->operands[1], "the window is larger than its padded axis");
     s->shape.dims[axis] = (padded - reach) / a.stride + 1;
     covered.dims[axis] = (s->shape.dims[axis] - 1) * a.stride + reach;
     start[axis] = a.offset - a.before;
@@ -168,8 +177,10 @@ static ir_value weigh(ir_graph *g, ir_value x, ir_value weight) {
 }
 
 static ir_value by_shifts(ir_graph *g, const stencil *s) {
-  static const ir_scalar scalars[] = {[IR_COMBINE_SUM] = IR_ADD, [IR_COMBINE_PRODUCT] = IR_MUL,
-                                      [IR_COMBINE_MIN] = IR_MIN, [IR_COMBINE_MAX] = IR_MAX};
+  static const ir_scalar scalars[] = {[IR_COMBINE_SUM] = IR_ADD,
+                                      [IR_COMBINE_PRODUCT] = IR_MUL,
+                                      [IR_COMBINE_MIN] = IR_MIN,
+                                      [IR_COMBINE_MAX] = IR_MAX};
   int64_t taps = ir_elements(g, s->weights), start[TN_MAX_RANK] = {0}, steps[TN_MAX_RANK];
   ir_value flat = ir_reshape(g, s->weights, SHAPE(taps)), total = IR_NONE;
   for (int axis = 0; axis < s->shape.rank; axis++)
@@ -188,7 +199,8 @@ static ir_value by_unfolding(ir_graph *g, const stencil *s) {
   ir_value windows = s->source;
   ir_axes along_windows = 0;
   for (int i = 0; i < ir_rank(g, s->weights); i++) {
-    windows = ir_unfold(g, windows, s->first_axis + i, ir_dim(g, s->weights, i), s->axes[i].stride, s->axes[i].dilation);
+    windows = ir_unfold(g, windows, s->first_axis + i, ir_dim(g, s->weights, i), s->axes[i].stride,
+                        s->axes[i].dilation);
     along_windows |= (ir_axes)1 << (s->shape.rank + i);
   }
   return ir_reshape(g, ir_reduce(g, weigh(g, windows, s->weights), s->combine, along_windows), &s->shape);
@@ -205,7 +217,8 @@ static void lower_stencil(call_site *site) {
   stencil s = {widen_half(g, x), widen_half(g, weights), ir_rank(g, x) - rank,
                .combine = combine_from(g, reduction, TN_REDUCE_PRODUCT)};
   // The mean of small integers fits their type, though their sum may not.
-  if (reduction == TN_REDUCE_MEAN && type_is_integer(ir_type(g, x)) && tn_type_size(ir_type(g, x)) < sizeof(int32_t)) {
+  if (reduction == TN_REDUCE_MEAN && type_is_integer(ir_type(g, x)) &&
+      tn_type_size(ir_type(g, x)) < sizeof(int32_t)) {
     s.source = ir_cast(g, x, TN_TYPE_I64);
     s.weights = ir_cast(g, weights, TN_TYPE_I64);
   }
@@ -221,7 +234,8 @@ const call_kind stencil_call = {"stencil", lower_stencil, .data_bytes = sizeof(w
 tn_value tn_stencil(tn_graph *g, tn_value x, tn_value weights, const tn_stencil_desc *desc) {
   tn_stencil_desc wanted;
   RECORD_DESC(g, tn_stencil_desc, desc, &wanted);
-  window_settings s = settings_with(&wanted.window, (settings){{wanted.reduction, wanted.edge}, wanted.constant});
+  window_settings s =
+      settings_with(&wanted.window, (settings){{wanted.reduction, wanted.edge}, wanted.constant});
   for (int i = 0; i < TN_MAX_WINDOW_RANK; i++) s.axes[i].offset = wanted.offset[i];
   return RECORD(g, stencil, CALL_OPERANDS(x, weights), CALL_DATA(s));
 }
