@@ -134,8 +134,10 @@ void job_note_device(const job *work, tn_units units) {
 }
 
 json job_json(const job *work, tn_units units) {
-  static const char *const precisions[] = {
-      [TN_PRECISION_MODEL] = "model", [TN_PRECISION_FP32] = "fp32", [TN_PRECISION_FP16] = "fp16"};
+  static const char *const precisions[] = {[TN_PRECISION_MODEL] = "model",
+                                           [TN_PRECISION_FP32] = "fp32",
+                                           [TN_PRECISION_FP16] = "fp16",
+                                           [TN_PRECISION_INT8] = "int8"};
   const tn_device_info *device = tn_device_get_info(work->device);
   json out = {.stream = stdout};
   progress_clear();

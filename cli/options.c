@@ -111,11 +111,13 @@ static bool parse_units(const char *value, void *field) {
 }
 
 static bool parse_precision(const char *value, void *field) {
-  if (strcmp(value, "int8") == 0)
-    quit(EXIT_BAD_INPUT,
-         "--precision int8: this version has no int8 kernels. A quantised model runs without the flag.");
-  *(tn_precision *)field = strcmp(value, "fp16") == 0 ? TN_PRECISION_FP16 : TN_PRECISION_FP32;
-  return strcmp(value, "fp16") == 0 || strcmp(value, "fp32") == 0;
+  static const char *const names[] = {
+      [TN_PRECISION_FP32] = "fp32", [TN_PRECISION_FP16] = "fp16", [TN_PRECISION_INT8] = "int8"};
+  for (tn_precision precision = TN_PRECISION_FP32; precision <= TN_PRECISION_INT8; precision++) {
+    *(tn_precision *)field = precision;
+    if (strcmp(value, names[precision]) == 0) return true;
+  }
+  return false;
 }
 
 static bool parse_shape(const char *value, void *field) {
@@ -230,7 +232,7 @@ static const flag flags[] = {
     {FLAGS_INPUT, "--seed", NULL, "N", "for generated inputs and random operators", parse_count, FIELD(seed)},
     {FLAGS_TARGET, "--units", NULL, "LIST", "any of cpu,gpu,matrix, or all (the default)", parse_units,
      FIELD(units)},
-    {FLAGS_TARGET, "--precision", NULL, "fp32|fp16", "(default: the model's own)", parse_precision,
+    {FLAGS_TARGET, "--precision", NULL, "fp32|fp16|int8", "(default: the model's own)", parse_precision,
      FIELD(precision)},
     {FLAGS_TARGET, "--shape", NULL, "NAME=1x3x8x8", "an input's shape", parse_shape, ALL_FIELDS},
     {FLAGS_TARGET, "--dim", NULL, "NAME=1[,4,8]", "the size, or sizes, of an open dimension", parse_dim,

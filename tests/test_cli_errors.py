@@ -103,7 +103,7 @@ def test_usage(arguments, words):
     ("flag", "values"),
     [
         ("--units", ["npu", "cpu,", ""]),
-        ("--precision", ["fp64", "int8"]),
+        ("--precision", ["fp64", "int4"]),
         ("--dim", ["batch", "batch=", "batch=-1", "batch=1,", "batch=1.5", "batch=99999999999999999999"]),
         ("--shape", ["1x3", "x=1x", "x=1xn", "x=" + "1x" * 16 + "1"]),
         ("--device", ["-1", "gpu", "4294967296"]),

@@ -37,12 +37,14 @@ typedef struct pass {
 
 static const pass preparing_passes[] = {
     {"lowering", find_fp32_layers, TRACE_GRAPH},
+    {"int8", pass_int8, TRACE_NOTHING},
     {"simplify", pass_simplify, TRACE_GRAPH},
     {"recognise", pass_recognise, TRACE_GRAPH},
 };
 
 static const pass planning_passes[] = {
     {"choose side", pass_choose_side, TRACE_NOTHING},
+    {"bytes", pass_bytes, TRACE_NOTHING},
     {"shape kernels", pass_shape_kernels, TRACE_GRAPH},
     {"patches", pass_patches, TRACE_GRAPH},
     {"isolate outputs", pass_isolate_outputs, TRACE_GRAPH},

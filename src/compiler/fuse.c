@@ -2,6 +2,7 @@
 #include "base/type.h"
 #include "compiler/fusion.h"
 #include "ir/constant.h"
+#include "plan/traits.h"
 
 // A shader can make these constants itself.
 static bool is_generated(const ir_graph *g, ir_value v) {
@@ -46,6 +47,7 @@ static void find_users(fusion *f) {
 static tn_type stored_type(const compilation *c, ir_value v, plan_space space) {
   tn_type type = ir_type(c->graph, v);
   if (!c->on_device || space == PLAN_INPUT || space == PLAN_OUTPUT) return type;
+  if (space == PLAN_WEIGHT && value_is_bytes(c->graph, v)) return TN_TYPE_I8;
   if (c->is_half[v] && c->options->target.gpu_types >> TN_TYPE_F16 & 1) return TN_TYPE_F16;
   return space == PLAN_HEAP && type_is_float(type) && type != TN_TYPE_F64 ? TN_TYPE_F32 : type;
 }

@@ -1,5 +1,5 @@
 #include "compiler/fusion.h"
-#include "compiler/rewrite.h"
+#include "compiler/quantised.h"
 
 // These bound the size of a shader, and the generator's recursion.
 #define MAX_WEIGHT 160
@@ -17,9 +17,11 @@ typedef struct demand {
   bool repeated; // at more than one place for each element of the step
 } demand;
 
-// Views and casts between floats cost nothing, and one number is cheaper to compute again than to wait for.
+// Views and casts between floats cost nothing, one number is cheaper to compute again than to wait for, and
+// int8 is cheaper to widen again than to read wide.
 static bool is_worth_storing(const ir_graph *g, ir_value v) {
-  return ir_at(g, v)->op == IR_MAP && !match_float_cast(g, v) && ir_elements(g, v) > 1;
+  return ir_at(g, v)->op == IR_MAP && !match_float_cast(g, v) && !value_is_dequantised(g, v) &&
+         ir_elements(g, v) > 1;
 }
 
 static bool rereads(const ir_node *node, int operand) {

@@ -1,4 +1,5 @@
 #include "compiler/fusion.h"
+#include "compiler/quantised.h"
 #include "ir/shape.h"
 
 #include <stdlib.h>
@@ -80,8 +81,9 @@ static void grow(fusion *f, ir_value anchor) {
   while (grows) {
     bool closed;
     ir_value next = next_user(f, &c, &closed), last = c.members[c.count - 1].value;
-    // A view at the end is just as free in the next kernel's loads.
-    if (closed && ir_at(f->graph, last)->op == IR_MAP) kept = c.count;
+    // A view at the end is just as free in the next kernel's loads, and so is widening int8.
+    if (closed && ir_at(f->graph, last)->op == IR_MAP && !value_is_dequantised(f->graph, last))
+      kept = c.count;
     grows = next != IR_NONE && !f->values[last].is_output && join(f, &c, next);
   }
   ir_value root = c.members[kept - 1].value;

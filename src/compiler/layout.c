@@ -26,6 +26,7 @@ static int reshaped_axis(const tn_shape *from, int axis, const tn_shape *to) {
 // A large image is taken a few channels at a time, and a tile's weights are then whole cache lines only if
 // their outputs lie side by side.
 static int weight_axis(const ir_graph *g, const ir_node *conv) {
+  if (node_is_byte_product(g, conv)) return 1;
   const tn_shape *weights = ir_shape(g, conv->operands[1]);
   bool slides =
       shape_span(weights, 2, weights->rank) > 1 && conv->conv.stride[0] == 1 && conv->conv.groups == 1;
@@ -86,8 +87,8 @@ static void lay_out(plan_tensor *tensor, const tn_shape *shape, int inner, bool 
   if (!dense && shape->rank > 1 && shape->dims[inner] > 1) {
     // Short rows stay packed: a map then takes them many to a vector.
     bool pads = inner != shape->rank - 1 || shape->dims[inner] > 32;
-    tensor->layout =
-        (plan_layout){inner, round_up(shape->dims[inner], pads ? min_i64(8, VECTOR_BYTES / size) : 1)};
+    int64_t lanes = tensor->type == TN_TYPE_I8 ? VECTOR_BYTES : min_i64(8, VECTOR_BYTES / size);
+    tensor->layout = (plan_layout){inner, round_up(shape->dims[inner], pads ? lanes : 1)};
   }
   tensor->bytes =
       (uint64_t)round_up(plan_strides(shape, tensor->layout, strides) * size, dense ? 1 : VECTOR_BYTES);

@@ -18,6 +18,8 @@ typedef struct compilation {
 
 // These rewrite the graph.
 
+// In int8 precision: takes products of dequantised values on their integers.
+tn_status pass_int8(compilation *c);
 // Algebra, and folding scales into weights.
 tn_status pass_simplify(compilation *c);
 // Finds softmax, normalisation and attention where they are spelled out.
@@ -27,6 +29,8 @@ tn_status pass_choose_side(compilation *c);
 // On the device: merges products that share an operand, splits reductions that are too long for one
 // workgroup, and spells out attention that is too wide for its kernel.
 tn_status pass_shape_kernels(compilation *c);
+// On the device: takes the zero points out of integer products, so that their factors fit int8.
+tn_status pass_bytes(compilation *c);
 // For the matrix unit: turns a strided convolution of few channels into one of stride 1 over blocks of
 // pixels.
 tn_status pass_patches(compilation *c);

@@ -2,8 +2,10 @@
 // out sharing a halo. Taking each block of stride x stride pixels as one pixel mends both, and is only views.
 #include "base/number.h"
 #include "compiler/rewrite.h"
+#include "plan/traits.h"
 
 #define FEW_CHANNELS 8
+#define VECTOR_BYTES 16
 
 // [N, C, H, W], padded or cropped to `blocks`, as [N, C * stride * stride, blocks..].
 static ir_value to_blocks(ir_graph *g, ir_value x, const int64_t *before, const int64_t *blocks,
@@ -17,6 +19,14 @@ static ir_value to_blocks(ir_graph *g, ir_value x, const int64_t *before, const 
   return ir_reshape(g, x, SHAPE(dims[0], dims[1] * stride[0] * stride[1], blocks[0], blocks[1]));
 }
 
+// Bytes are quantised straight into their blocks, which are filled up to a whole vector.
+static ir_value fill_vector(ir_graph *g, ir_value x) {
+  int64_t channels = ir_dim(g, x, 1);
+  x = ir_pad(g, x, (int64_t[4]){0}, (int64_t[4]){0, round_up(channels, VECTOR_BYTES) - channels},
+             IR_EDGE_FILL, IR_NONE);
+  return ir_cast(g, ir_cast(g, x, TN_TYPE_I8), TN_TYPE_I32);
+}
+
 static bool runs_in_half(const rewriter *r, ir_value v) {
   tn_precision precision = r->c->options->precision;
   if (rewrite_keeps_fp32(r, v) || precision == TN_PRECISION_FP32) return false;
@@ -27,8 +37,9 @@ static bool runs_in_half(const rewriter *r, ir_value v) {
 static ir_value take_blocks(rewriter *r, ir_value v) {
   ir_graph *g = r->graph;
   const ir_node *node = ir_at(g, v);
-  if (node->op != IR_CONV || node->shape.rank != 4 || node->conv.groups != 1 || !runs_in_half(r, v))
-    return IR_NONE;
+  if (node->op != IR_CONV || node->shape.rank != 4 || node->conv.groups != 1) return IR_NONE;
+  bool bytes = node_is_byte_product(g, node);
+  if (!bytes && !runs_in_half(r, v)) return IR_NONE;
   const ir_conv_attributes *conv = &node->conv;
   const int64_t *window = ir_shape(g, node->operands[1])->dims;
   if (window[1] >= FEW_CHANNELS || conv->stride[0] * conv->stride[1] == 1) return IR_NONE;
@@ -41,7 +52,7 @@ static ir_value take_blocks(rewriter *r, ir_value v) {
   }
   ir_value image = to_blocks(g, node->operands[0], conv->before, image_blocks, conv->stride);
   ir_value weights = to_blocks(g, node->operands[1], (int64_t[]){0, 0}, window_blocks, conv->stride);
-  return ir_conv(g, image, weights,
+  return ir_conv(g, bytes ? fill_vector(g, image) : image, bytes ? fill_vector(g, weights) : weights,
                  &(ir_conv_attributes){.groups = 1, .stride = {1, 1, 1}, .dilation = {1, 1, 1}});
 }
 

@@ -98,6 +98,8 @@ static const char *matrix_obstacle(const compilation *c, const plan_step *step) 
     return node->op == IR_CONV ? "its groups are too narrow for matrix products"
                                : "it is not a matrix product";
   if (!(c->options->target.units & TN_UNIT_MATRIX)) return "the matrix unit is not allowed or not present";
+  if (!attention && node_is_byte_product(c->graph, node))
+    return c->options->target.matrix_takes_int8 ? NULL : "this device's matrix unit does not take int8";
   for (int i = 0; i < (attention ? 3 : 2); i++)
     if (!c->is_half[node->operands[i]]) return "the matrix unit takes fp16, and an operand is not fp16";
   return NULL;
@@ -109,7 +111,7 @@ tn_status pass_place(compilation *c) {
     plan_step *step = &c->plan->steps.items[i];
     const char *cause = c->on_device ? matrix_obstacle(c, step) : c->side_reason;
     step->unit = !c->on_device ? TN_UNIT_CPU : cause ? TN_UNIT_GPU : TN_UNIT_MATRIX;
-    step->reason = cause ? cause : "a matrix product of fp16 operands";
+    step->reason = cause ? cause : "a matrix product of fp16 or int8 operands";
     if (!(c->options->target.units & step->unit))
       refuse(&r, c->graph, step->anchor != IR_NONE ? step->anchor : step->root,
              arena_format(&c->scratch, "can't use it: %s", cause));

@@ -43,6 +43,8 @@ static uint8_t needs_of_operand(const chooser *p, ir_value v, int operand) {
   uint8_t own = p->needs[v];
   if (p->c->layer_keeps_fp32[node->layer] || (node->op == IR_MAP && node->scalar == IR_BITCAST))
     return NEED_WIDE;
+  // The parts of a product's sum.
+  if (node->op == IR_REDUCE && ir_at(p->graph, node->operands[0])->op == IR_MATMUL) return NEED_WIDE;
   if (operand < range_factor_count(node)) {
     bool is_short = node->op == IR_MATMUL && ir_dim(p->graph, node->operands[0], -1) <= SHORT_PRODUCT;
     return is_short && node->type == TN_TYPE_F32 && (own & NEED_DETAIL) ? NEED_WIDE : NEED_FACTOR;

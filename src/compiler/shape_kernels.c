@@ -3,6 +3,7 @@
 #include "base/type.h"
 #include "compiler/merge.h"
 #include "compiler/rewrite.h"
+#include "compiler/split_depth.h"
 
 // A workgroup takes one row. Fewer rows than this leave a GPU idle, which matters once they are this long.
 #define FEW_ROWS 256
@@ -167,6 +168,7 @@ static ir_value shape_anchor(rewriter *r, ir_value v) {
   const tn_shape *read = ir_shape(g, node->operands[0]);
   if (node->op == IR_REDUCE && needs_split(read, node->reduce.axes))
     return split_reduce(g, node->operands[0], node->reduce.combine, node->reduce.axes);
+  if (node->op == IR_MATMUL) return split_depth(g, v);
   return node->op == IR_NORMALIZE ? shape_normalize(g, v) : spell_attention(r, v);
 }
 

@@ -12,3 +12,12 @@ static inline bool conv_is_direct(const ir_graph *g, const ir_node *conv) {
 static inline bool node_is_product(const ir_graph *g, const ir_node *node) {
   return node->op == IR_MATMUL || (node->op == IR_CONV && !conv_is_direct(g, node));
 }
+
+// True for an int32 value that only widens int8 values, moves them and pads them with zeros.
+bool value_is_bytes(const ir_graph *g, ir_value v);
+
+// A product of int8 factors with an int32 sum.
+static inline bool node_is_byte_product(const ir_graph *g, const ir_node *node) {
+  return node_is_product(g, node) && value_is_bytes(g, node->operands[0]) &&
+         value_is_bytes(g, node->operands[1]);
+}

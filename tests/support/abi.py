@@ -18,9 +18,12 @@ Status = enum.IntEnum("Status", "OK ARGUMENT FILE MODEL UNSUPPORTED MEMORY DEVIC
 Counter = enum.IntEnum(
     "Counter", "MESSAGES SHADERS_COMPILED SHADERS_FROM_DISK SPECIALISATIONS SUBMITS MEMORY_BYTES", start=0
 )
-Hide = enum.IntFlag("Hide", "MATRIX SUBGROUPS FP16 INT64 FP64 LIMITS")
+Hide = enum.IntFlag(
+    "Hide",
+    "MATRIX SUBGROUPS FP16 INT64 FP64 LIMITS CONDITIONAL INTEGER_DOT FORMATLESS PUSH_DESCRIPTORS MAPPING TRANSFER",
+)
 UNITS = {"cpu": 1, "gpu": 2, "matrix": 4}
-PRECISIONS = {"model": 0, "fp32": 1, "fp16": 2}
+PRECISIONS = {"model": 0, "fp32": 1, "fp16": 2, "int8": 3}
 DTYPES = dict(
     enumerate(
         map(np.dtype, ["f4", "f2", ml_dtypes.bfloat16, "f8", "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]), 1

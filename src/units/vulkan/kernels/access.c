@@ -67,7 +67,7 @@ access_plan access_group_loads(shader *s, expr *const *roots, int count) {
   expr_list loads = {0};
   for (int i = 0; i < count; i++) collect_loads(s, roots[i], &seen, &loads);
   access_plan result = {.by_load = {.memory = s->memory}};
-  for (int width = MAX_LANES; width >= 1; width /= 2)
+  for (int width = count == MAX_FACTOR_LANES ? count : MAX_LANES; width >= 1; width /= 2)
     group_at_width(s, loads.items, loads.count, width, width / 2 + 1, &result);
   return result;
 }

@@ -69,7 +69,7 @@ static void emit_attention(shader *s, const attention *a, const attention_tile *
     for (int lane = 0; lane < lanes; lane++)
       values[lane] = element_or_zero(s, node->operands[operand], &sites[lane]);
     if (s->step->unit == TN_UNIT_MATRIX && operand < 3)
-      emit_halves(s, names[operand], parameters, values);
+      emit_word(s, names[operand], parameters, TN_TYPE_F16, values, MAX_LANES);
     else
       emit_values(s, names[operand], parameters, values, lanes);
   }
@@ -162,7 +162,7 @@ kernel generate_matrix_attention(shader *s, variant_choice *variant) {
   const attention_tile *t =
       &tiles.items[variant->wanted >= 0 && variant->wanted < variant->count ? variant->wanted : 0];
 
-  define_matrix_shape(s);
+  define_matrix_shape(s, 1);
   shader_setting(s, "KEY_SUBGROUPS", t->subgroups_k);
   emit_attention(s, &a, t, MAX_LANES);
   const char *templates[] = {glsl_attention_softmax, glsl_matrix_sums, glsl_matrix_attention, NULL};

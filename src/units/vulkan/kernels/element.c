@@ -52,8 +52,23 @@ expr *element_under_tap(shader *s, site pixel, const coordinates *tap, expr *cha
   return element_or_zero(s, s->anchor->operands[0], &pixel);
 }
 
+// An int8 is loaded as an int, so a widened load is still one that can be moved whole. NULL if `e` is no
+// load.
+static expr *loaded_as(expr_pool *pool, expr *e, tn_type type) {
+  expr *const *loads;
+  int count = expr_alternatives(&e, &loads);
+  if (count < 0) return NULL;
+  expr **wide = ARENA_NEW(pool->memory, expr *, count);
+  for (int i = 0; i < count; i++)
+    wide[i] = expr_load(pool, type, (int)loads[i]->number, loads[i]->args[0], loads[i]->args[1]);
+  return expr_either(pool, type, wide, count);
+}
+
 static expr *apply(shader *s, const ir_node *node, expr **args, expr *guard) {
   if (node->scalar == IR_COPY) return args[0];
+  bool widens = node->scalar == IR_CAST && node->type == TN_TYPE_I32 && args[0]->type == TN_TYPE_I8;
+  expr *loaded = widens ? loaded_as(&s->pool, args[0], node->type) : NULL;
+  if (loaded) return loaded;
   if (node->scalar != IR_CHECK)
     return expr_scalar(&s->pool, node->scalar, node->type, args, node->operand_count);
   return expr_scalar(&s->pool, IR_CHECK, node->type, (expr *[]){args[0], args[1], guard}, 3);

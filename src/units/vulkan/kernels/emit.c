@@ -156,13 +156,13 @@ int emit_cost(shader *s, expr *const *values, int count) {
   return (int)access_group_loads(s, values, count).words.count;
 }
 
-// Takes out of `lanes` the loads that are, in order, the fp16 elements of `words`. False if they aren't
+// Takes out of `lanes` the loads that are, in order, the elements of `words`. False if they aren't
 // there.
-static bool take_whole_vector(function *f, expr *words, expr **lanes) {
+static bool take_whole_vector(function *f, expr *words, tn_type type, expr **lanes, int width) {
   shader *s = f->shader;
-  if (words->lanes != MAX_LANES || shader_tensor(s, (int)words->number)->type != TN_TYPE_F16) return false;
-  expr *rest[MAX_LANES];
-  for (int lane = 0; lane < MAX_LANES; lane++) {
+  if (words->lanes != width || shader_tensor(s, (int)words->number)->type != type) return false;
+  expr *rest[MAX_FACTOR_LANES];
+  for (int lane = 0; lane < width; lane++) {
     expr *const *loads;
     int count = expr_alternatives(&lanes[lane], &loads), kept = 0;
     if (count < 1) return false;
@@ -175,14 +175,14 @@ static bool take_whole_vector(function *f, expr *words, expr **lanes) {
     if (kept == count) return false;
     rest[lane] = expr_either(&s->pool, lanes[lane]->type, others, kept);
   }
-  for (int lane = 0; lane < MAX_LANES; lane++) lanes[lane] = rest[lane];
+  for (int lane = 0; lane < width; lane++) lanes[lane] = rest[lane];
   return true;
 }
 
 // Where any of the lanes may be other than zero.
-static expr *live_guard(expr_pool *pool, expr *const *lanes) {
+static expr *live_guard(expr_pool *pool, expr *const *lanes, int width) {
   expr *guard = expr_false(pool);
-  for (int lane = 0; lane < MAX_LANES; lane++) {
+  for (int lane = 0; lane < width; lane++) {
     expr *const *loads;
     int count = expr_alternatives(&lanes[lane], &loads);
     if (count < 0) return expr_true(pool);
@@ -191,27 +191,57 @@ static expr *live_guard(expr_pool *pool, expr *const *lanes) {
   return guard;
 }
 
+// True if every lane is one value where one guard fails.
+static bool is_padded(expr *const *lanes, int width) {
+  for (int lane = 0; lane < width; lane++) {
+    const expr *e = lanes[lane];
+    if (e->kind != EXPR_SCALAR || e->number != IR_SELECT || e->args[0] != lanes[0]->args[0] ||
+        e->args[2] != lanes[0]->args[2])
+      return false;
+  }
+  return lanes[0]->args[0]->kind >= EXPR_NOT_NEGATIVE && lanes[0]->args[0]->kind <= EXPR_ANY;
+}
+
+// A quantised image is padded with its zero point. Writes that padding to the result, leaves in `lanes` what
+// lies inside it, and returns where that is.
+static expr *take_padding(function *f, expr **lanes, int width) {
+  shader *s = f->shader;
+  expr *inside = expr_true(&s->pool);
+  while (is_padded(lanes, width)) {
+    const char *guard = condition(f, inside), *fill = name_of(f, lanes[0]->args[2]);
+    text_format(&s->functions, "  %sresult = uvec4((uint(%s) & 0xffu) * 0x01010101u);\n", guard, fill);
+    inside = expr_and(&s->pool, inside, lanes[0]->args[0]);
+    for (int lane = 0; lane < width; lane++) lanes[lane] = lanes[lane]->args[1];
+  }
+  if (!expr_is_true(inside)) text_format(&s->functions, "  %sresult = uvec4(0);\n", condition(f, inside));
+  return inside;
+}
+
 // Vectors that are only moved go straight to the result, so a prefetch doesn't wait for them.
-void emit_halves(shader *s, const char *name, const char *parameters, expr *const *values) {
-  function f = begin(s, values, MAX_LANES);
+void emit_word(shader *s, const char *name, const char *parameters, tn_type type, expr *const *values,
+               int width) {
+  function f = begin(s, values, width);
   text_format(&s->functions, "uvec4 %s(%s) {\n  uvec4 result = uvec4(0);\n", name, parameters);
-  expr *lanes[MAX_LANES], *const *loads;
-  for (int lane = 0; lane < MAX_LANES; lane++) lanes[lane] = values[lane];
-  int count = expr_alternatives(&values[0], &loads), moved = 0;
+  expr *lanes[MAX_FACTOR_LANES], *const *loads;
+  for (int lane = 0; lane < width; lane++) lanes[lane] = values[lane];
+  expr *inside = type == TN_TYPE_I8 ? take_padding(&f, lanes, width) : expr_true(&s->pool);
+  const char *rest = (size_t)width * tn_type_size(type) < 16 ? ".xy" : "";
+  expr *first = lanes[0];
+  int count = expr_alternatives(&first, &loads), moved = 0;
   for (int i = 0; i < count; i++) {
     expr *words = access_of(&f.loads, loads[i])->words;
-    if (!take_whole_vector(&f, words, lanes)) continue;
+    if (!take_whole_vector(&f, words, type, lanes, width)) continue;
     const char *guard = condition(&f, words->args[1]);
-    text_format(&s->functions, "  %sresult = %s;\n", guard, spell_read(&f, words));
+    text_format(&s->functions, "  %sresult%s = %s;\n", guard, rest, spell_read(&f, words));
     moved++;
   }
-  expr *live = live_guard(&s->pool, lanes);
+  expr *live = live_guard(&s->pool, lanes, width);
   if (!expr_is_false(live)) {
-    text_format(&s->functions, "  %s{\n", moved ? condition(&f, live) : "");
+    text_format(&s->functions, "  %s{\n", condition(&f, moved ? expr_and(&s->pool, inside, live) : inside));
     f.block = ++f.block_count;
-    const char *names[MAX_LANES];
-    for (int lane = 0; lane < MAX_LANES; lane++) names[lane] = name_of(&f, lanes[lane]);
-    text_format(&s->functions, "    result = %s;\n  }\n", spell_pack(s, TN_TYPE_F16, names, MAX_LANES));
+    const char *names[MAX_FACTOR_LANES];
+    for (int lane = 0; lane < width; lane++) names[lane] = name_of(&f, lanes[lane]);
+    text_format(&s->functions, "    result%s = %s;\n  }\n", rest, spell_pack(s, type, names, width));
   }
   text_add(&s->functions, "  return result;\n}\n");
 }

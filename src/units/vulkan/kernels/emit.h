@@ -6,8 +6,9 @@
 
 // void name(parameters, out T results[count])
 void emit_values(shader *s, const char *name, const char *parameters, expr *const *values, int count);
-// uvec4 name(parameters): eight values as fp16.
-void emit_halves(shader *s, const char *name, const char *parameters, expr *const *values);
+// uvec4 name(parameters): the values as `type`, which is fp16 or int8, and zeros after them.
+void emit_word(shader *s, const char *name, const char *parameters, tn_type type, expr *const *values,
+               int count);
 // void store(parameters, ROOT results[count]), to these places in the root.
 void emit_store(shader *s, const char *parameters, const site *places, int count);
 

@@ -18,6 +18,7 @@ void kernel_describe_target(const vulkan_caps *caps, plan_target *target) {
   if (caps->int64) types |= 1u << TN_TYPE_I64 | 1u << TN_TYPE_U64;
   if (caps->float64) types |= 1u << TN_TYPE_F64;
   target->gpu_types = types;
+  target->matrix_takes_int8 = caps->matrix8_k == 8 || (caps->matrix8_k && caps->matrix8_k % 16 == 0);
   target->gpu_attention_width = ATTENTION_MAX_WIDTH;
   target->gpu_suppress_boxes = SUPPRESS_MAX_BOXES;
   target->gpu_fp64_scalars = ~UINT64_C(0);
@@ -49,8 +50,11 @@ expr *define_combine(shader *s, ir_combine combine, tn_type type) {
   return identity;
 }
 
-void define_matrix_shape(shader *s) {
+void define_matrix_shape(shader *s, int packed) {
+  bool bytes = s->anchor->type == TN_TYPE_I32;
   s->full_subgroups = true;
+  shader_setting(s, "MATRIX_BYTES", bytes);
+  shader_setting(s, "PACKED", packed);
   shader_setting(s, "MATRIX_M", s->caps->matrix_m);
   shader_setting(s, "MATRIX_N", s->caps->matrix_n);
   shader_setting(s, "MATRIX_K", s->caps->matrix_k);

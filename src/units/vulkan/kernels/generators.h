@@ -32,5 +32,5 @@ kernel generate_suppress(shader *s);
 int64_t usual_threads(const shader *s);
 // Sets VALUE, IDENTITY and COMBINE(a, b) for values of `type`, and returns the identity.
 expr *define_combine(shader *s, ir_combine combine, tn_type type);
-// Sets the device's matrix shape: MATRIX_M, MATRIX_N, MATRIX_K.
-void define_matrix_shape(shader *s);
+// Sets the device's matrix shape: MATRIX_M, MATRIX_N, and MATRIX_K, which counts runs of `packed` elements.
+void define_matrix_shape(shader *s, int packed);

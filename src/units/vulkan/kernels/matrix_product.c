@@ -14,6 +14,7 @@ typedef struct patches {
 
 static void emit_image(shader *s, const patches *t) {
   expr_pool *pool = &s->pool;
+  const product_problem *p = t->product;
   expr *at[] = {index_variable(pool, "y", t->height + t->weights->dims[2] - 1),
                 index_variable(pool, "x", t->width + t->weights->dims[3] - 1)};
   site pixel = site_origin(s);
@@ -21,28 +22,28 @@ static void emit_image(shader *s, const patches *t) {
   for (int i = 0; i < 2; i++)
     pixel.place.at[2 + i] = index_within(pool, index_affine(pool, at[i], 1, -s->anchor->conv.before[i]),
                                          t->image->dims[2 + i], &pixel.guard);
-  expr *vector = index_variable(pool, "k", t->channels / MAX_LANES), *values[MAX_LANES];
-  for (int lane = 0; lane < MAX_LANES; lane++) {
+  expr *vector = index_variable(pool, "k", t->channels / p->lanes), *values[MAX_FACTOR_LANES];
+  for (int lane = 0; lane < p->lanes; lane++) {
     site where = pixel;
     expr *channel =
-        index_within(pool, index_affine(pool, vector, MAX_LANES, lane), t->weights->dims[1], &where.guard);
+        index_within(pool, index_affine(pool, vector, p->lanes, lane), t->weights->dims[1], &where.guard);
     where.place.at[1] = index_mul_add(pool, t->batch, t->weights->dims[1], channel);
     values[lane] = element_or_zero(s, s->anchor->operands[0], &where);
   }
-  emit_halves(s, "load_image", "int batch, int item, int y, int x, int k", values);
+  product_emit_word(s, p, "load_image", "int batch, int item, int y, int x, int k", values);
 }
 
 static void emit_weights(shader *s, const patches *t) {
   expr_pool *pool = &s->pool;
   const product_problem *p = t->product;
   bool along_depth = p->along_depth[1];
-  expr *column = index_variable(pool, "column", t->columns / (along_depth ? 1 : MAX_LANES));
-  expr *k = index_variable(pool, "k", t->channels / (along_depth ? MAX_LANES : 1)), *values[MAX_LANES];
-  for (int lane = 0; lane < MAX_LANES; lane++) {
+  expr *column = index_variable(pool, "column", t->columns / (along_depth ? 1 : p->lanes));
+  expr *k = index_variable(pool, "k", t->channels / (along_depth ? p->lanes : 1)), *values[MAX_FACTOR_LANES];
+  for (int lane = 0; lane < p->lanes; lane++) {
     site tap = site_origin(s);
-    expr *own_k = along_depth ? index_affine(pool, k, MAX_LANES, lane) : k;
+    expr *own_k = along_depth ? index_affine(pool, k, p->lanes, lane) : k;
     expr *own_column =
-        along_depth ? index_clamp(pool, column, p->columns) : index_affine(pool, column, MAX_LANES, lane);
+        along_depth ? index_clamp(pool, column, p->columns) : index_affine(pool, column, p->lanes, lane);
     tap.place.at[0] =
         index_mul_add(pool, t->batch, p->columns,
                       index_within(pool, own_column, product_readable_columns(s, p), &tap.guard));
@@ -51,7 +52,7 @@ static void emit_weights(shader *s, const patches *t) {
     tap.place.at[3] = index_variable(pool, "x", t->weights->dims[3]);
     values[lane] = element_or_zero(s, s->anchor->operands[1], &tap);
   }
-  emit_halves(s, "load_weights", "int batch, int column, int y, int x, int k", values);
+  product_emit_word(s, p, "load_weights", "int batch, int column, int y, int x, int k", values);
 }
 
 static void emit_pixels(shader *s, const patches *t) {
@@ -81,7 +82,7 @@ static int64_t emit_halo(shader *s, const product_problem *p, const matrix_tile 
                round_up(out[2], height),
                round_up(out[3], width),
                round_up(p->columns, e.columns)};
-  t.channels = round_up(t.weights->dims[1], e.depth);
+  t.channels = round_up(t.weights->dims[1], e.depth * p->packed);
   t.batch = index_variable(&s->pool, "batch", p->batches);
   t.item = index_variable(&s->pool, "item", out[0]);
   emit_image(s, &t);
@@ -99,7 +100,7 @@ static int64_t emit_halo(shader *s, const product_problem *p, const matrix_tile 
   shader_size(s, "Y_TILES", t.height / height);
   shader_size(s, "X_TILES", t.width / width);
   shader_size(s, "COLUMN_TILES", t.columns / e.columns);
-  shader_size(s, "SLICES", t.channels / e.depth);
+  shader_size(s, "SLICES", t.channels / (e.depth * p->packed));
   return p->batches * out[0] * (t.height / height) * (t.width / width) * (t.columns / e.columns);
 }
 
@@ -108,19 +109,31 @@ static const char *describe(shader *s, const product_problem *p, const matrix_ti
   const char *form = t->halo_columns ? arena_format(s->memory, "halo %d", t->halo_columns)
                                      : arena_format(s->memory, "%d ahead", t->ahead);
   return arena_format(s->memory, "%s, tile %dx%dx%d on %dx%dx%d subgroups, %s", product_describe(s, p),
-                      (int)e.rows, (int)e.columns, (int)e.depth, t->subgroups_m, t->subgroups_n,
+                      (int)e.rows, (int)e.columns, (int)e.depth * p->packed, t->subgroups_m, t->subgroups_n,
                       t->subgroups_k, form);
 }
 
+// With its depth counted in pairs, an int8 product has the tiles and the costs of an fp16 one. A fragment
+// must start at a word, so where it is only eight deep, half of each word stays empty.
+static product_problem as_halves(shader *s) {
+  vulkan_caps *caps = arena_copy(s->memory, s->caps, sizeof *caps);
+  int packed = caps->matrix8_k > MAX_LANES ? 2 : 1;
+  caps->matrix_m = caps->matrix8_m;
+  caps->matrix_n = caps->matrix8_n;
+  caps->matrix_k = caps->matrix8_k / packed;
+  s->caps = caps;
+  return product_of_bytes(s, MAX_LANES * packed, packed);
+}
+
 kernel generate_matrix_product(shader *s, variant_choice *variant) {
-  product_problem p = product_of(s, MAX_LANES);
+  product_problem p = s->anchor->type == TN_TYPE_I32 ? as_halves(s) : product_of(s, MAX_LANES);
   matrix_tile tiles[MAX_TILES];
   variant->count = matrix_tiles_for(s, &p, tiles);
   if (variant->count == 0) return (kernel){0};
   const matrix_tile *t =
       &tiles[variant->wanted >= 0 && variant->wanted < variant->count ? variant->wanted : 0];
 
-  define_matrix_shape(s);
+  define_matrix_shape(s, p.packed);
   shader_setting(s, "SUBGROUPS_M", t->subgroups_m);
   shader_setting(s, "SUBGROUPS_N", t->subgroups_n);
   shader_setting(s, "SUBGROUPS_K", t->subgroups_k);

@@ -51,7 +51,7 @@ static double block_requests(const product_problem *p, int operand, int64_t line
 static demand plain_demand(const vulkan_caps *caps, const product_problem *p, const matrix_tile *t) {
   product_tile e = matrix_tile_extent(caps, t);
   demand d = {p->batches * divide_up(p->rows, e.rows) * divide_up(p->columns, e.columns),
-              divide_up(p->depth, e.depth)};
+              divide_up(p->depth, e.depth * p->packed)};
   int64_t left = p->along_depth[0] ? padded_bytes(e.rows, e.depth) : padded_bytes(e.depth, e.rows);
   int64_t right = p->along_depth[1] ? padded_bytes(e.columns, e.depth) : padded_bytes(e.depth, e.columns);
   d.shared_bytes = left + right;
@@ -72,7 +72,7 @@ static demand halo_demand(const shader *s, const product_problem *p, const matri
           taps = window[2] * t->halo_columns;
   demand d = {p->batches * out[0] * divide_up(out[2], height) * divide_up(out[3], caps->matrix_m) *
                   divide_up(p->columns, e.columns),
-              divide_up(window[1], e.depth) * turns};
+              divide_up(window[1], e.depth * p->packed) * turns};
   int64_t tap_bytes = p->along_depth[1] ? padded_bytes(e.columns, e.depth) : padded_bytes(e.depth, e.columns);
   d.shared_bytes = padded_bytes(pixels, e.depth) + taps * tap_bytes;
   d.requests =

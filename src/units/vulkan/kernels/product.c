@@ -50,7 +50,7 @@ static void operand_lanes(shader *s, const product_problem *p, int operand, bool
                           product_tile tile, expr **values) {
   expr_pool *pool = &s->pool;
   int64_t lines = operand == 0 ? round_up(p->rows, tile.rows) : round_up(p->columns, tile.columns);
-  int64_t depth = round_up(p->depth, tile.depth);
+  int64_t depth = round_up(p->depth, tile.depth * p->packed);
   expr *batch = index_variable(pool, "batch", p->batches);
   expr *line = index_variable(pool, "line", along_depth ? lines : lines / p->lanes);
   expr *k = index_variable(pool, "k", along_depth ? depth / p->lanes : depth);
@@ -88,10 +88,22 @@ static product_problem conv_product(const shader *s, int lanes) {
   return p;
 }
 
-product_problem product_of(shader *s, int lanes) {
+static product_problem sizes_of(const shader *s, int lanes, int packed) {
   product_problem p = s->anchor->op == IR_CONV ? conv_product(s, lanes) : matmul_product(s);
   p.rows = p.row_walk.vectors;
   p.lanes = lanes;
+  p.packed = packed;
+  return p;
+}
+
+product_problem product_of_bytes(shader *s, int lanes, int packed) {
+  product_problem p = sizes_of(s, lanes, packed);
+  p.bytes = p.along_depth[0] = p.along_depth[1] = true;
+  return p;
+}
+
+product_problem product_of(shader *s, int lanes) {
+  product_problem p = sizes_of(s, lanes, 1);
   for (int operand = 0; operand < 2; operand++) {
     int cost[2];
     for (int along_depth = 0; along_depth < 2; along_depth++) {
@@ -107,38 +119,44 @@ product_problem product_of(shader *s, int lanes) {
 
 const char *product_describe(shader *s, const product_problem *p) {
   const char *batches = p->batches > 1 ? arena_format(s->memory, "%lld of ", (long long)p->batches) : "";
-  return arena_format(s->memory, "%s %s%lldx%lldx%lld", ir_node_name(s->anchor), batches, (long long)p->rows,
-                      (long long)p->columns, (long long)p->depth);
+  return arena_format(s->memory, "%s%s %s%lldx%lldx%lld", p->bytes ? "int8 " : "", ir_node_name(s->anchor),
+                      batches, (long long)p->rows, (long long)p->columns, (long long)p->depth);
 }
 
 static void emit_results(shader *s, const product_problem *p, product_tile tile) {
   expr_pool *pool = &s->pool;
   bool conv = s->anchor->op == IR_CONV;
+  int lanes = p->lanes / p->packed;
   expr *batch = index_variable(pool, "batch", p->batches);
-  expr *vector = index_variable(pool, "column", round_up(p->columns, tile.columns) / p->lanes);
+  expr *vector = index_variable(pool, "column", round_up(p->columns, tile.columns) / lanes);
   site row = site_origin(s), sites[MAX_LANES];
   if (!conv) walk_to(s, &p->batch_walk, batch, 0, &row);
   walk_to(s, &p->row_walk, index_variable(pool, "row", round_up(p->rows, tile.rows)), 0, &row);
-  for (int lane = 0; lane < p->lanes; lane++) {
+  for (int lane = 0; lane < lanes; lane++) {
     sites[lane] = row;
     expr *column =
-        index_within(pool, index_affine(pool, vector, p->lanes, lane), p->columns, &sites[lane].guard);
+        index_within(pool, index_affine(pool, vector, lanes, lane), p->columns, &sites[lane].guard);
     if (conv)
       sites[lane].place.at[1] = index_mul_add(pool, batch, p->columns, column);
     else
       sites[lane].place.at[s->anchor->shape.rank - 1] = column;
   }
-  emit_epilogue(s, "int batch, int row, int column", sites, p->lanes);
+  emit_epilogue(s, "int batch, int row, int column", sites, lanes);
+}
+
+void product_emit_word(shader *s, const product_problem *p, const char *name, const char *parameters,
+                       expr *const *values) {
+  emit_word(s, name, parameters, p->bytes ? TN_TYPE_I8 : TN_TYPE_F16, values, p->lanes);
 }
 
 int64_t product_emit(shader *s, const product_problem *p, product_tile tile) {
   static const char *const names[] = {"load_left", "load_right"}, *const parameters =
                                                                       "int batch, int line, int k";
   for (int operand = 0; operand < 2; operand++) {
-    expr *values[MAX_LANES];
+    expr *values[MAX_FACTOR_LANES];
     operand_lanes(s, p, operand, p->along_depth[operand], tile, values);
-    if (s->step->unit == TN_UNIT_MATRIX)
-      emit_halves(s, names[operand], parameters, values);
+    if (s->step->unit == TN_UNIT_MATRIX || p->bytes)
+      product_emit_word(s, p, names[operand], parameters, values);
     else
       emit_values(s, names[operand], parameters, values, p->lanes);
   }
@@ -152,6 +170,6 @@ int64_t product_emit(shader *s, const product_problem *p, product_tile tile) {
   shader_setting(s, "RIGHT_ALONG_DEPTH", p->along_depth[1]);
   shader_size(s, "ROW_TILES", row_tiles);
   shader_size(s, "COLUMN_TILES", column_tiles);
-  shader_size(s, "STAGES", divide_up(p->depth, tile.depth));
+  shader_size(s, "STAGES", divide_up(p->depth, tile.depth * p->packed));
   return p->batches * row_tiles * column_tiles;
 }

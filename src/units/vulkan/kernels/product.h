@@ -6,7 +6,9 @@
 
 typedef struct product_problem {
   int64_t batches, rows, columns, depth;
-  int lanes;
+  int lanes;  // of a load
+  int packed; // the elements along the depth that a template counts as one; more than 1 only for int8
+  bool bytes; // the factors are loaded as int8, along the depth
   // Each operand's neighbours in memory lie along the depth, or else along its rows or columns.
   bool along_depth[2];
   walk batch_walk, row_walk, depth_walk;
@@ -17,12 +19,18 @@ typedef struct product_tile {
 } product_tile;
 
 product_problem product_of(shader *s, int lanes);
+// For a product of int8 factors.
+product_problem product_of_bytes(shader *s, int lanes, int packed);
 const char *product_describe(shader *s, const product_problem *p);
 
 // Writes load_left and load_right(batch, line, k), where `line` is a row or a column; whichever of `line`
 // and `k` the lanes lie along counts vectors. They give zero past the depth. Writes the epilogue for
 // (batch, row, column), where `column` counts vectors. Returns the number of tiles.
 int64_t product_emit(shader *s, const product_problem *p, product_tile tile);
+
+// Writes a function that gives one load's lanes as a word of 16 bytes.
+void product_emit_word(shader *s, const product_problem *p, const char *name, const char *parameters,
+                       expr *const *values);
 
 // How far along `axis` an operand can be read with no mask: a weight's padding is zero.
 int64_t product_readable(const shader *s, int operand, int axis);

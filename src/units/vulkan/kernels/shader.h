@@ -5,6 +5,8 @@
 #include "units/vulkan/kernels/kernel.h"
 
 #define MAX_LANES 8
+// Only the factors of an int8 product come in wider vectors.
+#define MAX_FACTOR_LANES 16
 
 typedef struct shader {
   arena *memory;

@@ -1,11 +1,13 @@
 // Products on the shader cores, for every type.
 #include "base/number.h"
+#include "plan/traits.h"
 #include "units/vulkan/kernels/product.h"
 
-extern const char glsl_tiled_product[];
+extern const char glsl_packed_bytes[], glsl_tiled_product[];
 
 kernel generate_tiled_product(shader *s) {
-  product_problem p = product_of(s, 4);
+  bool packs = s->caps->integer_dot && node_is_byte_product(s->graph, s->anchor);
+  product_problem p = packs ? product_of_bytes(s, MAX_FACTOR_LANES, 4) : product_of(s, 4);
   bool wide_type = tn_type_size(s->anchor->type) == 8;
   // 16 x 8 threads, each with `blocks` x `blocks` squares of 4 x 4 sums.
   int64_t large_tiles = p.batches * divide_up(p.rows, 128) * divide_up(p.columns, 64);
@@ -19,5 +21,6 @@ kernel generate_tiled_product(shader *s) {
   shader_setting(s, "BLOCKS", blocks);
   const char *name =
       arena_format(s->memory, "%s, tile %dx%d", product_describe(s, &p), (int)tile.rows, (int)tile.columns);
-  return shader_finish(s, name, 128, tiles, (const char *[]){glsl_tiled_product, NULL});
+  return shader_finish(s, name, 128, tiles,
+                       (const char *[]){packs ? glsl_packed_bytes : "", glsl_tiled_product, NULL});
 }

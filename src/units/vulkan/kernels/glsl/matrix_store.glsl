@@ -22,13 +22,13 @@ void store_round(int turn) {
   EACH_WORD(i, ROUND_VECTORS) {
     ivec2 at = spot(i, TILE_COLUMNS / 8);
     int word = at.x * SUM_PITCH + at.y * 2;
-    vec4 low = uintBitsToFloat(tiles[word]), high = uintBitsToFloat(tiles[word + 1]);
+    Terms low = TERMS_OF(tiles[word]), high = TERMS_OF(tiles[word + 1]);
     UNROLL(part, SUBGROUPS_K - 1) {
       word += SUBGROUPS_M * ROUND_ROWS * SUM_PITCH;
-      low += uintBitsToFloat(tiles[word]);
-      high += uintBitsToFloat(tiles[word + 1]);
+      low += TERMS_OF(tiles[word]);
+      high += TERMS_OF(tiles[word + 1]);
     }
-    finish(AT(tile_row(at.x, turn), at.y), sides[i], float[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w), results[i]);
+    finish(AT(tile_row(at.x, turn), at.y), sides[i], Term[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w), results[i]);
   }
   if (turn + 1 < ROUNDS) prepare_round(turn + 1);
   EACH_WORD(i, ROUND_VECTORS) {
@@ -45,7 +45,7 @@ void share_sums(const int turn) {
 
 void main() {
   SKIP_SPARE_GROUP;
-  UNROLL(i, FRAGMENTS_M) UNROLL(j, FRAGMENTS_N) sums[i][j] = Sum(0.0);
+  UNROLL(i, FRAGMENTS_M) UNROLL(j, FRAGMENTS_N) sums[i][j] = Sum(0);
   start();
   if (PREPARES_EARLY) prepare_round(0);
   accumulate();

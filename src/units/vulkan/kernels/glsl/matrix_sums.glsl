@@ -1,7 +1,19 @@
 // What the product kernels of the matrix unit share. Shared memory is addressed in words of 16 bytes.
-#define Left coopmat<float16_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
-#define Right coopmat<float16_t, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
-#define Sum coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+// The depth is counted in eighths of a word: an fp16, or PACKED int8s.
+#if MATRIX_BYTES
+#define Factor int8_t
+#define Term int
+#define Terms ivec4
+#define TERMS_OF ivec4
+#else
+#define Factor float16_t
+#define Term float
+#define Terms vec4
+#define TERMS_OF uintBitsToFloat
+#endif
+#define Left coopmat<Factor, gl_ScopeSubgroup, MATRIX_M, (MATRIX_K * PACKED), gl_MatrixUseA>
+#define Right coopmat<Factor, gl_ScopeSubgroup, (MATRIX_K * PACKED), MATRIX_N, gl_MatrixUseB>
+#define Sum coopmat<Term, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 

@@ -21,6 +21,9 @@
 #if HAS_MATRIX
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
+#if MATRIX_BYTES
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
+#endif
 #endif
 
 // The SignedZeroInfNanPreserve capability and execution mode.

@@ -1,5 +1,8 @@
 // A workgroup computes one tile of a product. Each thread holds BLOCKS x BLOCKS squares of 4 x 4 sums, and
 // fetches the next slice of the depth while it multiplies this one.
+#ifndef MULTIPLY
+#define MULTIPLY(x, y) (x * y)
+#endif
 const int LEFT_LOADS = TILE_ROWS * TILE_DEPTH / 4 / THREADS, RIGHT_LOADS = TILE_COLUMNS * TILE_DEPTH / 4 / THREADS;
 shared VALUE left[TILE_DEPTH][TILE_ROWS + 4], right[TILE_DEPTH][TILE_COLUMNS + 4];
 VALUE next_left[LEFT_LOADS][4], next_right[RIGHT_LOADS][4];
@@ -48,7 +51,7 @@ void main() {
       UNROLL(j, BLOCKS) UNROLL(lane, 4) y[j][lane] = right[k][OWN_COLUMN(j) + lane];
       UNROLL(i, 4 * BLOCKS) {
         VALUE x = left[k][OWN_ROW(i)];
-        UNROLL(j, BLOCKS) UNROLL(lane, 4) sums[i][j][lane] = COMBINE(sums[i][j][lane], x * y[j][lane]);
+        UNROLL(j, BLOCKS) UNROLL(lane, 4) sums[i][j][lane] = COMBINE(sums[i][j][lane], MULTIPLY(x, y[j][lane]));
       }
     }
   }

@@ -1,0 +1,147 @@
+// The int8 precision: a product of dequantised values is taken on their integers, and all the arithmetic from
+// its sums to the next quantiser becomes a multiply-add for each term.
+#include "compiler/quantised.h"
+#include "ir/shape.h"
+#include "plan/traits.h"
+
+#include <math.h>
+
+// Sums of this many products of two 8-bit differences fit int32.
+#define LONGEST_SUM (INT32_MAX / (255 * 255))
+#define MOST_TERMS 4
+#define MOST_DEPTH 8
+// Adding 1.5 * 2^23 rounds a small float to even, and leaves the integer in its low bits.
+#define ROUNDER 12582912.0
+
+static ir_value integer_product(rewriter *r, ir_value v) {
+  ir_graph *g = r->graph;
+  const ir_node *node = ir_at(g, v);
+  quantised q[2];
+  for (int i = 0; i < 2; i++)
+    if (!match_quantised(g, node->operands[i], &q[i]) || !product_shares(g, node, i, q[i].scale))
+      return IR_NONE;
+  const tn_shape *weights = ir_shape(g, node->operands[1]);
+  bool conv = node->op == IR_CONV;
+  if ((conv ? shape_span(weights, 1, weights->rank) : weights->dims[weights->rank - 2]) > LONGEST_SUM)
+    return IR_NONE;
+  ir_value sums = byte_product(g, v, q[0], q[1]);
+  if (!sums) sums = ir_rebuild(g, v, (ir_value[]){quantised_steps(g, q[0]), quantised_steps(g, q[1])});
+  if (conv) q[1].scale = ir_along(g, q[1].scale, 1, weights->rank);
+  return ir_mul(g, ir_cast(g, sums, TN_TYPE_F32), ir_mul(g, q[0].scale, q[1].scale));
+}
+
+// offset + the sum of factors[i] * integers[i]. The factors and the offset are fp32 constants.
+typedef struct linear_form {
+  ir_value integers[MOST_TERMS], factors[MOST_TERMS], offset;
+  int count;
+} linear_form;
+
+static bool add_integer(ir_graph *g, linear_form *form, ir_value v, ir_value factor) {
+  ir_value x, constant;
+  if (match_constant(g, v, IR_SUB, &x, &constant) && ir_elements(g, x) == ir_elements(g, v) &&
+      (ir_is_anchor(ir_at(g, x)->op) || value_is_bytes(g, x))) {
+    form->offset = ir_sub(g, form->offset, ir_mul(g, ir_cast(g, constant, TN_TYPE_F32), factor));
+    v = x;
+  }
+  if (form->count == MOST_TERMS) return false;
+  form->integers[form->count] = v;
+  form->factors[form->count++] = factor;
+  return true;
+}
+
+// Adds v * factor. False if `v` is not made of integers, or if a part of it must be computed anyway.
+static bool add_scaled(rewriter *r, linear_form *form, ir_value v, ir_value factor, int depth) {
+  ir_graph *g = r->graph;
+  const ir_node *node = ir_at(g, v);
+  ir_value x, constant;
+  if (node->is_constant) {
+    form->offset = ir_add(g, form->offset, ir_mul(g, v, factor));
+    return true;
+  }
+  if (depth == MOST_DEPTH || node->op != IR_MAP || (rewrite_is_shared(r, v) && !value_is_dequantised(g, v)))
+    return false;
+  if (node->scalar == IR_CAST)
+    return ir_type(g, node->operands[0]) == TN_TYPE_I32 && add_integer(g, form, node->operands[0], factor);
+  if (match_constant(g, v, IR_MUL, &x, &constant))
+    return add_scaled(r, form, x, ir_mul(g, factor, constant), depth + 1);
+  return node->scalar == IR_ADD && add_scaled(r, form, node->operands[0], factor, depth + 1) &&
+         add_scaled(r, form, node->operands[1], factor, depth + 1);
+}
+
+// round(clamp(value * factor, low, high)) + zero.
+typedef struct quantiser {
+  ir_value value;
+  double factor, low, high, zero;
+} quantiser;
+
+static bool match_quantiser(ir_graph *g, ir_value v, quantiser *q) {
+  *q = (quantiser){.factor = 1};
+  if (!match_map(g, v, IR_CAST) || !match_number(g, ir_at(g, v)->operands[0], IR_MIN, &v, &q->high) ||
+      !match_number(g, v, IR_MAX, &v, &q->low))
+    return false;
+  match_number(g, v, IR_ADD, &v, &q->zero);
+  if (ir_type(g, v) != TN_TYPE_F32 || !match_map(g, v, IR_ROUND)) return false;
+  const double numbers[] = {q->low, q->high, q->zero};
+  for (size_t i = 0; i < COUNT_OF(numbers); i++)
+    if (!(fabs(numbers[i]) <= UINT8_MAX) || numbers[i] != floor(numbers[i])) return false;
+  q->value = ir_at(g, v)->operands[0];
+  q->low -= q->zero;
+  q->high -= q->zero;
+  return q->low <= q->high;
+}
+
+// Takes in the division by the scale, and an activation that only clamps.
+static void absorb_clamps(rewriter *r, quantiser *q) {
+  ir_graph *g = r->graph;
+  for (double number; !rewrite_is_shared(r, q->value);) {
+    if (match_scale(g, q->value, &q->value, &number))
+      q->factor *= number;
+    else if (match_number(g, q->value, IR_MAX, &q->value, &number))
+      q->low = fmin(fmax(number * q->factor, q->low), q->high);
+    else if (match_number(g, q->value, IR_MIN, &q->value, &number))
+      q->high = fmin(fmax(number * q->factor, q->low), q->high);
+    else
+      return;
+  }
+}
+
+static ir_value requantise(rewriter *r, ir_value v) {
+  ir_graph *g = r->graph;
+  quantiser q;
+  if (!match_quantiser(g, v, &q)) return IR_NONE;
+  absorb_clamps(r, &q);
+  linear_form form = {.offset = ir_number(g, TN_TYPE_F32, 0)};
+  if (!add_scaled(r, &form, q.value, ir_number(g, TN_TYPE_F32, q.factor), 0)) return IR_NONE;
+  ir_value y = form.offset;
+  for (int i = 0; i < form.count; i++)
+    y = ir_add(g, ir_mul(g, ir_cast(g, form.integers[i], TN_TYPE_F32), form.factors[i]), y);
+  y = ir_min(g, ir_max(g, y, ir_number_like(g, y, q.low)), ir_number_like(g, y, q.high));
+
+  // An odd zero point in the rounder would send ties the other way.
+  bool is_unsigned = ir_type(g, v) == TN_TYPE_U8;
+  int64_t zero = (int64_t)q.zero - (is_unsigned ? 128 : 0), odd = zero % 2;
+  y = ir_bitcast(g, ir_add(g, y, ir_number_like(g, y, ROUNDER + (double)(zero - odd))), TN_TYPE_I32);
+  y = ir_cast(g, ir_add(g, y, ir_integer(g, TN_TYPE_I32, odd)), TN_TYPE_I8);
+  return ir_broadcast(g, is_unsigned ? quantised_unsigned(g, y) : y, ir_shape(g, v));
+}
+
+// Every reader of a uint8 tensor then takes the one int8 form of it that the products need.
+static ir_value dequantise_signed(ir_graph *g, ir_value v) {
+  quantised q;
+  if (!match_quantised(g, v, &q)) return IR_NONE;
+  return ir_mul(g, ir_cast(g, quantised_steps(g, q), TN_TYPE_F32), q.scale);
+}
+
+static ir_value to_int8(rewriter *r, ir_value v) {
+  ir_graph *g = r->graph;
+  const ir_node *node = ir_at(g, v);
+  if (rewrite_keeps_fp32(r, v)) return IR_NONE;
+  if (node->type == TN_TYPE_I8 || node->type == TN_TYPE_U8) return requantise(r, v);
+  if (node->type != TN_TYPE_F32) return IR_NONE;
+  if (node_is_product(g, node)) return integer_product(r, v);
+  return node->op == IR_MAP ? dequantise_signed(g, v) : IR_NONE;
+}
+
+tn_status pass_int8(compilation *c) {
+  return c->options->precision == TN_PRECISION_INT8 ? rewrite_graph(c, to_int8, NULL) : TN_OK;
+}
