@@ -87,6 +87,9 @@ typedef struct tn_compile_desc {
   tn_plugin *plugin; // the npu unit; the pipeline keeps it alive
   // If the compile fails because no allowed unit can run some layers, takes every obstacle, with `user`.
   tn_obstacle_fn on_obstacle;
+
+  const struct tn_image_binding *images; // the inputs and outputs that are images: see <tenon/image.h>
+  size_t image_count;
 } tn_compile_desc;
 
 // `desc` may be NULL. The pipeline keeps the graph alive. Its weights are on the device when this returns.

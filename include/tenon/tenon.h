@@ -27,9 +27,13 @@
 #include <tenon/device.h>
 #include <tenon/explain.h>
 #include <tenon/graph.h>
+#include <tenon/image.h>
+#include <tenon/kernel.h>
 #include <tenon/pipeline.h>
 #include <tenon/queue.h>
 #include <tenon/run.h>
+#include <tenon/sequence.h>
+#include <tenon/stream.h>
 #include <tenon/tensor.h>
 #include <tenon/types.h>
 

@@ -1,4 +1,5 @@
 // Runs the passes in order.
+#include "compiler/images.h"
 #include "compiler/passes.h"
 
 static tn_status verify_graph(compilation *c) { return ir_verify(c->graph); }
@@ -47,6 +48,7 @@ static const pass planning_passes[] = {
     {"bytes", pass_bytes, TRACE_NOTHING},
     {"shape kernels", pass_shape_kernels, TRACE_GRAPH},
     {"patches", pass_patches, TRACE_GRAPH},
+    {"images", pass_images, TRACE_NOTHING},
     {"isolate outputs", pass_isolate_outputs, TRACE_GRAPH},
     {"verify graph", verify_graph, TRACE_NOTHING},
     {"precision", pass_precision, TRACE_NOTHING},

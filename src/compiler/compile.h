@@ -16,6 +16,8 @@ typedef struct compile_options {
   hash_table *constant_magnitudes;
   bool is_prepared;            // compile_prepare has run on the graph, or on the one that it is a part of
   const tn_units *layer_units; // if not NULL, the units that each layer may use, among the target's
+  const struct tn_image_binding *images; // the bindings that are images
+  size_t image_count;
 } compile_options;
 
 // Runs the passes that are the same for every unit. Needs an arena guard.

@@ -1,4 +1,5 @@
 #include "compiler/fusion.h"
+#include "compiler/images.h"
 #include "compiler/quantised.h"
 #include "ir/shape.h"
 
@@ -38,6 +39,7 @@ static bool add_operands(const fusion *f, chain *c, const ir_node *node) {
 static bool join(const fusion *f, chain *c, ir_value v) {
   const ir_node *node = ir_at(f->graph, v);
   if (c->count == MAX_MEMBERS || f->values[v].root != IR_NONE) return false;
+  if (!images_allow_store(f->compilation, c->members[0].value, v, f->scratch)) return false;
   ir_value view = v;
   if (node->op == IR_MAP) {
     view = IR_NONE;
@@ -48,7 +50,7 @@ static bool join(const fusion *f, chain *c, ir_value v) {
         return false;
       view = m->view;
     }
-  } else if (node->op != IR_RESHAPE && node->op != IR_TRANSPOSE) {
+  } else if (node->op != IR_RESHAPE && node->op != IR_TRANSPOSE && !images_allow_crop(f->compilation, v)) {
     return false;
   }
   if (!add_operands(f, c, node)) return false;

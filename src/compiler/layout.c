@@ -1,6 +1,7 @@
 // Chooses the axis along which each tensor lies in memory. A convolution reads and writes along its channels,
 // and other steps keep what their operands have.
 #include "base/number.h"
+#include "compiler/images.h"
 #include "compiler/passes.h"
 #include "ir/shape.h"
 #include "plan/traits.h"
@@ -115,6 +116,8 @@ tn_status pass_layout(compilation *c) {
     bool usable = !dense && axis != NO_AXIS && axis < node->shape.rank && node->shape.dims[axis] > 1;
     inner[v] = usable ? axis : last_long_axis(&node->shape);
     if (tensor) lay_out(tensor, &node->shape, inner[v], dense);
+    if (tensor && images_lay_out(c, tensor) && node->shape.dims[tensor->layout.inner_axis] > 1)
+      inner[v] = tensor->layout.inner_axis;
   }
 
   for (size_t i = 0; i < p->steps.count; i++) {

@@ -39,6 +39,8 @@ typedef struct plan_tensor {
   struct plan_tensor *home; // of PLAN_SHARED; never shared itself
   struct plan_tensor *twin; // of a PLAN_CARRY's root's home and of its read's: the other
   bool is_exact;            // a custom step uses it, so it is dense and has its value's type
+  bool is_image;            // a binding that is one: see plan/texels.h
+  uint32_t image_flags;
 } plan_tensor;
 
 typedef ARRAY(ir_value) plan_values;

@@ -1,6 +1,7 @@
 #include "runtime/arguments.h"
 
 #include "ir/shape.h"
+#include "runtime/image.h"
 #include "runtime/profiles.h"
 
 #include <inttypes.h>
@@ -50,16 +51,15 @@ tn_status tn_arguments_create(tn_pipeline *pipeline, tn_arguments **arguments) {
 void tn_arguments_retain(tn_arguments *arguments) { object_retain(arguments); }
 void tn_arguments_release(tn_arguments *arguments) { object_release(arguments); }
 
-static bool takes_one_shape(const tn_pipeline *pipeline) {
-  return !pipeline->just_in_time && pipeline->info.profile_count == 1 && !pipeline->info.needs_host;
-}
-
 // Where the pipeline has one shape, this finds at once what would otherwise wait for the pass.
 static tn_status check_tensor(const tn_pipeline *pipeline, const tn_binding *binding,
                               const tn_tensor *tensor) {
   const char *side = binding->is_output ? "output" : "input";
   TRY(fail_context(object_check_on(tensor, "tensor", pipeline->base.device), "%s \"%s\"", side,
                    binding->name));
+  if (pipeline_image(pipeline, binding->index))
+    return fail(TN_ERROR_ARGUMENT, "%s \"%s\" was compiled as an image. Use tn_arguments_set_image.", side,
+                binding->name);
   const tn_tensor_info *given = &tensor->info;
   uint64_t bytes;
   if (!binding->is_output)
@@ -67,7 +67,7 @@ static tn_status check_tensor(const tn_pipeline *pipeline, const tn_binding *bin
   if (binding->type != TN_TYPE_NONE && binding->type != given->type)
     return fail(TN_ERROR_ARGUMENT, "%s \"%s\" is %s, but the tensor is %s", side, binding->name,
                 tn_type_name(binding->type), tn_type_name(given->type));
-  if (takes_one_shape(pipeline) && !shape_equal(&binding->shape, &given->shape))
+  if (pipeline_takes_one_shape(pipeline) && !shape_equal(&binding->shape, &given->shape))
     return fail(TN_ERROR_ARGUMENT, "%s \"%s\" was compiled with the shape %s, but the tensor has %s", side,
                 binding->name, shape_describe(&binding->shape).chars, shape_describe(&given->shape).chars);
   return TN_OK;
@@ -77,21 +77,26 @@ static size_t reflected_count(const tn_arguments *arguments) {
   return arguments->pipeline->info.input_count + arguments->pipeline->info.output_count;
 }
 
+void arguments_put(tn_arguments *arguments, const tn_binding *binding, tn_tensor *tensor,
+                   const tn_shape *shape) {
+  size_t index = binding->index;
+  if (!binding->is_output) {
+    if (!tensor || !shape_equal(shape, &arguments->shapes[index])) arguments->is_prepared = false;
+    if (tensor) arguments->shapes[index] = *shape;
+  }
+  object_retain(tensor);
+  object_release(arguments->tensors[index]);
+  arguments->tensors[index] = tensor;
+  arguments->is_checked = false;
+}
+
 tn_status tn_arguments_set_at(tn_arguments *arguments, size_t index, tn_tensor *tensor) {
   TRY(object_check(arguments, "argument table"));
   TRY(index_check(index, arguments->count, "binding"));
   const tn_binding *binding = index < reflected_count(arguments) ? &arguments->pipeline->bindings[index]
                                                                  : &arguments->chosen->bindings[index];
   if (tensor) TRY(check_tensor(arguments->pipeline, binding, tensor));
-  if (!binding->is_output) {
-    if (!tensor || !shape_equal(&tensor->info.shape, &arguments->shapes[index]))
-      arguments->is_prepared = false;
-    if (tensor) arguments->shapes[index] = tensor->info.shape;
-  }
-  object_retain(tensor);
-  object_release(arguments->tensors[index]);
-  arguments->tensors[index] = tensor;
-  arguments->is_checked = false;
+  arguments_put(arguments, binding, tensor, tensor ? &tensor->info.shape : NULL);
   return TN_OK;
 }
 
@@ -188,9 +193,14 @@ tn_status tn_arguments_check_fault(tn_arguments *arguments) {
                           : pipeline_report_fault(arguments->pipeline, code);
 }
 
+static uint64_t memory_bytes(const tn_arguments *arguments, const tn_binding *binding) {
+  return arguments->tensors[binding->index]->is_image ? 0 : binding->bytes;
+}
+
 static tn_status check_output(const tn_arguments *arguments, const tn_binding *output) {
   const tn_tensor *tensor = arguments->tensors[output->index];
   if (!tensor) return fail(TN_ERROR_ARGUMENT, "output \"%s\" has no tensor. Set one.", output->name);
+  if (tensor->is_image) return image_check_output(arguments, output);
   if (tensor->info.type != output->type || tensor->info.bytes < output->bytes)
     return fail(TN_ERROR_ARGUMENT,
                 "output \"%s\" is %s %s for these inputs, which does not fit its tensor of %s %s",
@@ -198,7 +208,7 @@ static tn_status check_output(const tn_arguments *arguments, const tn_binding *o
                 tn_type_name(tensor->info.type), shape_describe(&tensor->info.shape).chars);
   for (const tn_binding *other = arguments->chosen->bindings; other < output; other++)
     if (ranges_overlap(region_address(&tensor->memory), output->bytes,
-                       arguments->bases[BASE_BINDINGS + other->index], other->bytes))
+                       arguments->bases[BASE_BINDINGS + other->index], memory_bytes(arguments, other)))
       return fail(TN_ERROR_ARGUMENT, "output \"%s\" overlaps %s \"%s\". Give it memory of its own.",
                   output->name, other->is_output ? "output" : "input", other->name);
   return TN_OK;
@@ -229,7 +239,7 @@ static tn_status check_heap(tn_arguments *arguments, const tn_heap *heap) {
   for (size_t i = 0; i < arguments->count; i++) {
     const tn_binding *binding = &arguments->chosen->bindings[i];
     if (ranges_overlap(arguments->bases[BASE_HEAP], needed, arguments->bases[BASE_BINDINGS + i],
-                       binding->bytes))
+                       memory_bytes(arguments, binding)))
       return fail(TN_ERROR_ARGUMENT, "the heap overlaps %s \"%s\". Give it memory of its own.",
                   binding->is_output ? "output" : "input", binding->name);
   }

@@ -24,6 +24,9 @@ struct tn_arguments {
 
 // A table of its own, with the same tensors and seed.
 tn_status arguments_copy(tn_arguments *arguments, tn_arguments **copy);
+// Binds what has been checked. `shape` is read for an input's tensor.
+void arguments_put(tn_arguments *arguments, const tn_binding *binding, tn_tensor *tensor,
+                   const tn_shape *shape);
 // Checks all that a pass needs, and fills in `pass`. Allocates nothing unless it compiles.
 tn_status arguments_resolve(tn_arguments *arguments, const tn_pipeline *pipeline, const tn_heap *heap,
                             vulkan_pass *pass);

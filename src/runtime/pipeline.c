@@ -1,5 +1,6 @@
 #include "runtime/pipeline.h"
 
+#include "runtime/image.h"
 #include "runtime/profiles.h"
 #include "runtime/runner.h"
 
@@ -58,6 +59,7 @@ static tn_status take_options(tn_pipeline *pipeline, const tn_compile_desc *desc
   if (device->vulkan) kernel_describe_target(&device->vulkan->physical.caps, target);
   target->gpu_is_software = device->info.kind == TN_DEVICE_SOFTWARE;
   TRY(device_choose_units(device, desc->units ? desc->units : device->default_units, &target->units));
+  TRY(images_take_options(pipeline, desc->images, desc->image_count));
   return copy_fp32_layers(pipeline, desc);
 }
 

@@ -32,6 +32,10 @@ struct tn_pipeline {
   struct runner *idle_runners;
 };
 
+static inline bool pipeline_takes_one_shape(const tn_pipeline *pipeline) {
+  return !pipeline->just_in_time && pipeline->info.profile_count == 1 && !pipeline->info.needs_host;
+}
+
 // Finds a specialisation, or compiles it if the pipeline may. The caller gets a reference.
 tn_status pipeline_specialise(tn_pipeline *pipeline, const specialisation_request *request,
                               specialisation **result);

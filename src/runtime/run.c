@@ -1,6 +1,7 @@
 #include "runtime/run.h"
 
 #include "ir/shape.h"
+#include "runtime/image.h"
 #include "runtime/profiles.h"
 #include "runtime/queue.h"
 #include "runtime/runner.h"
@@ -51,6 +52,7 @@ static tn_status take_input(const tn_graph *graph, const tn_run_desc *desc, size
 tn_status run_read_inputs(const tn_pipeline *pipeline, const tn_run_desc *desc, arena *scratch,
                           const void ***data, tn_shape **shapes) {
   const tn_graph *graph = pipeline->graph;
+  TRY(images_check_none(pipeline));
   if ((desc->input_count && !desc->inputs) || (desc->output_count && !desc->outputs))
     return fail(TN_ERROR_ARGUMENT, "the list of inputs or outputs is NULL, but its count is not 0");
   *data = ARENA_NEW(scratch, const void *, graph->info.input_count);

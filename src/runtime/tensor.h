@@ -12,6 +12,7 @@ struct tn_tensor {
   region memory;
   tn_tensor *owner;         // of the memory, if this is a view
   VkBufferUsageFlags usage; // 0 if it is not known
+  bool is_image;            // it starts a tn_image, and only an argument table holds it
 };
 
 struct tn_heap {

@@ -92,7 +92,8 @@ compile_desc = description(
     dim_count=c_size_t, profiles=POINTER(Profile), profile_count=c_size_t, just_in_time=c_bool,
     cache_capacity=c_uint32, fp32_layers=POINTER(c_char_p), fp32_layer_count=c_size_t, no_fusion=c_bool,
     bounded_outputs=c_bool, layer_outputs=c_bool, tune=c_bool, on_progress=c_void_p, on_trace=MessageFunction,
-    user=c_void_p,
+    user=c_void_p, loop_bound=c_int64, placement=c_int, data_home=c_int, placement_budget_ms=c_uint64, pins=c_void_p,
+    pin_count=c_size_t, plugin=c_void_p, on_obstacle=c_void_p, images=c_void_p, image_count=c_size_t,
 )  # fmt: skip
 PipelineInfo = struct(
     input_count=c_size_t, output_count=c_size_t, profile_count=c_size_t, units=c_uint32, needs_host=c_bool

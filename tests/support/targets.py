@@ -7,6 +7,7 @@ from .abi import Hide
 from .library import Device
 
 WEAK = Hide.MATRIX | Hide.SUBGROUPS | Hide.FP16 | Hide.LIMITS
+WEAK |= Hide.CONDITIONAL | Hide.INTEGER_DOT | Hide.PUSH_DESCRIPTORS | Hide.MAPPING
 BARE = WEAK | Hide.INT64 | Hide.FP64
 
 

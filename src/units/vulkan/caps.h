@@ -22,5 +22,6 @@ typedef struct vulkan_caps {
   uint32_t core_shared_bytes; // what the workgroups on one core have between them
   uint32_t max_invocations;   // in a workgroup that lies along x
   uint32_t max_groups[3];
-  uint32_t cores; // multiprocessors or compute units; a guess where the driver doesn't say
+  uint32_t step_images; // how many one kernel may use
+  uint32_t cores;       // multiprocessors or compute units; a guess where the driver doesn't say
 } vulkan_caps;

@@ -1,7 +1,7 @@
 #include "units/vulkan/device.h"
 
 #include "units/vulkan/descriptors.h"
-#include "units/vulkan/kernels/kernel.h"
+#include "units/vulkan/image.h"
 #include "units/vulkan/memory.h"
 #include "units/vulkan/queue.h"
 #include "units/vulkan/shader.h"
@@ -86,13 +86,7 @@ static tn_status start_device(vulkan_device *device) {
       device->vk.GetDeviceQueue(device->handle, device->physical.copy_family, i, &lane->queue);
     TRY(vulkan_timeline_create(device, &lane->progress));
   }
-  VkPushConstantRange constants = {VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(kernel_arguments)};
-  VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
-                                     .pushConstantRangeCount = 1,
-                                     .pPushConstantRanges = &constants};
-  VkResult result = device->vk.CreatePipelineLayout(device->handle, &info, NULL, &device->layout.layout);
-  return vulkan_object_adopt(device, &device->layout, VK_OBJECT_TYPE_PIPELINE_LAYOUT, result,
-                             "create a pipeline layout");
+  return vulkan_kernel_layout_create(device);
 }
 
 static tn_status create_logical_device(vulkan_device *device) {

@@ -76,7 +76,8 @@ struct vulkan_device {
   vulkan_lane lanes[COPY_LANES];
   struct vulkan_commands *spare_commands[2]; // for the main queue, and for the lanes
 
-  vulkan_object layout; // of every kernel
+  vulkan_object layout;       // of every kernel
+  vulkan_object image_layout; // of each of its descriptor sets
   share_table shaders;
   share_table kernels; // the user's own; it borrows the lock of `shaders`
   // The newest shaders outlive their pipelines, because the next one often wants them again.

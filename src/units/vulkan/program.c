@@ -1,6 +1,7 @@
 #include "units/vulkan/program.h"
 
 #include "base/jobs.h"
+#include "units/vulkan/image.h"
 #include "units/vulkan/queue.h"
 
 #include <stdlib.h>
@@ -182,6 +183,7 @@ void vulkan_program_encode_part(const vulkan_program *program, VkCommandBuffer b
     arguments.step = dispatch->fault_code;
     for (int n = 0; n < dispatch->operand_count; n++)
       arguments.tensors[n] = pass->bases[dispatch->operands[n].base] + dispatch->operands[n].offset;
+    if (!vulkan_images_bind(program->device, buffer, program->plan, dispatch->step, &arguments)) continue;
     vk->CmdPushConstants(buffer, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof arguments, &arguments);
     vk->CmdDispatch(buffer, dispatch->groups[0], dispatch->groups[1], dispatch->groups[2]);
   }

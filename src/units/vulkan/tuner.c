@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "base/type.h"
+#include "plan/texels.h"
 #include "units/vulkan/queue.h"
 #include "units/vulkan/timing.h"
 
@@ -71,6 +72,7 @@ static tn_status recall_winner(tuner *t, contest *c) {
 
 static tn_status find_contests(tuner *t) {
   hash_table by_key = {.memory = &t->memory};
+  t->plan = plan_without_images(t->plan, &t->memory);
   t->contest_of = ARENA_NEW(&t->memory, contest *, t->plan->steps.count);
   for (size_t i = 0; i < t->plan->steps.count; i++) {
     step_kernels kernels;

@@ -1,5 +1,7 @@
 #include "units/vulkan/kernels/access.h"
 
+#include "plan/texels.h"
+
 #define WIDEST_BYTES 16
 
 typedef ARRAY(expr *) expr_list;
@@ -17,12 +19,22 @@ static void collect_loads(shader *s, expr *e, hash_table *seen, expr_list *loads
   if (e->kind == EXPR_LOAD) ARRAY_PUSH(s->memory, *loads, e);
 }
 
+static bool split_address(shader *s, expr *load, int width, expr **group, int *lane) {
+  const plan_tensor *tensor = shader_tensor(s, (int)load->number);
+  if (tensor->is_image) {
+    expr *channel = index_remainder(&s->pool, load->args[0], TEXEL_CHANNELS);
+    *group = index_divide(&s->pool, load->args[0], TEXEL_CHANNELS);
+    *lane = index_is_constant(channel) ? (int)channel->number : -1;
+    return width == TEXEL_CHANNELS;
+  }
+  uint64_t bytes = (uint64_t)width * tn_type_size(tensor->type);
+  if (bytes > WIDEST_BYTES || tensor->bytes % bytes != 0 || (bytes == 2 && !s->caps->storage16)) return false;
+  return index_split(&s->pool, load->args[0], width, group, lane);
+}
+
 // Returns the bundle of `width` elements that holds the load's, or NULL if it can't be in one.
 static bundle *bundle_of(shader *s, hash_table *bundles, expr *load, int width, expr **group, int *lane) {
-  const plan_tensor *tensor = shader_tensor(s, (int)load->number);
-  uint64_t bytes = (uint64_t)width * tn_type_size(tensor->type);
-  if (bytes > WIDEST_BYTES || tensor->bytes % bytes != 0 || (bytes == 2 && !s->caps->storage16)) return NULL;
-  if (!index_split(&s->pool, load->args[0], width, group, lane)) return NULL;
+  if (!split_address(s, load, width, group, lane)) return NULL;
 
   // A guard that reads memory stays by itself: merged, it could come to depend on its own load.
   expr *guard = load->args[1];
@@ -45,7 +57,8 @@ static void group_at_width(shader *s, expr *const *loads, size_t count, int widt
   for (size_t i = 0; i < count; i++) {
     bundle *b = access_of(result, loads[i]) ? NULL : bundle_of(s, &bundles, loads[i], width, &group, &lane);
     if (!b) continue;
-    b->lanes |= 1u << lane;
+    // A texel is read and written whole, however few of its channels count.
+    b->lanes |= shader_tensor(s, (int)loads[i]->number)->is_image ? (1u << width) - 1 : 1u << lane;
     b->guard = expr_or(&s->pool, b->guard, loads[i]->args[1]);
   }
   for (size_t i = 0; i < count; i++) {

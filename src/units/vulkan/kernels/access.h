@@ -6,7 +6,7 @@
 // An element's place in raw words.
 typedef struct access {
   expr *words; // an EXPR_WORDS; its guard holds wherever the guard of any of its elements does
-  int lane;
+  int lane;    // -1 for a channel of a texel that only a run can tell
 } access;
 
 typedef struct access_plan {

@@ -226,6 +226,13 @@ static bool follow(shader *s, ir_value v, follower *followers, size_t count) {
   } else if (node->op == IR_TRANSPOSE) {
     for (int i = 0; i < node->shape.rank; i++)
       next->where.place.at[i] = source->where.place.at[node->order[i]];
+  } else if (node->op == IR_SLICE) {
+    // The clamp gives the exact range, which later reshapes need to keep a texel's channels apart.
+    for (int i = 0; i < node->shape.rank; i++) {
+      expr *x = index_affine(&s->pool, source->where.place.at[i], 1, -node->slice.start[i]);
+      x = index_within(&s->pool, x, node->shape.dims[i], &next->where.guard);
+      next->where.place.at[i] = index_clamp(&s->pool, x, node->shape.dims[i]);
+    }
   } else {
     expr *args[IR_MAX_OPERANDS] = {0};
     for (int i = 0; i < node->operand_count; i++) {

@@ -2,6 +2,7 @@
 
 #include "units/vulkan/kernels/access.h"
 #include "units/vulkan/kernels/spelling.h"
+#include "units/vulkan/kernels/texel.h"
 
 // The most loads that a store expression starts early; each holds registers until it is used.
 #define MOST_PREPARED 8
@@ -55,7 +56,25 @@ static size_t words_bytes(const shader *s, const expr *words) {
   return (size_t)words->lanes * tn_type_size(shader_tensor(s, (int)words->number)->type);
 }
 
+static bool is_texel(const shader *s, const expr *words) {
+  return shader_tensor(s, (int)words->number)->is_image;
+}
+
+static const char *words_type(const shader *s, const expr *words) {
+  return is_texel(s, words) ? "vec4" : spell_words_type(words_bytes(s, words));
+}
+
+static const char *texel_place(function *f, expr *words) {
+  expr *at[3];
+  const char *names[3];
+  texel_coordinates(f->shader, (int)words->number, words->args[0], at);
+  for (int i = 0; i < 3; i++) names[i] = name_of(f, at[i]);
+  return arena_format(f->shader->memory, "%s, %s, %s", names[0], names[1], names[2]);
+}
+
 static const char *spell_read(function *f, expr *words) {
+  if (is_texel(f->shader, words))
+    return texel_spell_fetch(f->shader, (int)words->number, texel_place(f, words));
   size_t bytes = words_bytes(f->shader, words);
   // A scatter reads what it has written, so the root is not read-only.
   return arena_format(f->shader->memory, "%s(%s%zu(args.tensors[%d]).at[uint(%s)])", spell_words_type(bytes),
@@ -65,7 +84,7 @@ static const char *spell_read(function *f, expr *words) {
 
 static const char *declare_words(function *f, expr *words) {
   shader *s = f->shader;
-  const char *type = spell_words_type(words_bytes(s, words)), *read = spell_read(f, words);
+  const char *type = words_type(s, words), *read = spell_read(f, words);
   if (expr_is_true(words->args[1])) return declare(f, type, read);
   const char *guard = condition(f, words->args[1]),
              *name = declare(f, type, arena_format(s->memory, "%s(0)", type));
@@ -73,11 +92,20 @@ static const char *declare_words(function *f, expr *words) {
   return name;
 }
 
+static const char *spell_element(function *f, const expr *load, const access *a) {
+  shader *s = f->shader;
+  const char *words = name_of(f, a->words);
+  if (!is_texel(s, a->words))
+    return spell_unpack(s, shader_tensor(s, (int)load->number)->type, words, a->words->lanes, a->lane);
+  const char *channel = a->lane < 0 ? name_of(f, index_remainder(&s->pool, load->args[0], TEXEL_CHANNELS))
+                                    : arena_format(s->memory, "%d", a->lane);
+  return texel_spell_channel(s, (int)load->number, words, channel);
+}
+
 static const char *spell_load(function *f, expr *load) {
   shader *s = f->shader;
   const access *a = access_of(&f->loads, load);
-  tn_type stored = shader_tensor(s, (int)load->number)->type;
-  const char *value = spell_unpack(s, stored, name_of(f, a->words), a->words->lanes, a->lane);
+  const char *value = spell_element(f, load, a);
   if (a->words->args[1] == load->args[1]) return value;
   return arena_format(s->memory, "%s ? %s : %s(0)", name_of(f, load->args[1]), value,
                       spell_type(s, load->type));
@@ -264,10 +292,15 @@ static void write_group(function *f, const access_plan *groups, expr *words, exp
   expr *members[MAX_LANES] = {0}, *all = expr_true(&s->pool);
   for (int i = 0; i < count; i++) {
     const access *a = access_of(groups, stores[i]);
-    if (a->words != words) continue;
+    if (a->words != words || a->lane < 0) continue;
     values[a->lane] = results[i];
     members[a->lane] = stores[i];
     all = expr_and(&s->pool, all, stores[i]->args[1]);
+  }
+  if (is_texel(s, words)) {
+    const char *when = condition(f, all), *place = texel_place(f, words);
+    text_format(&s->functions, "  %s%s;\n", when, texel_spell_store(s, place, values));
+    return;
   }
   write_words(f, all, words->args[0], values, words->lanes);
   if (all == words->args[1]) return;
@@ -300,8 +333,10 @@ void emit_store(shader *s, const char *parameters, const site *places, int count
   shader_setting_text(s, "ROOT", spell_type(s, type));
   text_format(&s->functions, "void store(%s, ROOT results[%d]) {\n", parameters, count);
   for (int i = 0; i < live; i++) {
-    const access *a = access_of(&groups, stores[i]);
-    if (a->lane == 0) write_group(&f, &groups, a->words, stores, results, live);
+    expr *words = access_of(&groups, stores[i])->words;
+    int first = 0;
+    while (access_of(&groups, stores[first])->words != words) first++;
+    if (first == i) write_group(&f, &groups, words, stores, results, live);
   }
   text_add(&s->functions, "}\n");
 }
@@ -316,7 +351,7 @@ static void write_prepare(function *finish, const char *parameters) {
   for (size_t i = 0; i < finish->loads.words.count && count < MOST_PREPARED; i++) {
     expr *words = finish->loads.words.items[i];
     if (words->reads_memory) continue;
-    text_format(&s->functions, "  %s words%d;\n", spell_words_type(words_bytes(s, words)), count);
+    text_format(&s->functions, "  %s words%d;\n", words_type(s, words), count);
     hash_table_set(&finish->names, expr_key(words, 0),
                    (uintptr_t)arena_format(s->memory, "sides.words%d", count));
     early[count++] = words;

@@ -5,6 +5,7 @@
 #include "plan/traits.h"
 #include "units/vulkan/kernels/generators.h"
 #include "units/vulkan/kernels/spelling.h"
+#include "units/vulkan/kernels/texel.h"
 
 #include <math.h>
 
@@ -97,8 +98,14 @@ tn_status kernel_generate(const vulkan_caps *caps, const plan *p, const plan_ste
                           arena *memory, step_kernels *result) {
   variant_choice choice = {.wanted = variant, .count = 1};
   shader *s = new_shader(caps, p, step, memory);
+  const char *layer =
+      p->graph->layers.items[ir_at(p->graph, s->anchor ? step->anchor : step->root)->layer].name;
+  TRY(fail_context(texel_check_step(s), "layer \"%s\"", layer));
   *result = (step_kernels){.count = 1};
   result->kernels[0] = generate_first(s, &choice);
+  if (s->splits_texels)
+    return fail(TN_ERROR_UNSUPPORTED,
+                "layer \"%s\": its kernel can't write whole texels. Bind the output as a buffer.", layer);
   result->variants = choice.count;
   if (s->anchor && s->anchor->op == IR_SCATTER)
     result->kernels[result->count++] = generate_scatter(new_shader(caps, p, step, memory));
@@ -106,6 +113,5 @@ tn_status kernel_generate(const vulkan_caps *caps, const plan *p, const plan_ste
   return fail(
       TN_ERROR_UNSUPPORTED,
       "layer \"%s\": no tile for the device's %ux%ux%u matrices fits its limits. Leave out the matrix unit.",
-      p->graph->layers.items[ir_at(p->graph, step->anchor)->layer].name, caps->matrix_m, caps->matrix_n,
-      caps->matrix_k);
+      layer, caps->matrix_m, caps->matrix_n, caps->matrix_k);
 }

@@ -10,6 +10,7 @@ kernel generate_map(shader *s, ir_value source) {
   int lanes = (int)min_i64(MAX_LANES, 16 / (int64_t)tn_type_size(root->type));
   // With few elements, more threads finish sooner than wider ones, and the shader compiles sooner too.
   if (shape_elements(shape) <= 1024) lanes = 1;
+  if (root->is_image) lanes = (int)root->layout.inner_pitch;
 
   walk w = walk_layout(shape, root->layout, lanes);
   site sites[MAX_LANES];

@@ -3,6 +3,7 @@
 #include "base/type.h"
 #include "units/vulkan/kernels/spelling.h"
 #include "units/vulkan/kernels/team.h"
+#include "units/vulkan/kernels/texel.h"
 
 extern const char glsl_reduce_total[], glsl_reduce[];
 
@@ -82,6 +83,11 @@ static void make_terms(shader *s, const reduction *r, int64_t tap_count, expr *i
 
 // Lanes pay only if they share their loads.
 static reduction best_arrangement(shader *s, expr *identity) {
+  const tn_shape *shape = &s->anchor->shape;
+  int texel_axis = texel_anchor_axis(s);
+  if (texel_axis >= 0)
+    return (reduction){walk_padded(shape, all_axes(shape), texel_axis, TEXEL_CHANNELS), tap_walk(s, 1), false,
+                       TEXEL_CHANNELS};
   reduction wide = arrange(s, natural_lanes(s)), narrow = arrange(s, 1);
   site places[MAX_LANES];
   expr *terms[MAX_LANES];

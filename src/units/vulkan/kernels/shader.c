@@ -1,6 +1,7 @@
 #include "units/vulkan/kernels/shader.h"
 
 #include "base/number.h"
+#include "units/vulkan/kernels/texel.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -60,6 +61,7 @@ static void add_library(const shader *s, text *out) {
   text_add(out, glsl_prelude);
   text_format(out, "%cd\n", MARK);
   text_add(out, glsl_math);
+  texel_declare(s, out);
   if (uses(s, TN_TYPE_F64, TN_TYPE_F64)) text_add(out, glsl_math_double);
   add_integer_math(out, "int", true, 32);
   add_integer_math(out, "uint", false, 32);

@@ -22,6 +22,7 @@ typedef struct shader {
   ARRAY(int32_t) sizes;
   uint32_t types; // bit `1 << type` for each type that the source names
   bool full_subgroups;
+  bool splits_texels; // a store to an image lacked some of a texel's channels
 } shader;
 
 static inline const tn_shape *operand_shape(const shader *s, int i) {

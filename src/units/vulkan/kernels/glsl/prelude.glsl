@@ -2,6 +2,7 @@
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require
 #extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_samplerless_texture_functions : require
 #extension GL_EXT_spirv_intrinsics : require
 #if HAS_STORAGE8
 #extension GL_EXT_shader_8bit_storage : require
