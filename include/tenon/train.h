@@ -45,7 +45,7 @@ typedef enum tn_optimizer {
 
 typedef struct tn_minimize_desc {
   size_t struct_size;
-  // What to train. NULL means every float variable to which a gradient flows, but for optimisers' own.
+  // What to train. NULL means every float variable that the loss depends on, but for running statistics.
   const tn_value *variables;
   size_t variable_count;
   // The optimiser's state is variables named "optimizer/<name>/..", so it is saved and loaded with the rest.
