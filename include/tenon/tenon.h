@@ -24,17 +24,28 @@
 #define TENON_TENON_H
 
 #include <tenon/arguments.h>
+#include <tenon/build.h>
+#include <tenon/control.h>
 #include <tenon/device.h>
+#include <tenon/evaluate.h>
 #include <tenon/explain.h>
 #include <tenon/graph.h>
 #include <tenon/image.h>
 #include <tenon/kernel.h>
+#include <tenon/layers.h>
+#include <tenon/operations.h>
+#include <tenon/operator.h>
+#include <tenon/package.h>
 #include <tenon/pipeline.h>
+#include <tenon/placement.h>
 #include <tenon/queue.h>
 #include <tenon/run.h>
 #include <tenon/sequence.h>
 #include <tenon/stream.h>
 #include <tenon/tensor.h>
+#include <tenon/train.h>
 #include <tenon/types.h>
+#include <tenon/value.h>
+#include <tenon/variables.h>
 
 #endif

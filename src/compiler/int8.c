@@ -9,7 +9,7 @@
 // Sums of this many products of two 8-bit differences fit int32.
 #define LONGEST_SUM (INT32_MAX / (255 * 255))
 #define MOST_TERMS 4
-#define MOST_DEPTH 8
+#define MOST_DEPTH 10
 // Adding 1.5 * 2^23 rounds a small float to even, and leaves the integer in its low bits.
 #define ROUNDER 12582912.0
 
@@ -64,8 +64,12 @@ static bool add_scaled(rewriter *r, linear_form *form, ir_value v, ir_value fact
     return ir_type(g, node->operands[0]) == TN_TYPE_I32 && add_integer(g, form, node->operands[0], factor);
   if (match_constant(g, v, IR_MUL, &x, &constant))
     return add_scaled(r, form, x, ir_mul(g, factor, constant), depth + 1);
-  return node->scalar == IR_ADD && add_scaled(r, form, node->operands[0], factor, depth + 1) &&
-         add_scaled(r, form, node->operands[1], factor, depth + 1);
+  if (match_constant(g, v, IR_DIV, &x, &constant))
+    return add_scaled(r, form, x, ir_div(g, factor, constant), depth + 1);
+  if (node->scalar != IR_ADD && node->scalar != IR_SUB) return false;
+  return add_scaled(r, form, node->operands[0], factor, depth + 1) &&
+         add_scaled(r, form, node->operands[1], node->scalar == IR_SUB ? ir_unary(g, IR_NEG, factor) : factor,
+                    depth + 1);
 }
 
 // round(clamp(value * factor, low, high)) + zero.

@@ -16,6 +16,11 @@ typedef struct compilation {
   arena scratch;                // freed after each pass
 } compilation;
 
+// True if fp32 tensors are stored as fp16. In int8, those are what the model left unquantised.
+static inline bool precision_narrows(tn_precision precision) {
+  return precision == TN_PRECISION_FP16 || precision == TN_PRECISION_INT8;
+}
+
 // These rewrite the graph.
 
 // In int8 precision: takes products of dequantised values on their integers.

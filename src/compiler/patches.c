@@ -31,7 +31,7 @@ static bool runs_in_half(const rewriter *r, ir_value v) {
   tn_precision precision = r->c->options->precision;
   if (rewrite_keeps_fp32(r, v) || precision == TN_PRECISION_FP32) return false;
   tn_type type = ir_type(r->graph, v);
-  return type == TN_TYPE_F16 || (type == TN_TYPE_F32 && precision == TN_PRECISION_FP16);
+  return type == TN_TYPE_F16 || (type == TN_TYPE_F32 && precision_narrows(precision));
 }
 
 static ir_value take_blocks(rewriter *r, ir_value v) {

@@ -70,7 +70,7 @@ static void note_needs(chooser *p) {
   }
 }
 
-static bool narrows_fp32(const chooser *p) { return p->c->options->precision == TN_PRECISION_FP16; }
+static bool narrows_fp32(const chooser *p) { return precision_narrows(p->c->options->precision); }
 
 static bool is_cast(const ir_node *node) { return node->op == IR_MAP && node->scalar == IR_CAST; }
 
