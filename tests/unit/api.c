@@ -107,3 +107,14 @@ void expect_pass_output(const edge_pass *pass, float slope) {
   OK(tn_tensor_read(pass->edges, NULL, pixels, sizeof pixels));
   expect_edges(pixels, slope);
 }
+
+tn_kernel *create_adder(tn_device *device) {
+  static const char source[] = "#version 450\n"
+                               "layout(local_size_x = 1) in;\n"
+                               "layout(binding = 0) buffer From { float from[]; };\n"
+                               "layout(binding = 1) buffer To { float to[]; };\n"
+                               "void main() { to[gl_WorkGroupID.x] += from[gl_WorkGroupID.x]; }\n";
+  tn_kernel *kernel;
+  OK(tn_kernel_create(device, TN_DESC(tn_kernel_desc, .glsl = source), &kernel));
+  return kernel;
+}

@@ -11,6 +11,8 @@
 
 #include "runtime/device.h"
 
+#include <tenon/stream.h>
+
 #define OK(call) expect_status((call), TN_OK, "", __FILE__, __LINE__)
 #define REFUSED(call, words) expect_status((call), TN_ERROR_ARGUMENT, (words), __FILE__, __LINE__)
 #define FAILS(call, status, words) expect_status((call), (status), (words), __FILE__, __LINE__)
@@ -54,3 +56,10 @@ void release_edge_pass(edge_pass *pass);
 void expect_pass_output(const edge_pass *pass, float slope);
 #define SUBMIT_DESC(pass, ...) \
   TN_DESC(tn_submit_desc, .pipeline = (pass).pipeline, .arguments = (pass).arguments, __VA_ARGS__)
+#define EDGES_RUN(pixels, side)                                                                         \
+  TN_DESC(tn_run_desc, .inputs = &(tn_host_tensor){NULL, TN_TYPE_F32, {4, {1, 1, side, side}}, pixels}, \
+          .input_count = 1)
+
+// A kernel that adds its first fp32 tensor to its second.
+tn_kernel *create_adder(tn_device *device);
+#define ADD_DESC(adder, from, to) TN_DESC(tn_dispatch_desc, .kernel = (adder), TN_TENSORS(from, to))
