@@ -23,7 +23,7 @@ find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-file(GLOB_RECURSE shader_templates CONFIGURE_DEPENDS src/*.glsl)
+file(GLOB_RECURSE shader_templates CONFIGURE_DEPENDS src/*.glsl include/*.glsl)
 foreach(template ${shader_templates})
   get_filename_component(name ${template} NAME_WE)
   set(embedded ${CMAKE_CURRENT_BINARY_DIR}/generated/glsl_${name}.c)

@@ -1,4 +1,4 @@
-pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libpng libjpeg)
+pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libpng libjpeg zlib)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS *.c)
 add_executable(tenon_cli ${cli_sources})

@@ -1,6 +1,7 @@
 #include "commands.h"
 #include "job.h"
 #include "model.h"
+#include "package.h"
 #include "table.h"
 
 #include <inttypes.h>
@@ -76,11 +77,12 @@ static void json_ports(json *out, const char *key, port_list ports) {
   json_list_end(out);
 }
 
-static void print_json(const char *path, const tn_graph *graph, const interface *ports) {
+static void print_json(const options *given, const tn_graph *graph, const interface *ports) {
   const tn_graph_info *info = tn_graph_get_info(graph);
   json out = {.stream = stdout};
   json_object(&out, NULL);
-  json_string(&out, "model", path);
+  json_string(&out, "model", given->model);
+  if (given->package) package_json(&out, given->package);
   json_string(&out, "producer", info->producer);
   json_integer(&out, "opset", info->opset);
   json_integer(&out, "weight_bytes", (int64_t)info->weight_bytes);
@@ -108,11 +110,12 @@ static void add_ports(table *rows, const char *role, port_list ports) {
   }
 }
 
-static void print_tables(const char *path, const tn_graph *graph, const interface *ports) {
+static void print_tables(const options *given, const tn_graph *graph, const interface *ports) {
   const tn_graph_info *info = tn_graph_get_info(graph);
-  printf("%s: opset %" PRId64 ", %s of weights", printable(path), info->opset,
+  printf("%s: opset %" PRId64 ", %s of weights", printable(given->model), info->opset,
          bytes_text(info->weight_bytes));
   if (info->producer && *info->producer) printf(", from %s", printable(info->producer));
+  if (given->package) printf("\nIt is %s.", package_text(given->package));
   puts("\n");
   table rows = {.alignment = "lrlllr"};
   TABLE_ROW(&rows, "", "#", "name", "type", "shape", "bytes");
@@ -144,12 +147,13 @@ static void refuse_unsupported(const char *path, const tn_graph *graph) {
 }
 
 exit_status inspect_command(const options *given) {
-  job work = {.given = given, .graph = load_model(given->model)};
+  job work = {.given = given, .graph = load_model(given)};
   const tn_graph_info *info = tn_graph_get_info(work.graph);
   interface ports = {declared_ports(work.graph, tn_graph_input, info->input_count),
                      declared_ports(work.graph, tn_graph_output, info->output_count)};
-  if (given->shape_count || given->dim_count) settle_shapes(&work, &ports);
-  (given->json ? print_json : print_tables)(given->model, work.graph, &ports);
+  if (given->package ? given->has_own_shapes : given->shape_count || given->dim_count)
+    settle_shapes(&work, &ports);
+  (given->json ? print_json : print_tables)(given, work.graph, &ports);
   refuse_unsupported(given->model, work.graph);
   job_close(&work);
   return EXIT_DONE;

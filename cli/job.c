@@ -1,10 +1,11 @@
 #include "job.h"
 #include "model.h"
+#include "package.h"
 
 job job_open(const options *given) {
   double start = now_ms();
-  job work = {.given = given, .graph = load_model(given->model)};
-  work.load_ms = now_ms() - start;
+  job work = {.given = given, .graph = load_model(given)};
+  work.load_ms = given->package_ms + now_ms() - start;
   require_of(given->model, tn_graph_check(work.graph));
   return work;
 }
@@ -16,6 +17,7 @@ void job_read_inputs(job *work, const char *const *files) {
 
 void job_close(job *work) {
   inputs_free(&work->inputs);
+  tn_tiling_release(work->tiling);
   tn_graph_release(work->graph);
   tn_device_release(work->device);
 }
@@ -33,7 +35,7 @@ static void show_pass(void *user, const char *text) {
 
 tn_compile_desc job_compile_desc(const job *work) {
   const options *given = work->given;
-  return (tn_compile_desc){
+  tn_compile_desc desc = {
       .struct_size = sizeof(tn_compile_desc),
       .units = given->units,
       .precision = given->precision,
@@ -48,9 +50,18 @@ tn_compile_desc job_compile_desc(const job *work) {
       .on_progress = show_compile_progress,
       .on_trace = given->passes ? show_pass : NULL,
   };
+  if (given->package) package_complete(given->package, &desc);
+  return desc;
 }
 
-static tn_device *job_device(job *work) {
+void job_take_shapes(tn_compile_desc *desc, const tn_profile *shapes) {
+  desc->shapes = shapes->shapes;
+  desc->shape_count = shapes->shape_count;
+  desc->dims = shapes->dims;
+  desc->dim_count = shapes->dim_count;
+}
+
+tn_device *job_device(job *work) {
   const options *given = work->given;
   if (work->device) return work->device;
   progress("Opening the device");
@@ -60,20 +71,42 @@ static tn_device *job_device(job *work) {
   return work->device;
 }
 
+// A tiling is for the one set of shapes that the inputs have.
+static tn_status compile_tiles(job *work, tn_compile_desc desc, tn_pipeline **pipeline) {
+  tn_input_shape *shapes = keep(work->inputs.count, sizeof *shapes);
+  for (size_t i = 0; i < work->inputs.count; i++)
+    shapes[i] = (tn_input_shape){tn_graph_input(work->graph, i)->name, work->inputs.values[i].shape};
+  job_take_shapes(&desc, &(tn_profile){shapes, work->inputs.count});
+  tn_tiling_release(work->tiling);
+  tn_status status = tn_tiling_create(
+      work->device, work->graph,
+      TN_DESC(tn_tiling_desc, .compile = &desc, .memory_budget = work->given->memory_budget), &work->tiling);
+  if (status != TN_OK) return status;
+  *pipeline = tn_tiling_get_info(work->tiling)->pipeline;
+  tn_pipeline_retain(*pipeline);
+  return TN_OK;
+}
+
+static tn_status compile_model(job *work, const tn_compile_desc *desc, tn_pipeline **pipeline) {
+  if (work->given->memory_budget) return compile_tiles(work, *desc, pipeline);
+  if (work->given->package) return tn_package_compile(work->device, work->given->package, desc, pipeline);
+  return tn_compile(work->device, work->graph, desc, pipeline);
+}
+
 // Tenon takes the cpu unit over a software driver, which is slower.
 static tn_status compile_on_gpu(job *work, tn_compile_desc desc, tn_pipeline **pipeline) {
   if (!work->prefers_gpu || desc.units || tn_device_get_info(work->device)->kind != TN_DEVICE_SOFTWARE)
     return TN_ERROR_UNSUPPORTED;
   desc.units = TN_UNIT_GPU | TN_UNIT_MATRIX;
-  return tn_compile(work->device, work->graph, &desc, pipeline);
+  return compile_model(work, &desc, pipeline);
 }
 
 tn_pipeline *job_compile(job *work, const tn_compile_desc *desc) {
-  tn_device *device = job_device(work);
+  job_device(work);
   tn_pipeline *pipeline = NULL;
   double start = now_ms();
   tn_status status = compile_on_gpu(work, *desc, &pipeline);
-  if (status == TN_ERROR_UNSUPPORTED) status = tn_compile(device, work->graph, desc, &pipeline);
+  if (status == TN_ERROR_UNSUPPORTED) status = compile_model(work, desc, &pipeline);
   require_of(work->given->model, status);
   work->compile_ms = now_ms() - start;
   progress_clear();
@@ -88,7 +121,8 @@ tn_result *job_run(job *work, tn_pipeline *pipeline) {
   tn_run_desc run = inputs_complete(&work->inputs, work->given);
   tn_result *result = NULL;
   progress("Running");
-  tn_status status = tn_run(pipeline, &run, &result);
+  tn_status status =
+      work->tiling ? tn_tiling_run(work->tiling, &run, &result) : tn_run(pipeline, &run, &result);
   if (blames_generated_inputs(work, status))
     quit(EXIT_BAD_INPUT, "%s: with generated inputs, %s. Give the inputs as files, with -i.",
          work->given->model, tn_last_error());
@@ -129,6 +163,8 @@ void job_note_device(const job *work, tn_units units) {
     note("Device: %s (%s). Units: %s.", device->name, tn_device_kind_name(device->kind), units_text(units));
   else if (units)
     note("Device: the host's cores. Units: cpu.");
+  const tn_tiling_info *tiles = work->tiling ? tn_tiling_get_info(work->tiling) : NULL;
+  if (tiles) note("Tiles: %zu, in %s.", tiles->tile_count, bytes_text(tiles->memory_bytes));
   if (units == TN_UNIT_CPU && work->given->precision == TN_PRECISION_FP16)
     note("The cpu unit computes in fp32, so --precision fp16 had no effect.");
 }
@@ -147,5 +183,9 @@ json job_json(const job *work, tn_units units) {
   json_string(&out, "driver", device->driver);
   json_units(&out, "units", units);
   json_string(&out, "precision", precisions[work->given->precision]);
+  if (work->tiling) {
+    json_integer(&out, "tiles", (int64_t)tn_tiling_get_info(work->tiling)->tile_count);
+    json_integer(&out, "tile_bytes", (int64_t)tn_tiling_get_info(work->tiling)->memory_bytes);
+  }
   return out;
 }

@@ -5,6 +5,7 @@
 #include "json.h"
 
 #include <tenon/tenon.h>
+#include <tenon/tiling.h>
 
 typedef struct job {
   const options *given;
@@ -12,6 +13,7 @@ typedef struct job {
   inputs inputs;
   tn_device *device; // created by the first compile, so that bad input is refused without that wait
   bool prefers_gpu;  // without --units, even a software driver comes before the cpu unit
+  tn_tiling *tiling; // with --memory, the last compile's; job_run then goes through all of its tiles
   double load_ms, compile_ms;
 } job;
 
@@ -21,8 +23,11 @@ job job_open(const options *given);
 void job_read_inputs(job *work, const char *const *files);
 void job_close(job *work);
 
+// Opens it if need be.
+tn_device *job_device(job *work);
 // What the flags ask for.
 tn_compile_desc job_compile_desc(const job *work);
+void job_take_shapes(tn_compile_desc *desc, const tn_profile *shapes);
 tn_pipeline *job_compile(job *work, const tn_compile_desc *desc);
 tn_result *job_run(job *work, tn_pipeline *pipeline);
 // The one that has the shapes of the job's inputs.

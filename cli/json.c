@@ -46,6 +46,8 @@ static void close_bracket(json *out, char bracket) {
   if (--out->depth == 0) fputc('\n', out->stream);
 }
 
+json json_line(FILE *stream) { return (json){stream, DEEPEST_LINE + 1}; }
+
 void json_object(json *out, const char *key) { open_bracket(out, key, '{'); }
 void json_object_end(json *out) { close_bracket(out, '}'); }
 void json_list(json *out, const char *key) { open_bracket(out, key, '['); }

@@ -10,6 +10,9 @@ typedef struct json {
   bool after_value;
 } json;
 
+// One that writes all on one line, and leaves the line open.
+json json_line(FILE *stream);
+
 void json_object(json *out, const char *key);
 void json_object_end(json *out);
 void json_list(json *out, const char *key);

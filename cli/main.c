@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "package.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -13,8 +14,10 @@ static const command commands[] = {
      "--dim, it compiles the model, and gives the shapes and bytes that follow.\n",
      FLAGS_GENERAL | FLAGS_TARGET, inspect_command},
     {"run", "MODEL", "Run a model on files",
-     "Files without a NAME go to the model's inputs in order.\n\n"
+     "Files without a NAME go to the model's inputs in order. Given a folder, it runs\n"
+     "all the files in it, in batches, and prints each one's classes.\n\n"
      "  tenon run resnet50.onnx -i cat.jpg --preset imagenet --labels labels.txt\n"
+     "  tenon run resnet50.onnx -i photos --preset imagenet --top 1 --json\n"
      "  tenon run encoder.onnx -i ids=ids.npy -i mask=mask.npy -o results\n",
      MODEL_FLAGS | FLAGS_RUN, run_command},
     {"check", "MODEL|DIR", "Compare a model's outputs with a reference",
@@ -29,6 +32,12 @@ static const command commands[] = {
      MODEL_FLAGS | FLAGS_BENCH, bench_command},
     {"explain", "MODEL", "Show the steps that a model compiles to", "", MODEL_FLAGS | FLAGS_EXPLAIN,
      explain_command},
+    {"compile", "MODEL", "Write a package, or a function for a shader",
+     "A package holds the model, these flags, and what they compile to on this device.\n"
+     "Every command takes one as its MODEL, on any device.\n\n"
+     "  tenon compile resnet50.onnx -o resnet50.tenon --precision fp16 --dim batch=1,8\n"
+     "  tenon compile texture.onnx --glsl -o texture.glsl --name decode\n",
+     FLAGS_GENERAL | FLAGS_TARGET | FLAGS_COMPILE | FLAGS_PACKAGE, compile_command},
 };
 
 static void print_help(void) {
@@ -72,7 +81,10 @@ static exit_status dispatch(char **words, int word_count) {
     return EXIT_DONE;
   }
   options given = parse_options(chosen, words + 1, word_count - 1);
-  return chosen->run(&given);
+  package_adopt(&given);
+  exit_status status = chosen->run(&given);
+  tn_package_release(given.package);
+  return status;
 }
 
 int main(int argc, char **argv) {

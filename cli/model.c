@@ -2,10 +2,12 @@
 
 #include <inttypes.h>
 
-tn_graph *load_model(const char *path) {
-  tn_graph *graph = NULL;
+tn_graph *load_model(const options *given) {
+  tn_graph *graph = given->package ? tn_package_get_info(given->package)->graph : NULL;
+  tn_graph_retain(graph);
+  if (graph) return graph;
   progress("Loading the model");
-  require_of(path, tn_graph_load(path, &graph));
+  require_of(given->model, tn_graph_load(given->model, &graph));
   progress_clear();
   return graph;
 }

@@ -96,8 +96,10 @@ static bool parse_words(const char *value, void *field) {
 }
 
 static bool parse_units(const char *value, void *field) {
-  tn_units *units = field;
+  options *given = field;
+  tn_units *units = &given->units;
   word_list names = {0};
+  given->has_units = true;
   *units = 0;
   if (strcmp(value, "all") == 0) return true;
   if (!parse_words(value, &names)) return false;
@@ -189,6 +191,27 @@ static bool parse_peaks(const char *value, void *field) {
   return count >= 2 && numbers[0] > 0 && numbers[1] > 0 && numbers[count - 1] > 0;
 }
 
+static bool parse_bytes(const char *value, void *field) {
+  static const char letters[] = "KMGT";
+  char *end = NULL;
+  double number = strtod(value, &end);
+  const char *letter = *end ? strchr(letters, toupper((unsigned char)*end)) : NULL;
+  if (letter) number = ldexp(number, 10 * (int)(letter - letters + 1));
+  if (letter) end += end[1] == 'i' ? 2 : 1;
+  if (!(number >= 1 && number < 0x1p62)) return false;
+  *(uint64_t *)field = (uint64_t)number;
+  return !*end || strcmp(end, "B") == 0;
+}
+
+static bool parse_matrix(const char *value, void *field) {
+  int64_t sizes[4] = {0, 0, 0, 32};
+  int count = split_integers(value, "x,", sizes, 4);
+  *(matrix_unit *)field = (matrix_unit){true, {sizes[0], sizes[1], sizes[2]}, sizes[3]};
+  for (int i = 0; i < count; i++)
+    if (sizes[i] < 1 || sizes[i] > UINT16_MAX) return false;
+  return count >= 3;
+}
+
 #define FIELD(name) offsetof(options, name)
 #define ALL_FIELDS 0
 
@@ -199,6 +222,21 @@ static const flag flags[] = {
     {FLAGS_RUN, "--top", NULL, "K", "print the K likeliest classes", parse_count, FIELD(top)},
     {FLAGS_RUN, "--labels", NULL, "FILE", "the classes' names: one a line, or JSON", parse_text,
      FIELD(labels)},
+    {FLAGS_RUN, "--batch", NULL, "N", "of a folder's files, run N at a time (default: 8)", parse_count,
+     FIELD(batch)},
+    {FLAGS_RUN, "--memory", NULL, "SIZE", "run in tiles that fit this, as in 512M", parse_bytes,
+     FIELD(memory_budget)},
+    {FLAGS_PACKAGE, "--output", "-o", "FILE", "the file to write", parse_text, FIELD(output_file)},
+    {FLAGS_PACKAGE, "--portable", NULL, NULL, "use no device: keep only the graph and the options", NULL,
+     FIELD(portable)},
+    {FLAGS_PACKAGE, "--just-in-time", NULL, NULL, "let dimensions stay open, and allow other shapes", NULL,
+     FIELD(just_in_time)},
+    {FLAGS_PACKAGE, "--glsl", NULL, NULL, "write a GLSL function, and its weights in a .bin", NULL,
+     FIELD(glsl)},
+    {FLAGS_PACKAGE, "--name", NULL, "NAME", "of that function (default: network)", parse_text,
+     FIELD(function_name)},
+    {FLAGS_PACKAGE, "--matrix", NULL, "MxNxK[,SUBGROUP]", "its matrix unit (default: the device's)",
+     parse_matrix, FIELD(matrix)},
     {FLAGS_CHECK, "--tolerance", NULL, "X", "the largest error allowed, over the largest output",
      parse_positive, FIELD(tolerance)},
     {FLAGS_CHECK, "--outputs-only", NULL, NULL, "don't look for the cause of a difference", NULL,
@@ -212,15 +250,17 @@ static const flag flags[] = {
      parse_peaks, FIELD(peaks)},
     {FLAGS_EXPLAIN, "--passes", NULL, NULL, "print the graph after each pass, on standard error", NULL,
      FIELD(passes)},
-    {FLAGS_INPUT, "--input", "-i", "[NAME=]FILE", "a .npy, .pb, PNG or JPEG file; one for each input",
+    {FLAGS_INPUT, "--input", "-i", "[NAME=]FILE", "a .npy, .npz, .pb, PNG or JPEG file for an input",
      parse_word, FIELD(inputs)},
-    {FLAGS_INPUT, "--convert", NULL, NULL, "take floats or integers of another width", NULL, FIELD(convert)},
+    {FLAGS_INPUT, "--convert", NULL, NULL, "take floats of any width, not only fp64", NULL, FIELD(convert)},
     {FLAGS_INPUT, "--preset", NULL, "imagenet", "resize, crop and normalise images as for ImageNet",
      parse_preset, FIELD(image.imagenet)},
     {FLAGS_INPUT, "--resize", NULL, "N|WxH", "resize an image, or its shorter side to N", parse_resize,
      FIELD(image.resize)},
     {FLAGS_INPUT, "--filter", NULL, "bilinear|bicubic", "for --resize (default: bilinear)", parse_filter,
      FIELD(image.filter)},
+    {FLAGS_INPUT, "--letterbox", NULL, NULL, "resize keeping proportions, and fill the rest grey", NULL,
+     FIELD(image.letterbox)},
     {FLAGS_INPUT, "--crop", NULL, "N|WxH", "then keep this much of its middle", parse_crop,
      FIELD(image.crop)},
     {FLAGS_INPUT, "--white", NULL, "X", "then scale pixels from 0 to X (default: 1)", parse_positive,
@@ -231,7 +271,7 @@ static const flag flags[] = {
     {FLAGS_INPUT, "--bgr", NULL, NULL, "put blue first, in --mean and --std too", NULL, FIELD(image.bgr)},
     {FLAGS_INPUT, "--seed", NULL, "N", "for generated inputs and random operators", parse_count, FIELD(seed)},
     {FLAGS_TARGET, "--units", NULL, "LIST", "any of cpu,gpu,matrix, or all (the default)", parse_units,
-     FIELD(units)},
+     ALL_FIELDS},
     {FLAGS_TARGET, "--precision", NULL, "fp32|fp16|int8", "(default: the model's own)", parse_precision,
      FIELD(precision)},
     {FLAGS_TARGET, "--shape", NULL, "NAME=1x3x8x8", "an input's shape", parse_shape, ALL_FIELDS},
@@ -247,13 +287,19 @@ static const flag flags[] = {
      FIELD(threads)},
     {FLAGS_COMPILE, "--no-fusion", NULL, NULL, "give every value a step of its own", NULL, FIELD(no_fusion)},
     {FLAGS_COMPILE, "--validate", NULL, NULL, "turn on Vulkan's validation layer", NULL, FIELD(validate)},
+    {FLAGS_MODEL, "--untrusted", NULL, NULL, "take only a package's graph and options, not its code", NULL,
+     FIELD(untrusted)},
     {FLAGS_GENERAL, "--json", NULL, NULL, "print the result as JSON", NULL, FIELD(json)},
 };
+
+static bool takes(const command *chosen, const flag *one) {
+  return one->group & (chosen->flag_groups | (chosen->operand ? FLAGS_MODEL : 0));
+}
 
 static const flag *find_flag(const command *chosen, const char *name) {
   for (const flag *each = flags; each < flags + COUNT_OF(flags); each++) {
     bool named = strcmp(name, each->name) == 0 || (each->short_name && strcmp(name, each->short_name) == 0);
-    if (named && (each->group & chosen->flag_groups)) return each;
+    if (named && takes(chosen, each)) return each;
   }
   quit(EXIT_BAD_INPUT, "\"%s\" has no flag %s. See \"tenon %s --help\".", chosen->name, name, chosen->name);
 }
@@ -302,7 +348,7 @@ void print_command_help(const command *chosen) {
          chosen->operand ? " " : "", chosen->summary, chosen->details);
   unsigned group = 0;
   for (const flag *each = flags; each < flags + COUNT_OF(flags); each++) {
-    if (!(each->group & chosen->flag_groups)) continue;
+    if (!takes(chosen, each)) continue;
     if (each->group != group) putchar('\n');
     group = each->group;
     const char *names = listed(each->short_name ? each->short_name : "", each->name);

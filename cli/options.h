@@ -3,7 +3,7 @@
 
 #include "preprocess.h"
 
-#include <tenon/pipeline.h>
+#include <tenon/package.h>
 
 // A command takes the flags of the groups that it names.
 typedef enum flag_group {
@@ -15,12 +15,20 @@ typedef enum flag_group {
   FLAGS_BENCH = 32,
   FLAGS_EXPLAIN = 64,
   FLAGS_TARGET = 128,
+  FLAGS_PACKAGE = 1 << 12,
+  FLAGS_MODEL = 1 << 13,
 } flag_group;
 
 // What a device can do at best.
 typedef struct peaks {
   double gbytes_per_s, gpu_tflops, matrix_tflops;
 } peaks;
+
+// What a shader's function assumes of the matrix unit.
+typedef struct matrix_unit {
+  bool is_given;
+  uint32_t shape[3], subgroup_size;
+} matrix_unit;
 
 typedef struct word_list {
   const char **words;
@@ -30,9 +38,14 @@ typedef struct word_list {
 // Zero is each flag's default. All that it points to is kept memory.
 typedef struct options {
   const char *model;
-  bool json;
+  bool json, untrusted;
+  // Set by package_adopt.
+  tn_package *package;
+  double package_ms;
+  bool has_own_shapes;
 
   tn_units units;
+  bool has_units;
   tn_precision precision;
   int64_t device, threads;
   tn_input_shape *shapes;
@@ -48,7 +61,8 @@ typedef struct options {
   int64_t seed;
 
   const char *output_folder, *labels;
-  int64_t top;
+  int64_t top, batch;
+  uint64_t memory_budget;
 
   double tolerance;
   bool outputs_only;
@@ -59,6 +73,10 @@ typedef struct options {
   peaks peaks;
 
   bool passes;
+
+  const char *output_file, *function_name;
+  bool portable, just_in_time, glsl;
+  matrix_unit matrix;
 } options;
 
 typedef struct command {

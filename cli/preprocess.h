@@ -27,6 +27,7 @@ typedef struct preprocess_options {
   channel_numbers mean, deviation;
   double white; // the value of the brightest pixel, before the mean is taken away
   bool bgr;
+  bool letterbox;
 } preprocess_options;
 
 // The input's declared shape, with -1 for an open dimension, gives the layout and the channels.

@@ -1,4 +1,5 @@
 #include "support.h"
+#include "attempt.h"
 #include "files.h"
 #include "unicode.h"
 
@@ -74,6 +75,7 @@ void quit(exit_status status, const char *format, ...) {
   va_start(arguments, format);
   const char *message = text_of_arguments(format, arguments);
   va_end(arguments);
+  if (status == EXIT_BAD_INPUT) attempt_abandon(message);
   note("tenon: %s", message);
   stop(status);
 }

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+extern const char glsl_matmul[];
+
 #define MESSAGES (GLSLANG_MSG_SPV_RULES_BIT | GLSLANG_MSG_VULKAN_RULES_BIT)
 
 // glslang starts an error with "ERROR: 0:<line>:".
@@ -31,7 +33,7 @@ static tn_status translate(const glslang_input_t *input, glslang_shader_t *shade
   if (!glslang_program_link(program, MESSAGES))
     return fail_with_log(input->code, glslang_program_get_info_log(program));
   // The driver optimises anyway.
-  glslang_program_SPIRV_generate_with_options(program, GLSLANG_STAGE_COMPUTE,
+  glslang_program_SPIRV_generate_with_options(program, input->stage,
                                               &(glslang_spv_options_t){.disable_optimizer = true});
   size_t bytes = glslang_program_SPIRV_get_size(program) * sizeof(uint32_t);
   void *words = malloc(bytes);
@@ -41,12 +43,34 @@ static tn_status translate(const glslang_input_t *input, glslang_shader_t *shade
   return TN_OK;
 }
 
-tn_status spirv_compile(const char *source, blob *spirv) {
+#if GLSLANG_VERSION_MAJOR >= 13
+// A shader may include Tenon's own header, and no file.
+static glsl_include_result_t *include_header(void *context, const char *name, const char *includer,
+                                             size_t depth) {
+  (void)includer, (void)depth;
+  glsl_include_result_t *header = context;
+  static const char refusal[] = "only <tenon/matmul.glsl> can be included";
+  bool is_known = strcmp(name, "tenon/matmul.glsl") == 0;
+  *header = is_known ? (glsl_include_result_t){"tenon/matmul.glsl", glsl_matmul, strlen(glsl_matmul)}
+                     : (glsl_include_result_t){"", refusal, sizeof refusal - 1};
+  return header;
+}
+
+static int keep_header(void *context, glsl_include_result_t *header) {
+  (void)context, (void)header;
+  return 0;
+}
+#endif
+
+tn_status spirv_compile_stage(const char *source, spirv_stage stage, blob *spirv) {
+  static const glslang_stage_t stages[] = {[SPIRV_COMPUTE] = GLSLANG_STAGE_COMPUTE,
+                                           [SPIRV_VERTEX] = GLSLANG_STAGE_VERTEX,
+                                           [SPIRV_FRAGMENT] = GLSLANG_STAGE_FRAGMENT};
   // Never finalised: that would drop the table of built-ins, which takes longer to make than most shaders.
   static atomic_bool is_ready;
   if (!is_ready) is_ready = glslang_initialize_process();
   glslang_input_t input = {.language = GLSLANG_SOURCE_GLSL,
-                           .stage = GLSLANG_STAGE_COMPUTE,
+                           .stage = stages[stage],
                            .client = GLSLANG_CLIENT_VULKAN,
                            .client_version = GLSLANG_TARGET_VULKAN_1_2,
                            .target_language = GLSLANG_TARGET_SPV,
@@ -56,6 +80,11 @@ tn_status spirv_compile(const char *source, blob *spirv) {
                            .default_profile = GLSLANG_NO_PROFILE,
                            .messages = MESSAGES,
                            .resource = glslang_default_resource()};
+#if GLSLANG_VERSION_MAJOR >= 13
+  input.callbacks = (glsl_include_callbacks_t){include_header, include_header, keep_header};
+  glsl_include_result_t header;
+  input.callbacks_ctx = &header;
+#endif
   *spirv = (blob){0};
   glslang_shader_t *shader = glslang_shader_create(&input);
   glslang_program_t *program = glslang_program_create();
@@ -65,8 +94,13 @@ tn_status spirv_compile(const char *source, blob *spirv) {
   return status;
 }
 
+tn_status spirv_compile(const char *source, blob *spirv) {
+  return spirv_compile_stage(source, SPIRV_COMPUTE, spirv);
+}
+
 hash128 spirv_key(const char *source) {
   static const uint32_t settings[] = {GLSLANG_VERSION_MAJOR, GLSLANG_VERSION_MINOR, GLSLANG_VERSION_PATCH,
                                       GLSLANG_TARGET_SPV_1_5};
-  return hash_string(hash_bytes((hash128){0}, settings, sizeof settings), source);
+  hash128 key = hash_string(hash_bytes((hash128){0}, settings, sizeof settings), source);
+  return strstr(source, "tenon/matmul.glsl") ? hash_string(key, glsl_matmul) : key;
 }
