@@ -37,9 +37,8 @@ typedef struct pass {
 } pass;
 
 static const pass preparing_passes[] = {
-    {"lowering", find_fp32_layers, TRACE_GRAPH},
-    {"int8", pass_int8, TRACE_NOTHING},
-    {"simplify", pass_simplify, TRACE_GRAPH},
+    {"lowering", find_fp32_layers, TRACE_GRAPH}, {"lower blocks", pass_lower_blocks, TRACE_NOTHING},
+    {"int8", pass_int8, TRACE_NOTHING},          {"simplify", pass_simplify, TRACE_GRAPH},
     {"recognise", pass_recognise, TRACE_GRAPH},
 };
 
@@ -49,10 +48,12 @@ static const pass planning_passes[] = {
     {"shape kernels", pass_shape_kernels, TRACE_GRAPH},
     {"patches", pass_patches, TRACE_GRAPH},
     {"images", pass_images, TRACE_NOTHING},
+    {"isolate blocks", pass_isolate_blocks, TRACE_NOTHING},
     {"isolate outputs", pass_isolate_outputs, TRACE_GRAPH},
     {"verify graph", verify_graph, TRACE_NOTHING},
     {"precision", pass_precision, TRACE_NOTHING},
     {"fuse", pass_fuse, TRACE_PLAN},
+    {"order", pass_order, TRACE_NOTHING},
     {"place", pass_place, TRACE_NOTHING},
     {"layout", pass_layout, TRACE_PLAN},
     {"schedule", pass_schedule, TRACE_NOTHING},

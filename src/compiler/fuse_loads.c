@@ -30,6 +30,12 @@ static bool rereads(const ir_node *node, int operand) {
   return node->op == IR_MATMUL || node->op == IR_CONV || node->op == IR_STENCIL || node->op == IR_SORT;
 }
 
+static bool enters_loop(const ir_graph *g, ir_scope from, ir_scope to) {
+  for (; to > from; to = g->scopes.items[to].parent)
+    if (g->scopes.items[to].is_loop) return true;
+  return false;
+}
+
 static void pass_demand_on(const fusion *f, demand *demands, ir_value v) {
   const ir_node *node = ir_at(f->graph, v);
   const fusion_value *value = &f->values[v];
@@ -39,7 +45,8 @@ static void pass_demand_on(const fusion *f, demand *demands, ir_value v) {
     ir_value operand = node->operands[i];
     demand *d = &demands[operand];
     d->step = d->step == IR_NONE || d->step == own.step ? own.step : MANY_STEPS;
-    d->reread |= own.reread || rereads(node, i);
+    d->reread |=
+        own.reread || rereads(node, i) || enters_loop(f->graph, ir_at(f->graph, operand)->scope, node->scope);
     d->moved |= node->op != IR_MAP;
     d->repeated |= own.repeated || (d->moved && f->values[operand].users.count > 1);
     d->repeated |= elements >= SMALL_KERNEL && elements >= 4 * ir_elements(f->graph, operand);

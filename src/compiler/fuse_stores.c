@@ -39,6 +39,7 @@ static bool add_operands(const fusion *f, chain *c, const ir_node *node) {
 static bool join(const fusion *f, chain *c, ir_value v) {
   const ir_node *node = ir_at(f->graph, v);
   if (c->count == MAX_MEMBERS || f->values[v].root != IR_NONE) return false;
+  if (node->scope != ir_at(f->graph, c->members[0].value)->scope) return false;
   if (!images_allow_store(f->compilation, c->members[0].value, v, f->scratch)) return false;
   ir_value view = v;
   if (node->op == IR_MAP) {
@@ -86,7 +87,7 @@ static void grow(fusion *f, ir_value anchor) {
     // A view at the end is just as free in the next kernel's loads, and so is widening int8.
     if (closed && ir_at(f->graph, last)->op == IR_MAP && !value_is_dequantised(f->graph, last))
       kept = c.count;
-    grows = next != IR_NONE && !f->values[last].is_output && join(f, &c, next);
+    grows = next != IR_NONE && !f->values[last].is_pinned && join(f, &c, next);
   }
   ir_value root = c.members[kept - 1].value;
   for (int i = 0; i < kept; i++) f->values[c.members[i].value].root = root;

@@ -95,6 +95,35 @@ static void lay_out(plan_tensor *tensor, const tn_shape *shape, int inner, bool 
       (uint64_t)round_up(plan_strides(shape, tensor->layout, strides) * size, dense ? 1 : VECTOR_BYTES);
 }
 
+// Tensors that share bytes, and twins, are stored as one of them says.
+static plan_tensor *leader_of(const plan_tensor *tensor) {
+  plan_tensor *home = plan_home(tensor);
+  return home->twin && home->twin->value < home->value ? home->twin : home;
+}
+
+static void make_exact(plan *p, const plan_values *values) {
+  for (size_t i = 0; i < values->count; i++) {
+    plan_tensor *leader = leader_of(p->tensor_of[values->items[i]]);
+    leader->is_exact = true;
+    leader->type = ir_type(p->graph, leader->value);
+  }
+}
+
+// The first to come chooses for them all. Returns the axis along which it lies.
+static int lay_out_with_leader(const compilation *c, plan_tensor *tensor, int axis) {
+  const tn_shape *shape = ir_shape(c->graph, tensor->value);
+  plan_tensor *leader = leader_of(tensor);
+  bool dense =
+      !c->on_device || leader->is_exact || (leader->space != PLAN_HEAP && leader->space != PLAN_WEIGHT);
+  if (!leader->bytes) lay_out(leader, shape, dense ? 0 : axis, dense);
+  tensor->type = leader->type;
+  tensor->layout = leader->layout;
+  tensor->bytes = leader->bytes;
+  images_lay_out(c, tensor);
+  bool is_long = shape->rank > 0 && shape->dims[tensor->layout.inner_axis] > 1;
+  return is_long ? tensor->layout.inner_axis : last_long_axis(shape);
+}
+
 tn_status pass_layout(compilation *c) {
   const ir_graph *g = c->graph;
   plan *p = c->plan;
@@ -105,19 +134,19 @@ tn_status pass_layout(compilation *c) {
   for (size_t i = 0; i < p->steps.count; i++) {
     const plan_step *step = &p->steps.items[i];
     keeps_order[step->root] = step->anchor != IR_NONE && node_is_product(g, ir_at(g, step->anchor));
+    if (step->kind != PLAN_CUSTOM) continue;
+    make_exact(p, &step->block->operands);
+    make_exact(p, &step->block->results);
   }
 
   for (ir_value v = 1; v < g->nodes.count; v++) {
     const ir_node *node = ir_at(g, v);
     plan_tensor *tensor = p->tensor_of[v];
-    if (!uses[v] && !tensor) continue;
-    bool dense = tensor && (!c->on_device || tensor->space == PLAN_INPUT || tensor->space == PLAN_OUTPUT);
+    if ((!uses[v] && !tensor) || ir_is_block(node->op)) continue;
     int axis = tensor && !keeps_order[v] && wanted[v] != NO_AXIS ? wanted[v] : inherited_axis(g, node, inner);
-    bool usable = !dense && axis != NO_AXIS && axis < node->shape.rank && node->shape.dims[axis] > 1;
+    bool usable = axis != NO_AXIS && axis < node->shape.rank && node->shape.dims[axis] > 1;
     inner[v] = usable ? axis : last_long_axis(&node->shape);
-    if (tensor) lay_out(tensor, &node->shape, inner[v], dense);
-    if (tensor && images_lay_out(c, tensor) && node->shape.dims[tensor->layout.inner_axis] > 1)
-      inner[v] = tensor->layout.inner_axis;
+    if (tensor) inner[v] = lay_out_with_leader(c, tensor, inner[v]);
   }
 
   for (size_t i = 0; i < p->steps.count; i++) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/number.h"
 #include "compiler/passes.h"
 #include "plan/lifetime.h"
 
@@ -155,6 +156,17 @@ static void tighten(plan *p, const plan_lifetimes *lives, uint64_t goal, uint64_
   }
 }
 
+static void reserve_predicates(plan *p) {
+  for (size_t i = 0; i < p->steps.count; i++) {
+    const plan_step *step = &p->steps.items[i];
+    if (step->block && step->block->enter != IR_NONE && step->depth >= p->levels) p->levels = step->depth + 1;
+  }
+  p->control_offset = p->heap_bytes;
+  if (p->levels)
+    p->heap_bytes += (uint64_t)round_up(
+        (int64_t)(p->levels * (size_t)PLAN_LEVEL_BYTES + p->steps.count * PLAN_GATE_BYTES), PLAN_ALIGNMENT);
+}
+
 tn_status pass_memory(compilation *c) {
   plan *p = c->plan;
   plan_lifetimes lives = plan_find_lifetimes(p, &c->scratch);
@@ -164,5 +176,6 @@ tn_status pass_memory(compilation *c) {
   goal += goal / TIGHT_SHARE;
   uint64_t attempts = pairs > MAX_PAIRS / MAX_ATTEMPTS ? MAX_PAIRS / pairs : MAX_ATTEMPTS;
   if (p->heap_bytes > goal && attempts) tighten(p, &lives, goal, attempts, &c->scratch);
+  if (c->on_device) reserve_predicates(p);
   return TN_OK;
 }

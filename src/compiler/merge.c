@@ -72,6 +72,7 @@ static hash128 group_key(const ir_graph *g, const member *found) {
   tn_shape weights = *ir_shape(g, found->product.weights);
   weights.dims[found->product.weight_axis] = 0;
   hash128 key = hash_bytes(ir_at(g, node->operands[0])->key, weights.dims, sizeof weights.dims);
+  key = hash_bytes(key, &node->scope, sizeof node->scope);
   return node->op == IR_CONV ? hash_bytes(key, &node->conv, sizeof node->conv) : key;
 }
 

@@ -12,6 +12,7 @@ typedef struct compilation {
   // rounded to fp16 as the operand of a product.
   bool *is_half;
   plan *plan;
+  ARRAY(plan_step) blocks;      // a step for each branch, loop and custom node, in the order of their roots
   const bool *layer_keeps_fp32; // for each layer: the options name it
   arena scratch;                // freed after each pass
 } compilation;
@@ -20,9 +21,13 @@ typedef struct compilation {
 static inline bool precision_narrows(tn_precision precision) {
   return precision == TN_PRECISION_FP16 || precision == TN_PRECISION_INT8;
 }
+// Gives the outputs and the assignments the values that theirs have become.
+void replace_roots(ir_graph *g, const ir_value *new_of);
 
 // These rewrite the graph.
 
+// Drops the results and carried values that nothing uses, and makes a loop's other parts carried values.
+tn_status pass_lower_blocks(compilation *c);
 // In int8 precision: takes products of dequantised values on their integers.
 tn_status pass_int8(compilation *c);
 // Algebra, and folding scales into weights.
@@ -39,6 +44,9 @@ tn_status pass_bytes(compilation *c);
 // For the matrix unit: turns a strided convolution of few channels into one of stride 1 over blocks of
 // pixels.
 tn_status pass_patches(compilation *c);
+// Ends each assignment, each side of a branch and each trip in moves, and lists the `blocks`. No later pass
+// may rewrite the graph.
+tn_status pass_isolate_blocks(compilation *c);
 // Ends each output in an IR_COPY of its own.
 tn_status pass_isolate_outputs(compilation *c);
 
@@ -48,6 +56,8 @@ tn_status pass_isolate_outputs(compilation *c);
 tn_status pass_precision(compilation *c);
 // Makes the tensors, with their spaces and types, and the steps, in an order that is valid.
 tn_status pass_fuse(compilation *c);
+// Puts the steps of a block between its markers, and lets values take the places of those that they replace.
+tn_status pass_order(compilation *c);
 // Gives each step its unit.
 tn_status pass_place(compilation *c);
 // Gives each tensor its layout and bytes.

@@ -45,6 +45,7 @@ static uint8_t needs_of_operand(const chooser *p, ir_value v, int operand) {
     return NEED_WIDE;
   // The parts of a product's sum.
   if (node->op == IR_REDUCE && ir_at(p->graph, node->operands[0])->op == IR_MATMUL) return NEED_WIDE;
+  if (node->op == IR_BUNDLE) return NEED_DETAIL;
   if (operand < range_factor_count(node)) {
     bool is_short = node->op == IR_MATMUL && ir_dim(p->graph, node->operands[0], -1) <= SHORT_PRODUCT;
     return is_short && node->type == TN_TYPE_F32 && (own & NEED_DETAIL) ? NEED_WIDE : NEED_FACTOR;
@@ -58,6 +59,9 @@ static uint8_t needs_of_operand(const chooser *p, ir_value v, int operand) {
 }
 
 static void note_needs(chooser *p) {
+  for (size_t i = 0; i < p->graph->variables.count; i++)
+    if (ir_is_assigned(p->graph->variables.items[i]))
+      p->needs[p->graph->variables.items[i].value] |= NEED_DETAIL;
   for (ir_value v = (ir_value)p->graph->nodes.count - 1; v > IR_NONE; v--) {
     const ir_node *node = ir_at(p->graph, v);
     if (!p->uses[v]) continue;
@@ -103,7 +107,7 @@ static bool value_is_half(const chooser *p, ir_value v) {
 
 // A mean or a scale is small to store, and its error would reach every element that it is applied to.
 static bool is_statistic(const chooser *p, const ir_node *node) {
-  if (node->op == IR_INPUT || ir_is_anchor(node->op)) return node->op == IR_REDUCE;
+  if (ir_needs_memory(node->op) || ir_is_anchor(node->op)) return node->op == IR_REDUCE;
   for (int i = 0; i < node->operand_count; i++)
     if (!p->is_statistic[node->operands[i]] && !ir_at(p->graph, node->operands[i])->is_constant) return false;
   return true;

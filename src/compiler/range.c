@@ -4,6 +4,7 @@
 
 #include "base/number.h"
 #include "base/type.h"
+#include "ir/block_node.h"
 #include "ir/constant.h"
 
 // A sum of this many activations is one too.
@@ -273,6 +274,17 @@ static range of_moved(range_estimator *e, const ir_node *node) {
   return result;
 }
 
+static range of_result(range_estimator *e, const ir_node *node) {
+  const ir_graph *g = e->graph;
+  ir_value v = node->operands[0];
+  if (ir_at(g, v)->op == IR_CUSTOM) return kind(RANGE_DOUBTFUL);
+  const ir_block *block = ir_at(g, v)->block;
+  size_t second =
+      ir_at(g, v)->op == IR_IF ? branch_second(block, node->result) : loop_next(block, node->result);
+  return wider(range_of(e, block_operand(g, v, block_first(node->result))),
+               range_of(e, block_operand(g, v, second)));
+}
+
 range range_estimate(range_estimator *e, ir_value v) {
   const ir_graph *g = e->graph;
   const ir_node *node = ir_at(g, v);
@@ -281,6 +293,9 @@ range range_estimate(range_estimator *e, ir_value v) {
   ir_value x = node->operands[0];
   switch (node->op) {
   case IR_INPUT: return kind(RANGE_DOUBTFUL); // it may be a mask
+  case IR_VARIABLE:
+  case IR_PARAMETER: return kind(RANGE_DOUBTFUL);
+  case IR_RESULT: return of_result(e, node);
   case IR_MAP: return of_map(e, node);
   case IR_REDUCE: return combined(e->of[x], node->reduce.combine, ir_elements(g, x) / ir_elements(g, v));
   case IR_SCAN: return combined(e->of[x], node->scan.combine, ir_dim(g, x, node->scan.axis));

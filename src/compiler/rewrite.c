@@ -16,6 +16,7 @@ static ir_value rewrite_value(rewriter *r, rewrite_rule *rule, const ir_value *n
   for (int i = 0; i < node->operand_count; i++) operands[i] = new_of[node->operands[i]];
   ir_value v = ir_rebuild(g, r->original, operands);
   g->current_layer = node->layer;
+  g->current_scope = node->scope;
   ir_value better = ir_at(g, v)->is_constant ? IR_NONE : rule(r, v);
   if (better != IR_NONE && better != v) {
     v = better;
@@ -23,6 +24,13 @@ static ir_value rewrite_value(rewriter *r, rewrite_rule *rule, const ir_value *n
   }
   *uses_of(r, v) += uses;
   return v;
+}
+
+void replace_roots(ir_graph *g, const ir_value *new_of) {
+  for (size_t i = 0; i < g->outputs.count; i++) g->outputs.items[i].value = new_of[g->outputs.items[i].value];
+  for (size_t i = 0; i < g->variables.count; i++)
+    if (ir_is_assigned(g->variables.items[i]))
+      g->variables.items[i].value = new_of[g->variables.items[i].value];
 }
 
 tn_status rewrite_graph(compilation *c, rewrite_rule *rule, void *context) {
@@ -35,7 +43,8 @@ tn_status rewrite_graph(compilation *c, rewrite_rule *rule, void *context) {
     if (uses[r.original]) new_of[r.original] = rewrite_value(&r, rule, new_of, uses[r.original]);
     TRY(g->status);
   }
-  for (size_t i = 0; i < g->outputs.count; i++) g->outputs.items[i].value = new_of[g->outputs.items[i].value];
+  g->current_scope = 0;
+  replace_roots(g, new_of);
   return TN_OK;
 }
 

@@ -9,6 +9,8 @@
 #define SPARE_SHARE 8
 // An interval gives up after this many steps that don't fit, which keeps wide graphs near linear.
 #define MAX_REFUSALS 16
+// A run of steps is a major one if this many like it would be the whole plan.
+#define MAJOR_RUNS 16
 
 // The bytes that are live at each place in the order, as a segment tree whose root is node 1.
 typedef struct profile {
@@ -44,17 +46,22 @@ static int64_t profile_largest(const profile *live, size_t node, span under, spa
 
 typedef struct task {
   const plan_step *step;
-  size_t place;     // in the order that came in
-  size_t last_read; // the place of its last reader
-  int64_t bytes;    // that it writes to the heap
-  ARRAY(struct task *) readers;
-  size_t waits_for, unread_by; // steps that are not yet scheduled
+  size_t place;                 // in the order that came in
+  size_t last_read;             // the place of its last reader
+  int64_t bytes;                // that it writes to the heap
+  ARRAY(struct task *) readers; // and the steps that overwrite what it reads
+  size_t waits_for, unread_by;  // steps that are not yet scheduled
   bool is_scheduled;
 } task;
 
+// For each value. They are all NULL between calls, so that a short run of steps costs little.
+typedef struct task_tables {
+  task **writer_of, **replacer_of;
+} task_tables;
+
 typedef struct scheduler {
   arena *memory;
-  task *tasks, **writer_of;
+  task *tasks, **writer_of, **replacer_of;
   size_t count;
   profile live;
   int64_t budget;
@@ -94,13 +101,20 @@ static task *pop_ready(scheduler *s) {
 
 static void add_tasks(scheduler *s, const plan *p) {
   for (size_t place = 0; place < s->count; place++) {
+    s->tasks[place] = (task){.step = &p->steps.items[place], .place = place, .last_read = place};
+    s->replacer_of[p->steps.items[place].replaces] = &s->tasks[place];
+  }
+  for (size_t place = 0; place < s->count; place++) {
     const plan_step *step = &p->steps.items[place];
     const plan_tensor *written = p->tensor_of[step->root];
     task *t = s->writer_of[step->root] = &s->tasks[place];
-    *t = (task){.step = step, .place = place, .last_read = place};
     if (written->space == PLAN_HEAP) t->bytes = (int64_t)plan_heap_span(written);
     for (int i = 0; i < step->read_count; i++) {
-      task *writer = s->writer_of[step->reads[i]];
+      task *writer = s->writer_of[step->reads[i]], *replacer = s->replacer_of[step->reads[i]];
+      if (replacer && replacer != t) {
+        ARRAY_PUSH(s->memory, t->readers, replacer);
+        replacer->waits_for++;
+      }
       if (!writer) continue;
       ARRAY_PUSH(s->memory, writer->readers, t);
       writer->last_read = place;
@@ -146,13 +160,16 @@ static void finish(scheduler *s, const task *t, size_t now) {
 }
 
 // Without `spends_heap`, only the steps that write none move.
-static void schedule(plan *p, bool spends_heap, arena *memory) {
-  scheduler s = {.memory = memory, .count = p->steps.count, .live.leaves = 1};
+static void schedule(plan *p, bool spends_heap, task_tables tables, arena *memory) {
+  scheduler s = {.memory = memory,
+                 .writer_of = tables.writer_of,
+                 .replacer_of = tables.replacer_of,
+                 .count = p->steps.count,
+                 .live.leaves = 1};
   while (s.live.leaves < s.count) s.live.leaves *= 2;
   s.live.added = ARENA_NEW(memory, int64_t, 2 * s.live.leaves);
   s.live.largest = ARENA_NEW(memory, int64_t, 2 * s.live.leaves);
   s.tasks = ARENA_NEW(memory, task, s.count);
-  s.writer_of = ARENA_NEW(memory, task *, p->graph->nodes.count);
   s.ready = ARENA_NEW(memory, task *, s.count);
   s.order = ARENA_NEW(memory, task *, s.count);
   add_tasks(&s, p);
@@ -170,7 +187,10 @@ static void schedule(plan *p, bool spends_heap, arena *memory) {
       steps[i].barrier = i == first && first > 0;
     }
   }
-  for (size_t i = 0; i < s.count; i++) p->steps.items[i] = steps[i];
+  for (size_t i = 0; i < s.count; i++) {
+    p->steps.items[i] = steps[i];
+    s.writer_of[steps[i].root] = s.replacer_of[steps[i].replaces] = NULL;
+  }
 }
 
 // The reader's writer that has the longest chain of steps behind it, among those that are not yet visited.
@@ -208,8 +228,8 @@ static plan in_order_of_need(const plan *p, arena *memory) {
 }
 
 // Outputs come in last, keeping all that they read alive. The budget must not be set by that.
-static uint64_t schedule_frugally(plan *p, arena *memory) {
-  schedule(p, false, memory);
+static uint64_t schedule_frugally(plan *p, task_tables tables, arena *memory) {
+  schedule(p, false, tables, memory);
   plan_lifetimes lives = plan_find_lifetimes(p, memory);
   return plan_largest_live_set(&lives);
 }
@@ -221,12 +241,35 @@ static tn_status check_total_bytes(const plan *p) {
   return total < 0x1p60 ? TN_OK : fail(TN_ERROR_MEMORY, "the model's tensors take more than 2^60 bytes");
 }
 
+// Another order is tried only where it can matter, and where no step must wait for another's read.
+static void schedule_run(compilation *c, size_t first, size_t end, task_tables tables) {
+  plan run = *c->plan;
+  run.steps.items += first;
+  run.steps.count = end - first;
+  bool tries_another = run.steps.count * MAJOR_RUNS >= c->plan->steps.count;
+  for (size_t i = 0; i < run.steps.count; i++) tries_another &= run.steps.items[i].replaces == IR_NONE;
+  if (tries_another) {
+    plan needed = in_order_of_need(&run, &c->scratch);
+    if (schedule_frugally(&needed, tables, &c->scratch) < schedule_frugally(&run, tables, &c->scratch))
+      for (size_t i = 0; i < run.steps.count; i++) run.steps.items[i] = needed.steps.items[i];
+  } else {
+    schedule(&run, false, tables, &c->scratch);
+  }
+  if (c->on_device) schedule(&run, true, tables, &c->scratch);
+}
+
+// Steps move only within a run of computing steps.
 tn_status pass_schedule(compilation *c) {
   plan *p = c->plan;
   TRY(check_total_bytes(p));
-  plan needed = in_order_of_need(p, &c->scratch);
-  if (schedule_frugally(&needed, &c->scratch) < schedule_frugally(p, &c->scratch))
-    for (size_t i = 0; i < p->steps.count; i++) p->steps.items[i] = needed.steps.items[i];
-  if (c->on_device) schedule(p, true, &c->scratch);
+  size_t values = p->graph->nodes.count;
+  task_tables tables = {ARENA_NEW(&c->scratch, task *, values), ARENA_NEW(&c->scratch, task *, values)};
+  for (size_t first = 0, end; first < p->steps.count; first = end) {
+    plan_step *steps = p->steps.items;
+    plan_step_kind kind = steps[first].kind;
+    for (end = first + 1; kind <= PLAN_CARRY && end < p->steps.count && steps[end].kind == kind;) end++;
+    if (kind == PLAN_COMPUTE) schedule_run(c, first, end, tables);
+    steps[first].barrier = first > 0;
+  }
   return TN_OK;
 }

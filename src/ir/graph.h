@@ -250,6 +250,10 @@ int64_t ir_dim(const ir_graph *g, ir_value v, int axis);
 int64_t ir_elements(const ir_graph *g, ir_value v);
 
 static inline bool ir_is_anchor(ir_op op) { return op >= IR_MATMUL; }
+// No kernel computes these.
+static inline bool ir_needs_memory(ir_op op) {
+  return op <= IR_CONSTANT || (op >= IR_VARIABLE && op <= IR_RESULT);
+}
 static inline bool ir_is_block(ir_op op) { return op == IR_IF || op == IR_LOOP || op == IR_CUSTOM; }
 // True if the node can raise the run's fault.
 bool ir_can_fault(const ir_node *node);

@@ -6,11 +6,12 @@
 
 typedef struct plan_lifetime {
   plan_tensor *tensor;
-  uint32_t first, last; // the intervals in which it is written, and last read
+  uint32_t first,
+      last; // the intervals in which it is written, and last read; a loop that reads it lasts them all
 } plan_lifetime;
 
 typedef struct plan_lifetimes {
-  plan_lifetime *items; // of each heap tensor that a step writes, in the order of the steps
+  plan_lifetime *items; // of each home in the heap, in the order in which they start
   size_t count;
   uint32_t intervals;
   plan_lifetime **by_last; // the same items, in the order in which they end

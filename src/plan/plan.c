@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "ir/block.h"
+
 plan_layout plan_dense_layout(const tn_shape *shape) {
   if (shape->rank == 0) return (plan_layout){0, 1};
   return (plan_layout){shape->rank - 1, shape->dims[shape->rank - 1]};
@@ -38,7 +40,7 @@ plan_values plan_step_values(const plan *p, const plan_step *step, arena *memory
   plan_values values = {0};
   hash_table seen = {.memory = memory};
   ARRAY_PUSH(memory, values, step->root);
-  for (size_t next = 0; next < values.count; next++) {
+  for (size_t next = 0; next < values.count && !step->block; next++) {
     if (plan_is_literal(p, values.items[next])) continue;
     const ir_node *node = ir_at(p->graph, values.items[next]);
     for (int i = 0; i < node->operand_count; i++) {
@@ -51,4 +53,38 @@ plan_values plan_step_values(const plan *p, const plan_step *step, arena *memory
   }
   qsort(values.items, values.count, sizeof *values.items, compare_values);
   return values;
+}
+
+const char *plan_step_name(const plan *p, const plan_step *step) {
+  static const char *const names[] = {[PLAN_CARRY] = "carry", [PLAN_IF] = "if",
+                                      [PLAN_ELSE] = "else",   [PLAN_END_IF] = "end if",
+                                      [PLAN_LOOP] = "loop",   [PLAN_END_LOOP] = "end loop"};
+  const ir_node *root = ir_at(p->graph, step->root);
+  if (step->kind == PLAN_CUSTOM) return root->custom->name;
+  return step->kind == PLAN_COMPUTE ? ir_node_name(root) : names[step->kind];
+}
+
+bool plan_scatters_in_place(const plan *p, const plan_step *step) {
+  const ir_node *root = ir_at(p->graph, step->root);
+  return root->op == IR_SCATTER && root->operands[0] == step->replaces;
+}
+
+// Maps that broadcast nothing, and reshapes, keep each element's place in row-major order.
+bool plan_can_replace(const plan *p, const plan_step *step, ir_value old, arena *scratch) {
+  const ir_graph *g = p->graph;
+  plan_values values = plan_step_values(p, step, scratch);
+  hash_table dependents = {.memory = scratch};
+  hash_table_set(&dependents, ir_at(g, old)->key, 1);
+  for (size_t i = 0; i < values.count; i++) {
+    const ir_node *node = ir_at(g, values.items[i]);
+    for (int k = 0; k < node->operand_count; k++) {
+      if (!hash_table_get(&dependents, ir_at(g, node->operands[k])->key)) continue;
+      bool is_data = node->op == IR_SCATTER && k == 0 && node->operands[0] == old;
+      bool keeps_places = (node->op == IR_MAP || node->op == IR_RESHAPE) &&
+                          ir_elements(g, node->operands[k]) == ir_elements(g, values.items[i]);
+      if (!is_data && !keeps_places) return false;
+      hash_table_set(&dependents, node->key, 1);
+    }
+  }
+  return true;
 }

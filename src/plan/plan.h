@@ -116,6 +116,8 @@ static inline plan_tensor *plan_home(const plan_tensor *tensor) {
   return tensor->home ? tensor->home : (plan_tensor *)tensor;
 }
 static inline bool plan_step_has_kernel(const plan_step *step) { return step->kind <= PLAN_CARRY; }
+// "loop", "else", a custom node's name, or the name of a kernel's root.
+const char *plan_step_name(const plan *p, const plan_step *step);
 // A scatter whose data is already where its result goes, so nothing is copied first.
 bool plan_scatters_in_place(const plan *p, const plan_step *step);
 // True if the step may write its root over `old`: see `replaces`.

@@ -14,12 +14,19 @@ static void print_tensor(const plan *p, const plan_tensor *tensor, text *out) {
   if (tensor->space == PLAN_HEAP) text_format(out, " at %" PRIu64, tensor->offset);
   if (tensor->space == PLAN_INPUT || tensor->space == PLAN_OUTPUT)
     text_format(out, " %" PRIu32, tensor->binding);
+  if (tensor->home) text_format(out, " with %%%" PRIu32, tensor->home->value);
   text_add(out, "\n");
 }
 
 static void print_step(const plan *p, size_t index, text *out) {
   const plan_step *step = &p->steps.items[index];
   if (step->barrier) text_add(out, "barrier\n");
+  text_format(out, "%*s", 2 * step->depth, "");
+  if (step->block) {
+    text_format(out, "step %zu: %s %%%" PRIu32 "\n", index,
+                step->kind == PLAN_CUSTOM ? "custom" : plan_step_name(p, step), step->root);
+    return;
+  }
   text_format(out, "step %zu on %s: %%%" PRIu32 " from", index, tn_unit_name(step->unit), step->root);
   for (int i = 0; i < step->read_count; i++) text_format(out, " %%%" PRIu32, step->reads[i]);
   text_add(out, " by");

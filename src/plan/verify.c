@@ -3,9 +3,12 @@
 #include <stdlib.h>
 
 #include "plan/lifetime.h"
+#include "plan/verify.h"
 
-// An unsound plan is the compiler's fault, not the model's.
-#define UNSOUND TN_ERROR_DEVICE
+static bool is_stored_alike(const plan_tensor *a, const plan_tensor *b) {
+  return !b || (a->type == b->type && a->bytes == b->bytes && a->layout.inner_axis == b->layout.inner_axis &&
+                a->layout.inner_pitch == b->layout.inner_pitch);
+}
 
 static tn_status verify_tensor(const plan *p, const plan_tensor *tensor) {
   const ir_graph *g = p->graph;
@@ -19,8 +22,11 @@ static tn_status verify_tensor(const plan *p, const plan_tensor *tensor) {
   if (tensor->bytes < (uint64_t)plan_strides(&node->shape, layout, strides) * tn_type_size(tensor->type))
     return fail(UNSOUND, "it has fewer bytes than its layout takes");
   if (tensor->space == PLAN_WEIGHT && !node->is_constant) return fail(UNSOUND, "a weight must be constant");
-  if (tensor->space == PLAN_HEAP && (tensor->offset % PLAN_ALIGNMENT || tensor->offset > p->heap_bytes ||
-                                     tensor->bytes > p->heap_bytes - tensor->offset))
+  if (!is_stored_alike(tensor, tensor->home) || !is_stored_alike(tensor, tensor->twin))
+    return fail(UNSOUND, "it is not stored as its home or its twin is");
+  uint64_t end = p->levels ? p->control_offset : p->heap_bytes;
+  if (tensor->space == PLAN_HEAP &&
+      (tensor->offset % PLAN_ALIGNMENT || tensor->offset > end || tensor->bytes > end - tensor->offset))
     return fail(UNSOUND, "it is misaligned, or outside the heap");
   return TN_OK;
 }
@@ -40,7 +46,7 @@ static tn_status verify_expression(const plan *p, const plan_step *step, arena *
     const ir_node *node = ir_at(p->graph, v);
     if (plan_is_literal(p, v)) continue;
     has_anchor |= v == step->anchor;
-    if (node->op == IR_INPUT || node->op == IR_CONSTANT || (ir_is_anchor(node->op) && v != step->anchor))
+    if (ir_needs_memory(node->op) || (ir_is_anchor(node->op) && v != step->anchor))
       return fail(UNSOUND, "%s %%%" PRIu32 " needs a tensor", ir_node_name(node), v);
     for (int k = 0; k < node->operand_count; k++)
       if (p->tensor_of[node->operands[k]] && !step_reads(step, node->operands[k]))
@@ -49,27 +55,10 @@ static tn_status verify_expression(const plan *p, const plan_step *step, arena *
   return has_anchor ? TN_OK : fail(UNSOUND, "its anchor does not lead to its root");
 }
 
-static bool is_computed(const plan_tensor *tensor) {
-  return tensor->space == PLAN_HEAP || tensor->space == PLAN_OUTPUT;
-}
-
-// `written` has the interval in which each value was written, counted from 1.
-static tn_status verify_step(const plan *p, const plan_step *step, uint32_t now, uint32_t *written,
-                             arena *scratch) {
-  const plan_tensor *root = p->tensor_of[step->root];
-  if (!root || !is_computed(root)) return fail(UNSOUND, "it must write to the heap or to an output");
-  if (written[step->root]) return fail(UNSOUND, "it writes %%%" PRIu32 " again", step->root);
+static tn_status verify_step(const plan *p, const plan_step *step, arena *scratch) {
   if (step->read_count < 0 || step->read_count > PLAN_MAX_READS)
     return fail(UNSOUND, "it has too many reads");
-  for (int i = 0; i < step->read_count; i++) {
-    ir_value v = step->reads[i];
-    if (!p->tensor_of[v]) return fail(UNSOUND, "it reads %%%" PRIu32 ", which has no tensor", v);
-    if (is_computed(p->tensor_of[v]) && !written[v])
-      return fail(UNSOUND, "it reads %%%" PRIu32 " before that is written", v);
-    if (written[v] == now) return fail(UNSOUND, "no barrier lies between it and the write of %%%" PRIu32, v);
-  }
-  written[step->root] = now;
-  return verify_expression(p, step, scratch);
+  return step->block ? TN_OK : verify_expression(p, step, scratch);
 }
 
 static bool is_bound(const plan *p, ir_value v, plan_space space, size_t binding) {
@@ -78,7 +67,7 @@ static bool is_bound(const plan *p, ir_value v, plan_space space, size_t binding
          tensor->type == ir_type(p->graph, v);
 }
 
-static tn_status verify_bindings(const plan *p, const uint32_t *written) {
+static tn_status verify_bindings(const plan *p) {
   const ir_graph *g = p->graph;
   for (size_t i = 0; i < g->inputs.count; i++)
     if (!is_bound(p, g->inputs.items[i].value, PLAN_INPUT, i))
@@ -86,7 +75,6 @@ static tn_status verify_bindings(const plan *p, const uint32_t *written) {
   for (size_t i = 0; i < g->outputs.count; i++) {
     ir_value v = g->outputs.items[i].value;
     if (!is_bound(p, v, PLAN_OUTPUT, i)) return fail(UNSOUND, "output %zu has no tensor of its type", i);
-    if (!written[v] && ir_elements(g, v) > 0) return fail(UNSOUND, "no step writes output %zu", i);
   }
   return TN_OK;
 }
@@ -166,13 +154,10 @@ static tn_status verify_heap(const plan *p, arena *scratch) {
 static tn_status verify(const plan *p, arena *scratch) {
   for (size_t i = 0; i < p->tensors.count; i++)
     TRY(fail_context(verify_tensor(p, p->tensors.items[i]), "tensor %%%" PRIu32, p->tensors.items[i]->value));
-  uint32_t *written = ARENA_NEW(scratch, uint32_t, p->graph->nodes.count);
-  uint32_t now = 1;
-  for (size_t i = 0; i < p->steps.count; i++) {
-    now += p->steps.items[i].barrier;
-    TRY(fail_context(verify_step(p, &p->steps.items[i], now, written, scratch), "step %zu", i));
-  }
-  TRY(verify_bindings(p, written));
+  for (size_t i = 0; i < p->steps.count; i++)
+    TRY(fail_context(verify_step(p, &p->steps.items[i], scratch), "step %zu", i));
+  TRY(verify_bindings(p));
+  TRY(verify_order(p, scratch));
   return verify_heap(p, scratch);
 }
 

@@ -37,8 +37,8 @@ static tn_status run_kernel(void *context) {
   return kernel(task);
 }
 
-static tn_status compute(thread_pool *threads, uint32_t seed, const ir_graph *g, ir_value value,
-                         const void *const *operands, void *result) {
+tn_status cpu_compute(thread_pool *threads, uint32_t seed, const ir_graph *g, ir_value value,
+                      const void *const *operands, void *result) {
   if (ir_elements(g, value) == 0) return TN_OK;
   const ir_node *node = ir_at(g, value);
   arena scratch = {0};
@@ -54,7 +54,7 @@ static tn_status compute(thread_pool *threads, uint32_t seed, const ir_graph *g,
 
 static tn_status evaluate(void *threads, const ir_graph *g, ir_value value, const void *const *operands,
                           void *result) {
-  return compute(threads, 0, g, value, operands, result);
+  return cpu_compute(threads, 0, g, value, operands, result);
 }
 
 ir_evaluator cpu_evaluator(thread_pool *threads) { return (ir_evaluator){evaluate, threads}; }
@@ -90,48 +90,6 @@ tn_status cpu_pack_weight(thread_pool *threads, const plan *p, const plan_tensor
   arena scratch = {0};
   packing job = {{threads, &scratch, ir_at(p->graph, weight->value), .out = packed}, p->graph, weight};
   tn_status status = arena_guard(pack, &job);
-  arena_free(&scratch);
-  return status;
-}
-
-static void *tensor_address(const plan *p, size_t index, const cpu_arguments *arguments) {
-  const plan_tensor *tensor = p->tensors.items[index];
-  switch (tensor->space) {
-  case PLAN_INPUT: return (void *)arguments->inputs[tensor->binding];
-  case PLAN_OUTPUT: return arguments->outputs[tensor->binding];
-  case PLAN_VARIABLE:
-  case PLAN_WEIGHT: return (void *)arguments->weights[index];
-  case PLAN_SHARED: return NULL;
-  case PLAN_HEAP: break;
-  }
-  return (char *)arguments->heap + tensor->offset;
-}
-
-static tn_status run_step(thread_pool *threads, const plan *p, ir_value root, void *const *addresses,
-                          uint32_t seed) {
-  const ir_node *node = ir_at(p->graph, root);
-  const void *operands[IR_MAX_OPERANDS] = {0};
-  for (int i = 0; i < node->operand_count; i++) {
-    ir_value source = node->operands[i];
-    while (!p->tensor_of[source] && ir_at(p->graph, source)->op == IR_RESHAPE)
-      source = ir_at(p->graph, source)->operands[0];
-    if (!p->tensor_of[source])
-      return fail(TN_ERROR_UNSUPPORTED, "the cpu unit can't fuse %s into %s",
-                  ir_node_name(ir_at(p->graph, source)), ir_node_name(node));
-    operands[i] = addresses[source];
-  }
-  return compute(threads, seed, p->graph, root, operands, addresses[root]);
-}
-
-tn_status cpu_run(thread_pool *threads, const plan *p, const cpu_arguments *arguments) {
-  arena scratch = {0};
-  void **addresses = (void **)arena_try_alloc(&scratch, p->graph->nodes.count, sizeof *addresses);
-  if (!addresses) return fail(TN_ERROR_MEMORY, "the host has no memory left to start a run");
-  for (size_t i = 0; i < p->tensors.count; i++)
-    addresses[p->tensors.items[i]->value] = tensor_address(p, i, arguments);
-  tn_status status = TN_OK;
-  for (size_t i = 0; i < p->steps.count && status == TN_OK; i++)
-    status = run_step(threads, p, p->steps.items[i].root, addresses, arguments->seed);
   arena_free(&scratch);
   return status;
 }

@@ -26,6 +26,10 @@ typedef struct cpu_task {
 // The result has at least one element. The order of arithmetic never depends on the count of threads.
 typedef tn_status cpu_kernel(const cpu_task *task);
 
+// Computes one node from dense operands. Needs no arena guard.
+tn_status cpu_compute(thread_pool *threads, uint32_t seed, const ir_graph *g, ir_value value,
+                      const void *const *operands, void *result);
+
 cpu_kernel cpu_map;
 cpu_kernel cpu_iota, cpu_reshape, cpu_transpose, cpu_slice, cpu_broadcast, cpu_unfold, cpu_pad, cpu_concat;
 cpu_kernel cpu_gather, cpu_scatter;

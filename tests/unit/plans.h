@@ -1,0 +1,34 @@
+// For tests that run a graph's plan on a unit, with no runtime around it.
+#pragma once
+
+#include "graphs.h"
+#include "ir/block.h"
+
+typedef enum test_side {
+  PLANNED_ONLY, // for a device with everything; it can't be run
+  ON_CPU,
+  ON_GPU,
+  ON_GPU_INDIRECT, // without conditional rendering
+} test_side;
+
+#define MOST_TEST_BINDINGS 8
+
+typedef struct test_data {
+  const void *inputs[MOST_TEST_BINDINGS];
+  void *outputs[MOST_TEST_BINDINGS];
+  void *variables[MOST_TEST_BINDINGS]; // by id
+  uint64_t timeout_ns;                 // 0 means none
+} test_data;
+
+typedef struct test_plan {
+  plan *plan;
+  test_side side;
+  struct device_plan *device;
+} test_plan;
+
+test_plan *test_plan_create(ir_graph *g, test_side side, tn_precision precision);
+// The heap starts as NaNs. A fault gives TN_ERROR_ARGUMENT.
+tn_status test_plan_run(test_plan *t, const test_data *data);
+void test_plan_destroy(test_plan *t);
+// A group's tear-down.
+int release_test_devices(void **state);
