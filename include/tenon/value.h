@@ -24,8 +24,9 @@ typedef uint64_t tn_value;
 
 // An empty graph.
 TN_API tn_status tn_graph_create(tn_graph **graph);
-// Forgets the first failure. A call that failed has added nothing that can run, so the graph is sound.
-TN_API void tn_graph_clear_error(tn_graph *g);
+// Gives the first failure, and forgets it. The call that failed has added nothing that can run, so building
+// may go on.
+TN_API tn_status tn_graph_clear_error(tn_graph *g);
 
 // Wherever these take a shape, NULL means a scalar.
 

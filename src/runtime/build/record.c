@@ -59,8 +59,12 @@ tn_status tn_graph_create(tn_graph **graph) {
   return OBJECT_FINISH(status, made, graph);
 }
 
-void tn_graph_clear_error(tn_graph *g) {
-  if (g && g->draft) g->draft->status = TN_OK;
+tn_status tn_graph_clear_error(tn_graph *g) {
+  if (record_is_open(g)) return TN_OK;
+  if (!g || !g->draft) return TN_ERROR_ARGUMENT;
+  tn_status status = draft_check(g->draft);
+  g->draft->status = TN_OK;
+  return status;
 }
 
 tn_status draft_check(const draft *d) {
