@@ -1,5 +1,6 @@
 """Runs networks inside an application's own shaders, through tools/run_shader.c."""
 
+import itertools
 import os
 import subprocess
 
@@ -25,7 +26,7 @@ def matrix_unit():
 def perceptron(widths, seed=0):
     """Dense layers, with ReLU between them and a sigmoid at the end."""
     random, weights, lines, x = np.random.default_rng(seed), {}, [], "x"
-    for i, shape in enumerate(zip(widths, widths[1:], strict=False)):
+    for i, shape in enumerate(itertools.pairwise(widths)):
         weights[f"w{i}"] = (random.standard_normal(shape) * (2 / shape[0]) ** 0.5).astype(np.float32)
         weights[f"b{i}"] = (random.standard_normal(shape[1]) / 4).astype(np.float32)
         last = i == len(widths) - 2
@@ -44,7 +45,8 @@ def run_shader(folder, stage, source, weights, inputs, floats, size, *, subgroup
         [TENON.parent / "run_shader", stage, *files, *map(str, [floats * 4, *size, subgroup, repeats])],
         env=os.environ | layers, capture_output=True, text=True, timeout=300,
     )  # fmt: skip
-    assert done.returncode == 0 and len(done.stdout.split()) == 1, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert len(done.stdout.split()) == 1, done.stdout + done.stderr
     assert "Validation" not in done.stderr, done.stderr
     return np.fromfile(folder / "output", np.float32), float(done.stdout)
 
@@ -57,7 +59,7 @@ def write_function(folder, model, unit, *flags):
 
 
 def shade(folder, form, unit, body, inputs, size, vectors=1, **options):
-    """`body` is GLSL that has `pixel`, calls NET, and fills `result`. Gives (pixels, 4 * vectors) floats, and the time."""
+    """`body` has `pixel`, calls NET, and fills `result`. Gives (pixels, 4 * vectors) floats, and the time."""
     width, height = size
     pixels, is_fragment = width * height, form.startswith("fragment")
     if is_fragment:

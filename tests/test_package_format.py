@@ -35,7 +35,8 @@ def write(path, sections, format=1):
 def read(path):
     data = path.read_bytes()
     _, _, count, size, _ = HEADER.unpack_from(data)
-    assert size == len(data) and data[-8:] == checksum(data[:-8])
+    assert size == len(data)
+    assert data[-8:] == checksum(data[:-8])
     rows = [ROW.unpack_from(data, HEADER.size + i * ROW.size) for i in range(count)]
     return [(kind.rstrip(b"\0"), flags, key, data[at : at + size]) for kind, flags, at, size, key in rows]
 
@@ -90,4 +91,5 @@ def test_the_page_says_what_becomes_of_every_compile_option():
     header = (ROOT / "include/tenon/pipeline.h").read_text()
     fields = re.findall(r"(\w+);", re.sub("//.*", "", re.search(r"struct tn_compile_desc \{(.*?)\}", header, re.S)[1]))
     page = (ROOT / "docs/packages.md").read_text()
-    assert [name for name in fields[1:] if not name.endswith("_count") and f"`{name}`" not in page] == []
+    assert [name for name in fields[1:] if not name.endswith("_count")
+    assert f"`{name}`" not in page] == []

@@ -30,7 +30,9 @@ def package(tmp_path_factory):
     onnx.save(onnx.ModelProto.FromString(MODEL.SerializeToString()), source / "m.onnx", save_as_external_data=True)
     flags = ["--units", "gpu", "--precision", "fp16", "--dim", "n=1,2"]
     report = tenon_json("compile", source / "m.onnx", "-o", path, *flags)["package"]
-    assert report["bytes"] == path.stat().st_size and report["shaders"] > 0 and report["packed_weight_bytes"] > 0
+    assert report["bytes"] == path.stat().st_size
+    assert report["shaders"] > 0
+    assert report["packed_weight_bytes"] > 0
     for file in source.iterdir():
         file.unlink()
     return path
@@ -48,7 +50,8 @@ def compile_from(package, flags=0, **options):
 
 def test_its_own_device_compiles_no_shader(package):
     compiled, found = compile_from(package)
-    assert compiled == 0 and found > 0
+    assert compiled == 0
+    assert found > 0
 
 
 def test_an_untrusted_package_or_another_device_compiles_from_the_graph(package):
@@ -68,7 +71,8 @@ def test_it_runs_anywhere(package, tmp_path, flags, environment):
 
 def test_every_command_takes_it(package, tmp_path):
     report = tenon_json("inspect", package)
-    assert report["inputs"][0]["shape"] == ["n", 48] and report["package"]["format"] == 1
+    assert report["inputs"][0]["shape"] == ["n", 48]
+    assert report["package"]["format"] == 1
     assert tenon_json("explain", package)["steps"][-1]["shape"] == [2, 64]
     assert tenon_json("check", package)["passed"]
     assert tenon_json("bench", package, "--runs", 1)["dispatches"] > 0

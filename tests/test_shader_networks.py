@@ -54,7 +54,8 @@ def test_an_encoding_a_skip_and_two_outputs(tmp_path, form):
 
 
 PATCHES = """(float[n, 2, h, w] x) => (float[n, 3, a, b] y) {
-    c = Conv<pads = [1, 1, 1, 1], group = 2>(x, w0) r = Relu(c) p = MaxPool<kernel_shape = [2, 2]>(r) y = Conv(p, w1) }"""
+    c = Conv<pads = [1, 1, 1, 1], group = 2>(x, w0) r = Relu(c)
+    p = MaxPool<kernel_shape = [2, 2]>(r) y = Conv(p, w1) }"""
 PATCH_WEIGHTS = {"w0": normal(4, 1, 3, 3), "w1": normal(3, 4, 2, 2)}
 
 

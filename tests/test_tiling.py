@@ -27,7 +27,8 @@ IMAGE = "float[1, 2, 96, 120] x"
 LOCAL = {
     "padded": f"a = {SAME}(x, w) b = Relu(a) y = {SAME}(b, w)",
     "unpadded": "a = Conv(x, wide) y = DepthToSpace<blocksize = 2>(a)",
-    "strided": "a = Conv<pads = [0, 3, 2, 1], strides = [3, 2], dilations = [2, 1]>(x, w) y = Conv<strides = [1, 2]>(a, w)",
+    "strided": """a = Conv<pads = [0, 3, 2, 1], strides = [3, 2], dilations = [2, 1]>(x, w)
+        y = Conv<strides = [1, 2]>(a, w)""",
     "u-net": f"""a = {SAME}(x, w) p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(a) b = {SAME}(p, w)
         u = Resize(b, , twice) c = Concat<axis = 1>(a, u) y = {SAME}(c, w4)""",
     "transposed": "y = ConvTranspose<strides = [2, 3], pads = [1, 1, 1, 0]>(x, even)",

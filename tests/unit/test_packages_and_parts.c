@@ -1,0 +1,133 @@
+// What only the C API reaches of packages, tiles and parts.
+#include "api.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <tenon/build.h>
+#include <tenon/glsl.h>
+#include <tenon/package.h>
+#include <tenon/parts.h>
+#include <tenon/tiling.h>
+
+// y = relu(x w), where the columns of w are (1, 2) and (-3, -4).
+static tn_graph *build_layer(void) {
+  tn_graph *g;
+  OK(tn_graph_create(&g));
+  tn_value x = tn_input(g, "x", TN_TYPE_F32, TN_SHAPE(TN_OPEN, 2));
+  tn_value w = tn_constant(g, TN_TYPE_F32, TN_SHAPE(2, 2), (float[]){1, -3, 2, -4});
+  tn_output(g, "y", tn_relu(g, tn_matmul(g, x, w)));
+  return g;
+}
+
+static void a_built_graph_runs_from_borrowed_memory(void **state) {
+  tn_device *device = device_of(state);
+  tn_graph *g = build_layer();
+  tn_input_shape one = {"x", {2, {1, 2}}}, three = {"x", {2, {3, 2}}};
+  tn_profile profiles[] = {{&one, 1}, {&three, 1}};
+  tn_package *made, *loaded;
+  OK(tn_package_create(device, g,
+                       TN_DESC(tn_compile_desc, .units = device->vulkan ? TN_UNIT_GPU : 0,
+                               .profiles = profiles, .profile_count = 2),
+                       &made));
+  tn_graph_release(g);
+  const tn_package_info *info = tn_package_get_info(made);
+  assert_int_equal(info->shader_count > 0, device->vulkan != NULL);
+  size_t bytes = info->bytes;
+  char *copy = aligned_alloc(TN_PACKAGE_ALIGNMENT, (bytes / TN_PACKAGE_ALIGNMENT + 2) * TN_PACKAGE_ALIGNMENT);
+  memcpy(copy, info->data, bytes);
+  tn_package_release(made);
+  REFUSED(tn_package_load_memory(copy + 1, bytes, TN_PACKAGE_BORROW, &loaded), "aligned");
+  OK(tn_package_load_memory(copy, bytes, TN_PACKAGE_BORROW, &loaded));
+  assert_ptr_equal(tn_package_get_info(loaded)->data, copy);
+  tn_pipeline *pipeline;
+  OK(tn_package_compile(device, loaded, NULL, &pipeline));
+  tn_package_release(loaded);
+  assert_int_equal(tn_pipeline_get_info(pipeline)->profile_count, 2);
+  float y[2];
+  tn_host_tensor x = {NULL, TN_TYPE_F32, one.shape, (float[]){5, 6}};
+  OK(tn_run(pipeline,
+            TN_DESC(tn_run_desc, .inputs = &x, .input_count = 1, .outputs = &(tn_host_buffer){y, sizeof y},
+                    .output_count = 1),
+            NULL));
+  assert_true(y[0] == 17 && y[1] == 0);
+  tn_pipeline_release(pipeline);
+  free(copy);
+}
+
+static void a_built_graph_becomes_a_function(void **state) {
+  (void)state;
+  tn_graph *g = build_layer();
+  tn_glsl *glsl;
+  OK(tn_glsl_create(g, NULL, &glsl));
+  tn_graph_release(g);
+  const tn_glsl_info *info = tn_glsl_get_info(glsl);
+  assert_non_null(strstr(info->source, "void network(in float x0[2], out float y0[2])"));
+  assert_memory_equal(info->weights, ((float[]){1, -3, 0, 0, 2, -4, 0, 0}), 32);
+  tn_glsl_release(glsl);
+}
+
+static void the_boxes_of_an_output_cover_it_once(void **state) {
+  (void)state;
+  enum { HEIGHT = 37, WIDTH = 53 };
+  tn_graph *graph = load_edges();
+  tn_input_shape shape = {"image", {4, {1, 1, HEIGHT, WIDTH}}};
+  tn_tiling *tiling;
+  REFUSED(tn_tiling_create(cpu_device, graph, NULL, &tiling), "memory_budget");
+  OK(tn_tiling_create(cpu_device, graph,
+                      TN_DESC(tn_tiling_desc,
+                              .compile = TN_DESC(tn_compile_desc, .shapes = &shape, .shape_count = 1),
+                              .memory_budget = 8000),
+                      &tiling));
+  tn_graph_release(graph);
+  size_t count = tn_tiling_get_info(tiling)->tile_count;
+  assert_true(count > 4);
+  int covers[HEIGHT][WIDTH] = {0};
+  tn_tile_box box;
+  for (size_t tile = 0; tile < count; tile++) {
+    OK(tn_tiling_box(tiling, tile, 1, &box));
+    for (int64_t i = 0; i < box.extent[2] * box.extent[3]; i++)
+      covers[box.whole_origin[2] + i / box.extent[3]][box.whole_origin[3] + i % box.extent[3]]++;
+  }
+  for (int i = 0; i < HEIGHT * WIDTH; i++) assert_int_equal(covers[i / WIDTH][i % WIDTH], 1);
+  REFUSED(tn_tiling_box(tiling, count, 0, &box), "no tile");
+  REFUSED(tn_tiling_run(tiling, NULL, NULL), "1 inputs");
+  tn_tiling_release(tiling);
+}
+
+static void submit_part(const edge_pass *pass, uint32_t part, uint32_t count) {
+  vulkan_commands *commands;
+  OK(vulkan_commands_take(gpu_device->vulkan, &commands));
+  OK(vulkan_commands_begin(gpu_device->vulkan, commands));
+  REFUSED(tn_vulkan_encode_part(commands->buffer, pass->pipeline, pass->arguments, pass->heap, count, count),
+          "no part");
+  OK(tn_vulkan_encode_part(commands->buffer, pass->pipeline, pass->arguments, pass->heap, part, count));
+  OK(vulkan_commands_finish(gpu_device->vulkan, commands));
+  vulkan_commands_return(gpu_device->vulkan, commands);
+}
+
+static void a_pass_in_parts_is_the_whole_pass(void **state) {
+  (void)state;
+  for (uint32_t count = 1; count <= 7; count += count) {
+    edge_pass pass = create_edge_pass(gpu_device, compile_edges(gpu_device), 3);
+    for (uint32_t part = 0; part < count; part++) {
+      submit_part(&pass, part, count);
+      if (part == 0 && count > 1) {
+        float pixels[PIXELS], zeros[PIXELS] = {0};
+        OK(tn_tensor_read(pass.edges, NULL, pixels, sizeof pixels));
+        assert_memory_equal(pixels, zeros, sizeof pixels);
+      }
+    }
+    expect_pass_output(&pass, 3);
+    release_edge_pass(&pass);
+  }
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      ON_BOTH_DEVICES(a_built_graph_runs_from_borrowed_memory),
+      cmocka_unit_test(a_built_graph_becomes_a_function),
+      cmocka_unit_test(the_boxes_of_an_output_cover_it_once),
+      cmocka_unit_test(a_pass_in_parts_is_the_whole_pass),
+  };
+  return cmocka_run_group_tests(tests, create_devices, release_devices);
+}
