@@ -1,6 +1,7 @@
 #include "base/jobs.h"
 
 #include "base/arena.h"
+#include "base/interrupt.h"
 #include "base/number.h"
 
 #include <stdatomic.h>
@@ -25,6 +26,7 @@ typedef struct job_call {
 
 static tn_status call_job(void *context) {
   job_call *call = context;
+  TRY(interrupt_check());
   return call->queue->job(call->queue->context, call->index, call->worker);
 }
 
