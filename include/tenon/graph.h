@@ -1,4 +1,4 @@
-// Graphs: models as they were loaded, tied to no device.
+// Graphs: models, tied to no device. To write one in code, see <tenon/build.h>.
 #ifndef TENON_GRAPH_H
 #define TENON_GRAPH_H
 
@@ -11,7 +11,8 @@ extern "C" {
 typedef struct tn_graph tn_graph;
 
 // Loads an ONNX file. A model with unsupported operators loads, so that it can be inspected. The file and its
-// side files must not change while the graph, or a pipeline made from it, lives.
+// side files must not change while the graph, or a pipeline made from it, lives. Of a package, these two take
+// only the graph: see <tenon/package.h>.
 TN_API tn_status tn_graph_load(const char *path, tn_graph **graph);
 // Keeps no pointer to `data`. Such a model can't have side files.
 TN_API tn_status tn_graph_load_memory(const void *data, size_t bytes, tn_graph **graph);
@@ -48,7 +49,8 @@ TN_API const tn_operator_use *tn_graph_operator(const tn_graph *graph, size_t in
 
 // Fails if no compile could succeed, whatever the shapes, and names all the unsupported operators, or else an
 // input or output of an unsupported type. Such an operator in a branch of an If is left for the compile to
-// judge, since a constant condition may avoid it.
+// judge, since a constant condition may avoid it. For a graph that is written in code, this gives the first
+// call that failed.
 TN_API tn_status tn_graph_check(const tn_graph *graph);
 
 #ifdef __cplusplus

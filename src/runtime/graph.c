@@ -2,6 +2,7 @@
 
 #include "onnx/call.h"
 #include "runtime/build/excerpt.h"
+#include "runtime/package.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -84,6 +85,8 @@ tn_status graph_settle(tn_graph *graph, tn_graph **settled) {
 tn_status tn_graph_load(const char *path, tn_graph **graph) {
   CLEAR_RESULT(graph);
   if (!path) return fail(TN_ERROR_ARGUMENT, "the model's path is NULL");
+  tn_status status = TN_OK;
+  if (package_load_graph(path, graph, &status)) return status;
   onnx_model *model;
   TRY(onnx_load_file(path, &model));
   return graph_from_onnx(model, NULL, graph);
@@ -92,6 +95,8 @@ tn_status tn_graph_load(const char *path, tn_graph **graph) {
 tn_status tn_graph_load_memory(const void *data, size_t bytes, tn_graph **graph) {
   CLEAR_RESULT(graph);
   if (!data && bytes) return fail(TN_ERROR_ARGUMENT, "the model's data is NULL");
+  tn_status status = TN_OK;
+  if (package_load_graph_memory(data, bytes, graph, &status)) return status;
   onnx_model *model;
   TRY(onnx_load_memory(data ? data : "", bytes, &model));
   return graph_from_onnx(model, NULL, graph);

@@ -5,13 +5,17 @@
 #include "runtime/build/excerpt.h"
 #include "runtime/build/kinds.h"
 #include "runtime/build/packing.h"
+#include "runtime/train/calls.h"
 
 #include <string.h>
 
 #define VERSION 1
 
+DECLARE_KIND(kernel_node)
+
 #define KIND_ROW(name) &name##_call,
-static const call_kind *const stored_kinds[] = {BUILDER_KINDS(KIND_ROW)};
+static const call_kind *const stored_kinds[] = {BUILDER_KINDS(KIND_ROW) TRAINING_KINDS(KIND_ROW)
+                                                    KIND_ROW(kernel_node)};
 
 static const call_kind *kind_named(const char *name) {
   for (size_t i = 0; i < COUNT_OF(stored_kinds); i++)

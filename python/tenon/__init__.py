@@ -1,0 +1,96 @@
+"""Tenon runs neural networks and tensor graphs on any Vulkan GPU.
+
+scores = tenon.load("model.onnx")(image)
+"""
+
+from ._library import lib as _lib
+from .control import cond, do_while, for_loop, while_loop
+from .device import Device, DeviceInfo, Event, Heap, Tensor, default_device, devices
+from .errors import (
+    ArgumentError,
+    DeviceError,
+    Error,
+    FileError,
+    ModelError,
+    OutOfMemoryError,
+    TimedOutError,
+    UnsupportedError,
+)
+from .graph import Graph
+from .kernel import Kernel, KernelNode, NodeUse, Sequence
+from .model import CompileOptions, Model, Plugin, load
+from .one_operator import run_operator
+from .ops import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    attention,
+    average_pool,
+    batch_norm,
+    ceil,
+    clip,
+    concat,
+    conv,
+    conv_transpose,
+    cos,
+    cosh,
+    embedding,
+    erf,
+    exp,
+    expm1,
+    floor,
+    full_like,
+    gather,
+    gelu,
+    is_inf,
+    is_nan,
+    layer_norm,
+    log,
+    log1p,
+    log_softmax,
+    max_pool,
+    maximum,
+    minimum,
+    normalize,
+    pad,
+    positions,
+    random_normal,
+    random_uniform,
+    relu,
+    round,
+    scatter,
+    sigmoid,
+    sign,
+    sin,
+    sinh,
+    softmax,
+    sqrt,
+    stack,
+    stencil,
+    take,
+    tan,
+    tanh,
+    where,
+)  # fmt: skip # isort: skip
+from .pipeline import Arguments, Pipeline, Port
+from .plan import Plan, Step
+from .stream import Stream
+from .value import Value, Variable
+
+__version__: str = _lib.tn_version().decode()
+
+__all__ = [
+    "ArgumentError", "Arguments", "CompileOptions", "Device", "DeviceError", "DeviceInfo", "Error", "Event",
+    "FileError", "Graph", "Heap", "Kernel", "KernelNode", "Model", "ModelError", "NodeUse", "OutOfMemoryError",
+    "Pipeline", "Plan", "Plugin", "Port", "Sequence", "Step", "Stream", "Tensor", "TimedOutError",
+    "UnsupportedError", "Value", "Variable", "acos", "acosh", "asin", "asinh", "atan", "atanh", "attention",
+    "average_pool", "batch_norm", "ceil", "clip", "concat", "cond", "conv", "conv_transpose", "cos", "cosh",
+    "default_device", "devices", "do_while", "embedding", "erf", "exp", "expm1", "floor", "for_loop", "full_like",
+    "gather", "gelu", "is_inf", "is_nan", "layer_norm", "load", "log", "log1p", "log_softmax", "max_pool",
+    "maximum", "minimum", "normalize", "pad", "positions", "random_normal", "random_uniform", "relu", "round",
+    "run_operator", "scatter", "sigmoid", "sign", "sin", "sinh", "softmax", "sqrt", "stack", "stencil", "take",
+    "tan", "tanh", "where", "while_loop",
+]  # fmt: skip

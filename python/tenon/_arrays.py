@@ -1,0 +1,119 @@
+"""NumPy arrays and DLPack tensors, as the library sees them."""
+
+import ctypes
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ._library import choice, sizes_of, struct
+from .errors import ArgumentError
+
+Array = NDArray[Any]
+
+_NAMES = {"bool": "?", "bf16": ml_dtypes.bfloat16}
+_NAMES |= {f"{kind}{8 * size}": f"{kind}{size}" for kind in "fiu" for size in (1, 2, 4, 8) if kind != "f" or size > 1}
+DTYPES: dict[int, np.dtype[Any]] = {choice("tn_type", name): np.dtype(dtype) for name, dtype in _NAMES.items()}
+_TYPES = {dtype: code for code, dtype in DTYPES.items()}
+
+
+def type_of(dtype: DTypeLike) -> int:
+    if np.dtype(dtype) not in _TYPES:
+        raise ArgumentError(f"Tenon has no type for {np.dtype(dtype)}")
+    return _TYPES[np.dtype(dtype)]
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype == ml_dtypes.bfloat16
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+    )
+
+
+_DL_UINT, _DL_BFLOAT = 1, 4
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.POINTER(_DLTensor), ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _BfloatAsBits:
+    """NumPy reads no bf16 through DLPack, so it is shown the same memory as uint16."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._capsule = tensor.__dlpack__()
+        self.__dlpack_device__ = tensor.__dlpack_device__
+        described = _capsule_pointer(self._capsule, b"dltensor").contents
+        self.is_bfloat = described.code == _DL_BFLOAT
+        if self.is_bfloat:
+            described.code = _DL_UINT
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._capsule
+
+
+def _from_dlpack(tensor: Any) -> Array:
+    try:
+        return np.from_dlpack(tensor)
+    except (BufferError, RuntimeError) as error:
+        if tensor.__dlpack_device__()[0] != 1:
+            raise ArgumentError("a DLPack tensor must be in host memory") from error
+        bits = _BfloatAsBits(tensor)
+        if not bits.is_bfloat:
+            raise
+        return np.asarray(np.from_dlpack(bits).view(ml_dtypes.bfloat16))
+
+
+def as_array(data: Any, dtype: DTypeLike | None = None) -> Array:
+    """Dense and aligned, with no copy if it is so already. `dtype` is for numbers and lists, which have none."""
+    if isinstance(data, np.ndarray | np.generic):
+        array = np.asarray(data)
+    elif hasattr(data, "__dlpack__"):
+        array = _from_dlpack(data)
+    else:
+        array = np.asarray(data)
+        if dtype is not None and array.size and array.dtype.kind == "f" and not is_float(np.dtype(dtype)):
+            raise ArgumentError(f"floats can't stand for {np.dtype(dtype)}")
+        array = np.asarray(data, dtype or (np.float32 if array.dtype.kind == "f" else None))
+    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+        return array
+    return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def as_room(data: Any) -> Array:
+    """The caller's own memory, for the library to write."""
+    array = data if isinstance(data, np.ndarray) else _from_dlpack(data)
+    if not (array.flags.c_contiguous and array.flags.writeable):
+        raise ArgumentError("an array that takes a result must be C-contiguous and writeable")
+    return array
+
+
+def host_tensor(array: Array | None, name: str | None = None) -> Any:
+    """The caller keeps the array alive."""
+    if array is None:
+        return struct("tn_host_tensor")
+    return struct("tn_host_tensor", name=name, type=type_of(array.dtype), shape=array.shape, data=array.ctypes.data)
+
+
+def view(address: int | None, dtype: np.dtype[Any], shape: tuple[int, ...], owner: object) -> Array:
+    """An array over the library's memory, which keeps `owner` alive."""
+    if not math.prod(shape) or address is None:
+        return np.empty(shape, dtype)
+    return np.asarray(_Memory(address, math.prod(shape) * dtype.itemsize, owner)).view(dtype).reshape(shape)
+
+
+def view_of(tensor: Any, owner: object) -> Array:
+    return view(tensor.data, DTYPES[tensor.type], sizes_of(tensor.shape), owner)
+
+
+class _Memory:
+    def __init__(self, address: int, size: int, owner: object) -> None:
+        self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1", "version": 3}
+        self.owner = owner

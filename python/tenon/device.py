@@ -1,0 +1,249 @@
+"""Devices, and the tensors, heaps and events that belong to them."""
+
+import ctypes
+import dataclasses
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._arrays import DTYPES, Array, as_array, type_of, view
+from ._library import (
+    Handle,
+    check,
+    choice,
+    choice_name,
+    choices,
+    fields_of,
+    found,
+    lib,
+    nanoseconds,
+    shape_of,
+    sizes_of,
+    struct,
+)
+from .errors import ArgumentError, TimedOutError
+
+Units = str | Iterable[str] | None
+"""Those that are allowed: "gpu,matrix", or a list. None and "all" mean all that the device has."""
+
+_WAIT_SLICE = 0.05
+TIMEOUT = choice("tn_status", "tn_error_timeout")
+
+
+def _bits(enum: str, names: str | Iterable[str]) -> int:
+    return sum({choice(enum, name.strip()) for name in (names.split(",") if isinstance(names, str) else names)})
+
+
+def unit_bits(units: Units) -> int:
+    return 0 if units is None or units == "all" else _bits("tn_unit", units)
+
+
+def unit_names(bits: int) -> tuple[str, ...]:
+    return tuple(name for name, bit in choices("tn_unit").items() if bits & bit)
+
+
+def wait_in_slices(wait: Callable[[int], int], timeout: float | None) -> None:
+    """Comes back to Python often, so that Ctrl-C works."""
+    end = time.monotonic() + (float("inf") if timeout is None else timeout)
+    while (status := wait(nanoseconds(min(end - time.monotonic(), _WAIT_SLICE)))) == TIMEOUT:
+        if time.monotonic() >= end:
+            raise TimedOutError(f"the work had not finished after {timeout} s")
+    check(status)
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceInfo:
+    index: int
+    name: str
+    driver: str
+    memory_bytes: int
+    shares_memory: bool
+    kind: str
+    units: tuple[str, ...]
+
+    @classmethod
+    def _of(cls, info: Any) -> Self:
+        plain = fields_of(info, ["index", "name", "driver", "memory_bytes", "shares_memory"])
+        return cls(**plain, kind=choice_name("tn_device_kind", info.kind), units=unit_names(info.units))
+
+
+class _DeviceList(Handle):
+    _kind = "device_list"
+
+
+def devices() -> list[DeviceInfo]:
+    """The Vulkan devices, best first, and then the cpu device."""
+    with _DeviceList()._create(lib.tn_device_list_create) as known:
+        return [DeviceInfo._of(found(lib.tn_device_list_at(known, i))) for i in range(lib.tn_device_list_count(known))]
+
+
+class Device(Handle):
+    """The host's cores, with or without a Vulkan device. Closing it frees the memory of all that was made on it."""
+
+    _kind = "device"
+
+    def __init__(
+        self,
+        index: int = 0,
+        *,
+        units: Units = None,
+        threads: int = 0,
+        cache_dir: str | os.PathLike[str] | None = None,
+        validate: bool = False,
+        hide: str | Iterable[str] = (),
+    ) -> None:
+        desc = struct(
+            "tn_device_desc",
+            index=index,
+            units=unit_bits(units),
+            threads=threads,
+            cache_dir=cache_dir,
+            validate=validate,
+            hide=_bits("tn_hide", hide),
+        )
+        self._create(lib.tn_device_create, desc)
+
+    @property
+    def info(self) -> DeviceInfo:
+        return DeviceInfo._of(found(lib.tn_device_get_info(self)))
+
+    @property
+    def counters(self) -> dict[str, int]:
+        """Such as "submits" and "specialisations", since the device was made."""
+        return {name: lib.tn_device_counter(self, counter) for name, counter in choices("tn_counter").items()}
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Waits for every pass that has been submitted."""
+        wait_in_slices(lambda ns: lib.tn_device_wait(self, ns), timeout)
+
+
+_defaults: dict[bool, Device] = {}
+_defaults_lock = threading.Lock()
+
+
+def default_device(units: Units = None) -> Device:
+    """The best device, made once. For the cpu unit alone it is one that never loads Vulkan."""
+    is_cpu = unit_bits(units) == unit_bits("cpu")
+    with _defaults_lock:
+        if is_cpu not in _defaults or not _defaults[is_cpu]._as_parameter_:
+            _defaults[is_cpu] = Device(units="cpu" if is_cpu else None)
+        return _defaults[is_cpu]
+
+
+class Tensor(Handle):
+    """Dense elements in a device's memory."""
+
+    _kind = "tensor"
+    device: Device
+
+    def __init__(self, data: Any, device: Device | None = None) -> None:
+        array = as_array(data)
+        self._allocate(array.shape, array.dtype, device, array.ctypes.data)
+
+    @classmethod
+    def empty(cls, shape: Sequence[int], dtype: DTypeLike = np.float32, device: Device | None = None) -> Self:
+        return cls.__new__(cls)._allocate(tuple(shape), dtype, device, None)
+
+    @classmethod
+    def _on(cls, device: Device) -> Self:
+        made = cls.__new__(cls)
+        made.device = device
+        return made
+
+    def _allocate(self, shape: tuple[int, ...], dtype: DTypeLike, device: Device | None, data: int | None) -> Self:
+        self.device = device or default_device()
+        return self._create(
+            lib.tn_tensor_create, self.device, struct("tn_tensor_desc", type=type_of(dtype), shape=shape, data=data)
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return sizes_of(found(lib.tn_tensor_get_info(self)).shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return DTYPES[found(lib.tn_tensor_get_info(self)).type]
+
+    def _check_like(self, array: Array) -> Array:
+        if (array.dtype, array.shape) != (self.dtype, self.shape):
+            raise ArgumentError(
+                f"the tensor is {self.dtype} {self.shape}, but the array is {array.dtype} {array.shape}"
+            )
+        return array
+
+    def write(self, data: Any) -> None:
+        array = self._check_like(as_array(data, self.dtype))
+        check(lib.tn_tensor_write(self, None, array.ctypes.data, array.nbytes))
+
+    def numpy(self) -> Array:
+        """A copy, once all that was submitted has run."""
+        array = np.empty(self.shape, self.dtype)
+        check(lib.tn_tensor_read(self, None, array.ctypes.data, array.nbytes))
+        return array
+
+    def map(self) -> Array:
+        """The tensor's own memory, on a device that shares it. Don't use it once the device is closed."""
+        address = ctypes.c_void_p()
+        check(lib.tn_tensor_map(self, ctypes.byref(address)))
+        return view(address.value, self.dtype, self.shape, self.view(self.shape))
+
+    def view(self, shape: Sequence[int], offset: int = 0) -> "Tensor":
+        """A tensor over this one's memory, from `offset` bytes on."""
+        return Tensor._on(self.device)._create(lib.tn_tensor_view, self, offset, shape_of(shape))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ArgumentError("a tensor can't be read without a copy: see Tensor.map")
+        return np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        return f"<tenon.Tensor {self.dtype} {self.shape}>" if self._as_parameter_ else "<closed tenon.Tensor>"
+
+
+class Heap(Handle):
+    """Room for the intermediate values of passes that don't overlap in time."""
+
+    _kind = "heap"
+
+    def __init__(self, size: int, device: Device | None = None) -> None:
+        self.device = device or default_device()
+        self._create(lib.tn_heap_create, self.device, size)
+
+    @property
+    def size(self) -> int:
+        return int(lib.tn_heap_size(self))
+
+
+class Event(Handle):
+    """A counter that only rises, by which passes and jobs wait for each other and the host waits for them."""
+
+    _kind = "event"
+
+    def __init__(self, device: Device | None = None) -> None:
+        self.device = device or default_device()
+        self._create(lib.tn_event_create, self.device)
+
+    def signal(self, value: int) -> None:
+        check(lib.tn_event_signal(self, value))
+
+    def wait(self, value: int, timeout: float | None = None) -> None:
+        wait_in_slices(lambda ns: lib.tn_event_wait(self, value, ns), timeout)
+
+
+Point = tuple[Event, int]
+
+
+def point_fields(wait: Point | None, signal: Point | None) -> dict[str, Any]:
+    """The fields of a description that waits for one event and signals another."""
+    return dict(
+        zip(
+            ("wait", "wait_value", "signal", "signal_value"),
+            (*(wait or (None, 0)), *(signal or (None, 0))),
+            strict=True,
+        )
+    )

@@ -1,0 +1,38 @@
+"""One exception for each way that Tenon fails. Each is also the built-in one that fits."""
+
+
+class Error(Exception):
+    """The base of Tenon's exceptions."""
+
+
+class ArgumentError(Error, ValueError):
+    """A name, type, shape, size or index is wrong."""
+
+
+class FileError(Error, OSError):
+    """A file is missing, or can't be read or written."""
+
+
+class ModelError(Error, ValueError):
+    """A file is damaged, or breaks its format's rules."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """The model is sound, but the allowed units can't compute it."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The host or the device has no memory left."""
+
+
+class DeviceError(Error, RuntimeError):
+    """The driver or the system failed."""
+
+
+class TimedOutError(Error, TimeoutError):
+    """The work had not finished in time."""
+
+
+BY_STATUS = dict(
+    enumerate([ArgumentError, FileError, ModelError, UnsupportedError, OutOfMemoryError, DeviceError, TimedOutError], 1)
+)

@@ -1,0 +1,192 @@
+"""Models: graphs that are tied to no device, and how they are compiled."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
+
+from ._library import Handle, chars, check, choice, found, lib, struct, text
+from .device import Device, Units, default_device, unit_bits
+from .pipeline import Pipeline, Port
+
+if TYPE_CHECKING:
+    from .kernel import KernelNode
+
+Path = str | os.PathLike[str]
+Precision = Literal["model", "fp32", "fp16", "int8"]
+
+_PACKAGE_MAGIC = b"\x89TENON\r\n"
+
+
+class Plugin(Handle):
+    """A shared library that provides the npu unit."""
+
+    _kind = "plugin"
+
+    def __init__(self, path: Path, options: str | None = None) -> None:
+        self._create(lib.tn_plugin_load, struct("tn_plugin_desc", path=path, options=options))
+
+
+class CompileOptions(TypedDict, total=False):
+    """The fields of tn_compile_desc. `just_in_time` is on unless it is turned off."""
+
+    units: Units
+    precision: Precision
+    shapes: Mapping[str, Sequence[int]]
+    dims: Mapping[str, int | Iterable[int]]
+    just_in_time: bool
+    cache_capacity: int
+    fp32_layers: Sequence[str]
+    no_fusion: bool
+    bounded_outputs: bool
+    layer_outputs: bool
+    tune: bool
+    loop_bound: int
+    placement: Literal["auto", "measure", "estimate"]
+    data_home: Literal["anywhere", "host", "device"]
+    placement_budget_ms: int
+    pins: Mapping[str, str]
+    plugin: Plugin
+
+
+def _dim(name: str, sizes: int | Iterable[int]) -> Any:
+    values = list(sizes) if isinstance(sizes, Iterable) else [sizes]
+    return struct("tn_dim", name=name, values=values, value_count=len(values))
+
+
+_ENUMS = {"precision": "tn_precision", "placement": "tn_placement", "data_home": "tn_data_home"}
+_LISTS: dict[str, Any] = {
+    "shapes": lambda shapes: [struct("tn_input_shape", name=name, shape=tuple(shapes[name])) for name in shapes],
+    "dims": lambda dims: [_dim(name, dims[name]) for name in dims],
+    "pins": lambda pins: [struct("tn_pin", layers=layers, unit=choice("tn_unit", pins[layers])) for layers in pins],
+    "fp32_layers": list,
+}
+
+
+def compile_desc(options: CompileOptions) -> Any:
+    fields: dict[str, Any] = {"just_in_time": True}
+    for name, value in dict[str, Any](options).items():
+        if name not in CompileOptions.__annotations__:
+            raise TypeError(f"{name!r} is not an option. They are {', '.join(CompileOptions.__annotations__)}.")
+        if name in _LISTS:
+            fields[name] = _LISTS[name](value)
+            fields[f"{name[:-1]}_count"] = len(fields[name])
+        else:
+            fields[name] = choice(_ENUMS[name], value) if name in _ENUMS else value
+    fields["units"] = unit_bits(options.get("units"))
+    return struct("tn_compile_desc", **fields)
+
+
+@dataclasses.dataclass(frozen=True)
+class OperatorUse:
+    name: str
+    count: int
+    supported: bool
+
+
+class Model(Handle):
+    """An ONNX model, from a path or from its bytes."""
+
+    _kind = "graph"
+    device: Device | None = None
+    """Where it is compiled, unless a call says otherwise."""
+
+    def __init__(self, source: Path | bytes) -> None:
+        self._kept: list[object] = []  # what the library may call back
+        if isinstance(source, bytes):
+            self._create(lib.tn_graph_load_memory, source, len(source))
+        else:
+            self._create(lib.tn_graph_load, chars(source))
+
+    @classmethod
+    def _blank(cls, device: Device | None, kept: list[object]) -> Self:
+        made = cls.__new__(cls)
+        made.device, made._kept = device, kept
+        return made
+
+    def _ports(self, port_at: Any, count: int) -> list[Port]:
+        return [Port._of(found(port_at(self, i))) for i in range(count)]
+
+    @property
+    def inputs(self) -> list[Port]:
+        return self._ports(lib.tn_graph_input, found(lib.tn_graph_get_info(self)).input_count)
+
+    @property
+    def outputs(self) -> list[Port]:
+        return self._ports(lib.tn_graph_output, found(lib.tn_graph_get_info(self)).output_count)
+
+    @property
+    def operators(self) -> list[OperatorUse]:
+        uses = [found(lib.tn_graph_operator(self, i)) for i in range(found(lib.tn_graph_get_info(self)).operator_count)]
+        return [OperatorUse(text(use.name), use.count, use.supported) for use in uses]
+
+    def check(self) -> None:
+        """Raises if no compile could succeed, and names all the unsupported operators."""
+        check(lib.tn_graph_check(self))
+
+    def define_operator(self, name: str, node: "KernelNode") -> None:
+        """Has a kernel compute an operator, such as "com.example.Swish"."""
+        self._kept.append(node)
+        check(lib.tn_graph_define_operator(self, chars(name), node._desc))
+
+    def _device(self, device: Device | None, units: Units = None) -> Device:
+        """Variables are a device's, so a graph that has some keeps to one device whatever the units."""
+        return device or self.device or default_device(None if lib.tn_variable_count(self) else units)
+
+    def compile(self, device: Device | None = None, **options: Unpack[CompileOptions]) -> Pipeline:
+        device = self._device(device, options.get("units"))
+        return Pipeline(device, self, lib.tn_compile, compile_desc(options))
+
+    def save_package(self, path: Path, device: Device | None = None, **options: Unpack[CompileOptions]) -> None:
+        """Compiles it, and writes a .tenon file for `load`."""
+        device = self._device(device, options.get("units"))
+        with _Package()._create(lib.tn_package_create, device, self, compile_desc(options)) as package:
+            check(lib.tn_package_save(package, chars(path)))
+
+    def save_variables(self, path: Path, device: Device | None = None) -> None:
+        """Writes a safetensors file."""
+        check(lib.tn_variables_save(self._device(device), self, chars(path)))
+
+    def load_variables(self, path: Path, device: Device | None = None, *, partial: bool = False) -> None:
+        check(lib.tn_variables_load(self._device(device), self, chars(path), partial))
+
+
+class _Package(Handle):
+    _kind = "package"
+
+
+def _is_package(source: Path | bytes) -> bool:
+    if isinstance(source, bytes):
+        return source.startswith(_PACKAGE_MAGIC)
+    with contextlib.suppress(OSError, ValueError):  # for the library to report
+        if os.path.isfile(source):
+            with open(source, "rb") as file:
+                return file.read(len(_PACKAGE_MAGIC)) == _PACKAGE_MAGIC
+    return False
+
+
+def _open_package(source: Path | bytes) -> _Package:
+    if isinstance(source, bytes):
+        return _Package()._create(lib.tn_package_load_memory, source, len(source), 0)
+    return _Package()._create(lib.tn_package_load, chars(source), 0)
+
+
+def _load_package(source: Path | bytes, device: Device | None, options: CompileOptions) -> Pipeline:
+    with _open_package(source) as package:
+        info = found(lib.tn_package_get_info(package))
+        lib.tn_graph_retain(info.graph)
+        model = Model._blank(device, [])._adopt(info.graph)
+        desc = type(info.options.contents).from_buffer_copy(info.options.contents)
+        changes = compile_desc(options)
+        for name in [*options, *(f"{name[:-1]}_count" for name in options if name in _LISTS)]:
+            setattr(desc, name, getattr(changes, name))
+        device = model._device(device, options.get("units"))
+        return Pipeline(device, model, lib.tn_package_compile, desc if options else None, package)
+
+
+def load(source: Path | bytes, device: Device | None = None, **options: Unpack[CompileOptions]) -> Pipeline:
+    """Loads an ONNX model or a .tenon package, and compiles it. A package has options, which these change."""
+    if _is_package(source):
+        return _load_package(source, device, options)
+    return Model(source).compile(device, **options)

@@ -1,0 +1,214 @@
+"""Pipelines, and the ways to run them."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ._arrays import DTYPES, Array, as_array, as_room
+from ._library import Handle, chars, check, found, lib, nanoseconds, raise_status, sizes_of, struct, text
+from ._run import Result, Run
+from .device import Device, Heap, Point, Tensor, point_fields, unit_names
+from .errors import ArgumentError
+from .plan import Plan
+
+if TYPE_CHECKING:
+    from .model import Model
+
+Inputs = Sequence[Any] | Mapping[str, Any]
+"""NumPy arrays, DLPack tensors in host memory, or numbers and lists: in the model's order, or by name."""
+
+_MOST_SIGNATURES = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Port:
+    """An input or an output. An open size is its name or None, and so is what is not known."""
+
+    name: str
+    dtype: np.dtype[Any] | None
+    shape: tuple[int | str | None, ...] | None
+
+    @classmethod
+    def _of(cls, port: Any) -> Self:
+        names = getattr(port, "dim_names", None)
+        sizes = [
+            size if size >= 0 else (names and text(names[i])) or None for i, size in enumerate(sizes_of(port.shape))
+        ]
+        return cls(text(port.name), DTYPES.get(port.type), tuple(sizes) if port.shape.rank >= 0 else None)
+
+
+class Pipeline(Handle):
+    """A model compiled for a device. Many threads may run it at once."""
+
+    _kind = "pipeline"
+
+    def __init__(self, device: Device, model: "Model", compiler: Any, desc: Any, source: Handle | None = None) -> None:
+        """See `load` and `Model.compile`."""
+        self.device, self.model = device, model
+        self._create(compiler, device, source or model, desc)
+        info = found(lib.tn_pipeline_get_info(self))
+        ports = [Port._of(found(lib.tn_pipeline_binding(self, i))) for i in range(info.input_count + info.output_count)]
+        self.inputs, self.outputs = ports[: info.input_count], ports[info.input_count :]
+        self._runs: dict[Any, Run] = {}
+
+    @property
+    def units(self) -> tuple[str, ...]:
+        """Those that the shapes which were compiled ahead run on."""
+        return unit_names(found(lib.tn_pipeline_get_info(self)).units)
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        """The output, or a tuple of them if there are several."""
+        outputs = self.run(self._in_order(inputs, named) if named else inputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _in_order(self, first: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        rest = [port.name for port in self.inputs[len(first) :]]
+        if len(first) > len(self.inputs) or len(rest) != len(named) or not all(name in named for name in rest):
+            given = [f"{len(first)} in order"] * bool(first) + [repr(name) for name in named]
+            wanted = [repr(port.name) for port in self.inputs]
+            raise ArgumentError(
+                f"the model takes {', '.join(wanted) or 'no inputs'}, but was given {', '.join(given) or 'none'}"
+            )
+        return [*first, *(named[name] for name in rest)]
+
+    def _arrays(self, inputs: Inputs) -> list[Array]:
+        if isinstance(inputs, np.ndarray):
+            raise TypeError("give a list of inputs, or call the pipeline on them")
+        ordered = self._in_order((), inputs) if isinstance(inputs, Mapping) else self._in_order(inputs, {})
+        return [as_array(data, port.dtype) for data, port in zip(ordered, self.inputs, strict=True)]
+
+    def _new_run(self, arrays: Sequence[Array]) -> Run:
+        return Run(arrays, len(self.outputs))
+
+    def run(
+        self, inputs: Inputs = (), *, out: Sequence[Any] | None = None, seed: int = 0, timeout: float | None = None
+    ) -> list[Array]:
+        """The outputs, in the model's order. `out` gives arrays for them. A seed of 0 draws anew at each run."""
+        arrays: Any = inputs
+        signature = _signature(inputs) if type(inputs) is tuple or type(inputs) is list else None
+        run = self._runs.pop(signature, None)  # so that no other thread has it meanwhile
+        if run is None:
+            arrays = self._arrays(inputs)
+            signature = _signature(arrays)
+            run = self._runs.pop(signature, None) or self._new_run(arrays)
+        if seed or timeout is not None:
+            run.desc.seed, run.desc.timeout_ns = seed, nanoseconds(timeout, 0)
+        if run.layouts is None:
+            outputs = self._run_unknown(run, arrays, out)
+        else:
+            outputs = [np.empty(*layout) for layout in run.layouts] if out is None else _rooms(out, run.layouts)
+            run.bind(arrays, outputs)
+            if status := lib.tn_run(self._as_parameter_, run.desc, None):
+                raise_status(status)
+        if seed or timeout is not None:
+            run.desc.seed = run.desc.timeout_ns = 0
+        self._runs[signature] = run
+        return outputs
+
+    def _is_compiled_ahead(self, arrays: Sequence[Array]) -> bool:
+        shapes = [port.shape for port in self.inputs]
+        return bool(found(lib.tn_pipeline_get_info(self)).profile_count) and shapes == [a.shape for a in arrays]
+
+    def _run_unknown(self, run: Run, arrays: Sequence[Array], out: Sequence[Any] | None) -> list[Array]:
+        """A run whose outputs' shapes only the library can tell."""
+        run.bind(arrays, ())
+        result = Result()._create(lib.tn_run, self, run.desc)
+        outputs = result.arrays()
+        layouts = [(output.shape, output.dtype) for output in outputs]
+        if not found(lib.tn_pipeline_get_info(self)).needs_host and self._is_compiled_ahead(arrays):
+            run.layouts = layouts
+        if len(self._runs) >= _MOST_SIGNATURES:
+            self._runs.clear()
+        if out is None:
+            return outputs
+        rooms = _rooms(out, layouts)
+        for room, output in zip(rooms, outputs, strict=True):
+            room[...] = output
+        return rooms
+
+    def explain(
+        self, inputs: Inputs | None = None, *, profile: int = 0, timed_runs: int = 0, time_steps: bool = False
+    ) -> Plan:
+        """The plan of a profile, or of a run on these inputs. Timing needs the inputs."""
+        arrays = None if inputs is None else self._arrays(inputs)
+        run = None if arrays is None else self._new_run(arrays).desc
+        desc = struct(
+            "tn_explain_desc",
+            profile=profile,
+            timed_runs=timed_runs,
+            warmup_runs=min(timed_runs, 3),
+            time_steps=time_steps,
+            run=run,
+        )
+        return Plan._explain(self, desc)
+
+    def bind(
+        self,
+        inputs: Sequence[Tensor] | Mapping[str, Tensor] = (),
+        outputs: Sequence[Tensor] | None = None,
+        heap: Heap | None = None,
+    ) -> "Arguments":
+        """A pass on tensors that stay on the device. The outputs and the heap are made unless they are given."""
+        ordered = self._in_order((), inputs) if isinstance(inputs, Mapping) else self._in_order(inputs, {})
+        return Arguments(self, ordered, outputs, heap)
+
+
+def _signature(arrays: Sequence[Any]) -> tuple[Any, ...] | None:
+    """None unless all are arrays. Strides are part of it, so only dense arrays find a run."""
+    signature: tuple[Any, ...] = ()
+    for array in arrays:
+        if type(array) is not np.ndarray or not array.flags.aligned:
+            return None
+        signature += (array.dtype, array.shape, array.strides)
+    return signature
+
+
+def _rooms(out: Sequence[Any], layouts: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]) -> list[Array]:
+    rooms = [as_room(data) for data in out]
+    if [(room.shape, room.dtype) for room in rooms] != layouts:
+        given = ", ".join(f"{room.dtype} {room.shape}" for room in rooms)
+        raise ArgumentError(
+            f"the outputs are {', '.join(f'{dtype} {shape}' for shape, dtype in layouts)}, but `out` has {given}"
+        )
+    return rooms
+
+
+class Arguments(Handle):
+    """The tensors and the heap of a pipeline's pass. See `Pipeline.bind`."""
+
+    _kind = "arguments"
+
+    def __init__(
+        self, pipeline: Pipeline, inputs: Sequence[Tensor], outputs: Sequence[Tensor] | None, heap: Heap | None
+    ) -> None:
+        self.pipeline = pipeline
+        self._create(lib.tn_arguments_create, pipeline)
+        for index, tensor in enumerate(inputs):
+            check(lib.tn_arguments_set_at(self, index, tensor))
+        check(lib.tn_arguments_prepare(self))
+        indices = range(len(inputs), len(inputs) + len(pipeline.outputs))
+        self.outputs = [self._new_output(index) for index in indices] if outputs is None else list(outputs)
+        for index, tensor in enumerate(self.outputs, len(inputs)):
+            check(lib.tn_arguments_set_at(self, index, tensor))
+        self.heap = heap or Heap(lib.tn_arguments_heap_size(self), pipeline.device)
+
+    def _new_output(self, index: int) -> Tensor:
+        binding = found(lib.tn_arguments_binding(self, index))
+        return Tensor.empty(sizes_of(binding.shape), DTYPES[binding.type], self.pipeline.device)
+
+    def __setitem__(self, name: str, tensor: Tensor) -> None:
+        check(lib.tn_arguments_set(self, chars(name), tensor))
+
+    def submit(self, *, wait: Point | None = None, signal: Point | None = None, seed: int = 0) -> None:
+        """Puts the pass on the device's queue, and returns at once. `wait` and `signal` are (event, value)."""
+        check(lib.tn_arguments_set_seed(self, seed))
+        desc = struct(
+            "tn_submit_desc", pipeline=self.pipeline, arguments=self, heap=self.heap, **point_fields(wait, signal)
+        )
+        check(lib.tn_submit(self.pipeline.device, desc))
+
+    def check_fault(self) -> None:
+        """Once its passes have finished: raises if one met a bad index, or a loop reached its bound."""
+        check(lib.tn_arguments_check_fault(self))

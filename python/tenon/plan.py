@@ -1,0 +1,57 @@
+"""What a pipeline does, step by step."""
+
+import dataclasses
+from typing import Any, Self
+
+from ._library import Handle, choice_name, fields_of, found, lib, sizes_of, text
+from .device import unit_names
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    kernel: str
+    reason: str
+    dispatches: int
+    depth: int
+    unit: str
+    layers: tuple[str, ...]
+    shape: tuple[int, ...]
+    gpu_ms: float | None
+
+    @classmethod
+    def _of(cls, step: Any) -> Self:
+        return cls(
+            **fields_of(step, ["kernel", "reason", "dispatches", "depth"]),
+            unit=choice_name("tn_unit", step.unit),
+            layers=tuple(map(text, step.layers[: step.layer_count])),
+            shape=sizes_of(step.shape),
+            gpu_ms=step.gpu_ms if step.gpu_ms >= 0 else None,
+        )
+
+
+class _Report(Handle):
+    _kind = "plan"
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    dispatches: int
+    barriers: int
+    host_waits: int
+    heap_bytes: int
+    weight_bytes: int
+    flops: int
+    units: tuple[str, ...]
+    gpu_ms: float | None
+    steps: tuple[Step, ...]
+
+    @classmethod
+    def _explain(cls, pipeline: Handle, desc: Any) -> Self:
+        with _Report()._create(lib.tn_explain, pipeline, desc) as report:
+            info = found(lib.tn_plan_get_info(report))
+            return cls(
+                **fields_of(info, ["dispatches", "barriers", "host_waits", "heap_bytes", "weight_bytes", "flops"]),
+                units=unit_names(info.units),
+                gpu_ms=info.gpu_ms if info.gpu_ms >= 0 else None,
+                steps=tuple(Step._of(found(lib.tn_plan_step(report, i))) for i in range(info.step_count)),
+            )

@@ -1,0 +1,95 @@
+"""Runs and evaluations that return at once."""
+
+import atexit
+import concurrent.futures
+import dataclasses
+import itertools
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from ._arrays import Array
+from ._library import Handle, check, headers, lib, struct
+from ._run import Result
+from .device import Device, Point, default_device, point_fields, wait_in_slices
+from .kernel import Sequence
+from .pipeline import Inputs, Pipeline
+
+_EXIT_SECONDS = 10
+
+
+@dataclasses.dataclass
+class _Job:
+    future: Future[Any]
+    check: Callable[[int], None]
+    kept: object  # the host memory that it uses
+
+
+_jobs: dict[int, _Job] = {}
+_numbers = itertools.count(1)
+
+
+def _finish(number: int, status: int, result: int | None) -> None:
+    job = _jobs.pop(number)
+    try:
+        job.check(status)
+    except BaseException as error:
+        job.future.set_exception(error)
+        return
+    lib.tn_result_retain(result)
+    job.future.set_result(Result()._adopt(result).arrays() if result else None)
+
+
+_on_done = headers.type("tn_done_fn")(_finish)
+
+
+@atexit.register
+def _finish_jobs() -> None:
+    """A job that ends after Python has can't call it."""
+    concurrent.futures.wait([job.future for job in list(_jobs.values())], _EXIT_SECONDS)
+
+
+class Stream(Handle):
+    """Jobs that end in order, while their uploads, passes and downloads overlap.
+
+    Each gives a concurrent.futures.Future, which asyncio.wrap_future makes awaitable. Until it is done, leave the
+    job's arrays alone. `wait` and `signal` are (event, value).
+    """
+
+    _kind = "stream"
+
+    def __init__(self, device: Device | None = None) -> None:
+        self.device = device or default_device()
+        self._create(lib.tn_stream_create, self.device)
+
+    def _start(self, job: _Job, function: Any, *arguments: Any, **points: Any) -> Future[Any]:
+        job.future.set_running_or_notify_cancel()
+        desc = struct("tn_async_desc", on_done=_on_done, user=(number := next(_numbers)), **point_fields(**points))
+        _jobs[number] = job
+        if status := function(self, *arguments, desc):
+            del _jobs[number]
+            check(status)
+        return job.future
+
+    def run(
+        self,
+        pipeline: Pipeline,
+        inputs: Inputs = (),
+        *,
+        seed: int = 0,
+        wait: Point | None = None,
+        signal: Point | None = None,
+    ) -> Future[list[Array]]:
+        arrays = pipeline._arrays(inputs)
+        run = pipeline._new_run(arrays)
+        run.desc.seed = seed
+        job = _Job(Future(), check, (arrays, pipeline))
+        return self._start(job, lib.tn_stream_run, pipeline, run.desc, wait=wait, signal=signal)
+
+    def evaluate(self, sequence: Sequence, *, wait: Point | None = None, signal: Point | None = None) -> Future[None]:
+        job = _Job(Future(), sequence._check, sequence._kept)
+        return self._start(job, lib.tn_stream_evaluate, sequence, wait=wait, signal=signal)
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Waits for the jobs so far."""
+        wait_in_slices(lambda ns: lib.tn_stream_wait(self, ns), timeout)
