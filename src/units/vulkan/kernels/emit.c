@@ -72,14 +72,28 @@ static const char *texel_place(function *f, expr *words) {
   return arena_format(f->shader->memory, "%s, %s, %s", names[0], names[1], names[2]);
 }
 
+static bool is_held(const shader *s, int tensor) { return s->homes && !s->homes[tensor].address; }
+
+static const char *held_place(shader *s, int tensor, const char *index, size_t bytes) {
+  return arena_format(s->memory, "uint(%s * %zu + %d)", index, bytes, (int)s->homes[tensor].place);
+}
+
+static const char *address_of(shader *s, int tensor) {
+  return s->homes ? s->homes[tensor].address : arena_format(s->memory, "args.tensors[%d]", tensor);
+}
+
 static const char *spell_read(function *f, expr *words) {
   if (is_texel(f->shader, words))
     return texel_spell_fetch(f->shader, (int)words->number, texel_place(f, words));
   size_t bytes = words_bytes(f->shader, words);
+  shader *s = f->shader;
+  int tensor = (int)words->number;
+  const char *index = name_of(f, words->args[0]);
+  if (is_held(s, tensor))
+    return arena_format(s->memory, "held%zu(%s)", bytes, held_place(s, tensor, index, bytes));
   // A scatter reads what it has written, so the root is not read-only.
-  return arena_format(f->shader->memory, "%s(%s%zu(args.tensors[%d]).at[uint(%s)])", spell_words_type(bytes),
-                      words->number == 0 ? "Write" : "Read", bytes, (int)words->number,
-                      name_of(f, words->args[0]));
+  return arena_format(s->memory, "%s(%s%zu(%s).at[uint(%s)])", spell_words_type(bytes),
+                      tensor == 0 ? "Write" : "Read", bytes, address_of(s, tensor), index);
 }
 
 static const char *declare_words(function *f, expr *words) {
@@ -280,8 +294,12 @@ static void write_words(function *f, expr *guard, expr *group, const char *const
   size_t bytes = (size_t)lanes * tn_type_size(stored);
   const char *when = condition(f, guard), *index = name_of(f, group);
   const char *narrow = bytes == 1 ? "uint8_t" : bytes == 2 ? "uint16_t" : "";
-  text_format(&s->functions, "  %sWrite%zu(args.tensors[0]).at[uint(%s)] = %s(%s);\n", when, bytes, index,
-              narrow, spell_pack(s, stored, values, lanes));
+  const char *bits = spell_pack(s, stored, values, lanes);
+  if (is_held(s, 0))
+    text_format(&s->functions, "  %shold%zu(%s, %s);\n", when, bytes, held_place(s, 0, index, bytes), bits);
+  else
+    text_format(&s->functions, "  %sWrite%zu(%s).at[uint(%s)] = %s(%s);\n", when, bytes, address_of(s, 0),
+                index, narrow, bits);
 }
 
 // Writes the stores that share `words`: at once where they all exist, and else one by one.

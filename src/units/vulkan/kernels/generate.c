@@ -61,15 +61,6 @@ void define_matrix_shape(shader *s, int packed) {
   shader_setting(s, "MATRIX_K", s->caps->matrix_k);
 }
 
-static shader *new_shader(const vulkan_caps *caps, const plan *p, const plan_step *step, arena *memory) {
-  shader *s = ARENA_NEW(memory, shader, 1);
-  *s = (shader){.memory = memory, .caps = caps, .plan = p, .step = step, .graph = p->graph};
-  s->pool.memory = s->elements.memory = s->settings.memory = s->functions.memory = memory;
-  s->anchor = step->anchor == IR_NONE ? NULL : ir_at(p->graph, step->anchor);
-  s->values = plan_step_values(p, step, memory);
-  return s;
-}
-
 // Tiles pay by reusing what they load, which needs more than a few rows and results.
 static bool fills_tiles(const shader *s) {
   const tn_shape *shape = &s->anchor->shape;
@@ -97,7 +88,7 @@ static kernel generate_first(shader *s, variant_choice *variant) {
 tn_status kernel_generate(const vulkan_caps *caps, const plan *p, const plan_step *step, int variant,
                           arena *memory, step_kernels *result) {
   variant_choice choice = {.wanted = variant, .count = 1};
-  shader *s = new_shader(caps, p, step, memory);
+  shader *s = shader_create(caps, p, step, memory);
   const char *layer =
       p->graph->layers.items[ir_at(p->graph, s->anchor ? step->anchor : step->root)->layer].name;
   TRY(fail_context(texel_check_step(s), "layer \"%s\"", layer));
@@ -108,7 +99,7 @@ tn_status kernel_generate(const vulkan_caps *caps, const plan *p, const plan_ste
                 "layer \"%s\": its kernel can't write whole texels. Bind the output as a buffer.", layer);
   result->variants = choice.count;
   if (s->anchor && s->anchor->op == IR_SCATTER)
-    result->kernels[result->count++] = generate_scatter(new_shader(caps, p, step, memory));
+    result->kernels[result->count++] = generate_scatter(shader_create(caps, p, step, memory));
   if (result->kernels[0].outline) return TN_OK;
   return fail(
       TN_ERROR_UNSUPPORTED,

@@ -73,6 +73,7 @@ kernel generate_scatter(shader *s) {
   }
   emit_store(s, parameters, &target, 1);
   shader_setting(s, "REPLACES", replaces);
+  s->serial_loads = replaces ? 1 : ir_dim(s->graph, node->operands[2], axis);
   int64_t work = replaces ? ir_elements(s->graph, node->operands[2]) : lines;
   return shader_finish(s, "scatter", threads, divide_up(work, threads), (const char *[]){glsl_scatter, NULL});
 }

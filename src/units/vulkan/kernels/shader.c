@@ -13,6 +13,15 @@ extern const char glsl_prelude[], glsl_math[], glsl_math_double[], glsl_math_int
 // of the sizes that vary.
 #define MARK '$'
 
+shader *shader_create(const vulkan_caps *caps, const plan *p, const plan_step *step, arena *memory) {
+  shader *s = ARENA_NEW(memory, shader, 1);
+  *s = (shader){.memory = memory, .caps = caps, .plan = p, .step = step, .graph = p->graph};
+  s->pool.memory = s->elements.memory = s->settings.memory = s->functions.memory = memory;
+  s->anchor = step->anchor == IR_NONE ? NULL : ir_at(p->graph, step->anchor);
+  s->values = plan_step_values(p, step, memory);
+  return s;
+}
+
 const plan_tensor *shader_tensor(const shader *s, int tensor) {
   return s->plan->tensor_of[tensor == 0 ? s->step->root : s->step->reads[tensor - 1]];
 }
@@ -71,17 +80,11 @@ static void add_library(const shader *s, text *out) {
   }
 }
 
-kernel shader_finish(shader *s, const char *name, int64_t threads, int64_t groups,
-                     const char *const *templates) {
+static void add_head(shader *s, int64_t threads, int64_t groups, bool is_folded, text *out) {
   const vulkan_caps *caps = s->caps;
-  kernel k = {.name = name, .full_subgroups = s->full_subgroups, .groups = {1, 1, 1}};
-  k.groups[1] = (uint32_t)divide_up(groups, caps->max_groups[0]);
-  k.groups[0] = (uint32_t)divide_up(groups, k.groups[1]);
-
   shader_setting(s, "THREADS", threads);
   shader_size(s, "GROUPS", groups);
-  shader_setting(s, "FOLDED_GRID", k.groups[1] > 1);
-  shader_setting(s, "SUBGROUP", s->full_subgroups ? caps->subgroup_size : 0);
+  shader_setting(s, "FOLDED_GRID", is_folded);
   shader_setting(s, "HAS_MATRIX", s->step->unit == TN_UNIT_MATRIX);
   shader_setting(s, "HAS_FLOAT16", caps->float16);
   shader_setting(s, "HAS_STORAGE8", caps->storage8);
@@ -92,9 +95,23 @@ kernel shader_finish(shader *s, const char *name, int64_t threads, int64_t group
   shader_setting(s, "KEEPS_SPECIALS64", caps->preserves_specials64);
   shader_setting(s, "ROUNDS_EXACTLY", caps->software);
 
+  text_format(out, "#version 460\n%s", text_string(&s->settings));
+  add_library(s, out);
+}
+
+kernel shader_finish(shader *s, const char *name, int64_t threads, int64_t groups,
+                     const char *const *templates) {
+  const vulkan_caps *caps = s->caps;
+  kernel k = {.name = name, .full_subgroups = s->full_subgroups, .groups = {1, 1, 1}};
+  k.groups[1] = (uint32_t)divide_up(groups, caps->max_groups[0]);
+  k.groups[0] = (uint32_t)divide_up(groups, k.groups[1]);
+
+  shader_setting(s, "SUBGROUP", s->full_subgroups ? caps->subgroup_size : 0);
   text out = {.memory = s->memory};
-  text_format(&out, "#version 460\n%s", text_string(&s->settings));
-  add_library(s, &out);
+  if (s->homes)
+    text_add(&out, text_string(&s->settings));
+  else
+    add_head(s, threads, groups, k.groups[1] > 1, &out);
   text_add(&out, text_string(&s->functions));
   for (; *templates; templates++) text_add(&out, *templates);
   k.outline = text_string(&out);

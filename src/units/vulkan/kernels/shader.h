@@ -8,6 +8,12 @@
 // Only the factors of an int8 product come in wider vectors.
 #define MAX_FACTOR_LANES 16
 
+// Where a tensor lies for a step that is part of a loop's shader.
+typedef struct loop_home {
+  const char *address; // NULL if it is in shared memory,
+  int64_t place;       // from this byte on
+} loop_home;
+
 typedef struct shader {
   arena *memory;
   const vulkan_caps *caps;
@@ -22,8 +28,13 @@ typedef struct shader {
   ARRAY(int32_t) sizes;
   uint32_t types; // bit `1 << type` for each type that the source names
   bool full_subgroups;
-  bool splits_texels; // a store to an image lacked some of a texel's channels
+  bool splits_texels;     // a store to an image lacked some of a texel's channels
+  const loop_home *homes; // for each tensor; NULL unless the step is part of a loop's shader
+  int64_t team_bytes;     // the most shared memory that its teams take
+  int64_t serial_loads;   // those that a thread makes one after the other
 } shader;
+
+shader *shader_create(const vulkan_caps *caps, const plan *p, const plan_step *step, arena *memory);
 
 static inline const tn_shape *operand_shape(const shader *s, int i) {
   return ir_shape(s->graph, s->anchor->operands[i]);

@@ -5,8 +5,8 @@
 // A core hides the latency of memory with about this many threads.
 #define THREADS_PER_CORE 512
 
-team define_team(shader *s, int64_t places, int64_t taps, bool adjacent, int64_t most_trips,
-                 bool plain_floats) {
+static team device_team(const shader *s, int64_t places, int64_t taps, bool adjacent, int64_t most_trips,
+                        bool plain_floats) {
   team t = {.size = 1, .threads = plain_floats ? usual_threads(s) : 128};
   int64_t enough = (int64_t)s->caps->cores * THREADS_PER_CORE;
   // Where the places are the neighbours, a run of them must stay side by side in the workgroup.
@@ -20,10 +20,27 @@ team define_team(shader *s, int64_t places, int64_t taps, bool adjacent, int64_t
   while (t.threads > max_i64(t.size * (adjacent ? 1 : 8), 128) &&
          places * t.size < t.threads * s->caps->cores * 2)
     t.threads /= 2;
+  return t;
+}
+
+// A loop has one workgroup, so teams grow only to fill that.
+static team loop_team(const shader *s, int64_t places, int64_t taps) {
+  team t = {.size = 1, .threads = usual_threads(s)};
+  while (2 * t.size * places <= t.threads && 2 * t.size < taps) t.size *= 2;
+  return t;
+}
+
+team define_team(shader *s, int64_t places, int64_t taps, bool adjacent, int64_t most_trips,
+                 bool plain_floats) {
+  team t = s->homes ? loop_team(s, places, taps)
+                    : device_team(s, places, taps, adjacent, most_trips, plain_floats);
   t.groups = divide_up(places, t.threads / t.size);
 
   uint32_t subgroup = s->caps->subgroup_size;
   s->full_subgroups = t.size > 1 && adjacent && plain_floats && subgroup && t.threads % subgroup == 0;
+  s->serial_loads = divide_up(taps, t.size);
+  if (t.size > (s->full_subgroups ? subgroup : 1))
+    s->team_bytes = t.threads * (adjacent ? 1 : natural_lanes(s)) * (plain_floats ? 4 : 16);
   shader_setting(s, "TEAM", t.size);
   shader_setting(s, "TEAM_ADJACENT", adjacent);
   shader_size(s, "PLACES", places);

@@ -80,6 +80,12 @@ WORDS(Read16, Write16, uvec4, 16)
 int over(int a, int b) { return int(uint(a) / uint(b)); }
 int modulo(int a, int b) { return int(uint(a) % uint(b)); }
 
+#ifdef FAULT_CODE
+int running; // the step of a loop
+#else
+#define FAULT_CODE args.step
+#endif
+
 void check(bool holds) {
-  if (!holds) Write4(args.fault).at[0] = args.step;
+  if (!holds) Write4(args.fault).at[0] = FAULT_CODE;
 }

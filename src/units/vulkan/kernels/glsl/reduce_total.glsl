@@ -1,5 +1,6 @@
 // The running total of a reduction: a value, or a value and where it was found.
 #if FINDS_INDEX
+#define Total IndexedTotal
 struct Total {
   VALUE value;
   int index;
