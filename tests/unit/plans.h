@@ -1,14 +1,16 @@
 // For tests that run a graph's plan on a unit, with no runtime around it.
 #pragma once
 
+#include "units/vulkan/program.h"
+
 #include "graphs.h"
-#include "ir/block.h"
 
 typedef enum test_side {
   PLANNED_ONLY, // for a device with everything; it can't be run
   ON_CPU,
   ON_GPU,
-  ON_GPU_INDIRECT, // without conditional rendering
+  ON_GPU_IN_STEPS, // no loop is one shader
+  ON_GPU_INDIRECT, // nor that, and without conditional rendering
 } test_side;
 
 #define MOST_TEST_BINDINGS 8
@@ -23,7 +25,11 @@ typedef struct test_data {
 typedef struct test_plan {
   plan *plan;
   test_side side;
-  struct device_plan *device;
+  vulkan_program program;
+  vulkan_pass pass;
+  vulkan_range *ranges; // for each of the plan's tensors
+  vulkan_range heap, fault;
+  uint64_t *bases;
 } test_plan;
 
 test_plan *test_plan_create(ir_graph *g, test_side side, tn_precision precision);

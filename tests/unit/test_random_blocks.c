@@ -198,11 +198,17 @@ static void check_programs(ir_graph *like, test_side side, uint64_t first, uint6
 
 static void programs_run_on_the_cpu(ir_graph *g) { check_programs(g, ON_CPU, 0, 500); }
 static void programs_have_sound_plans_for_a_device(ir_graph *g) { check_programs(g, PLANNED_ONLY, 0, 500); }
+static void programs_run_on_the_gpu(ir_graph *g) { check_programs(g, ON_GPU, 0, 12); }
+static void programs_run_in_steps(ir_graph *g) { check_programs(g, ON_GPU_IN_STEPS, 12, 12); }
+static void programs_run_without_conditional_rendering(ir_graph *g) { check_programs(g, ON_GPU_INDIRECT, 24, 12); }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
       GRAPH_TEST(programs_run_on_the_cpu),
       GRAPH_TEST(programs_have_sound_plans_for_a_device),
+      GRAPH_TEST(programs_run_on_the_gpu),
+      GRAPH_TEST(programs_run_in_steps),
+      GRAPH_TEST(programs_run_without_conditional_rendering),
   };
   return cmocka_run_group_tests(tests, NULL, release_test_devices);
 }

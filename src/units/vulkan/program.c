@@ -1,7 +1,8 @@
 #include "units/vulkan/program.h"
 
 #include "base/jobs.h"
-#include "units/vulkan/image.h"
+#include "units/vulkan/encoder.h"
+#include "units/vulkan/kernels/loop.h"
 #include "units/vulkan/queue.h"
 
 #include <stdlib.h>
@@ -29,6 +30,7 @@ static const ir_layer *layer_of(const plan *p, const plan_step *step) {
 static tn_status generate_step(void *context, size_t index, int worker) {
   generation *work = context;
   const plan *p = work->program->plan;
+  if (!plan_step_has_kernel(&p->steps.items[index])) return TN_OK;
   return kernel_generate(&work->program->device->physical.caps, p, &p->steps.items[index],
                          work->variants ? work->variants[index] : 0, &work->worker_memory[worker],
                          &work->kernels[index]);
@@ -42,9 +44,8 @@ static hash128 place_of(generation *work, const plan_step *step) {
   return hash_bytes(place, &use, sizeof use);
 }
 
-static size_t add_shader(generation *work, const kernel *k, const bool *varies) {
+static size_t add_shader(generation *work, shader_source source) {
   vulkan_program *program = work->program;
-  shader_source source = {kernel_source(k, varies, &program->drafts), k->full_subgroups};
   hash128 key = vulkan_shader_key(&source);
   uintptr_t known = hash_table_get(&work->shader_by_key, key);
   if (known) return known - 1;
@@ -65,18 +66,114 @@ static uint64_t add_sizes(vulkan_program *program, const kernel *k, const bool *
   return offset;
 }
 
-static void add_dispatch(generation *work, size_t step_index, int kernel_index) {
+static vulkan_dispatch dispatch_of(generation *work, size_t step_index, const kernel *k, const bool *varies) {
+  return (vulkan_dispatch){.groups = {k->groups[0], k->groups[1], k->groups[2]},
+                           .sizes = add_sizes(work->program, k, varies),
+                           .step = step_index,
+                           .name = arena_string(&work->program->memory, k->name),
+                           .shader = add_shader(work, (shader_source){kernel_source(k, varies, &work->program->drafts), k->full_subgroups})};
+}
+
+// `again` is that of the loop around the step.
+static void add_kernels(generation *work, size_t step_index, ir_value again) {
   vulkan_program *program = work->program;
   const plan_step *step = &program->plan->steps.items[step_index];
-  const kernel *k = &work->kernels[step_index].kernels[kernel_index];
-  const bool *varies = work->history ? size_history_note(work->history, place_of(work, step), k) : NULL;
-  vulkan_dispatch dispatch = {.groups = {k->groups[0], k->groups[1], k->groups[2]},
-                              .barrier = step->barrier || kernel_index > 0,
-                              .sizes = add_sizes(program, k, varies),
-                              .step = step_index,
-                              .name = arena_string(&program->memory, k->name),
-                              .shader = add_shader(work, k, varies)};
+  const step_kernels *kernels = &work->kernels[step_index];
+  for (int first = plan_scatters_in_place(program->plan, step), i = first; i < kernels->count; i++) {
+    const kernel *k = &kernels->kernels[i];
+    const bool *varies = work->history ? size_history_note(work->history, place_of(work, step), k) : NULL;
+    vulkan_dispatch dispatch = dispatch_of(work, step_index, k, varies);
+    dispatch.barrier = step->barrier || i > first;
+    dispatch.writes_again = step->root == again;
+    ARRAY_PUSH(&program->memory, program->dispatches, dispatch);
+  }
+}
+
+// Returns its place among the dispatches.
+static size_t add_marker(generation *work, size_t step_index) {
+  vulkan_program *program = work->program;
+  const plan_step *step = &program->plan->steps.items[step_index];
+  vulkan_dispatch marker = {.barrier = step->barrier, .step = step_index, .name = plan_step_name(program->plan, step), .kind = step->kind};
+  ARRAY_PUSH(&program->memory, program->dispatches, marker);
+  return program->dispatches.count - 1;
+}
+
+static tn_status add_custom(generation *work, size_t step_index) {
+  vulkan_program *program = work->program;
+  const ir_custom *custom = ir_at(program->plan->graph, program->plan->steps.items[step_index].root)->custom;
+  if (!(custom->units & TN_UNIT_GPU))
+    return fail(TN_ERROR_UNSUPPORTED, "the kernel \"%s\" has no form for the gpu unit", custom->name);
+  size_t index = add_marker(work, step_index);
+  ARRAY_PUSH(&program->memory, program->customs, index);
+  vulkan_dispatch *dispatch = &program->dispatches.items[index];
+  const kernel_call *call = custom->payload;
+  memcpy(dispatch->groups, call->groups, sizeof dispatch->groups);
+  dispatch->bindings = ARENA_NEW(&program->memory, vulkan_operand, custom->operand_count + custom->result_count);
+  return fail_context(vulkan_kernel_create(program->device, call->words, call->word_count, &dispatch->custom), "kernel \"%s\"", custom->name);
+}
+
+// Room that linking fills in. Returns its offset in bytes.
+static uint64_t reserve_sizes(vulkan_program *program, size_t count) {
+  uint64_t offset = program->size_values.count * sizeof(int32_t);
+  for (size_t i = 0; i < count || i % SIZES_ALIGNMENT; i++) ARRAY_PUSH(&program->drafts, program->size_values, 0);
+  return offset;
+}
+
+static bool add_loop_in_one_shader(generation *work, const plan_block *block) {
+  vulkan_program *program = work->program;
+  loop_kernel loop;
+  if ((work->variants && work->variants[block->begin]) ||
+      !kernel_generate_loop(&program->device->physical.caps, program->plan, block, &program->drafts, &loop))
+    return false;
+  vulkan_dispatch dispatch = dispatch_of(work, block->begin, &loop.kernel, NULL);
+  dispatch.sizes = reserve_sizes(program, block->end - block->begin - 1);
+  dispatch.trips = loop.most_trips;
+  dispatch.writes_again = block->again != IR_NONE;
+  dispatch.operand_count = LOOP_READS + loop.read_count;
+  dispatch.loop_reads = arena_copy(&program->memory, loop.reads, sizeof loop.reads);
   ARRAY_PUSH(&program->memory, program->dispatches, dispatch);
+  return true;
+}
+
+static tn_status add_steps(generation *work, size_t first, size_t end, ir_value again);
+
+static tn_status add_block(generation *work, const plan_step *step) {
+  vulkan_program *program = work->program;
+  const plan_block *block = step->block;
+  size_t marker = add_marker(work, block->begin);
+  bool is_one_shader = step->kind == PLAN_LOOP && add_loop_in_one_shader(work, block);
+  if (!is_one_shader) TRY(add_steps(work, block->begin + 1, block->middle, block->again));
+  program->dispatches.items[marker].middle = program->dispatches.count;
+  if (step->kind == PLAN_IF) add_marker(work, block->middle);
+  if (!is_one_shader) TRY(add_steps(work, block->middle + (step->kind == PLAN_IF), block->end, IR_NONE));
+  program->dispatches.items[marker].end = program->dispatches.count;
+  add_marker(work, block->end);
+  return TN_OK;
+}
+
+// The limit on nesting bounds this recursion.
+static tn_status add_steps(generation *work, size_t first, size_t end, ir_value again) {
+  for (size_t i = first; i < end; i++) {
+    const plan_step *step = &work->program->plan->steps.items[i];
+    if (!step->block) {
+      add_kernels(work, i, again);
+    } else if (step->kind == PLAN_CUSTOM) {
+      TRY(add_custom(work, i));
+    } else {
+      TRY(add_block(work, step));
+      i = step->block->end;
+    }
+  }
+  return TN_OK;
+}
+
+static void add_gate(generation *work) {
+  vulkan_program *program = work->program;
+  program->gate_shader = add_shader(work, (shader_source){glsl_gate});
+  program->groups_offset = reserve_sizes(program, program->dispatches.count * GATE_COUNTS_BYTES / sizeof(int32_t));
+  char *groups = (char *)program->size_values.items + program->groups_offset;
+  for (size_t i = 0; i < program->dispatches.count; i++)
+    memcpy(groups + i * GATE_COUNTS_BYTES, program->dispatches.items[i].groups, sizeof program->dispatches.items->groups);
 }
 
 static tn_status generate(void *context) {
@@ -86,8 +183,9 @@ static tn_status generate(void *context) {
   work->worker_memory = ARENA_NEW(&program->drafts, arena, thread_pool_size(work->threads));
   work->kernels = ARENA_NEW(&program->drafts, step_kernels, step_count);
   TRY(jobs_run(work->threads, step_count, generate_step, work));
-  for (size_t step = 0; step < step_count; step++)
-    for (int i = 0; i < work->kernels[step].count; i++) add_dispatch(work, step, i);
+  TRY(add_steps(work, 0, step_count, IR_NONE));
+  if (program->plan->levels) add_gate(work);
+  control_measure(program);
   return TN_OK;
 }
 
@@ -108,6 +206,7 @@ tn_status vulkan_program_generate(vulkan_program *program, vulkan_device *device
 
 tn_status vulkan_program_compile(vulkan_program *program, size_t index) {
   program_shader *wanted = &program->shaders.items[program->missing.items[index]];
+  if (wanted->source.glsl == glsl_gate) return vulkan_shader_create(program->device, &wanted->source, &wanted->shader);
   const vulkan_dispatch *user = &program->dispatches.items[wanted->first_dispatch];
   const ir_layer *layer = layer_of(program->plan, &program->plan->steps.items[user->step]);
   return fail_context(vulkan_shader_create(program->device, &wanted->source, &wanted->shader),
@@ -115,13 +214,18 @@ tn_status vulkan_program_compile(vulkan_program *program, size_t index) {
 }
 
 static vulkan_operand locate(const plan *p, ir_value value, const uint64_t *weights) {
-  const plan_tensor *tensor = p->tensor_of[value];
-  switch (tensor->space) {
-  case PLAN_INPUT: return (vulkan_operand){BASE_BINDINGS + tensor->binding, 0};
-  case PLAN_OUTPUT: return (vulkan_operand){BASE_BINDINGS + p->graph->inputs.count + tensor->binding, 0};
-  case PLAN_WEIGHT: return (vulkan_operand){BASE_ABSOLUTE, weights[tensor->value]};
-  default: return (vulkan_operand){BASE_HEAP, tensor->offset};
+  if (value == IR_NONE) return (vulkan_operand){BASE_ABSOLUTE};
+  const plan_tensor *home = plan_home(p->tensor_of[value]);
+  switch (home->space) {
+  case PLAN_INPUT: return (vulkan_operand){BASE_BINDINGS + home->binding};
+  case PLAN_OUTPUT: return (vulkan_operand){BASE_BINDINGS + p->graph->inputs.count + home->binding};
+  case PLAN_VARIABLE:
+  case PLAN_WEIGHT: return (vulkan_operand){BASE_ABSOLUTE, .offset = weights[home->value]};
+  default: break;
   }
+  if (!home->twin) return (vulkan_operand){BASE_HEAP, .offset = home->offset};
+  int depth = p->graph->scopes.items[ir_at(p->graph, home->value)->scope].depth;
+  return (vulkan_operand){BASE_HEAP, depth, home->offset, home->twin->offset};
 }
 
 static tn_status copy_sizes(void *context, void *data) {
@@ -130,22 +234,62 @@ static tn_status copy_sizes(void *context, void *data) {
   return TN_OK;
 }
 
+static void link_marker(const vulkan_program *program, vulkan_dispatch *dispatch, const uint64_t *weights) {
+  const plan *p = program->plan;
+  const plan_step *step = &p->steps.items[dispatch->step];
+  const plan_block *block = step->block;
+  dispatch->operands[MARKER_ENTER] = locate(p, block->enter, weights);
+  dispatch->operands[MARKER_GOING] = locate(p, block->going, weights);
+  for (size_t i = 0; i < block->operands.count; i++) dispatch->bindings[i] = locate(p, block->operands.items[i], weights);
+  for (size_t i = 0; i < block->results.count; i++)
+    dispatch->bindings[block->operands.count + i] = locate(p, block->results.items[i], weights);
+  if (block->again != IR_NONE || (step->kind == PLAN_IF && step->depth > 0)) dispatch->pipeline = program->gate;
+  if (dispatch->custom) dispatch->pipeline = dispatch->custom->pipeline.pipeline;
+}
+
+static void link_loop(vulkan_program *program, vulkan_dispatch *dispatch, const uint64_t *weights, const uint32_t *fault_codes) {
+  const plan *p = program->plan;
+  const plan_block *block = p->steps.items[dispatch->step].block;
+  dispatch->operands[LOOP_HEAP] = (vulkan_operand){BASE_HEAP};
+  dispatch->operands[LOOP_AGAIN] = locate(p, block->again, weights);
+  for (int i = LOOP_READS; i < dispatch->operand_count; i++)
+    dispatch->operands[i] = locate(p, dispatch->loop_reads[i - LOOP_READS], weights);
+  memcpy((char *)program->size_values.items + dispatch->sizes, fault_codes + block->begin + 1,
+         (block->end - block->begin - 1) * sizeof *fault_codes);
+}
+
+static void link_kernel(const plan *p, vulkan_dispatch *dispatch, const uint64_t *weights) {
+  const plan_step *step = &p->steps.items[dispatch->step];
+  dispatch->operand_count = 1 + step->read_count;
+  dispatch->operands[0] = locate(p, step->root, weights);
+  for (int read = 0; read < step->read_count; read++)
+    dispatch->operands[1 + read] = locate(p, step->reads[read], weights);
+}
+
+static VkPipeline pipeline_of(const vulkan_program *program, size_t shader) {
+  return program->shaders.items[shader].shader->pipeline.pipeline;
+}
+
 tn_status vulkan_program_link(vulkan_program *program, const uint64_t *weights, const uint32_t *fault_codes) {
   const plan *p = program->plan;
+  if (p->levels) program->gate = pipeline_of(program, program->gate_shader);
+  for (size_t i = 0; i < p->steps.count; i++) program->can_fault |= fault_codes[i] != 0;
+  for (size_t i = 0; i < program->dispatches.count; i++) {
+    vulkan_dispatch *dispatch = &program->dispatches.items[i];
+    dispatch->fault_code = fault_codes[dispatch->step];
+    if (dispatch->kind != PLAN_COMPUTE) {
+      link_marker(program, dispatch, weights);
+      continue;
+    }
+    dispatch->pipeline = pipeline_of(program, dispatch->shader);
+    if (dispatch->trips)
+      link_loop(program, dispatch, weights, fault_codes);
+    else
+      link_kernel(p, dispatch, weights);
+  }
   if (program->size_values.count)
     TRY(vulkan_upload(program->device, program->size_values.count * sizeof(int32_t), copy_sizes, program,
                       &program->sizes));
-  for (size_t i = 0; i < program->dispatches.count; i++) {
-    vulkan_dispatch *dispatch = &program->dispatches.items[i];
-    const plan_step *step = &p->steps.items[dispatch->step];
-    dispatch->pipeline = program->shaders.items[dispatch->shader].shader->pipeline.pipeline;
-    dispatch->fault_code = fault_codes[dispatch->step];
-    program->can_fault |= dispatch->fault_code != 0;
-    dispatch->operand_count = 1 + step->read_count;
-    dispatch->operands[0] = locate(p, step->root, weights);
-    for (int read = 0; read < step->read_count; read++)
-      dispatch->operands[1 + read] = locate(p, step->reads[read], weights);
-  }
   arena_free(&program->drafts);
   return TN_OK;
 }
@@ -153,45 +297,9 @@ tn_status vulkan_program_link(vulkan_program *program, const uint64_t *weights, 
 void vulkan_program_destroy(vulkan_program *program) {
   for (size_t i = 0; i < program->shaders.count; i++)
     vulkan_shader_release(program->device, program->shaders.items[i].shader);
+  for (size_t i = 0; i < program->customs.count; i++)
+    vulkan_kernel_release(program->device, program->dispatches.items[program->customs.items[i]].custom);
   vulkan_range_destroy(program->device, &program->sizes);
   arena_free(&program->drafts);
   arena_free(&program->memory);
-}
-
-static void barrier_after_shaders(const vulkan_device_api *vk, VkCommandBuffer buffer,
-                                  VkPipelineStageFlags stage, VkAccessFlags access) {
-  VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_SHADER_WRITE_BIT, access};
-  vk->CmdPipelineBarrier(buffer, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, stage, 0, 1, &memory, 0, NULL, 0,
-                         NULL);
-}
-
-void vulkan_program_encode_part(const vulkan_program *program, VkCommandBuffer buffer,
-                                const vulkan_pass *pass, size_t first, size_t end) {
-  const vulkan_device_api *vk = &program->device->vk;
-  VkPipelineLayout layout = program->device->layout.layout;
-  VkPipeline bound = VK_NULL_HANDLE;
-  kernel_arguments arguments = {.fault = pass->fault, .seed = pass->seed};
-  for (size_t i = first; i < end; i++) {
-    const vulkan_dispatch *dispatch = &program->dispatches.items[i];
-    if (dispatch->barrier && i > first)
-      barrier_after_shaders(vk, buffer, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
-                            VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT);
-    if (dispatch->pipeline != bound)
-      vk->CmdBindPipeline(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, dispatch->pipeline);
-    bound = dispatch->pipeline;
-    arguments.sizes = program->sizes.address + dispatch->sizes;
-    arguments.step = dispatch->fault_code;
-    for (int n = 0; n < dispatch->operand_count; n++)
-      arguments.tensors[n] = pass->bases[dispatch->operands[n].base] + dispatch->operands[n].offset;
-    if (!vulkan_images_bind(program->device, buffer, program->plan, dispatch->step, &arguments)) continue;
-    vk->CmdPushConstants(buffer, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof arguments, &arguments);
-    vk->CmdDispatch(buffer, dispatch->groups[0], dispatch->groups[1], dispatch->groups[2]);
-  }
-}
-
-void vulkan_program_encode(const vulkan_program *program, VkCommandBuffer buffer, const vulkan_pass *pass) {
-  vulkan_program_encode_part(program, buffer, pass, 0, program->dispatches.count);
-  // The application doesn't know of the fault flag, so its own barriers won't show it to the host.
-  if (program->can_fault)
-    barrier_after_shaders(&program->device->vk, buffer, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
 }

@@ -1,6 +1,7 @@
 // A plan as dispatches that are ready to record.
 #pragma once
 
+#include "units/vulkan/custom.h"
 #include "units/vulkan/memory.h"
 #include "units/vulkan/shader.h"
 #include "units/vulkan/size_history.h"
@@ -8,9 +9,14 @@
 // An address is bases[base] + offset: see vulkan_pass.
 typedef struct vulkan_operand {
   uint32_t base;
-  uint64_t offset;
+  uint32_t twin_depth; // of the loop body that swaps it with its twin; 0 if it has none
+  uint64_t offset, twin_offset;
 } vulkan_operand;
 
+// The operands of a block's first marker.
+enum { MARKER_ENTER, MARKER_GOING };
+
+// Each marker of the plan has one too, whose `pipeline` is null unless it takes a gate.
 typedef struct vulkan_dispatch {
   VkPipeline pipeline;
   uint32_t groups[3];
@@ -23,6 +29,15 @@ typedef struct vulkan_dispatch {
   size_t step;
   const char *name;
   size_t shader; // among the program's
+
+  plan_step_kind kind;
+  size_t middle, end; // of a block's first marker: as in its plan_block, but among the dispatches
+  double unrolled;    // of a loop's first marker: the dispatches that all its trips take
+  bool writes_again;
+  int32_t trips; // not 0 for a loop in one shader: the most that it makes at once
+  const ir_value *loop_reads; // what such a one reads outside the heap
+  vulkan_kernel *custom;
+  vulkan_operand *bindings; // of a custom step: its operands, then its results
 } vulkan_dispatch;
 
 typedef struct program_shader {
@@ -43,16 +58,22 @@ typedef struct vulkan_program {
   ARRAY(size_t) missing; // the shaders that the device does not have yet
   ARRAY(int32_t) size_values;
   vulkan_range sizes;
+  ARRAY(size_t) customs; // among the dispatches
+  size_t gate_shader;
+  VkPipeline gate;
+  uint64_t groups_offset;        // in `sizes`: each dispatch's counts of workgroups, if the plan has predicates
+  const plan_step *unrecordable; // a loop that one command buffer can't hold, or NULL
   bool can_fault;
   bool is_streamed; // on Tenon's own queue it is for vulkan_program_stream, as it has a long loop
 } vulkan_program;
 
-// With a NULL `history` every size is a literal. `variants` has one for each step; NULL means zeros.
+// With a NULL `history` every size is a literal. `variants` has one for each step; NULL means zeros. Any but 0
+// for a loop keeps its steps as dispatches.
 tn_status vulkan_program_generate(vulkan_program *program, vulkan_device *device, const plan *p,
                                   thread_pool *threads, size_history *history, const int *variants);
 // Compiles one of the `missing` shaders. Threads may each take one.
 tn_status vulkan_program_compile(vulkan_program *program, size_t index);
-// Takes the address of each value that is a weight, and for each step what it writes to the fault flag, which
+// Takes the address of each value that is a weight or a variable, and for each step what it writes to the fault flag, which
 // is 0 for a step that can't.
 tn_status vulkan_program_link(vulkan_program *program, const uint64_t *weights, const uint32_t *fault_codes);
 void vulkan_program_destroy(vulkan_program *program);
@@ -74,8 +95,12 @@ tn_status vulkan_program_check(const vulkan_program *program, const vulkan_pass 
 // device until a loop's flag says to stop. After a timeout nothing is left running.
 tn_status vulkan_program_stream(const vulkan_program *program, const vulkan_pass *pass, uint64_t timeout_ns);
 
-// Allocates nothing.
+// Allocates nothing. The pass must have been checked.
 void vulkan_program_encode(const vulkan_program *program, VkCommandBuffer buffer, const vulkan_pass *pass);
-// The same for the dispatches in [first, end).
+// False inside a block.
+bool vulkan_program_can_split(const vulkan_program *program, size_t dispatch);
+// For timing: each dispatch in [first, end) once, whatever its block would do.
+void vulkan_program_encode_once(const vulkan_program *program, VkCommandBuffer buffer, const vulkan_pass *pass, size_t first, size_t end);
+// vulkan_program_encode for the dispatches in [first, end). The program must split at both.
 void vulkan_program_encode_part(const vulkan_program *program, VkCommandBuffer buffer,
                                 const vulkan_pass *pass, size_t first, size_t end);

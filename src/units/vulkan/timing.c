@@ -1,5 +1,6 @@
 #include "units/vulkan/timing.h"
 
+#include "units/vulkan/encoder.h"
 #include "units/vulkan/queue.h"
 
 #include <stdlib.h>
@@ -30,10 +31,20 @@ static void record_parts(const stopwatch *watch) {
     size_t end = watch->by_step ? first : program->dispatches.count;
     while (end < program->dispatches.count && program->dispatches.items[end].step == part) end++;
     if (part > 0) vulkan_full_barrier(program->device, watch->commands->buffer);
-    vulkan_program_encode_part(program, watch->commands->buffer, watch->pass, first, end);
+    (watch->by_step ? vulkan_program_encode_once : vulkan_program_encode_part)(program, watch->commands->buffer, watch->pass, first, end);
     stamp(watch, part + 1);
     first = end;
   }
+}
+
+// A stream records as it runs, so it lies between two command buffers that hold only the timestamps.
+static tn_status stream_between_stamps(const stopwatch *watch) {
+  vulkan_device *device = watch->program->device;
+  TRY(vulkan_commands_finish(device, watch->commands));
+  TRY(vulkan_program_stream(watch->program, watch->pass, TN_FOREVER));
+  TRY(vulkan_commands_begin(device, watch->commands));
+  stamp(watch, 1);
+  return TN_OK;
 }
 
 static tn_status take_sample(const stopwatch *watch, uint32_t run) {
@@ -44,7 +55,10 @@ static tn_status take_sample(const stopwatch *watch, uint32_t run) {
   device->vk.CmdResetQueryPool(watch->commands->buffer, watch->queries.query_pool, 0, stamps);
   stamp(watch, 0);
   double start = clock_seconds();
-  record_parts(watch);
+  if (watch->program->is_streamed && !watch->by_step)
+    TRY(stream_between_stamps(watch));
+  else
+    record_parts(watch);
   watch->samples[watch->part_count * runs + run] = (clock_seconds() - start) * 1e6;
   TRY(vulkan_commands_finish(device, watch->commands));
   if (!bits) return TN_OK;
@@ -108,6 +122,7 @@ static tn_status time_parts(stopwatch watch) {
 
 tn_status vulkan_program_time(const vulkan_program *program, const vulkan_pass *pass, vulkan_timing *timing) {
   stopwatch watch = {.program = program, .pass = pass, .timing = timing, .part_count = 1};
+  TRY(encoder_check(program, pass));
   TRY(time_parts(watch));
   watch.by_step = true;
   watch.part_count = program->plan->steps.count;

@@ -53,6 +53,9 @@ typedef struct tuner {
 // Valid until the next call.
 static tn_status generate(tuner *t, const plan_step *step, int variant, step_kernels *kernels) {
   arena_free(&t->scratch);
+  // A loop may be one shader or its steps' dispatches.
+  *kernels = (step_kernels){.variants = step->kind == PLAN_LOOP ? 2 : 1};
+  if (!plan_step_has_kernel(step)) return TN_OK;
   return kernel_generate(&t->device->physical.caps, t->plan, step, variant, &t->scratch, kernels);
 }
 
@@ -77,7 +80,7 @@ static tn_status find_contests(tuner *t) {
   for (size_t i = 0; i < t->plan->steps.count; i++) {
     step_kernels kernels;
     TRY(generate(t, &t->plan->steps.items[i], 0, &kernels));
-    if (kernels.variants < 2) continue;
+    if (kernels.count == 0 || kernels.variants < 2) continue;
     hash128 key = hash_string(t->device->physical.driver_key, "winner");
     for (int k = 0; k < kernels.count; k++)
       key = hash_string(key, kernel_source(&kernels.kernels[k], NULL, &t->scratch));
@@ -105,6 +108,7 @@ static tn_status compile_candidate(void *context, size_t index, int worker) {
 static tn_status compile_candidates(tuner *t) {
   ARRAY(int) variants = {0};
   t->trial = *t->plan;
+  t->trial.levels = 0;
   memset(&t->trial.steps, 0, sizeof t->trial.steps);
   for (size_t i = 0; i < t->open.count; i++) {
     contest *c = t->open.items[i];
@@ -166,7 +170,7 @@ static tn_status time_repeats(tuner *t, size_t candidate, int repeats, uint32_t 
     chain[i].barrier = true;
     chain[i].operand_count = COUNT_OF(t->operands);
     for (size_t n = 0; n < COUNT_OF(t->operands); n++)
-      chain[i].operands[n] = (vulkan_operand){BASE_ABSOLUTE, t->operands[n].address};
+      chain[i].operands[n] = (vulkan_operand){BASE_ABSOLUTE, .offset = t->operands[n].address};
   }
   vulkan_program repeated = {.device = t->device, .plan = &t->trial, .dispatches = {chain, count * repeats}};
   vulkan_timing timing = {.warmup_runs = 1, .timed_runs = samples};

@@ -1,0 +1,158 @@
+#include "units/vulkan/encoder.h"
+
+#include "base/number.h"
+#include "units/vulkan/image.h"
+#include "units/vulkan/kernels/loop.h"
+
+// A custom step has no more: see vulkan_kernel_create.
+#define MOST_CUSTOM_BINDINGS 32
+
+static bool uses_conditional_rendering(const vulkan_program *program, const vulkan_pass *pass) {
+  return program->device->physical.caps.conditional_rendering &&
+         (pass->heap->usage & VK_BUFFER_USAGE_CONDITIONAL_RENDERING_BIT_EXT);
+}
+
+static bool is_indirect(const encoder *e) { return !uses_conditional_rendering(e->program, e->pass); }
+
+static uint64_t offset_in_heap_buffer(const encoder *e, uint64_t address) {
+  return e->pass->heap->offset + (address - e->pass->heap->address);
+}
+
+uint64_t encoder_address(const encoder *e, const vulkan_operand *operand, uint64_t swaps) {
+  bool is_swapped = operand->twin_depth && (swaps >> operand->twin_depth & 1);
+  return e->pass->bases[operand->base] + (is_swapped ? operand->twin_offset : operand->offset);
+}
+
+uint64_t encoder_ring(const encoder *e, int level) {
+  return e->pass->bases[BASE_HEAP] + e->program->plan->control_offset + (uint64_t)level * PLAN_LEVEL_BYTES;
+}
+
+static uint64_t counts_of(const encoder *e, size_t dispatch) {
+  return encoder_ring(e, e->program->plan->levels) + dispatch * GATE_COUNTS_BYTES;
+}
+
+static void put_in_force(encoder *e, predicate wanted) {
+  const vulkan_device_api *vk = &e->program->device->vk;
+  if (wanted.address == e->in_force.address && wanted.is_inverted == e->in_force.is_inverted) return;
+  if (e->in_force.address) vk->CmdEndConditionalRenderingEXT(e->buffer);
+  e->in_force = wanted;
+  if (!wanted.address) return;
+  VkConditionalRenderingBeginInfoEXT info = {VK_STRUCTURE_TYPE_CONDITIONAL_RENDERING_BEGIN_INFO_EXT, NULL,
+                                             e->pass->heap->buffer, offset_in_heap_buffer(e, wanted.address),
+                                             wanted.is_inverted ? VK_CONDITIONAL_RENDERING_INVERTED_BIT_EXT : 0};
+  vk->CmdBeginConditionalRenderingEXT(e->buffer, &info);
+}
+
+static void record_barrier(encoder *e, VkAccessFlags access) {
+  if (e->barrier == BARRIER_NONE) return;
+  VkPipelineStageFlags stages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
+  if (e->barrier == BARRIER_PREDICATES) {
+    put_in_force(e, (predicate){0});
+        stages |= is_indirect(e) ? VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT : VK_PIPELINE_STAGE_CONDITIONAL_RENDERING_BIT_EXT;
+    access |= is_indirect(e) ? VK_ACCESS_INDIRECT_COMMAND_READ_BIT : VK_ACCESS_CONDITIONAL_RENDERING_READ_BIT_EXT;
+  }
+  VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_SHADER_WRITE_BIT,
+                            access | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
+  e->program->device->vk.CmdPipelineBarrier(e->buffer, stages, stages, 0, 1, &memory, 0, NULL, 0, NULL);
+  e->barrier = BARRIER_NONE;
+}
+
+void encoder_finish(encoder *e) {
+  put_in_force(e, (predicate){0});
+  if (e->barrier == BARRIER_PREDICATES) record_barrier(e, 0);
+}
+
+static void push(encoder *e, VkPipeline pipeline, const void *arguments, uint32_t bytes) {
+  const vulkan_device *device = e->program->device;
+  if (pipeline != e->bound) device->vk.CmdBindPipeline(e->buffer, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
+  e->bound = pipeline;
+  device->vk.CmdPushConstants(e->buffer, device->layout.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, bytes, arguments);
+}
+
+void encoder_gate(encoder *e, predicate parent, gate_arguments arguments) {
+  arguments.parent = parent.address;
+  arguments.parent_is_inverted = parent.is_inverted;
+  arguments.fault = e->pass->fault;
+  e->barrier = BARRIER_PREDICATES;
+  record_barrier(e, 0);
+  push(e, e->program->gate, &arguments, sizeof arguments);
+  e->program->device->vk.CmdDispatch(e->buffer, 1, 1, 1);
+  e->barrier = BARRIER_PREDICATES;
+  e->recorded++;
+}
+
+void encoder_enter(encoder *e, predicate guard, size_t first, size_t end) {
+  e->barrier = BARRIER_PREDICATES;
+  if (!is_indirect(e) || first == end) return;
+  uint64_t groups = e->program->sizes.address + e->program->groups_offset + first * GATE_COUNTS_BYTES;
+  encoder_gate(e, guard, (gate_arguments){.action = GATE_ARM, .groups = groups, .counts = counts_of(e, first), .count = (uint32_t)(end - first)});
+}
+
+static tn_status record_custom(encoder *e, const vulkan_dispatch *dispatch, uint64_t swaps, VkDescriptorBufferInfo indirect) {
+  const plan *p = e->program->plan;
+  const plan_step *step = &p->steps.items[dispatch->step];
+  const plan_values *operands = &step->block->operands, *results = &step->block->results;
+  kernel_span spans[MOST_CUSTOM_BINDINGS];
+  if (operands->count + results->count > MOST_CUSTOM_BINDINGS)
+    return fail(TN_ERROR_UNSUPPORTED, "it has over %d tensors", MOST_CUSTOM_BINDINGS);
+  for (size_t i = 0; i < operands->count + results->count; i++) {
+    ir_value v = i < operands->count ? operands->items[i] : results->items[i - operands->count];
+    spans[i] = (kernel_span){encoder_address(e, &dispatch->bindings[i], swaps), p->tensor_of[v]->bytes};
+  }
+  e->bound = VK_NULL_HANDLE;
+  return vulkan_kernel_encode(e->program->device, dispatch->custom, e->buffer, ir_at(p->graph, step->root)->custom->payload, spans, indirect);
+}
+
+static kernel_arguments arguments_of(const encoder *e, const vulkan_dispatch *dispatch, const trip_context *context) {
+  kernel_arguments arguments = {.fault = e->pass->fault,
+                                .sizes = e->program->sizes.address + dispatch->sizes,
+                                .step = dispatch->trips ? (uint32_t)min_i64(dispatch->trips, context->trips_left) : dispatch->fault_code,
+                                .seed = e->pass->seed};
+  for (int n = 0; n < dispatch->operand_count; n++)
+    arguments.tensors[n] = encoder_address(e, &dispatch->operands[n], context->swaps);
+  if (dispatch->writes_again && context->again) arguments.tensors[dispatch->trips ? LOOP_AGAIN : 0] = context->again;
+  return arguments;
+}
+
+void encoder_dispatch(encoder *e, size_t index, const trip_context *context) {
+  const vulkan_program *program = e->program;
+  const vulkan_dispatch *dispatch = &program->dispatches.items[index];
+  VkDescriptorBufferInfo indirect = {0};
+  record_barrier(e, dispatch->custom ? VK_ACCESS_UNIFORM_READ_BIT : 0);
+  if (context->guard.address && is_indirect(e))
+    indirect = (VkDescriptorBufferInfo){e->pass->heap->buffer, offset_in_heap_buffer(e, counts_of(e, index))};
+  else
+    put_in_force(e, context->guard);
+  e->recorded++;
+  if (dispatch->custom) {
+    (void)record_custom(e, dispatch, context->swaps, indirect); // encoder_check has tried it
+    return;
+  }
+  kernel_arguments arguments = arguments_of(e, dispatch, context);
+  if (!vulkan_images_bind(program->device, e->buffer, program->plan, dispatch->step, &arguments)) return;
+  push(e, dispatch->pipeline, &arguments, sizeof arguments);
+  if (indirect.buffer)
+    program->device->vk.CmdDispatchIndirect(e->buffer, indirect.buffer, indirect.offset);
+  else
+    program->device->vk.CmdDispatch(e->buffer, dispatch->groups[0], dispatch->groups[1], dispatch->groups[2]);
+}
+
+static tn_status check_heap(const vulkan_program *program, const vulkan_pass *pass) {
+  if (!program->plan->levels) return TN_OK;
+  if (pass->heap && (uses_conditional_rendering(program, pass) || (pass->heap->usage & VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT)))
+    return TN_OK;
+  return fail(TN_ERROR_ARGUMENT,
+              "the pipeline branches or loops on data, and keeps its predicates in the heap. Create the heap's buffer with "
+              "VK_BUFFER_USAGE_CONDITIONAL_RENDERING_BIT_EXT where the device has that feature, or else with "
+              "VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT, and say so in `usage`.");
+}
+
+tn_status encoder_check(const vulkan_program *program, const vulkan_pass *pass) {
+  TRY(check_heap(program, pass));
+  encoder trial = {program, pass};
+  for (size_t i = 0; i < program->customs.count; i++) {
+    const vulkan_dispatch *dispatch = &program->dispatches.items[program->customs.items[i]];
+    TRY(fail_context(record_custom(&trial, dispatch, 0, (VkDescriptorBufferInfo){0}), "kernel \"%s\"", dispatch->name));
+  }
+  return TN_OK;
+}
