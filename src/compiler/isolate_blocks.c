@@ -3,9 +3,11 @@
 #include "compiler/rewrite.h"
 #include "ir/block_node.h"
 
+enum { SOURCE = 1, PREDICATE };
+
 typedef struct isolator {
   compilation *c;
-  hash_table sources;
+  hash_table roles; // what each value that is in memory for a block is there as
 } isolator;
 
 // True if one step or block of the current scope can write the value wherever it is told to.
@@ -18,14 +20,24 @@ static bool can_be_source(const ir_graph *g, const ir_node *node) {
 static ir_value add_move(isolator *s, ir_value v) {
   ir_graph *g = s->c->graph;
   const ir_node *node = ir_at(g, v);
-  if (!can_be_source(g, node) || hash_table_get(&s->sources, node->key)) v = ir_isolate(g, v);
-  hash_table_set(&s->sources, ir_at(g, v)->key, 1);
+  if (!can_be_source(g, node) || hash_table_get(&s->roles, node->key)) v = ir_isolate(g, v);
+  hash_table_set(&s->roles, ir_at(g, v)->key, SOURCE);
   return ir_isolate(g, v);
+}
+
+// A predicate lies in the heap, in a place of its own.
+static ir_value as_predicate(isolator *s, ir_value v) {
+  ir_graph *g = s->c->graph;
+  const ir_node *node = ir_at(g, v);
+  bool is_taken = hash_table_get(&s->roles, node->key) == SOURCE;
+  if (node->op != IR_MAP || node->is_constant || is_taken) return ir_isolate(g, v);
+  hash_table_set(&s->roles, node->key, PREDICATE);
+  return v;
 }
 
 static void isolate_sides(isolator *s, const ir_block *block, ir_value *operands) {
   ir_graph *g = s->c->graph;
-  operands[0] = ir_isolate(g, operands[0]);
+  operands[0] = as_predicate(s, operands[0]);
   for (size_t side = 0; side < 2; side++) {
     g->current_scope = block->scopes[side];
     ir_value *values = operands + block_first(side * block->width);

@@ -250,6 +250,8 @@ static ir_value lower_value(lowering *l, ir_value v) {
 
 tn_status pass_lower_blocks(compilation *c) {
   ir_graph *g = c->graph;
+  if (ir_set_mark(g).open_blocks && !g->is_partial)
+    return fail(TN_ERROR_ARGUMENT, "a branch or a loop was begun, but not ended");
   size_t count = g->nodes.count;
   lowering l = {.graph = g,
                 .scratch = &c->scratch,

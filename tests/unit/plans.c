@@ -42,7 +42,8 @@ static void take_message(void *user, const char *message) {
 
 static vulkan_device *device_for(test_side side) {
   bool is_indirect = side == ON_GPU_INDIRECT;
-  tn_device_desc desc = {sizeof desc, .validate = true, .on_message = take_message, .cache_dir = "", .hide = is_indirect ? TN_HIDE_CONDITIONAL : 0};
+  tn_device_desc desc = {sizeof desc, .validate = true, .on_message = take_message, .cache_dir = "",
+                         .hide = is_indirect ? TN_HIDE_CONDITIONAL : 0};
   if (!devices[is_indirect]) require(vulkan_device_create(&desc, &devices[is_indirect]));
   return devices[is_indirect];
 }
@@ -70,7 +71,8 @@ static void place_tensors(test_plan *t, uint64_t *addresses) {
     uint64_t address = addresses[tensor->value] = t->ranges[i].address;
     if (tensor->space == PLAN_WEIGHT) require(cpu_pack_weight(NULL, p, tensor, t->ranges[i].mapped));
     if (tensor->space == PLAN_INPUT) t->bases[BASE_BINDINGS + tensor->binding] = address;
-    if (tensor->space == PLAN_OUTPUT) t->bases[BASE_BINDINGS + p->graph->inputs.count + tensor->binding] = address;
+    if (tensor->space == PLAN_OUTPUT)
+      t->bases[BASE_BINDINGS + p->graph->inputs.count + tensor->binding] = address;
   }
   require(vulkan_range_create(t->program.device, MEMORY_DEVICE, p->heap_bytes, &t->heap));
   require(vulkan_range_create(t->program.device, MEMORY_HOST, sizeof(uint32_t), &t->fault));
@@ -108,10 +110,13 @@ static void exchange_data(const test_plan *t, const test_data *data, bool is_aft
   for (size_t i = 0; i < p->tensors.count; i++) {
     const plan_tensor *tensor = p->tensors.items[i];
     void *mapped = t->ranges[i].mapped;
-    void *variable = tensor->space == PLAN_VARIABLE ? data->variables[ir_at(p->graph, tensor->value)->variable] : NULL;
+    void *variable =
+        tensor->space == PLAN_VARIABLE ? data->variables[ir_at(p->graph, tensor->value)->variable] : NULL;
     if (variable) memcpy(is_after ? variable : mapped, is_after ? mapped : variable, tensor->bytes);
-    if (tensor->space == PLAN_INPUT && !is_after) memcpy(mapped, data->inputs[tensor->binding], tensor->bytes);
-    if (tensor->space == PLAN_OUTPUT && is_after) memcpy(data->outputs[tensor->binding], mapped, tensor->bytes);
+    if (tensor->space == PLAN_INPUT && !is_after)
+      memcpy(mapped, data->inputs[tensor->binding], tensor->bytes);
+    if (tensor->space == PLAN_OUTPUT && is_after)
+      memcpy(data->outputs[tensor->binding], mapped, tensor->bytes);
   }
 }
 
@@ -123,7 +128,9 @@ static tn_status run_on_device(const test_plan *t, const test_data *data) {
   vulkan_commands *commands;
   require(vulkan_commands_take(device, &commands));
   require(vulkan_commands_begin(device, commands));
-  if (t->heap.bytes) device->vk.CmdFillBuffer(commands->buffer, t->heap.buffer, t->heap.offset, t->heap.bytes, POISON * 0x01010101U);
+  if (t->heap.bytes)
+    device->vk.CmdFillBuffer(commands->buffer, t->heap.buffer, t->heap.offset, t->heap.bytes,
+                             POISON * 0x01010101U);
   vulkan_full_barrier(device, commands->buffer);
   if (!t->program.is_streamed) vulkan_program_encode(&t->program, commands->buffer, &t->pass);
   require(vulkan_commands_finish(device, commands));

@@ -1,6 +1,7 @@
 // For tests that run a graph's plan on a unit, with no runtime around it.
 #pragma once
 
+#include "ir/block.h"
 #include "units/vulkan/program.h"
 
 #include "graphs.h"

@@ -200,7 +200,9 @@ static void programs_run_on_the_cpu(ir_graph *g) { check_programs(g, ON_CPU, 0, 
 static void programs_have_sound_plans_for_a_device(ir_graph *g) { check_programs(g, PLANNED_ONLY, 0, 500); }
 static void programs_run_on_the_gpu(ir_graph *g) { check_programs(g, ON_GPU, 0, 12); }
 static void programs_run_in_steps(ir_graph *g) { check_programs(g, ON_GPU_IN_STEPS, 12, 12); }
-static void programs_run_without_conditional_rendering(ir_graph *g) { check_programs(g, ON_GPU_INDIRECT, 24, 12); }
+static void programs_run_without_conditional_rendering(ir_graph *g) {
+  check_programs(g, ON_GPU_INDIRECT, 24, 12);
+}
 
 int main(void) {
   const struct CMUnitTest tests[] = {

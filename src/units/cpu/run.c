@@ -1,4 +1,5 @@
 // Walks a plan's steps, through its branches and loops.
+#include "base/interrupt.h"
 #include "ir/block.h"
 #include "units/cpu/cpu.h"
 #include "units/cpu/task.h"
@@ -85,6 +86,7 @@ static tn_status run_loop(const plan_run *run, const plan_step *step) {
   bool going = holds(run, loop->enter);
   int64_t trips = 0;
   for (; going && trips < loop->most_trips; trips++) {
+    TRY(interrupt_check());
     if (run->arguments->timeout_ns && clock_seconds() > run->deadline)
       return in_layer(run, step,
                       fail(TN_ERROR_TIMEOUT, "the loop was stopped at the timeout of %g ms",
@@ -110,6 +112,7 @@ static tn_status run_steps(const plan_run *run, size_t first, size_t end) {
   for (size_t i = first; i < end; i++) {
     const plan_step *step = &run->plan->steps.items[i];
     const plan_block *block = step->block;
+    TRY(interrupt_check());
     if (!block) {
       TRY(run_node(run, step->root));
     } else if (step->kind == PLAN_CUSTOM) {

@@ -46,7 +46,8 @@ static void record_branch(encoder *e, size_t index, const trip_context *outer) {
   predicate sides[] = {{condition}, {condition, .is_inverted = true}};
   if (outer->guard.address) {
     uint64_t ring = encoder_ring(e, step_at(e->program, index)->depth);
-    encoder_gate(e, outer->guard, (gate_arguments){.action = GATE_OPEN, .condition = condition, .ring = ring});
+    encoder_gate(e, outer->guard,
+                 (gate_arguments){.action = GATE_OPEN, .condition = condition, .ring = ring});
     sides[0] = (predicate){ring};
     sides[1] = (predicate){slot(ring, GATE_ELSE_SLOT)};
   }
@@ -115,8 +116,12 @@ static int64_t watched_round(const loop_recording *loop) {
 static void record_conditional(encoder *e, loop_recording *loop) {
   const vulkan_dispatch *marker = loop->marker;
   uint64_t ring = encoder_ring(e, loop->level), swaps = loop->context.swaps;
-  encoder_gate(e, loop->context.guard, (gate_arguments){.action = GATE_OPEN, .condition = encoder_address(e, &marker->operands[MARKER_ENTER], swaps), .ring = ring});
-  gate_arguments turn = {.action = GATE_TURN, .ring = ring, .going = encoder_address(e, &marker->operands[MARKER_GOING], swaps)};
+  encoder_gate(e, loop->context.guard,
+               (gate_arguments){.action = GATE_OPEN,
+                                .condition = encoder_address(e, &marker->operands[MARKER_ENTER], swaps),
+                                .ring = ring});
+  gate_arguments turn = {
+      .action = GATE_TURN, .ring = ring, .going = encoder_address(e, &marker->operands[MARKER_GOING], swaps)};
   const volatile uint32_t *flag = NULL;
   if (e->submit && is_watched(marker, loop->block)) {
     flag = (const volatile uint32_t *)e->watch->mapped + loop->level;
@@ -124,9 +129,11 @@ static void record_conditional(encoder *e, loop_recording *loop) {
     turn.serial = ++e->serial;
   }
   while (loop->turns_made < loop->turns && !e->has_ended && !(flag && *flag == turn.serial)) {
-    turn.count = (uint32_t)min_i64(flag ? watched_round(loop) : GATE_LONGEST_ROUND, loop->turns - loop->turns_made);
+    turn.count =
+        (uint32_t)min_i64(flag ? watched_round(loop) : GATE_LONGEST_ROUND, loop->turns - loop->turns_made);
     record_round(e, loop, ring, turn.count);
-    if (loop->turns_made == loop->turns) turn.fault_code = e->program->dispatches.items[marker->end].fault_code;
+    if (loop->turns_made == loop->turns)
+      turn.fault_code = e->program->dispatches.items[marker->end].fault_code;
     encoder_gate(e, (predicate){0}, turn);
     if (flag && loop->turns_made < loop->turns) submit(e);
   }
@@ -137,8 +144,12 @@ static void record_conditional(encoder *e, loop_recording *loop) {
 static void record_loop(encoder *e, size_t index, const trip_context *outer) {
   const vulkan_dispatch *marker = &e->program->dispatches.items[index];
   const plan_step *step = step_at(e->program, index);
-  loop_recording loop = {marker, step->block, index + 1, step->depth,
-                         divide_up(step->block->most_trips, trips_per_turn(marker)), .context = *outer};
+  loop_recording loop = {marker,
+                         step->block,
+                         index + 1,
+                         step->depth,
+                         divide_up(step->block->most_trips, trips_per_turn(marker)),
+                         .context = *outer};
   (step->block->again == IR_NONE ? record_counted : record_conditional)(e, &loop);
 }
 
@@ -173,7 +184,8 @@ static double measure_range(vulkan_program *program, size_t first, size_t end) {
     marker->unrolled = turns * fmax(1, measure_range(program, i + 1, marker->middle));
     total += marker->unrolled;
     program->is_streamed |= is_watched(marker, loop);
-    if (!program->unrecordable && (is_endless(loop) || total > MOST_RECORDED)) program->unrecordable = step_at(program, i);
+    if (!program->unrecordable && (is_endless(loop) || total > MOST_RECORDED))
+      program->unrecordable = step_at(program, i);
     i = marker->middle - 1;
   }
   return total;
@@ -190,8 +202,14 @@ tn_status vulkan_program_check(const vulkan_program *program, const vulkan_pass 
   const ir_graph *g = program->plan->graph;
   const ir_layer *layer = &g->layers.items[ir_at(g, loop->root)->layer];
   if (is_endless(loop->block))
-    return fail(TN_ERROR_UNSUPPORTED, "layer \"%s\" (%s): a loop in a command buffer needs a bound. Give it one, or set `loop_bound` in the tn_compile_desc.", layer->name, layer->kind);
-  return fail(TN_ERROR_UNSUPPORTED, "layer \"%s\" (%s): its trips would take over %d dispatches in one command buffer. Lower its bound, or run it on Tenon's queue.", layer->name, layer->kind, MOST_RECORDED);
+    return fail(TN_ERROR_UNSUPPORTED,
+                "layer \"%s\" (%s): a loop in a command buffer needs a bound. Give it one, or set "
+                "`loop_bound` in the tn_compile_desc.",
+                layer->name, layer->kind);
+  return fail(TN_ERROR_UNSUPPORTED,
+              "layer \"%s\" (%s): its trips would take over %d dispatches in one command buffer. Lower its "
+              "bound, or run it on Tenon's queue.",
+              layer->name, layer->kind, MOST_RECORDED);
 }
 
 bool vulkan_program_can_split(const vulkan_program *program, size_t dispatch) {
@@ -201,24 +219,29 @@ bool vulkan_program_can_split(const vulkan_program *program, size_t dispatch) {
   return step_at(program, dispatch)->depth == 0 && !is_inner_marker && !next->trips;
 }
 
-void vulkan_program_encode_part(const vulkan_program *program, VkCommandBuffer buffer, const vulkan_pass *pass, size_t first, size_t end) {
+void vulkan_program_encode_part(const vulkan_program *program, VkCommandBuffer buffer,
+                                const vulkan_pass *pass, size_t first, size_t end) {
   control_record(&(encoder){program, pass, buffer}, first, end);
 }
 
-void vulkan_program_encode_once(const vulkan_program *program, VkCommandBuffer buffer, const vulkan_pass *pass, size_t first, size_t end) {
+void vulkan_program_encode_once(const vulkan_program *program, VkCommandBuffer buffer,
+                                const vulkan_pass *pass, size_t first, size_t end) {
   encoder e = {program, pass, buffer};
   for (size_t i = first; i < end; i++) {
     const vulkan_dispatch *dispatch = &program->dispatches.items[i];
     if (dispatch->kind > PLAN_CUSTOM) continue;
     if (dispatch->barrier && e.recorded) want_barrier(&e);
-    encoder_dispatch(&e, i, &(trip_context){.trips_left = dispatch->trips ? step_at(program, i)->block->most_trips : 0});
+    encoder_dispatch(
+        &e, i, &(trip_context){.trips_left = dispatch->trips ? step_at(program, i)->block->most_trips : 0});
   }
 }
 
 void vulkan_program_encode(const vulkan_program *program, VkCommandBuffer buffer, const vulkan_pass *pass) {
   vulkan_program_encode_part(program, buffer, pass, 0, program->dispatches.count);
   // The application doesn't know of the fault flag, so its own barriers won't show it to the host.
-  VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_SHADER_WRITE_BIT, VK_ACCESS_HOST_READ_BIT};
+  VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_SHADER_WRITE_BIT,
+                            VK_ACCESS_HOST_READ_BIT};
   if (program->can_fault)
-    program->device->vk.CmdPipelineBarrier(buffer, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &memory, 0, NULL, 0, NULL);
+    program->device->vk.CmdPipelineBarrier(buffer, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
+                                           VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &memory, 0, NULL, 0, NULL);
 }

@@ -39,7 +39,8 @@ static void put_in_force(encoder *e, predicate wanted) {
   if (!wanted.address) return;
   VkConditionalRenderingBeginInfoEXT info = {VK_STRUCTURE_TYPE_CONDITIONAL_RENDERING_BEGIN_INFO_EXT, NULL,
                                              e->pass->heap->buffer, offset_in_heap_buffer(e, wanted.address),
-                                             wanted.is_inverted ? VK_CONDITIONAL_RENDERING_INVERTED_BIT_EXT : 0};
+                                             wanted.is_inverted ? VK_CONDITIONAL_RENDERING_INVERTED_BIT_EXT
+                                                                : 0};
   vk->CmdBeginConditionalRenderingEXT(e->buffer, &info);
 }
 
@@ -48,8 +49,10 @@ static void record_barrier(encoder *e, VkAccessFlags access) {
   VkPipelineStageFlags stages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
   if (e->barrier == BARRIER_PREDICATES) {
     put_in_force(e, (predicate){0});
-        stages |= is_indirect(e) ? VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT : VK_PIPELINE_STAGE_CONDITIONAL_RENDERING_BIT_EXT;
-    access |= is_indirect(e) ? VK_ACCESS_INDIRECT_COMMAND_READ_BIT : VK_ACCESS_CONDITIONAL_RENDERING_READ_BIT_EXT;
+    stages |= is_indirect(e) ? VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT
+                             : VK_PIPELINE_STAGE_CONDITIONAL_RENDERING_BIT_EXT;
+    access |=
+        is_indirect(e) ? VK_ACCESS_INDIRECT_COMMAND_READ_BIT : VK_ACCESS_CONDITIONAL_RENDERING_READ_BIT_EXT;
   }
   VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_SHADER_WRITE_BIT,
                             access | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
@@ -66,7 +69,8 @@ static void push(encoder *e, VkPipeline pipeline, const void *arguments, uint32_
   const vulkan_device *device = e->program->device;
   if (pipeline != e->bound) device->vk.CmdBindPipeline(e->buffer, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
   e->bound = pipeline;
-  device->vk.CmdPushConstants(e->buffer, device->layout.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, bytes, arguments);
+  device->vk.CmdPushConstants(e->buffer, device->layout.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, bytes,
+                              arguments);
 }
 
 void encoder_gate(encoder *e, predicate parent, gate_arguments arguments) {
@@ -85,10 +89,15 @@ void encoder_enter(encoder *e, predicate guard, size_t first, size_t end) {
   e->barrier = BARRIER_PREDICATES;
   if (!is_indirect(e) || first == end) return;
   uint64_t groups = e->program->sizes.address + e->program->groups_offset + first * GATE_COUNTS_BYTES;
-  encoder_gate(e, guard, (gate_arguments){.action = GATE_ARM, .groups = groups, .counts = counts_of(e, first), .count = (uint32_t)(end - first)});
+  encoder_gate(e, guard,
+               (gate_arguments){.action = GATE_ARM,
+                                .groups = groups,
+                                .counts = counts_of(e, first),
+                                .count = (uint32_t)(end - first)});
 }
 
-static tn_status record_custom(encoder *e, const vulkan_dispatch *dispatch, uint64_t swaps, VkDescriptorBufferInfo indirect) {
+static tn_status record_custom(encoder *e, const vulkan_dispatch *dispatch, uint64_t swaps,
+                               VkDescriptorBufferInfo indirect) {
   const plan *p = e->program->plan;
   const plan_step *step = &p->steps.items[dispatch->step];
   const plan_values *operands = &step->block->operands, *results = &step->block->results;
@@ -100,17 +109,22 @@ static tn_status record_custom(encoder *e, const vulkan_dispatch *dispatch, uint
     spans[i] = (kernel_span){encoder_address(e, &dispatch->bindings[i], swaps), p->tensor_of[v]->bytes};
   }
   e->bound = VK_NULL_HANDLE;
-  return vulkan_kernel_encode(e->program->device, dispatch->custom, e->buffer, ir_at(p->graph, step->root)->custom->payload, spans, indirect);
+  return vulkan_kernel_encode(e->program->device, dispatch->custom, e->buffer,
+                              ir_at(p->graph, step->root)->custom->payload, spans, indirect);
 }
 
-static kernel_arguments arguments_of(const encoder *e, const vulkan_dispatch *dispatch, const trip_context *context) {
+static kernel_arguments arguments_of(const encoder *e, const vulkan_dispatch *dispatch,
+                                     const trip_context *context) {
   kernel_arguments arguments = {.fault = e->pass->fault,
                                 .sizes = e->program->sizes.address + dispatch->sizes,
-                                .step = dispatch->trips ? (uint32_t)min_i64(dispatch->trips, context->trips_left) : dispatch->fault_code,
+                                .step = dispatch->trips
+                                            ? (uint32_t)min_i64(dispatch->trips, context->trips_left)
+                                            : dispatch->fault_code,
                                 .seed = e->pass->seed};
   for (int n = 0; n < dispatch->operand_count; n++)
     arguments.tensors[n] = encoder_address(e, &dispatch->operands[n], context->swaps);
-  if (dispatch->writes_again && context->again) arguments.tensors[dispatch->trips ? LOOP_AGAIN : 0] = context->again;
+  if (dispatch->writes_again && context->again)
+    arguments.tensors[dispatch->trips ? LOOP_AGAIN : 0] = context->again;
   return arguments;
 }
 
@@ -139,10 +153,12 @@ void encoder_dispatch(encoder *e, size_t index, const trip_context *context) {
 
 static tn_status check_heap(const vulkan_program *program, const vulkan_pass *pass) {
   if (!program->plan->levels) return TN_OK;
-  if (pass->heap && (uses_conditional_rendering(program, pass) || (pass->heap->usage & VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT)))
+  if (pass->heap && (uses_conditional_rendering(program, pass) ||
+                     (pass->heap->usage & VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT)))
     return TN_OK;
   return fail(TN_ERROR_ARGUMENT,
-              "the pipeline branches or loops on data, and keeps its predicates in the heap. Create the heap's buffer with "
+              "the pipeline branches or loops on data, and keeps its predicates in the heap. Create the "
+              "heap's buffer with "
               "VK_BUFFER_USAGE_CONDITIONAL_RENDERING_BIT_EXT where the device has that feature, or else with "
               "VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT, and say so in `usage`.");
 }
@@ -152,7 +168,8 @@ tn_status encoder_check(const vulkan_program *program, const vulkan_pass *pass) 
   encoder trial = {program, pass};
   for (size_t i = 0; i < program->customs.count; i++) {
     const vulkan_dispatch *dispatch = &program->dispatches.items[program->customs.items[i]];
-    TRY(fail_context(record_custom(&trial, dispatch, 0, (VkDescriptorBufferInfo){0}), "kernel \"%s\"", dispatch->name));
+    TRY(fail_context(record_custom(&trial, dispatch, 0, (VkDescriptorBufferInfo){0}), "kernel \"%s\"",
+                     dispatch->name));
   }
   return TN_OK;
 }

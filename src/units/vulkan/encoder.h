@@ -1,6 +1,7 @@
 // Records dispatches under predicates, and the barriers between them.
 #pragma once
 
+#include "ir/block.h"
 #include "units/vulkan/gate.h"
 #include "units/vulkan/program.h"
 

@@ -1,5 +1,5 @@
-// The shader that keeps predicates. Each level of nesting has a ring of them in the heap: trip k of a round runs
-// under slot k and writes slot k + 1, so no predicate changes while it is in force.
+// The shader that keeps predicates. Each level of nesting has a ring of them in the heap: trip k of a round
+// runs under slot k and writes slot k + 1, so no predicate changes while it is in force.
 #pragma once
 
 #include "plan/plan.h"
@@ -15,7 +15,8 @@ enum {
 };
 
 typedef enum gate_action {
-  GATE_OPEN, // clears the ring, and joins `condition` with `parent` in slot 0, and its negation in the else slot
+  GATE_OPEN, // clears the ring, and joins `condition` with `parent` in slot 0, and its negation in the else
+             // slot
   GATE_TURN, // after a round of `count` trips: makes their last slot the first, and clears the rest
   GATE_ARM,  // copies `count` dispatches' `groups` to `counts`, or zeros unless `parent` holds
 } gate_action;

@@ -67,11 +67,13 @@ static uint64_t add_sizes(vulkan_program *program, const kernel *k, const bool *
 }
 
 static vulkan_dispatch dispatch_of(generation *work, size_t step_index, const kernel *k, const bool *varies) {
-  return (vulkan_dispatch){.groups = {k->groups[0], k->groups[1], k->groups[2]},
-                           .sizes = add_sizes(work->program, k, varies),
-                           .step = step_index,
-                           .name = arena_string(&work->program->memory, k->name),
-                           .shader = add_shader(work, (shader_source){kernel_source(k, varies, &work->program->drafts), k->full_subgroups})};
+  return (vulkan_dispatch){
+      .groups = {k->groups[0], k->groups[1], k->groups[2]},
+      .sizes = add_sizes(work->program, k, varies),
+      .step = step_index,
+      .name = arena_string(&work->program->memory, k->name),
+      .shader = add_shader(
+          work, (shader_source){kernel_source(k, varies, &work->program->drafts), k->full_subgroups})};
 }
 
 // `again` is that of the loop around the step.
@@ -93,7 +95,10 @@ static void add_kernels(generation *work, size_t step_index, ir_value again) {
 static size_t add_marker(generation *work, size_t step_index) {
   vulkan_program *program = work->program;
   const plan_step *step = &program->plan->steps.items[step_index];
-  vulkan_dispatch marker = {.barrier = step->barrier, .step = step_index, .name = plan_step_name(program->plan, step), .kind = step->kind};
+  vulkan_dispatch marker = {.barrier = step->barrier,
+                            .step = step_index,
+                            .name = plan_step_name(program->plan, step),
+                            .kind = step->kind};
   ARRAY_PUSH(&program->memory, program->dispatches, marker);
   return program->dispatches.count - 1;
 }
@@ -108,21 +113,36 @@ static tn_status add_custom(generation *work, size_t step_index) {
   vulkan_dispatch *dispatch = &program->dispatches.items[index];
   const kernel_call *call = custom->payload;
   memcpy(dispatch->groups, call->groups, sizeof dispatch->groups);
-  dispatch->bindings = ARENA_NEW(&program->memory, vulkan_operand, custom->operand_count + custom->result_count);
-  return fail_context(vulkan_kernel_create(program->device, call->words, call->word_count, &dispatch->custom), "kernel \"%s\"", custom->name);
+  dispatch->bindings =
+      ARENA_NEW(&program->memory, vulkan_operand, custom->operand_count + custom->result_count);
+  return fail_context(vulkan_kernel_create(program->device, call->words, call->word_count, &dispatch->custom),
+                      "kernel \"%s\"", custom->name);
 }
 
 // Room that linking fills in. Returns its offset in bytes.
 static uint64_t reserve_sizes(vulkan_program *program, size_t count) {
   uint64_t offset = program->size_values.count * sizeof(int32_t);
-  for (size_t i = 0; i < count || i % SIZES_ALIGNMENT; i++) ARRAY_PUSH(&program->drafts, program->size_values, 0);
+  for (size_t i = 0; i < count || i % SIZES_ALIGNMENT; i++)
+    ARRAY_PUSH(&program->drafts, program->size_values, 0);
   return offset;
+}
+
+// Such a shader holds offsets in the heap, but a loop around it moves its twins from trip to trip.
+static bool reads_outer_twin(const plan *p, const plan_block *block) {
+  int depth = p->steps.items[block->begin].depth;
+  for (size_t i = block->begin + 1; i < block->end; i++)
+    for (int k = 0; k < p->steps.items[i].read_count; k++) {
+      const plan_tensor *home = plan_home(p->tensor_of[p->steps.items[i].reads[k]]);
+      if (home->twin && p->graph->scopes.items[ir_at(p->graph, home->value)->scope].depth <= depth)
+        return true;
+    }
+  return false;
 }
 
 static bool add_loop_in_one_shader(generation *work, const plan_block *block) {
   vulkan_program *program = work->program;
   loop_kernel loop;
-  if ((work->variants && work->variants[block->begin]) ||
+  if ((work->variants && work->variants[block->begin]) || reads_outer_twin(program->plan, block) ||
       !kernel_generate_loop(&program->device->physical.caps, program->plan, block, &program->drafts, &loop))
     return false;
   vulkan_dispatch dispatch = dispatch_of(work, block->begin, &loop.kernel, NULL);
@@ -170,10 +190,12 @@ static tn_status add_steps(generation *work, size_t first, size_t end, ir_value 
 static void add_gate(generation *work) {
   vulkan_program *program = work->program;
   program->gate_shader = add_shader(work, (shader_source){glsl_gate});
-  program->groups_offset = reserve_sizes(program, program->dispatches.count * GATE_COUNTS_BYTES / sizeof(int32_t));
+  program->groups_offset =
+      reserve_sizes(program, program->dispatches.count * GATE_COUNTS_BYTES / sizeof(int32_t));
   char *groups = (char *)program->size_values.items + program->groups_offset;
   for (size_t i = 0; i < program->dispatches.count; i++)
-    memcpy(groups + i * GATE_COUNTS_BYTES, program->dispatches.items[i].groups, sizeof program->dispatches.items->groups);
+    memcpy(groups + i * GATE_COUNTS_BYTES, program->dispatches.items[i].groups,
+           sizeof program->dispatches.items->groups);
 }
 
 static tn_status generate(void *context) {
@@ -206,7 +228,8 @@ tn_status vulkan_program_generate(vulkan_program *program, vulkan_device *device
 
 tn_status vulkan_program_compile(vulkan_program *program, size_t index) {
   program_shader *wanted = &program->shaders.items[program->missing.items[index]];
-  if (wanted->source.glsl == glsl_gate) return vulkan_shader_create(program->device, &wanted->source, &wanted->shader);
+  if (wanted->source.glsl == glsl_gate)
+    return vulkan_shader_create(program->device, &wanted->source, &wanted->shader);
   const vulkan_dispatch *user = &program->dispatches.items[wanted->first_dispatch];
   const ir_layer *layer = layer_of(program->plan, &program->plan->steps.items[user->step]);
   return fail_context(vulkan_shader_create(program->device, &wanted->source, &wanted->shader),
@@ -240,14 +263,17 @@ static void link_marker(const vulkan_program *program, vulkan_dispatch *dispatch
   const plan_block *block = step->block;
   dispatch->operands[MARKER_ENTER] = locate(p, block->enter, weights);
   dispatch->operands[MARKER_GOING] = locate(p, block->going, weights);
-  for (size_t i = 0; i < block->operands.count; i++) dispatch->bindings[i] = locate(p, block->operands.items[i], weights);
+  for (size_t i = 0; i < block->operands.count; i++)
+    dispatch->bindings[i] = locate(p, block->operands.items[i], weights);
   for (size_t i = 0; i < block->results.count; i++)
     dispatch->bindings[block->operands.count + i] = locate(p, block->results.items[i], weights);
-  if (block->again != IR_NONE || (step->kind == PLAN_IF && step->depth > 0)) dispatch->pipeline = program->gate;
+  if (block->again != IR_NONE || (step->kind == PLAN_IF && step->depth > 0))
+    dispatch->pipeline = program->gate;
   if (dispatch->custom) dispatch->pipeline = dispatch->custom->pipeline.pipeline;
 }
 
-static void link_loop(vulkan_program *program, vulkan_dispatch *dispatch, const uint64_t *weights, const uint32_t *fault_codes) {
+static void link_loop(vulkan_program *program, vulkan_dispatch *dispatch, const uint64_t *weights,
+                      const uint32_t *fault_codes) {
   const plan *p = program->plan;
   const plan_block *block = p->steps.items[dispatch->step].block;
   dispatch->operands[LOOP_HEAP] = (vulkan_operand){BASE_HEAP};

@@ -34,7 +34,7 @@ typedef struct vulkan_dispatch {
   size_t middle, end; // of a block's first marker: as in its plan_block, but among the dispatches
   double unrolled;    // of a loop's first marker: the dispatches that all its trips take
   bool writes_again;
-  int32_t trips; // not 0 for a loop in one shader: the most that it makes at once
+  int32_t trips;              // not 0 for a loop in one shader: the most that it makes at once
   const ir_value *loop_reads; // what such a one reads outside the heap
   vulkan_kernel *custom;
   vulkan_operand *bindings; // of a custom step: its operands, then its results
@@ -61,20 +61,20 @@ typedef struct vulkan_program {
   ARRAY(size_t) customs; // among the dispatches
   size_t gate_shader;
   VkPipeline gate;
-  uint64_t groups_offset;        // in `sizes`: each dispatch's counts of workgroups, if the plan has predicates
+  uint64_t groups_offset; // in `sizes`: each dispatch's counts of workgroups, if the plan has predicates
   const plan_step *unrecordable; // a loop that one command buffer can't hold, or NULL
   bool can_fault;
   bool is_streamed; // on Tenon's own queue it is for vulkan_program_stream, as it has a long loop
 } vulkan_program;
 
-// With a NULL `history` every size is a literal. `variants` has one for each step; NULL means zeros. Any but 0
-// for a loop keeps its steps as dispatches.
+// With a NULL `history` every size is a literal. `variants` has one for each step; NULL means zeros. Any but
+// 0 for a loop keeps its steps as dispatches.
 tn_status vulkan_program_generate(vulkan_program *program, vulkan_device *device, const plan *p,
                                   thread_pool *threads, size_history *history, const int *variants);
 // Compiles one of the `missing` shaders. Threads may each take one.
 tn_status vulkan_program_compile(vulkan_program *program, size_t index);
-// Takes the address of each value that is a weight or a variable, and for each step what it writes to the fault flag, which
-// is 0 for a step that can't.
+// Takes the address of each value that is a weight or a variable, and for each step what it writes to the
+// fault flag, which is 0 for a step that can't.
 tn_status vulkan_program_link(vulkan_program *program, const uint64_t *weights, const uint32_t *fault_codes);
 void vulkan_program_destroy(vulkan_program *program);
 
@@ -100,7 +100,8 @@ void vulkan_program_encode(const vulkan_program *program, VkCommandBuffer buffer
 // False inside a block.
 bool vulkan_program_can_split(const vulkan_program *program, size_t dispatch);
 // For timing: each dispatch in [first, end) once, whatever its block would do.
-void vulkan_program_encode_once(const vulkan_program *program, VkCommandBuffer buffer, const vulkan_pass *pass, size_t first, size_t end);
+void vulkan_program_encode_once(const vulkan_program *program, VkCommandBuffer buffer,
+                                const vulkan_pass *pass, size_t first, size_t end);
 // vulkan_program_encode for the dispatches in [first, end). The program must split at both.
 void vulkan_program_encode_part(const vulkan_program *program, VkCommandBuffer buffer,
                                 const vulkan_pass *pass, size_t first, size_t end);

@@ -1,5 +1,6 @@
-// Runs a pass as a row of command buffers. One is always queued behind the one that runs, while the host reads
-// the loops' flags and records the next.
+// Runs a pass as a row of command buffers. One is always queued behind the one that runs, while the host
+// reads the loops' flags and records the next.
+#include "base/interrupt.h"
 #include "units/vulkan/encoder.h"
 #include "units/vulkan/queue.h"
 
@@ -40,6 +41,7 @@ static tn_status submit(stream *s) {
 static tn_status advance(stream *s) {
   TRY(submit(s));
   TRY(wait_for(s, s->tickets[s->current]));
+  TRY(interrupt_check());
   if (clock_seconds() > s->deadline)
     return fail(TN_ERROR_TIMEOUT, "a loop was stopped at the timeout of %g ms", (double)s->timeout_ns * 1e-6);
   return begin(s);
