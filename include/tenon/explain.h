@@ -15,6 +15,7 @@ typedef struct tn_explain_desc {
   size_t struct_size;
   size_t profile; // the one to describe, if there is no `run`
   // The pass is repeated on the device, with its inputs in place, and this many repeats are timed.
+  // Each is a whole run, so it assigns to variables as any other does.
   uint32_t timed_runs;
   uint32_t warmup_runs; // repeats before those
   // Also times each step, in repeats of their own with a barrier after every step. So the steps' times may
@@ -30,17 +31,19 @@ TN_API tn_status tn_explain(tn_pipeline *pipeline, const tn_explain_desc *desc, 
 TN_API void tn_plan_retain(tn_plan *report);
 TN_API void tn_plan_release(tn_plan *report);
 
-// Times are medians, and are negative where nothing was timed, as on the cpu unit.
+// Times are medians, and are negative where nothing was timed.
 typedef struct tn_plan_info {
   size_t step_count;
   size_t dispatches, barriers;
-  size_t host_waits; // in the middle of a run, for sizes that depend on data
+  size_t host_waits; // in the middle of a run, for sizes that depend on data and between units
   bool is_partial;   // the steps stop at the first such size, since there was no run to tell it
   tn_units units;    // that the steps run on
   uint64_t heap_bytes, weight_bytes;
   uint64_t flops;
   double gpu_ms;    // between timestamps before and after the pass
   double encode_us; // of the host's time, to record the pass
+  size_t layer_count, candidate_count;
+  const char *decision; // how the plan was chosen
 } tn_plan_info;
 
 typedef struct tn_step {
@@ -59,10 +62,48 @@ typedef struct tn_step {
   uint64_t bytes; // of the tensors that it reads and writes
   double gpu_ms;
   uint32_t depth; // how many branches and loops are around it
+  bool is_copy;   // between the host and the device, in a plan that is split; it computes no layer
+  double ms;      // on whichever unit it runs, if steps were timed
 } tn_step;
+
+// A layer on one unit.
+typedef struct tn_layer_option {
+  tn_unit unit;
+  double ms;               // its share of the step that it is in; negative if it is ruled out
+  bool is_measured;        // else the cost model gave it
+  const char *cause, *fix; // what rules it out, as in tn_obstacle; else NULL
+} tn_layer_option;
+
+// A layer that computes something as the model runs. Those that were folded into constants or merged into
+// others are left out.
+typedef struct tn_layer {
+  const char *name, *kind;
+  tn_unit unit;
+  bool is_pinned;
+  tn_type type; // of its step's result
+  size_t step;  // the layers of one step are fused
+  double ms;    // its share of that step's time, if steps were timed; else as in its unit's option
+  bool is_measured;
+  const tn_layer_option *const *options; // for each unit that the device or the plug-in has
+  size_t option_count;
+  const size_t *sources; // the layers whose results it reads
+  size_t source_count;
+} tn_layer;
+
+// A plan that placement considered. Times are from host memory to host memory.
+typedef struct tn_candidate {
+  tn_units units;
+  size_t segment_count;
+  double estimated_ms, measured_ms;
+  bool is_chosen;
+  const char *note; // why it was not timed; else empty
+} tn_candidate;
 
 TN_API const tn_plan_info *tn_plan_get_info(const tn_plan *report);
 TN_API const tn_step *tn_plan_step(const tn_plan *report, size_t index);
+// Where sizes depend on data, these two are of the last stage.
+TN_API const tn_layer *tn_plan_layer(const tn_plan *report, size_t index);
+TN_API const tn_candidate *tn_plan_candidate(const tn_plan *report, size_t index);
 
 #ifdef __cplusplus
 }

@@ -46,6 +46,8 @@ TN_API void tn_result_release(tn_result *result);
 TN_API size_t tn_result_count(const tn_result *result);
 // Those that the run used, in all its stages.
 TN_API tn_units tn_result_units(const tn_result *result);
+// True if no size depended on data, so inputs of these shapes always give outputs of these.
+TN_API bool tn_result_has_fixed_shapes(const tn_result *result);
 // An output with its real shape.
 TN_API const tn_host_tensor *tn_result_output(const tn_result *result, size_t index);
 TN_API const tn_host_tensor *tn_result_find(const tn_result *result, const char *name);

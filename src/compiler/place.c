@@ -1,10 +1,8 @@
 // Chooses the host or the device for the graph, and then a unit for each step.
+#include "compiler/obstacle.h"
 #include "compiler/passes.h"
 #include "plan/traits.h"
 
-// Shaders index with 32-bit integers, and tiles and padding reach a little past a tensor's end.
-#define DEVICE_MAX_ELEMENTS (INT64_C(1) << 30)
-#define DEVICE_MAX_BYTES (INT64_C(1) << 32)
 #define MOST_NAMED 8
 
 typedef struct refusals {
@@ -33,29 +31,6 @@ static const char *refusal_text(refusals *r) {
   return text_string(&r->message);
 }
 
-static const char *tensor_obstacle(compilation *c, ir_value v) {
-  tn_type type = ir_type(c->graph, v);
-  int64_t elements = ir_elements(c->graph, v);
-  if (!(c->options->target.gpu_types >> type & 1))
-    return arena_format(&c->scratch, "uses %s, which this device's shaders lack", tn_type_name(type));
-  if (elements > DEVICE_MAX_ELEMENTS || elements * (int64_t)tn_type_size(type) > DEVICE_MAX_BYTES)
-    return "has a tensor of over 2^30 elements or 4 GiB, the most that a shader indexes";
-  return NULL;
-}
-
-// Why the device can't compute a value; NULL if it can.
-static const char *obstacle(compilation *c, ir_value v) {
-  const plan_target *target = &c->options->target;
-  const ir_node *node = ir_at(c->graph, v);
-  if (node->op == IR_MAP && node->type == TN_TYPE_F64 && !(target->gpu_fp64_scalars >> node->scalar & 1))
-    return arena_format(&c->scratch, "needs %s in fp64, which shaders lack", ir_node_name(node));
-  if (node->op == IR_SUPPRESS && node->shape.dims[1] > target->gpu_suppress_boxes)
-    return arena_format(&c->scratch, "has over %lld boxes", (long long)target->gpu_suppress_boxes);
-  const char *cause = tensor_obstacle(c, v);
-  for (int i = 0; !cause && i < node->operand_count; i++) cause = tensor_obstacle(c, node->operands[i]);
-  return cause;
-}
-
 static tn_status choose_host(compilation *c, const char *reason) {
   c->side_reason = reason;
   return TN_OK;
@@ -69,17 +44,18 @@ tn_status pass_choose_side(compilation *c) {
     return choose_host(c, "the only unit that is allowed and present");
   if (host_allowed && !(target->units & TN_UNIT_GPU))
     return choose_host(c, "the matrix unit needs the gpu unit beside it");
-  if (host_allowed && target->gpu_is_software) return choose_host(c, "the Vulkan driver is a software one");
 
   const uint32_t *uses = ir_count_uses(g, &c->scratch);
   refusals r = no_refusals(c);
   for (ir_value v = 1; v < g->nodes.count; v++) {
     const ir_node *node = ir_at(g, v);
-    const char *cause = uses[v] && !node->is_constant && node->op != IR_INPUT ? obstacle(c, v) : NULL;
+    const char *cause = uses[v] && !node->is_constant && node->op != IR_INPUT
+                            ? device_obstacle(g, target, v, &c->scratch).cause
+                            : NULL;
     if (cause) refuse(&r, g, v, cause);
   }
   for (size_t i = 0; i < g->outputs.count && r.count == 0; i++) {
-    const char *cause = tensor_obstacle(c, g->outputs.items[i].value);
+    const char *cause = device_tensor_obstacle(g, target, g->outputs.items[i].value, &c->scratch).cause;
     if (cause) refuse(&r, g, g->outputs.items[i].value, cause);
   }
   c->on_device = r.count == 0;
@@ -88,6 +64,16 @@ tn_status pass_choose_side(compilation *c) {
     return choose_host(c, arena_format(g->memory, "the device can't run the model: %s", refusal_text(&r)));
   return fail(TN_ERROR_UNSUPPORTED, "the gpu unit can't run the model: %s. Allow the cpu unit.",
               refusal_text(&r));
+}
+
+static bool is_kept_off_matrix(compilation *c, const plan_step *step) {
+  const tn_units *layer_units = c->options->layer_units;
+  plan_values values = layer_units ? plan_step_values(c->plan, step, &c->scratch) : (plan_values){0};
+  for (size_t i = 0; i < values.count; i++) {
+    const ir_node *node = ir_at(c->graph, values.items[i]);
+    if (!node->is_constant && layer_units[node->layer] == TN_UNIT_GPU) return true;
+  }
+  return false;
 }
 
 // Why a step is not on the matrix unit; NULL if it is.
@@ -110,6 +96,8 @@ tn_status pass_place(compilation *c) {
   for (size_t i = 0; i < c->plan->steps.count; i++) {
     plan_step *step = &c->plan->steps.items[i];
     const char *cause = c->on_device ? matrix_obstacle(c, step) : c->side_reason;
+    if (!cause && is_kept_off_matrix(c, step))
+      cause = "a layer in it is pinned to the gpu unit, or is faster there";
     step->unit = !c->on_device ? TN_UNIT_CPU : cause ? TN_UNIT_GPU : TN_UNIT_MATRIX;
     step->reason = cause ? cause : "a matrix product of fp16 or int8 operands";
     if (!(c->options->target.units & step->unit))

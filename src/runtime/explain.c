@@ -1,18 +1,15 @@
-// Describes a pipeline's steps, and times them.
-#include "ir/shape.h"
-#include "runtime/pipeline.h"
+// Reports a pipeline's steps and layers, and how they were placed.
+#include "runtime/placement/placement.h"
 #include "runtime/run.h"
-#include "units/vulkan/timing.h"
-
-#include <tenon/explain.h>
-
-#define NOT_TIMED (-1.0)
+#include "runtime/steps.h"
 
 struct tn_plan {
   object base;
   arena memory;
   tn_plan_info info;
-  ARRAY(tn_step) steps;
+  step_list list;
+  tn_layer *layers;
+  tn_candidate *candidates;
 };
 
 typedef struct explain_call {
@@ -22,113 +19,117 @@ typedef struct explain_call {
   arena scratch;
 } explain_call;
 
-// An exponential counts as one operation, like a sum.
-static uint64_t flops_of(const ir_graph *g, ir_value v) {
-  const ir_node *node = ir_at(g, v);
-  uint64_t elements = shape_elements(&node->shape);
-  const ir_value *operands = node->operands;
-  switch (node->op) {
-  case IR_MAP:
-    return node->scalar == IR_COPY || node->scalar == IR_CAST || node->scalar == IR_BITCAST ? 0 : elements;
-  case IR_MATMUL: return 2 * elements * ir_dim(g, operands[0], -1);
-  case IR_CONV: return 2 * elements * shape_span(ir_shape(g, operands[1]), 1, ir_rank(g, operands[1]));
-  case IR_ATTENTION:
-    return 2 * shape_span(&node->shape, 0, node->shape.rank - 1) * ir_dim(g, operands[1], -2) *
-           (ir_dim(g, operands[1], -1) + ir_dim(g, v, -1));
-  case IR_STENCIL:
-    for (int axis = 0; axis < node->shape.rank; axis++) elements *= node->stencil.window[axis];
-    return elements;
-  default: return ir_is_anchor(node->op) ? ir_elements(g, operands[0]) : 0;
+static obstacle ruling(const placement *p, const placed_layer *layer, int unit, arena *memory) {
+  if (layer->obstacles[unit].cause) return layer->obstacles[unit];
+  if (!(p->allowed & unit_at(unit))) return (obstacle){"is not allowed on it", "allow it"};
+  if (!layer->pinned_to || layer->pinned_to == unit_at(unit)) return (obstacle){0};
+  return (obstacle){arena_format(memory, "is pinned to %s", tn_unit_name(layer->pinned_to)), "drop the pin"};
+}
+
+// A layer that is fused into a product goes with it to the matrix unit, whatever would rule it out alone.
+static void describe_options(const placement *p, const placed_layer *from, tn_layer *layer, arena *memory) {
+  const tn_layer_option **options = ARENA_NEW(memory, const tn_layer_option *, UNIT_COUNT);
+  for (int unit = 0; unit < UNIT_COUNT; unit++) {
+    if (!(p->present & unit_at(unit))) continue;
+    tn_layer_option *option = ARENA_NEW(memory, tn_layer_option, 1);
+    bool is_own = unit_at(unit) == layer->unit;
+    obstacle found = is_own ? (obstacle){0} : ruling(p, from, unit, memory);
+    *option = (tn_layer_option){unit_at(unit), found.cause ? NO_TIME : from->times.ms[unit]};
+    if (is_own && option->ms < 0) option->ms = from->times.ms[AT_GPU];
+    option->is_measured = !found.cause && from->times.measured & unit_at(unit);
+    if (found.cause) option->cause = arena_string(memory, found.cause);
+    if (found.cause) option->fix = arena_string(memory, found.fix);
+    if (is_own && layer->ms < 0) {
+      layer->ms = option->ms;
+      layer->is_measured = option->is_measured;
+    }
+    options[layer->option_count++] = option;
   }
+  layer->options = options;
 }
 
-// `named_by` holds for each layer the last step that named it, plus 1.
-static void describe_work(explain_call *call, const plan *p, size_t index, size_t *named_by, tn_step *step) {
-  arena *memory = &call->report->memory;
-  const ir_graph *g = p->graph;
-  plan_values values = plan_step_values(p, &p->steps.items[index], &call->scratch);
-  const char **names = ARENA_NEW(memory, const char *, values.count);
-  const char **kinds = ARENA_NEW(memory, const char *, values.count);
-  for (size_t i = 0; i < values.count; i++) {
-    if (ir_at(g, values.items[i])->is_constant) continue;
-    step->flops += flops_of(g, values.items[i]);
-    uint32_t layer = ir_at(g, values.items[i])->layer;
-    if (layer >= g->layers.count || named_by[layer] == index + 1) continue;
-    named_by[layer] = index + 1;
-    names[step->layer_count] = arena_string(memory, g->layers.items[layer].name);
-    kinds[step->layer_count++] = arena_string(memory, g->layers.items[layer].kind);
-  }
-  step->layers = names;
-  step->layer_kinds = kinds;
+// `shown_as` has each earlier layer's place in the report, plus 1.
+static void describe_sources(const placed_layer *from, const size_t *shown_as, tn_layer *layer,
+                             arena *memory) {
+  size_t *sources = ARENA_NEW(memory, size_t, from->sources.count);
+  for (size_t i = 0; i < from->sources.count; i++)
+    if (shown_as[from->sources.items[i]])
+      sources[layer->source_count++] = shown_as[from->sources.items[i]] - 1;
+  layer->sources = sources;
 }
 
-static tn_step describe_step(explain_call *call, const plan *p, size_t index, size_t *named_by) {
-  const plan_step *source = &p->steps.items[index];
-  const plan_tensor *root = p->tensor_of[source->root];
-  tn_step step = {.unit = source->unit,
-                  .reason = arena_string(&call->report->memory, source->reason ? source->reason : ""),
-                  .kernel = ir_node_name(ir_at(p->graph, source->root)),
-                  .type = root->type,
-                  .shape = *ir_shape(p->graph, source->root),
-                  .barrier = source->barrier,
-                  .bytes = root->bytes,
-                  .gpu_ms = NOT_TIMED,
-                  .depth = (uint32_t)source->depth};
-  for (int i = 0; i < source->read_count; i++) step.bytes += p->tensor_of[source->reads[i]]->bytes;
-  describe_work(call, p, index, named_by, &step);
-  return step;
+// One that later passes have merged away is shown with the step of a layer that reads it.
+static void place_merged_layers(const placement *p, layer_place *places, bool are_timed) {
+  for (size_t i = p->layer_count; i-- > 0;)
+    for (size_t k = 0; places[i].unit && k < p->layers[i].sources.count; k++) {
+      layer_place *source = &places[p->layers[i].sources.items[k]];
+      if (!source->unit) *source = (layer_place){places[i].unit, places[i].step, are_timed ? 0 : NO_TIME};
+    }
 }
 
-static void describe_dispatches(tn_plan *report, const vulkan_program *program, size_t first_step) {
-  for (size_t i = 0; i < program->dispatches.count; i++) {
-    const vulkan_dispatch *dispatch = &program->dispatches.items[i];
-    if (dispatch->pipeline == VK_NULL_HANDLE) continue;
-    tn_step *step = &report->steps.items[first_step + dispatch->step];
-    step->kernel = step->dispatches++
-                       ? arena_format(&report->memory, "%s, then %s", step->kernel, dispatch->name)
-                       : arena_string(&report->memory, dispatch->name);
-    report->info.dispatches++;
-    report->info.barriers += dispatch->barrier && i > 0;
-  }
-}
-
-static void add_time(double *total, double time) { *total = (*total < 0 ? 0 : *total) + time; }
-
-static tn_status time_stage(explain_call *call, const specialisation *s, const vulkan_pass *pass,
-                            size_t first_step) {
+static void describe_layers(explain_call *call, const specialisation *s, size_t first_step) {
   tn_plan *report = call->report;
-  size_t count = s->plan->steps.count;
-  vulkan_timing timing = {.warmup_runs = call->desc.warmup_runs, .timed_runs = call->desc.timed_runs};
-  if (call->desc.time_steps) timing.step_ms = ARENA_NEW(&call->scratch, double, count);
-  TRY(vulkan_program_time(&s->program, pass, &timing));
-  add_time(&report->info.encode_us, timing.encode_us);
-  if (!s->program.device->physical.timestamp_bits) return TN_OK;
-  add_time(&report->info.gpu_ms, timing.gpu_ms);
-  for (size_t i = 0; timing.step_ms && i < count; i++)
-    report->steps.items[first_step + i].gpu_ms = timing.step_ms[i];
-  return TN_OK;
+  const placement *p = s->placement;
+  layer_place *places = steps_find_layers(&report->list, first_step, p, &call->scratch);
+  place_merged_layers(p, places, call->desc.time_steps);
+  size_t *shown_as = ARENA_NEW(&call->scratch, size_t, p->layer_count);
+  report->layers = ARENA_NEW(&report->memory, tn_layer, p->layer_count);
+  for (size_t i = 0; i < p->layer_count; i++) {
+    const ir_layer *named = &s->ir->layers.items[i];
+    if (!p->layers[i].is_live || !places[i].unit) continue;
+    tn_layer *layer = &report->layers[report->info.layer_count];
+    *layer = (tn_layer){arena_string(&report->memory, named->name),
+                        arena_string(&report->memory, named->kind),
+                        places[i].unit,
+                        p->layers[i].pinned_to != 0,
+                        report->list.steps.items[places[i].step].shown.type,
+                        places[i].step,
+                        places[i].ms,
+                        places[i].ms >= 0};
+    describe_options(p, &p->layers[i], layer, &report->memory);
+    describe_sources(&p->layers[i], shown_as, layer, &report->memory);
+    shown_as[i] = ++report->info.layer_count;
+  }
 }
 
-static tn_status add_stage(void *context, const specialisation *s, const vulkan_pass *pass) {
+static void describe_candidates(tn_plan *report, const specialisation *s) {
+  static const char *const notes[CANDIDATE_OUTCOMES] = {
+      [CANDIDATE_ESTIMATED] = "not timed",
+      [CANDIDATE_TIMED] = "",
+      [CANDIDATE_FAR_BEHIND] = "not timed: the cost model puts it far behind",
+      [CANDIDATE_OVER_BUDGET] = "not timed: it would take more than the budget"};
+  const placement *p = s->placement;
+  report->info.decision =
+      arena_string(&report->memory, s->from_host ? "tensors and command buffers need the device; "
+                                                   "from host memory, another plan is faster"
+                                                 : p->decision);
+  report->info.candidate_count = p->candidate_count;
+  report->candidates = ARENA_NEW(&report->memory, tn_candidate, p->candidate_count);
+  for (size_t i = 0; i < p->candidate_count; i++) {
+    const candidate_result *one = &p->candidates[i].result;
+    const char *failure = p->candidates[i].failure;
+    report->candidates[i] = (tn_candidate){
+        one->units,        one->segment_count,
+        one->estimated_ms, one->measured_ms,
+        one->is_chosen,    failure ? arena_string(&report->memory, failure) : notes[one->outcome]};
+  }
+}
+
+// `r` and `pass` are NULL if it has not run.
+static tn_status add_stage(void *context, specialisation *s, runner *r, const host_pass *pass) {
   explain_call *call = context;
   tn_plan *report = call->report;
-  const plan *p = s->plan;
-  size_t first_step = report->steps.count;
-  size_t *named_by = ARENA_NEW(&call->scratch, size_t, p->graph->layers.count);
-  for (size_t i = 0; i < p->steps.count; i++) {
-    tn_step step = describe_step(call, p, i, named_by);
-    step.host_wait = s->question && i + 1 == p->steps.count;
-    report->info.flops += step.flops;
-    ARRAY_PUSH(&report->memory, report->steps, step);
-  }
-  describe_dispatches(report, &s->program, first_step);
-  report->info.step_count = report->steps.count;
-  report->info.host_waits += s->question != NULL;
-  report->info.units |= s->units;
-  // The stages share one heap, and the last has the weights of them all, or nearly.
-  if (p->heap_bytes > report->info.heap_bytes) report->info.heap_bytes = p->heap_bytes;
-  if (s->weight_bytes > report->info.weight_bytes) report->info.weight_bytes = s->weight_bytes;
-  return pass && call->desc.timed_runs ? time_stage(call, s, pass, first_step) : TN_OK;
+  const tn_explain_desc *desc = &call->desc;
+  size_t first_step = report->list.steps.count;
+  step_timing timing = {call->pipeline, r, pass, desc->warmup_runs, desc->timed_runs, desc->time_steps};
+  TRY(steps_add(&report->list, s, r ? &timing : NULL));
+  report->info = report->list.totals;
+  report->info.is_partial = s->question != NULL;
+  if (!report->list.has_gpu_ms) report->info.gpu_ms = NO_TIME;
+  if (!report->list.has_encode_us) report->info.encode_us = NO_TIME;
+  describe_candidates(report, s);
+  if (!s->question || !r) describe_layers(call, s, first_step);
+  return TN_OK;
 }
 
 static tn_status explain_profile(void *context) {
@@ -140,9 +141,9 @@ static tn_status explain_profile(void *context) {
     return fail(TN_ERROR_ARGUMENT,
                 "the pipeline has no plan until it is given shapes. Set `run` in the tn_explain_desc.");
   TRY(index_check(call->desc.profile, pipeline->info.profile_count, "profile"));
-  const specialisation *s = pipeline->profiles[call->desc.profile];
+  specialisation *s = pipeline->profiles[call->desc.profile];
   call->report->info.is_partial = s->question != NULL;
-  return s->plan ? add_stage(call, s, NULL) : TN_OK;
+  return s->plan ? add_stage(call, s, NULL, NULL) : TN_OK;
 }
 
 static void clear_plan(void *self) { arena_free(&((tn_plan *)self)->memory); }
@@ -155,7 +156,8 @@ tn_status tn_explain(tn_pipeline *pipeline, const tn_explain_desc *desc, tn_plan
   if (call.desc.time_steps && !call.desc.timed_runs) call.desc.timed_runs = 1;
   call.report = object_create(sizeof *call.report, clear_plan, NULL);
   if (!call.report) return TN_ERROR_MEMORY;
-  call.report->info = (tn_plan_info){.gpu_ms = NOT_TIMED, .encode_us = NOT_TIMED};
+  call.report->list.memory = &call.report->memory;
+  call.report->info = (tn_plan_info){.gpu_ms = NO_TIME, .encode_us = NO_TIME, .decision = ""};
   tn_status status = call.desc.run ? run_observed(pipeline, call.desc.run, add_stage, &call, NULL)
                                    : arena_guard(explain_profile, &call);
   arena_free(&call.scratch);
@@ -170,6 +172,18 @@ const tn_plan_info *tn_plan_get_info(const tn_plan *report) {
 }
 
 const tn_step *tn_plan_step(const tn_plan *report, size_t index) {
-  if (!tn_plan_get_info(report) || index_check(index, report->steps.count, "step") != TN_OK) return NULL;
-  return &report->steps.items[index];
+  if (!tn_plan_get_info(report) || index_check(index, report->list.steps.count, "step") != TN_OK) return NULL;
+  return &report->list.steps.items[index].shown;
+}
+
+const tn_layer *tn_plan_layer(const tn_plan *report, size_t index) {
+  if (!tn_plan_get_info(report) || index_check(index, report->info.layer_count, "layer") != TN_OK)
+    return NULL;
+  return &report->layers[index];
+}
+
+const tn_candidate *tn_plan_candidate(const tn_plan *report, size_t index) {
+  if (!tn_plan_get_info(report) || index_check(index, report->info.candidate_count, "candidate") != TN_OK)
+    return NULL;
+  return &report->candidates[index];
 }

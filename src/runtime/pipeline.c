@@ -1,6 +1,8 @@
 #include "runtime/pipeline.h"
 
+#include "runtime/build/storage.h"
 #include "runtime/image.h"
+#include "runtime/placement/split.h"
 #include "runtime/profiles.h"
 #include "runtime/runner.h"
 
@@ -23,6 +25,7 @@ static void clear_pipeline(void *self) {
   arena_free(&pipeline->memory);
   mutex_destroy(pipeline->cache_lock);
   mutex_destroy(pipeline->compile_lock);
+  object_release(pipeline->steering.plugin);
   object_release(pipeline->store);
   object_release(pipeline->graph);
 }
@@ -58,7 +61,7 @@ static tn_status take_options(tn_pipeline *pipeline, const tn_compile_desc *desc
   plan_target *target = &pipeline->options.target;
   if (device->vulkan) kernel_describe_target(&device->vulkan->physical.caps, target);
   target->gpu_is_software = device->info.kind == TN_DEVICE_SOFTWARE;
-  TRY(device_choose_units(device, desc->units ? desc->units : device->default_units, &target->units));
+  TRY(steering_take_options(pipeline, desc));
   TRY(images_take_options(pipeline, desc->images, desc->image_count));
   return copy_fp32_layers(pipeline, desc);
 }
@@ -134,8 +137,9 @@ tn_status tn_compile(tn_device *device, tn_graph *graph, const tn_compile_desc *
   TRY(DESC_READ(tn_compile_desc, desc, &options));
   tn_pipeline *made = object_create(sizeof *made, clear_pipeline, device);
   if (!made) return TN_ERROR_MEMORY;
-  made->graph = object_retain(graph);
-  tn_status status = device_check_messages(device, arena_guard(compile, &(compile_call){made, &options}));
+  tn_status status = graph_settle(graph, &made->graph);
+  if (status == TN_OK)
+    status = device_check_messages(device, arena_guard(compile, &(compile_call){made, &options}));
   return OBJECT_FINISH(status, made, pipeline);
 }
 
@@ -175,10 +179,19 @@ uint64_t tn_pipeline_heap_size(const tn_pipeline *pipeline) {
   return tn_pipeline_get_info(pipeline) ? pipeline->heap_bytes : 0;
 }
 
+static void visit_programs(const specialisation *s,
+                           void (*visit)(void *context, const vulkan_program *program), void *context) {
+  if (s->on_device) visit(context, &s->program);
+  for (size_t i = 0; i < s->segments.count; i++)
+    if (s->segments.items[i]->part->on_device) visit(context, &s->segments.items[i]->part->program);
+}
+
 void pipeline_visit_programs(const tn_pipeline *pipeline,
                              void (*visit)(void *context, const vulkan_program *program), void *context) {
-  for (size_t i = 0; i < pipeline->info.profile_count; i++)
-    if (pipeline->profiles[i]->on_device) visit(context, &pipeline->profiles[i]->program);
+  for (size_t i = 0; i < pipeline->info.profile_count; i++) {
+    visit_programs(pipeline->profiles[i], visit, context);
+    if (pipeline->profiles[i]->from_host) visit_programs(pipeline->profiles[i]->from_host, visit, context);
+  }
 }
 
 tn_status pipeline_report_fault(tn_pipeline *pipeline, uint32_t code) {

@@ -3,6 +3,7 @@
 
 #include "compiler/compile.h"
 #include "runtime/fault.h"
+#include "runtime/placement/steering.h"
 #include "runtime/specialisation.h"
 
 struct tn_pipeline {
@@ -14,6 +15,7 @@ struct tn_pipeline {
   compile_options options;
   bool just_in_time, tune;
   int64_t loop_bound;
+  steering steering;
 
   tn_pipeline_info info;
   specialisation **profiles;

@@ -4,7 +4,6 @@
 #include "runtime/image.h"
 #include "runtime/profiles.h"
 #include "runtime/queue.h"
-#include "runtime/runner.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -17,7 +16,7 @@ typedef struct run_call {
   tn_result *result;
   arena scratch;
   runner *runner;
-  specialisation *stage;
+  specialisation *found, *stage; // the second is the first, or its plan for host memory
   uint32_t seed;
   const void **inputs; // in the model's order
   tn_shape *shapes;
@@ -68,9 +67,7 @@ static tn_status run_stage(run_call *call, void *const *outputs) {
                     call->desc.timeout_ns ? call->desc.timeout_ns : TN_FOREVER};
   TRY(runner_run(call->runner, call->pipeline, call->stage, &pass));
   call->result->units |= call->stage->units;
-  if (!call->observe) return TN_OK;
-  return call->observe(call->context, call->stage,
-                       call->stage->on_device ? runner_last_pass(call->runner) : NULL);
+  return call->observe ? call->observe(call->context, call->stage, call->runner, &pass) : TN_OK;
 }
 
 static tn_status answer_question(run_call *call) {
@@ -84,6 +81,7 @@ static tn_status answer_question(run_call *call) {
     found.data = call->inputs[s->question_input];
   }
   ARRAY_PUSH(&call->scratch, call->answers, found);
+  call->result->sizes_came_from_data = true;
   return TN_OK;
 }
 
@@ -91,11 +89,12 @@ static tn_status answer_question(run_call *call) {
 static tn_status find_last_stage(run_call *call) {
   specialisation_request request = {shapes_key(call->shapes, call->pipeline->info.input_count), call->shapes};
   for (;;) {
-    TRY(pipeline_specialise(call->pipeline, &request, &call->stage));
+    TRY(pipeline_specialise(call->pipeline, &request, &call->found));
+    call->stage = call->found->from_host ? call->found->from_host : call->found;
     if (!call->stage->question) return TN_OK;
     TRY(answer_question(call));
-    object_release(call->stage);
-    call->stage = NULL;
+    object_release(call->found);
+    call->found = NULL;
     const answer *last = &call->answers.items[request.answer_count++];
     request.answers = call->answers.items;
     request.key = hash_bytes(hash_string(request.key, "answer"), last->data, last->bytes);
@@ -172,7 +171,7 @@ tn_status run_observed(tn_pipeline *pipeline, const tn_run_desc *desc, stage_obs
   if (!call.result) return TN_ERROR_MEMORY;
   tn_status status = device_check_messages(device, arena_guard(run, &call));
   runner_return(pipeline, call.runner);
-  object_release(call.stage);
+  object_release(call.found);
   arena_free(&call.scratch);
   if (status == TN_OK && result)
     *result = call.result;
@@ -189,6 +188,7 @@ void tn_result_retain(tn_result *result) { object_retain(result); }
 void tn_result_release(tn_result *result) { object_release(result); }
 size_t tn_result_count(const tn_result *result) { return result ? result->count : 0; }
 tn_units tn_result_units(const tn_result *result) { return result ? result->units : 0; }
+bool tn_result_has_fixed_shapes(const tn_result *result) { return result && !result->sizes_came_from_data; }
 
 const tn_host_tensor *tn_result_output(const tn_result *result, size_t index) {
   return index_check(index, tn_result_count(result), "output") == TN_OK ? &result->tensors[index] : NULL;

@@ -1,7 +1,7 @@
 // tn_run, for callers that want to see each of its stages.
 #pragma once
 
-#include "runtime/specialisation.h"
+#include "runtime/runner.h"
 
 #include <tenon/run.h>
 
@@ -11,6 +11,7 @@ struct tn_result {
   tn_host_tensor *tensors;
   size_t count;
   tn_units units;
+  bool sizes_came_from_data;
 };
 
 // One with no tensors. NULL, with the message set, when memory runs out.
@@ -24,8 +25,8 @@ tn_status run_read_inputs(const tn_pipeline *pipeline, const tn_run_desc *desc, 
 tn_status run_prepare_result(const specialisation *s, const tn_run_desc *desc, const void *const *inputs,
                              tn_result *result);
 
-// Called after each plan has run. `pass` is NULL on the cpu unit. It is under an arena guard.
-typedef tn_status (*stage_observer)(void *context, const specialisation *s, const vulkan_pass *pass);
+// Called after each plan has run, under an arena guard.
+typedef tn_status (*stage_observer)(void *context, specialisation *s, runner *r, const host_pass *pass);
 
 // `observe` and `result` may be NULL.
 tn_status run_observed(tn_pipeline *pipeline, const tn_run_desc *desc, stage_observer observe, void *context,

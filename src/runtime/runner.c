@@ -1,8 +1,11 @@
 #include "runtime/runner.h"
 
+#include "base/interrupt.h"
 #include "base/number.h"
+#include "runtime/build/storage.h"
+#include "runtime/placement/split.h"
+#include "runtime/plugin.h"
 #include "runtime/queue.h"
-#include "units/cpu/cpu.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +39,8 @@ struct runner {
   struct runner *next;
   bool is_in_flight; // its last run failed before the device had finished
   region host_heap;
+  struct runner **segment_runners;
+  size_t segment_count;
 
   // The bindings lie at the same offsets in both. The fault flag follows them in `staging`.
   vulkan_range staging, bindings;
@@ -58,6 +63,8 @@ static void clear_runner(void *self) {
   region_destroy(device, &r->host_heap);
   object_release(r->recorded);
   free(r->bases);
+  for (size_t i = 0; i < r->segment_count; i++) object_release(r->segment_runners[i]);
+  free((void *)r->segment_runners);
 }
 
 tn_status runner_take(tn_pipeline *pipeline, runner **result) {
@@ -69,8 +76,14 @@ tn_status runner_take(tn_pipeline *pipeline, runner **result) {
   return *result ? TN_OK : TN_ERROR_MEMORY;
 }
 
+static bool is_in_flight(const runner *r) {
+  for (size_t i = 0; i < r->segment_count; i++)
+    if (r->segment_runners[i]->is_in_flight) return true;
+  return r->is_in_flight;
+}
+
 void runner_return(tn_pipeline *pipeline, runner *r) {
-  if (!r || r->is_in_flight) {
+  if (!r || is_in_flight(r)) {
     object_release(r);
     return;
   }
@@ -89,17 +102,38 @@ void runners_clear(tn_pipeline *pipeline) {
 
 const vulkan_pass *runner_last_pass(const runner *r) { return &r->pass; }
 
-static tn_status run_on_host(runner *r, const specialisation *s, const host_pass *pass) {
+void *runner_host_heap(const runner *r, const host_pass *pass) {
+  return pass->heap ? pass->heap : r->host_heap.host;
+}
+
+tn_status runner_of_segment(runner *r, size_t index, runner **result) {
+  for (; r->segment_count <= index; r->segment_count++) {
+    runner **grown = (runner **)realloc((void *)r->segment_runners, (r->segment_count + 1) * sizeof *grown);
+    if (!grown) return fail(TN_ERROR_MEMORY, "the host has no memory left for a run");
+    r->segment_runners = grown;
+    grown[r->segment_count] = object_create(sizeof *r, clear_runner, r->base.device);
+    if (!grown[r->segment_count]) return TN_ERROR_MEMORY;
+  }
+  *result = r->segment_runners[index];
+  return TN_OK;
+}
+
+static tn_status run_on_host(runner *r, tn_pipeline *pipeline, const specialisation *s,
+                             const host_pass *pass) {
   tn_device *device = r->base.device;
   if (!pass->heap && (!r->host_heap.host || r->host_heap.bytes < s->plan->heap_bytes)) {
     region_destroy(device, &r->host_heap);
     TRY(region_create(device, false, s->plan->heap_bytes, &r->host_heap));
   }
-  void *heap = pass->heap ? pass->heap : r->host_heap.host;
+  void *heap = runner_host_heap(r, pass);
   if (device->validates) memset(heap, POISON, s->plan->heap_bytes);
-  return cpu_run(device->threads, s->plan,
-                 &(cpu_arguments){pass->inputs, pass->outputs, s->host_weights, heap, pass->seed,
-                                  pass->timeout_ns == TN_FOREVER ? 0 : pass->timeout_ns});
+  if (s->segments.count) return split_run(r, pipeline, s, pass);
+  if (s->plugged) return plugin_program_run(s->plugged, pass->inputs, pass->outputs, heap);
+  cpu_arguments arguments = {pass->inputs,    pass->outputs,
+                             s->host_weights, heap,
+                             pass->seed,      pass->timeout_ns == TN_FOREVER ? 0 : pass->timeout_ns};
+  return s->fast.graph ? fast_run(&s->fast, &arguments, NULL)
+                       : variables_cpu_run(s->graph, device, s->plan, &arguments);
 }
 
 // Grows by half again, so that shapes that creep upwards don't allocate at every run.
@@ -226,13 +260,23 @@ static void copy_part(const runner *r, const host_pass *pass, span part) {
   }
 }
 
+typedef struct awaited {
+  vulkan_device *device;
+  uint64_t ticket;
+} awaited;
+
+static tn_status sleep_until(void *context, uint64_t timeout_ns) {
+  const awaited *work = context;
+  return vulkan_wait(work->device, work->ticket, timeout_ns);
+}
+
 static tn_status wait_for(vulkan_device *device, uint64_t ticket, uint64_t timeout_ns) {
   // A software driver needs the core.
   bool polls = !device->physical.caps.software && (double)timeout_ns * 1e-9 > 10 * POLL_SECONDS;
   uint64_t finished = 0;
   for (double end = clock_seconds() + POLL_SECONDS; polls && finished < ticket && clock_seconds() < end;)
     TRY(vulkan_timeline_read(device, device->progress.semaphore, &finished));
-  return vulkan_wait(device, ticket, timeout_ns);
+  return interrupt_wait(sleep_until, &(awaited){device, ticket}, timeout_ns);
 }
 
 // `last` is the ticket of the last submit that was made.
@@ -266,7 +310,7 @@ static tn_status run_on_device(runner *r, tn_pipeline *pipeline, specialisation 
 }
 
 tn_status runner_run(runner *r, tn_pipeline *pipeline, specialisation *s, const host_pass *pass) {
-  return s->on_device ? run_on_device(r, pipeline, s, pass) : run_on_host(r, s, pass);
+  return s->on_device ? run_on_device(r, pipeline, s, pass) : run_on_host(r, pipeline, s, pass);
 }
 
 tn_status runner_run_once(tn_pipeline *pipeline, specialisation *s, const host_pass *pass) {

@@ -11,7 +11,7 @@ typedef struct host_pass {
   void *const *outputs;
   uint32_t seed;
   uint64_t timeout_ns;
-  void *heap; // for a plan that is wholly on the cpu unit; NULL means the runner's own
+  void *heap; // in host memory, for a plan that is not on the device; NULL means the runner's own
 } host_pass;
 
 tn_status runner_take(tn_pipeline *pipeline, runner **result);
@@ -24,3 +24,7 @@ tn_status runner_run(runner *r, tn_pipeline *pipeline, specialisation *s, const 
 tn_status runner_run_once(tn_pipeline *pipeline, specialisation *s, const host_pass *pass);
 // Of its last run on the device, whose inputs are still in place.
 const vulkan_pass *runner_last_pass(const runner *r);
+// The heap that a pass on the host has used.
+void *runner_host_heap(const runner *r, const host_pass *pass);
+// The one for a segment of a split plan. It belongs to `r`.
+tn_status runner_of_segment(runner *r, size_t index, runner **result);

@@ -1,17 +1,17 @@
 #include "runtime/specialisation.h"
 
 #include "ir/build.h"
+#include "runtime/build/storage.h"
 #include "runtime/pipeline.h"
-#include "units/cpu/cpu.h"
+#include "runtime/placement/split.h"
+#include "runtime/plugin.h"
 #include "units/vulkan/tuner.h"
 
 #include <stdlib.h>
 
 typedef struct build {
-  tn_pipeline *pipeline;
+  const compile_job *job;
   tn_device *device;
-  const specialisation_request *request;
-  const tn_compile_desc *ahead;
   specialisation *s;
   arena scratch;
   progress meter;
@@ -20,11 +20,28 @@ typedef struct build {
 
 static void clear_specialisation(void *self) {
   specialisation *s = self;
+  object_release(s->from_host);
+  object_release(s->placement);
+  for (size_t i = 0; i < s->segments.count; i++) object_release(s->segments.items[i]->part);
+  plugin_program_destroy(s->plugged);
+  fast_program_destroy(&s->fast);
   vulkan_program_destroy(&s->program);
   for (size_t i = 0; s->weights && i < s->plan->tensors.count; i++) weight_release(s->store, s->weights[i]);
   arena_free(&s->memory);
   object_release(s->store);
   object_release(s->graph);
+}
+
+tn_status specialisation_start(const compile_job *job, specialisation **s) {
+  tn_pipeline *pipeline = job->pipeline;
+  specialisation *made = *s = object_create(sizeof *made, clear_specialisation, pipeline->base.device);
+  if (!made) return TN_ERROR_MEMORY;
+  made->graph = object_retain(pipeline->graph);
+  made->store = object_retain(pipeline->store);
+  made->key = job->request->key;
+  made->trace.memory = &made->memory;
+  made->ir = ir_graph_create(&made->memory, cpu_evaluator(pipeline->base.device->threads));
+  return TN_OK;
 }
 
 // Makes the question the graph's only output.
@@ -38,21 +55,23 @@ static void pose_question(specialisation *s, ir_graph *g) {
   ir_output(g, "question", question);
 }
 
-static tn_status lower(build *b, ir_graph *g) {
-  for (size_t i = 0; i < b->request->answer_count; i++) {
-    const answer *known = &b->request->answers[i];
+static tn_status lower(const compile_job *job, specialisation *s) {
+  ir_graph *g = s->ir;
+  for (size_t i = 0; i < job->request->answer_count; i++) {
+    const answer *known = &job->request->answers[i];
     ARRAY_PUSH(g->memory, g->answers, arena_copy(g->memory, known->data, known->bytes));
   }
-  g->loop_bound = b->pipeline->loop_bound;
-  onnx_request request = b->pipeline->lowering;
-  request.input_shapes = b->request->shapes;
-  tn_status status = graph_lower(b->s->graph, &request, g);
+  g->loop_bound = job->pipeline->loop_bound;
+  onnx_request request = job->pipeline->lowering;
+  request.input_shapes = job->request->shapes;
+  tn_status status = graph_lower(s->graph, &request, g);
   if (status == TN_OK || g->question == IR_NONE) return status;
-  pose_question(b->s, g);
+  pose_question(s, g);
   return g->status;
 }
 
-static void describe_bindings(specialisation *s, const ir_graph *g) {
+void specialisation_describe_bindings(specialisation *s) {
+  const ir_graph *g = s->ir;
   s->input_count = g->inputs.count;
   s->output_count = g->outputs.count;
   s->bindings = ARENA_NEW(&s->memory, tn_binding, s->input_count + s->output_count);
@@ -76,21 +95,57 @@ static bool find_question_input(specialisation *s, const ir_graph *g) {
   return node->op == IR_INPUT;
 }
 
-static tn_status make_plan(build *b, ir_graph *g) {
-  specialisation *s = b->s;
-  compile_options options = b->pipeline->options;
-  text trace = {.memory = &b->scratch};
-  const tn_compile_desc *traced = b->ahead && b->ahead->on_trace ? b->ahead : NULL;
-  if (traced) options.trace = &trace;
-  tn_status status = compile_graph(g, &options, &s->plan);
-  if (traced) traced->on_trace(traced->user, text_string(&trace));
-  TRY(status);
-  b->device->specialisations++;
+static compile_options options_for(const compile_job *job, specialisation *s) {
+  compile_options options = job->pipeline->options;
+  if (job->ahead && job->ahead->on_trace) options.trace = &s->trace;
+  return options;
+}
+
+static bool is_bytes(tn_type type) { return type == TN_TYPE_I8 || type == TN_TYPE_U8; }
+
+// Without this, a run in floats would pass for one in int8.
+static tn_status check_is_quantised(const ir_graph *g) {
+  for (ir_value v = 1; v < g->nodes.count; v++) {
+    const ir_node *node = ir_at(g, v), *source = ir_at(g, node->operands[0]);
+    if (node->op != IR_MAP || node->scalar != IR_CAST) continue;
+    bool dequantises = is_bytes(source->type) && node->type == TN_TYPE_I32;
+    if (dequantises || (is_bytes(node->type) && source->op == IR_MAP && source->scalar == IR_MIN))
+      return TN_OK;
+  }
+  return g->is_partial
+             ? TN_OK
+             : fail(TN_ERROR_UNSUPPORTED, "the int8 precision needs a quantised model, and this one has no "
+                                          "quantised layer. Run `tenon quantize` on it first.");
+}
+
+tn_status specialisation_lower(const compile_job *job, specialisation *s) {
+  TRY(lower(job, s));
+  specialisation_describe_bindings(s);
+  if (find_question_input(s, s->ir)) s->ir = NULL;
+  if (!s->ir) return TN_OK;
+  compile_options options = options_for(job, s);
+  if (options.precision == TN_PRECISION_INT8) TRY(check_is_quantised(s->ir));
+  if (job->keeps_quantisers) options.precision = TN_PRECISION_MODEL;
+  return compile_prepare(s->ir, &options);
+}
+
+tn_status specialisation_plan(const compile_job *job, specialisation *s, tn_units units,
+                              const tn_units *layer_units) {
+  compile_options options = options_for(job, s);
+  options.is_prepared = true;
+  options.target.units = units;
+  options.layer_units = layer_units;
+  TRY(compile_graph(s->ir, &options, &s->plan));
   for (size_t i = 0; i < s->plan->steps.count; i++) s->units |= s->plan->steps.items[i].unit;
-  s->on_device = (s->units ? s->units : options.target.units) & DEVICE_UNITS;
-  g = s->plan->graph;
+  s->on_device = units & DEVICE_UNITS;
+  const ir_graph *g = s->plan->graph;
   for (size_t v = 0; v < g->nodes.count; v++) s->uses_seed |= ir_at(g, v)->op == IR_SEED;
   return TN_OK;
+}
+
+void specialisation_plan_nothing(specialisation *s, uint64_t heap_bytes) {
+  s->plan = ARENA_NEW(&s->memory, plan, 1);
+  *s->plan = (plan){.graph = s->ir, .heap_bytes = heap_bytes};
 }
 
 static void find_weights(build *b) {
@@ -118,10 +173,10 @@ static tn_status generate_program(build *b) {
   const char *forced = getenv("TENON_VARIANT");
   if (forced && forced[0])
     TRY(vulkan_force_variant(vulkan, s->plan, strtoul(forced, NULL, 10), variants));
-  else if (b->pipeline->tune)
+  else if (b->job->pipeline->tune)
     TRY(vulkan_tune(vulkan, s->plan, b->device->threads, &b->meter, variants));
   // Every size of a profile is a literal, which is fastest.
-  size_history *history = b->ahead ? NULL : &b->pipeline->history;
+  size_history *history = b->job->ahead ? NULL : &b->job->pipeline->history;
   return vulkan_program_generate(&s->program, vulkan, s->plan, b->device->threads, history, variants);
 }
 
@@ -150,18 +205,34 @@ static tn_status link_weights(build *b) {
     addresses[p->tensors.items[i]->value] = s->weights[i]->memory.range.address;
   }
   if (!s->on_device) return TN_OK;
+  TRY(variables_link(s->graph, b->device, p, addresses));
   return vulkan_program_link(&s->program, addresses,
-                             fault_codes_assign(&b->pipeline->faults, p, &b->scratch));
+                             fault_codes_assign(&b->job->pipeline->faults, p, &b->scratch));
 }
 
-static tn_status build_all(void *context) {
+static tn_status run_fast_job(void *context, size_t index, int worker) {
+  (void)worker;
+  build *b = context;
+  TRY(fast_program_run_job(&b->s->fast, index));
+  progress_advance(&b->meter);
+  return TN_OK;
+}
+
+static tn_status finish_fast(build *b) {
+  specialisation *s = b->s;
+  fast_options options = {b->device->threads, &s->store->table, b->job->pipeline->options.precision};
+  TRY(fast_program_create(&s->fast, s->plan->graph, &options));
+  s->plan->heap_bytes = s->fast.heap_bytes;
+  s->weight_bytes = s->fast.weight_bytes;
+  progress_begin(&b->meter, "kernels", fast_program_job_count(&s->fast));
+  return jobs_run(b->device->threads, fast_program_job_count(&s->fast), run_fast_job, b);
+}
+
+static tn_status finish(void *context) {
   build *b = context;
   specialisation *s = b->s;
-  ir_graph *g = ir_graph_create(&s->memory, cpu_evaluator(b->device->threads));
-  TRY(lower(b, g));
-  describe_bindings(s, g);
-  if (find_question_input(s, g)) return TN_OK;
-  TRY(make_plan(b, g));
+  if (!s->on_device && !b->job->pipeline->options.no_fusion && fast_takes(s->plan->graph))
+    return finish_fast(b);
   find_weights(b);
   if (s->on_device) TRY(generate_program(b));
   size_t jobs = s->program.missing.count + b->missing_weights.count;
@@ -170,18 +241,15 @@ static tn_status build_all(void *context) {
   return link_weights(b);
 }
 
-tn_status specialisation_create(tn_pipeline *pipeline, const specialisation_request *request,
-                                const tn_compile_desc *ahead, specialisation **result) {
-  tn_device *device = pipeline->base.device;
-  specialisation *s = object_create(sizeof *s, clear_specialisation, device);
-  if (!s) return TN_ERROR_MEMORY;
-  s->graph = object_retain(pipeline->graph);
-  s->store = object_retain(pipeline->store);
-  s->key = request->key;
-  build b = {.pipeline = pipeline, .device = device, .request = request, .ahead = ahead, .s = s};
-  // Nothing else wants this lock until the pipeline has been made.
-  if (ahead) b.meter = (progress){ahead->on_progress, ahead->user, pipeline->cache_lock};
-  tn_status status = arena_guard(build_all, &b);
+progress compile_job_meter(const compile_job *job) {
+  // Nothing else wants this lock while progress is reported.
+  if (!job->ahead) return (progress){0};
+  return (progress){job->ahead->on_progress, job->ahead->user, job->pipeline->cache_lock};
+}
+
+tn_status specialisation_finish(const compile_job *job, specialisation *s) {
+  build b = {job, job->pipeline->base.device, s, .meter = compile_job_meter(job)};
+  tn_status status = arena_guard(finish, &b);
   arena_free(&b.scratch);
-  return OBJECT_FINISH(status, s, result);
+  return status;
 }

@@ -1,0 +1,185 @@
+#include "units/cpu_fast/product.h"
+
+#ifdef TENON_ONEDNN
+#include "ir/constant.h"
+#include "units/cpu_fast/product_code.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Below this many multiplications, the portable kernel has finished before oneDNN has started.
+#define FEWEST_PRODUCTS 2048
+// Without instructions for dot products, two products of bytes are summed in 16 bits, which then saturate.
+#define LARGEST_SAFE_WEIGHT 64
+
+typedef struct weight_scan {
+  const ir_graph *graph;
+  ir_value weights;
+  arena scratch;
+  bool is_small;
+} weight_scan;
+
+static tn_status scan_weights(void *context) {
+  weight_scan *scan = context;
+  const void *data;
+  TRY(ir_constant_compute(scan->graph, scan->weights, &scan->scratch, &data));
+  int64_t at = 0, count = ir_elements(scan->graph, scan->weights);
+  while (at < count && abs(((const int8_t *)data)[at]) <= LARGEST_SAFE_WEIGHT) at++;
+  scan->is_small = at == count;
+  return TN_OK;
+}
+
+bool product_takes_bytes(ir_graph *g, ir_value left, ir_value right) {
+  const onednn *api = onednn_get();
+  if (!api || !onednn_notices_nan()) return false; // the sets of instructions below are those of x86
+  unsigned isa = api->get_effective_cpu_isa();
+  bool is_wide = (isa & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
+  unsigned exact = is_wide ? dnnl_cpu_isa_avx512_core_vnni : dnnl_cpu_isa_avx2_vnni;
+  if ((isa & exact) == exact) return true;
+  if (ir_type(g, left) != TN_TYPE_U8) return false; // there, signed ones make oneDNN halve the weights
+  weight_scan scan = {g, right};
+  arena_guard(scan_weights, &scan);
+  arena_free(&scan.scratch);
+  return scan.is_small;
+}
+
+static void clamp(float *x, int64_t count, float low, float high) {
+  for (int64_t i = 0; i < count; i++) x[i] = x[i] <= low ? low : x[i] > high ? high : x[i];
+}
+
+static int list_arguments(const fast_product *product, const fast_step *step, const fast_call *call,
+                          const int32_t *zero, onednn_argument *arguments) {
+  static const int roles[PRODUCT_OPERANDS] = {
+      [PRODUCT_LEFT] = DNNL_ARG_SRC,
+      [PRODUCT_RIGHT] = DNNL_ARG_WEIGHTS,
+      [PRODUCT_BIAS] = DNNL_ARG_BIAS,
+      [PRODUCT_RESIDUAL] = DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1,
+      [PRODUCT_ZERO] = DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC,
+      [PRODUCT_LEFT_SCALE] = DNNL_ARG_ATTR_SCALES | DNNL_ARG_SRC,
+      [PRODUCT_RIGHT_SCALE] = DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS};
+  int count = 0;
+  arguments[count++] = (onednn_argument){DNNL_ARG_DST, product->result, call->out};
+  for (int i = 0; i < PRODUCT_OPERANDS; i++)
+    if (step->in[i].buffer)
+      arguments[count++] =
+          (onednn_argument){roles[i], product->layouts[i], i == PRODUCT_ZERO ? zero : call->in[i]};
+  if (product->packed) arguments[1 + PRODUCT_RIGHT].layout = product->packed;
+  return count;
+}
+
+// oneDNN's clamps turn NaN into a number. So where one may have done that, the product is made again without.
+static tn_status run_keeping_nan(const fast_product *product, const fast_step *step, const fast_call *call,
+                                 const onednn_argument *arguments, int count) {
+  dnnl_primitive_t plain = NULL;
+  TRY(product_code_without_clamp(product, &plain));
+  tn_status status = onednn_execute(plain, arguments, count, product->threads, NULL);
+  onednn_get()->primitive_destroy(plain);
+  clamp(call->out, shape_elements(&step->out.shape), product->form.low, product->form.high);
+  return status;
+}
+
+static tn_status run_product(const fast_step *step, const fast_call *call) {
+  const fast_product *product = step->detail;
+  const fast_view *zero_point = &step->in[PRODUCT_ZERO];
+  int32_t zero = zero_point->buffer ? (int32_t)type_read_int(zero_point->type, call->in[PRODUCT_ZERO], 0) : 0;
+  onednn_argument arguments[ONEDNN_MAX_ARGUMENTS];
+  int count = list_arguments(product, step, call, &zero, arguments);
+  arguments[count] = (onednn_argument){DNNL_ARG_SCRATCHPAD, product->scratch, call->scratch};
+  bool met_nan;
+  TRY(onednn_execute(product->code, arguments, count + (step->scratch != NULL), product->threads, &met_nan));
+  if (!met_nan || !product->form.clamps || product->form.quantises) return TN_OK;
+  return run_keeping_nan(product, step, call, arguments, count);
+}
+
+static tn_status pack_weights(const void *packer, const void *dense, void *packed) {
+  return product_pack(packer, dense, packed);
+}
+
+static fast_view packed_weights(fast_builder *b, const fast_product *product) {
+  const ir_node *node = ir_at(b->graph, product->form.right);
+  hash128 key = hash_bytes(node->key, &product->form.transposes_right, sizeof(bool));
+  fast_buffer *buffer =
+      fast_weight(b, product->form.right, product_layout_key(key, product->packed, &b->scratch),
+                  onednn_get()->memory_desc_get_size(product->packed));
+  buffer->pack = pack_weights;
+  buffer->packer = product;
+  return (fast_view){buffer, node->type, node->shape};
+}
+
+static void emit_product(fast_builder *b, ir_value v, void *match) {
+  static const fast_kernel kernel = {"product", run_product};
+  const fast_product *product = match;
+  const ir_node *anchor = ir_at(b->graph, product->form.anchor);
+  fast_order dense = fast_row_major();
+  fast_order order = anchor->op == IR_CONV ? fast_order_with_inner(anchor->shape.rank, 1) : dense;
+  fast_view in[PRODUCT_OPERANDS] = {0};
+  for (int i = 0; i < PRODUCT_OPERANDS; i++) {
+    ir_value operand = product_operand(&product->form, i);
+    if (i == PRODUCT_RIGHT && product->packed)
+      in[i] = packed_weights(b, product);
+    else if (operand)
+      in[i] = fast_view_in(b, operand, i <= PRODUCT_RESIDUAL && i != PRODUCT_BIAS ? &order : &dense);
+  }
+  for (size_t i = product->form.inner.count; i-- > 0;)
+    ARRAY_PUSH(b->memory, b->pending, product->form.inner.items[i]);
+  b->values[v].view = fast_tensor_for(b, v, &order);
+  fast_step *step = fast_add_step(b, &kernel, in, PRODUCT_OPERANDS, &b->values[v].view);
+  step->detail = product;
+  step->name = arena_format(b->memory, "%s%s, oneDNN %s", in[PRODUCT_LEFT].type == TN_TYPE_F32 ? "" : "int8 ",
+                            ir_node_name(anchor), product->method);
+  size_t scratch = onednn_get()->memory_desc_get_size(product->scratch);
+  if (scratch) fast_add_scratch(b, step, scratch);
+}
+
+static bool suits_onednn(const ir_graph *g, const product_form *form) {
+  const ir_node *anchor = ir_at(g, form->anchor);
+  ir_value right = anchor->operands[1];
+  for (int i = 0; anchor->op == IR_CONV && i < anchor->shape.rank - 2; i++)
+    if (anchor->conv.before[i] < 0 || anchor->conv.after[i] < 0) return false;
+  double depth =
+      (double)(anchor->op == IR_CONV ? ir_elements(g, right) / ir_dim(g, right, 0) : ir_dim(g, right, -2));
+  int64_t largest =
+      max_i64(ir_elements(g, form->anchor), max_i64(ir_elements(g, form->left), ir_elements(g, right)));
+  return depth * (double)ir_elements(g, form->anchor) >= FEWEST_PRODUCTS && largest <= INT32_MAX / 4 &&
+         anchor->shape.rank <= DNNL_MAX_NDIMS && (!form->clamps || onednn_notices_nan());
+}
+
+bool fast_match_product(fast_builder *b, ir_value v) {
+  product_form form;
+  if (!product_form_match(b, v, &form) || !suits_onednn(b->graph, &form) || !onednn_get()) return false;
+  fast_program *program = b->program;
+  fast_product *product = ARENA_NEW(b->memory, fast_product, 1);
+  *product = (fast_product){b->graph, form, ir_type(b->graph, v), program->options.threads};
+  ARRAY_PUSH(b->memory, program->products, product);
+  if (!product_choose_method(product)) {
+    fast_product_destroy(program->products.items[--program->products.count]);
+    return false;
+  }
+  for (int i = 0; i < PRODUCT_OPERANDS; i++)
+    if (product_operand(&form, i)) fast_need(b, v, product_operand(&form, i));
+  b->values[v].emit = emit_product;
+  b->values[v].match = product;
+  return true;
+}
+
+#else
+
+bool product_takes_bytes(ir_graph *g, ir_value left, ir_value right) {
+  (void)g, (void)left, (void)right;
+  return false;
+}
+
+bool fast_match_product(fast_builder *b, ir_value v) {
+  (void)b, (void)v;
+  return false;
+}
+
+tn_status fast_product_make_code(fast_product *product) {
+  (void)product;
+  return TN_OK;
+}
+
+void fast_product_destroy(fast_product *product) { (void)product; }
+
+#endif
