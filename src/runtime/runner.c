@@ -20,7 +20,7 @@
 // Smaller parts lose more to waking the copying threads than they gain.
 #define SMALLEST_PART ((int64_t)16 << 20)
 #define MOST_PARTS 4
-#define MOST_SUBMITS (2 * MOST_PARTS - 1)
+#define MOST_SUBMITS (2 * MOST_PARTS)
 // Waking a thread takes as long as a small model's pass, so a wait polls for this long before it sleeps.
 #define POLL_SECONDS 0.002
 
@@ -48,6 +48,7 @@ struct runner {
   uint64_t input_bytes, all_bytes;
   runner_submit submits[MOST_SUBMITS];
   int submit_count, pass_submit;
+  int first_out; // the one with the pass; if that is streamed, it runs between `pass_submit` and this one
   specialisation *recorded; // NULL if the commands hold nothing
   uint64_t *bases;
   vulkan_pass pass;
@@ -204,7 +205,7 @@ static tn_status record_submit(runner *r, const specialisation *s, int index) {
   runner_submit *submit = &r->submits[index];
   span outputs = {r->input_bytes, r->all_bytes};
   submit->in = part_of((span){0, r->input_bytes}, index);
-  submit->out = part_of(outputs, index - r->pass_submit);
+  submit->out = part_of(outputs, index - r->first_out);
   if (!submit->commands) TRY(vulkan_commands_take(device, &submit->commands));
   TRY(vulkan_commands_begin(device, submit->commands));
   VkCommandBuffer buffer = submit->commands->buffer;
@@ -212,6 +213,8 @@ static tn_status record_submit(runner *r, const specialisation *s, int index) {
   if (index == r->pass_submit) {
     record_poison(r, buffer, &r->heap, (span){0, s->plan->heap_bytes});
     record_poison(r, buffer, &r->bindings, outputs);
+  }
+  if (index == r->pass_submit && !s->program.is_streamed) {
     vulkan_full_barrier(device, buffer);
     vulkan_program_encode_part(&s->program, buffer, &r->pass, 0, s->program.dispatches.count);
     vulkan_full_barrier(device, buffer);
@@ -226,7 +229,9 @@ static tn_status record(runner *r, specialisation *s, uint32_t seed) {
   TRY(place_bindings(r, s));
   r->pass = (vulkan_pass){r->bases, r->staging.address + r->all_bytes, seed, .heap = &r->heap};
   r->pass_submit = count_parts(r->input_bytes) - 1;
-  r->submit_count = r->pass_submit + count_parts(r->all_bytes - r->input_bytes);
+  r->first_out = r->pass_submit + s->program.is_streamed;
+  if (!s->program.is_streamed) TRY(vulkan_program_check(&s->program, &r->pass));
+  r->submit_count = r->first_out + count_parts(r->all_bytes - r->input_bytes);
   for (int i = 0; i < r->submit_count; i++) TRY(record_submit(r, s, i));
   r->recorded = object_retain(s);
   return TN_OK;
@@ -283,11 +288,13 @@ static tn_status wait_for(vulkan_device *device, uint64_t ticket, uint64_t timeo
 static tn_status submit_and_wait(runner *r, const host_pass *pass, uint64_t *last) {
   vulkan_device *device = r->base.device->vulkan;
   for (runner_submit *submit = r->submits; submit < r->submits + r->submit_count; submit++) {
+    if (r->first_out > r->pass_submit && submit == r->submits + r->first_out)
+      TRY(vulkan_program_stream(&r->recorded->program, &r->pass, pass->timeout_ns));
     copy_part(r, pass, submit->in);
     TRY(vulkan_submit(device, &(vulkan_work){.commands = submit->commands}, &submit->ticket));
     *last = submit->ticket;
   }
-  for (int i = r->pass_submit; i < r->submit_count; i++) {
+  for (int i = r->first_out; i < r->submit_count; i++) {
     TRY(wait_for(device, r->submits[i].ticket, pass->timeout_ns));
     copy_part(r, pass, r->submits[i].out);
   }
