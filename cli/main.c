@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "describe.h"
 #include "package.h"
 
 #include <errno.h>
@@ -68,10 +69,10 @@ static exit_status dispatch(char **words, int word_count) {
     return EXIT_DONE;
   }
   if (is_help_flag(words[0]) || strcmp(words[0], "help") == 0) {
-    if (word_count > 1)
-      print_command_help(find_command(words[1]));
-    else
+    if (word_count == 1)
       print_help();
+    else if (!print_description(words[1], commands, COUNT_OF(commands)))
+      print_command_help(find_command(words[1]));
     return EXIT_DONE;
   }
   const command *chosen = find_command(words[0]);

@@ -87,4 +87,11 @@ typedef struct command {
 
 // `words` follow the command's name.
 options parse_options(const command *chosen, char **words, int word_count);
+
+typedef struct flag_help {
+  const char *name, *short_name, *value_name, *help; // the second and third may be NULL
+} flag_help;
+
+// Goes through a command's flags, from an `at` of 0. False after the last.
+bool next_flag(const command *chosen, size_t *at, flag_help *found);
 void print_command_help(const command *chosen);

@@ -1,6 +1,7 @@
 #include "units/vulkan/disk_cache.h"
 
 #include "base/file.h"
+#include "base/host.h"
 #include "base/system.h"
 
 #include <inttypes.h>
@@ -31,11 +32,9 @@ typedef struct listing {
 } listing;
 
 void disk_cache_open(disk_cache *cache, const char *folder, uint64_t limit) {
-  const char *xdg = getenv("XDG_CACHE_HOME"), *home = getenv("HOME"), *below = "";
   if (!folder) folder = getenv("TENON_CACHE_DIR");
-  if (!folder && xdg && xdg[0] == '/') folder = xdg, below = "/tenon";
-  if (!folder && home && home[0]) folder = home, below = "/.cache/tenon";
-  int length = snprintf(cache->folder, sizeof cache->folder, "%s%s", folder ? folder : "", below);
+  int length = folder ? snprintf(cache->folder, sizeof cache->folder, "%s", folder)
+                      : user_cache_folder(cache->folder, sizeof cache->folder);
   if (length < 0 || (size_t)length >= sizeof cache->folder) cache->folder[0] = '\0';
   cache->limit = limit;
   cache->written = 0;

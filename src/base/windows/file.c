@@ -1,0 +1,135 @@
+#include "base/file.h"
+
+#include "base/windows/paths.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+#define LONGEST_WRITE ((size_t)1 << 30)
+
+static tn_status fail_windows(DWORD error) {
+  wchar_t wide[256];
+  char cause[1024];
+  DWORD flags = FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS | FORMAT_MESSAGE_MAX_WIDTH_MASK;
+  if (!FormatMessageW(flags, NULL, error, 0, wide, COUNT_OF(wide), NULL) ||
+      !narrow(wide, cause, sizeof cause))
+    return fail(TN_ERROR_FILE, "system error %lu", error);
+  size_t length = strlen(cause);
+  while (length && strchr(". \r\n", cause[length - 1])) length--;
+  return fail(error == ERROR_NOT_ENOUGH_MEMORY ? TN_ERROR_MEMORY : TN_ERROR_FILE, "%.*s", (int)length, cause);
+}
+
+static tn_status map_handle(HANDLE handle, mapped_file *file) {
+  BY_HANDLE_FILE_INFORMATION facts;
+  if (GetFileType(handle) != FILE_TYPE_DISK) return fail(TN_ERROR_FILE, "it is not a regular file");
+  if (!GetFileInformationByHandle(handle, &facts)) return fail_windows(GetLastError());
+  if (facts.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY)
+    return fail(TN_ERROR_FILE, "it is a folder, not a file");
+  uint64_t bytes = (uint64_t)facts.nFileSizeHigh << 32 | facts.nFileSizeLow;
+  if (!bytes) return TN_OK;
+  HANDLE mapping = CreateFileMappingW(handle, NULL, PAGE_READONLY, 0, 0, NULL);
+  const void *data = mapping ? MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, bytes) : NULL;
+  DWORD error = GetLastError();
+  if (mapping) CloseHandle(mapping);
+  if (!data) return fail_windows(error);
+  *file = (mapped_file){data, bytes};
+  return TN_OK;
+}
+
+tn_status file_map(const char *path, mapped_file *file) {
+  *file = (mapped_file){0};
+  HANDLE handle = open_existing(path, GENERIC_READ);
+  if (handle == INVALID_HANDLE_VALUE) return fail_windows(GetLastError());
+  tn_status status = map_handle(handle, file);
+  CloseHandle(handle);
+  return status;
+}
+
+void file_unmap(mapped_file *file) {
+  if (file->bytes) UnmapViewOfFile(file->data);
+  *file = (mapped_file){0};
+}
+
+// With forward slashes, as callers compare them.
+tn_status file_resolve(const char *path, arena *memory, const char **resolved) {
+  HANDLE handle = open_existing(path, 0);
+  if (handle == INVALID_HANDLE_VALUE) return fail_windows(GetLastError());
+  wide_path wide;
+  DWORD length = GetFinalPathNameByHandleW(handle, wide.chars, LONGEST_PATH, FILE_NAME_NORMALIZED);
+  DWORD error = length ? ERROR_FILENAME_EXCED_RANGE : GetLastError();
+  CloseHandle(handle);
+  char real[LONGEST_PATH];
+  if (!length || length >= LONGEST_PATH || !narrow(wide.chars, real, sizeof real)) return fail_windows(error);
+  for (char *at = strchr(real, '\\'); at; at = strchr(at, '\\')) *at = '/';
+  if (strncmp(real, "//?/UNC/", 8) == 0)
+    *resolved = arena_format(memory, "//%s", real + 8);
+  else
+    *resolved = arena_string(memory, real + (strncmp(real, "//?/", 4) == 0 ? 4 : 0));
+  return TN_OK;
+}
+
+// Returns 0 or the error's number.
+static DWORD write_all(HANDLE handle, const char *data, size_t bytes) {
+  for (size_t done = 0; done < bytes;) {
+    DWORD written, wanted = (DWORD)(bytes - done < LONGEST_WRITE ? bytes - done : LONGEST_WRITE);
+    if (!WriteFile(handle, data + done, wanted, &written, NULL)) return GetLastError();
+    done += written;
+  }
+  return 0;
+}
+
+static HANDLE open_draft(const char *path, wide_path *draft) {
+  static atomic_uint drafts;
+  for (;;) {
+    char name[LONGEST_PATH];
+    int length = snprintf(name, sizeof name, "%s.%lu-%u.part", path, GetCurrentProcessId(), drafts++);
+    *draft = widen(length < LONGEST_PATH ? name : "");
+    HANDLE handle =
+        CreateFileW(draft->chars, GENERIC_WRITE, 0, NULL, CREATE_NEW, FILE_ATTRIBUTE_NORMAL, NULL);
+    if (handle != INVALID_HANDLE_VALUE || GetLastError() != ERROR_FILE_EXISTS) return handle;
+  }
+}
+
+tn_status file_write(const char *path, const void *data, size_t bytes) {
+  wide_path draft;
+  HANDLE handle = open_draft(path, &draft);
+  if (handle == INVALID_HANDLE_VALUE) return fail_windows(GetLastError());
+  DWORD error = write_all(handle, data, bytes);
+  if (!CloseHandle(handle) && !error) error = GetLastError();
+  if (!error && !MoveFileExW(draft.chars, widen(path).chars, MOVEFILE_REPLACE_EXISTING))
+    error = GetLastError();
+  if (!error) return TN_OK;
+  DeleteFileW(draft.chars);
+  return fail_windows(error);
+}
+
+// A drive or a share can't be created, so only the last folder's failure counts.
+tn_status folder_create(const char *path) {
+  wide_path wide = widen(path);
+  for (wchar_t *at = wide.chars; *at; at++) {
+    wchar_t letter = *at;
+    if (letter != L'/' && letter != L'\\') continue;
+    *at = 0;
+    CreateDirectoryW(wide.chars, NULL);
+    *at = letter;
+  }
+  if (CreateDirectoryW(wide.chars, NULL)) return TN_OK;
+  DWORD error = GetLastError(), attributes = GetFileAttributesW(wide.chars);
+  if (attributes == INVALID_FILE_ATTRIBUTES) return fail_windows(error);
+  return attributes & FILE_ATTRIBUTE_DIRECTORY ? TN_OK : fail_windows(ERROR_DIRECTORY);
+}
+
+// A bare name is not looked for in the current folder, where anyone might have left a library.
+void *library_open(const char *name) {
+  wide_path wide = widen(name);
+  if (!strpbrk(name, "/\\")) return LoadLibraryExW(wide.chars, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
+  wide_path whole;
+  DWORD length = GetFullPathNameW(wide.chars, LONGEST_PATH, whole.chars, NULL);
+  DWORD flags = LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR;
+  return length && length < LONGEST_PATH ? LoadLibraryExW(whole.chars, NULL, flags) : NULL;
+}
+
+void *library_symbol(void *library, const char *name) {
+  return library ? (void *)GetProcAddress(library, name) : NULL;
+}
