@@ -32,18 +32,14 @@ static double cost_of(const vulkan_program *program, size_t dispatch) {
   return step->anchor ? cost + multiply_adds(p->graph, step->anchor) / MULTIPLY_ADDS_PER_BYTE : cost;
 }
 
-static bool may_start_part(const vulkan_program *program, size_t dispatch) {
-  const plan_step *step = step_of(program, dispatch);
-  return dispatch == 0 || (step->depth == 0 && step->kind == PLAN_COMPUTE);
-}
-
 // The first dispatch that may start a part, and whose middle lies past this share of the whole.
 static size_t find_start(const vulkan_program *program, double share) {
   size_t count = program->dispatches.count, at = 0;
   double total = 0, before = 0;
   for (size_t i = 0; i < count; i++) total += cost_of(program, i);
   for (; at < count; before += cost_of(program, at++))
-    if (may_start_part(program, at) && before + cost_of(program, at) / 2 > share * total) break;
+    if ((!at || vulkan_program_can_split(program, at)) && before + cost_of(program, at) / 2 > share * total)
+      break;
   return at;
 }
 
