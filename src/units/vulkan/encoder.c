@@ -61,6 +61,7 @@ static void record_barrier(encoder *e, VkAccessFlags access) {
 }
 
 void encoder_finish(encoder *e) {
+  if (e->has_ended) return;
   put_in_force(e, (predicate){0});
   if (e->barrier == BARRIER_PREDICATES) record_barrier(e, 0);
 }
@@ -74,6 +75,7 @@ static void push(encoder *e, VkPipeline pipeline, const void *arguments, uint32_
 }
 
 void encoder_gate(encoder *e, predicate parent, gate_arguments arguments) {
+  if (e->has_ended) return;
   arguments.parent = parent.address;
   arguments.parent_is_inverted = parent.is_inverted;
   arguments.fault = e->pass->fault;
