@@ -21,6 +21,7 @@ extern "C" {
 //
 // Gradients flow through branches, through loops that have a bound, and through other gradients. Compiling
 // refuses one that would flow through a kernel of your own or a loop without a bound, and names the layer.
+// In TN_PRECISION_FP16 they are stored as fp16, which loses small ones unless the seed scales them up.
 TN_API tn_value tn_gradients(tn_graph *g, tn_value y, tn_value seed, const tn_value *sources, size_t count,
                              tn_value *gradients);
 // x, through which no gradient flows.

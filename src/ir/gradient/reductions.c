@@ -126,7 +126,7 @@ static ir_value scattered_factor_slope(ir_graph *g, const ir_node *node, int ope
 
 // Values that tie share alike. They are compared with a result of their own, which no product has rounded.
 static ir_value scattered_extreme_slope(ir_graph *g, const ir_node *node, int operand) {
-  ir_value data = ir_isolate(g, node->operands[0]), updates = ir_isolate(g, node->operands[2]);
+  ir_value data = ir_unary(g, IR_COPY, node->operands[0]), updates = node->operands[2];
   ir_value extreme = scatter_alike(g, node, data, updates, node->scatter.combine);
   ir_value data_wins = ir_cast(g, ir_equal(g, data, extreme), node->type);
   ir_value update_wins = ir_cast(g, ir_equal(g, updates, seen_by(g, node, 2, extreme)), node->type);

@@ -51,7 +51,7 @@ static void lower_gradients(call_site *site) {
   if (seed == IR_NONE) seed = ir_full(g, ir_type(g, y), ir_shape(g, y), 1);
   ir_gradients(g,
                &(ir_gradient_request){&y, &seed, 1, sources, site->result_count,
-                                      is_scaled ? IR_LAYER_SCALED : IR_LAYER_WIDE},
+                                      is_scaled || use == GRADIENT_OF_ANY ? IR_LAYER_SCALED : IR_LAYER_WIDE},
                site->results);
   if (use != GRADIENT_OF_ANY) require_flow(site, use);
   for (size_t i = 0; i < site->result_count; i++)

@@ -1,0 +1,4 @@
+pkg_check_modules(TEXTURE REQUIRED IMPORTED_TARGET libpng)
+add_executable(example_neural_texture neural_texture.c)
+target_link_libraries(example_neural_texture PRIVATE tenon::tenon PkgConfig::TEXTURE m)
+set_target_properties(example_neural_texture PROPERTIES OUTPUT_NAME neural_texture)
