@@ -53,10 +53,11 @@ def test_functions_of_one_operand(host):
     )
 
 
-@pytest.mark.parametrize(
-    "expression",
-    ["a+b", "a-b", "2-a", "a*b", "a//b", "a%b", "7%b", "7//b", "a**2", "-a", "abs(a)", "a<b", "a<=b", "a>b", "a>=b", "a==b", "a!=b", "a&b", "a|b", "a^b", "~a", "a<<2", "a>>1", "a@a.T"],
-)
+EXPRESSIONS = "a+b a-b 2-a a*b a//b a%b 7%b 7//b a**2 -a abs(a) a@a.T"
+EXPRESSIONS += " a<b a<=b a>b a>=b a==b a!=b a&b a|b a^b ~a a<<2 a>>1"
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS.split())
 def test_operators_are_numpys(host, expression):
     a, b = np.array([[-7, 0, 5], [3, -3, 8]]), np.array([3, -3, 5])
     x, y, feeds = fed(host, a, b)
