@@ -24,10 +24,12 @@ class Headers:
     """The constants, types and functions that the headers in a folder declare."""
 
     def __init__(self, folder: Path) -> None:
-        source = "".join(path.read_text("utf-8") for path in sorted(folder.glob("*.h")))
+        self.paths = [path for path in sorted(folder.glob("*.h")) if not path.name.startswith("vulkan")]
+        source = "".join(path.read_text("utf-8") for path in self.paths)
         source = re.sub(r"//.*|const\b", "", source)
         self.constants = {name: int(number) for name, number in re.findall(r"#define (\w+) (\d+) *\n", source)}
         source = re.sub(r"#(?:.*\\\n)*.*", "", source)
+        source = re.sub(r"struct (\w+\s*\*)", r"\1", source)
         self._structs = dict(re.findall(r"struct (tn_\w+) \{([^}]*)\}", source))
         self._enums = dict(re.findall(r"enum (tn_\w+) \{([^}]*)\}", source))
         self._aliases = {name: base for base, name in re.findall(r"typedef (\w+) (\w+);", source)}

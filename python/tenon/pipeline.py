@@ -107,17 +107,13 @@ class Pipeline(Handle):
         self._runs[signature] = run
         return outputs
 
-    def _is_compiled_ahead(self, arrays: Sequence[Array]) -> bool:
-        shapes = [port.shape for port in self.inputs]
-        return bool(found(lib.tn_pipeline_get_info(self)).profile_count) and shapes == [a.shape for a in arrays]
-
     def _run_unknown(self, run: Run, arrays: Sequence[Array], out: Sequence[Any] | None) -> list[Array]:
         """A run whose outputs' shapes only the library can tell."""
         run.bind(arrays, ())
         result = Result()._create(lib.tn_run, self, run.desc)
         outputs = result.arrays()
         layouts = [(output.shape, output.dtype) for output in outputs]
-        if not found(lib.tn_pipeline_get_info(self)).needs_host and self._is_compiled_ahead(arrays):
+        if lib.tn_result_has_fixed_shapes(result) and len(outputs) == len(self.outputs):
             run.layouts = layouts
         if len(self._runs) >= _MOST_SIGNATURES:
             self._runs.clear()
