@@ -33,8 +33,9 @@ typedef struct tn_submit_desc {
 } tn_submit_desc;
 
 // Passes run in the order of their submits, and each sees what the earlier ones wrote. A pass keeps all that
-// it uses alive, so its handles may be released at once. One on the cpu unit runs before this returns. If
-// a stream's job is yet to signal one of its events, this first waits for that.
+// it uses alive, so its handles may be released at once. One that needs the host, for the cpu unit or to
+// watch a long loop, runs before this returns. If a stream's job is yet to signal one of its events, this
+// first waits for that.
 TN_API tn_status tn_submit(tn_device *device, const tn_submit_desc *desc);
 // Waits for all that has been submitted. Returns as tn_event_wait does.
 TN_API tn_status tn_device_wait(tn_device *device, uint64_t timeout_ns);

@@ -3,13 +3,12 @@
 #include "runtime/sequence.h"
 
 tn_status pass_check_encoding(const specialisation *s, const vulkan_pass *pass) {
-  (void)pass;
   if (!s->on_device)
     return fail(TN_ERROR_UNSUPPORTED,
                 "the pipeline runs on the cpu unit (%s), which a command buffer can't hold. Compile it for "
                 "the gpu and matrix units only.",
                 s->plan->steps.count ? s->plan->steps.items[0].reason : "no other is allowed");
-  return TN_OK;
+  return vulkan_program_check(&s->program, pass);
 }
 
 tn_status encode_prepare(VkCommandBuffer buffer, tn_pipeline *pipeline, tn_arguments *arguments,

@@ -7,8 +7,8 @@
 // All zeros is empty. It must not move, and one thread uses it at a time.
 typedef struct fault_codes {
   arena memory;
-  hash_table by_layers;
-  ARRAY(const char *) layers; // for each code, less 1
+  hash_table by_message;
+  ARRAY(const char *) messages; // for each code, less 1
 } fault_codes;
 
 // A code for each step, in `scratch`: 0 for one that can't raise the fault. Needs an arena guard.

@@ -46,11 +46,14 @@ static tn_status run_on_host(void *context) {
   return TN_OK;
 }
 
-static tn_status finish_on_host(tn_device *device, const tn_submit_desc *desc, const submission *work,
-                                uint32_t seed) {
+// For a pass on the cpu unit, or one with a loop that the host watches.
+static tn_status finish_now(tn_device *device, const tn_submit_desc *desc, const submission *work,
+                            const vulkan_pass *pass) {
   TRY(submission_check(work));
   if (desc->wait) TRY(tn_event_wait(desc->wait, desc->wait_value, TN_FOREVER));
-  host_submit call = {device, desc->arguments, desc->heap, seed};
+  const specialisation *s = desc->arguments->chosen;
+  if (s->on_device) return vulkan_program_stream(&s->program, pass, TN_FOREVER);
+  host_submit call = {device, desc->arguments, desc->heap, pass->seed};
   mutex_lock(device->host_lock);
   tn_status status = arena_guard(run_on_host, &call);
   mutex_unlock(device->host_lock);
@@ -72,6 +75,13 @@ static tn_status record_on_device(tn_device *device, const tn_submit_desc *desc,
   return vulkan_commands_end(device->vulkan, work->commands);
 }
 
+// A long loop is faster when the host watches it, but the caller may be the one to signal the event.
+static bool goes_whole(const tn_submit_desc *desc, const vulkan_pass *pass) {
+  const specialisation *s = desc->arguments->chosen;
+  return specialisation_is_recordable(s) ||
+         (s->on_device && desc->wait && pass_check_encoding(s, pass) == TN_OK);
+}
+
 tn_status tn_submit(tn_device *device, const tn_submit_desc *desc) {
   tn_submit_desc submit;
   vulkan_pass pass;
@@ -88,8 +98,8 @@ tn_status tn_submit(tn_device *device, const tn_submit_desc *desc) {
   submission *work =
       submission_create(device, &submit, submit.arguments->count + TABLE_SPECIALISATION_AND_HEAP);
   if (!work) return TN_ERROR_MEMORY;
-  tn_status status = submit.arguments->chosen->on_device ? record_on_device(device, &submit, work, &pass)
-                                                         : finish_on_host(device, &submit, work, pass.seed);
+  tn_status status = goes_whole(&submit, &pass) ? record_on_device(device, &submit, work, &pass)
+                                                : finish_now(device, &submit, work, &pass);
   if (status == TN_OK) status = queue_submit(device, work);
   object_release(work);
   return status;
