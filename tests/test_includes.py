@@ -15,8 +15,9 @@ LAYERS = {
     "plan": {"base", "ir"},
     "compiler": {"base", "ir", "plan"},
     "units/cpu": {"base", "ir", "plan"},
+    "units/cpu_fast": {"base", "ir", "plan", "units/cpu"},
     "units/vulkan": {"base", "ir", "plan"},
-    "runtime": {"base", "ir", "onnx", "plan", "compiler", "units/cpu", "units/vulkan"},
+    "runtime": {"base", "ir", "onnx", "plan", "compiler", "units/cpu", "units/cpu_fast", "units/vulkan"},
 }
 CLIENTS = ["include", "cli", "examples"]
 SYSTEM_HEADERS = re.compile(r"(sys/.*|unistd|pthread|dlfcn|fcntl|dirent|sched|windows)\.h")

@@ -29,8 +29,10 @@
 #include <tenon/device.h>
 #include <tenon/evaluate.h>
 #include <tenon/explain.h>
+#include <tenon/glsl.h>
 #include <tenon/graph.h>
 #include <tenon/image.h>
+#include <tenon/interrupt.h>
 #include <tenon/kernel.h>
 #include <tenon/layers.h>
 #include <tenon/operations.h>
@@ -43,6 +45,7 @@
 #include <tenon/sequence.h>
 #include <tenon/stream.h>
 #include <tenon/tensor.h>
+#include <tenon/tiling.h>
 #include <tenon/train.h>
 #include <tenon/types.h>
 #include <tenon/value.h>

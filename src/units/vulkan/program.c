@@ -127,22 +127,10 @@ static uint64_t reserve_sizes(vulkan_program *program, size_t count) {
   return offset;
 }
 
-// Such a shader holds offsets in the heap, but a loop around it moves its twins from trip to trip.
-static bool reads_outer_twin(const plan *p, const plan_block *block) {
-  int depth = p->steps.items[block->begin].depth;
-  for (size_t i = block->begin + 1; i < block->end; i++)
-    for (int k = 0; k < p->steps.items[i].read_count; k++) {
-      const plan_tensor *home = plan_home(p->tensor_of[p->steps.items[i].reads[k]]);
-      if (home->twin && p->graph->scopes.items[ir_at(p->graph, home->value)->scope].depth <= depth)
-        return true;
-    }
-  return false;
-}
-
 static bool add_loop_in_one_shader(generation *work, const plan_block *block) {
   vulkan_program *program = work->program;
   loop_kernel loop;
-  if ((work->variants && work->variants[block->begin]) || reads_outer_twin(program->plan, block) ||
+  if ((work->variants && work->variants[block->begin]) ||
       !kernel_generate_loop(&program->device->physical.caps, program->plan, block, &program->drafts, &loop))
     return false;
   vulkan_dispatch dispatch = dispatch_of(work, block->begin, &loop.kernel, NULL);

@@ -38,6 +38,13 @@ static bool has_loop_form(const plan *p, const plan_step *step) {
   return op != IR_ATTENTION && op != IR_SCAN && op != IR_SORT && op != IR_SUPPRESS;
 }
 
+// A loop around this one may swap a tensor with its twin from trip to trip.
+static bool has_fixed_offset(const loop_draft *d, const plan_tensor *home) {
+  const ir_graph *g = d->whole->graph;
+  return home->space == PLAN_HEAP &&
+         (!home->twin || g->scopes.items[ir_at(g, home->value)->scope].depth >= d->steps->depth);
+}
+
 static bool overlaps(const plan_tensor *home, uint64_t begin, uint64_t end) {
   return home->space == PLAN_HEAP && home->offset < end && begin < home->offset + home->bytes;
 }
@@ -82,7 +89,7 @@ static bool find_state(loop_draft *d, const plan_block *block) {
   const plan *p = d->whole->plan;
   for (const plan_step *step = d->steps; step < d->steps + d->step_count; step++) {
     const plan_tensor *home = plan_home(p->tensor_of[step->root]);
-    if (!has_loop_form(p, step) || home->space != PLAN_HEAP) return false;
+    if (!has_loop_form(p, step) || !has_fixed_offset(d, home)) return false;
     if (step->root == block->again || !fills_row(p, step) || is_read(d, home)) hold(d, home);
   }
   for (size_t i = 0; i < d->runs.count; i++) {
@@ -100,7 +107,7 @@ static bool locate(loop_draft *d, const plan_tensor *tensor, loop_home *where) {
     *where = (loop_home){.place = (int64_t)(run->place + home->offset - run->begin)};
     return run->begin <= home->offset && home->offset + home->bytes <= run->end;
   }
-  if (home->space == PLAN_HEAP) {
+  if (has_fixed_offset(d, home)) {
     where->address = arena_format(memory, "in_heap(%uu)", (unsigned)home->offset);
     return true;
   }

@@ -15,7 +15,7 @@ enum {
 typedef struct loop_kernel {
   kernel kernel;
   int32_t most_trips;                              // a dispatch can't be cancelled, so it must be short
-  ir_value reads[PLAN_MAX_READS + 1 - LOOP_READS]; // the homes outside the heap
+  ir_value reads[PLAN_MAX_READS + 1 - LOOP_READS]; // the homes that have no fixed offset in the heap
   int read_count;
 } loop_kernel;
 
