@@ -5,6 +5,7 @@ This is no C parser. It knows the few forms that the headers keep to, and reads 
 
 import ctypes
 import re
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ class Headers:
         self._callbacks = {name: (result, parameters) for result, name, parameters in callbacks}
         self._functions = {name: (result, parameters) for result, name, parameters in functions}
         self._types = dict(_SCALARS)
+        self._lock = threading.RLock()
 
     def enum(self, name: str) -> dict[str, int]:
         """The values of an enum, by their names in lower case without the words that all start with."""
@@ -48,9 +50,10 @@ class Headers:
         return {member.removeprefix(prefix).lower(): number for member, number in values.items()}
 
     def type(self, name: str) -> Any:
-        if name not in self._types:
-            self._types[name] = self._read_type(name)
-        return self._types[name]
+        with self._lock:
+            if name not in self._types:
+                self._types[name] = self._read_type(name)
+            return self._types[name]
 
     def signature(self, function: str) -> tuple[Any, list[Any]]:
         """The result's type, and those of the parameters."""
@@ -60,8 +63,9 @@ class Headers:
 
     def _read_type(self, name: str) -> Any:
         if name in self._structs:
-            fields = [field for line in self._structs[name].split(";")[:-1] for field in self._fields(line)]
-            return type(name, (ctypes.Structure,), {"_fields_": fields})
+            made: Any = self._types.setdefault(name, type(name, (ctypes.Structure,), {}))  # it may point to itself
+            made._fields_ = [field for line in self._structs[name].split(";")[:-1] for field in self._fields(line)]
+            return made
         if name in self._callbacks:
             return self._callback(*self._callbacks[name])
         return ctypes.c_int if name in self._enums else self.type(self._aliases[name])

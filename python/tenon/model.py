@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
 from ._library import Handle, chars, check, choice, found, lib, struct, text
 from .device import Device, Units, default_device, unit_bits
+from .errors import Error
 from .pipeline import Pipeline, Port
 
 if TYPE_CHECKING:
@@ -17,6 +18,15 @@ Path = str | os.PathLike[str]
 Precision = Literal["model", "fp32", "fp16", "int8"]
 
 _PACKAGE_MAGIC = b"\x89TENON\r\n"
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """The library's loaders leave the path out of their messages."""
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"{os.fspath(path)}: {error}") from None
 
 
 class Plugin(Handle):
@@ -97,7 +107,8 @@ class Model(Handle):
         if isinstance(source, bytes):
             self._create(lib.tn_graph_load_memory, source, len(source))
         else:
-            self._create(lib.tn_graph_load, chars(source))
+            with _naming(source):
+                self._create(lib.tn_graph_load, chars(source))
 
     @classmethod
     def _blank(cls, device: Device | None, kept: list[object]) -> Self:
@@ -169,7 +180,8 @@ def _is_package(source: Path | bytes) -> bool:
 def _open_package(source: Path | bytes) -> _Package:
     if isinstance(source, bytes):
         return _Package()._create(lib.tn_package_load_memory, source, len(source), 0)
-    return _Package()._create(lib.tn_package_load, chars(source), 0)
+    with _naming(source):
+        return _Package()._create(lib.tn_package_load, chars(source), 0)
 
 
 def _load_package(source: Path | bytes, device: Device | None, options: CompileOptions) -> Pipeline:

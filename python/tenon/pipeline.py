@@ -49,8 +49,9 @@ class Pipeline(Handle):
         self.device, self.model = device, model
         self._create(compiler, device, source or model, desc)
         info = found(lib.tn_pipeline_get_info(self))
-        ports = [Port._of(found(lib.tn_pipeline_binding(self, i))) for i in range(info.input_count + info.output_count)]
-        self.inputs, self.outputs = ports[: info.input_count], ports[info.input_count :]
+        self.inputs, self.outputs = model.inputs, model.outputs
+        added = range(info.input_count + len(self.outputs), info.input_count + info.output_count)  # by options
+        self.outputs += [Port._of(found(lib.tn_pipeline_binding(self, index))) for index in added]
         self._runs: dict[Any, Run] = {}
 
     @property
