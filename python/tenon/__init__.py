@@ -78,6 +78,7 @@ from .ops import (
 from .pipeline import Arguments, Pipeline, Port
 from .plan import Plan, Step
 from .stream import Stream
+from .train import cross_entropy, dropout, gradients, minimize, squared_error, stop_gradient
 from .value import Value, Variable
 
 __version__: str = _lib.tn_version().decode()
@@ -88,9 +89,10 @@ __all__ = [
     "Pipeline", "Plan", "Plugin", "Port", "Sequence", "Step", "Stream", "Tensor", "TimedOutError",
     "UnsupportedError", "Value", "Variable", "acos", "acosh", "asin", "asinh", "atan", "atanh", "attention",
     "average_pool", "batch_norm", "ceil", "clip", "concat", "cond", "conv", "conv_transpose", "cos", "cosh",
-    "default_device", "devices", "do_while", "embedding", "erf", "exp", "expm1", "floor", "for_loop", "full_like",
-    "gather", "gelu", "is_inf", "is_nan", "layer_norm", "load", "log", "log1p", "log_softmax", "max_pool",
-    "maximum", "minimum", "normalize", "pad", "positions", "random_normal", "random_uniform", "relu", "round",
-    "run_operator", "scatter", "sigmoid", "sign", "sin", "sinh", "softmax", "sqrt", "stack", "stencil", "take",
-    "tan", "tanh", "where", "while_loop",
+    "cross_entropy", "default_device", "devices", "do_while", "dropout", "embedding", "erf", "exp", "expm1",
+    "floor", "for_loop", "full_like", "gather", "gelu", "gradients", "is_inf", "is_nan", "layer_norm", "load",
+    "log", "log1p", "log_softmax", "max_pool", "maximum", "minimize", "minimum", "normalize", "pad", "positions",
+    "random_normal", "random_uniform", "relu", "round", "run_operator", "scatter", "sigmoid", "sign", "sin", "sinh",
+    "softmax", "sqrt", "squared_error", "stack", "stencil", "stop_gradient", "take", "tan", "tanh", "where",
+    "while_loop",
 ]  # fmt: skip
