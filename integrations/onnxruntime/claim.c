@@ -1,0 +1,175 @@
+// Finds the nodes that Tenon can run, and gathers them into as few parts as their order allows.
+#include "model.h"
+#include "provider.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <tenon/build.h>
+
+// A larger constant is a weight, whose values don't matter to a trial.
+#define LARGEST_TRIED_CONSTANT 4096
+
+// A part's inputs and outputs must be tensors that a binding holds, and any node may come to lie at its edge.
+static void check_type(task *t, const provider *self, const OrtValueInfo *value) {
+  tn_port port;
+  value_describe(t, value, &port);
+  task_require(t, port.type != TN_TYPE_NONE, "it has a value that is not a tensor of one of Tenon's types");
+  bool may_use_cpu = !self->options.units || self->options.units & TN_UNIT_CPU;
+  task_require(t, may_use_cpu || tn_device_get_info(self->device)->gpu_types >> port.type & 1,
+               "it has a type that the gpu unit lacks");
+}
+
+static bool is_kept_constant(task *t, const OrtValueInfo *value) {
+  bool is_constant = false;
+  if (!ORT(t, ValueInfo_IsConstantInitializer, value, &is_constant) || !is_constant) return false;
+  tn_port port;
+  value_describe(t, value, &port);
+  double elements = 1;
+  for (int axis = 0; axis < port.shape.rank; axis++) elements *= (double)port.shape.dims[axis];
+  return port.type == TN_TYPE_NONE || elements <= LARGEST_TRIED_CONSTANT;
+}
+
+static excerpt excerpt_of(task *t, const provider *self, const OrtGraph *graph, const OrtNode **node) {
+  value_list reads = node_reads(t, *node);
+  excerpt alone = {graph, {node, 1}, {reads.items}, node_outputs(t, *node)};
+  for (size_t i = 0; i < reads.count; i++) {
+    const OrtValueInfo *value = reads.items[i];
+    size_t earlier = 0;
+    while (earlier < alone.inputs.count && alone.inputs.items[earlier] != value) earlier++;
+    if (!value || earlier < alone.inputs.count || is_kept_constant(t, value)) continue;
+    check_type(t, self, value);
+    alone.inputs.items[alone.inputs.count++] = value;
+  }
+  for (size_t i = 0; i < alone.outputs.count; i++)
+    if (alone.outputs.items[i]) check_type(t, self, alone.outputs.items[i]);
+  return alone;
+}
+
+// Calling a model from a built graph lowers it, with stand-ins for open sizes, and compiles nothing.
+static void try_lowering(task *t, tn_graph *model) {
+  const tn_graph_info *info = tn_graph_get_info(model);
+  task_check(t, tn_graph_check(model));
+  for (size_t i = 0; i < info->operator_count; i++)
+    task_require(t, tn_graph_operator(model, i)->supported, "a subgraph has an operator that Tenon lacks");
+  tn_graph *caller;
+  if (t->status || !task_check(t, tn_graph_create(&caller))) return;
+  tn_call(caller, model, TN_DESC(tn_call_desc, .output_count = info->output_count), NULL);
+  task_check(t, tn_graph_check(caller));
+  tn_graph_release(caller);
+}
+
+static bool is_listed(const char *list, const char *word) {
+  for (size_t length; *list; list += length + strspn(list + length, ", ")) {
+    length = strcspn(list, ", ");
+    if (length == strlen(word) && strncmp(list, word, length) == 0) return true;
+  }
+  return false;
+}
+
+static bool is_supported(const provider *self, const OrtGraph *graph, const OrtNode *node) {
+  task trial = {self->api};
+  const char *owner = NULL, *name = "", *kind = "";
+  if (ORT(&trial, Node_GetName, node, &name) && ORT(&trial, Node_GetOperatorType, node, &kind) &&
+      ORT(&trial, Node_GetEpName, node, &owner)) {
+    task_require(&trial, !owner || !owner[0], "another provider has it");
+    task_require(&trial, !is_listed(self->excluded, kind), "the option \"exclude\" names it");
+  }
+  excerpt alone = excerpt_of(&trial, self, graph, &node);
+  tn_graph *model = excerpt_load(&trial, &alone);
+  if (model) try_lowering(&trial, model);
+  tn_graph_release(model);
+  OrtStatus *refusal = task_end(&trial);
+  if (!refusal) return true;
+  char message[1024];
+  snprintf(message, sizeof message, "node \"%s\" (%s) is not claimed. %s", name, kind,
+           self->api->GetErrorMessage(refusal));
+  provider_log(self, message);
+  self->api->ReleaseStatus(refusal);
+  return false;
+}
+
+// ONNX Runtime asks about a branch or a loop's body before it asks about the node that has it.
+static bool will_claim_parent(task *t, const provider *self, const OrtGraph *graph) {
+  const OrtNode *parent = NULL;
+  return ORT(t, Graph_GetParentNode, graph, &parent) && parent && is_supported(self, graph, parent);
+}
+
+static size_t id_of(task *t, const OrtNode *node) {
+  size_t id = 0;
+  return ORT(t, Node_GetId, node, &id) ? id : 0;
+}
+
+typedef struct staging {
+  size_t *stages; // by a node's id. Tenon's nodes have odd ones, and no node comes before one that it reads.
+  size_t id_count;
+} staging;
+
+static size_t earliest_stage(task *t, const staging *found, const OrtNode *node) {
+  value_list reads = node_reads(t, node);
+  size_t stage = 0;
+  for (size_t i = 0; i < reads.count; i++) {
+    const OrtNode *producer = NULL;
+    bool is_outer = false;
+    if (!reads.items[i] || !ORT(t, ValueInfo_IsFromOuterScope, reads.items[i], &is_outer) || is_outer ||
+        !ORT(t, ValueInfo_GetValueProducer, reads.items[i], &producer, NULL) || !producer)
+      continue;
+    size_t id = id_of(t, producer);
+    if (id < found->id_count && found->stages[id] > stage) stage = found->stages[id];
+  }
+  return stage;
+}
+
+typedef struct claim {
+  size_t stage;
+  const OrtNode *node;
+} claim;
+
+static int compare_claims(const void *first, const void *second) {
+  const claim *a = first, *b = second;
+  return (a->stage > b->stage) - (a->stage < b->stage);
+}
+
+// A path that leaves a stage never comes back to it, so each can be one node.
+static size_t fuse_stages(task *t, claim *list, size_t count, OrtEpGraphSupportInfo *claims) {
+  const OrtNodeFusionOptions options = {API_VERSION, .drop_constant_initializers = true};
+  const OrtNode **part = task_alloc(t, count, sizeof(void *));
+  qsort(list, count, sizeof *list, compare_claims);
+  size_t parts = 0;
+  for (size_t i = 0, size = 0; !t->status && i < count; i++) {
+    part[size++] = list[i].node;
+    if (i + 1 < count && list[i + 1].stage == list[i].stage) continue;
+    parts += ORT(t, GetEpApi()->EpGraphSupportInfo_AddNodesToFuse, claims, part, size, &options);
+    size = 0;
+  }
+  return parts;
+}
+
+static void claim_from(task *t, const provider *self, const OrtGraph *graph, OrtEpGraphSupportInfo *claims) {
+  node_list nodes;
+  ORT_LIST(t, nodes, graph, Graph, Nodes);
+  staging found = {0};
+  for (size_t i = 0; i < nodes.count; i++)
+    if (id_of(t, nodes.items[i]) >= found.id_count) found.id_count = id_of(t, nodes.items[i]) + 1;
+  found.stages = task_alloc(t, found.id_count, sizeof *found.stages);
+  claim *list = task_alloc(t, nodes.count, sizeof *list);
+  if (!found.stages || !list) return;
+  size_t count = 0;
+  for (size_t i = 0; i < nodes.count; i++) {
+    bool is_ours = is_supported(self, graph, nodes.items[i]);
+    size_t stage = earliest_stage(t, &found, nodes.items[i]);
+    stage += stage % 2 != is_ours;
+    found.stages[id_of(t, nodes.items[i])] = stage;
+    if (is_ours) list[count++] = (claim){stage, nodes.items[i]};
+  }
+  char message[128];
+  snprintf(message, sizeof message, "Tenon takes %zu of %zu nodes, in %zu parts", count, nodes.count,
+           fuse_stages(t, list, count, claims));
+  provider_log(self, message);
+}
+
+OrtStatus *ORT_API_CALL claim_nodes(OrtEp *ep, const OrtGraph *graph, OrtEpGraphSupportInfo *claims) {
+  const provider *self = (const provider *)ep;
+  task t = {self->api};
+  if (!will_claim_parent(&t, self, graph)) claim_from(&t, self, graph, claims);
+  return task_end(&t);
+}

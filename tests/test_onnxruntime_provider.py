@@ -1,0 +1,172 @@
+"""The plug-in in a stock ONNX Runtime, against that runtime's own CPU provider."""
+
+import concurrent.futures
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from support.abi import LIBRARY, ROOT
+from support.nodes import Node, assert_same, floats, integers, label, model_of, noise, on_onnx_runtime
+
+PLUGIN = LIBRARY.resolve().parent / "libtenon_onnxruntime.so"
+TENON = "TenonExecutionProvider"
+make_node = helper.make_node
+
+
+@pytest.fixture(scope="module")
+def offered(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TENON_VALIDATE", "1")
+        patch.setenv("TENON_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        onnxruntime.register_execution_provider_library("tenon", str(PLUGIN))
+        yield [device for device in onnxruntime.get_ep_devices() if device.ep_name == TENON]
+
+
+@pytest.fixture
+def session_of(offered, tmp_path):
+    def create(model, **settings):
+        options = onnxruntime.SessionOptions()
+        options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+        options.log_severity_level, options.intra_op_num_threads = 4, 1
+        options.add_provider_for_devices(offered, {"units": "gpu"} | settings)
+        source = model if isinstance(model, Path) else model.SerializeToString()
+        return onnxruntime.InferenceSession(source, options, enable_fallback=False)
+
+    return create
+
+
+def steps(session):
+    """What the session has run, sorted: "Tenon" for each of its parts, and the operator of any other node."""
+    events = json.loads(Path(session.end_profiling()).read_text())
+    nodes = {e["name"]: e["args"] for e in events if e["cat"] == "Node" and "provider" in e["args"]}
+    return sorted("Tenon" if node["provider"] == TENON else node["op_name"] for node in nodes.values())
+
+
+def check(session_of, model, inputs, expected_steps):
+    session = session_of(model)
+    assert_same(session.run(None, inputs), on_onnx_runtime(model, inputs))
+    assert steps(session) == expected_steps
+
+
+def test_a_model_with_open_sizes_from_many_threads(session_of):
+    path = ROOT / "examples" / "in_frame" / "edges.onnx"
+    session, reference = session_of(path), onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    feeds = [{"image": noise(1, 1, 6 + i % 2, 8, seed=i)} for i in range(6)]
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        for ours, feed in zip(pool.map(lambda feed: session.run(None, feed), feeds), feeds, strict=True):
+            assert_same(ours, reference.run(None, feed))
+    assert steps(session) == ["Tenon"]
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        Node("Conv", 13, noise(1, 2, 6, 6), noise(3, 2, 3, 3).tolist(), auto_pad="SAME_UPPER", strides=[2, 1]),
+        Node("LeakyRelu", 16, noise(5), alpha=0.3),
+        Node("Clip", 13, noise(5), None, np.float32(1)),
+        Node("Add", 14, np.array(2, np.float32), noise(0, 3)),
+        Node("ConstantOfShape", 20, np.array([2, 3]), value=numpy_helper.from_array(np.array([7], np.int32))),
+        Node("RNN", 14, noise(2, 1, 2), noise(2, 3, 2), noise(2, 3, 3), hidden_size=3, direction="bidirectional",
+             activations=["LeakyRelu", "LeakyRelu"], activation_alpha=[0.1, 0.4], outputs=[1]),
+        Node("NonZero", 13, floats(0, 3, 0, 4)),
+        Node("Softmax", 11, noise(2, 3, 4), axis=1),
+        Node("com.microsoft.Gelu", 21, noise(7)),
+    ],
+    ids=lambda node: label(node)[:16],
+)  # fmt: skip
+def test_attributes_and_operands_of_every_kind(session_of, node):
+    check(session_of, node.model, node.inputs, ["Tenon"])
+
+
+def test_an_operator_that_tenon_lacks_splits_the_model(session_of):
+    inputs = {"x": noise(3, 3)}
+    nodes = [
+        make_node("MatMul", ["x", "w"], ["a"]),
+        make_node("Inverse", ["a"], ["b"], domain="com.microsoft"),
+        make_node("Tanh", ["x"], ["beside"]),
+        make_node("MatMul", ["b", "w"], ["c"]),
+        make_node("Sum", ["c", "a", "beside"], ["y"]),
+    ]
+    check(
+        session_of,
+        model_of(nodes, inputs, ["y", "a"], {"w": noise(3, 3, seed=1)}),
+        inputs,
+        ["Inverse", "Tenon", "Tenon"],
+    )
+
+
+def test_nodes_on_strings_stay_with_onnx_runtime(session_of):
+    inputs = {"x": integers(0, 9, 4, dtype=np.int32)}
+    nodes = [
+        make_node("Neg", ["x"], ["a"]),
+        make_node("Cast", ["a"], ["text"], to=TensorProto.STRING),
+        make_node("StringConcat", ["text", "zero"], ["longer"]),
+        make_node("Cast", ["longer"], ["y"], to=TensorProto.FLOAT),
+    ]
+    model = model_of(nodes, inputs, ["y"], {"zero": np.array(["0"], object)})
+    check(session_of, model, inputs, ["Cast", "Cast", "StringConcat", "Tenon"])
+
+
+def test_an_operator_that_the_options_exclude(session_of):
+    inputs = {"x": noise(4)}
+    model = model_of([make_node("Sin", ["x"], ["a"]), make_node("Sinh", ["a"], ["y"])], inputs, ["y"])
+    session = session_of(model, exclude="Cos,Sinh")
+    assert_same(session.run(None, inputs), [np.sinh(np.sin(inputs["x"]))])
+    assert steps(session) == ["Sinh", "Tenon"]
+
+
+def test_a_use_that_tenon_refuses_stays_with_onnx_runtime(session_of):
+    node = Node("Conv", 13, noise(1, 1, *[2] * 7), noise(1, 1, *[2] * 7))
+    check(session_of, node.model, node.inputs, ["Conv"])
+
+
+def branch(name, *nodes):
+    return helper.make_graph(nodes, name, [], [helper.make_tensor_value_info(name, TensorProto.FLOAT, [3, 3])])
+
+
+@pytest.mark.parametrize(
+    ("inner", "expected"),
+    [
+        (make_node("Relu", ["p"], ["then"]), ["Tenon"]),
+        (make_node("Inverse", ["p"], ["then"], domain="com.microsoft"), ["If", "Inverse", "Tenon", "Tenon"]),
+    ],
+    ids=["whole", "inside"],
+)
+def test_a_branch_is_taken_whole_or_from_the_inside(session_of, inner, expected):
+    inputs = {"x": noise(3, 3), "c": np.array([True])}
+    branches = {
+        "then_branch": branch("then", make_node("MatMul", ["a", "w"], ["p"]), inner),
+        "else_branch": branch("else", make_node("Neg", ["a"], ["else"])),
+    }
+    nodes = [make_node("Sin", ["x"], ["a"]), make_node("If", ["c"], ["y"], **branches)]
+    model = model_of(nodes, inputs, ["y"], {"w": noise(3, 3, seed=1)})
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    check(session_of, model, inputs, expected)
+
+
+def test_an_initializer_that_a_run_replaces(session_of):
+    inputs = {"x": noise(4), "w": noise(4, seed=1)}
+    model = model_of([make_node("Mul", ["x", "w"], ["y"])], inputs, ["y"], {"w": noise(4, seed=2)})
+    check(session_of, model, inputs, ["Tenon"])
+    check(session_of, model, {"x": inputs["x"]}, ["Tenon"])
+
+
+def test_fp16_is_an_option(session_of):
+    inputs = {"x": floats([1 + 2**-12] * 16)}
+    model = model_of([make_node("MatMul", ["x", "w"], ["y"])], inputs, ["y"], {"w": np.eye(16, dtype="f4") / 3})
+    exact, rounded = (session_of(model, precision=name).run(None, inputs)[0] for name in ("model", "fp16"))
+    np.testing.assert_allclose(exact, inputs["x"] / 3, rtol=1e-6)
+    assert 1e-5 < abs(rounded - exact).max() < 1e-3
+
+
+def test_errors_come_back_as_exceptions(session_of):
+    node = Node("Gather", 13, [1.0, 2.0], np.array([5], np.int32))
+    with pytest.raises(Exception, match=r'Tenon: layer "n".*out of range'):
+        session_of(node.model).run(None, node.inputs)
+    for option in ("units", "precision", "device"):
+        with pytest.raises(Exception, match=f'option "{option}" is "fast"'):
+            session_of(node.model, **{option: "fast"})
