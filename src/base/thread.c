@@ -80,12 +80,16 @@ static bool spawn(void *(*run)(void *argument), void *argument, pthread_t *handl
   pthread_attr_t attributes;
   if (pthread_attr_init(&attributes) != 0) return false;
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
+#if defined(_WIN32)
+  bool has_started = pthread_create(handle, &attributes, run, argument) == 0;
+#else
   // Threads inherit the mask, and the application's signals are not ours to take.
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   bool has_started = pthread_create(handle, &attributes, run, argument) == 0;
   pthread_sigmask(SIG_SETMASK, &before, NULL);
+#endif
   pthread_attr_destroy(&attributes);
   return has_started;
 }
@@ -202,6 +206,7 @@ static void *serve(void *argument) {
   return NULL;
 }
 
+#if !defined(_WIN32)
 // A container may see all of the machine's cores and have time on only a few.
 static int64_t core_quota(void) {
   char line[64] = "";
@@ -214,14 +219,19 @@ static int64_t core_quota(void) {
   int64_t period = strtoll(rest, NULL, 10);
   return was_read && quota > 0 && period > 0 ? divide_up(quota, period) : MAX_THREADS;
 }
+#endif
 
 static int64_t usable_cores(void) {
+#if defined(_WIN32)
+  return pthread_num_processors_np();
+#else
   int64_t cores = sysconf(_SC_NPROCESSORS_ONLN);
 #if defined(__linux__)
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
 #endif
   return max_i64(1, min_i64(cores, core_quota()));
+#endif
 }
 
 // Stops early if the system refuses a thread: fewer of them give the same results.

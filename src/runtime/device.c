@@ -1,5 +1,6 @@
 #include "runtime/device.h"
 
+#include "base/host.h"
 #include "runtime/queue.h"
 #include "runtime/stream.h"
 #include "units/vulkan/kernels/kernel.h"
@@ -260,7 +261,7 @@ tn_status region_create(tn_device *device, bool on_device, uint64_t bytes, regio
     TRY(vulkan_range_create(device->vulkan, MEMORY_DEVICE, bytes, &memory->range));
   } else {
     if (bytes < PTRDIFF_MAX / 2)
-      memory->host = aligned_alloc(HOST_ALIGNMENT, (bytes / HOST_ALIGNMENT + 1) * HOST_ALIGNMENT);
+      memory->host = aligned_allocate(HOST_ALIGNMENT, (bytes / HOST_ALIGNMENT + 1) * HOST_ALIGNMENT);
     if (!memory->host)
       return fail(TN_ERROR_MEMORY, "the host has no memory left for %" PRIu64 " bytes", bytes);
   }
@@ -269,7 +270,7 @@ tn_status region_create(tn_device *device, bool on_device, uint64_t bytes, regio
 }
 
 void region_destroy(tn_device *device, region *memory) {
-  free(memory->host);
+  aligned_free(memory->host);
   vulkan_range_destroy(device->vulkan, &memory->range);
   *memory = (region){0};
 }

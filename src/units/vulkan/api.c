@@ -6,7 +6,11 @@
 
 // The loader is never closed, because drivers leave threads and exit handlers behind.
 tn_status vulkan_load(PFN_vkGetInstanceProcAddr *get) {
+#if defined(_WIN32)
+  static const char *const names[] = {"vulkan-1.dll"};
+#else
   static const char *const names[] = {"libvulkan.so.1", "libvulkan.1.dylib", "libvulkan.so"};
+#endif
   for (size_t i = 0; i < COUNT_OF(names); i++) {
     void *symbol = library_symbol(library_open(names[i]), "vkGetInstanceProcAddr");
     if (!symbol) continue;
