@@ -6,3 +6,4 @@ target_compile_definitions(tenon_cli PRIVATE _POSIX_C_SOURCE=200809L)
 target_link_libraries(tenon_cli PRIVATE tenon PkgConfig::IMAGES m)
 set_target_properties(tenon_cli PROPERTIES OUTPUT_NAME tenon RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                                            BUILD_RPATH_USE_ORIGIN ON)
+set(IMAGES_LINK_LIBRARIES ${IMAGES_LINK_LIBRARIES} PARENT_SCOPE) # a release installs them

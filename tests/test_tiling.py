@@ -1,5 +1,8 @@
 """A large image in tiles gives what ONNX Runtime gives on the whole."""
 
+import itertools
+import os
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -100,3 +103,30 @@ def test_a_budget_below_the_smallest_tile_is_refused(tmp_path):
     command = ["run", model, "-i", save_array(tmp_path / "x.npy", normal(1, 2, 96, 120)), *ON_CPU, "--memory"]
     assert_refused([*command, "100"], "smallest tile")
     assert_refused([*command, "1X"], "--memory")
+
+
+def random_layer(random, x, y):
+    def pick(low, high, count=2):
+        return random.integers(low, high + 1, count).tolist()
+
+    pool = f"kernel_shape = [3, 3], pads = {pick(0, 2, 4)}, strides = {pick(1, 2)}"
+    mode = random.choice(["nearest", "linear", "cubic"])
+    layers = [
+        f"Conv<pads = {pick(0, 3, 4)}, strides = {pick(1, 2)}, dilations = {pick(1, 2)}>({x}, w)",
+        f"ConvTranspose<pads = {pick(0, 2, 4)}, strides = {pick(1, 2)}>({x}, even)",
+        f"MaxPool<{pool}>({x})",
+        f"AveragePool<{pool}>({x})",
+        f'Resize<mode = "{mode}">({x}, , twice)',
+        f'Pad<mode = "{random.choice(["reflect", "edge", "constant"])}">({x}, pads)',
+        f"Slice({x}, starts, ends, axes, steps)",
+    ]
+    return f"{y} = {random.choice(layers)}"
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TENON_TILING_SEEDS", "20"))))
+def test_random_chains_of_local_layers(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    body = " ".join(random_layer(random, *names) for names in itertools.pairwise("xabcy"))
+    x = normal(1, 2, *random.integers(250, 330, 2).tolist())
+    graph = f"(float[1, 2, h_, w_] x) => (float[a_, b_, c_, d_] y) {{ {body} }}"
+    assert compare(tmp_path, graph, {"x": x}, int(random.integers(150_000, 500_000)), *ON_CPU) > 1
