@@ -15,7 +15,7 @@ static void pin(fusion *f, ir_value v) {
 
 static void pin_move(fusion *f, ir_value move) {
   pin(f, move);
-  pin(f, ir_at(f->graph, move)->operands[0]);
+  pin(f, source_of_move(f->graph, move));
 }
 
 static void pin_block(fusion *f, const plan_step *step) {

@@ -17,11 +17,13 @@ static bool can_be_source(const ir_graph *g, const ir_node *node) {
   return node->op == IR_MAP || ir_is_anchor(node->op);
 }
 
+// A source of another shape makes its place dense. That is worth it only where it saves a step.
 static ir_value add_move(isolator *s, ir_value v) {
   ir_graph *g = s->c->graph;
-  const ir_node *node = ir_at(g, v);
+  const ir_node *reshaped = ir_at(g, ir_skip_reshape(g, v));
+  const ir_node *node = reshaped->op == IR_SCATTER || ir_elements(g, v) == 1 ? reshaped : ir_at(g, v);
   if (!can_be_source(g, node) || hash_table_get(&s->roles, node->key)) v = ir_isolate(g, v);
-  hash_table_set(&s->roles, ir_at(g, v)->key, SOURCE);
+  hash_table_set(&s->roles, ir_at(g, ir_skip_reshape(g, v))->key, SOURCE);
   return ir_isolate(g, v);
 }
 

@@ -101,11 +101,23 @@ static plan_tensor *leader_of(const plan_tensor *tensor) {
   return home->twin && home->twin->value < home->value ? home->twin : home;
 }
 
-static void make_exact(plan *p, const plan_values *values) {
-  for (size_t i = 0; i < values->count; i++) {
-    plan_tensor *leader = leader_of(p->tensor_of[values->items[i]]);
-    leader->is_exact = true;
-    leader->type = ir_type(p->graph, leader->value);
+static void make_exact(plan *p, ir_value v) {
+  plan_tensor *leader = leader_of(p->tensor_of[v]);
+  leader->is_exact = true;
+  leader->type = ir_type(p->graph, v);
+}
+
+// What a custom step uses, and what shares its bytes with another shape.
+static void find_exact(plan *p) {
+  for (size_t i = 0; i < p->steps.count; i++) {
+    const plan_block *block = p->steps.items[i].block;
+    for (size_t k = 0; block && k < block->operands.count; k++) make_exact(p, block->operands.items[k]);
+    for (size_t k = 0; block && k < block->results.count; k++) make_exact(p, block->results.items[k]);
+  }
+  for (size_t i = 0; i < p->tensors.count; i++) {
+    ir_value v = p->tensors.items[i]->value;
+    if (!shape_equal(ir_shape(p->graph, v), ir_shape(p->graph, leader_of(p->tensors.items[i])->value)))
+      make_exact(p, v);
   }
 }
 
@@ -115,9 +127,9 @@ static int lay_out_with_leader(const compilation *c, plan_tensor *tensor, int ax
   plan_tensor *leader = leader_of(tensor);
   bool dense =
       !c->on_device || leader->is_exact || (leader->space != PLAN_HEAP && leader->space != PLAN_WEIGHT);
-  if (!leader->bytes) lay_out(leader, shape, dense ? 0 : axis, dense);
+  if (!leader->bytes) lay_out(leader, ir_shape(c->graph, leader->value), dense ? 0 : axis, dense);
   tensor->type = leader->type;
-  tensor->layout = leader->layout;
+  tensor->layout = dense ? plan_dense_layout(shape) : leader->layout;
   tensor->bytes = leader->bytes;
   images_lay_out(c, tensor);
   bool is_long = shape->rank > 0 && shape->dims[tensor->layout.inner_axis] > 1;
@@ -134,10 +146,8 @@ tn_status pass_layout(compilation *c) {
   for (size_t i = 0; i < p->steps.count; i++) {
     const plan_step *step = &p->steps.items[i];
     keeps_order[step->root] = step->anchor != IR_NONE && node_is_product(g, ir_at(g, step->anchor));
-    if (step->kind != PLAN_CUSTOM) continue;
-    make_exact(p, &step->block->operands);
-    make_exact(p, &step->block->results);
   }
+  find_exact(p);
 
   for (ir_value v = 1; v < g->nodes.count; v++) {
     const ir_node *node = ir_at(g, v);

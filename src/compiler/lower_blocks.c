@@ -161,15 +161,34 @@ static ir_value and_below(ir_graph *g, ir_value condition, ir_value trip, ir_val
 
 #define NOT_CARRIED SIZE_MAX
 
-// Fills in each result's place among the carried values.
-static bool carry_values(lowering *l, draft *d, ir_value v, size_t *places) {
+// A row that is also a carried value's next is stored as the following trip starts, where it needs no
+// barrier. Returns that value's place.
+static size_t find_late_row(const ir_graph *g, const draft *d, ir_value row) {
+  for (size_t i = 0; i < d->second.count; i++)
+    if (ir_skip_reshape(g, d->second.items[i]) == ir_skip_reshape(g, row)) return i;
+  return NOT_CARRIED;
+}
+
+// Such a stack starts with the initial value, and lacks the final one.
+static ir_value catch_up(ir_graph *g, ir_value stack, ir_value final) {
+  tn_shape row = *ir_shape(g, stack);
+  row.dims[0] = 1;
+  return ir_concat(
+      g, (ir_value[]){ir_narrow(g, stack, 0, 1, ir_dim(g, stack, 0) - 1), ir_reshape(g, final, &row)}, 2, 0);
+}
+
+// Fills in each result's place among the carried values, and what find_late_row says of it.
+static bool carry_values(lowering *l, draft *d, ir_value v, bool is_counted, size_t *places, size_t *late) {
   const ir_block *block = ir_at(l->graph, v)->block;
   const block_state *state = state_of(l, v);
   bool has_stack = false;
   for (size_t i = 0; i < block->width + block->row_count; i++) {
     ir_value next = l->new_of[state->operands[loop_next(block, i)]];
-    places[i] = NOT_CARRIED;
+    places[i] = late[i] = NOT_CARRIED;
     if (i >= block->width && state->is_wanted[i]) {
+      if (is_counted) late[i] = find_late_row(l->graph, d, next);
+      if (late[i] != NOT_CARRIED)
+        next = ir_reshape(l->graph, d->parameters.items[late[i]], ir_shape(l->graph, next));
       places[i] = add_stack(l, d, block, next);
       has_stack = true;
     } else if (i < block->width && l->is_live[block->parameters[i]] && unchanged_value(l, v, i) == IR_NONE) {
@@ -183,7 +202,7 @@ static void lower_loop(lowering *l, ir_value v, block_state *state) {
   ir_graph *g = l->graph;
   ir_block block = *ir_at(g, v)->block;
   size_t trips = block.width + block.row_count, stopped = trips + 1;
-  size_t *places = ARENA_NEW(l->scratch, size_t, stopped + 1);
+  size_t *places = ARENA_NEW(l->scratch, size_t, stopped + 1), *late = ARENA_NEW(l->scratch, size_t, trips);
   ir_value enter = l->new_of[state->operands[0]], again = l->new_of[state->operands[loop_again(&block)]];
   ir_value count = block.has_count ? l->new_of[state->operands[loop_count(&block)]] : IR_NONE;
   bool has_fixed_count = block.most_trips >= 0 && !block.bound,
@@ -192,7 +211,7 @@ static void lower_loop(lowering *l, ir_value v, block_state *state) {
 
   draft d = {0};
   g->current_scope = block.scopes[0];
-  bool has_stack = carry_values(l, &d, v, places);
+  bool has_stack = carry_values(l, &d, v, block.is_counted, places, late);
   ir_value trip = block.parameters[block.width], zero = ir_integer(g, TN_TYPE_I32, 0);
   ir_value next_trip = ir_add(g, trip, ir_integer(g, TN_TYPE_I32, 1));
   bool counts =
@@ -209,6 +228,8 @@ static void lower_loop(lowering *l, ir_value v, block_state *state) {
   ir_value *results = state->results;
   for (size_t i = 0; i <= stopped; i++)
     if (places[i] != NOT_CARRIED) results[i] = ir_result(g, loop, places[i]);
+  for (size_t i = block.width; i < trips; i++)
+    if (late[i] != NOT_CARRIED) results[i] = catch_up(g, results[i], ir_result(g, loop, late[i]));
   if (state->is_wanted[trips])
     results[trips] = block.is_counted ? ir_integer(g, TN_TYPE_I64, block.most_trips)
                                       : ir_cast(g, results[trips], TN_TYPE_I64);

@@ -90,7 +90,7 @@ static void share(orderer *o, ir_value v, ir_value place) {
   tensor->home = plan_home(o->plan->tensor_of[place]);
 }
 
-static ir_value source_of(const orderer *o, const move *m) { return ir_at(o->graph, *m->slot)->operands[0]; }
+static ir_value source_of(const orderer *o, const move *m) { return source_of_move(o->graph, *m->slot); }
 
 static bool reads_value(const task *t, ir_value v) {
   for (size_t i = 0; i < t->reads.count; i++)

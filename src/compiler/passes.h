@@ -21,6 +21,10 @@ typedef struct compilation {
 static inline bool precision_narrows(tn_precision precision) {
   return precision == TN_PRECISION_FP16 || precision == TN_PRECISION_INT8;
 }
+// What a move copies: see pass_isolate_blocks.
+static inline ir_value source_of_move(const ir_graph *g, ir_value move) {
+  return ir_skip_reshape(g, ir_at(g, move)->operands[0]);
+}
 // Gives the outputs and the assignments the values that theirs have become.
 void replace_roots(ir_graph *g, const ir_value *new_of);
 

@@ -26,12 +26,7 @@ typedef struct fold {
   const void *data;
 } fold;
 
-// A reshape has its operand's elements, and is never the operand of another.
-static ir_value skip_reshape(const ir_graph *g, ir_value v) {
-  return ir_at(g, v)->op == IR_RESHAPE ? ir_at(g, v)->operands[0] : v;
-}
-
-static const ir_node *source_of(const ir_graph *g, ir_value v) { return ir_at(g, skip_reshape(g, v)); }
+static const ir_node *source_of(const ir_graph *g, ir_value v) { return ir_at(g, ir_skip_reshape(g, v)); }
 
 // NULL for a value whose data the graph has.
 static fold_item *find_item(const fold *f, ir_value v) {
@@ -40,7 +35,7 @@ static fold_item *find_item(const fold *f, ir_value v) {
 
 static fold_item *add_item(fold *f, ir_value v) {
   fold_item *item = ARENA_NEW(&f->work, fold_item, 1);
-  item->value = skip_reshape(f->graph, v);
+  item->value = ir_skip_reshape(f->graph, v);
   hash_table_set(&f->items, ir_at(f->graph, item->value)->key, (uintptr_t)item);
   return item;
 }

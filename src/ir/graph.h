@@ -245,6 +245,10 @@ static inline const ir_node *ir_at(const ir_graph *g, ir_value v) { return g->no
 static inline const tn_shape *ir_shape(const ir_graph *g, ir_value v) { return &ir_at(g, v)->shape; }
 static inline tn_type ir_type(const ir_graph *g, ir_value v) { return ir_at(g, v)->type; }
 static inline int ir_rank(const ir_graph *g, ir_value v) { return ir_at(g, v)->shape.rank; }
+// A reshape has its operand's elements, and is never the operand of another.
+static inline ir_value ir_skip_reshape(const ir_graph *g, ir_value v) {
+  return ir_at(g, v)->op == IR_RESHAPE ? ir_at(g, v)->operands[0] : v;
+}
 // A negative axis counts from the end. An axis that is not there reads as 1.
 int64_t ir_dim(const ir_graph *g, ir_value v, int axis);
 int64_t ir_elements(const ir_graph *g, ir_value v);

@@ -64,9 +64,14 @@ const char *plan_step_name(const plan *p, const plan_step *step) {
   return step->kind == PLAN_COMPUTE ? ir_node_name(root) : names[step->kind];
 }
 
+static ir_value stored_data(const plan *p, const ir_node *scatter) {
+  ir_value data = scatter->operands[0];
+  return p->tensor_of[data] ? data : ir_skip_reshape(p->graph, data);
+}
+
 bool plan_scatters_in_place(const plan *p, const plan_step *step) {
   const ir_node *root = ir_at(p->graph, step->root);
-  return root->op == IR_SCATTER && root->operands[0] == step->replaces;
+  return root->op == IR_SCATTER && stored_data(p, root) == step->replaces;
 }
 
 // Maps that broadcast nothing, and reshapes, keep each element's place in row-major order.
@@ -79,7 +84,7 @@ bool plan_can_replace(const plan *p, const plan_step *step, ir_value old, arena 
     const ir_node *node = ir_at(g, values.items[i]);
     for (int k = 0; k < node->operand_count; k++) {
       if (!hash_table_get(&dependents, ir_at(g, node->operands[k])->key)) continue;
-      bool is_data = node->op == IR_SCATTER && k == 0 && node->operands[0] == old;
+      bool is_data = node->op == IR_SCATTER && k == 0 && stored_data(p, node) == old;
       bool keeps_places = (node->op == IR_MAP || node->op == IR_RESHAPE) &&
                           ir_elements(g, node->operands[k]) == ir_elements(g, values.items[i]);
       if (!is_data && !keeps_places) return false;

@@ -18,7 +18,8 @@ typedef enum plan_space {
   PLAN_WEIGHT,
   PLAN_HEAP,
   PLAN_VARIABLE, // of an IR_VARIABLE: dense, in its own type, and given as a weight is
-  PLAN_SHARED,   // it lies in the bytes of its `home`, with that one's type and layout
+  PLAN_SHARED,   // it lies in the bytes of its `home`, with that one's type, and its layout unless both are
+                 // dense
 } plan_space;
 
 // Axes lie in their logical order, but for `inner_axis`, which is moved last and takes `inner_pitch`
@@ -38,7 +39,7 @@ typedef struct plan_tensor {
   uint64_t bytes;
   struct plan_tensor *home; // of PLAN_SHARED; never shared itself
   struct plan_tensor *twin; // of a PLAN_CARRY's root's home and of its read's: the other
-  bool is_exact;            // a custom step uses it, so it is dense and has its value's type
+  bool is_exact;            // it must be dense, and have its value's type
   bool is_image;            // a binding that is one: see plan/texels.h
   uint32_t image_flags;
 } plan_tensor;

@@ -2,12 +2,21 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "ir/shape.h"
 #include "plan/lifetime.h"
 #include "plan/verify.h"
 
-static bool is_stored_alike(const plan_tensor *a, const plan_tensor *b) {
-  return !b || (a->type == b->type && a->bytes == b->bytes && a->layout.inner_axis == b->layout.inner_axis &&
-                a->layout.inner_pitch == b->layout.inner_pitch);
+static bool layouts_equal(plan_layout a, plan_layout b) {
+  return a.inner_axis == b.inner_axis && a.inner_pitch == b.inner_pitch;
+}
+
+static bool is_stored_alike(const ir_graph *g, const plan_tensor *a, const plan_tensor *b) {
+  if (!b) return true;
+  const tn_shape *x = ir_shape(g, a->value), *y = ir_shape(g, b->value);
+  bool lie_alike = shape_equal(x, y) ? layouts_equal(a->layout, b->layout)
+                                     : layouts_equal(a->layout, plan_dense_layout(x)) &&
+                                           layouts_equal(b->layout, plan_dense_layout(y));
+  return lie_alike && a->type == b->type && a->bytes == b->bytes;
 }
 
 static tn_status verify_tensor(const plan *p, const plan_tensor *tensor) {
@@ -22,7 +31,7 @@ static tn_status verify_tensor(const plan *p, const plan_tensor *tensor) {
   if (tensor->bytes < (uint64_t)plan_strides(&node->shape, layout, strides) * tn_type_size(tensor->type))
     return fail(UNSOUND, "it has fewer bytes than its layout takes");
   if (tensor->space == PLAN_WEIGHT && !node->is_constant) return fail(UNSOUND, "a weight must be constant");
-  if (!is_stored_alike(tensor, tensor->home) || !is_stored_alike(tensor, tensor->twin))
+  if (!is_stored_alike(g, tensor, tensor->home) || !is_stored_alike(g, tensor, tensor->twin))
     return fail(UNSOUND, "it is not stored as its home or its twin is");
   uint64_t end = p->levels ? p->control_offset : p->heap_bytes;
   if (tensor->space == PLAN_HEAP &&

@@ -146,6 +146,24 @@ static void a_body_keeps_its_weights_and_the_matrix_unit(ir_graph *g) {
   assert_int_equal(p->tensor_of[step->root]->type, TN_TYPE_F32);
 }
 
+static void a_stack_of_a_carried_value_costs_no_barrier(ir_graph *g) {
+  ir_value h = dense_layer(g, begin_loop(g, 10, 0, float_input(g, SHAPE(4, 8))), 8);
+  ir_output(g, "all", ir_end_loop(g, &(ir_loop_tail){IR_NONE, &h, &h, 1}).stacks[0]);
+  const plan *p = device_plan(g, TN_PRECISION_FP32);
+  for (size_t i = first_block(p)->begin + 2; i < first_block(p)->middle; i++)
+    assert_false(p->steps.items[i].barrier);
+}
+
+static void a_scatter_into_a_variable_copies_nothing(ir_graph *g) {
+  ir_value cache = ir_variable(g, 0, TN_TYPE_F32, SHAPE(4, 8, 16)),
+           place = ir_input(g, "place", TN_TYPE_I32, SHAPE(1, 1));
+  ir_value rows = ir_scatter(g, ir_reshape(g, cache, SHAPE(32, 16)), place, float_input(g, SHAPE(1, 16)), 0,
+                             IR_COMBINE_REPLACE);
+  ir_assign(g, cache, ir_reshape(g, rows, SHAPE(4, 8, 16)));
+  const plan *p = device_plan(g, TN_PRECISION_FP32);
+  assert_true(p->steps.count == 1 && plan_scatters_in_place(p, p->steps.items));
+}
+
 enum { LAYERS = 20 };
 
 static void update_with_momentum(ir_graph *g, ir_value gradient) {
@@ -369,6 +387,8 @@ int main(void) {
       GRAPH_TEST(rewinding_forgets_a_block_and_its_failure),
       GRAPH_TEST(a_solver_trip_is_a_sweep_and_two_reductions),
       GRAPH_TEST(a_body_keeps_its_weights_and_the_matrix_unit),
+      GRAPH_TEST(a_stack_of_a_carried_value_costs_no_barrier),
+      GRAPH_TEST(a_scatter_into_a_variable_copies_nothing),
       GRAPH_TEST(updates_are_in_place_and_share_barriers),
       GRAPH_TEST(updates_in_a_branch_copy_nothing),
       GRAPH_TEST(the_verifier_sees_hazards_between_trips),

@@ -145,11 +145,18 @@ static void build_loop(ir_graph *g, const statement *s, names *x) {
   if (s->stacks) use_stack(g, s, x, loop);
 }
 
+// Half of them go through another shape.
+static ir_value put(ir_graph *g, ir_value a, ir_value b) {
+  int axis = a % 2;
+  ir_value data = axis ? ir_unsqueeze(g, a, 0) : a, row = axis ? ir_unsqueeze(g, b, 0) : b;
+  ir_value index = with_number(g, IR_AND, ir_narrow(g, row, axis, 0, 1), 3);
+  return ir_reshape(g, ir_scatter(g, data, index, ir_narrow(g, row, axis, 1, 1), axis, IR_COMBINE_REPLACE),
+                    SHAPE(WIDTH));
+}
+
 static ir_value compute(ir_graph *g, kind what, ir_value a, ir_value b) {
   if (what == COPY) return a;
-  if (what == PUT)
-    return ir_scatter(g, a, with_number(g, IR_AND, ir_narrow(g, b, 0, 0, 1), 3), ir_narrow(g, b, 0, 1, 1), 0,
-                      IR_COMBINE_REPLACE);
+  if (what == PUT) return put(g, a, b);
   ir_value term = what == ADD ? b : what == ADD_FLIPPED ? ir_flip(g, b, 0) : sum_of(g, b);
   return with_number(g, IR_AND, with_number(g, IR_ADD, ir_add(g, a, term), 1), MASK);
 }

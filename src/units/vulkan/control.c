@@ -51,6 +51,8 @@ static void record_branch(encoder *e, size_t index, const trip_context *outer) {
     sides[0] = (predicate){ring};
     sides[1] = (predicate){slot(ring, GATE_ELSE_SLOT)};
   }
+  // Only one side runs, so no barrier lies between them.
+  e->barrier = BARRIER_PREDICATES;
   record_guarded(e, index + 1, marker->middle, *outer, sides[0]);
   record_guarded(e, marker->middle + 1, marker->end, *outer, sides[1]);
   e->barrier = BARRIER_PREDICATES;
@@ -100,6 +102,7 @@ static void record_round(encoder *e, loop_recording *loop, uint64_t ring, int64_
   for (int64_t k = 0; k < turns && !e->has_ended; k++) {
     trip_context context = next_turn(e, loop);
     context.again = slot(ring, k + 1);
+    e->barrier = BARRIER_PREDICATES;
     record_guarded(e, loop->first, loop->marker->middle, context, (predicate){slot(ring, k)});
   }
 }

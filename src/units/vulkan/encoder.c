@@ -88,7 +88,6 @@ void encoder_gate(encoder *e, predicate parent, gate_arguments arguments) {
 }
 
 void encoder_enter(encoder *e, predicate guard, size_t first, size_t end) {
-  e->barrier = BARRIER_PREDICATES;
   if (!is_indirect(e) || first == end) return;
   uint64_t groups = e->program->sizes.address + e->program->groups_offset + first * GATE_COUNTS_BYTES;
   encoder_gate(e, guard,
