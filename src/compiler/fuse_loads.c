@@ -24,6 +24,19 @@ static bool is_worth_storing(const ir_graph *g, ir_value v) {
          ir_elements(g, v) > 1;
 }
 
+// One multiplication of a tensor, by itself or by a number, costs less to repeat than the loads that it
+// follows.
+static bool is_square_or_scale(const ir_graph *g, ir_value v) {
+  const ir_node *node = ir_at(g, v);
+  if (node->op != IR_MAP || node->scalar != IR_MUL) return false;
+  ir_value x = node->operands[0], y = node->operands[1];
+  return x == y || (ir_at(g, y)->is_constant && ir_elements(g, y) == 1);
+}
+
+static bool is_cheap_to_repeat(const ir_graph *g, ir_value v) {
+  return is_square_or_scale(g, v) && !is_square_or_scale(g, ir_at(g, v)->operands[0]);
+}
+
 static bool rereads(const ir_node *node, int operand) {
   if (node->op == IR_ATTENTION) return operand < 3;
   if (node->op == IR_SUPPRESS) return operand == 0;
@@ -63,7 +76,8 @@ static void store_costly(fusion *f) {
     if (value->root == IR_NONE && node->operand_count > 0) {
       if (f->compilation->options->no_fusion) value->stored |= node->op != IR_RESHAPE;
       if (node->op == IR_GATHER) value->stored |= d.reread;
-      if (is_worth_storing(f->graph, v)) value->stored |= d.step == MANY_STEPS || d.reread || d.repeated;
+      if (is_worth_storing(f->graph, v))
+        value->stored |= d.step == MANY_STEPS || d.reread || (d.repeated && !is_cheap_to_repeat(f->graph, v));
     }
     pass_demand_on(f, demands, v);
   }
