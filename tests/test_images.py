@@ -112,14 +112,18 @@ def to_last_axis(x):
 
 # The input's channels, the nodes and the constants.
 NETWORKS = {
-    "two convolutions": (3, [conv("x", "c"), node("Relu", ["c"], ["r"]), conv("r", "y")], weights("c", 8, 3) | weights("y", 3, 8)),
+    "two convolutions": (
+        3, [conv("x", "c"), node("Relu", ["c"], ["r"]), conv("r", "y")], weights("c", 8, 3) | weights("y", 3, 8)
+    ),
     "strided": (3, [conv("x", "y", strides=[2, 2])], weights("y", 4, 3)),
     "pixel shuffle": shuffler(2, 3, "CRD"),
     "pixel shuffle by 3": shuffler(3, 3, "CRD"),
     "depth to space": shuffler(2, 3, "DCR"),
     "grey pixel shuffle": shuffler(2, 1, "CRD"),
     "rgba pixel shuffle by 3": shuffler(3, 4, "CRD"),
-    "transposed": (3, [node("ConvTranspose", ["x", "y_w", "y_b"], ["y"], strides=[2, 2], pads=[1] * 4)], weights("y", 3, 3, 4)),
+    "transposed": (
+        3, [node("ConvTranspose", ["x", "y_w", "y_b"], ["y"], strides=[2, 2], pads=[1] * 4)], weights("y", 3, 3, 4)
+    ),
     "depthwise": (3, [conv("x", "y", group=3)], weights("y", 3, 1)),
     "pool": (2, [node("MaxPool", ["x"], ["y"], kernel_shape=[2, 2])], {}),
     "per pixel": (4, [to_last_axis("x"), node("MatMul", ["t", "w"], ["y"])], {"w": noise(4, 3, scale=0.3)}),
