@@ -1,4 +1,5 @@
 #include "array.h"
+#include "attempt.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -86,11 +87,13 @@ void array_convert(array *values, tn_type type, const char *subject) {
   if (values->type == type) return;
   array converted = array_create(type, &values->shape);
   size_t count = array_count(values);
+  guard(free, converted.data);
   require(tn_convert(type, converted.data, values->type, values->data, count));
   for (size_t i = 0; i < count; i++)
     if (!survived(values, &converted, i))
       quit(EXIT_BAD_INPUT, "%s: element %zu is %s, which %s can't hold", subject, i, array_text(values, i),
            tn_type_name(type));
+  unguard();
   array_free(values);
   *values = converted;
 }

@@ -1,4 +1,5 @@
 #include "classes.h"
+#include "attempt.h"
 #include "table.h"
 
 #include <math.h>
@@ -32,7 +33,7 @@ static void set_probabilities(ranked_class *sorted, size_t count) {
     sorted[i].probability = as_they_are ? sorted[i].score : exp(sorted[i].score - best) / total;
 }
 
-ranking rank_classes(const tn_host_tensor *scores, size_t most, labels names) {
+void check_classes(const tn_host_tensor *scores, labels names) {
   array values = array_view(scores);
   size_t count = class_count(&values.shape);
   if (count < 2)
@@ -42,10 +43,17 @@ ranking rank_classes(const tn_host_tensor *scores, size_t most, labels names) {
     quit(EXIT_BAD_INPUT,
          "--labels gives %zu names, and output \"%s\" has %zu classes. Give the model's own labels.",
          names.count, scores->name, count);
+}
+
+ranking rank_classes(const tn_host_tensor *scores, size_t most, labels names) {
+  check_classes(scores, names);
+  array values = array_view(scores);
+  size_t count = class_count(&values.shape);
   ranking top = {
       .rows = array_count(&values) / count, .per_row = most < count ? most : count, .names = names};
   top.classes = keep(top.rows * top.per_row, sizeof *top.classes);
-  ranked_class *row = keep(count, sizeof *row);
+  ranked_class *row = allocate(count, sizeof *row);
+  guard(free, row);
   for (size_t r = 0; r < top.rows; r++) {
     for (size_t i = 0; i < count; i++) {
       row[i] = (ranked_class){.index = i, .score = array_get(&values, r * count + i)};
@@ -57,6 +65,8 @@ ranking rank_classes(const tn_host_tensor *scores, size_t most, labels names) {
     set_probabilities(row, count);
     memcpy(top.classes + r * top.per_row, row, top.per_row * sizeof *row);
   }
+  unguard();
+  free(row);
   return top;
 }
 

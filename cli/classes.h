@@ -17,6 +17,8 @@ typedef struct ranking {
   labels names;
 } ranking;
 
+// Quits unless the scores have classes, and as many as there are names, if there are any.
+void check_classes(const tn_host_tensor *scores, labels names);
 // The classes lie along the last axis that is longer than 1. A row that is not already probabilities goes
 // through a softmax. `names` may be empty.
 ranking rank_classes(const tn_host_tensor *scores, size_t most, labels names);

@@ -1,4 +1,5 @@
 #include "files.h"
+#include "attempt.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -21,14 +22,19 @@ static _Noreturn void quit_with_errno(const char *path, const char *action) {
   quit(system ? EXIT_SYSTEM : EXIT_BAD_INPUT, "%s: can't %s: %s", path, action, strerror(cause));
 }
 
+static void close_stream(void *stream) { fclose(stream); }
+static void free_content(void *file) { free(((file_bytes *)file)->data); }
+
 file_bytes read_file(const char *path) {
   FILE *stream = fopen(path, "rb");
   struct stat status;
   if (!stream || fstat(fileno(stream), &status) != 0) quit_with_errno(path, "read it");
+  guard(close_stream, stream);
   if (!S_ISREG(status.st_mode) && !S_ISFIFO(status.st_mode))
     quit(EXIT_BAD_INPUT, "%s is a %s, not a file", path, S_ISDIR(status.st_mode) ? "folder" : "device");
   size_t capacity = (size_t)status.st_size + 4096;
   file_bytes file = {.path = path, .data = allocate(capacity, 1)};
+  guard(free_content, &file);
   for (;;) {
     file.size += fread(file.data + file.size, 1, capacity - file.size, stream);
     if (ferror(stream)) quit_with_errno(path, "read it");
@@ -39,12 +45,24 @@ file_bytes read_file(const char *path) {
     free(file.data);
     file.data = larger;
   }
+  unguard();
+  unguard();
   fclose(stream);
   return file;
 }
 
 bool starts_with(const file_bytes *file, const char *magic) {
   return file->size >= strlen(magic) && memcmp(file->data, magic, strlen(magic)) == 0;
+}
+
+bool file_starts_with(const char *path, const char *magic) {
+  struct stat status;
+  uint8_t head[16];
+  FILE *stream = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
+  if (!stream) return false;
+  file_bytes start = {path, head, fread(head, 1, sizeof head, stream)};
+  fclose(stream);
+  return starts_with(&start, magic);
 }
 
 bool path_exists(const char *path) { return access(path, F_OK) == 0; }

@@ -12,6 +12,8 @@ typedef struct file_bytes {
 // Reads pipes too.
 file_bytes read_file(const char *path);
 bool starts_with(const file_bytes *file, const char *magic);
+// False for anything but a plain file, since a pipe can be read only once. The magic has up to 16 bytes.
+bool file_starts_with(const char *path, const char *magic);
 bool path_exists(const char *path);
 bool is_folder(const char *path);
 // Makes the missing parents too.

@@ -1,4 +1,5 @@
 #include "image.h"
+#include "attempt.h"
 
 #include <jpeglib.h>
 
@@ -13,11 +14,15 @@
 
 enum { RGBA = 4, UPRIGHT = 1 };
 
-image image_create(const char *path, int64_t width, int64_t height, int channels) {
+void image_check_size(const char *path, int64_t width, int64_t height) {
   if (width < 1 || height < 1 || width > IMAGE_MAX_PIXELS / height)
     quit(EXIT_BAD_INPUT,
          "%s: an image of %" PRId64 "x%" PRId64 " is outside the limit of 1 to %" PRId64 " pixels", path,
          width, height, IMAGE_MAX_PIXELS);
+}
+
+static image image_create(const char *path, int64_t width, int64_t height, int channels) {
+  image_check_size(path, width, height);
   return (image){width, height, channels, allocate((size_t)(width * height), (size_t)channels)};
 }
 
@@ -46,7 +51,14 @@ static int exif_orientation(const uint8_t *exif, size_t size) {
 typedef struct png_source {
   const file_bytes *file;
   size_t at;
+  png_structp png;
+  png_infop info;
 } png_source;
+
+static void png_close(void *subject) {
+  png_source *source = subject;
+  png_destroy_read_struct(&source->png, &source->info, NULL);
+}
 
 static _Noreturn void png_failed(png_structp png, const char *message) {
   const png_source *source = png_get_error_ptr(png);
@@ -65,9 +77,11 @@ static void png_supply(png_structp png, png_bytep data, size_t size) {
 
 static image decode_png(const file_bytes *file, int *orientation) {
   png_source source = {.file = file};
-  png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &source, png_failed, png_warned);
-  png_infop info = png_create_info_struct(png);
+  png_structp png = source.png =
+      png_create_read_struct(PNG_LIBPNG_VER_STRING, &source, png_failed, png_warned);
+  png_infop info = source.info = png_create_info_struct(png);
   if (!info) quit(EXIT_SYSTEM, "%s: can't start libpng", file->path);
+  guard(png_close, &source);
   png_set_read_fn(png, &source, png_supply);
   png_read_info(png, info);
   png_set_expand(png);
@@ -78,6 +92,7 @@ static image decode_png(const file_bytes *file, int *orientation) {
   png_read_update_info(png, info);
   image decoded =
       image_create(file->path, png_get_image_width(png, info), png_get_image_height(png, info), RGBA);
+  guard(free, decoded.pixels);
   for (int pass = 0; pass < passes; pass++)
     for (int64_t y = 0; y < decoded.height; y++)
       png_read_row(png, decoded.pixels + y * decoded.width * RGBA, NULL);
@@ -85,7 +100,9 @@ static image decode_png(const file_bytes *file, int *orientation) {
   png_bytep exif = NULL;
   png_uint_32 exif_size = 0;
   if (png_get_eXIf_1(png, info, &exif_size, &exif)) *orientation = exif_orientation(exif, exif_size);
-  png_destroy_read_struct(&png, &info, NULL);
+  unguard();
+  unguard();
+  png_close(&source);
   return decoded;
 }
 
@@ -113,6 +130,8 @@ static void cmyk_to_rgba(image *inks) {
   }
 }
 
+static void jpeg_close(void *jpeg) { jpeg_destroy_decompress(jpeg); }
+
 static image decode_jpeg(const file_bytes *file, int *orientation) {
   static const char exif_magic[] = "Exif\0";
   struct jpeg_error_mgr errors;
@@ -120,6 +139,7 @@ static image decode_jpeg(const file_bytes *file, int *orientation) {
   errors.error_exit = jpeg_failed;
   errors.emit_message = jpeg_warned;
   jpeg_create_decompress(&jpeg);
+  guard(jpeg_close, &jpeg);
   jpeg_mem_src(&jpeg, file->data, file->size);
   jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xFFFF);
   jpeg_read_header(&jpeg, TRUE);
@@ -130,12 +150,15 @@ static image decode_jpeg(const file_bytes *file, int *orientation) {
   bool cmyk = jpeg.out_color_space == JCS_CMYK;
   if (!cmyk) jpeg.out_color_space = JCS_EXT_RGBA;
   image decoded = image_create(file->path, jpeg.image_width, jpeg.image_height, RGBA);
+  guard(free, decoded.pixels);
   jpeg_start_decompress(&jpeg);
   while (jpeg.output_scanline < jpeg.output_height) {
     JSAMPROW row = decoded.pixels + jpeg.output_scanline * decoded.width * RGBA;
     jpeg_read_scanlines(&jpeg, &row, 1);
   }
-  jpeg_destroy_decompress(&jpeg);
+  unguard();
+  unguard();
+  jpeg_close(&jpeg);
   if (cmyk) cmyk_to_rgba(&decoded);
   return decoded;
 }

@@ -12,8 +12,8 @@ typedef struct image {
   uint8_t *pixels; // the caller frees them
 } image;
 
-// Zeroed. Quits, naming `path`, above IMAGE_MAX_PIXELS.
-image image_create(const char *path, int64_t width, int64_t height, int channels);
+// Quits, naming `path`, above IMAGE_MAX_PIXELS.
+void image_check_size(const char *path, int64_t width, int64_t height);
 
 bool is_image(const file_bytes *file);
 // Upright, by its EXIF orientation, in 1 (grey), 3 (RGB) or 4 (RGBA) channels.

@@ -1,7 +1,5 @@
 #include "inputs.h"
-#include "image.h"
 #include "model.h"
-#include "npy.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -15,57 +13,6 @@ typedef struct dim_table {
   int64_t *chosen; // -1 until an input's shape picks a size
   size_t count, flag_count;
 } dim_table;
-
-static array decode_tensor(const file_bytes *file) {
-  if (starts_with(file, NPY_MAGIC)) return npy_read(file);
-  if (!file->size) quit(EXIT_BAD_INPUT, "%s is empty", file->path);
-  if (starts_with(file, "PK\3\4"))
-    quit(EXIT_BAD_INPUT,
-         "%s is a zip archive, as .npz and PyTorch files are. Save each tensor with numpy.save.", file->path);
-  if (starts_with(file, "version https://git-lfs"))
-    quit(EXIT_BAD_INPUT, "%s is a Git LFS pointer. Fetch the file itself with \"git lfs pull\".", file->path);
-  tn_result *result = NULL;
-  tn_status status = tn_result_from_onnx_tensor(file->data, file->size, &result);
-  if (status == TN_ERROR_MODEL)
-    quit(EXIT_BAD_INPUT, "%s is not a .npy, PNG or JPEG file, nor a whole ONNX tensor (%s)", file->path,
-         tn_last_error());
-  require_of(file->path, status);
-  array values = array_copy(tn_result_output(result, 0));
-  tn_result_release(result);
-  return values;
-}
-
-array read_tensor_file(const char *path) {
-  file_bytes file = read_file(path);
-  array values = decode_tensor(&file);
-  free(file.data);
-  return values;
-}
-
-static bool same_kind(tn_type a, tn_type b) {
-  return is_float(a) == is_float(b) && (a == TN_TYPE_BOOL) == (b == TN_TYPE_BOOL);
-}
-
-// `declared` is the port's shape, or the one that --shape gives.
-static array read_input(const options *given, const tn_port *port, const tn_shape *declared, const char *path,
-                        size_t *images) {
-  file_bytes file = read_file(path);
-  *images += is_image(&file);
-  array values = is_image(&file) ? preprocess(&file, &given->image, port->name, port->type, declared)
-                                 : decode_tensor(&file);
-  free(file.data);
-  if (!same_kind(values.type, port->type))
-    quit(EXIT_BAD_INPUT, "%s holds the type %s, and input \"%s\" takes %s. Convert the file.", path,
-         tn_type_name(values.type), port->name, tn_type_name(port->type));
-  // NumPy has no bf16.
-  bool is_bf16_as_fp32 = values.type == TN_TYPE_F32 && port->type == TN_TYPE_BF16;
-  if (values.type != port->type && !given->convert && !is_bf16_as_fp32)
-    quit(EXIT_BAD_INPUT,
-         "%s holds the type %s, and input \"%s\" takes %s. Give --convert, or a file of that type.", path,
-         tn_type_name(values.type), port->name, tn_type_name(port->type));
-  array_convert(&values, port->type, text_of("%s, for input \"%s\"", path, port->name));
-  return values;
-}
 
 static _Noreturn void no_such_input(const options *given, const tn_graph *graph, const char *name) {
   const char *names = "";
@@ -104,7 +51,10 @@ const char **assign_input_files(const options *given, const tn_graph *graph) {
     if (files[input]) quit(EXIT_BAD_INPUT, "input \"%s\" is given two files. Give one.", name);
     files[input] = word + strlen(name) + 1;
   }
-  size_t next = 0;
+  size_t next = 0, left = 0;
+  for (size_t i = 0; i < unnamed_count; i++)
+    if (!share_archive(unnamed[i], graph, files)) unnamed[left++] = unnamed[i];
+  unnamed_count = left;
   for (size_t input = 0; input < count && next < unnamed_count; input++)
     if (!files[input]) files[input] = unnamed[next++];
   if (next < unnamed_count)
@@ -230,8 +180,10 @@ static void take_known_shape(dim_table *table, const tn_port *port, const tn_sha
   learn_dims(table, port, shape, source);
 }
 
-inputs inputs_read(const options *given, const tn_graph *graph, const char *const *files) {
-  size_t count = tn_graph_get_info(graph)->input_count, images = 0;
+inputs inputs_read_on(struct job *work, const options *given, const tn_graph *graph,
+                      const char *const *files) {
+  size_t count = tn_graph_get_info(graph)->input_count;
+  preprocessor engine = {work};
   const tn_shape **flagged = assign_shape_flags(given, graph);
   dim_table table = dims_from_flags(given, graph);
   inputs all = {.count = count,
@@ -244,15 +196,15 @@ inputs inputs_read(const options *given, const tn_graph *graph, const char *cons
     if (flagged[i]) take_known_shape(&table, port, flagged[i], "--shape");
     all.lacks_files |= !files[i];
     if (!files[i]) continue;
-    all.values[i] = read_input(given, port, flagged[i] ? flagged[i] : &port->shape, files[i], &images);
+    all.values[i] =
+        read_input_file(&engine, given, port, i, flagged[i] ? flagged[i] : &port->shape, files[i]);
     take_known_shape(&table, port, &all.values[i].shape, files[i]);
     if (flagged[i] && !same_shape(flagged[i], &all.values[i].shape))
       quit(EXIT_BAD_INPUT, "%s has the shape %s, and --shape gives input \"%s\" %s", files[i],
            shape_text(&all.values[i].shape), port->name, shape_text(flagged[i]));
   }
-  if (!images && preprocess_is_asked(&given->image))
-    quit(EXIT_BAD_INPUT,
-         "flags such as --preset, --resize and --mean apply to images, and no input is one. Leave them out.");
+  preprocessor_check_used(&engine, &given->image);
+  preprocessor_free(&engine);
   for (size_t i = 0; i < count; i++) {
     const tn_port *port = tn_graph_input(graph, i);
     if (!files[i])
@@ -263,6 +215,10 @@ inputs inputs_read(const options *given, const tn_graph *graph, const char *cons
       all.shapes[all.shape_count++] = (tn_input_shape){port->name, all.values[i].shape};
   }
   return all;
+}
+
+inputs inputs_read(const options *given, const tn_graph *graph, const char *const *files) {
+  return inputs_read_on(NULL, given, graph, files);
 }
 
 tn_run_desc inputs_complete(inputs *all, const options *given) {

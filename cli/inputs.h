@@ -1,7 +1,7 @@
 // The values and shapes of a model's inputs, from files and flags.
 #pragma once
 
-#include "options.h"
+#include "input_file.h"
 
 #include <tenon/run.h>
 
@@ -17,14 +17,14 @@ typedef struct inputs {
   size_t dim_count;
 } inputs;
 
-// A .npy or .pb file, as it is.
-array read_tensor_file(const char *path);
-
 // For each of the model's inputs, the file that -i gives it, or NULL. The list is kept.
 const char **assign_input_files(const options *given, const tn_graph *graph);
 // Reads those files and settles every input's shape. Where --dim lists several sizes and no file picks one,
 // inputs take the largest.
 inputs inputs_read(const options *given, const tn_graph *graph, const char *const *files);
+// The same, with images preprocessed on the job's device.
+inputs inputs_read_on(struct job *work, const options *given, const tn_graph *graph,
+                      const char *const *files);
 // Generates the values that no file gave.
 tn_run_desc inputs_complete(inputs *all, const options *given);
 void inputs_free(inputs *all);

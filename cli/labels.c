@@ -1,5 +1,6 @@
 #include "labels.h"
 #include "files.h"
+#include "formats.h"
 #include "json_reader.h"
 #include "unicode.h"
 
@@ -35,6 +36,7 @@ static char *put_utf16(char *out, const file_bytes *file) {
 
 static char *read_as_utf8(const char *path) {
   file_bytes file = read_file(path);
+  refuse_stand_in(&file);
   char *text = keep(file.size + 1, 3), *end = text;
   if (starts_with(&file, "\xFF\xFE") || starts_with(&file, "\xFE\xFF"))
     end = put_utf16(text, &file);

@@ -1,10 +1,13 @@
 #include "preprocess.h"
-#include "image.h"
+#include "attempt.h"
+#include "resample.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
+
+// The grey that detectors such as YOLO are trained with.
+#define LETTERBOX_FILL 114
 
 // Where an image's axes lie in a tensor. Any axis before them is a batch of one.
 typedef struct image_layout {
@@ -45,52 +48,6 @@ static preprocess_options with_imagenet_defaults(preprocess_options options, ima
   return options;
 }
 
-static double filter_weight(resize_filter filter, double distance) {
-  double x = fabs(distance);
-  if (filter == FILTER_BILINEAR) return fmax(0, 1 - x);
-  // Keys' cubic, with a = -0.5.
-  if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
-  return x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
-}
-
-// Resizes the rows and returns them as columns, so that a second call finishes the job. When the image
-// shrinks, the filter widens by the same factor, which keeps fine detail from aliasing.
-static image resize_rows(const char *path, image from, int64_t length, resize_filter filter) {
-  image to = image_create(path, from.height, length, from.channels);
-  double scale = (double)from.width / (double)length, widening = fmax(scale, 1);
-  double reach = (filter == FILTER_BICUBIC ? 2 : 1) * widening;
-  double *weights = allocate((size_t)from.width, sizeof *weights);
-  uint8_t *out = to.pixels;
-  for (int64_t x = 0; x < length; x++) {
-    double centre = ((double)x + 0.5) * scale, total = 0;
-    int64_t first = llround(fmax(centre - reach, 0)), end = llround(fmin(centre + reach, (double)from.width));
-    for (int64_t i = first; i < end; i++) {
-      weights[i] = filter_weight(filter, ((double)i + 0.5 - centre) / widening);
-      total += weights[i];
-    }
-    for (int64_t y = 0; y < from.height; y++) {
-      const uint8_t *row = from.pixels + y * from.width * from.channels;
-      for (int channel = 0; channel < from.channels; channel++) {
-        double sum = 0;
-        for (int64_t i = first; i < end; i++) sum += weights[i] * row[i * from.channels + channel];
-        *out++ = (uint8_t)lround(fmin(fmax(sum / total, 0), 255));
-      }
-    }
-  }
-  free(weights);
-  free(from.pixels);
-  return to;
-}
-
-static image resize(const char *path, image from, image_size size, resize_filter filter) {
-  if (!size.height) {
-    int64_t shorter = from.width < from.height ? from.width : from.height;
-    int64_t side = size.width < IMAGE_MAX_PIXELS ? size.width : IMAGE_MAX_PIXELS;
-    size = (image_size){from.width * side / shorter, from.height * side / shorter};
-  }
-  return resize_rows(path, resize_rows(path, from, size.width, filter), size.height, filter);
-}
-
 static const char *size_text(image_size size) {
   return text_of("%" PRId64 "x%" PRId64, size.width, size.height);
 }
@@ -111,62 +68,103 @@ static double number_for(const channel_numbers *numbers, int channel, int channe
   return numbers->count ? numbers->values[numbers->count == 1 ? 0 : channel] : otherwise;
 }
 
-static array create_tensor(const image_layout *layout, tn_type type, image_size size) {
+static tn_shape shape_of(const image_layout *layout, tn_extent size) {
   tn_shape shape = {.rank = layout->rank};
   for (int axis = 0; axis < shape.rank; axis++)
     shape.dims[axis] = axis == layout->channel_axis ? layout->channels : 1;
   shape.dims[layout->row_axis] = size.height;
   shape.dims[layout->row_axis + 1] = size.width;
-  return array_create(type, &shape);
+  return shape;
 }
 
-// The middle of the image. An odd margin is split as torchvision splits it, to the nearest even offset.
-static array crop_to_tensor(const image *from, image_size size, const preprocess_options *options,
-                            const image_layout *layout, tn_type type) {
-  array tensor = create_tensor(layout, type, size);
-  int64_t left = llrint((double)(from->width - size.width) / 2),
-          top = llrint((double)(from->height - size.height) / 2);
-  int channels = from->channels;
-  bool channels_last = layout->channel_axis > layout->row_axis;
-  for (int channel = 0; channel < channels; channel++) {
-    double mean = number_for(&options->mean, channel, channels, 0);
-    double deviation = number_for(&options->deviation, channel, channels, 1);
-    double white = options->white ? options->white : 1;
-    int source = options->bgr && channels >= 3 && channel < 3 ? 2 - channel : channel;
-    for (int64_t at = 0; at < size.width * size.height; at++) {
-      int64_t y = top + at / size.width, x = left + at % size.width;
-      double pixel = from->pixels[(y * from->width + x) * channels + source];
-      int64_t index = channels_last ? at * channels + channel : channel * size.width * size.height + at;
-      array_set(&tensor, (size_t)index, is_float(type) ? (pixel / 255 * white - mean) / deviation : pixel);
-    }
+static image_size resized(const char *path, const image *from, const preprocess_options *steps,
+                          image_size wanted) {
+  image_size size = steps->resize;
+  if (steps->letterbox && !size.width) size = wanted;
+  if (steps->letterbox && !size.height) size.height = size.width;
+  if (steps->letterbox && (size.width < 0 || size.height < 0))
+    quit(EXIT_BAD_INPUT, "the model leaves the size open, so --letterbox needs --resize WxH");
+  if (!size.width) return (image_size){from->width, from->height};
+  if (!size.height) {
+    int64_t shorter = from->width < from->height ? from->width : from->height;
+    int64_t side = size.width < IMAGE_MAX_PIXELS ? size.width : IMAGE_MAX_PIXELS;
+    size = (image_size){from->width * side / shorter, from->height * side / shorter};
   }
-  return tensor;
+  image_check_size(path, size.width, size.height);
+  return size;
 }
 
-array preprocess(const file_bytes *file, const preprocess_options *options, const char *input, tn_type type,
-                 const tn_shape *declared) {
-  const char *path = file->path;
+// The result is the middle of the whole. An odd margin is split as torchvision splits it, to the nearest even
+// offset.
+static tn_frame_desc frame_of(const preprocess_options *steps, image_size whole, image_size size,
+                              int channels, tn_type type) {
+  tn_frame_desc frame = {sizeof frame, .fit = TN_FIT_LETTERBOX};
+  if (!steps->letterbox)
+    frame.place = (tn_rect){(int32_t)-llrint((double)(whole.width - size.width) / 2),
+                            (int32_t)-llrint((double)(whole.height - size.height) / 2), (int32_t)whole.width,
+                            (int32_t)whole.height};
+  double level = (steps->white ? steps->white : 1) / UINT8_MAX;
+  for (int i = 0; i < channels; i++) {
+    frame.fill[i] = i < 3 ? LETTERBOX_FILL : UINT8_MAX;
+    if (!is_float(type)) continue;
+    frame.mean[i] = (float)(number_for(&steps->mean, i, channels, 0) / level);
+    frame.scale[i] = (float)(level / number_for(&steps->deviation, i, channels, 1));
+  }
+  return frame;
+}
+
+static void check_options(const preprocess_options *options, const char *path, const char *input,
+                          tn_type type) {
   if (!is_float(type) && type != TN_TYPE_U8)
     quit(EXIT_BAD_INPUT, "%s is an image, and input \"%s\" is %s. Give a .npy file.", path, input,
          tn_type_name(type));
   if (!is_float(type) && (options->mean.count || options->deviation.count || options->white))
     quit(EXIT_BAD_INPUT, "input \"%s\" takes uint8 pixels as they are. Leave out --mean, --std and --white.",
          input);
+  if (options->letterbox && (options->crop.width || options->imagenet))
+    quit(EXIT_BAD_INPUT, "--letterbox keeps the whole image. Leave out --crop and --preset.");
+}
+
+array preprocess(preprocessor *engine, const file_bytes *file, const preprocess_options *options,
+                 const char *input, tn_type type, const tn_shape *declared) {
+  const char *path = file->path;
+  engine->images++;
+  check_options(options, path, input, type);
   image_layout layout = layout_of(path, input, declared);
   preprocess_options steps = options->imagenet ? with_imagenet_defaults(*options, layout.size) : *options;
   image picture = image_read(file, layout.channels);
-  if (steps.resize.width) picture = resize(path, picture, steps.resize, steps.filter);
-  image_size whole = {picture.width, picture.height}, size = steps.crop.width ? steps.crop : whole;
+  guard(free, picture.pixels);
+  image_size whole = resized(path, &picture, &steps, layout.size),
+             size = steps.crop.width ? steps.crop : whole;
   if (size.width > whole.width || size.height > whole.height)
     quit(EXIT_BAD_INPUT, "%s comes to %s pixels, too few to crop %s. Give a larger --resize.", path,
          size_text(whole), size_text(size));
   check_size(path, input, size, layout.size);
-  array tensor = crop_to_tensor(&picture, size, &steps, &layout, type);
+
+  tn_preprocess_desc desc = {sizeof desc,
+                             .format = layout.channels == 1   ? TN_PIXELS_GREY
+                                       : layout.channels == 3 ? TN_PIXELS_RGB
+                                                              : TN_PIXELS_RGBA,
+                             .result = {(int32_t)size.width, (int32_t)size.height},
+                             .channels = layout.channels,
+                             .type = is_float(type) ? TN_TYPE_F32 : type,
+                             .filter =
+                                 steps.filter == FILTER_BICUBIC ? TN_FILTER_BICUBIC : TN_FILTER_BILINEAR,
+                             .antialias = steps.resize.width || steps.letterbox,
+                             .bgr = steps.bgr,
+                             .channels_last = layout.channel_axis > layout.row_axis};
+  array tensor = resample(engine, path, &picture, desc, frame_of(&steps, whole, size, layout.channels, type));
+  unguard();
   free(picture.pixels);
+  tensor.shape = shape_of(&layout, desc.result);
+  array_convert(&tensor, type, path);
   return tensor;
 }
 
-bool preprocess_is_asked(const preprocess_options *options) {
-  return options->imagenet || options->resize.width || options->crop.width || options->mean.count ||
-         options->deviation.count || options->white || options->bgr;
+void preprocessor_check_used(const preprocessor *engine, const preprocess_options *options) {
+  bool is_asked = options->imagenet || options->resize.width || options->crop.width || options->mean.count ||
+                  options->deviation.count || options->white || options->bgr || options->letterbox;
+  if (is_asked && !engine->images)
+    quit(EXIT_BAD_INPUT,
+         "flags such as --preset, --resize and --mean apply to images, and no input is one. Leave them out.");
 }

@@ -1,8 +1,10 @@
-// Turns an image file into a model's input: resized, cropped and normalised.
+// Turns an image file into a model's input, with the library's preprocessing: resized, cropped, normalised.
 #pragma once
 
 #include "array.h"
 #include "files.h"
+
+#include <tenon/preprocess.h>
 
 #define MAX_CHANNELS 4
 
@@ -30,7 +32,18 @@ typedef struct preprocess_options {
   bool letterbox;
 } preprocess_options;
 
+// What one image leaves for the next. All zeros works on the host's cores.
+typedef struct preprocessor {
+  struct job *work; // if not NULL, its GPU is used where the flags allow that
+  tn_device *host;
+  tn_pipeline *pipeline; // a dynamic one on the GPU, for `compiled`
+  tn_preprocess_desc compiled;
+  size_t images;
+} preprocessor;
+
 // The input's declared shape, with -1 for an open dimension, gives the layout and the channels.
-array preprocess(const file_bytes *file, const preprocess_options *options, const char *input, tn_type type,
-                 const tn_shape *declared);
-bool preprocess_is_asked(const preprocess_options *options);
+array preprocess(preprocessor *engine, const file_bytes *file, const preprocess_options *options,
+                 const char *input, tn_type type, const tn_shape *declared);
+// Quits if the options ask for something, and no image was read.
+void preprocessor_check_used(const preprocessor *engine, const preprocess_options *options);
+void preprocessor_free(preprocessor *engine);

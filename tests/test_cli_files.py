@@ -2,6 +2,7 @@
 
 import io
 import json
+import zipfile
 
 import ml_dtypes
 import numpy as np
@@ -9,7 +10,18 @@ import onnx
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from cli_support import ON_CPU, ROOT, as_read, assert_refused, identity_model, save_array, tenon, tenon_json
+from cli_support import (
+    ON_CPU,
+    ROOT,
+    as_read,
+    assert_refused,
+    identity_model,
+    parse_model,
+    save_array,
+    save_model,
+    tenon,
+    tenon_json,
+)
 
 BOX = np.arange(24).reshape(2, 3, 4) - 5
 PIXELS = "uint8[h, w, 3]"
@@ -52,7 +64,7 @@ def test_bf16_is_written_as_fp32(tmp_path, stored):
     ("values", "stored", "wanted"), [([-3, 2**31 - 1], "int32", "int64"), ([0, 2**63 - 1], "uint64", "int64")]
 )
 def test_integers_are_converted(tmp_path, values, stored, wanted):
-    found = as_read(save_array(tmp_path / "x.npy", values, stored), f"{wanted}[2]", "--convert")
+    found = as_read(save_array(tmp_path / "x.npy", values, stored), f"{wanted}[2]")
     np.testing.assert_array_equal(found, np.array(values, wanted), strict=True)
 
 
@@ -70,7 +82,10 @@ def test_integers_are_converted(tmp_path, values, stored, wanted):
 def test_a_number_that_would_change_is_refused(tmp_path, value, stored, wanted):
     path = save_array(tmp_path / "x.npy", [1, value], stored)
     run = ["run", identity_model(tmp_path, f"{wanted}[2]"), "-i", path]
-    assert_refused(run, '"x"', "holds the type", "--convert")
+    if stored == "float32":
+        assert_refused(run, '"x"', "holds the type", "--convert")
+    else:
+        assert_refused(run, '"x"', "element 1", value)
     assert_refused([*run, "--convert"], '"x"', "element 1", value)
 
 
@@ -98,9 +113,86 @@ def test_damaged_npy(tmp_path):
         assert_file_refused(path, "float[2, 3, 4]", "x.npy", word)
 
 
-def test_npz_is_named(tmp_path):
-    np.savez(tmp_path / "x.npz", x=BOX)
-    assert_file_refused(tmp_path / "x.npz", "float[2, 3, 4]", "zip archive", "numpy.save")
+def test_float64_is_converted_unasked(tmp_path):
+    found = as_read(save_array(tmp_path / "x.npy", [0.1, -3], "double"), "float[2]")
+    np.testing.assert_array_equal(found, np.float32([0.1, -3]), strict=True)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz_gives_each_input_its_array(tmp_path, save):
+    model = save_model(tmp_path / "m.onnx", "(float[2, 3, 4] a, float[4] b) => (float[2, 3, 4] y) { y = Sub(a, b) }")
+    a, b = np.asfortranarray(BOX, ">f8"), np.float32([1, 2, 4, 8])
+    save(tmp_path / "named.npz", b=b, spare=b * 2, a=a)
+    save(tmp_path / "in order.npz", a, b)
+    save(tmp_path / "lone.npz", anything=a)
+    save(tmp_path / "b.npz", b=b)
+    for words in (["named.npz"], ["in order.npz"], ["b.npz", "lone.npz"], ["a=lone.npz", "b=named.npz"]):
+        tenon("run", model, *(part for word in words for part in ("-i", word)), "-o", "out", *ON_CPU, cwd=tmp_path)
+        np.testing.assert_array_equal(np.load(tmp_path / "out/output_0.npy"), np.float32(a - b), strict=True)
+
+
+def test_npz_with_64_bit_sizes(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 8)
+    np.savez_compressed(tmp_path / "x.npz", other=BOX * 0, x=np.float32(BOX))
+    np.testing.assert_array_equal(as_read(tmp_path / "x.npz", "float[2, 3, 4]"), BOX)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_damaged_npz(tmp_path, save):
+    path = tmp_path / "x.npz"
+    save(path, x=np.float32(BOX))
+    whole = path.read_bytes()
+    entry = whole.rindex(b"PK\1\2")
+    for damaged, word in [
+        (whole[:-30], "cut off"),
+        (whole[: entry - 9] + bytes([whole[entry - 9] ^ 1]) + whole[entry - 8 :], "not as it was written"),
+        (whole[: entry + 24] + b"\xff\xff\xff\x7f" + whole[entry + 28 :], "a size that it can't have"),
+        (whole[: entry + 42] + b"\xff\xff\xff\x7f" + whole[entry + 46 :], "past its end"),
+    ]:
+        path.write_bytes(damaged)
+        assert_file_refused(path, "float[2, 3, 4]", "x.npz", word)
+    save(path, p=BOX, q=BOX)
+    assert_file_refused(path, "float[2, 3, 4]", 'no array "x"', '"p", "q"')
+
+
+@pytest.mark.parametrize(("member", "words"), [("x/data.pkl", "a PyTorch file"), ("cat.png", "no .npy file")])
+def test_another_zip_archive_is_named(tmp_path, member, words):
+    with zipfile.ZipFile(tmp_path / "x", "w") as archive:
+        archive.writestr(member, "")
+    assert_file_refused(tmp_path / "x", "float[2]", words)
+
+
+@pytest.mark.parametrize("kind", ["WebP", "GIF", "BMP", "TIFF"])
+def test_another_image_format_is_named(tmp_path, photo, kind):
+    photo.save(tmp_path / "x.png", kind)
+    assert_file_refused(tmp_path / "x.png", PIXELS, f"a {kind} image", "PNG or JPEG")
+
+
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 99\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "words"), [(LFS_POINTER, "Git LFS pointer"), (b"\n<!DOCTYPE html>\n<p>404", "HTML")]
+)
+def test_a_failed_download_is_named(tmp_path, content, words):
+    (tmp_path / "file").write_bytes(content)
+    assert_file_refused(tmp_path / "file", "float[2]", words)
+    assert_refused(classify(tmp_path, [[3, 2, 1]], "--labels", tmp_path / "file"), words)
+    assert_refused(["run", tmp_path / "file", *ON_CPU], words)
+
+
+def test_a_model_and_its_side_file_as_the_hubs_cache_links_them(tmp_path):
+    model = parse_model("(float[4] x) => (float[4] y) { y = Add(x, w) }", w=np.float32([1, 2, 3, 4]))
+    blobs, snapshot = tmp_path / "модели 模型/blobs", tmp_path / "модели 模型/snapshots/main/onnx"
+    blobs.mkdir(parents=True)
+    snapshot.mkdir(parents=True)
+    onnx.save(model, snapshot / "m.ONNX", save_as_external_data=True, location="m.onnx_data", size_threshold=0)
+    for blob, path in enumerate(sorted(snapshot.iterdir())):
+        path.rename(blobs / str(blob))
+        path.symlink_to(f"../../../blobs/{blob}")
+    (tmp_path / "link").symlink_to(save_array(tmp_path / "x.npy", [1] * 4))
+    tenon("run", snapshot / "m.ONNX", "-i", tmp_path / "link", "-o", tmp_path / "вывод 1", *ON_CPU)
+    np.testing.assert_array_equal(np.load(tmp_path / "вывод 1/output_0.npy"), [2, 3, 4, 5])
 
 
 def test_onnx_tensor(tmp_path):
@@ -163,6 +255,22 @@ def test_imagenet_preset(tmp_path, photo):
     expected = (middle / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     found = as_read(tmp_path / "x.png", "float[n, 3, 224, 224]", "--preset", "imagenet")
     np.testing.assert_allclose(found, expected.transpose(2, 0, 1)[None], atol=1.01 / 255 / 0.224, rtol=0)
+
+
+@pytest.mark.parametrize("declared", ["float[3, h, w]", "float[h, w, 3]"])
+def test_a_large_image_matches_pillow_across_its_strips(tmp_path, declared):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (1700, 1300, 3), np.uint8))
+    noise.save(tmp_path / "x.png", compress_level=0)
+    found = as_read(tmp_path / "x.png", declared, "--resize", "300x500", "--crop", "280x450", "--white", 255)
+    expected = noise.resize((300, 500), Image.Resampling.BILINEAR).crop((10, 25, 290, 475))
+    np.testing.assert_allclose(found if found.shape[2] == 3 else found.transpose(1, 2, 0), expected, atol=1.01, rtol=0)
+
+
+def test_letterbox(tmp_path, photo):
+    photo.save(tmp_path / "x.png")
+    expected = Image.new("RGB", (32, 32), (114,) * 3)
+    expected.paste(photo.resize((32, 24), Image.Resampling.BILINEAR), (0, 4))
+    np.testing.assert_allclose(as_read(tmp_path / "x.png", "uint8[32, 32, 3]", "--letterbox"), expected, atol=1, rtol=0)
 
 
 def test_the_model_gives_the_layout_and_the_channels(tmp_path, photo):
