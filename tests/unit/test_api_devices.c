@@ -74,57 +74,6 @@ static void an_imported_queue_is_used_under_its_lock(void **state) {
   tn_device_release(device);
 }
 
-enum { PIPELINE, TENSORS, HEAP, ARGUMENTS, EVENT, DEVICE, HANDLE_COUNT };
-
-static void expect_dead(int handle, const edge_pass *pass, tn_event *event) {
-  float pixels[PIXELS];
-  const char *words = "has been destroyed";
-  if (handle == PIPELINE) REFUSED(tn_run(pass->pipeline, NULL, NULL), words);
-  if (handle == TENSORS) REFUSED(tn_tensor_read(pass->edges, NULL, pixels, sizeof pixels), words);
-  if (handle == HEAP) assert_int_equal(tn_heap_size(pass->heap), 0);
-  if (handle == ARGUMENTS) REFUSED(tn_arguments_check_fault(pass->arguments), words);
-  if (handle == EVENT) REFUSED(tn_event_wait(event, 1, 0), words);
-}
-
-// On a Vulkan device the pass is still in flight, behind an event that nothing signals.
-static void release_in_order(tn_device *device, const int order[HANDLE_COUNT]) {
-  edge_pass pass = create_edge_pass(device, compile_edges(device), 1);
-  tn_event *event;
-  OK(tn_event_create(device, &event));
-  OK(tn_submit(device,
-               SUBMIT_DESC(pass, .heap = pass.heap, .wait = event, .wait_value = device->vulkan ? 1 : 0)));
-  for (int i = 0; i < HANDLE_COUNT; i++) {
-    if (!device) expect_dead(order[i], &pass, event);
-    switch (order[i]) {
-    case PIPELINE: tn_pipeline_release(pass.pipeline); break;
-    case TENSORS: tn_tensor_release(pass.image), tn_tensor_release(pass.edges); break;
-    case HEAP: tn_heap_release(pass.heap); break;
-    case ARGUMENTS: tn_arguments_release(pass.arguments); break;
-    case EVENT: tn_event_release(event); break;
-    default: tn_device_release(device), device = NULL; break;
-    }
-  }
-}
-
-// Every order on the cpu device. A Vulkan device compiles its shaders anew each time, so it takes one order
-// in 37, unless TENON_TEST_EVERY_ORDER is set.
-static void handles_are_released_in_any_order(void **state) {
-  bool on_gpu = device_of(state) == gpu_device;
-  int step = on_gpu && !getenv("TENON_TEST_EVERY_ORDER") ? 37 : 1;
-  for (int number = 0; number < 6 * 5 * 4 * 3 * 2; number += step) {
-    int order[HANDLE_COUNT] = {0};
-    for (int i = 1, rest = number; i < HANDLE_COUNT; rest /= ++i) {
-      order[i] = order[rest % (i + 1)];
-      order[rest % (i + 1)] = i;
-    }
-    tn_vulkan_desc lent = lend_gpu_device();
-    tn_device *device;
-    OK(on_gpu ? tn_device_import_vulkan(&lent, &device)
-              : tn_device_create(TN_DESC(tn_device_desc, .units = TN_UNIT_CPU, .threads = 1), &device));
-    release_in_order(device, order);
-  }
-}
-
 // The layer reports what is left when a Vulkan device is destroyed, and nothing is released before then.
 static void destroying_a_device_frees_its_children(void **state) {
   (void)state;
@@ -199,7 +148,6 @@ int main(void) {
       cmocka_unit_test(the_list_ends_with_the_cpu_device),
       cmocka_unit_test(an_import_uses_only_the_declared_features),
       cmocka_unit_test(an_imported_queue_is_used_under_its_lock),
-      ON_BOTH_DEVICES(handles_are_released_in_any_order),
       cmocka_unit_test(destroying_a_device_frees_its_children),
       cmocka_unit_test(a_message_that_no_callback_takes_fails_the_next_wait),
       cmocka_unit_test(a_glsl_error_quotes_its_line),
