@@ -103,7 +103,8 @@ def test_sizes_that_depend_on_data_are_not_remembered(host):
 
 
 def test_dlpack_tensors(host):
-    torch = pytest.importorskip("torch")
+    import torch
+
     host.output("y", host.input("x", (2, 3), ml_dtypes.bfloat16).astype(np.float32) + host.input("z", (3,)))
     x = torch.arange(6.0).reshape(3, 2).T
     assert_close(host.compile()(x.bfloat16(), x[1]), x + x[1])

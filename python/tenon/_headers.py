@@ -25,8 +25,9 @@ class Headers:
     """The constants, types and functions that the headers in a folder declare."""
 
     def __init__(self, folder: Path) -> None:
-        self.paths = [path for path in sorted(folder.glob("*.h")) if not path.name.startswith("vulkan")]
-        source = "".join(path.read_text("utf-8") for path in self.paths)
+        texts = {path: path.read_text("utf-8") for path in sorted(folder.glob("*.h"))}
+        self.paths = [path for path, text in texts.items() if not re.search(r"#include <.*vulkan", text)]
+        source = "".join(texts[path] for path in self.paths)
         source = re.sub(r"//.*|const\b", "", source)
         self.constants = {name: int(number) for name, number in re.findall(r"#define (\w+) (\d+) *\n", source)}
         source = re.sub(r"#(?:.*\\\n)*.*", "", source)
