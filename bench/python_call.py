@@ -1,0 +1,44 @@
+"""Times what the Python package adds to a call of tn_run, on models so small that the call is all there is."""
+
+import sys
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
+
+import tenon
+from tenon._library import lib
+
+CALLS = 2000
+
+
+def microseconds(*functions: Callable[[], object]) -> list[float]:
+    """The best of many rounds, in which they take turns."""
+    rounds = [[timeit.timeit(function, number=CALLS) for function in functions] for _ in range(25)]
+    return [min(times) / CALLS * 1e6 for times in zip(*rounds, strict=True)]
+
+
+def measure(input_count: int, output_count: int) -> None:
+    g = tenon.Graph(tenon.default_device("cpu"))
+    inputs = [g.input(f"x{i}", ("n", 4)) for i in range(input_count)]
+    for i in range(output_count):
+        g.output(f"y{i}", sum(inputs[1:], inputs[0]) + i)
+    pipeline, arrays = g.compile(), [np.ones((2, 4), np.float32) for _ in inputs]
+    outputs = pipeline.run(arrays)
+    assert (outputs[-1] == input_count + output_count - 1).all()
+    run = pipeline._new_run(arrays)
+    run.bind(arrays, outputs)
+    address, desc = pipeline._as_parameter_, run.desc
+    whole, bare, crossing = microseconds(
+        lambda: pipeline(*arrays), lambda: lib.tn_run(address, desc, None), lambda: lib.tn_device_counter(None, 0)
+    )
+    in_c = bare - crossing
+    print(f"{input_count} in, {output_count} out: {in_c:.1f} us in C, and Python adds {whole - in_c:.1f} us")
+
+
+if __name__ == "__main__":
+    measure(1, 1)
+    measure(3, 2)
