@@ -22,9 +22,9 @@ ir_value value_behind_views(const ir_graph *g, ir_value v) {
   return v;
 }
 
-bool graph_has_scaled_values(const ir_graph *g) {
+bool graph_has_layer(const ir_graph *g, ir_layer_precision precision) {
   for (size_t i = 0; i < g->layers.count; i++)
-    if (g->layers.items[i].precision == IR_LAYER_SCALED) return true;
+    if (g->layers.items[i].precision == precision) return true;
   return false;
 }
 

@@ -14,4 +14,7 @@ ir_value value_behind_views(const ir_graph *g, ir_value v);
 static inline bool value_is_scaled(const ir_graph *g, ir_value v) {
   return g->layers.items[ir_at(g, v)->layer].precision == IR_LAYER_SCALED;
 }
-bool graph_has_scaled_values(const ir_graph *g);
+bool graph_has_layer(const ir_graph *g, ir_layer_precision precision);
+static inline bool graph_trains(const ir_graph *g) {
+  return graph_has_layer(g, IR_LAYER_SCALED) || graph_has_layer(g, IR_LAYER_WIDE);
+}

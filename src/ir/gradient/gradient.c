@@ -65,13 +65,33 @@ static void mark_active(sweep *s) {
   }
 }
 
+static bool is_same_along(const ir_graph *g, ir_value x, ir_axes axes) {
+  for (int axis = 0; axis < ir_rank(g, x); axis++)
+    if (axes >> axis & 1 && ir_dim(g, x, axis) > 1) return false;
+  return true;
+}
+
+// A sign, and a factor that every term has, are taken out of a sum. What is left is often a sum that is there
+// already, as that of a normalisation's bias is for its mean, and then costs no pass over the terms.
+static ir_value factored_sum(ir_graph *g, ir_value terms, ir_axes axes) {
+  if (is_same_along(g, terms, axes)) return terms;
+  bool negates = ir_at(g, terms)->op == IR_MAP && ir_at(g, terms)->scalar == IR_NEG;
+  if (negates) terms = operand_of(g, terms, 0);
+  const ir_node *node = ir_at(g, terms);
+  bool has_factor = node->op == IR_MAP && node->scalar == IR_MUL && tn_type_size(node->type) > 2 &&
+                    is_same_along(g, node->operands[1], axes);
+  ir_value sum = has_factor ? ir_mul(g, sum_over(g, node->operands[0], axes), node->operands[1])
+                            : sum_over(g, terms, axes);
+  return negates ? ir_unary(g, IR_NEG, sum) : sum;
+}
+
 void sweep_add(sweep *s, ir_value v, ir_value term) {
   ir_graph *g = s->g;
   if (term == IR_NONE || !sweep_is_active(s, v)) return;
   ir_axes spread = 0;
   for (int axis = 0; axis < ir_rank(g, v); axis++)
     if (ir_dim(g, v, axis) == 1) spread |= axis_set(axis);
-  term = ir_broadcast(g, ir_cast(g, sum_over(g, term, spread), ir_type(g, v)), ir_shape(g, v));
+  term = ir_broadcast(g, ir_cast(g, factored_sum(g, term, spread), ir_type(g, v)), ir_shape(g, v));
   ir_value *gradient = &value_at(s, v)->gradient;
   *gradient = *gradient == IR_NONE ? term : ir_add(g, *gradient, term);
 }

@@ -23,7 +23,9 @@ static ir_value joint_norm(ir_graph *g, const ir_value *gradients, size_t count)
   size_t used = 0;
   for (size_t i = 0; i < count; i++) {
     if (is_zero(g, gradients[i])) continue;
-    ir_value x = ir_cast(g, gradients[i], TN_TYPE_F32);
+    ir_value x = gradients[i]; // any order will do, so it is read as it lies
+    while (ir_at(g, x)->op == IR_RESHAPE || ir_at(g, x)->op == IR_TRANSPOSE) x = ir_at(g, x)->operands[0];
+    x = ir_cast(g, x, TN_TYPE_F32);
     sums[used++] = ir_reshape(g, sum_over(g, ir_mul(g, x, x), axis_range(0, ir_rank(g, x))), SHAPE(1));
   }
   if (used == 0) return ir_number(g, TN_TYPE_F32, 0);
