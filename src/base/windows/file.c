@@ -133,3 +133,10 @@ void *library_open(const char *name) {
 void *library_symbol(void *library, const char *name) {
   return library ? (void *)GetProcAddress(library, name) : NULL;
 }
+
+const char *library_error(void) {
+  static _Thread_local char cause[256];
+  DWORD flags = FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS | FORMAT_MESSAGE_MAX_WIDTH_MASK;
+  return FormatMessageA(flags, NULL, GetLastError(), 0, cause, sizeof cause, NULL) ? cause
+                                                                                   : "the cause is unknown";
+}
