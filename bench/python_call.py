@@ -12,12 +12,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 import tenon
 from tenon._library import lib
 
-CALLS = 2000
+CALLS, ROUNDS = 100, 500
 
 
 def microseconds(*functions: Callable[[], object]) -> list[float]:
     """The best of many rounds, in which they take turns."""
-    rounds = [[timeit.timeit(function, number=CALLS) for function in functions] for _ in range(25)]
+    rounds = [[timeit.timeit(function, number=CALLS) for function in functions] for _ in range(ROUNDS)]
     return [min(times) / CALLS * 1e6 for times in zip(*rounds, strict=True)]
 
 

@@ -12,10 +12,11 @@
 #define VERSION 1
 
 DECLARE_KIND(kernel_node)
+DECLARE_KIND(preprocess)
 
 #define KIND_ROW(name) &name##_call,
 static const call_kind *const stored_kinds[] = {BUILDER_KINDS(KIND_ROW) TRAINING_KINDS(KIND_ROW)
-                                                    KIND_ROW(kernel_node)};
+                                                    KIND_ROW(kernel_node) KIND_ROW(preprocess)};
 
 static const call_kind *kind_named(const char *name) {
   for (size_t i = 0; i < COUNT_OF(stored_kinds); i++)
