@@ -48,7 +48,8 @@ def steps(session):
 
 def check(session_of, model, inputs, expected_steps):
     session = session_of(model)
-    assert_same(session.run(None, inputs), on_onnx_runtime(model, inputs))
+    for _ in range(2):
+        assert_same(session.run(None, inputs), on_onnx_runtime(model, inputs))
     assert steps(session) == expected_steps
 
 
@@ -80,6 +81,12 @@ def test_a_model_with_open_sizes_from_many_threads(session_of):
 )  # fmt: skip
 def test_attributes_and_operands_of_every_kind(session_of, node):
     check(session_of, node.model, node.inputs, ["Tenon"])
+
+
+def test_sizes_that_follow_the_data_from_run_to_run(session_of):
+    session = session_of(Node("NonZero", 13, floats(0, 0, 0)).model)
+    for x in (floats(0, 3, 0), floats(1, 0, 2), floats(0, 0, 0)):
+        assert session.run(None, {"x0": x})[0].tolist() == [np.flatnonzero(x).tolist()]
 
 
 def test_an_operator_that_tenon_lacks_splits_the_model(session_of):

@@ -2,6 +2,7 @@
 #include "model.h"
 #include "provider.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,47 +11,73 @@ typedef struct part {
   const OrtApi *api;
   tn_pipeline *pipeline;
   size_t input_count, output_count;
-  bool knows_outputs; // before a run, which can then write to ONNX Runtime's own memory
+  // NULL, or the types and shapes of the last run's inputs and outputs. Another like it can write straight to
+  // ONNX Runtime's memory.
+  _Atomic(tn_host_tensor *) known;
 } part;
 
-static void *make_output(task *t, OrtKernelContext *context, size_t index, tn_type type,
-                         const tn_shape *shape) {
+static void *make_output(task *t, OrtKernelContext *context, size_t index, const tn_host_tensor *like) {
+  const tn_shape *shape = &like->shape;
   OrtValue *value = NULL;
   tn_host_tensor made = {0};
   if (ORT(t, KernelContext_GetOutput, context, index, shape->dims, (size_t)shape->rank, &value))
     tensor_describe(t, value, &made);
-  return task_require(t, made.type == type, "an output has another type than ONNX Runtime expects")
+  return task_require(t, made.type == like->type, "an output has another type than ONNX Runtime expects")
              ? (void *)made.data
              : NULL;
 }
 
-static void run_in_place(task *t, const part *self, tn_run_desc *run, OrtKernelContext *context) {
-  tn_host_buffer *rooms = task_alloc(t, self->output_count, sizeof *rooms);
-  for (size_t i = 0; rooms && i < self->output_count; i++) {
-    const tn_binding *output = tn_pipeline_binding(self->pipeline, self->input_count + i);
-    rooms[i] = (tn_host_buffer){make_output(t, context, i, output->type, &output->shape), output->bytes};
-  }
-  run->outputs = rooms;
-  run->output_count = self->output_count;
-  if (!t->status) task_check(t, tn_run(self->pipeline, run, NULL));
+static size_t bytes_of(const tn_host_tensor *tensor) {
+  size_t bytes = tn_type_size(tensor->type);
+  for (int axis = 0; axis < tensor->shape.rank; axis++) bytes *= (size_t)tensor->shape.dims[axis];
+  return bytes;
 }
 
-static void run_and_copy(task *t, const part *self, const tn_run_desc *run, OrtKernelContext *context) {
+static bool has_same_shapes(const tn_host_tensor *known, const tn_run_desc *run) {
+  for (size_t i = 0; i < run->input_count; i++) {
+    const tn_shape *a = &known[i].shape, *b = &run->inputs[i].shape;
+    if (a->rank != b->rank || memcmp(a->dims, b->dims, (size_t)a->rank * sizeof *a->dims) != 0) return false;
+  }
+  return true;
+}
+
+// Takes the shapes for the time being, so that another thread that comes meanwhile does without them.
+static tn_host_buffer *make_known_outputs(task *t, part *self, const tn_run_desc *run,
+                                          OrtKernelContext *context) {
+  tn_host_tensor *known = atomic_exchange(&self->known, NULL);
+  if (!known) return NULL;
+  tn_host_buffer *rooms =
+      !t->status && has_same_shapes(known, run) ? task_alloc(t, self->output_count, sizeof *rooms) : NULL;
+  for (size_t i = 0; rooms && i < self->output_count; i++) {
+    const tn_host_tensor *output = &known[self->input_count + i];
+    rooms[i] = (tn_host_buffer){make_output(t, context, i, output), bytes_of(output)};
+  }
+  free(atomic_exchange(&self->known, known));
+  return rooms;
+}
+
+static void remember_shapes(part *self, const tn_run_desc *run, const tn_result *result) {
+  tn_host_tensor *known = calloc(self->input_count + self->output_count + 1, sizeof *known);
+  for (size_t i = 0; known && i < self->input_count + self->output_count; i++)
+    known[i] = i < self->input_count ? run->inputs[i] : *tn_result_output(result, i - self->input_count);
+  free(atomic_exchange(&self->known, known));
+}
+
+static void run_and_copy(task *t, part *self, const tn_run_desc *run, OrtKernelContext *context) {
   tn_result *result = NULL;
   if (t->status || !task_check(t, tn_run(self->pipeline, run, &result))) return;
   for (size_t i = 0; i < self->output_count; i++) {
     const tn_host_tensor *output = tn_result_output(result, i);
-    size_t bytes = tn_type_size(output->type);
-    for (int axis = 0; axis < output->shape.rank; axis++) bytes *= (size_t)output->shape.dims[axis];
-    void *room = make_output(t, context, i, output->type, &output->shape);
-    if (room && bytes) memcpy(room, output->data, bytes);
+    void *room = make_output(t, context, i, output);
+    if (room && bytes_of(output)) memcpy(room, output->data, bytes_of(output));
   }
+  if (tn_result_has_fixed_shapes(result)) remember_shapes(self, run, result);
   tn_result_release(result);
 }
 
 static OrtStatus *ORT_API_CALL compute(OrtNodeComputeInfo *info, void *state, OrtKernelContext *context) {
   (void)state;
-  const part *self = (const part *)info;
+  part *self = (part *)info;
   task t = {self->api};
   tn_host_tensor *inputs = task_alloc(&t, self->input_count, sizeof *inputs);
   for (size_t i = 0; i < self->input_count; i++) {
@@ -58,10 +85,12 @@ static OrtStatus *ORT_API_CALL compute(OrtNodeComputeInfo *info, void *state, Or
     if (ORT(&t, KernelContext_GetInput, context, i, &value)) tensor_describe(&t, value, &inputs[i]);
   }
   tn_run_desc *run = TN_DESC(tn_run_desc, .inputs = inputs, .input_count = self->input_count);
-  if (self->knows_outputs)
-    run_in_place(&t, self, run, context);
-  else
+  run->outputs = make_known_outputs(&t, self, run, context);
+  run->output_count = run->outputs ? self->output_count : 0;
+  if (!run->outputs)
     run_and_copy(&t, self, run, context);
+  else if (!t.status)
+    task_check(&t, tn_run(self->pipeline, run, NULL));
   return task_end(&t);
 }
 
@@ -98,8 +127,7 @@ static void compile_part(task *t, const provider *owner, const OrtGraph *graph, 
   if (!model) return;
   tn_compile_desc options = owner->options;
   options.just_in_time = has_open_input(model);
-  if (task_check(t, tn_compile(owner->device, model, &options, &self->pipeline)))
-    self->knows_outputs = !options.just_in_time && !tn_pipeline_get_info(self->pipeline)->needs_host;
+  task_check(t, tn_compile(owner->device, model, &options, &self->pipeline));
   tn_graph_release(model);
 }
 
@@ -121,8 +149,11 @@ OrtStatus *ORT_API_CALL compile_parts(OrtEp *ep, const OrtGraph **graphs, const 
 void ORT_API_CALL release_parts(OrtEp *ep, OrtNodeComputeInfo **parts, size_t count) {
   (void)ep;
   for (size_t i = 0; i < count; i++) {
-    if (parts[i]) tn_pipeline_release(((part *)parts[i])->pipeline);
-    free(parts[i]);
+    part *gone = (part *)parts[i];
+    if (!gone) continue;
+    tn_pipeline_release(gone->pipeline);
+    free(gone->known);
+    free(gone);
     parts[i] = NULL;
   }
 }
