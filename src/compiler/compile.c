@@ -1,6 +1,7 @@
 // Runs the passes in order.
 #include "compiler/images.h"
 #include "compiler/passes.h"
+#include "compiler/training.h"
 
 static tn_status verify_graph(compilation *c) { return ir_verify(c->graph); }
 static tn_status verify_plan(compilation *c) { return plan_verify(c->plan, &c->scratch); }
@@ -10,6 +11,8 @@ static tn_status find_fp32_layers(compilation *c) {
   const compile_options *options = c->options;
   bool *keeps = ARENA_NEW(g->memory, bool, g->layers.count);
   c->layer_keeps_fp32 = keeps;
+  for (size_t layer = 0; layer < g->layers.count; layer++)
+    keeps[layer] = g->layers.items[layer].precision == IR_LAYER_WIDE;
   if (options->fp32_layer_count == 0) return TN_OK;
   enum { ASKED = 1, FOUND };
   hash_table names = {.memory = &c->scratch};
@@ -17,8 +20,9 @@ static tn_status find_fp32_layers(compilation *c) {
     hash_table_set(&names, hash_string((hash128){0}, options->fp32_layers[i]), ASKED);
   for (size_t layer = 0; layer < g->layers.count; layer++) {
     hash128 name = hash_string((hash128){0}, g->layers.items[layer].name);
-    keeps[layer] = hash_table_get(&names, name) != 0;
-    if (keeps[layer]) hash_table_set(&names, name, FOUND);
+    if (!hash_table_get(&names, name)) continue;
+    keeps[layer] = true;
+    hash_table_set(&names, name, FOUND);
   }
   for (size_t i = 0; i < options->fp32_layer_count && !g->is_partial; i++)
     if (hash_table_get(&names, hash_string((hash128){0}, options->fp32_layers[i])) != FOUND)
@@ -47,6 +51,7 @@ static const pass planning_passes[] = {
     {"bytes", pass_bytes, TRACE_NOTHING},
     {"shape kernels", pass_shape_kernels, TRACE_GRAPH},
     {"patches", pass_patches, TRACE_GRAPH},
+    {"copy weights", pass_copy_weights, TRACE_NOTHING},
     {"images", pass_images, TRACE_NOTHING},
     {"isolate blocks", pass_isolate_blocks, TRACE_NOTHING},
     {"isolate outputs", pass_isolate_outputs, TRACE_GRAPH},

@@ -1,11 +1,15 @@
 #include "compiler/fusion.h"
 #include "compiler/quantised.h"
+#include "compiler/training.h"
 
 // These bound the size of a shader, and the generator's recursion.
 #define MAX_WEIGHT 160
 #define MAX_DEPTH 64
 // Below this many elements, computing a broadcast value again for each costs less than a dispatch.
 #define SMALL_KERNEL 65536
+
+// In training, backward needs forward's statistics again. Up to this size, they are computed again too.
+#define FEW_ELEMENTS 4096
 
 #define MANY_STEPS UINT32_MAX
 
@@ -66,7 +70,18 @@ static void pass_demand_on(const fusion *f, demand *demands, ir_value v) {
   }
 }
 
+// A stored tensor, shifted or scaled by a far smaller one, is as cheap to read as its result would be.
+static bool is_cheap_for_each_step(const fusion *f, ir_value v, bool trains) {
+  const ir_graph *g = f->graph;
+  if (trains && ir_elements(g, v) <= FEW_ELEMENTS) return true;
+  const ir_node *node = ir_at(g, v);
+  bool is_affine = node->scalar == IR_ADD || node->scalar == IR_SUB || node->scalar == IR_MUL;
+  if (!is_affine || !f->values[value_behind_views(g, node->operands[0])].stored) return false;
+  return ir_elements(g, node->operands[1]) == 1 || ir_elements(g, node->operands[1]) * 8 <= ir_elements(g, v);
+}
+
 static void store_costly(fusion *f) {
+  bool trains = graph_trains(f->graph);
   demand *demands = ARENA_NEW(f->scratch, demand, f->graph->nodes.count);
   for (ir_value v = (ir_value)f->graph->nodes.count - 1; v > IR_NONE; v--) {
     const ir_node *node = ir_at(f->graph, v);
@@ -77,7 +92,8 @@ static void store_costly(fusion *f) {
       if (f->compilation->options->no_fusion) value->stored |= node->op != IR_RESHAPE;
       if (node->op == IR_GATHER) value->stored |= d.reread;
       if (is_worth_storing(f->graph, v))
-        value->stored |= d.step == MANY_STEPS || d.reread || (d.repeated && !is_cheap_to_repeat(f->graph, v));
+        value->stored |= (d.step == MANY_STEPS && !is_cheap_for_each_step(f, v, trains)) || d.reread ||
+                         (d.repeated && !is_cheap_to_repeat(f->graph, v));
     }
     pass_demand_on(f, demands, v);
   }

@@ -3,12 +3,17 @@
 #include "base/type.h"
 #include "compiler/detail.h"
 #include "compiler/range.h"
+#include "compiler/training.h"
 #include "ir/constant.h"
 
 // From this size on, halving a table that is gathered from is worth its rounding.
 #define LARGE_TABLE_ELEMENTS 16384
 // A product this short gains little from the matrix unit. It often makes coordinates or phases.
 #define SHORT_PRODUCT 16
+// A smaller gradient, such as one for each channel, costs little to keep wide.
+#define LARGE_GRADIENT 65536
+// A slice of one element in this many is a sample.
+#define SAMPLE_SHARE 256
 
 enum {
   NEED_FACTOR = 1,      // a product multiplies it
@@ -24,6 +29,7 @@ typedef struct chooser {
   const uint32_t *uses;
   uint8_t *needs;
   bool *is_statistic; // made of reductions and constants alone
+  bool trains;        // in mixed precision
   range_estimator ranges;
 } chooser;
 
@@ -38,6 +44,14 @@ static uint8_t settle(uint8_t needs) {
   return needs & NEED_DETAIL ? needs & ~NEED_NEAR_FACTOR : needs;
 }
 
+// A batch's statistics average it out, and are taken about a sample that may be any number. A pool's gradient
+// finds the extreme as it is stored.
+static bool ignores_rounding(const ir_graph *g, ir_value v) {
+  const ir_node *node = ir_at(g, v);
+  if (node->op == IR_SLICE) return ir_elements(g, v) * SAMPLE_SHARE <= ir_elements(g, node->operands[0]);
+  return node->op == IR_REDUCE && (node->reduce.combine == IR_COMBINE_SUM || value_is_scaled(g, v));
+}
+
 static uint8_t needs_of_operand(const chooser *p, ir_value v, int operand) {
   const ir_node *node = ir_at(p->graph, v);
   uint8_t own = p->needs[v];
@@ -46,6 +60,7 @@ static uint8_t needs_of_operand(const chooser *p, ir_value v, int operand) {
   // The parts of a product's sum.
   if (node->op == IR_REDUCE && ir_at(p->graph, node->operands[0])->op == IR_MATMUL) return NEED_WIDE;
   if (node->op == IR_BUNDLE) return NEED_DETAIL;
+  if (p->trains && ignores_rounding(p->graph, v)) return 0;
   if (operand < range_factor_count(node)) {
     bool is_short = node->op == IR_MATMUL && ir_dim(p->graph, node->operands[0], -1) <= SHORT_PRODUCT;
     return is_short && node->type == TN_TYPE_F32 && (own & NEED_DETAIL) ? NEED_WIDE : NEED_FACTOR;
@@ -93,7 +108,8 @@ static bool value_is_half(const chooser *p, ir_value v) {
   const ir_node *node = ir_at(p->graph, v);
   uint8_t needs = p->needs[v];
   range r = p->ranges.of[v];
-  if (needs & NEED_WIDE) return false;
+  // A variable is stored in its own type, so only a product's loads would round it.
+  if ((needs & NEED_WIDE) && node->op != IR_VARIABLE) return false;
   if (node->type == TN_TYPE_F16)
     return !range_is_outside_half(r) || is_cast(node) || node->op == IR_INPUT || (needs & NEED_FACTOR);
   if (node->type != TN_TYPE_F32) return false;
@@ -121,6 +137,8 @@ static void choose(chooser *p, ir_value v) {
   p->is_statistic[v] = is_statistic(p, ir_at(p->graph, v));
   range *r = &p->ranges.of[v];
   *r = range_estimate(&p->ranges, v);
+  if (value_is_scaled(p->graph, v) && type_is_float(ir_type(p->graph, v)) && r->kind != RANGE_HUGE)
+    *r = (range){ir_elements(p->graph, v) >= LARGE_GRADIENT ? RANGE_ORDINARY : RANGE_DOUBTFUL, 1};
   p->c->is_half[v] = value_is_half(p, v);
   if (p->c->is_half[v] && r->kind == RANGE_DOUBTFUL) r->kind = RANGE_ORDINARY;
 }
@@ -148,6 +166,7 @@ tn_status pass_precision(compilation *c) {
   c->is_half = ARENA_NEW(g->memory, bool, count);
   chooser p = {.c = c, .graph = g, .uses = ir_count_uses(g, &c->scratch)};
   if (!may_have_halves(&p)) return TN_OK;
+  p.trains = graph_has_layer(g, IR_LAYER_SCALED);
   p.needs = ARENA_NEW(&c->scratch, uint8_t, count);
   p.is_statistic = ARENA_NEW(&c->scratch, bool, count);
   p.ranges = (range_estimator){g, magnitudes_start(c), ARENA_NEW(&c->scratch, range, count)};

@@ -4,6 +4,8 @@
 
 #include "base/number.h"
 #include "base/type.h"
+#include "compiler/rewrite.h"
+#include "compiler/training.h"
 #include "ir/block_node.h"
 #include "ir/constant.h"
 
@@ -240,7 +242,10 @@ static double gain_of_sum(range_estimator *e, const ir_node *node) {
     double weight = magnitude_of(&e->constants, is_constant(e, a) ? a : b);
     return weight >= LARGE_FACTOR ? weight : fmin(weight * sqrt((double)terms), 1);
   }
-  bool has_weights = node->op == IR_CONV || ir_at(g, b)->op == IR_INPUT || e->of[a].kind == RANGE_BOUNDED ||
+  bool has_variable = ir_at(g, value_behind_views(g, a))->op == IR_VARIABLE ||
+                      ir_at(g, value_behind_views(g, b))->op == IR_VARIABLE;
+  bool has_weights = has_variable || match_map(g, b, IR_COPY) || node->op == IR_CONV ||
+                     ir_at(g, b)->op == IR_INPUT || e->of[a].kind == RANGE_BOUNDED ||
                      e->of[b].kind == RANGE_BOUNDED;
   return has_weights ? 1 : sqrt((double)terms);
 }

@@ -11,6 +11,11 @@
 // A split makes about this many parts in all, unless they would be shorter than this.
 #define PARTS_WANTED 4096
 #define SHORTEST_PART 2048
+// A sum over the batch runs down columns, where a few threads share each. So it is split sooner, and finer.
+#define FEW_COLUMNS 1024
+#define LONG_COLUMN 2048
+#define LARGE_TABLE (1 << 18)
+#define SHORTEST_COLUMN_PART 256
 // An axis that is there already makes the parts if they are at least this long.
 #define SHORTEST_LINE 32
 // Parts of this multiple keep their vector loads.
@@ -21,6 +26,12 @@ static int64_t row_length(const tn_shape *shape, ir_axes axes) {
   for (int axis = 0; axis < shape->rank; axis++)
     if (axes >> axis & 1) length *= shape->dims[axis];
   return length;
+}
+
+static bool has_long_columns(const tn_shape *shape, ir_axes axes) {
+  int64_t length = row_length(shape, axes), columns = shape_elements(shape) / length;
+  return (axes & 1) && shape->dims[0] > 1 && length >= LONG_COLUMN && columns > 1 && columns <= FEW_COLUMNS &&
+         length * columns >= LARGE_TABLE;
 }
 
 static bool needs_split(const tn_shape *shape, ir_axes axes) {
@@ -43,8 +54,8 @@ static ir_value as_rows(ir_graph *g, ir_value x, ir_axes axes) {
 }
 
 // Prefers a length that needs no padding.
-static int64_t part_length(int64_t length, int64_t rows) {
-  int64_t parts = min_i64(length / SHORTEST_PART, PARTS_WANTED / rows);
+static int64_t part_length(int64_t length, int64_t rows, int64_t shortest) {
+  int64_t parts = min_i64(length / shortest, PARTS_WANTED / rows);
   for (int64_t fewer = parts; fewer > parts / 2; fewer--)
     if (length % (fewer * PART_MULTIPLE) == 0) return length / fewer;
   return round_up(divide_up(length, parts), PART_MULTIPLE);
@@ -57,7 +68,8 @@ static ir_value as_parts(ir_graph *g, ir_value x, ir_combine combine, ir_axes ax
   ir_value rows = as_rows(g, x, axes);
   int64_t outer = ir_dim(g, rows, 0), length = ir_dim(g, rows, 1), inner = ir_dim(g, rows, 2);
   if (g->status != TN_OK) return IR_NONE;
-  int64_t part = part_length(length, outer * inner), parts = divide_up(length, part);
+  int64_t shortest = has_long_columns(ir_shape(g, x), axes) ? SHORTEST_COLUMN_PART : SHORTEST_PART;
+  int64_t part = part_length(length, outer * inner, shortest), parts = divide_up(length, part);
   rows = ir_pad(g, rows, (int64_t[3]){0}, (int64_t[3]){0, parts * part - length}, IR_EDGE_FILL,
                 ir_identity(g, ir_type(g, x), combine));
   return ir_reshape(g, rows, SHAPE(outer, parts, part, inner));
@@ -166,7 +178,8 @@ static ir_value shape_anchor(rewriter *r, ir_value v) {
   ir_graph *g = r->graph;
   const ir_node *node = ir_at(g, v);
   const tn_shape *read = ir_shape(g, node->operands[0]);
-  if (node->op == IR_REDUCE && needs_split(read, node->reduce.axes))
+  if (node->op == IR_REDUCE &&
+      (needs_split(read, node->reduce.axes) || has_long_columns(read, node->reduce.axes)))
     return split_reduce(g, node->operands[0], node->reduce.combine, node->reduce.axes);
   if (node->op == IR_MATMUL) return split_depth(g, v);
   return node->op == IR_NORMALIZE ? shape_normalize(g, v) : spell_attention(r, v);
