@@ -87,14 +87,14 @@ static bool find_variable(ir_graph *g, ir_value v, size_t *variable) {
 }
 
 ir_value ir_read(ir_graph *g, ir_value variable) {
-  size_t place;
+  size_t place = 0;
   if (!find_variable(g, variable, &place)) return IR_NONE;
   if (ir_elements(g, variable) == 0) return ir_constant(g, ir_type(g, variable), ir_shape(g, variable), NULL);
   return flow_current_value(g, place);
 }
 
 void ir_assign(ir_graph *g, ir_value variable, ir_value value) {
-  size_t place;
+  size_t place = 0;
   if (!find_variable(g, variable, &place) || !NODE_OPERANDS_OK(g, value)) return;
   if (ir_type(g, variable) != ir_type(g, value) || !shape_equal(ir_shape(g, variable), ir_shape(g, value))) {
     ir_fail(g, TN_ERROR_MODEL, "a variable of %s%s can't be assigned %s%s",
