@@ -45,10 +45,10 @@ def make_inputs(folder: Path) -> Path:
 class Witness(tenon.ray.Predictor):
     """Notes each worker and each batch. The worker that is given the sixth batch is killed as it holds it."""
 
-    def __init__(self, model: Path, folder: Path) -> None:
-        super().__init__(model, {"pixels": "image"})
-        self.folder = folder
-        (folder / f"worker-{os.getpid()}").touch()
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.folder = Path(os.environ["WITNESS_FOLDER"])
+        (self.folder / f"worker-{os.getpid()}").touch()
 
     def __call__(self, batch: Any) -> Any:
         (self.folder / f"batch-{os.getpid()}-{time.monotonic_ns()}").touch()
@@ -72,6 +72,7 @@ def check(title: str, dataset: Any, expected: dict[str, Any]) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        os.environ["WITNESS_FOLDER"] = name
         model = make_inputs(folder)
         alone = tenon.load(model)
         expected = {path.name: alone(np.stack([Image.open(path)] * 3))[0] for path in (folder / "images").iterdir()}
@@ -87,16 +88,11 @@ def main() -> None:
             images = ray.data.read_images(
                 str(folder / "images"), include_paths=True, override_num_blocks=10
             ).materialize()
-            check(
-                "two workers",
-                tenon.ray.map_model(images, model, inputs={"pixels": "image"}, batch_size=BATCH, workers=2),
-                expected,
-            )
-            pool = ray.data.ActorPoolStrategy(size=2)
-            witnessed = images.map_batches(
-                Witness, fn_constructor_args=(model, folder), batch_size=BATCH, compute=pool, num_cpus=1
-            )
-            check("one of them killed", witnessed, expected)
+            for title, predictor in {"two workers": tenon.ray.Predictor, "one of them killed": Witness}.items():
+                scores = tenon.ray.map_model(
+                    images, model, inputs={"pixels": "image"}, batch_size=BATCH, workers=2, predictor=predictor
+                )
+                check(title, scores, expected)
             assert (folder / "killed").exists()
             assert len(list(folder.glob("worker-*"))) >= 2
         finally:

@@ -81,19 +81,21 @@ def map_model(
     workers: int = 1,
     num_gpus: float = 0,
     shared_path: bool = False,
+    predictor: type[Predictor] = Predictor,
     **options: Unpack[CompileOptions],
 ) -> Any:
     """The dataset, with the model's outputs as columns in place of its inputs.
 
     `inputs` gives the column for each input that has none of its name. `num_gpus` is each worker's share of a GPU.
     The model's file is sent to the workers, unless `shared_path` says that all can read it, as side files need.
+    A subclass as `predictor` may prepare batches, or reduce their results.
     """
     if isinstance(model, bytes):
         source = ray.put(model)
     else:
         source = os.path.abspath(model) if shared_path else ray.put(LocalPath(model).read_bytes())
     return dataset.map_batches(
-        Predictor,
+        predictor,
         fn_constructor_kwargs={"model": source, "inputs": inputs, **options},
         batch_size=batch_size,
         batch_format="numpy",
