@@ -140,7 +140,7 @@ def test_test_data_that_lacks_a_file(tmp_path):
         ("(float[3] x) => (float[3] y) { y = Relu(x) }", 99, "opset 99"),
         ("(float[3] x) => (float[3] y) { y = Gelu(x) }", 17, "another opset"),
         ("(string[3] x) => (string[3] y) { y = Identity(x) }", 17, 'input "x" is a tensor of the type string'),
-        ("(float[3] x) => (seq(float[3]) y) { y = SequenceConstruct(x) }", 17, 'output "y" is a sequence'),
+        ("(float[3] x) => (map(int64, float[3]) y) { y = Identity(x) }", 17, 'output "y" is a map'),
     ],
 )
 def test_the_cause_of_a_refusal_is_named(command, graph, opset, words):

@@ -171,6 +171,12 @@ def test_bad_side_file(cpu_device, tmp_path, location, entries, words):
     assert words in message
 
 
+@pytest.mark.parametrize(("start", "words"), [("version https://git-lfs", "Git LFS"), ("<!DOCTYPE html>", "HTML page")])
+def test_a_side_file_from_a_failed_download(cpu_device, tmp_path, start, words):
+    (tmp_path / "w.bin").write_text(start.ljust(WEIGHTS.nbytes))
+    assert words in refusal(cpu_device, save_with_side_file(tmp_path / "m.onnx", "w.bin")).message
+
+
 def test_a_model_in_memory_has_no_side_files(cpu_device, tmp_path):
     data = save_with_side_file(tmp_path / "m.onnx", "w.bin").read_bytes()
     assert_refused(cpu_device, data, Status.ARGUMENT, '"w.bin"', "by its path")
@@ -236,17 +242,17 @@ def test_an_opset_that_no_lowering_serves(cpu_device, opset, words):
     assert_refused(cpu_device, pair_model("y = Add(x, x)", opset=opset), Status.UNSUPPORTED, words)
 
 
-@pytest.mark.parametrize("declared", ["string[2]", "seq(float[2])", "optional(float[2])"])
+@pytest.mark.parametrize("declared", ["string[2]", "seq(string[2])", "seq(seq(float[2]))", "map(int64, float[2])"])
 def test_an_input_that_is_not_a_numeric_tensor(cpu_device, declared):
     model = parse(f"g ({declared} x) => ({declared} y) {{ y = Identity(x) }}")
     assert_refused(cpu_device, model, Status.UNSUPPORTED, 'input "x"', "supported")
 
 
-def test_a_loop_is_refused_with_all_else_that_is_unsupported(cpu_device):
+def test_what_is_unsupported_in_a_loop_is_named(cpu_device):
     body = "b (int64 i, bool c, float[2] v) => (bool c, float[2] w) { w = Frob(v) }"
     model = pair_model(f'y = Loop<body = {body}>("", "", x)')
-    assert Graph(model).unsupported == ["Frob", "Loop"]
-    assert_refused(cpu_device, model, Status.UNSUPPORTED, "Frob", "Loop")
+    assert Graph(model).unsupported == ["Frob"]
+    assert_refused(cpu_device, model, Status.UNSUPPORTED, "Frob")
 
 
 def test_nodes_are_sorted_and_dead_ones_dropped(cpu_device):

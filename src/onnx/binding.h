@@ -1,22 +1,38 @@
 // What the driver keeps while it lowers a model, and how a node reaches it.
 #pragma once
 
+#include "ir/block.h"
 #include "onnx/program.h"
 
-typedef struct lowered_slot {
+// A tensor or a sequence. An optional is the value that it holds, or is absent.
+typedef struct onnx_value {
   ir_value value;                // IR_NONE until it is lowered
   ir_value count;                // the true size of a padded value; otherwise IR_NONE
   onnx_element widened;          // what it stands for, if that is not its own type
   const onnx_sequence *sequence; // in place of `value`; otherwise NULL
-} lowered_slot;
+  bool is_absent;
+} onnx_value;
+
+// The trip of a loop that is being lowered, and those of the loops around it.
+typedef struct onnx_trip_link {
+  ir_value number;
+  const struct onnx_trip_link *outer;
+} onnx_trip_link;
 
 typedef struct lowering {
   const onnx_model *model; // NULL for a single operator
   const program *program;
   const onnx_request *request;
   ir_graph *graph;
-  lowered_slot *slots;
+  onnx_value *slots;
   const char *prefix; // of the layers' names, or NULL
+  int depth;          // of graph attributes
+  size_t spent;       // see onnx_spend
+  // A trip may be lowered several times, in a block or not, and must draw the same numbers each time. So
+  // draws in a graph attribute go by the trips, and by the seed and the layer of the outermost node.
+  const onnx_trip_link *trips;
+  ir_value outer_seed;
+  uint32_t outer_layer;
   ARRAY(ir_port) layer_outputs;
 } lowering;
 
@@ -31,14 +47,18 @@ void onnx_lower_steps(lowering *l, const program_block *block);
 // Lowers a step in the current layer.
 void onnx_apply_step(lowering *l, const program_step *step);
 void onnx_lower_by_extension(onnx_node *node);
-// The model's output, checked against its port.
-ir_value onnx_read_result(lowering *l, size_t index);
+// Counts work in graph attributes, and fails once nested loops and second tries have made too much.
+void onnx_spend(lowering *l, size_t work);
+// Fails the graph if an input is a sequence of no known length.
+void onnx_require_lengths(const lowering *l);
+// `tensors` has one for each of the summary's inputs, and stays in the graph's arena.
+void onnx_bind_inputs(lowering *l, const ir_value *tensors);
+// The model's output, checked against its port. An optional tensor comes as a sequence.
+onnx_value onnx_read_result(lowering *l, size_t index);
 
 // Fails the graph for a type that nothing holds.
-lowered_slot onnx_lower_tensor(ir_graph *g, const onnx_tensor *tensor);
+onnx_value onnx_lower_tensor(ir_graph *g, const onnx_tensor *tensor);
 // An initializer is lowered when it is first read.
-lowered_slot onnx_read_slot(lowering *l, slot_id id);
+onnx_value onnx_read_slot(lowering *l, slot_id id);
 // NULL if the node has none of that name.
 const program_attribute *onnx_find_attribute(const onnx_node *node, const char *name);
-// Lowers a graph attribute that takes no inputs, and makes its outputs the node's.
-void onnx_inline_graph(onnx_node *node, const char *attribute);

@@ -27,8 +27,10 @@ static void bind_arguments(lowering *l, const onnx_call *call) {
   for (size_t i = 0; i < summary->input_count; i++) {
     const onnx_port *port = &summary->inputs[i];
     check_given(l->graph, "input", port->name, port->type, &port->shape, call->inputs[i]);
-    l->slots[l->program->main.inputs.items[i]].value = call->inputs[i];
   }
+  ir_value *inputs = ARENA_NEW(l->graph->memory, ir_value, summary->input_count);
+  for (size_t i = 0; i < summary->input_count; i++) inputs[i] = call->inputs[i];
+  onnx_bind_inputs(l, inputs);
   for (size_t i = 0; call->weights && i < summary->weight_count; i++) {
     const tn_host_tensor *weight = &summary->weights[i].tensor;
     if (!call->weights[i]) continue;
@@ -47,10 +49,16 @@ void onnx_lower_call(ir_graph *g, const onnx_model *model, const onnx_call *call
   l.prefix = call->prefix;
   uint32_t layer = g->current_layer;
   if (g->status == TN_OK) g->status = onnx_check_extended(model, call->extension);
+  onnx_require_lengths(&l);
   bind_arguments(&l, call);
   onnx_lower_steps(&l, &model->program.main);
-  for (size_t i = 0; i < model->summary.output_count && g->status == TN_OK; i++)
-    outputs[i] = onnx_read_result(&l, i);
+  for (size_t i = 0; i < model->summary.output_count && g->status == TN_OK; i++) {
+    outputs[i] = onnx_read_result(&l, i).value;
+    if (!outputs[i])
+      ir_fail(g, TN_ERROR_UNSUPPORTED,
+              "the model's output \"%s\" is a sequence or an optional, which a call can't give",
+              model->summary.outputs[i].name);
+  }
   clear_on_failure(g, outputs, model->summary.output_count);
   // A question names the layer that asks it.
   if (g->status == TN_OK) g->current_layer = layer;
@@ -113,7 +121,7 @@ void onnx_lower_operation(ir_graph *g, const onnx_operation *operation, ir_value
   choose_row(g, &step);
   if (g->status == TN_OK) onnx_apply_step(&l, &step);
   for (size_t i = 0; i < operation->output_count; i++) {
-    const lowered_slot *result = &l.slots[step.outputs.items[i]];
+    const onnx_value *result = &l.slots[step.outputs.items[i]];
     if (!result->value || result->widened)
       ir_fail(g, TN_ERROR_UNSUPPORTED, "its output %zu is not a tensor of a supported type", i);
     outputs[i] = result->value;

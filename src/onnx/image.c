@@ -1,5 +1,6 @@
-// An image is the size of its skeleton in 8 bytes, the skeleton, and the weights, each aligned. The skeleton
-// is the model's own message, in which those tensors name a side file: all that follows it.
+// An image is the inputs' lengths (if it has any) and the skeleton, each after its size in 8 bytes, and then
+// the weights, each aligned. The skeleton is the model's own message, in which those tensors name a side
+// file: all that follows it.
 #include "onnx/fields.h"
 #include "onnx/program.h"
 #include "onnx/writer.h"
@@ -32,10 +33,15 @@ wire_span onnx_make_skeleton(const onnx_model *model, arena *memory) {
 onnx_image onnx_make_image(const onnx_model *model, arena *memory) {
   static const uint8_t zeros[ONNX_IMAGE_ALIGNMENT];
   wire_span skeleton = model->skeleton.data ? model->skeleton : onnx_make_skeleton(model, memory);
-  uint64_t size = skeleton.bytes;
+  uint64_t sizes[] = {model->lengths ? model->program.main.inputs.count * sizeof(int64_t) : 0,
+                      skeleton.bytes};
+  wire_writer head = {memory};
+  wire_put_raw(&head, (wire_span){(const uint8_t *)&sizes[0], sizeof *sizes});
+  wire_put_raw(&head, (wire_span){(const uint8_t *)model->lengths, sizes[0]});
+  wire_put_raw(&head, (wire_span){(const uint8_t *)&sizes[1], sizeof *sizes});
   onnx_piece *pieces = ARENA_NEW(memory, onnx_piece, 2 + 2 * model->stored.count);
-  onnx_image image = {pieces, 2, sizeof size + size};
-  pieces[0] = (onnx_piece){arena_copy(memory, &size, sizeof size), sizeof size};
+  onnx_image image = {pieces, 2, head.bytes + skeleton.bytes};
+  pieces[0] = (onnx_piece){head.data, head.bytes};
   pieces[1] = (onnx_piece){skeleton.data, skeleton.bytes};
   for (size_t i = 0; i < model->stored.count; i++) {
     wire_span elements = model->stored.items[i].elements;
@@ -47,14 +53,31 @@ onnx_image onnx_make_image(const onnx_model *model, arena *memory) {
   return image;
 }
 
-tn_status onnx_split_image(wire_span image, wire_span *skeleton, mapped_file *weights) {
-  uint64_t size = UINT64_MAX;
-  if (image.bytes >= sizeof size) memcpy(&size, image.data, sizeof size);
-  if (image.bytes < sizeof size || size > image.bytes - sizeof size)
+const void *onnx_join_image(onnx_image image, arena *memory) {
+  uint8_t *start = arena_alloc(memory, image.bytes + ONNX_IMAGE_ALIGNMENT, 1);
+  start += padding_after((uintptr_t)start);
+  for (size_t i = 0, at = 0; i < image.count; at += image.pieces[i++].bytes)
+    memcpy(start + at, image.pieces[i].data, image.pieces[i].bytes);
+  return start;
+}
+
+static bool take_part(wire_span image, uint64_t *at, wire_span *part) {
+  uint64_t size;
+  if (image.bytes - *at < sizeof size) return false;
+  memcpy(&size, image.data + *at, sizeof size);
+  *at += sizeof size;
+  if (size > image.bytes - *at) return false;
+  *part = (wire_span){image.data + *at, size};
+  *at += size;
+  return true;
+}
+
+tn_status onnx_split_image(wire_span image, wire_span *lengths, wire_span *skeleton, mapped_file *weights) {
+  uint64_t at = 0;
+  if (!take_part(image, &at, lengths) || !take_part(image, &at, skeleton))
     return fail(TN_ERROR_MODEL, "the stored model is cut off or damaged");
-  *skeleton = (wire_span){image.data + sizeof size, size};
-  uint64_t start = sizeof size + size + padding_after(sizeof size + size);
-  if (start > image.bytes) start = image.bytes;
-  *weights = (mapped_file){image.data + start, image.bytes - start};
+  at += padding_after(at);
+  if (at > image.bytes) at = image.bytes;
+  *weights = (mapped_file){image.data + at, image.bytes - at};
   return TN_OK;
 }

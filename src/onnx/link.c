@@ -283,5 +283,7 @@ tn_status program_link(const source_model *source, arena *memory, program *resul
   if (!source->graph.output_count) return fail(TN_ERROR_MODEL, "the model has no outputs");
   ARRAY_PUSH(memory, result->slots, (program_slot){""});
   scope top = {.slots.memory = memory, .block = &result->main, .prefix = ""};
-  return link_graph(&l, &source->graph, &top);
+  TRY(link_graph(&l, &source->graph, &top));
+  result->names = top.slots;
+  return TN_OK;
 }

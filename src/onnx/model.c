@@ -16,6 +16,8 @@ static const struct {
     {SIGNATURE(0, "PK\3\4"), "a zip archive or a PyTorch checkpoint",
      "Unpack it, or export it with torch.onnx.export"},
     {SIGNATURE(0, "\x80\x02"), "a Python pickle or a PyTorch checkpoint", "Export it with torch.onnx.export"},
+    {SIGNATURE(0, "\x80\x03"), "a Python pickle or a PyTorch checkpoint", "Export it with torch.onnx.export"},
+    {SIGNATURE(0, "\x80\x05"), "a Python pickle or a PyTorch checkpoint", "Export it with torch.onnx.export"},
     {SIGNATURE(0, "\x80\x04"), "a Python pickle or a PyTorch checkpoint", "Export it with torch.onnx.export"},
     {SIGNATURE(4, "\0\0\0\0{\""), "a safetensors file, which has weights but no graph",
      "Export the model to ONNX"},
@@ -68,6 +70,8 @@ static tn_status read_model(void *context) {
   load_job *job = context;
   onnx_model *model = job->model;
   TRY(check_format(job->file));
+  model->users = ARENA_NEW(&model->memory, atomic_size_t, 1);
+  atomic_init(model->users, 1);
   model->side_files = (side_files){.memory = &model->memory,
                                    .model_path = job->path ? arena_string(&model->memory, job->path) : NULL,
                                    .image = job->image,
@@ -114,18 +118,31 @@ tn_status onnx_load_memory(const void *data, size_t bytes, onnx_model **model) {
 
 tn_status onnx_load_image(const void *data, size_t bytes, onnx_model **model) {
   *model = NULL;
-  wire_span skeleton = {0};
+  wire_span lengths = {0}, skeleton = {0};
   mapped_file weights = {0};
-  TRY(onnx_split_image((wire_span){data, bytes}, &skeleton, &weights));
-  return load(NULL, skeleton, weights, model);
+  TRY(onnx_split_image((wire_span){data, bytes}, &lengths, &skeleton, &weights));
+  if (!lengths.bytes) return load(NULL, skeleton, weights, model);
+  onnx_model *base;
+  tn_status status = load(NULL, skeleton, weights, &base);
+  if (!base) return status;
+  bool fits = lengths.bytes == base->summary.input_count * sizeof(int64_t);
+  status = fits ? onnx_with_lengths(base, (const void *)lengths.data, model)
+                : fail(TN_ERROR_MODEL, "the stored model is cut off or damaged");
+  onnx_free(base);
+  return status;
 }
 
 void onnx_free(onnx_model *model) {
-  if (!model) return;
-  side_files_close(&model->side_files);
-  file_unmap(&model->file);
-  arena_free(&model->memory);
-  free(model);
+  while (model && (!model->users || atomic_fetch_sub(model->users, 1) == 1)) {
+    onnx_model *base = model->base;
+    if (!base) {
+      side_files_close(&model->side_files);
+      file_unmap(&model->file);
+    }
+    arena_free(&model->memory);
+    free(model);
+    model = base;
+  }
 }
 
 tn_status onnx_read_tensor(const void *data, size_t bytes, arena *memory, tn_host_tensor *result) {

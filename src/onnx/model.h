@@ -3,6 +3,7 @@
 
 #include "ir/graph.h"
 
+#include <tenon/ports.h>
 #include <tenon/run.h>
 
 // Never changes once loaded, so many threads may lower it at once. It must outlive the graphs lowered from
@@ -15,7 +16,8 @@ typedef struct onnx_port {
   tn_type type;                       // TN_TYPE_NONE if it is undeclared or unsupported
   tn_shape shape;                     // -1 for an open dimension; rank -1 if no shape is declared
   const char *dim_names[TN_MAX_RANK]; // of open dimensions; NULL for one without a name
-  const char *unsupported;            // what it is, if that has no type here: "a sequence"; otherwise NULL
+  const char *unsupported;            // what it is, if that has no type here: "a map"; otherwise NULL
+  tn_port_kind kind; // the type and shape are those of an input's tensors, and of an output's length
 } onnx_port;
 
 typedef struct onnx_operator_use {
@@ -48,6 +50,12 @@ typedef struct onnx_summary {
 tn_status onnx_load_file(const char *path, onnx_model **model);
 // Keeps no pointer to `data`. Such a model can't have side files.
 tn_status onnx_load_memory(const void *data, size_t bytes, onnx_model **model);
+// These two share the model's memory, and keep it alive. They need no arena guard.
+// As tn_graph_with_lengths, with one length for each input, which is 1 for a plain tensor.
+tn_status onnx_with_lengths(onnx_model *model, const int64_t *lengths, onnx_model **result);
+// The model with other outputs: any values of its main graph that lead to its own. It has the same list of
+// weights. Its image is that of the whole model.
+tn_status onnx_with_outputs(onnx_model *model, const char *const *names, size_t count, onnx_model **result);
 void onnx_free(onnx_model *model); // takes NULL
 const onnx_summary *onnx_summarise(const onnx_model *model);
 // As tn_graph_check. It needs no arena guard.
@@ -70,3 +78,6 @@ tn_status onnx_lower(const onnx_model *model, const onnx_request *request, ir_gr
 
 // Reads a serialised TensorProto into `memory`, and keeps no pointer to `data`. Needs an arena guard.
 tn_status onnx_read_tensor(const void *data, size_t bytes, arena *memory, tn_host_tensor *result);
+// As tn_split_onnx_value.
+tn_status onnx_split_value(const void *data, size_t bytes, tn_port_kind kind, tn_onnx_tensor_bytes *tensors,
+                           size_t capacity, int64_t *length);

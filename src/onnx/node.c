@@ -1,6 +1,6 @@
 // A node's failures, inputs and outputs.
 #include "base/type.h"
-#include "onnx/binding.h"
+#include "onnx/control.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -44,7 +44,7 @@ static slot_id slot_at(slot_list list, int index) {
   return index >= 0 && (size_t)index < list.count ? list.items[index] : 0;
 }
 
-static lowered_slot read_input(onnx_node *node, int index) {
+static onnx_value read_input(onnx_node *node, int index) {
   return onnx_read_slot(node->binding->lowering, slot_at(node->binding->step->inputs, index));
 }
 
@@ -55,7 +55,14 @@ bool onnx_has_input(const onnx_node *node, int index) {
 ir_value onnx_optional_input(onnx_node *node, int index) {
   if (onnx_is_sequence(node, index))
     return onnx_invalid(node, "its input %d is a sequence, not a tensor", index);
+  if (read_input(node, index).is_absent)
+    return onnx_invalid(node, "its input %d is an empty optional, not a tensor", index);
   return onnx_failed(node) ? IR_NONE : read_input(node, index).value;
+}
+
+onnx_value onnx_any_input(onnx_node *node, int index) {
+  bool is_given = onnx_require(node, onnx_has_input(node, index), "its input %d is missing", index);
+  return is_given ? read_input(node, index) : (onnx_value){0};
 }
 
 ir_value onnx_input(onnx_node *node, int index) {
@@ -64,7 +71,7 @@ ir_value onnx_input(onnx_node *node, int index) {
 }
 
 onnx_element onnx_input_element(onnx_node *node, int index) {
-  lowered_slot input = read_input(node, index);
+  onnx_value input = read_input(node, index);
   if (!input.value) return ONNX_UNDEFINED;
   return input.widened ? input.widened : onnx_element_of(ir_type(node->graph, input.value));
 }
@@ -118,28 +125,28 @@ static const program_slot *output_slot(const onnx_node *node, int index) {
 
 bool onnx_wants_output(const onnx_node *node, int index) { return output_slot(node, index)->wanted; }
 
-static void set_output(onnx_node *node, int index, lowered_slot result) {
+void onnx_output_any(onnx_node *node, int index, onnx_value result) {
   if (onnx_wants_output(node, index))
     node->binding->lowering->slots[node->binding->step->outputs.items[index]] = result;
 }
 
-void onnx_output(onnx_node *node, int index, ir_value v) { set_output(node, index, (lowered_slot){v}); }
+void onnx_output(onnx_node *node, int index, ir_value v) { onnx_output_any(node, index, (onnx_value){v}); }
 
 void onnx_output_widened(onnx_node *node, int index, ir_value v, onnx_element element) {
-  set_output(
+  onnx_output_any(
       node, index,
-      (lowered_slot){v, .widened = onnx_element_describe(element)->widened ? element : ONNX_UNDEFINED});
+      (onnx_value){v, .widened = onnx_element_describe(element)->widened ? element : ONNX_UNDEFINED});
 }
 
-bool onnx_may_pad(const onnx_node *node) {
-  for (int i = 0; i < node->output_count; i++) {
+bool onnx_may_pad_from(const onnx_node *node, int first_output) {
+  for (int i = first_output; i < node->output_count; i++) {
     if (output_slot(node, i)->needs_true_size) return false;
   }
   return node->binding->lowering->request->bounded_outputs;
 }
 
 void onnx_output_padded(onnx_node *node, int index, ir_value padded, ir_value count) {
-  set_output(node, index, (lowered_slot){padded, count});
+  onnx_output_any(node, index, (onnx_value){padded, count});
 }
 
 static const onnx_sequence *sequence_at(const onnx_node *node, int index) {
@@ -155,8 +162,8 @@ onnx_sequence onnx_sequence_input(onnx_node *node, int index) {
 }
 
 void onnx_output_sequence(onnx_node *node, int index, onnx_sequence sequence) {
-  set_output(node, index,
-             (lowered_slot){.sequence = arena_copy(node->graph->memory, &sequence, sizeof sequence)});
+  onnx_output_any(node, index,
+                  (onnx_value){.sequence = arena_copy(node->graph->memory, &sequence, sizeof sequence)});
 }
 
 ir_axes onnx_axes_of(onnx_node *node, onnx_int_list axes, int rank) {

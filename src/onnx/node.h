@@ -67,16 +67,19 @@ void onnx_output(onnx_node *node, int index, ir_value v);
 void onnx_output_widened(onnx_node *node, int index, ir_value v, onnx_element element);
 // True if the request has `bounded_outputs`, and the node's results only go on to the model's outputs. If
 // not, a size that depends on data must be asked through ir_known_data.
-bool onnx_may_pad(const onnx_node *node);
+bool onnx_may_pad_from(const onnx_node *node, int first_output);
+static inline bool onnx_may_pad(const onnx_node *node) { return onnx_may_pad_from(node, 0); }
 // A result in the shape of its bound. `count`, an int64 scalar, is the true size of the padded axis.
 void onnx_output_padded(onnx_node *node, int index, ir_value padded, ir_value count);
 
-// Sequences of tensors, which exist only between nodes. Reading one as a tensor fails, and so does the
-// reverse.
+// Sequences of tensors. Reading one as a tensor fails, and so does the reverse.
+
+#define ONNX_LONGEST_SEQUENCE 65536
 
 typedef struct onnx_sequence {
   const ir_value *items; // in the graph's arena, and never changed
   size_t count;
+  struct onnx_sequence_room *room; // lets an element be appended in place; may be NULL
 } onnx_sequence;
 
 bool onnx_is_sequence(const onnx_node *node, int index);

@@ -6,6 +6,8 @@
 #include "onnx/registry.h"
 #include "onnx/source.h"
 
+#include <stdatomic.h>
+
 // A place in the program's `slots`. 0 is an input or output that is left out.
 typedef uint32_t slot_id;
 
@@ -54,6 +56,7 @@ typedef struct program_block {
 typedef struct program {
   ARRAY(program_slot) slots;
   program_block main;
+  hash_table names; // of the main graph's values: ids, plus one
 } program;
 
 typedef ARRAY(const program_step *) step_array;
@@ -67,9 +70,16 @@ struct onnx_model {
   onnx_summary summary;
   step_array refused;          // a step for each unsupported operator
   const slot_id *weight_slots; // for each of the summary's weights
+  bool draws_in_bodies;        // a graph attribute has a node that may draw random numbers
   stored_tensors stored;
-  wire_span message;  // empty for a model that came from memory,
-  wire_span skeleton; // which keeps this part of its image instead
+  wire_span message;                // empty for a model that came from memory,
+  wire_span skeleton;               // which keeps this part of its image instead
+  const onnx_port *declared_inputs; // one for each of the main block's
+
+  // A view is a copy of its base's struct, and owns only its `memory`.
+  struct onnx_model *base; // NULL for one that was loaded
+  const int64_t *lengths;  // for each declared input
+  atomic_size_t *users;
 };
 
 // These need an arena guard.
@@ -81,7 +91,9 @@ void program_summarise(onnx_model *model);
 wire_span onnx_make_skeleton(const onnx_model *model, arena *memory);
 
 // These need none.
-tn_status onnx_split_image(wire_span image, wire_span *skeleton, mapped_file *weights);
+// 0 if the main graph has no such value.
+slot_id program_find(const program *p, const char *name);
+tn_status onnx_split_image(wire_span image, wire_span *lengths, wire_span *skeleton, mapped_file *weights);
 static inline bool extension_takes(const onnx_extension *extension, const char *kind) {
   return extension && extension->takes(extension->context, kind);
 }

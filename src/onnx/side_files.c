@@ -46,6 +46,24 @@ static tn_status locate(const side_files *files, const char *location, const cha
   return is_inside(*path, real_folder) || is_inside(*path, folder_of(memory, real_model)) ? TN_OK : outside();
 }
 
+// Weights may start with any byte, so only whole words tell what a failed download has left.
+static tn_status check_content(mapped_file file) {
+  static const char page[] = "it is an HTML page, not weights. Download the raw file, not its page";
+  static const char *const impostors[][2] = {
+      {"version https://git-lfs", "it is a Git LFS pointer. Run \"git lfs pull\" to get the weights"},
+      {"<!DOCTYPE html", page},
+      {"<!doctype html", page},
+      {"<html>", page},
+      {"<html lang", page},
+  };
+  for (size_t i = 0; i < COUNT_OF(impostors); i++) {
+    size_t length = strlen(impostors[i][0]);
+    if (file.bytes >= length && memcmp(file.data, impostors[i][0], length) == 0)
+      return fail(TN_ERROR_MODEL, "%s", impostors[i][1]);
+  }
+  return TN_OK;
+}
+
 tn_status side_files_open(side_files *files, const char *location, mapped_file *file) {
   *file = files->image;
   if (file->data) return TN_OK;
@@ -61,6 +79,7 @@ tn_status side_files_open(side_files *files, const char *location, mapped_file *
     ARRAY_PUSH(files->memory, files->mapped, (mapped_file){0});
     place = files->mapped.count;
     TRY(file_map(path, &files->mapped.items[place - 1]));
+    TRY(check_content(files->mapped.items[place - 1]));
     hash_table_set(&files->by_location, key, place);
   }
   *file = files->mapped.items[place - 1];

@@ -138,8 +138,8 @@ static tn_status parse_nodes(tensor_reader *reader, wire_span message, uint32_t 
 }
 
 static const char *describe_non_tensor(const Tenon__Type *type) {
-  if (type->has_sequence_type) return "a sequence";
-  if (type->has_optional_type) return "an optional";
+  if (type->has_sequence_type) return "a sequence of sequences";
+  if (type->has_optional_type) return "an optional inside a sequence or an optional";
   if (type->has_map_type) return "a map";
   if (type->has_sparse_tensor_type) return "a sparse tensor";
   return type->has_opaque_type ? "an opaque value" : NULL;
@@ -167,6 +167,30 @@ static void take_tensor_type(arena *memory, const Tenon__TensorType *type, onnx_
   }
 }
 
+// Moves `type` to what a sequence or an optional holds.
+static tn_status unwrap_type(arena *memory, ProtobufCBinaryData wrapper, const Tenon__Type **type) {
+  wire_span message = {wrapper.data, wrapper.len};
+  TRY(wire_check(message));
+  void *decoded;
+  TRY(wire_decode(wire_last(message, WRAPPED_TYPE), &tenon__type__descriptor, memory, &decoded));
+  *type = decoded;
+  return TN_OK;
+}
+
+static tn_status take_type(arena *memory, const Tenon__Type *type, onnx_port *port) {
+  if (type->has_optional_type) {
+    port->kind = TN_PORT_OPTIONAL;
+    TRY(unwrap_type(memory, type->optional_type, &type));
+  }
+  if (type->has_sequence_type) {
+    port->kind = port->kind ? TN_PORT_OPTIONAL_SEQUENCE : TN_PORT_SEQUENCE;
+    TRY(unwrap_type(memory, type->sequence_type, &type));
+  }
+  port->unsupported = describe_non_tensor(type);
+  if (type->tensor_type) take_tensor_type(memory, type->tensor_type, port);
+  return TN_OK;
+}
+
 static tn_status parse_ports(arena *memory, wire_span message, uint32_t number, const onnx_port **ports,
                              size_t *count) {
   *count = wire_count(message, number);
@@ -178,9 +202,7 @@ static tn_status parse_ports(arena *memory, wire_span message, uint32_t number, 
     const Tenon__ValueInfo *proto = decoded;
     *port = (onnx_port){.name = or_empty(proto->name), .shape.rank = -1};
     if (!*port->name) return fail(TN_ERROR_MODEL, "an input or an output of the graph has no name");
-    if (!proto->type) continue;
-    port->unsupported = describe_non_tensor(proto->type);
-    if (proto->type->tensor_type) take_tensor_type(memory, proto->type->tensor_type, port);
+    if (proto->type) TRY(take_type(memory, proto->type, port));
   }
   return TN_OK;
 }
@@ -233,6 +255,7 @@ tn_status source_parse(tensor_reader *reader, wire_span file, source_model *mode
   const char *version = or_empty(proto->producer_version);
   model->producer =
       arena_format(reader->memory, "%s%s%s", or_empty(proto->producer_name), *version ? " " : "", version);
+  model->ir_version = proto->ir_version;
   model->opsets = index_opsets(reader->memory, proto->opset_import, proto->n_opset_import);
   TRY(parse_graph(reader, graph, 0, &model->graph));
 

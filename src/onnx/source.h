@@ -59,6 +59,7 @@ typedef struct source_model {
   const source_function *functions;
   size_t function_count;
   hash_table opsets;
+  int64_t ir_version;
 } source_model;
 
 // Frees the reader's scratch arena as it goes. Needs an arena guard.

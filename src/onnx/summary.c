@@ -153,6 +153,19 @@ static void list_weights(onnx_model *model, step_array steps) {
   model->weight_slots = slots.items;
 }
 
+static bool draws_in_bodies(const program *p, step_array steps) {
+  static const char drawing[] =
+      "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike";
+  for (size_t i = 0; i < steps.count; i++) {
+    const program_step *step = steps.items[i];
+    for (size_t at = 0; at < step->outputs.count; at++)
+      if (step->outputs.items[at] && p->slots.items[step->outputs.items[at]].block != &p->main &&
+          onnx_word_index(drawing, step->kind) >= 0)
+        return true;
+  }
+  return false;
+}
+
 static void list_ports(onnx_model *model) {
   const source_graph *graph = &model->source.graph;
   const program *p = &model->program;
@@ -162,9 +175,13 @@ static void list_ports(onnx_model *model) {
     if (strcmp(graph->inputs[i].name, p->slots.items[p->main.inputs.items[count]].name) != 0) continue;
     inputs[count++] = graph->inputs[i];
   }
-  model->summary.inputs = inputs;
+  model->summary.inputs = model->declared_inputs = inputs;
   model->summary.input_count = count;
-  model->summary.outputs = graph->outputs;
+  onnx_port *outputs = arena_copy(&model->memory, graph->outputs, graph->output_count * sizeof *outputs);
+  for (onnx_port *port = outputs; port < outputs + graph->output_count; port++)
+    if (port->kind)
+      *port = (onnx_port){port->name, TN_TYPE_I64, .unsupported = port->unsupported, .kind = port->kind};
+  model->summary.outputs = outputs;
   model->summary.output_count = graph->output_count;
 }
 
@@ -174,6 +191,7 @@ void program_summarise(onnx_model *model) {
   list_ports(model);
   step_array steps = {0};
   collect_steps(&model->program.main, &model->memory, &steps);
+  model->draws_in_bodies = draws_in_bodies(&model->program, steps);
   list_weights(model, steps);
   list_operators(model, steps);
 }

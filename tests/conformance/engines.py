@@ -8,6 +8,7 @@ import onnx
 from support import Device, Status, TenonError
 
 from .suite import judge
+from .values import ValueRun
 
 PEER = "onnxruntime"
 
@@ -25,14 +26,11 @@ class Tenon:
             return {"outcome": "refused" if error.status == Status.UNSUPPORTED else "failed", "detail": error.message}
 
     def _outputs(self, case, inputs):
-        named = {port.name: x for port, x in zip(case.model.graph.input, inputs, strict=True)}
-        shapes = {name: x.shape for name, x in named.items()}
-        with self.device.compile(case.model, units=self.units, shapes=shapes) as pipeline:
-            outputs = pipeline.run(named)
-            strays = pipeline.plan(named).units - set(self.units.split(","))
+        run = ValueRun(self.device, case.model, inputs, units=self.units)
+        strays = run.plan.units - set(self.units.split(","))
         if strays:
             raise AssertionError(f"a step ran on {', '.join(strays)}")
-        return outputs
+        return run.outputs
 
 
 class OnnxRuntime:
@@ -54,6 +52,9 @@ class OnnxRuntime:
         options = self.runtime.SessionOptions()
         options.intra_op_num_threads = 1
         session = self.runtime.InferenceSession(case.model.SerializeToString(), options, ["CPUExecutionProvider"])
+        ports = [*case.model.graph.input, *case.model.graph.output]
+        if not all(port.type.HasField("tensor_type") for port in ports):
+            return session.run(None, {port.name: x for port, x in zip(case.model.graph.input, inputs, strict=True)})
         arrays = [np.require(x, requirements="CA") for x in inputs]
         feeds = {
             port.name: self.runtime.OrtValue.ortvalue_from_numpy_with_onnx_type(x, port.type.tensor_type.elem_type)

@@ -15,7 +15,6 @@ from support import abi
 
 TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in abi.DTYPES.values()}
 LEFT_OUT = {
-    "`If`, `Loop` or `Scan`": {"If", "Loop", "Scan"},
     "image decoding": {"ImageDecoder"},
     "text features": {"TfIdfVectorizer"},
     "random draws": {
@@ -64,8 +63,8 @@ class Case:
     def reason_left_out(self):
         graph = self.model.graph
         nodes = [*graph.node, *(node for function in self.model.functions for node in function.node)]
-        if any(port.type.tensor_type.elem_type not in TYPES for port in [*graph.input, *graph.output]):
-            return "an input or output that is not a tensor of a supported type"
+        if any(element_type(port.type) not in TYPES for port in [*graph.input, *graph.output]):
+            return "an input or output of a type that is not supported"
         if any(node.domain not in ("", "ai.onnx") for node in nodes):
             return "an operator of another domain"
         for reason, operators in LEFT_OUT.items():
@@ -78,7 +77,16 @@ class Case:
         return self.operator == "Dropout" and len(inputs) == 3 and bool(inputs[1]) and bool(inputs[2])
 
 
+def element_type(declared):
+    kind = declared.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        return element_type(getattr(declared, kind).elem_type)
+    return declared.tensor_type.elem_type
+
+
 def _array(value):
+    if value is None or isinstance(value, list):
+        return value and [_array(item) for item in value]
     return onnx.numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
@@ -118,6 +126,14 @@ def _miss(case, got, expected):
     return {"outcome": outcome, "detail": detail, "type": got.dtype.name, **measures}
 
 
+def _misses(case, got, expected):
+    lengths = [len(y) if isinstance(y, list) else "absent" if y is None else "a tensor" for y in (got, expected)]
+    if lengths[0] != lengths[1]:
+        return [{"outcome": "wrong", "detail": "its length is {}, not {}".format(*lengths)}]
+    pairs = zip(got, expected, strict=True) if isinstance(got, list) else [] if got is None else [(got, expected)]
+    return [miss for pair in pairs if (miss := _miss(case, *pair))]
+
+
 def judge(case, run):
     """`run` takes a list of inputs and gives a list of outputs. The result has an `outcome`."""
     misses = []
@@ -125,7 +141,7 @@ def judge(case, run):
         outputs = run(inputs)
         if len(outputs) != len(expected):
             return {"outcome": "wrong", "detail": f"{len(outputs)} outputs, not {len(expected)}"}
-        misses += filter(None, (_miss(case, *pair) for pair in zip(outputs, expected, strict=True)))
+        misses += [miss for pair in zip(outputs, expected, strict=True) for miss in _misses(case, *pair)]
     if not misses:
         return {"outcome": "passed"}
     if erratum := ERRATA.get((case.name, ".".join(onnx.__version__.split(".")[:2]))):

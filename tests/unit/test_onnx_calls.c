@@ -86,18 +86,10 @@ static void an_extension_lowers_an_unknown_operator(ir_graph *g) {
   onnx_free(model);
 }
 
-static const uint8_t *join_pieces(arena *memory, onnx_image image) {
-  uint8_t *start = arena_alloc(memory, image.bytes + ONNX_IMAGE_ALIGNMENT, 1);
-  start += -(uintptr_t)start % ONNX_IMAGE_ALIGNMENT;
-  for (size_t i = 0, at = 0; i < image.count; at += image.pieces[i++].bytes)
-    memcpy(start + at, image.pieces[i].data, image.pieces[i].bytes);
-  return start;
-}
-
 static void an_image_opens_with_its_weights_in_place(ir_graph *g) {
   onnx_model *model = make_model(g->memory, "Add");
   onnx_image image = onnx_make_image(model, g->memory);
-  const uint8_t *data = join_pieces(g->memory, image);
+  const uint8_t *data = onnx_join_image(image, g->memory);
   onnx_free(model);
   for (size_t bytes = 0; bytes < image.bytes; bytes += 7)
     assert_int_equal(onnx_load_image(data, bytes, &model), TN_ERROR_MODEL);
@@ -105,7 +97,7 @@ static void an_image_opens_with_its_weights_in_place(ir_graph *g) {
   const float *weights = onnx_summarise(model)->weights[0].tensor.data;
   assert_ptr_equal(weights + WIDTH, data + image.bytes);
   assert_true(weights[WIDTH - 1] == WIDTH - 1);
-  assert_memory_equal(join_pieces(g->memory, onnx_make_image(model, g->memory)), data, image.bytes);
+  assert_memory_equal(onnx_join_image(onnx_make_image(model, g->memory), g->memory), data, image.bytes);
   onnx_free(model);
 }
 

@@ -1,8 +1,8 @@
 // Constants, sizes, casts, and operators that only pass values on.
+#include "onnx/control.h"
 #include "onnx/operators/common.h"
 
 #include "base/type.h"
-#include "onnx/binding.h"
 #include "onnx/operators/random.h"
 
 #include <math.h>
@@ -103,13 +103,7 @@ static void lower_eye_like(onnx_node *node) {
   onnx_output(node, 0, ir_cast(g, on_diagonal, onnx_type(node, "dtype", ir_type(g, x))));
 }
 
-static void lower_identity(onnx_node *node) {
-  if (onnx_is_sequence(node, 0)) {
-    onnx_output_sequence(node, 0, onnx_sequence_input(node, 0));
-  } else {
-    onnx_output(node, 0, onnx_input(node, 0));
-  }
-}
+static void lower_identity(onnx_node *node) { onnx_output_any(node, 0, onnx_any_input(node, 0)); }
 
 // `saturate` and `round_mode` bear only on the small floats, to which nothing is cast.
 static void cast_to(onnx_node *node, int64_t element) {
@@ -151,11 +145,6 @@ static void lower_dropout(onnx_node *node) {
   onnx_output(node, 1, ir_full(g, node->opset < 10 ? ir_type(g, x) : TN_TYPE_BOOL, ir_shape(g, x), 1));
 }
 
-static void lower_if(onnx_node *node) {
-  onnx_input(node, 0);
-  onnx_inline_graph(node, onnx_known_int(node, 0, false) ? "then_branch" : "else_branch");
-}
-
 static const onnx_operator operators[] = {
     {"BitCast", lower_bit_cast, 26, 1, "to"},
     {"Cast", lower_cast, 6, 1, "round_mode saturate to", .traits = ONNX_KEEPS_PADDING},
@@ -166,7 +155,6 @@ static const onnx_operator operators[] = {
     {"Dropout", lower_dropout, 7, 3, "ratio seed"},
     {"EyeLike", lower_eye_like, 9, 1, "dtype k"},
     {"Identity", lower_identity, 1, 1, .traits = ONNX_MOVES_ELEMENTS | ONNX_KEEPS_PADDING},
-    {"If", lower_if, 1, 1, "else_branch then_branch"},
     {"Range", lower_range, 11, 3, "stash_type"},
     {"Shape", lower_shape, 1, 1, "end start"},
     {"Size", lower_size, 1, 1},

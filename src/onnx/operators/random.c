@@ -4,6 +4,7 @@
 #include "onnx/operators/random.h"
 
 #include "base/type.h"
+#include "onnx/binding.h"
 #include "onnx/operators/terms.h"
 
 #include <math.h>
@@ -36,15 +37,32 @@ static word_pair threefry(ir_graph *g, word_pair counter, word_pair key) {
   return (word_pair){{a, b}};
 }
 
+// Differs from trip to trip of the loops around the node.
+static ir_value mixed_with_trips(onnx_node *node, uint32_t number) {
+  ir_graph *g = node->graph;
+  ir_value word = ir_integer(g, TN_TYPE_U32, number);
+  for (const onnx_trip_link *trip = node->binding->lowering->trips; trip; trip = trip->outer)
+    word = ir_add(g, times(g, word, 0x9E3779B1), times(g, ir_cast(g, trip->number, TN_TYPE_U32), 0x85EBCA6B));
+  return word;
+}
+
+static word_pair unseeded_key(onnx_node *node) {
+  ir_graph *g = node->graph;
+  const lowering *l = node->binding->lowering;
+  if (!l->depth) return (word_pair){{ir_seed(g), ir_integer(g, TN_TYPE_U32, g->current_layer)}};
+  hash128 identity = hash_string((hash128){l->outer_layer}, node->binding->step->name);
+  return (word_pair){{l->outer_seed, mixed_with_trips(node, (uint32_t)identity.low)}};
+}
+
 static word_pair key_of(onnx_node *node) {
   ir_graph *g = node->graph;
-  if (!onnx_has(node, "seed")) return (word_pair){{ir_seed(g), ir_integer(g, TN_TYPE_U32, g->current_layer)}};
+  if (!onnx_has(node, "seed")) return unseeded_key(node);
   double seed =
       strcmp(node->kind, "Dropout") == 0 ? (double)onnx_int(node, "seed", 0) : onnx_float(node, "seed", 0);
   uint64_t bits = 0;
   memcpy(&bits, &seed, sizeof bits);
   return (word_pair){
-      {ir_integer(g, TN_TYPE_U32, (uint32_t)bits), ir_integer(g, TN_TYPE_U32, (uint32_t)(bits >> 32))}};
+      {ir_integer(g, TN_TYPE_U32, (uint32_t)bits), mixed_with_trips(node, (uint32_t)(bits >> 32))}};
 }
 
 static word_pair draw_bits(onnx_node *node, const tn_shape *shape) {

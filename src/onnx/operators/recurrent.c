@@ -1,6 +1,10 @@
-// RNN, GRU and LSTM, unrolled over time. The input's product with W is one matmul for all steps.
+// RNN, GRU and LSTM, as loops over time. The input's product with W is one matmul for all steps.
+#include "onnx/control.h"
 #include "onnx/operators/named_activation.h"
 #include "onnx/operators/quantize.h"
+
+// Up to this many steps are unrolled, which saves copying the state at each.
+#define MOST_UNROLLED 64
 
 enum { RNN, GRU, LSTM, QUANTIZED_LSTM };
 enum { X, W, R, B, LENGTHS, INITIAL_H, INITIAL_C, PEEPHOLES, W_SCALE, W_ZERO, R_SCALE, R_ZERO };
@@ -18,6 +22,9 @@ typedef struct recurrence {
   onnx_quantized weights;   // [hidden, gates * hidden]; no scale unless they are quantised
   ir_value bias, peepholes; // of the recurrence; either may be IR_NONE
   onnx_activation functions[3];
+  ir_value inputs;  // [time, batch, gates * hidden]: their products with W
+  ir_value lengths; // int64 [batch, 1], or IR_NONE
+  bool reverse;
 } recurrence;
 
 static ir_value gate(const recurrence *r, ir_value gates, int index) {
@@ -142,7 +149,7 @@ static bool check_shapes(onnx_node *node, ir_value x, int64_t directions, int64_
   for (int i = INITIAL_H; i <= INITIAL_C; i++)
     onnx_require_shape(node, time_major(node, onnx_optional_input(node, i)), SHAPE(directions, batch, size),
                        i == INITIAL_H ? "initial_h" : "initial_c");
-  return onnx_require_unrollable(node, ir_dim(g, x, 0));
+  return !onnx_failed(node);
 }
 
 static ir_value initial_state(const recurrence *r, int index, int direction, ir_value x) {
@@ -159,43 +166,68 @@ static ir_value lengths_of(onnx_node *node, int64_t steps) {
   return ir_unsqueeze(g, ir_binary(g, IR_CHECK, lengths, within(g, lengths, 0, (double)steps)), 1);
 }
 
-// Gives Y [time, batch, hidden], Y_h and Y_c. Past its length, a sequence keeps its state and gives zeros.
-static void run_direction(recurrence *r, ir_value x, int direction, bool reverse, ir_value results[3]) {
+// The step's inputs, and for each item of the batch whether it has that step, if the lengths differ.
+static ir_value inputs_at(const recurrence *r, ir_value time, ir_value *live) {
+  ir_graph *g = r->node->graph;
+  if (!ir_at(g, time)->is_constant) {
+    if (r->lengths) *live = ir_less(g, time, r->lengths);
+    return ir_take(g, r->inputs, time, 0);
+  }
+  // A slice would put the step's number in its kernel. With the rows in memory, all steps share one.
+  int64_t batch = ir_dim(g, r->inputs, 1), gates = kinds[r->node->variant].gates, each = batch * gates;
+  ir_value rows =
+      ir_reshape(g, ir_add(g, ir_iota(g, each), times(g, time, (double)each)), SHAPE(batch, gates));
+  if (r->lengths) *live = ir_narrow(g, ir_less(g, rows, times(g, r->lengths, (double)each)), 1, 0, 1);
+  ir_value table = ir_reshape(g, r->inputs, SHAPE(ir_dim(g, r->inputs, 0) * each, 1, r->size));
+  return ir_reshape(g, ir_gather(g, table, ir_unsqueeze(g, rows, 2), 0), SHAPE(batch, gates * r->size));
+}
+
+// Past its length, a sequence keeps its state and gives zeros.
+static onnx_trip take_step(const onnx_loop *loop, ir_value number, const onnx_value *carried) {
+  const recurrence *r = loop->context;
+  ir_graph *g = r->node->graph;
+  ir_value time = r->reverse ? ir_sub(g, plus(g, loop->count, -1), number) : number, live = IR_NONE;
+  state last = {carried[0].value, loop->carried_count > 1 ? carried[1].value : IR_NONE};
+  state now = kinds[r->node->variant].step(r, inputs_at(r, time, &live), last);
+  onnx_value *next = ARENA_NEW(g->memory, onnx_value, 2);
+  ir_value *row = ARENA_NEW(g->memory, ir_value, 1);
+  if (onnx_wants_output(r->node, 0)) *row = live ? kept_or(g, live, now.hidden, 0) : now.hidden;
+  next[0].value = live ? ir_select(g, live, now.hidden, last.hidden) : now.hidden;
+  next[1].value = live && now.cell ? ir_select(g, live, now.cell, last.cell) : now.cell;
+  return (onnx_trip){next, row};
+}
+
+// Gives Y [time, batch, hidden], Y_h and Y_c.
+static void run_direction(recurrence *r, ir_value x, int direction, ir_value results[3]) {
   onnx_node *node = r->node;
   ir_graph *g = node->graph;
-  int64_t steps = ir_dim(g, x, 0), batch = ir_dim(g, x, 1), gates = kinds[node->variant].gates;
-  int64_t width = gates * r->size;
-  ir_value biases = part_of(g, onnx_optional_input(node, B), direction), lengths = lengths_of(node, steps);
-  ir_value inputs = project(node, x, weights_of(node, W, direction));
+  int64_t steps = ir_dim(g, x, 0), width = kinds[node->variant].gates * r->size;
+  ir_value biases = part_of(g, onnx_optional_input(node, B), direction);
+  r->inputs = project(node, x, weights_of(node, W, direction));
   if (biases) {
-    inputs = ir_add(g, inputs, ir_narrow(g, biases, 0, 0, width));
+    r->inputs = ir_add(g, r->inputs, ir_narrow(g, biases, 0, 0, width));
     r->bias = ir_narrow(g, biases, 0, width, width);
   }
-  if (onnx_failed(node)) return;
-  int64_t rows_a_step = batch * gates;
-  inputs = ir_reshape(g, inputs, SHAPE(steps * rows_a_step, 1, r->size));
+  r->lengths = lengths_of(node, steps);
   r->weights = weights_of(node, R, direction);
   r->peepholes = part_of(g, onnx_optional_input(node, PEEPHOLES), direction);
-
-  state now = {initial_state(r, INITIAL_H, direction, x), initial_state(r, INITIAL_C, direction, x)};
-  ir_value *outputs = ARENA_NEW(g->memory, ir_value, steps);
-  for (int64_t i = 0; i < steps && !onnx_failed(node); i++) {
-    int64_t t = reverse ? steps - 1 - i : i;
-    // A slice would put the step's number in its kernel. With the rows in memory, all steps share one.
-    ir_value rows =
-        ir_reshape(g, plus(g, ir_iota(g, rows_a_step), (double)(t * rows_a_step)), SHAPE(batch, gates));
-    ir_value input = ir_reshape(g, ir_gather(g, inputs, ir_unsqueeze(g, rows, 2), 0), SHAPE(batch, width));
-    state next = kinds[node->variant].step(r, input, now);
-    ir_value live =
-        lengths ? ir_narrow(g, ir_less(g, rows, times(g, lengths, (double)rows_a_step)), 1, 0, 1) : IR_NONE;
-    outputs[t] = ir_unsqueeze(g, live ? kept_or(g, live, next.hidden, 0) : next.hidden, 0);
-    now.hidden = live ? ir_select(g, live, next.hidden, now.hidden) : next.hidden;
-    if (next.cell) now.cell = live ? ir_select(g, live, next.cell, now.cell) : next.cell;
+  onnx_value initial[] = {{initial_state(r, INITIAL_H, direction, x)},
+                          {initial_state(r, INITIAL_C, direction, x)}};
+  onnx_loop loop = {node,
+                    take_step,
+                    r,
+                    ir_integer(g, TN_TYPE_I64, steps),
+                    .initial = initial,
+                    .carried_count = node->variant >= LSTM ? 2 : 1,
+                    .row_count = steps > 0,
+                    .most_unrolled = MOST_UNROLLED};
+  onnx_loop_results ran = onnx_run_loop(&loop);
+  if (!steps) results[0] = ir_full(g, ir_type(g, x), SHAPE(0, ir_dim(g, x, 1), r->size), 0);
+  if (steps && ran.stacks[0]) results[0] = r->reverse ? ir_flip(g, ran.stacks[0], 0) : ran.stacks[0];
+  for (size_t i = 0; i < loop.carried_count; i++) {
+    ir_value last = ran.finals[i].value;
+    results[1 + i] = r->lengths ? kept_or(g, at_least(g, r->lengths, 1), last, 0) : last;
   }
-  results[0] = steps ? ir_concat(g, outputs, (size_t)steps, 0)
-                     : ir_full(g, ir_type(g, x), SHAPE(0, batch, r->size), 0);
-  results[1] = lengths ? kept_or(g, at_least(g, lengths, 1), now.hidden, 0) : now.hidden;
-  results[2] = lengths ? kept_or(g, at_least(g, lengths, 1), now.cell, 0) : now.cell;
 }
 
 static void lower_recurrent(onnx_node *node) {
@@ -205,13 +237,14 @@ static void lower_recurrent(onnx_node *node) {
       count = way == BIDIRECTIONAL ? 2 : 1;
   int64_t size = onnx_size_attribute(
       node, "hidden_size", ir_dim(g, onnx_input(node, R), node->variant == QUANTIZED_LSTM ? 1 : 2), 1);
-  recurrence directions[2] = {{node, size}, {node, size}};
+  recurrence directions[2] = {{node, size, .reverse = way == REVERSE}, {node, size, .reverse = true}};
   read_functions(node, directions, count);
   if (!check_shapes(node, x, count, size)) return;
 
   ir_value results[2][3] = {{0}};
-  for (int i = 0; i < count; i++) run_direction(&directions[i], x, i, way == REVERSE || i == 1, results[i]);
+  for (int i = 0; i < count; i++) run_direction(&directions[i], x, i, results[i]);
   for (int i = 0; i < (node->variant >= LSTM ? 3 : 2); i++) {
+    if (!onnx_wants_output(node, i)) continue;
     int axis = i == 0 ? 1 : 0;
     ir_value y = ir_unsqueeze(g, results[0][i], axis);
     if (count == 2) y = joined(g, y, ir_unsqueeze(g, results[1][i], axis), axis);
