@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from shader_support import FORMS, matrix_unit, perceptron, shade, write_function
+from shader_support import FORMS, matrix_unit, perceptron, shade, write_function  # type: ignore[import-not-found]
 
 GOAL_MS = 0.5
 WIDTHS = [8, 32, 32, 32, 4]

@@ -345,7 +345,7 @@ options parse_options(const command *chosen, char **words, int word_count) {
 
 bool next_flag(const command *chosen, size_t *at, flag_help *found) {
   while (*at < COUNT_OF(flags) && !takes(chosen, &flags[*at])) ++*at;
-  if (*at == COUNT_OF(flags)) return false;
+  if (*at >= COUNT_OF(flags)) return false;
   const flag *one = &flags[(*at)++];
   *found = (flag_help){one->name, one->short_name, one->value_name, one->help};
   return true;

@@ -27,7 +27,7 @@ typedef struct trace {
   ir_value where;
 } trace;
 
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
+static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : max_i64(a, 1); }
 static int64_t ceil_divide(int64_t a, int64_t b) { return -floor_divide(-a, b); }
 
 static void stop(trace *t, const char *why) {
@@ -44,10 +44,11 @@ static void rescale(trace *t, tile_reach *reach, int64_t gain, int64_t per) {
   int64_t shared = common_divisor(gain, per);
   reach->gain = gain / shared;
   reach->per = per / shared;
-  if (!checked_mul(*alignment / common_divisor(*alignment, reach->per), reach->per, alignment)) {
-    *alignment = 1;
+  int64_t multiple = 0;
+  if (checked_mul(*alignment / common_divisor(*alignment, reach->per), reach->per, &multiple) && multiple > 0)
+    *alignment = multiple;
+  else
     stop(t, TOO_WIDE);
-  }
 }
 
 // In any window, the value must keep this many elements that neither edge spoils.
@@ -286,7 +287,7 @@ static void run_trace(trace *t, ir_value leader, int axis) {
     const tile_reach *reach = &t->cut.of[t->where];
     if (reach->axis >= 0) need_sound(t, t->where, tile_scale(reach, t->cut.alignment));
   }
-  t->cut.smallest = t->cut.pixels - t->most_shrink / t->cut.alignment * t->cut.alignment;
+  if (!t->why) t->cut.smallest = t->cut.pixels - t->most_shrink / t->cut.alignment * t->cut.alignment;
 }
 
 static const char *describe_stop(const trace *t, const ir_port *input, int axis) {

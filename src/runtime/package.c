@@ -35,7 +35,8 @@ tn_status package_file_create(uint64_t bytes, package_file **file, uint8_t **dat
   if (bytes <= SIZE_MAX - TN_PACKAGE_ALIGNMENT) made->allocation = calloc(bytes + TN_PACKAGE_ALIGNMENT, 1);
   if (!made->allocation) {
     object_release(made);
-    return fail(TN_ERROR_MEMORY, "the host has no memory left for a package of %" PRIu64 " bytes", bytes);
+    fail(TN_ERROR_MEMORY, "the host has no memory left for a package of %" PRIu64 " bytes", bytes);
+    return TN_ERROR_MEMORY;
   }
   made->data = *data = (uint8_t *)made->allocation + -(uintptr_t)made->allocation % TN_PACKAGE_ALIGNMENT;
   made->bytes = bytes;

@@ -122,12 +122,53 @@ static void a_pass_in_parts_is_the_whole_pass(void **state) {
   }
 }
 
+// Rotates each row by one place five times, three of them in a loop.
+static tn_pipeline *compile_loop(bool is_random) {
+  tn_graph *g;
+  OK(tn_graph_create(&g));
+  tn_value x = tn_input(g, "image", TN_TYPE_F32, TN_SHAPE(1, 1, SIDE, SIDE));
+  float next[SIDE][SIDE] = {0};
+  for (int i = 0; i < SIDE; i++) next[i][(i + 1) % SIDE] = 1;
+  tn_value turn = tn_constant(g, TN_TYPE_F32, TN_SHAPE(SIDE, SIDE), next);
+  x = tn_matmul(g, is_random ? tn_random_uniform(g, x, 0, 1) : x, turn);
+  tn_for(g, tn_constant(g, TN_TYPE_I64, &(tn_shape){0}, &(int64_t){3}), 0, &x, 1);
+  x = tn_matmul(g, x, turn);
+  tn_end_loop(g, TN_NO_VALUE, &x, 1);
+  tn_output(g, "turned", tn_matmul(g, x, turn));
+  tn_pipeline *pipeline;
+  OK(tn_compile(gpu_device, g, TN_DESC(tn_compile_desc, .units = TN_UNIT_GPU), &pipeline));
+  tn_graph_release(g);
+  return pipeline;
+}
+
+static void a_loop_stays_in_one_part(void **state) {
+  (void)state;
+  edge_pass pass = create_edge_pass(gpu_device, compile_loop(false), 1);
+  for (uint32_t part = 0; part < 9; part++) submit_part(&pass, part, 9);
+  float pixels[PIXELS];
+  OK(tn_tensor_read(pass.edges, NULL, pixels, sizeof pixels));
+  for (int i = 0; i < PIXELS; i++) assert_true(pixels[i] == (float)((i + SIDE - 5) % SIDE));
+  release_edge_pass(&pass);
+}
+
+static void random_parts_need_a_seed(void **state) {
+  (void)state;
+  edge_pass pass = create_edge_pass(gpu_device, compile_loop(true), 1);
+  vulkan_commands *commands;
+  OK(vulkan_commands_take(gpu_device->vulkan, &commands));
+  REFUSED(tn_vulkan_encode_part(commands->buffer, pass.pipeline, pass.arguments, pass.heap, 0, 2), "seed");
+  vulkan_commands_return(gpu_device->vulkan, commands);
+  release_edge_pass(&pass);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       ON_BOTH_DEVICES(a_built_graph_runs_from_borrowed_memory),
       cmocka_unit_test(a_built_graph_becomes_a_function),
       cmocka_unit_test(the_boxes_of_an_output_cover_it_once),
       cmocka_unit_test(a_pass_in_parts_is_the_whole_pass),
+      cmocka_unit_test(a_loop_stays_in_one_part),
+      cmocka_unit_test(random_parts_need_a_seed),
   };
   return cmocka_run_group_tests(tests, create_devices, release_devices);
 }

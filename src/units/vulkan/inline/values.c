@@ -73,9 +73,12 @@ static ir_value write_constant(writer *w, ir_value v) {
   const float *data = writer_floats(w, v);
   int64_t count = ir_elements(g, v);
   if (!data) return IR_NONE;
-  if (count == 1) return writer_adopt(w, ir_shape(g, v), (const char *[]){literal(w, *data)});
-  int64_t word = writer_store(w, ir_at(g, v)->key, data, count * sizeof *data);
   const char **elements = ARENA_NEW(g->memory, const char *, count);
+  if (count == 1) {
+    elements[0] = literal(w, *data);
+    return writer_adopt(w, ir_shape(g, v), elements);
+  }
+  int64_t word = writer_store(w, ir_at(g, v)->key, data, count * sizeof *data);
   for (int64_t i = 0; i < count; i++)
     elements[i] =
         writer_lane(w, arena_format(g->memory, "%s_weights[%" PRId64 "]", w->name, word + i / 4), i % 4);
