@@ -2,7 +2,6 @@
 #include "compiler/passes.h"
 #include "ir/block_node.h"
 #include "ir/compose.h"
-#include "ir/constant.h"
 
 typedef struct block_state {
   const ir_value *operands;
@@ -150,11 +149,6 @@ static size_t add_stack(lowering *l, draft *d, const ir_block *block, ir_value r
                   stack);
 }
 
-static bool is_true(ir_graph *g, ir_value v) {
-  double number;
-  return ir_uniform_number(g, v, &number) && number != 0;
-}
-
 static ir_value and_below(ir_graph *g, ir_value condition, ir_value trip, ir_value count) {
   return ir_binary(g, IR_AND, condition, ir_less(g, ir_cast(g, trip, ir_type(g, count)), count));
 }
@@ -205,9 +199,9 @@ static void lower_loop(lowering *l, ir_value v, block_state *state) {
   size_t *places = ARENA_NEW(l->scratch, size_t, stopped + 1), *late = ARENA_NEW(l->scratch, size_t, trips);
   ir_value enter = l->new_of[state->operands[0]], again = l->new_of[state->operands[loop_again(&block)]];
   ir_value count = block.has_count ? l->new_of[state->operands[loop_count(&block)]] : IR_NONE;
-  bool has_fixed_count = block.most_trips >= 0 && !block.bound,
-       tests_count = block.has_count && !has_fixed_count;
-  block.is_counted = has_fixed_count && is_true(g, enter) && is_true(g, again);
+  bool tests_count = block.has_count && !block_has_fixed_count(&block);
+  block.is_counted =
+      block_has_fixed_count(&block) && block_always_holds(g, enter) && block_always_holds(g, again);
 
   draft d = {0};
   g->current_scope = block.scopes[0];

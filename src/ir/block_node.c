@@ -5,10 +5,16 @@
 
 #include "base/type.h"
 #include "ir/compose.h"
+#include "ir/constant.h"
 #include "ir/node.h"
 
 // Bundles form a list. Each holds this many operands, and then the next bundle if there are more.
 #define BUNDLE_WIDTH (IR_MAX_OPERANDS - 1)
+
+bool block_always_holds(ir_graph *g, ir_value condition) {
+  double number;
+  return ir_uniform_number(g, condition, &number) && number != 0;
+}
 
 ir_scope block_new_scope(ir_graph *g, ir_scope parent, bool is_loop) {
   int depth = g->scopes.items[parent].depth + 1;

@@ -26,6 +26,11 @@ static inline size_t loop_again(const ir_block *block) { return 1 + block->width
 static inline size_t loop_next(const ir_block *block, size_t index) { return 2 + block->width + index; }
 static inline size_t loop_count(const ir_block *block) { return 2 + 2 * block->width + block->row_count; }
 
+static inline bool block_has_fixed_count(const ir_block *loop) {
+  return loop->most_trips >= 0 && !loop->bound;
+}
+bool block_always_holds(ir_graph *g, ir_value condition);
+
 ir_scope block_new_scope(ir_graph *g, ir_scope parent, bool is_loop);
 ir_value block_operand(const ir_graph *g, ir_value block, size_t index);
 // Adds an IR_IF or an IR_LOOP to the current scope. The description is copied.

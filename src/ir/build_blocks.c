@@ -258,6 +258,11 @@ static ir_value result_of_no_trips(ir_graph *g, const open_block *b, const ir_lo
   return index == tail->row_count ? ir_integer(g, TN_TYPE_I64, 0) : ir_unary(g, IR_NOT, b->condition);
 }
 
+static bool is_counted(ir_graph *g, const open_block *b, const ir_value *operands) {
+  return block_has_fixed_count(&b->block) && block_always_holds(g, operands[0]) &&
+         block_always_holds(g, operands[loop_again(&b->block)]);
+}
+
 ir_loop_results ir_end_loop(ir_graph *g, const ir_loop_tail *tail) {
   open_block *b = innermost(g, true, false);
   if (!b) return (ir_loop_results){tail->next, tail->rows};
@@ -271,6 +276,9 @@ ir_loop_results ir_end_loop(ir_graph *g, const ir_loop_tail *tail) {
   ir_value block = block_add(g, IR_LOOP, &b->block, operands.items, operands.count);
   for (size_t i = 0; i < count && g->status == TN_OK; i++)
     all[i] = is_skipped ? result_of_no_trips(g, b, tail, i) : ir_result(g, block, i);
+  // What counts on these trips, as a gradient's loop does, is then counted too.
+  if (g->status == TN_OK && is_counted(g, b, operands.items))
+    all[count - 2] = ir_integer(g, TN_TYPE_I64, b->block.most_trips);
   for (size_t i = own; i < width && g->status == TN_OK; i++)
     flow_set_variable(g, b->variables.items[i - own], all[i]);
   return (ir_loop_results){all, all + width, all[count - 2], all[count - 1]};

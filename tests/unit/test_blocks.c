@@ -297,6 +297,19 @@ static void endless_loops_nest(ir_graph *like) {
   }
 }
 
+static void a_later_loop_does_not_swap_an_earlier_ones_result(ir_graph *like) {
+  EACH_SIDE(side) {
+    ir_graph *g = another_graph(like);
+    ir_value first = count_up(g, float_input(g, SCALAR_SHAPE), 9), x = begin_loop(g, 2, 0, first);
+    ir_output(g, "y", end_loop(g, IR_NONE, ir_add(g, ir_flip(g, x, 0), first)));
+    test_plan *t = test_plan_create(g, side, TN_PRECISION_FP32);
+    float y[2];
+    assert_int_equal(test_plan_run(t, &(test_data){{&(float){4}}, {y}}), TN_OK);
+    assert_true(y[0] == 6 && y[1] == 6);
+    test_plan_destroy(t);
+  }
+}
+
 static void a_side_that_is_not_taken_raises_no_fault(ir_graph *like) {
   EACH_SIDE(side) {
     ir_graph *g = another_graph(like);
@@ -396,6 +409,7 @@ int main(void) {
       GRAPH_TEST(a_loop_stops_in_any_round_and_faults_past_its_bound),
       GRAPH_TEST(an_endless_loop_times_out_and_the_unit_goes_on),
       GRAPH_TEST(endless_loops_nest),
+      GRAPH_TEST(a_later_loop_does_not_swap_an_earlier_ones_result),
       GRAPH_TEST(a_side_that_is_not_taken_raises_no_fault),
       GRAPH_TEST(a_heap_without_the_usage_is_refused),
       GRAPH_TEST(a_custom_node_runs_in_a_loop),

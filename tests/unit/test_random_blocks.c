@@ -1,7 +1,8 @@
 // Seeded programs of nested branches, loops and assignments. Each is built as a graph, and also followed in
-// plain C, which gives the expected values.
+// plain C, which gives the expected values. TENON_MORE_SEEDS=N runs N times as many.
 #include "plans.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { WIDTH = 6, LOCALS = 4, VARIABLES = 3, NAMES = LOCALS + VARIABLES, MASK = 1023, MOST_TRIPS = 5 };
@@ -182,11 +183,15 @@ static ir_graph *build_program(const ir_graph *like, const statement *program, i
 }
 
 static void check_programs(ir_graph *like, test_side side, uint64_t first, uint64_t count) {
+  const char *more = getenv("TENON_MORE_SEEDS");
+  count *= more ? strtoull(more, NULL, 10) : 1;
+  test_plan **plans = ARENA_NEW(like->memory, test_plan *, count); // they share shaders while they live
   for (uint64_t number = first; number < first + count; number++) {
     uint64_t seed = number;
     const statement *program = random_statements(like->memory, &seed, 0);
     int outputs = number % 2 ? 1 : LOCALS;
-    test_plan *t = test_plan_create(build_program(like, program, outputs), side, TN_PRECISION_FP32);
+    test_plan *t = plans[number - first] =
+        test_plan_create(build_program(like, program, outputs), side, TN_PRECISION_FP32);
     for (int run = 0; run < 3 && side != PLANNED_ONLY; run++) {
       vector x[NAMES], expected[NAMES], y[LOCALS];
       for (int i = 0; i < NAMES * WIDTH; i++)
@@ -199,16 +204,16 @@ static void check_programs(ir_graph *like, test_side side, uint64_t first, uint6
           memcmp(x + LOCALS, expected + LOCALS, VARIABLES * sizeof(vector)) != 0)
         fail_msg("program %d gives wrong values", (int)number);
     }
-    test_plan_destroy(t);
   }
+  for (size_t i = 0; i < count; i++) test_plan_destroy(plans[i]);
 }
 
 static void programs_run_on_the_cpu(ir_graph *g) { check_programs(g, ON_CPU, 0, 500); }
 static void programs_have_sound_plans_for_a_device(ir_graph *g) { check_programs(g, PLANNED_ONLY, 0, 500); }
-static void programs_run_on_the_gpu(ir_graph *g) { check_programs(g, ON_GPU, 0, 12); }
-static void programs_run_in_steps(ir_graph *g) { check_programs(g, ON_GPU_IN_STEPS, 12, 12); }
+static void programs_run_on_the_gpu(ir_graph *g) { check_programs(g, ON_GPU, 0, 10); }
+static void programs_run_in_steps(ir_graph *g) { check_programs(g, ON_GPU_IN_STEPS, 1000, 40); }
 static void programs_run_without_conditional_rendering(ir_graph *g) {
-  check_programs(g, ON_GPU_INDIRECT, 24, 12);
+  check_programs(g, ON_GPU_INDIRECT, 2000, 20);
 }
 
 int main(void) {

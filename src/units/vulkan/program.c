@@ -224,7 +224,8 @@ tn_status vulkan_program_compile(vulkan_program *program, size_t index) {
                       "layer \"%s\" (%s), kernel %s", layer->name, layer->kind, user->name);
 }
 
-static vulkan_operand locate(const plan *p, ir_value value, const uint64_t *weights) {
+// Only the steps in a loop find its twins swapped.
+static vulkan_operand locate(const plan *p, const plan_step *step, ir_value value, const uint64_t *weights) {
   if (value == IR_NONE) return (vulkan_operand){BASE_ABSOLUTE};
   const plan_tensor *home = plan_home(p->tensor_of[value]);
   switch (home->space) {
@@ -234,9 +235,10 @@ static vulkan_operand locate(const plan *p, ir_value value, const uint64_t *weig
   case PLAN_WEIGHT: return (vulkan_operand){BASE_ABSOLUTE, .offset = weights[home->value]};
   default: break;
   }
-  if (!home->twin) return (vulkan_operand){BASE_HEAP, .offset = home->offset};
-  int depth = p->graph->scopes.items[ir_at(p->graph, home->value)->scope].depth;
-  return (vulkan_operand){BASE_HEAP, depth, home->offset, home->twin->offset};
+  ir_scope body = ir_at(p->graph, home->value)->scope;
+  if (!home->twin || !ir_scope_within(p->graph, ir_at(p->graph, step->root)->scope, body))
+    return (vulkan_operand){BASE_HEAP, .offset = home->offset};
+  return (vulkan_operand){BASE_HEAP, p->graph->scopes.items[body].depth, home->offset, home->twin->offset};
 }
 
 static tn_status copy_sizes(void *context, void *data) {
@@ -249,12 +251,12 @@ static void link_marker(const vulkan_program *program, vulkan_dispatch *dispatch
   const plan *p = program->plan;
   const plan_step *step = &p->steps.items[dispatch->step];
   const plan_block *block = step->block;
-  dispatch->operands[MARKER_ENTER] = locate(p, block->enter, weights);
-  dispatch->operands[MARKER_GOING] = locate(p, block->going, weights);
+  dispatch->operands[MARKER_ENTER] = locate(p, step, block->enter, weights);
+  dispatch->operands[MARKER_GOING] = locate(p, step, block->going, weights);
   for (size_t i = 0; i < block->operands.count; i++)
-    dispatch->bindings[i] = locate(p, block->operands.items[i], weights);
+    dispatch->bindings[i] = locate(p, step, block->operands.items[i], weights);
   for (size_t i = 0; i < block->results.count; i++)
-    dispatch->bindings[block->operands.count + i] = locate(p, block->results.items[i], weights);
+    dispatch->bindings[block->operands.count + i] = locate(p, step, block->results.items[i], weights);
   if (block->again != IR_NONE || (step->kind == PLAN_IF && step->depth > 0))
     dispatch->pipeline = program->gate;
   if (dispatch->custom) dispatch->pipeline = dispatch->custom->pipeline.pipeline;
@@ -263,11 +265,12 @@ static void link_marker(const vulkan_program *program, vulkan_dispatch *dispatch
 static void link_loop(vulkan_program *program, vulkan_dispatch *dispatch, const uint64_t *weights,
                       const uint32_t *fault_codes) {
   const plan *p = program->plan;
-  const plan_block *block = p->steps.items[dispatch->step].block;
+  const plan_step *step = &p->steps.items[dispatch->step];
+  const plan_block *block = step->block;
   dispatch->operands[LOOP_HEAP] = (vulkan_operand){BASE_HEAP};
-  dispatch->operands[LOOP_AGAIN] = locate(p, block->again, weights);
+  dispatch->operands[LOOP_AGAIN] = locate(p, step, block->again, weights);
   for (int i = LOOP_READS; i < dispatch->operand_count; i++)
-    dispatch->operands[i] = locate(p, dispatch->loop_reads[i - LOOP_READS], weights);
+    dispatch->operands[i] = locate(p, step, dispatch->loop_reads[i - LOOP_READS], weights);
   memcpy((char *)program->size_values.items + dispatch->sizes, fault_codes + block->begin + 1,
          (block->end - block->begin - 1) * sizeof *fault_codes);
 }
@@ -275,9 +278,9 @@ static void link_loop(vulkan_program *program, vulkan_dispatch *dispatch, const 
 static void link_kernel(const plan *p, vulkan_dispatch *dispatch, const uint64_t *weights) {
   const plan_step *step = &p->steps.items[dispatch->step];
   dispatch->operand_count = 1 + step->read_count;
-  dispatch->operands[0] = locate(p, step->root, weights);
+  dispatch->operands[0] = locate(p, step, step->root, weights);
   for (int read = 0; read < step->read_count; read++)
-    dispatch->operands[1 + read] = locate(p, step->reads[read], weights);
+    dispatch->operands[1 + read] = locate(p, step, step->reads[read], weights);
 }
 
 static VkPipeline pipeline_of(const vulkan_program *program, size_t shader) {
