@@ -70,6 +70,27 @@ static bool takes_batches(const folder_run *r) {
   return true;
 }
 
+// 0 if it gives none.
+static int64_t largest_batch(const tn_port *port, tn_profile sizes) {
+  const char *name = port->dim_names[0];
+  int64_t largest = 0;
+  for (size_t at = 0; name && at < sizes.dim_count; at++)
+    for (size_t i = 0; strcmp(sizes.dims[at].name, name) == 0 && i < sizes.dims[at].value_count; i++)
+      if (sizes.dims[at].values[i] > largest) largest = sizes.dims[at].values[i];
+  for (size_t at = 0; at < sizes.shape_count; at++)
+    if (strcmp(sizes.shapes[at].name, port->name) == 0 && sizes.shapes[at].shape.rank > 0)
+      largest = sizes.shapes[at].shape.dims[0];
+  return largest;
+}
+
+static int64_t packaged_batch(const tn_port *port, const tn_compile_desc *own) {
+  int64_t largest =
+      largest_batch(port, (tn_profile){own->shapes, own->shape_count, own->dims, own->dim_count});
+  for (size_t i = 0; i < own->profile_count; i++)
+    if (largest_batch(port, own->profiles[i]) > largest) largest = largest_batch(port, own->profiles[i]);
+  return largest;
+}
+
 static size_t choose_batch(const folder_run *r, size_t file_count) {
   const options *given = r->given;
   const tn_shape *declared = declared_shape(given, r->port);
@@ -78,10 +99,10 @@ static size_t choose_batch(const folder_run *r, size_t file_count) {
     quit(EXIT_BAD_INPUT, "%s takes batches of %lld only. Leave out --batch, or export it with an open batch.",
          given->model, (long long)fixed);
   if (fixed > 0) return (size_t)fixed;
-  const char *name = r->port->dim_names[0];
-  for (const tn_dim *dim = given->dims; !given->batch && name && dim < given->dims + given->dim_count; dim++)
-    for (size_t i = 0; strcmp(dim->name, name) == 0 && i < dim->value_count; i++)
-      if (dim->values[i] > wanted) wanted = dim->values[i];
+  if (!wanted)
+    wanted = largest_batch(r->port, (tn_profile){.dims = given->dims, .dim_count = given->dim_count});
+  if (!wanted && given->package)
+    wanted = packaged_batch(r->port, tn_package_get_info(given->package)->options);
   return wanted ? (size_t)wanted : file_count < DEFAULT_BATCH ? file_count : DEFAULT_BATCH;
 }
 

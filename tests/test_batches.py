@@ -94,10 +94,15 @@ def test_a_folder_is_run_in_batches_past_an_unreadable_file(tmp_path, photos, ba
     assert [line["file"] for line in lines] == list(map(str, photos))
     for line, photo in zip(lines, photos, strict=True):
         expected = scores_of(tmp_path, photo)
-        # Pillow rounds each pixel twice.
         scores = [each["score"] for each in line["top"]]
         assert scores == pytest.approx(expected[[each["index"] for each in line["top"]]], abs=0.03)
         assert scores == pytest.approx(sorted(expected, reverse=True), abs=0.03)
+
+
+def test_a_package_gives_the_batch(tmp_path, photos):
+    tenon("compile", classifier(tmp_path, "n"), "--dim", "n=1,2", "-o", tmp_path / "m.tenon", *ON_CPU)
+    done = tenon("run", tmp_path / "m.tenon", "-i", tmp_path / "photos", "--resize", "8x6", *ON_CPU, status=2)
+    assert f"Ran {len(photos)} of 8 files in 4 batches" in done.stderr
 
 
 def test_classes_as_text_and_outputs_by_file(tmp_path):

@@ -1,12 +1,15 @@
 """Vulkan images as inputs and outputs, against ONNX Runtime and NumPy."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from onnx.helper import make_node as node
 
+import tenon
 from images_support import CHANNELS_LAST, FORMATS, SAMPLED, SRGB_MODEL, STORAGE, Image, Rig, from_srgb, to_srgb
-from support import TenonError
-from support.abi import Handle, check
+from support import Graph, TenonError
+from support.abi import Handle, call, check
 from support.nodes import model_of, noise, on_onnx_runtime
 
 BOTH = {"x": 0, "y": 0}
@@ -167,6 +170,48 @@ def test_images_and_tensors_mix_in_one_kernel(rig):
     rig.encode(rig.compile(model, {"a": 0, "b": 0}), **images, c=rig.tensor(inputs["c"]), y=y)
     check("tn_tensor_read", y, None, actual.ctypes.data, actual.nbytes)
     np.testing.assert_allclose(actual, expected, atol=2e-5)
+
+
+class Built(Graph):
+    """A graph of the Python package, for the tests' own pipelines."""
+
+    def __init__(self, graph):
+        self._as_parameter_ = ctypes.c_void_p(graph._as_parameter_)
+
+    def __del__(self):
+        pass
+
+
+DOUBLE = """#version 450
+layout(local_size_x = 8) in;
+layout(binding = 0) readonly buffer X { float x[]; };
+layout(binding = 1) writeonly buffer Y { float y[]; };
+void main() { uint i = gl_GlobalInvocationID.x; if (i < y.length()) y[i] = 2 * x[i]; }
+"""
+
+
+def doubled_by_a_kernel(rig, x):
+    call("tn_device_retain", rig)
+    return tenon.KernelNode(tenon.Kernel(DOUBLE, object.__new__(tenon.Device)._adopt(rig._as_parameter_.value)))(x)
+
+
+@pytest.mark.parametrize(
+    ("build", "factor"),
+    [
+        (doubled_by_a_kernel, 2),
+        (lambda _, x: tenon.cond(x.sum() > 0, lambda: x, lambda: x * 5), 1),
+        (lambda _, x: tenon.cond(x.sum() < 0, lambda: x, lambda: x * 5), 5),
+        (lambda _, x: tenon.while_loop(lambda s: s.sum() < x.sum() * 2.5, lambda s: s + x, x, bound=6), 3),
+        (lambda _, x: x.graph.variable("v", np.zeros((1, 3, 5, 7), np.float32)).assign(x), 1),
+    ],
+    ids=["kernel", "then", "else", "loop", "variable"],
+)
+def test_images_pass_through_blocks_variables_and_kernels(rig, build, factor):
+    g = tenon.Graph()
+    g.output("y", build(rig, g.input("x", (1, 3, 5, 7))))
+    x, y = Image(rig, "rgba8", 1, 5, 7), Image(rig, "rgba32f", 1, 5, 7, STORAGE)
+    rig.encode(rig.compile(Built(g), BOTH), x=x, y=y)
+    assert_holds(y.read(), y.format, x.colours[..., :3] * factor)
 
 
 def test_an_image_gives_open_dimensions_their_sizes(rig):

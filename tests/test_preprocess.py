@@ -135,6 +135,7 @@ def test_antialiased_resizing_is_pillows(preprocess, dynamic, name):
     )
     expected = PIL.Image.fromarray(source).crop((2, 3, 50, 23)).resize((8, 40), PIL.Image.Resampling[name])
     np.testing.assert_allclose(found, expected, atol=name != "NEAREST", rtol=0)
+    assert np.mean(found == expected) > 0.95
 
 
 @on_each_side
@@ -183,9 +184,9 @@ def test_the_model_behind_it_keeps_its_matrix_unit(devices, target, dynamic, ant
     desc = preprocess_desc(
         source=(400, 300), result=(16, 12), dynamic=dynamic, antialias=antialias, frame=ctypes.addressof(fixed)
     )
-    planes = [PIL.Image.fromarray(np.float32(source[0, ..., i])) for i in range(3)]
-    small = [p.resize((16, 12), PIL.Image.BILINEAR) if antialias else cv2.resize(np.array(p), (16, 12)) for p in planes]
-    inputs = {"other": noise(1), "x": np.float32((np.array(small)[None] - 120) / 58)}
+    picture = PIL.Image.fromarray(source[0]).resize((16, 12), PIL.Image.Resampling.BILINEAR)
+    small = np.float32(picture) if antialias else cv2.resize(np.float32(source[0]), (16, 12))
+    inputs = {"other": noise(1), "x": np.ascontiguousarray((small.transpose(2, 0, 1)[None] - 120) / 58)}
     model = classifier(inputs["x"])
     pipeline = devices.compile(target, Preprocessed(model, desc, b"x"))
     assert [port.name for port in pipeline.inputs] == ["other", "x", "x.params"][: 2 + dynamic]

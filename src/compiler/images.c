@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "compiler/rewrite.h"
+#include "ir/block_node.h"
 #include "plan/traits.h"
 
 #include <string.h>
@@ -75,6 +76,21 @@ static ir_value order_by_texel(rewriter *r, ir_value v) {
   return ir_reshape(g, y, &conv->shape);
 }
 
+// A user's kernel takes buffers.
+static ir_value copy_custom_operands(rewriter *r, ir_value v) {
+  ir_graph *g = r->graph;
+  if (ir_at(g, v)->op != IR_CUSTOM) return IR_NONE;
+  ir_values operands = ir_operands(g, v);
+  bool has_image = false;
+  for (size_t i = 0; i < operands.count; i++) {
+    ir_value source = ir_skip_reshape(g, operands.items[i]);
+    if (ir_at(g, source)->op != IR_INPUT || !image_of(r->c, source)) continue;
+    operands.items[i] = ir_unary(g, IR_COPY, operands.items[i]);
+    has_image = true;
+  }
+  return has_image ? block_with_operands(g, v, operands.items, operands.count) : IR_NONE;
+}
+
 // Carries the outputs' channels back through the values that lead nowhere else.
 static void trace_channels(compilation *c, texel_channel *channels, uint32_t *traced_uses) {
   const ir_graph *g = c->graph;
@@ -106,7 +122,8 @@ tn_status pass_images(compilation *c) {
     traced_uses[port->value]++;
   }
   trace_channels(c, channels, traced_uses);
-  return rewrite_graph(c, order_by_texel, channels);
+  TRY(rewrite_graph(c, order_by_texel, channels));
+  return rewrite_graph(c, copy_custom_operands, NULL);
 }
 
 // The axis along which a thread's results lie is fixed for a product. Other sums take any.

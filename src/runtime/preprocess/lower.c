@@ -254,6 +254,11 @@ static ir_value weighted_sum(const lowering *l, ir_value x, ir_axes axes) {
   return saturate(l, ir_reduce(l->g, x, IR_COMBINE_SUM, axes));
 }
 
+// Pillow rounds to 8 bits after each side, and some models notice even that.
+static ir_value rounded_sum(const lowering *l, ir_value x, int side) {
+  return ir_unary(l->g, IR_FLOOR, ir_add(l->g, weighted_sum(l, x, 1u << tap_axis(side)), real(l, 0.5)));
+}
+
 // A wide filter goes across every row of the crop and then down, which takes far fewer taps.
 static ir_value resize(const lowering *l) {
   ir_graph *g = l->g;
@@ -262,8 +267,8 @@ static ir_value resize(const lowering *l) {
   if (!l->desc->antialias)
     return weighted_sum(l, ir_mul(g, terms, tap_weights(l, Y)), 1u << ROW_TAP | 1u << COLUMN_TAP);
   ir_value rows = ir_sub(g, tap_positions(l, Y), integer(l, rows_reached(l).first));
-  terms = ir_gather(g, weighted_sum(l, terms, 1u << COLUMN_TAP), rows, ROW);
-  return weighted_sum(l, ir_mul(g, terms, tap_weights(l, Y)), 1u << ROW_TAP);
+  terms = ir_gather(g, rounded_sum(l, terms, X), rows, ROW);
+  return rounded_sum(l, ir_mul(g, terms, tap_weights(l, Y)), Y);
 }
 
 // BT.601's luma, as Pillow and OpenCV take it.
