@@ -1,0 +1,170 @@
+"""Runs a stretch of a graph in Tenon. It is lowered and compiled at its first call with each set of shapes."""
+
+import dataclasses
+import itertools
+import logging
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+
+from .._arrays import Array
+from ..device import Device
+from ..errors import OutOfMemoryError
+from ..graph import Graph
+from ..model import CompileOptions
+from ..pipeline import Pipeline
+from ..value import Value, Variable
+from .lowering import DTYPES, NOT_COMPUTED, REFUSALS, Lowering, require
+from .nodes import is_random, memory_order, value_of
+from .weights import Snapshot, is_weight
+
+MOST_SHAPES = 64
+BFLOAT = DTYPES[torch.bfloat16]
+
+_numbers = itertools.count()  # the inputs of all shapes are in one graph
+log = logging.getLogger("tenon.torch")
+
+
+class FallbackWarning(UserWarning):
+    """A part of the model stays in PyTorch."""
+
+
+def to_array(tensor: torch.Tensor) -> Array:
+    array: Array = (tensor.view(torch.uint16) if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
+    return array.view(BFLOAT) if tensor.dtype is torch.bfloat16 else array
+
+
+def to_tensor(array: Array) -> torch.Tensor:
+    if array.dtype == BFLOAT:
+        return torch.from_numpy(array.view(np.uint16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+@dataclasses.dataclass
+class Compiled:
+    pipeline: Pipeline | None  # None if every result is a number
+    fed: list[int]  # the places of its inputs among the segment's
+    # For each result: a number, or the order of axes that turns the pipeline's next output into it. An output is
+    # laid out as PyTorch's own would be, since the views that follow rely on that.
+    results: list[Any]
+
+    def run(self, inputs: Sequence[Any], seed: int) -> list[Any]:
+        arrays = iter(self.pipeline.run([to_array(inputs[i]) for i in self.fed], seed=seed) if self.pipeline else ())
+        return [to_tensor(next(arrays).transpose(x)) if type(x) is list else x for x in self.results]
+
+
+class Segment:
+    """For inference, weights stay on the device. The first shapes take them as constants, which is fastest. Other
+    shapes share one more copy as variables, and so do all once the weights have changed.
+    """
+
+    def __init__(
+        self,
+        nodes: list[fx.Node],
+        inputs: list[fx.Node],
+        outputs: list[fx.Node],
+        keeps_weights: bool,
+        device: Device | None,
+        options: CompileOptions,
+    ) -> None:
+        self.nodes, self.inputs, self.outputs = nodes, inputs, outputs
+        self.keeps_weights, self.device, self.options = keeps_weights, device, options
+        self.draws = any(is_random(node) for node in nodes)
+        self.lock = threading.Lock()
+        self.weight_places: list[int] = []
+        self.other_places: list[int] = []
+        self.snapshot: Snapshot | None = None
+        self.compiled: dict[tuple[Any, ...], Compiled | None] = {}  # None for shapes that stay in PyTorch
+        self.first_shapes: tuple[Any, ...] | None = None
+        self.shared: Graph | None = None
+        self.variables: list[Variable] = []
+
+    def run(self, *inputs: Any) -> list[Any]:
+        with self.lock:
+            if self.snapshot is None:
+                self._find_weights(inputs)
+            weights = [inputs[i] for i in self.weight_places]
+            if self.snapshot is None or not self.snapshot.matches(weights):
+                self._take_weights(weights)
+            shapes = tuple([getattr(inputs[i], "shape", inputs[i]) for i in self.other_places])
+            if shapes not in self.compiled:
+                self.compiled[shapes] = self._compile_or_warn(inputs, shapes)
+            compiled = self.compiled[shapes]
+            if compiled is None:
+                return self._run_in_pytorch(inputs)
+            return compiled.run(inputs, int(torch.randint(1, 2**32, ())) if self.draws else 0)
+
+    def _find_weights(self, inputs: Sequence[Any]) -> None:
+        for place, x in enumerate(inputs):
+            (self.weight_places if self.keeps_weights and is_weight(x) else self.other_places).append(place)
+
+    def _take_weights(self, weights: list[torch.Tensor]) -> None:
+        if self.first_shapes is not None:
+            self.compiled.pop(self.first_shapes, None)
+        if any(variable.shape != weight.shape for variable, weight in zip(self.variables, weights, strict=False)):
+            self._forget()
+        for variable, weight in zip(self.variables, weights, strict=False):
+            variable.tensor(self.device).write(to_array(weight))
+        self.snapshot = Snapshot(weights)
+
+    def _forget(self) -> None:
+        self.compiled.clear()
+        self.shared, self.variables = None, []
+
+    def _graph_and_weights(self, weights: list[Array], shapes: tuple[Any, ...]) -> tuple[Graph, Sequence[Value]]:
+        if self.first_shapes is None or not weights:
+            self.first_shapes = shapes
+            graph = Graph(self.device)
+            return graph, [graph.constant(weight) for weight in weights]
+        if self.shared is None:
+            self.shared = Graph(self.device)
+            self.variables = [self.shared.variable(f"weight_{i}", weight) for i, weight in enumerate(weights)]
+        return self.shared, self.variables
+
+    def _compile_or_warn(self, inputs: Sequence[Any], shapes: tuple[Any, ...]) -> Compiled | None:
+        if len(self.compiled) >= MOST_SHAPES:
+            self._forget()
+        try:
+            return self._compile(inputs, shapes)
+        except OutOfMemoryError:
+            raise
+        except REFUSALS as refusal:
+            message = f"Tenon leaves {len(self.nodes)} operators in PyTorch, at the shapes {shapes}: {refusal}"
+        warnings.warn(message, FallbackWarning, stacklevel=2)
+        return None
+
+    def _compile(self, inputs: Sequence[Any], shapes: tuple[Any, ...]) -> Compiled:
+        graph, weights = self._graph_and_weights([to_array(inputs[i]) for i in self.weight_places], shapes)
+        lowering = Lowering(graph)
+        values: dict[fx.Node, Any] = {self.inputs[i]: x for i, x in zip(self.weight_places, weights, strict=True)}
+        for i in self.other_places:
+            values[self.inputs[i]] = lowering.input(f"{self.inputs[i].name}/{next(_numbers)}", inputs[i])
+        for node in self.nodes:
+            values[node] = lowering.lower(node, values)
+
+        results, targets = [values[node] for node in self.outputs], []
+        require(all(x is not NOT_COMPUTED for x in results), "PyTorch needs a result that Tenon does not compute")
+        for i, node in enumerate(self.outputs):
+            if isinstance(results[i], Value):
+                order = memory_order(value_of(node))
+                targets.append(results[i].transpose(order))
+                results[i] = np.argsort(order).tolist()
+        if not targets:
+            return Compiled(None, [], results)
+        places = {x.name: i for i in self.other_places if isinstance(x := values[self.inputs[i]], Value)}
+        pipeline = graph.extract(targets).compile(**self.options)
+        kept = "variables" if graph is self.shared else "constants"
+        log.info("%d operators on %s, with %d weights as %s", len(self.nodes), pipeline.units, len(weights), kept)
+        return Compiled(pipeline, [places[port.name] for port in pipeline.inputs], results)
+
+    def _run_in_pytorch(self, inputs: Sequence[Any]) -> list[Any]:
+        values = dict(zip(self.inputs, inputs, strict=True))
+        for node in self.nodes:
+            args, options = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+            values[node] = node.target(*args, **options)
+        return [values[node] for node in self.outputs]
