@@ -1,5 +1,6 @@
 #include "files.h"
 #include "attempt.h"
+#include "ports.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -26,6 +27,8 @@ static void close_stream(void *stream) { fclose(stream); }
 static void free_content(void *file) { free(((file_bytes *)file)->data); }
 
 file_bytes read_file(const char *path) {
+  file_bytes part;
+  if (read_file_part(path, &part)) return part;
   FILE *stream = fopen(path, "rb");
   struct stat status;
   if (!stream || fstat(fileno(stream), &status) != 0) quit_with_errno(path, "read it");

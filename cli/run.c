@@ -3,25 +3,32 @@
 #include "folder.h"
 #include "model.h"
 #include "outputs.h"
+#include "ports.h"
 
 static void require_all_files(const job *work, const char *const *files) {
   for (size_t i = 0; i < tn_graph_get_info(work->graph)->input_count; i++) {
     const tn_port *port = tn_graph_input(work->graph, i);
-    if (!files[i])
+    if (!files[i] && !(tn_graph_input_kind(work->graph, i) & TN_PORT_OPTIONAL))
       quit(EXIT_BAD_INPUT, "%s: input \"%s\" (%s, %s) has no file. Give -i %s=FILE.", work->given->model,
            port->name, tn_type_name(port->type), port_shape_text(port), port->name);
   }
 }
 
 // The input that is given a folder; `count` if none is.
-static size_t folder_input(const char *const *files, size_t count) {
+static size_t folder_input(const tn_graph *graph, const char *const *files, size_t count) {
   size_t found = count;
+  bool only_tensors = true;
   for (size_t i = 0; i < count; i++) {
-    if (!is_folder(files[i])) continue;
+    only_tensors &= !tn_graph_input_kind(graph, i);
+    if (tn_graph_input_kind(graph, i) || !is_folder(files[i])) continue;
     if (found < count)
       quit(EXIT_BAD_INPUT, "%s and %s are both folders. Give one input a folder.", files[found], files[i]);
     found = i;
   }
+  if (found < count && !only_tensors)
+    quit(EXIT_BAD_INPUT,
+         "%s is a folder, and the model has a sequence or an optional input. Run one file at a time.",
+         files[found]);
   return found;
 }
 
@@ -29,6 +36,9 @@ static exit_status run_once(job *work, const char *const *files) {
   const options *given = work->given;
   if (given->batch) quit(EXIT_BAD_INPUT, "--batch applies to a folder, and no input is one. Leave it out.");
   labels names = given->labels ? labels_read(given->labels) : (labels){0};
+  tn_graph *declared = work->graph;
+  work->graph = expand_ports(given->model, declared, &files);
+  tn_graph_release(declared);
   work->inputs = inputs_read_on(work, given, work->graph, files);
   tn_compile_desc desc = job_compile_desc(work);
   tn_pipeline *pipeline = job_compile(work, &desc);
@@ -65,7 +75,7 @@ exit_status run_command(const options *given) {
   job work = job_open(given);
   const char **files = assign_input_files(given, work.graph);
   require_all_files(&work, files);
-  size_t count = tn_graph_get_info(work.graph)->input_count, folder = folder_input(files, count);
+  size_t count = tn_graph_get_info(work.graph)->input_count, folder = folder_input(work.graph, files, count);
   exit_status status = folder < count ? run_folder(&work, files, folder) : run_once(&work, files);
   job_close(&work);
   return status;
