@@ -302,6 +302,7 @@ exit_status run_folder(job *work, const char *const *files, size_t input) {
   r.ranks = given->top || given->labels || !given->output_folder;
   if (given->labels) r.names = labels_read(given->labels);
   r.batch = choose_batch(&r, all.count);
+  job_device(work); // here, so that no file is blamed for a wrong --device
   r.shared = allocate(count, sizeof *r.shared);
   for (size_t i = 0; i < count; i++) {
     const tn_port *port = tn_graph_input(work->graph, i);

@@ -193,6 +193,8 @@ def test_a_model_and_its_side_file_as_the_hubs_cache_links_them(tmp_path):
     (tmp_path / "link").symlink_to(save_array(tmp_path / "x.npy", [1] * 4))
     tenon("run", snapshot / "m.ONNX", "-i", tmp_path / "link", "-o", tmp_path / "вывод 1", *ON_CPU)
     np.testing.assert_array_equal(np.load(tmp_path / "вывод 1/output_0.npy"), [2, 3, 4, 5])
+    (snapshot / "m.onnx_data").write_bytes(LFS_POINTER)
+    assert_refused(["run", snapshot / "m.ONNX", "-i", tmp_path / "link", *ON_CPU], "m.onnx_data", "Git LFS pointer")
 
 
 def test_onnx_tensor(tmp_path):

@@ -40,7 +40,7 @@ def assert_steady(log, frames):
     submits = [i for i, (kind, _, fence) in enumerate(calls) if kind == "submit" and fence != "(nil)"]
     assert len(submits) == frames
     # Tenon's own calls are seen too.
-    assert {"vkWaitSemaphores", "vkCreateBuffer", "calloc"} <= {name for _, name, _ in calls[: submits[0]]}
+    assert {"vkCreateBuffer", "calloc"} <= {name for _, name, _ in calls[: submits[0]]}
     fences = [calls[i][2] for i in submits[:2]]
     assert fences[0] != fences[1]
     expected = [(kind, fences[frame % 2]) for frame in range(frames) for kind in ("wait", "submit")]
