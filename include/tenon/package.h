@@ -33,7 +33,8 @@ TN_API tn_status tn_package_save(const tn_package *package, const char *path);
 
 typedef enum tn_package_flag {
   // A package's shaders are code that can reach all of the device's memory, and its checksum is no signature.
-  // With this, only its graph and options are read, which is as safe as loading an ONNX file.
+  // With this, only its graph and options are read, as an ONNX file is, and a graph with kernels of its own
+  // is refused.
   TN_PACKAGE_UNTRUSTED = 1,
   // For tn_package_load_memory: use the memory in place. It is aligned to TN_PACKAGE_ALIGNMENT, and stays as
   // it is while the package, its graph or a pipeline made from it lives.

@@ -3,6 +3,8 @@
 
 #include "onnx/image.h"
 #include "runtime/build/archive.h"
+#include "runtime/build/excerpt.h"
+#include "runtime/build/kinds.h"
 #include "runtime/graph.h"
 #include "runtime/package_options.h"
 
@@ -51,10 +53,26 @@ static void clear_package(void *self) {
   object_release(package->file);
 }
 
+DECLARE_KIND(kernel_node)
+
+// A built graph may hold the SPIR-V of its author's own kernels.
+static tn_status refuse_kernels(const tn_graph *built) {
+  const excerpt *calls = built->context;
+  for (size_t i = 0; i < calls->calls.count; i++)
+    if (calls->calls.items[i].kind == &kernel_node_call)
+      return fail(TN_ERROR_UNSUPPORTED,
+                  "layer \"%s\" is a kernel that the package brings with it, so it can be loaded only as a "
+                  "trusted package",
+                  calls->calls.items[i].name);
+  return TN_OK;
+}
+
 static tn_status open_graph(tn_package *package, const section *stored) {
   if (package->info.graph) return fail(TN_ERROR_MODEL, "the package is damaged: it has two graphs");
-  if (stored->kind == SECTION_BUILT)
-    return graph_load_record(stored->data, stored->bytes, package->file, &package->info.graph);
+  if (stored->kind == SECTION_BUILT) {
+    TRY(graph_load_record(stored->data, stored->bytes, package->file, &package->info.graph));
+    return package->is_trusted ? TN_OK : refuse_kernels(package->info.graph);
+  }
   onnx_model *model;
   TRY(onnx_load_image(stored->data, stored->bytes, &model));
   return graph_from_onnx(model, package->file, &package->info.graph);

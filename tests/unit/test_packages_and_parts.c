@@ -5,6 +5,7 @@
 #include <string.h>
 #include <tenon/build.h>
 #include <tenon/glsl.h>
+#include <tenon/kernel.h>
 #include <tenon/package.h>
 #include <tenon/parts.h>
 #include <tenon/tiling.h>
@@ -52,6 +53,48 @@ static void a_built_graph_runs_from_borrowed_memory(void **state) {
   assert_true(y[0] == 17 && y[1] == 0);
   tn_pipeline_release(pipeline);
   free(copy);
+}
+
+static void a_graphs_own_kernel_needs_trust(void **state) {
+  (void)state;
+  static const char source[] = "#version 460\n"
+                               "#extension GL_GOOGLE_include_directive : require\n"
+                               "layout(local_size_x = 16) in;\n"
+                               "layout(binding = 0) readonly buffer X { float x[]; };\n"
+                               "layout(binding = 1) writeonly buffer Y { float y[]; };\n"
+                               "#define TN_MATMUL square\n"
+                               "#define TN_TILE_ROWS 16\n"
+                               "#define TN_TILE_COLUMNS 16\n"
+                               "#define TN_LEFT(row, k) x[row * 2 + k]\n"
+                               "#define TN_RIGHT(k, column) x[k * 2 + column]\n"
+                               "#define TN_STORE(row, column, sum) y[row * 2 + column] = sum\n"
+                               "#include <tenon/matmul.glsl>\n"
+                               "void main() { square(uvec2(0), 2, 2, 2); }\n";
+  tn_kernel *kernel;
+  tn_graph *g;
+  tn_package *made, *loaded;
+  OK(tn_kernel_create(gpu_device, TN_DESC(tn_kernel_desc, .glsl = source), &kernel));
+  OK(tn_graph_create(&g));
+  tn_value x = tn_input(g, "x", TN_TYPE_F32, TN_SHAPE(2, 2));
+  tn_output(g, "y", tn_kernel_node(g, TN_DESC(tn_node_desc, .kernel = kernel, .groups = {1}), &x, 1, NULL));
+  OK(tn_package_create(NULL, g, NULL, &made));
+  tn_graph_release(g);
+  tn_kernel_release(kernel);
+  const tn_package_info *info = tn_package_get_info(made);
+  FAILS(tn_package_load_memory(info->data, info->bytes, TN_PACKAGE_UNTRUSTED, &loaded), TN_ERROR_UNSUPPORTED,
+        "trusted");
+  FAILS(tn_graph_load_memory(info->data, info->bytes, &g), TN_ERROR_UNSUPPORTED, "trusted");
+  tn_pipeline *pipeline;
+  OK(tn_package_compile(gpu_device, made, NULL, &pipeline));
+  tn_package_release(made);
+  float y[4];
+  tn_host_tensor input = {NULL, TN_TYPE_F32, {2, {2, 2}}, (float[]){1, 2, 3, 4}};
+  OK(tn_run(pipeline,
+            TN_DESC(tn_run_desc, .inputs = &input, .input_count = 1,
+                    .outputs = &(tn_host_buffer){y, sizeof y}, .output_count = 1),
+            NULL));
+  assert_memory_equal(y, ((float[]){7, 10, 15, 22}), sizeof y);
+  tn_pipeline_release(pipeline);
 }
 
 static void a_built_graph_becomes_a_function(void **state) {
@@ -164,6 +207,7 @@ static void random_parts_need_a_seed(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       ON_BOTH_DEVICES(a_built_graph_runs_from_borrowed_memory),
+      cmocka_unit_test(a_graphs_own_kernel_needs_trust),
       cmocka_unit_test(a_built_graph_becomes_a_function),
       cmocka_unit_test(the_boxes_of_an_output_cover_it_once),
       cmocka_unit_test(a_pass_in_parts_is_the_whole_pass),
