@@ -1,5 +1,6 @@
 #include "commands.h"
 #include "diagnose.h"
+#include "ports.h"
 #include "table.h"
 #include "test_data.h"
 
@@ -39,24 +40,39 @@ static bool rounds_to_half(job *work, tn_pipeline *pipeline, const tn_result *re
   return half;
 }
 
-static array *expected_outputs(job *work, const char *set, size_t count) {
-  array *outputs = allocate(count, sizeof *outputs);
-  const char **files = set ? test_data_outputs(set, work->graph) : NULL;
-  tn_result *computed = set ? NULL : run_reference(work, false);
-  for (size_t i = 0; i < count; i++)
-    outputs[i] = files ? read_tensor_file(files[i]) : array_copy(tn_result_output(computed, i));
+static reference expected_outputs(job *work, const char *set) {
+  reference expected = {0};
+  if (set) {
+    expected.outputs = read_output_files(work->graph, test_data_outputs(set, work->graph), &expected.count);
+    return expected;
+  }
+  tn_result *computed = run_reference(work, false);
+  expected.count = tn_result_count(computed);
+  expected.outputs = allocate(expected.count, sizeof *expected.outputs);
+  for (size_t i = 0; i < expected.count; i++) expected.outputs[i] = array_copy(tn_result_output(computed, i));
   tn_result_release(computed);
-  return outputs;
+  return expected;
+}
+
+// A sequence's tensors follow the model's own outputs. If their number differs, so does a length among those.
+static void make_room(verdict *all, reference *expected, const job *work, const tn_result *result) {
+  if (expected->count != tn_result_count(result)) {
+    while (expected->count > tn_graph_get_info(work->graph)->output_count)
+      array_free(&expected->outputs[--expected->count]);
+  }
+  checked_output *larger = keep(all->count + expected->count, sizeof *larger);
+  all->outputs = all->count ? memcpy(larger, all->outputs, all->count * sizeof *larger) : larger;
 }
 
 static void check_set(job *work, const char *set, verdict *all) {
   const options *given = work->given;
-  const tn_graph_info *model = tn_graph_get_info(work->graph);
-  job_read_inputs(work, set ? test_data_inputs(set, work->graph) : assign_input_files(given, work->graph));
-  reference expected = {expected_outputs(work, set, model->output_count), model->output_count};
+  const tn_graph *declared = work->declared ? work->declared : work->graph;
+  job_read_inputs(work, set ? test_data_inputs(set, declared) : assign_input_files(given, declared));
+  reference expected = expected_outputs(work, set);
   tn_compile_desc desc = job_compile_desc(work);
   tn_pipeline *pipeline = job_compile(work, &desc);
   tn_result *result = job_run(work, pipeline);
+  make_room(all, &expected, work, result);
   all->units |= tn_result_units(result);
   all->in_half_precision = rounds_to_half(work, pipeline, result);
   all->tolerance = all->in_half_precision ? HALF_TOLERANCE : FULL_TOLERANCE;
@@ -70,7 +86,8 @@ static void check_set(job *work, const char *set, verdict *all) {
                     meets_onnx_tolerance(&values, &expected.outputs[i]);
     bool passed = found.error <= expected.tolerance || by_suite;
     all->needs_suite_tolerance |= by_suite;
-    all->outputs[all->count++] = (checked_output){set, tn_graph_output(work->graph, i)->name, found, passed};
+    all->outputs[all->count++] =
+        (checked_output){set, text_of("%s", tn_result_output(result, i)->name), found, passed};
     all->differs = all->differs || !passed;
   }
   tn_result_release(result);
@@ -171,8 +188,7 @@ exit_status check_command(const options *given) {
   job work = job_open(&settings);
   // The cpu unit would be compared with itself, and never rounds to fp16.
   work.prefers_gpu = !sets.words[0] || given->precision == TN_PRECISION_FP16;
-  verdict all = {.outputs =
-                     keep(sets.count * tn_graph_get_info(work.graph)->output_count, sizeof *all.outputs)};
+  verdict all = {0};
   for (size_t i = 0; i < sets.count; i++) check_set(&work, sets.words[i], &all);
   job_note_device(&work, all.units);
   if (all.units == TN_UNIT_CPU && work.prefers_gpu && given->units != TN_UNIT_CPU)

@@ -2,6 +2,7 @@
 #include "job.h"
 #include "model.h"
 #include "package.h"
+#include "ports.h"
 #include "table.h"
 
 #include <inttypes.h>
@@ -9,6 +10,8 @@
 typedef struct port_list {
   tn_port *items; // kept
   size_t count;
+  tn_port_kind *kinds;
+  bool are_outputs;
 } port_list;
 
 typedef struct interface {
@@ -16,14 +19,19 @@ typedef struct interface {
 } interface;
 
 static port_list declared_ports(const tn_graph *graph, port_getter *get, size_t count) {
-  port_list ports = {keep(count, sizeof *ports.items), count};
-  for (size_t i = 0; i < count; i++) ports.items[i] = *get(graph, i);
+  port_list ports = {keep(count, sizeof *ports.items), count, keep(count, sizeof *ports.kinds),
+                     get == tn_graph_output};
+  for (size_t i = 0; i < count; i++) {
+    ports.items[i] = *get(graph, i);
+    ports.kinds[i] = (ports.are_outputs ? tn_graph_output_kind : tn_graph_input_kind)(graph, i);
+  }
   return ports;
 }
 
 static void settle_shapes(job *work, interface *ports) {
   require_of(work->given->model, tn_graph_check(work->graph));
   job_read_inputs(work, assign_input_files(work->given, work->graph));
+  ports->inputs = declared_ports(work->graph, tn_graph_input, tn_graph_get_info(work->graph)->input_count);
   tn_compile_desc desc = job_compile_desc(work);
   if (!desc.units) desc.units = TN_UNIT_CPU; // shapes need no shaders
   tn_pipeline *pipeline = job_compile(work, &desc);
@@ -66,6 +74,7 @@ static void json_ports(json *out, const char *key, port_list ports) {
     json_object(out, NULL);
     json_integer(out, "index", (int64_t)i);
     json_string(out, "name", port->name);
+    if (ports.kinds[i]) json_string(out, "kind", port_kind_name(ports.kinds[i]));
     json_string(out, "type", tn_type_name(port->type));
     json_port_shape(out, port);
     if (port_bytes(port, &bytes))
@@ -105,7 +114,8 @@ static void add_ports(table *rows, const char *role, port_list ports) {
   for (size_t i = 0; i < ports.count; i++) {
     const tn_port *port = &ports.items[i];
     size_t bytes = 0;
-    TABLE_ROW(rows, role, text_of("%zu", i), port->name, tn_type_name(port->type), port_shape_text(port),
+    TABLE_ROW(rows, role, text_of("%zu", i), port->name,
+              port_type_text(ports.kinds[i], port->type, ports.are_outputs), port_shape_text(port),
               port_bytes(port, &bytes) ? text_of("%zu", bytes) : "?");
   }
 }

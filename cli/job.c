@@ -1,6 +1,7 @@
 #include "job.h"
 #include "model.h"
 #include "package.h"
+#include "ports.h"
 
 job job_open(const options *given) {
   double start = now_ms();
@@ -12,6 +13,11 @@ job job_open(const options *given) {
 
 void job_read_inputs(job *work, const char *const *files) {
   inputs_free(&work->inputs);
+  if (work->declared)
+    tn_graph_release(work->graph);
+  else
+    work->declared = work->graph;
+  work->graph = expand_ports(work->given->model, work->declared, &files);
   work->inputs = inputs_read(work->given, work->graph, files);
 }
 
@@ -19,6 +25,7 @@ void job_close(job *work) {
   inputs_free(&work->inputs);
   tn_tiling_release(work->tiling);
   tn_graph_release(work->graph);
+  tn_graph_release(work->declared);
   tn_device_release(work->device);
 }
 

@@ -10,6 +10,7 @@
 typedef struct job {
   const options *given;
   tn_graph *graph;
+  tn_graph *declared; // as it was loaded, once job_read_inputs has given `graph` its sequences' lengths
   inputs inputs;
   tn_device *device; // created by the first compile, so that bad input is refused without that wait
   bool prefers_gpu;  // without --units, even a software driver comes before the cpu unit

@@ -33,6 +33,11 @@ static const command commands[] = {
      MODEL_FLAGS | FLAGS_BENCH, bench_command},
     {"explain", "MODEL", "Show the steps that a model compiles to", "", MODEL_FLAGS | FLAGS_EXPLAIN,
      explain_command},
+    {"quantize", "MODEL", "Write an int8 model, calibrated on samples",
+     "Each file in DIR is a sample. For a model of several inputs, each folder in it is,\n"
+     "with files named after the inputs. Layers in --keep-fp32 are not quantised.\n\n"
+     "  tenon quantize resnet50.onnx --samples photos --preset imagenet -o int8.onnx\n",
+     MODEL_FLAGS | FLAGS_QUANTIZE, quantize_command},
     {"compile", "MODEL", "Write a package, or a function for a shader",
      "A package holds the model, these flags, and what they compile to on this device.\n"
      "Every command takes one as its MODEL, on any device.\n\n"

@@ -17,6 +17,7 @@ typedef enum flag_group {
   FLAGS_TARGET = 128,
   FLAGS_PACKAGE = 1 << 12,
   FLAGS_MODEL = 1 << 13,
+  FLAGS_QUANTIZE = 1 << 20,
 } flag_group;
 
 // What a device can do at best.
@@ -73,6 +74,9 @@ typedef struct options {
   peaks peaks;
 
   bool passes;
+
+  const char *samples;
+  bool min_max, symmetric;
 
   const char *output_file, *function_name;
   bool portable, just_in_time, glsl;
