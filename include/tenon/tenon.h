@@ -24,6 +24,7 @@
 #define TENON_TENON_H
 
 #include <tenon/arguments.h>
+#include <tenon/batch.h>
 #include <tenon/build.h>
 #include <tenon/control.h>
 #include <tenon/device.h>
@@ -40,6 +41,9 @@
 #include <tenon/package.h>
 #include <tenon/pipeline.h>
 #include <tenon/placement.h>
+#include <tenon/ports.h>
+#include <tenon/preprocess.h>
+#include <tenon/quantize.h>
 #include <tenon/queue.h>
 #include <tenon/run.h>
 #include <tenon/sequence.h>
