@@ -39,6 +39,7 @@ TN_API void tn_output(tn_graph *g, const char *name, tn_value x);
 
 // Copies the dense elements.
 TN_API tn_value tn_constant(tn_graph *g, tn_type type, const tn_shape *shape, const void *data);
+// For an integer type, the number is whole.
 TN_API tn_value tn_scalar(tn_graph *g, tn_type type, double number);
 // A scalar of x's type.
 TN_API tn_value tn_scalar_like(tn_graph *g, tn_value x, double number);

@@ -193,12 +193,11 @@ def _watch_signals() -> Iterator[bool]:
     while True:
         try:
             while True:
-                yield False
+                yield pending.error is not None
         except GeneratorExit:
             return
         except BaseException as error:
             pending.error = error
-            yield True
 
 
 _watcher = _watch_signals()

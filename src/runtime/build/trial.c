@@ -13,6 +13,8 @@
 // Enough for a shape, or the pads of one.
 #define MOST_KEPT_ELEMENTS ((int64_t)2 * TN_MAX_RANK)
 
+#define MOST_TRIED_RANK 4
+
 // The first two have many divisors. The last finds sizes that are clamped, and is allowed to fail.
 static const int64_t stand_ins[] = {240, 480, 1};
 
@@ -30,7 +32,8 @@ typedef struct attempt {
   ir_value *results;
 } attempt;
 
-static attempt lower_with(trial *t, int64_t stand_in) {
+// `rank` stands in for one that is open.
+static attempt lower_with(trial *t, int64_t stand_in, int rank) {
   static const onnx_request request = {0};
   const call *c = t->call;
   ir_graph *g = ir_graph_create(&t->scratch, cpu_evaluator(NULL));
@@ -38,6 +41,9 @@ static attempt lower_with(trial *t, int64_t stand_in) {
   for (size_t i = 0; i < c->operands.count; i++) {
     if (!c->operands.items[i]) continue;
     tn_port port = t->ports.operands[i];
+    for (int axis = 0; t->ports.operands[i].shape.rank < 0 && axis < rank; axis++)
+      port.shape.dims[axis] = TN_OPEN;
+    if (port.shape.rank < 0) port.shape.rank = rank;
     for (int axis = 0; axis < port.shape.rank; axis++)
       if (port.shape.dims[axis] < 0) port.shape.dims[axis] = stand_in;
     const void *elements = draft_facts(t->draft, c->operands.items[i])->elements;
@@ -86,7 +92,7 @@ static const void *known_elements(trial *t, ir_graph *g, ir_value v) {
 }
 
 static tn_status try_fixed(trial *t) {
-  attempt a = lower_with(t, 0);
+  attempt a = lower_with(t, 0, 0);
   if (a.graph->question) return TN_OK;
   TRY(a.graph->status);
   take_results(t, a);
@@ -102,7 +108,7 @@ static tn_status try_open(trial *t) {
   const char *message = NULL;
   size_t equal_failures = 0;
   for (size_t i = 0; i < COUNT_OF(stand_ins); i++) {
-    attempts[i] = lower_with(t, stand_ins[i]);
+    attempts[i] = lower_with(t, stand_ins[i], 0);
     if (attempts[i].graph->question) return TN_OK;
     if (attempts[i].graph->status == TN_OK) continue;
     if (!message) message = arena_string(&t->scratch, tn_last_error());
@@ -116,16 +122,31 @@ static tn_status try_open(trial *t) {
   return TN_OK;
 }
 
+// Types don't depend on shapes, so any attempt that succeeds tells them.
+static tn_status try_for_types(trial *t) {
+  for (int rank = 0; rank <= MOST_TRIED_RANK; rank++) {
+    attempt a = lower_with(t, 1, rank);
+    if (a.graph->status != TN_OK) continue;
+    for (size_t i = 0; i < t->ports.result_count; i++)
+      t->ports.results[i].type = ir_type(a.graph, a.results[i]);
+    break;
+  }
+  return TN_OK;
+}
+
 static tn_status find_results(trial *t) {
   const call *c = t->call;
   if (c->kind->infer) return c->kind->infer(&t->ports);
   if (c->kind->agree) TRY(c->kind->agree(&t->ports));
-  bool is_open = false;
+  bool is_open = false, has_open_rank = false;
   for (size_t i = 0; i < c->operands.count; i++) {
     const tn_port *port = &t->ports.operands[i];
-    if (c->operands.items[i] && (!port->type || port->shape.rank < 0)) return TN_OK;
+    if (!c->operands.items[i]) continue;
+    if (!port->type) return TN_OK;
+    has_open_rank |= port->shape.rank < 0;
     for (int axis = 0; axis < port->shape.rank; axis++) is_open |= port->shape.dims[axis] < 0;
   }
+  if (has_open_rank) return try_for_types(t);
   return is_open ? try_open(t) : try_fixed(t);
 }
 

@@ -1,6 +1,9 @@
 // Inputs, outputs, constants, random numbers and names.
+#include "base/type.h"
 #include "runtime/build/kinds.h"
 #include "runtime/build/record.h"
+
+#include <math.h>
 
 typedef struct naming {
   tn_graph *graph;
@@ -141,11 +144,17 @@ tn_value tn_constant(tn_graph *g, tn_type type, const tn_shape *shape, const voi
       g, RECORD(g, constant, .data = &head, .bytes = sizeof head, .tail = data, .tail_bytes = bytes));
 }
 
+static ir_value fill(ir_graph *g, tn_type type, const tn_shape *shape, double number) {
+  if (type_is_integer(type) && (!isfinite(number) || number != floor(number)))
+    return ir_fail(g, TN_ERROR_ARGUMENT, "%s can't hold %g", tn_type_name(type), number);
+  return ir_full(g, type, shape, number);
+}
+
 static void lower_full(call_site *site) {
   const settings *s = settings_of(site);
   ir_graph *g = site->graph;
   tn_type type = site->operand_count ? ir_type(g, site->operands[0]) : (tn_type)s->ints[0];
-  site->results[0] = ir_full(g, type, checked_list(g, &s->list), s->number);
+  site->results[0] = fill(g, type, checked_list(g, &s->list), s->number);
 }
 
 // So that a number beside a value of unknown shape is still known to be a scalar.
@@ -171,7 +180,7 @@ tn_value tn_scalar_like(tn_graph *g, tn_value x, double number) {
 static void lower_full_like(call_site *site) {
   ir_graph *g = site->graph;
   ir_value x = site->operands[0];
-  site->results[0] = ir_full(g, ir_type(g, x), ir_shape(g, x), settings_of(site)->number);
+  site->results[0] = fill(g, ir_type(g, x), ir_shape(g, x), settings_of(site)->number);
 }
 
 const call_kind full_like_call = {"full_like", lower_full_like, .data_bytes = sizeof(settings)};
