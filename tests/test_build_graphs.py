@@ -25,6 +25,7 @@ from graph_support import check, fed, g, host, normal, shared_device  # noqa: F4
         ("tenon.stencil(x, np.zeros(4))", "fp32 [2, 3] with fp32 [4]: the window is larger"),
         ("tenon.gather(x, [[0, 0, 0]])", "fp32 [2, 3] with int64 [1, 3]"),
         ("tenon.scatter(x, [[0]], x)", "the updates are [2, 3], but the coordinates name [1, 3]"),
+        ("tenon.full_like(x.astype('i4'), 0.5)", "int32 can't hold 0.5"),
         ("x.reshape(4, -1)", "can't reshape [2, 3] to [4, -1]"),
         ("open.sum(2)", "axis 2 is out of range for rank 2"),
         ("x.sum((1, -1))", "axis -1 is listed twice"),
@@ -64,6 +65,7 @@ def test_open_sizes_are_left_to_the_run(host):
         (None, 7),
     ]
     assert [(x + np.zeros((5, 1))).shape, x.sum(0).shape, (x + any_rank).shape] == [(5, 6), (6,), None]
+    assert (any_rank.sum(1) > 0).dtype == bool
     total = (x.reshape(-1, 7) + any_rank).sum(-1)
     for rows in (7, 14):
         a = normal(rows, 6)
@@ -215,7 +217,9 @@ def test_a_loaded_model_is_cut_in_the_middle(host):
 def test_a_built_graph_is_stored_in_a_package(host, tmp_path):
     calls = host.variable("calls", 0)
     y = tenon.for_loop(
-        3, lambda _, v: tenon.stencil(v, [1, 2], padding="same"), host.call(two_layers(), variables=True)
+        3,
+        lambda _, v: tenon.stencil(v, [1, 2], padding="same"),
+        host.call(two_layers(), variables=True, outputs=["hidden"]),
     )
     host.output("y", tenon.gelu(y) + calls.assign(calls + 1).astype(np.float32))
     host.save_package(tmp_path / "built.tenon", dims={"n": 2})

@@ -250,6 +250,18 @@ def test_it_is_an_onnx_back_end():
     assert_close(y, np.pad(x, [(0, 0), (1, 0)], "edge"))
 
 
+def test_the_back_end_takes_and_gives_sequences():
+    given, longer = (helper.make_tensor_sequence_value_info(name, TensorProto.FLOAT, None) for name in ("s", "t"))
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [2])
+    model = helper.make_model(
+        helper.make_graph([helper.make_node("SequenceInsert", ["s", "x"], ["t"])], "g", [given, x], [longer])
+    )
+    assert tenon.backend.is_compatible(model)
+    prepared = tenon.backend.prepare(model, "CPU")
+    for items in ([], [normal(3), normal(1)]):
+        np.testing.assert_equal(prepared.run([items, normal(2)]).t, [*items, normal(2)])
+
+
 def test_the_command_runs_as_a_module():
     environment = dict(os.environ, PYTHONPATH=str(ROOT / "python"))
     done = subprocess.run([sys.executable, "-m", "tenon", "--version"], env=environment, capture_output=True, text=True)

@@ -81,7 +81,7 @@ typedef struct tn_call_desc {
   // graph has one.
   const char *const *variables;
   size_t variable_count;
-  bool all_variables; // in place of that list: every float initializer with more than one element
+  bool all_variables; // in place of that list: every float initializer that training would change
   const char *prefix;
 } tn_call_desc;
 

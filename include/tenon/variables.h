@@ -14,7 +14,7 @@ extern "C" {
 
 // `data` holds the dense elements to start with; NULL means zeros. The shape is fixed, and the name is
 // unique. As an operand, a variable gives what the run last assigned to it, in the order of the graph's
-// calls.
+// calls. As an output or a target, it gives what the run leaves in it.
 TN_API tn_value tn_variable(tn_graph *g, const char *name, tn_type type, const tn_shape *shape,
                             const void *data);
 // The variable's value at this point, whatever is assigned later.

@@ -1,18 +1,22 @@
 """Tenon as an onnx.backend: `tenon.backend.prepare(model).run(inputs)`."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx.backend import base
 
+from ._arrays import Array
+from ._library import choice, lib
 from .device import default_device
-from .errors import ModelError, UnsupportedError
-from .model import Model, load
+from .errors import ArgumentError, ModelError, UnsupportedError
+from .model import Model
 from .one_operator import run_operator
 from .pipeline import Pipeline
 
+_SEQUENCE = choice("tn_port_kind", "sequence")
 # ONNX knows two devices by name. Tenon takes the second for any GPU.
 _UNITS = {"CPU": "cpu", "CUDA": "gpu,matrix", "GPU": "gpu,matrix"}
 
@@ -25,13 +29,50 @@ def _options(device: str | None, options: dict[str, Any]) -> dict[str, Any]:
     return {"units": _UNITS[name] if name else None} | options
 
 
+def _length(data: Any, kind: int) -> int | None:
+    return None if data is None else len(data) if kind & _SEQUENCE else 1
+
+
+def _tensors(data: Any, kind: int) -> list[Any]:
+    return [] if data is None else list(data) if kind & _SEQUENCE else [data]
+
+
+def _output(tensors: dict[str, Array], name: str, kind: int) -> Any:
+    """Of a sequence or an optional, the output of its name is its length."""
+    if not kind:
+        return tensors[name]
+    items = [tensors[f"{name}[{i}]"] for i in range(int(tensors[name]))]
+    return None if tensors[name] < 0 else items if kind & _SEQUENCE else items[0]
+
+
 class Representation(base.BackendRep):
-    def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline = pipeline
+    """A sequence is a list, and an optional that is absent is None."""
+
+    def __init__(self, model: Model, options: dict[str, Any]) -> None:
+        self._inputs = {port.name: lib.tn_graph_input_kind(model, i) for i, port in enumerate(model.inputs)}
+        self._outputs = [(port.name, lib.tn_graph_output_kind(model, i)) for i, port in enumerate(model.outputs)]
+        self._tuple = base.namedtupledict("Outputs", [name for name, _ in self._outputs])
+
+        @functools.lru_cache(maxsize=64)
+        def pipeline(lengths: tuple[tuple[str, int | None], ...]) -> Pipeline:
+            return (model.with_lengths(dict(lengths)) if lengths else model).compile(**options)
+
+        self._pipeline = pipeline
+        if not any(self._inputs.values()):
+            pipeline(())
 
     def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
-        outputs = self.pipeline.run([inputs] if isinstance(inputs, np.ndarray) else inputs, **options)
-        return base.namedtupledict("Outputs", [port.name for port in self.pipeline.outputs])(*outputs)
+        if isinstance(inputs, Mapping):
+            inputs = [inputs[name] for name in self._inputs]
+        listed = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+        if len(listed) != len(self._inputs):
+            raise ArgumentError(f"the model takes {list(self._inputs)}, but was given {len(listed)} inputs")
+        given = list(zip(listed, self._inputs.items(), strict=True))
+        pipeline = self._pipeline(tuple((name, _length(data, kind)) for data, (name, kind) in given if kind))
+        tensors = pipeline.run_named(
+            [tensor for data, (_, kind) in given for tensor in _tensors(data, kind)], **options
+        )
+        return self._tuple(*(_output(tensors, name, kind) for name, kind in self._outputs))
 
 
 class Backend(base.Backend):
@@ -43,7 +84,9 @@ class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
         try:
-            Model(model.SerializeToString()).check()
+            loaded = Model(model.SerializeToString())
+            kinds = {port.name: lib.tn_graph_input_kind(loaded, i) for i, port in enumerate(loaded.inputs)}
+            loaded.with_lengths({name: 1 for name, kind in kinds.items() if kind}).check()
         except (ModelError, UnsupportedError):
             return False
         return cls.supports_device(device)
@@ -51,7 +94,7 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str | None = None, **options: Any) -> Representation:
         """The options are those of `tenon.load`."""
-        return Representation(load(model.SerializeToString(), **_options(device, options)))
+        return Representation(Model(model.SerializeToString()), _options(device, options))
 
     @classmethod
     def run_model(

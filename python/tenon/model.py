@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
-from ._library import Handle, chars, check, choice, found, lib, struct, text
+from ._library import Handle, chars, check, choice, found, headers, lib, struct, text
 from .device import Device, Units, default_device, unit_bits
 from .errors import Error
 from .pipeline import Pipeline, Port
@@ -135,6 +135,12 @@ class Model(Handle):
     def check(self) -> None:
         """Raises if no compile could succeed, and names all the unsupported operators."""
         check(lib.tn_graph_check(self))
+
+    def with_lengths(self, lengths: Mapping[str, int | None]) -> "Model":
+        """The same, with each sequence "x" as the inputs "x[0]", "x[1]".. An optional that is absent has None."""
+        listed = [struct("tn_input_length", name=name, length=-1 if n is None else n) for name, n in lengths.items()]
+        entries = (headers.type("tn_input_length") * len(listed))(*listed)
+        return Model._blank(self.device, self._kept)._create(lib.tn_graph_with_lengths, self, entries, len(listed))
 
     def define_operator(self, name: str, node: "KernelNode") -> None:
         """Has a kernel compute an operator, such as "com.example.Swish"."""

@@ -125,6 +125,14 @@ class Pipeline(Handle):
             room[...] = output
         return rooms
 
+    def run_named(self, inputs: Inputs = (), *, seed: int = 0, timeout: float | None = None) -> dict[str, Array]:
+        """The outputs by name, with those that options and sequences add."""
+        arrays = self._arrays(inputs)
+        run = self._new_run(arrays)
+        run.desc.seed, run.desc.timeout_ns = seed, nanoseconds(timeout, 0)
+        result = Result()._create(lib.tn_run, self, run.desc)
+        return {text(found(lib.tn_result_output(result, i)).name): array for i, array in enumerate(result.arrays())}
+
     def explain(
         self, inputs: Inputs | None = None, *, profile: int = 0, timed_runs: int = 0, time_steps: bool = False
     ) -> Plan:

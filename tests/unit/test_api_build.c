@@ -114,6 +114,7 @@ static void a_built_graph_is_an_ordinary_pass(void **state) {
   OK(tn_arguments_set(pass.arguments, "x", pass.image));
   OK(tn_arguments_set(pass.arguments, "y", pass.edges));
   for (int i = 0; i < 3; i++) OK(tn_submit(device, SUBMIT_DESC(pass, .heap = pass.heap)));
+  OK(tn_device_wait(device, TN_FOREVER));
   OK(tn_tensor_read(pass.edges, NULL, &y, sizeof y));
   assert_true(y == 12 + 3 + 3);
   release_edge_pass(&pass);

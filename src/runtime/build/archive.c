@@ -44,13 +44,17 @@ static void pack_values(packer *out, value_list list) {
   for (size_t i = 0; i < list.count; i++) pack_int(out, list.items[i]);
 }
 
-// The image starts at the first aligned place among the bytes.
+// The image starts at the first aligned place among the bytes. It is the whole model, so the outputs that the
+// call takes follow it.
 static void pack_model(packer *out, const tn_graph *model) {
   onnx_image image = onnx_make_image(model->model, out->memory);
   pack_bytes(out, NULL, image.bytes + RECORD_ALIGNMENT);
   size_t at = (out->bytes - image.bytes - 1) / RECORD_ALIGNMENT * RECORD_ALIGNMENT;
   for (size_t i = 0; i < image.count; at += image.pieces[i++].bytes)
     if (image.pieces[i].bytes) memcpy(out->data + at, image.pieces[i].data, image.pieces[i].bytes);
+  pack_int(out, (int64_t)model->info.output_count);
+  for (size_t i = 0; i < model->info.output_count; i++)
+    pack_string(out, model->ports[model->info.input_count + i].name);
 }
 
 static tn_status pack_call(packer *out, const call *c) {
@@ -133,6 +137,20 @@ static value_list unpack_values(unpacker *in, excerpt *e) {
   return (value_list){items, count};
 }
 
+static tn_status unpack_outputs(loading *l, call *c) {
+  tn_graph *model = c->attachment;
+  size_t count = unpack_count(&l->in);
+  const char **names = ARENA_NEW(&l->excerpt->memory, const char *, count);
+  bool is_whole = count == model->info.output_count;
+  for (size_t i = 0; i < count; i++) {
+    names[i] = unpack_string(&l->in);
+    is_whole = is_whole && strcmp(names[i], model->ports[model->info.input_count + i].name) == 0;
+  }
+  if (!is_whole && !l->in.has_failed) TRY(model_cut(l->excerpt->record, names, count, &model));
+  c->attachment = model;
+  return TN_OK;
+}
+
 static tn_status unpack_model(loading *l, call *c) {
   size_t bytes;
   const uint8_t *room = unpack_bytes(&l->in, &bytes);
@@ -144,7 +162,7 @@ static tn_status unpack_model(loading *l, call *c) {
   l->model = NULL;
   TRY(graph_from_onnx(model, l->keeps, &l->model));
   record_attach(l->excerpt->record, c->attachment = l->model);
-  return TN_OK;
+  return unpack_outputs(l, c);
 }
 
 // What a lowering takes on trust. Replaying gives each call room for a few operands and results that it

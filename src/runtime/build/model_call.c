@@ -5,6 +5,7 @@
 #include "runtime/build/packing.h"
 #include "runtime/build/record.h"
 #include "runtime/build/trial.h"
+#include "runtime/ports.h"
 
 #include <string.h>
 
@@ -115,15 +116,23 @@ static tn_value variable_for(model_step *s, const tn_host_tensor *weight, size_t
       &(variable_desc){name, weight->type, &weight->shape, weight->data, .is_borrowed = true});
 }
 
-// Goes on with a model whose outputs are the tensors that are named.
-static tn_status cut_model(model_step *s) {
-  return fail(TN_ERROR_UNSUPPORTED, "the tensor \"%s\" can't be made an output", s->desc.output_names[0]);
+tn_status model_cut(record *r, const char *const *names, size_t count, tn_graph **model) {
+  for (size_t i = 0; i < count; i++)
+    if (!names[i]) return fail(TN_ERROR_ARGUMENT, "the name of output %zu is NULL", i);
+  onnx_model *view;
+  tn_graph *cut;
+  TRY(onnx_with_outputs((*model)->model, names, count, &view));
+  TRY(graph_of_view(*model, view, &cut));
+  record_attach(r, *model = cut);
+  tn_graph_release(cut);
+  return TN_OK;
 }
 
 static tn_status prepare_step(void *context) {
   model_step *s = context;
   TRY(check_step(s));
-  if (s->desc.output_names) TRY(cut_model(s));
+  if (s->desc.output_names)
+    TRY(model_cut(s->graph->draft->record, s->desc.output_names, s->desc.output_count, &s->model));
   TRY(tn_graph_check(s->model));
   const onnx_summary *summary = onnx_summarise(s->model->model);
   bool *is_chosen = ARENA_NEW(&s->scratch, bool, summary->weight_count);

@@ -51,6 +51,8 @@ tn_status record_create(record **made);
 void record_attach(record *r, void *attachment);
 // Needs an arena guard.
 tn_status record_add_variable(record *r, const variable_desc *desc);
+// Replaces a loaded model by one with these outputs, which the record keeps alive. Needs an arena guard.
+tn_status model_cut(record *r, const char *const *names, size_t count, tn_graph **model);
 
 typedef struct value_facts {
   tn_port port;
