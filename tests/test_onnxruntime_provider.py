@@ -14,6 +14,7 @@ from support.nodes import Node, assert_same, floats, integers, label, model_of, 
 
 PLUGIN = LIBRARY.resolve().parent / "libtenon_onnxruntime.so"
 TENON = "TenonExecutionProvider"
+INSIDE = "Tenon" if tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 26) else "MatMul"
 make_node = helper.make_node
 
 
@@ -139,7 +140,7 @@ def branch(name, *nodes):
     ("inner", "expected"),
     [
         (make_node("Relu", ["p"], ["then"]), ["Tenon"]),
-        (make_node("Inverse", ["p"], ["then"], domain="com.microsoft"), ["If", "Inverse", "Tenon", "Tenon"]),
+        (make_node("Inverse", ["p"], ["then"], domain="com.microsoft"), ["If", "Inverse", INSIDE, "Tenon"]),
     ],
     ids=["whole", "inside"],
 )

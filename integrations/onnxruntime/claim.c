@@ -88,10 +88,24 @@ static bool is_supported(const provider *self, const OrtGraph *graph, const OrtN
   return false;
 }
 
+static bool reads_outer_value(task *t, node_list nodes) {
+  bool is_outer = false;
+  for (size_t i = 0; i < nodes.count; i++) {
+    value_list reads = node_reads(t, nodes.items[i]);
+    for (size_t n = 0; n < reads.count; n++)
+      if (reads.items[n] && ORT(t, ValueInfo_IsFromOuterScope, reads.items[n], &is_outer) && is_outer)
+        return true;
+  }
+  return false;
+}
+
 // ONNX Runtime asks about a branch or a loop's body before it asks about the node that has it.
-static bool will_claim_parent(task *t, const provider *self, const OrtGraph *graph) {
+static bool is_left_alone(task *t, const provider *self, const OrtGraph *graph, node_list nodes) {
   const OrtNode *parent = NULL;
-  return ORT(t, Graph_GetParentNode, graph, &parent) && parent && is_supported(self, graph, parent);
+  if (!ORT(t, Graph_GetParentNode, graph, &parent)) return true;
+  if (runtime_is_at_least(26)) return parent && is_supported(self, graph, parent);
+  // Older ones give the parts of different graphs equal names, and then fail. 1.23 also tells of no parent.
+  return self->has_claimed || parent || reads_outer_value(t, nodes);
 }
 
 static size_t id_of(task *t, const OrtNode *node) {
@@ -144,9 +158,10 @@ static size_t fuse_stages(task *t, claim *list, size_t count, OrtEpGraphSupportI
   return parts;
 }
 
-static void claim_from(task *t, const provider *self, const OrtGraph *graph, OrtEpGraphSupportInfo *claims) {
+static void claim_from(task *t, provider *self, const OrtGraph *graph, OrtEpGraphSupportInfo *claims) {
   node_list nodes;
   ORT_LIST(t, nodes, graph, Graph, Nodes);
+  if (is_left_alone(t, self, graph, nodes)) return;
   staging found = {0};
   for (size_t i = 0; i < nodes.count; i++)
     if (id_of(t, nodes.items[i]) >= found.id_count) found.id_count = id_of(t, nodes.items[i]) + 1;
@@ -161,6 +176,7 @@ static void claim_from(task *t, const provider *self, const OrtGraph *graph, Ort
     found.stages[id_of(t, nodes.items[i])] = stage;
     if (is_ours) list[count++] = (claim){stage, nodes.items[i]};
   }
+  self->has_claimed |= count > 0;
   char message[128];
   snprintf(message, sizeof message, "Tenon takes %zu of %zu nodes, in %zu parts", count, nodes.count,
            fuse_stages(t, list, count, claims));
@@ -168,8 +184,8 @@ static void claim_from(task *t, const provider *self, const OrtGraph *graph, Ort
 }
 
 OrtStatus *ORT_API_CALL claim_nodes(OrtEp *ep, const OrtGraph *graph, OrtEpGraphSupportInfo *claims) {
-  const provider *self = (const provider *)ep;
+  provider *self = (provider *)ep;
   task t = {self->api};
-  if (!will_claim_parent(&t, self, graph)) claim_from(&t, self, graph, claims);
+  claim_from(&t, self, graph, claims);
   return task_end(&t);
 }

@@ -12,6 +12,7 @@ typedef struct provider {
   tn_device *device;
   tn_compile_desc options;
   char excluded[OPTION_BYTES]; // operators, between commas
+  bool has_claimed;
 } provider;
 
 void provider_log(const provider *self, const char *message);

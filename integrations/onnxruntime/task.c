@@ -10,19 +10,21 @@ typedef struct task_block {
   max_align_t data[];
 } task_block;
 
-// Version 1.23 can't tell a scalar from a tensor of unknown rank.
-static atomic_bool tells_scalars;
+static atomic_long runtime_version;
 
 const OrtApi *task_find_api(const OrtApiBase *runtime) {
   char *rest;
   long major = strtol(runtime->GetVersionString(), &rest, 10);
-  tells_scalars = ORT_API_VERSION >= 24 && (major > 1 || (*rest && strtol(rest + 1, NULL, 10) >= 24));
-  return runtime->GetApi(tells_scalars ? 24 : API_VERSION);
+  runtime_version = 1000 * (major - 1) + (*rest ? strtol(rest + 1, NULL, 10) : 0);
+  return runtime->GetApi(runtime_is_at_least(24) ? 24 : API_VERSION);
 }
 
+bool runtime_is_at_least(int minor_version) { return runtime_version >= minor_version; }
+
+// Version 1.23 can't tell a scalar from a tensor of unknown rank.
 static bool is_known_scalar(const task *t, const OrtTensorTypeAndShapeInfo *info) {
 #if ORT_API_VERSION >= 24
-  return tells_scalars && info && t->api->TensorTypeAndShape_HasShape(info);
+  return runtime_is_at_least(24) && info && t->api->TensorTypeAndShape_HasShape(info);
 #else
   (void)t, (void)info;
   return false;

@@ -10,6 +10,7 @@
 
 // NULL if the runtime is too old. It comes before every task.
 const OrtApi *task_find_api(const OrtApiBase *runtime);
+bool runtime_is_at_least(int minor_version);
 
 typedef struct task {
   const OrtApi *api;

@@ -89,10 +89,59 @@ static void any_allocation_may_fail(void **state) {
   tn_graph_release(graph);
 }
 
+typedef struct own_work {
+  tn_kernel *kernel;
+  tn_sequence *sequence;
+  tn_stream *stream;
+} own_work;
+
+static tn_status use_kernels_and_streams(const edge_pass *pass, own_work *own) {
+  static const char source[] =
+      "#version 450\nlayout(binding = 0) buffer X { float x; }; void main() { x *= x; }";
+  static float ramp[PIXELS], edges[PIXELS];
+  fill_ramp(ramp, 3);
+  TRY(tn_kernel_create(gpu_device, TN_DESC(tn_kernel_desc, .glsl = source), &own->kernel));
+  TRY(tn_sequence_create(gpu_device, &own->sequence));
+  TRY(tn_stream_create(gpu_device, &own->stream));
+  tn_sequence_upload(own->sequence, pass->image, ramp, sizeof ramp);
+  tn_sequence_dispatch(own->sequence,
+                       TN_DESC(tn_dispatch_desc, .kernel = own->kernel, TN_TENSORS(pass->image)));
+  tn_sequence_pass(own->sequence, pass->pipeline, pass->arguments, pass->heap);
+  TRY(tn_stream_evaluate(own->stream, tn_sequence_download(own->sequence, pass->edges, edges, sizeof edges),
+                         NULL));
+  TRY(tn_stream_run(own->stream, pass->pipeline, EDGES_RUN(ramp, SIDE), NULL));
+  TRY(tn_stream_wait(own->stream, TN_FOREVER));
+  expect_edges(edges, 3);
+  return TN_OK;
+}
+
+static void any_allocation_of_a_kernel_or_a_stream_may_fail(void **state) {
+  (void)state;
+  edge_pass pass = create_edge_pass(gpu_device, compile_edges(gpu_device), 1);
+  uint64_t bytes = tn_device_counter(gpu_device, TN_COUNTER_MEMORY_BYTES);
+  bool was_reached = true;
+  for (long n = 0; was_reached; n++) {
+    own_work own = {0};
+    failing = allocations + n;
+    tn_status status = use_kernels_and_streams(&pass, &own);
+    assert_true(status == TN_OK || status == TN_ERROR_MEMORY);
+    (void)tn_stream_wait(own.stream, TN_FOREVER);
+    was_reached = allocations > failing;
+    failing = -1;
+    if (!was_reached) OK(status);
+    tn_stream_release(own.stream);
+    tn_sequence_release(own.sequence);
+    tn_kernel_release(own.kernel);
+    assert_int_equal(tn_device_counter(gpu_device, TN_COUNTER_MEMORY_BYTES), bytes);
+  }
+  release_edge_pass(&pass);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(encoding_allocates_nothing),
       ON_BOTH_DEVICES(any_allocation_may_fail),
+      cmocka_unit_test(any_allocation_of_a_kernel_or_a_stream_may_fail),
   };
   return cmocka_run_group_tests(tests, create_devices, release_devices);
 }
