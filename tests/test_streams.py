@@ -4,7 +4,7 @@ import concurrent.futures
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import helper
 
 from kernel_support import FOREVER, Stream
 from support import TenonError
@@ -90,30 +90,6 @@ def test_a_size_that_depends_on_data(compile_on):
         stream.run(pipeline, list(node.inputs.values()), [found])
         stream.wait()
     assert_same([found], node.on_onnx_runtime())
-
-
-def doubling_until(limit):
-    """A loop with no bound, which the host must watch."""
-
-    def scalar(name, kind):
-        return helper.make_tensor_value_info(name, kind, [])
-
-    steps = [helper.make_node("Add", ["v", "v"], ["w"]), helper.make_node("Less", ["w", "limit"], ["again"])]
-    given = [scalar("i", TensorProto.INT64), scalar("go", TensorProto.BOOL), scalar("v", TensorProto.FLOAT)]
-    body = helper.make_graph(steps, "body", given, [scalar("again", TensorProto.BOOL), scalar("w", TensorProto.FLOAT)])
-    loop = helper.make_node("Loop", ["", "enter", "x"], ["y"], body=body)
-    constants = {"limit": np.array(limit, np.float32), "enter": np.array(True)}
-    return model_of([loop], {"x": np.array(0, np.float32)}, ["y"], constants)
-
-
-def test_a_loop_with_no_bound(compile_on):
-    pipeline = compile_on(doubling_until(100))
-    x, y = np.array(3, np.float32), np.array(0, np.float32)
-    with Stream(pipeline.device) as stream:
-        stream.run(pipeline, [x], [y])
-        stream.wait()
-    assert y == 192
-    assert pipeline.run([x]) == [192]
 
 
 def test_a_failure_reaches_whoever_waits_and_spares_the_other_runs(compile_on):

@@ -85,7 +85,7 @@ static size_t begin_message(writer *w, int field) {
 
 static void end_message(writer *w, size_t start) {
   uint64_t length = w->bytes - start;
-  if (!task_require(w->task, length >> 7 * LENGTH_BYTES == 0, "the model is too large")) return;
+  if (!task_require(w->task, length >> 7 * LENGTH_BYTES == 0, "the model is too large") || !w->data) return;
   for (size_t i = 0; i < LENGTH_BYTES; i++)
     w->data[start - LENGTH_BYTES + i] = (length >> 7 * i & 0x7F) | (i + 1 < LENGTH_BYTES ? 0x80 : 0);
 }

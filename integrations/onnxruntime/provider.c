@@ -81,7 +81,7 @@ static tn_device *obtain_device(task *t, factory *owner, const OrtSessionOptions
   read_option(t, session, "device", value);
   unsigned long index = strtoul(value, &end, 10);
   if (*end || index >= MOST_DEVICES) refuse_option(t, "device", value, "a number that `tenon devices` lists");
-  if (t->status) return NULL;
+  if (t->status || index >= MOST_DEVICES) return NULL;
   tn_device *made = NULL, *none = NULL;
   // Another thread may have made it meanwhile.
   if (!owner->devices[index] &&

@@ -31,29 +31,24 @@ static bool is_known_scalar(const task *t, const OrtTensorTypeAndShapeInfo *info
 #endif
 }
 
-static bool fail(task *t, OrtErrorCode code, const char *message) {
+void task_fail(task *t, OrtErrorCode code, const char *message) {
   char whole[4096];
   snprintf(whole, sizeof whole, "Tenon: %s", message);
   if (!t->status) t->status = t->api->CreateStatus(code, whole);
-  return false;
-}
-
-bool task_require(task *t, bool holds, const char *message) {
-  return holds ? !t->status : fail(t, ORT_FAIL, message);
 }
 
 // On ORT_EP_FAIL, Python would run the model again on the CPU.
 bool task_check(task *t, tn_status status) {
-  return status == TN_OK
-             ? !t->status
-             : fail(t, status == TN_ERROR_ARGUMENT ? ORT_INVALID_ARGUMENT : ORT_FAIL, tn_last_error());
+  if (status != TN_OK)
+    task_fail(t, status == TN_ERROR_ARGUMENT ? ORT_INVALID_ARGUMENT : ORT_FAIL, tn_last_error());
+  return !t->status;
 }
 
 void *task_alloc(task *t, size_t count, size_t size) {
   if (t->status) return NULL;
   task_block *block = count < SIZE_MAX / 2 / size ? calloc(1, sizeof *block + count * size) : NULL;
   if (!block) {
-    fail(t, ORT_FAIL, "the host has no memory left");
+    task_fail(t, ORT_FAIL, "the host has no memory left");
     return NULL;
   }
   block->next = t->blocks;

@@ -18,11 +18,21 @@ typedef struct task {
   struct task_block *blocks;
 } task;
 
-// Calls a function of OrtApi. True if nothing has failed.
-#define ORT(t, function, ...) (!(t)->status && !((t)->status = (t)->api->function(__VA_ARGS__)))
+static inline bool task_take(task *t, OrtStatus *status) {
+  t->status = status;
+  return !status;
+}
 
+// Calls a function of OrtApi. True if nothing has failed.
+#define ORT(t, function, ...) (!(t)->status && task_take((t), (t)->api->function(__VA_ARGS__)))
+
+// Does nothing after a failure.
+void task_fail(task *t, OrtErrorCode code, const char *message);
 // These two return true if nothing has failed.
-bool task_require(task *t, bool holds, const char *message);
+static inline bool task_require(task *t, bool holds, const char *message) {
+  if (!holds) task_fail(t, ORT_FAIL, message);
+  return holds && !t->status;
+}
 bool task_check(task *t, tn_status status);
 // Zeroed. NULL after a failure.
 void *task_alloc(task *t, size_t count, size_t size);

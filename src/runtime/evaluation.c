@@ -50,9 +50,8 @@ tn_status script_create(tn_device *device, operation *const *operations, size_t 
   made->staging_bytes = staging_bytes;
   made->operations = (operation **)calloc(count + 1, sizeof *made->operations);
   made->host_uses = calloc(2 * count + 1, sizeof *made->host_uses);
-  tn_status status = made->operations && made->host_uses
-                         ? mutex_create(&made->lock)
-                         : fail(TN_ERROR_MEMORY, "the host has no memory left for a sequence");
+  tn_status status = made->operations && made->host_uses ? mutex_create(&made->lock) : TN_ERROR_MEMORY;
+  if (status != TN_OK) fail(status, "the host has no memory left for a sequence");
   for (size_t i = 0; i < count && status == TN_OK; i++) add_to_script(made, operations[i]);
   return OBJECT_FINISH(status, made, result);
 }

@@ -45,10 +45,9 @@ static bool reads_what_it_writes(const job *reader, const job *writer) {
   return false;
 }
 
-static bool may_start(const tn_stream *stream) {
-  const job *work = stream->unstarted;
+static bool may_start(const tn_stream *stream, const job *work) {
   uint64_t in_flight = stream->started - stream->ended;
-  if (!work || in_flight >= (work->runs_alone ? 1 : STREAM_DEPTH)) return false;
+  if (in_flight >= (work->runs_alone ? 1 : STREAM_DEPTH)) return false;
   for (const job *earlier = stream->oldest; earlier != work; earlier = earlier->next)
     if (reads_what_it_writes(work, earlier)) return false;
   return true;
@@ -75,11 +74,11 @@ static void start_jobs(void *context) {
   on_stream_thread = true;
   mutex_lock(stream->lock);
   while (stream->unstarted || !stream->is_closed) {
-    if (!may_start(stream)) {
+    job *work = stream->unstarted;
+    if (!work || !may_start(stream, work)) {
       condition_wait(stream->changed, stream->lock, INFINITY);
       continue;
     }
-    job *work = stream->unstarted;
     mutex_unlock(stream->lock);
     tn_status status = pass_gate(stream, &work->async);
     note_status(work, status == TN_OK ? work->start(work, &stream->slots) : status);

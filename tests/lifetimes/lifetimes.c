@@ -2,7 +2,6 @@
 // list, so each scene has those that refer to one another.
 #include "api.h"
 
-#include <sanitizer/asan_interface.h>
 #include <tenon/build.h>
 #include <tenon/explain.h>
 #include <tenon/package.h>
@@ -11,10 +10,12 @@
 
 #define MOST_HANDLES 6
 
+// NOLINTBEGIN(bugprone-reserved-identifier): the sanitizer chooses these names
+int __asan_address_is_poisoned(const volatile void *address);
+__attribute__((visibility("default"))) const char *__asan_default_options(void);
 // Drivers leak. A child that leaks keeps its device's struct, which the test looks for itself.
-__attribute__((visibility("default"))) const char *__asan_default_options(void) {
-  return "detect_leaks=0";
-} // NOLINT
+const char *__asan_default_options(void) { return "detect_leaks=0"; }
+// NOLINTEND(bugprone-reserved-identifier)
 
 typedef struct handle {
   void *self;

@@ -223,6 +223,29 @@ static void threads_run_one_pipeline(void **state) {
   tn_pipeline_release(runs.pipeline);
 }
 
+static tn_status submit_one(void *context, size_t index, int worker) {
+  (void)worker;
+  const edge_pass *pass = (const edge_pass *)context + index;
+  return tn_submit(((object *)pass->pipeline)->device, SUBMIT_DESC(*pass, .heap = pass->heap));
+}
+
+static void threads_submit_with_their_own_arguments_and_heaps(void **state) {
+  tn_pipeline *pipeline = compile_edges(device_of(state));
+  edge_pass passes[16];
+  for (size_t i = 0; i < COUNT_OF(passes); i++)
+    passes[i] = create_edge_pass(device_of(state), object_retain(pipeline), (float)i + 1);
+  thread_pool *threads;
+  OK(thread_pool_create(4, &threads));
+  OK(jobs_run(threads, COUNT_OF(passes), submit_one, passes));
+  thread_pool_destroy(threads);
+  OK(tn_device_wait(device_of(state), TN_FOREVER));
+  for (size_t i = 0; i < COUNT_OF(passes); i++) {
+    expect_pass_output(&passes[i], (float)i + 1);
+    release_edge_pass(&passes[i]);
+  }
+  tn_pipeline_release(pipeline);
+}
+
 static void a_report_counts_and_times_the_steps(void **state) {
   bool on_gpu = device_of(state) == gpu_device;
   tn_pipeline *pipeline = compile_edges(device_of(state));
@@ -284,6 +307,7 @@ int main(void) {
       cmocka_unit_test(a_stall_is_not_success_and_keeps_its_pass_alive),
       ON_BOTH_DEVICES(a_run_checks_its_arguments_and_submits_once),
       ON_BOTH_DEVICES(threads_run_one_pipeline),
+      ON_BOTH_DEVICES(threads_submit_with_their_own_arguments_and_heaps),
       ON_BOTH_DEVICES(a_report_counts_and_times_the_steps),
       cmocka_unit_test(the_cpu_unit_works_on_a_vulkan_device_but_is_not_encoded),
   };
