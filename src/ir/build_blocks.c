@@ -277,7 +277,7 @@ ir_loop_results ir_end_loop(ir_graph *g, const ir_loop_tail *tail) {
   for (size_t i = 0; i < count && g->status == TN_OK; i++)
     all[i] = is_skipped ? result_of_no_trips(g, b, tail, i) : ir_result(g, block, i);
   // What counts on these trips, as a gradient's loop does, is then counted too.
-  if (g->status == TN_OK && is_counted(g, b, operands.items))
+  if (g->status == TN_OK && operands.count && is_counted(g, b, operands.items))
     all[count - 2] = ir_integer(g, TN_TYPE_I64, b->block.most_trips);
   for (size_t i = own; i < width && g->status == TN_OK; i++)
     flow_set_variable(g, b->variables.items[i - own], all[i]);

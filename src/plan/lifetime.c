@@ -59,7 +59,7 @@ static void track_step(tracker *t, const plan_step *step) {
     touch_block(t, step);
   else
     touch(t, &step->root, 1);
-  if (step->kind != PLAN_END_LOOP) return;
+  if (step->kind != PLAN_END_LOOP || !t->loops.count) return;
   const open_loop *loop = &t->loops.items[--t->loops.count];
   for (size_t i = 0; i < loop->outsiders.count; i++) loop->outsiders.items[i]->last = t->now;
 }

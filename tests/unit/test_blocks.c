@@ -206,7 +206,7 @@ static void the_verifier_sees_hazards_between_trips(ir_graph *g) {
   sweep->barrier = true;
 
   // The sweep is the last to read the hoisted value in a trip, but the next trip reads it again.
-  plan_tensor *partial = p->tensor_of[sweep[1].root], *hoisted = NULL;
+  plan_tensor *partial = p->tensor_of[sweep[1].root], *hoisted = partial;
   for (int i = 0; i < sweep->read_count; i++)
     if (ir_at(g, sweep->reads[i])->scope == 0) hoisted = p->tensor_of[sweep->reads[i]];
   uint64_t offset = partial->offset;
@@ -251,10 +251,10 @@ static test_plan *counter(const ir_graph *like, test_side side, int64_t bound) {
   return test_plan_create(g, side, TN_PRECISION_FP32);
 }
 
-#define EACH_SIDE(side) for (test_side side = ON_CPU; side <= ON_GPU_INDIRECT; side++)
+#define EACH_SIDE for (test_side side = ON_CPU; side <= ON_GPU_INDIRECT; side++)
 
 static void a_loop_stops_in_any_round_and_faults_past_its_bound(ir_graph *g) {
-  EACH_SIDE(side) {
+  EACH_SIDE {
     test_plan *t = counter(g, side, 125);
     assert_false(t->program.is_streamed);
     static const float limits[] = {1, 2, 61, 62, 63, 124, 125};
@@ -266,7 +266,7 @@ static void a_loop_stops_in_any_round_and_faults_past_its_bound(ir_graph *g) {
 }
 
 static void an_endless_loop_times_out_and_the_unit_goes_on(ir_graph *g) {
-  EACH_SIDE(side) {
+  EACH_SIDE {
     test_plan *t = counter(g, side, 0);
     float y[2];
     assert_int_equal(test_plan_run(t, &(test_data){{&(float){INFINITY}}, {y}, .timeout_ns = 20000000}),
@@ -283,7 +283,7 @@ static void an_endless_loop_times_out_and_the_unit_goes_on(ir_graph *g) {
 
 // Adds the inner loop's count, which is the total so far, until that reaches the input.
 static void endless_loops_nest(ir_graph *like) {
-  EACH_SIDE(side) {
+  EACH_SIDE {
     ir_graph *g = another_graph(like);
     ir_value limit = float_input(g, SCALAR_SHAPE), total = begin_loop(g, 0, 0, ir_number_like(g, limit, 1));
     ir_value counted = ir_reshape(g, ir_reduce(g, count_up(g, total, 0), IR_COMBINE_SUM, 1), SCALAR_SHAPE);
@@ -298,7 +298,7 @@ static void endless_loops_nest(ir_graph *like) {
 }
 
 static void a_later_loop_does_not_swap_an_earlier_ones_result(ir_graph *like) {
-  EACH_SIDE(side) {
+  EACH_SIDE {
     ir_graph *g = another_graph(like);
     ir_value first = count_up(g, float_input(g, SCALAR_SHAPE), 9), x = begin_loop(g, 2, 0, first);
     ir_output(g, "y", end_loop(g, IR_NONE, ir_add(g, ir_flip(g, x, 0), first)));
@@ -311,7 +311,7 @@ static void a_later_loop_does_not_swap_an_earlier_ones_result(ir_graph *like) {
 }
 
 static void a_side_that_is_not_taken_raises_no_fault(ir_graph *like) {
-  EACH_SIDE(side) {
+  EACH_SIDE {
     ir_graph *g = another_graph(like);
     ir_value index = ir_input(g, "index", TN_TYPE_I32, SHAPE(1));
     ir_begin_if(g, below(g, index, 2));
