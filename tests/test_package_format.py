@@ -43,7 +43,7 @@ def read(path):
 
 def by_hand(options=b""):
     message = parse_model(GRAPH, w=W).SerializeToString()
-    return [(b"onnx", BINDS, b"", struct.pack("<Q", len(message)) + message), (b"options", BINDS, b"", options)]
+    return [(b"onnx", BINDS, b"", struct.pack("<QQ", 0, len(message)) + message), (b"options", BINDS, b"", options)]
 
 
 def result(folder, package, *flags):
@@ -91,5 +91,4 @@ def test_the_page_says_what_becomes_of_every_compile_option():
     header = (ROOT / "include/tenon/pipeline.h").read_text()
     fields = re.findall(r"(\w+);", re.sub("//.*", "", re.search(r"struct tn_compile_desc \{(.*?)\}", header, re.S)[1]))
     page = (ROOT / "docs/packages.md").read_text()
-    assert [name for name in fields[1:] if not name.endswith("_count")
-    assert f"`{name}`" not in page] == []
+    assert [name for name in fields[1:] if not name.endswith("_count") and f"`{name}`" not in page] == []
