@@ -158,7 +158,7 @@ def test_fourier_transforms_of_any_length(run, length):
 
 
 def test_the_steps_of_a_recurrence_share_their_kernels(device):
-    node = Node("LSTM", 14, noise(64, 1, 3), noise(1, 28, 3, scale=0.5), noise(1, 28, 7, scale=0.3), hidden_size=7)
+    node = Node("LSTM", 14, noise(64, 90, 3), noise(1, 28, 3, scale=0.5), noise(1, 28, 7, scale=0.3), hidden_size=7)
     before = device.counter(Counter.SHADERS_COMPILED)
     assert_same(device.run(node.model, node.inputs, units="gpu"), node.on_onnx_runtime())
     assert device.counter(Counter.SHADERS_COMPILED) - before < 30

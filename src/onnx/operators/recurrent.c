@@ -3,8 +3,11 @@
 #include "onnx/operators/named_activation.h"
 #include "onnx/operators/quantize.h"
 
-// Up to this many steps are unrolled, which saves copying the state at each.
+// Unrolled steps copy no state, and fuse with their neighbours. But a loop of small steps runs in one shader,
+// which soon beats three dispatches a step.
 #define MOST_UNROLLED 64
+#define MOST_UNROLLED_SMALL 16
+#define SMALL_STEP_PRODUCTS 16384
 
 enum { RNN, GRU, LSTM, QUANTIZED_LSTM };
 enum { X, W, R, B, LENGTHS, INITIAL_H, INITIAL_C, PEEPHOLES, W_SCALE, W_ZERO, R_SCALE, R_ZERO };
@@ -213,6 +216,7 @@ static void run_direction(recurrence *r, ir_value x, int direction, ir_value res
   r->peepholes = part_of(g, onnx_optional_input(node, PEEPHOLES), direction);
   onnx_value initial[] = {{initial_state(r, INITIAL_H, direction, x)},
                           {initial_state(r, INITIAL_C, direction, x)}};
+  bool is_small = (double)ir_dim(g, x, 1) * (double)width * (double)r->size <= SMALL_STEP_PRODUCTS;
   onnx_loop loop = {node,
                     take_step,
                     r,
@@ -220,7 +224,7 @@ static void run_direction(recurrence *r, ir_value x, int direction, ir_value res
                     .initial = initial,
                     .carried_count = node->variant >= LSTM ? 2 : 1,
                     .row_count = steps > 0,
-                    .most_unrolled = MOST_UNROLLED};
+                    .most_unrolled = is_small ? MOST_UNROLLED_SMALL : MOST_UNROLLED};
   onnx_loop_results ran = onnx_run_loop(&loop);
   if (!steps) results[0] = ir_full(g, ir_type(g, x), SHAPE(0, ir_dim(g, x, 1), r->size), 0);
   if (steps && ran.stacks[0]) results[0] = r->reverse ? ir_flip(g, ran.stacks[0], 0) : ran.stacks[0];
