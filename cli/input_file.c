@@ -17,7 +17,8 @@ static const npz_member *member_for(npz_index index, const char *name, size_t pl
 
 static array decode_archive(const file_bytes *file, const char *name, size_t place) {
   npz_index index = npz_list(file);
-  const npz_member *member = index.count == 1 ? index.members : member_for(index, name, place);
+  if (index.count == 1) return npz_read(file, index.members);
+  const npz_member *member = member_for(index, name, place);
   if (member) return npz_read(file, member);
   const char *names = "";
   for (size_t i = 0; i < index.count && i < NAMES_SHOWN; i++)

@@ -96,7 +96,8 @@ static void save(tn_device *device, tn_graph *g, const tn_value *tensors, const 
 
 int main(int argc, char **argv) {
   long steps = argc > 2 ? strtol(argv[2], NULL, 10) : DEFAULT_STEPS;
-  if (argc < 2 || argc > 3 || steps < REPORTS) stop("usage: upscaler_train WEIGHTS [STEPS, 10 or more]", "");
+  if (argc < 2 || argc > 3 || steps < REPORTS || steps > INT32_MAX)
+    stop("usage: upscaler_train WEIGHTS [STEPS, 10 or more]", "");
   pair pairs[SCENES];
   draw_scenes(pairs);
 
@@ -108,14 +109,14 @@ int main(int argc, char **argv) {
   check(tn_graph_create(&g));
   build_step(g, tensors);
   check(tn_compile(device, g, NULL, &step));
-  double sum = 0;
-  for (long i = 1, period = steps / REPORTS; i <= steps; i++) {
-    float done = (float)i / (float)steps;
-    sum += take_step(step, pairs, fminf(done * 50, 1 - done)); // a short warm-up, then down to 0
-    if (i % period) continue;
-    printf("step %ld: %.2f dB\n", i, -10 * log10(sum / (double)period));
+  for (long report = 1, taken = 0; report <= REPORTS; report++) {
+    double sum = 0, count = 0;
+    for (; taken < steps * report / REPORTS; count++) {
+      float done = (float)++taken / fmaxf((float)steps, 1);
+      sum += take_step(step, pairs, fminf(done * 50, 1 - done)); // a short warm-up, then down to 0
+    }
+    printf("step %ld: %.2f dB\n", taken, -10 * log10(sum / count));
     fflush(stdout);
-    sum = 0;
   }
   save(device, g, tensors, argv[1]);
 

@@ -107,7 +107,7 @@ static tn_status keep_output(batch_call *call, size_t index, int64_t batch, int6
   if (!shape_equal(&shape, &whole->shape))
     return fail(TN_ERROR_ARGUMENT, "the shape of an item differs from batch to batch. Use tn_run for each.");
   size_t bytes = shape_span(&shape, 1, shape.rank) * tn_type_size(part->type);
-  if (bytes) memcpy((char *)whole->data + first * bytes, part->data, count * bytes);
+  if (whole->data && bytes) memcpy((char *)whole->data + first * bytes, part->data, count * bytes);
   return TN_OK;
 }
 

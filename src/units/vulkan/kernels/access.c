@@ -58,7 +58,8 @@ static void group_at_width(shader *s, expr *const *loads, size_t count, int widt
     bundle *b = access_of(result, loads[i]) ? NULL : bundle_of(s, &bundles, loads[i], width, &group, &lane);
     if (!b) continue;
     // A texel is read and written whole, however few of its channels count.
-    b->lanes |= shader_tensor(s, (int)loads[i]->number)->is_image ? (1u << width) - 1 : 1u << lane;
+    b->lanes |=
+        lane < 0 || shader_tensor(s, (int)loads[i]->number)->is_image ? (1u << width) - 1 : 1u << lane;
     b->guard = expr_or(&s->pool, b->guard, loads[i]->args[1]);
   }
   for (size_t i = 0; i < count; i++) {

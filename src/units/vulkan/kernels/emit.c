@@ -202,7 +202,8 @@ int emit_cost(shader *s, expr *const *values, int count) {
 // there.
 static bool take_whole_vector(function *f, expr *words, tn_type type, expr **lanes, int width) {
   shader *s = f->shader;
-  if (words->lanes != width || shader_tensor(s, (int)words->number)->type != type) return false;
+  if (words->lanes != width || is_texel(s, words) || shader_tensor(s, (int)words->number)->type != type)
+    return false;
   expr *rest[MAX_FACTOR_LANES];
   for (int lane = 0; lane < width; lane++) {
     expr *const *loads;
@@ -241,7 +242,7 @@ static bool is_padded(expr *const *lanes, int width) {
         e->args[2] != lanes[0]->args[2])
       return false;
   }
-  return lanes[0]->args[0]->kind >= EXPR_NOT_NEGATIVE && lanes[0]->args[0]->kind <= EXPR_ANY;
+  return width > 0 && lanes[0]->args[0]->kind >= EXPR_NOT_NEGATIVE && lanes[0]->args[0]->kind <= EXPR_ANY;
 }
 
 // A quantised image is padded with its zero point. Writes that padding to the result, leaves in `lanes` what
@@ -264,7 +265,7 @@ void emit_word(shader *s, const char *name, const char *parameters, tn_type type
                int width) {
   function f = begin(s, values, width);
   text_format(&s->functions, "uvec4 %s(%s) {\n  uvec4 result = uvec4(0);\n", name, parameters);
-  expr *lanes[MAX_FACTOR_LANES], *const *loads;
+  expr *lanes[MAX_FACTOR_LANES] = {0}, *const * loads;
   for (int lane = 0; lane < width; lane++) lanes[lane] = values[lane];
   expr *inside = type == TN_TYPE_I8 ? take_padding(&f, lanes, width) : expr_true(&s->pool);
   const char *rest = (size_t)width * tn_type_size(type) < 16 ? ".xy" : "";

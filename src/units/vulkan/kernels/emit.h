@@ -8,7 +8,7 @@
 void emit_values(shader *s, const char *name, const char *parameters, expr *const *values, int count);
 // uvec4 name(parameters): the values as `type`, which is fp16 or int8, and zeros after them.
 void emit_word(shader *s, const char *name, const char *parameters, tn_type type, expr *const *values,
-               int count);
+               int width);
 // void store(parameters, ROOT results[count]), to these places in the root.
 void emit_store(shader *s, const char *parameters, const site *places, int count);
 
