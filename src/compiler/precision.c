@@ -58,7 +58,9 @@ static uint8_t needs_of_operand(const chooser *p, ir_value v, int operand) {
   if (p->c->layer_keeps_fp32[node->layer] || (node->op == IR_MAP && node->scalar == IR_BITCAST))
     return NEED_WIDE;
   // The parts of a product's sum.
-  if (node->op == IR_REDUCE && ir_at(p->graph, node->operands[0])->op == IR_MATMUL) return NEED_WIDE;
+  if (node->op == IR_REDUCE && ir_at(p->graph, node->operands[0])->op == IR_MATMUL &&
+      p->uses[node->operands[0]] == 1)
+    return NEED_WIDE;
   if (node->op == IR_BUNDLE) return NEED_DETAIL;
   if (p->trains && ignores_rounding(p->graph, v)) return 0;
   if (operand < range_factor_count(node)) {
