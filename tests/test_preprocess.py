@@ -9,7 +9,7 @@ import PIL.Image
 import pytest
 from onnx.helper import make_node as node
 
-from cli_support import parse_model
+from cli_support import ON_CPU, parse_model, tenon
 from images_support import CHANNELS_LAST, Image, Rig
 from support import Counter, Graph, TenonError, abi
 from support.abi import Handle, check
@@ -212,6 +212,19 @@ def test_an_open_source_takes_any_size_and_batch(cpu_device):
         np.testing.assert_allclose(pipeline.run([source])[0].transpose(0, 2, 3, 1), expected, atol=1)
     with pytest.raises(TenonError, match="10 rows, which are not a height and its half"):
         pipeline.run([pixels(1, 10, 10)])
+
+
+def test_a_package_holds_the_preprocessing(cpu_device, tmp_path):
+    desc = preprocess_desc(format=BGR, source=(6, 5), result=(3, 2), dynamic=True)
+    with Handle(
+        "package", "tn_package_create", cpu_device, Preprocessed(identity("float[1, 2, 3, 3]"), desc), None
+    ) as made:
+        check("tn_package_save", made, bytes(tmp_path / "m.tenon"))
+    source = pixels(1, 5, 6, 3)
+    np.savez(tmp_path / "in.npz", source, resolve(desc, {"crop": (1, 1, 0, 0)}))
+    tenon("run", tmp_path / "m.tenon", "-i", tmp_path / "in.npz", "-o", tmp_path, *ON_CPU)
+    expected = cv2.resize(np.float32(source[0, 1:, 1:, ::-1]), (3, 2))
+    np.testing.assert_allclose(np.load(tmp_path / "output_0.npy")[0], expected, atol=5e-3)
 
 
 def test_the_source_may_be_an_image():
