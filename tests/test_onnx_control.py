@@ -187,6 +187,23 @@ def test_a_branch_in_a_loop_in_a_loop(check):
     assert stays_on_the_device(check(model, X))
 
 
+@pytest.mark.parametrize("count", [0, 4])
+def test_loops_and_branches_with_nothing_to_carry(check, count):
+    model = parse("""(float[0] none, int64 n, bool c) => (float[0] y, int64[?] numbers, seq(float[3]) list) {
+        numbers = Loop(n, "") <body = b (int64 i, bool go) => (bool again, int64 row) {
+            again = Identity(go)
+            row = Mul(i, n)
+        }>
+        y = Loop(n, c, none) <body = d (int64 i, bool go, float[0] s) => (bool again, float[0] t) {
+            again = Identity(go)
+            t = Neg(s)
+        }>
+        list = If(c) <then_branch = e () => (seq(float[3]) p) { p = SequenceEmpty() },
+                      else_branch = f () => (seq(float[3]) p) { p = SequenceEmpty() }>
+    }""")
+    check(model, X[:0], count, YES)
+
+
 GROWING = parse("""(float[1] x, float limit) => (float[?] y) <bool yes = {1}, int64[1] last = {-1}> {
     y = Loop("", yes, x) <body = b (int64 i, bool go, float[?] s) => (bool again, float[?] t) {
         end = Gather(s, last)

@@ -42,13 +42,13 @@ static bool prefers_unrolling(const onnx_loop *loop) {
 typedef struct block {
   onnx_loop_results results;
   ir_value trips;
-  bool has_rows;       // that are wanted, whether or not it keeps them
+  bool lacks_rows;     // some are wanted, and it does not keep them
   bool always_goes_on; // its body never ends it
 } block;
 
 typedef struct block_form {
   ir_value count, enter;
-  bool keeps_rows;
+  bool keeps_rows;   // even if its number of trips is not known
   bool trusts_count; // the count is the number of trips, so no condition is needed
 } block_form;
 
@@ -67,11 +67,13 @@ static block build_block(const onnx_loop *loop, block_form form) {
   if (g->status == TN_OK && !onnx_values_agree(g, loop->initial, trip.next, loop->carried_count))
     onnx_unsupported(loop->node, "a carried value changes its shape");
   if (g->status != TN_OK) return made;
+  made.always_goes_on = is_true(g, trip.again);
+  form.keeps_rows |=
+      made.always_goes_on && is_true(g, form.enter) && form.count && ir_at(g, form.count)->is_constant;
   for (size_t i = 0; i < loop->row_count; i++) {
-    made.has_rows |= trip.rows[i] != IR_NONE;
+    made.lacks_rows |= trip.rows[i] && !form.keeps_rows;
     if (trip.rows[i] && form.keeps_rows) ARRAY_PUSH(g->memory, rows, trip.rows[i]);
   }
-  made.always_goes_on = is_true(g, trip.again);
   ir_loop_tail tail = {form.trusts_count || made.always_goes_on ? IR_NONE : trip.again,
                        onnx_tensors_in(g, trip.next, loop->carried_count).items, rows.items, rows.count};
   ir_loop_results ended = ir_end_loop(g, &tail);
@@ -82,14 +84,6 @@ static block build_block(const onnx_loop *loop, block_form form) {
   for (size_t i = 0, kept = 0; i < loop->row_count && form.keeps_rows; i++)
     if (trip.rows[i]) made.results.stacks[i] = ended.stacks[kept++];
   return made;
-}
-
-// -1 unless constants tell.
-static int64_t foresee(const onnx_loop *loop, const block *tried) {
-  ir_graph *g = loop->node->graph;
-  int64_t count = -1;
-  if (!tried->always_goes_on) return onnx_foresee_trips(loop);
-  return is_true(g, loop->enter) && known_count(g, loop->count, &count) ? count : -1;
 }
 
 // A count that is an input of the model costs no wait, which the block's own would.
@@ -106,7 +100,7 @@ static int64_t ask_trips(const onnx_loop *loop, const block *tried) {
 // another then fills them: the next stage of a run starts again from the inputs anyway.
 static onnx_loop_results build_with_rows(const onnx_loop *loop, const block *tried, ir_value bound) {
   ir_graph *g = loop->node->graph;
-  int64_t trips = foresee(loop, tried);
+  int64_t trips = tried->always_goes_on ? -1 : onnx_foresee_trips(loop);
   if (trips < 0 && loop->may_pad && bound && ir_at(g, bound)->is_constant) {
     block padded = build_block(loop, (block_form){bound, loop->enter, .keeps_rows = true});
     padded.results.padded_trips = padded.trips;
@@ -132,6 +126,6 @@ onnx_loop_results onnx_run_loop(const onnx_loop *loop) {
     ir_rewind(g, mark);
     return onnx_unroll(loop);
   }
-  onnx_loop_results results = tried.has_rows ? build_with_rows(loop, &tried, count) : tried.results;
+  onnx_loop_results results = tried.lacks_rows ? build_with_rows(loop, &tried, count) : tried.results;
   return g->status == TN_OK ? results : tried.results;
 }
