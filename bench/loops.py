@@ -19,12 +19,14 @@ sys.path.insert(0, str(ROOT / "python"))
 
 import tenon  # noqa: E402
 
-LAPLACIAN = np.float32([[0, -1, 0], [-1, 4, -1], [0, -1, 0]])
+LAPLACIAN = np.array([[0, -1, 0], [-1, 4, -1], [0, -1, 0]], np.float32)
 TOLERANCE = 1e-4
 MOST_ITERATIONS = 10_000
 
 State = tuple[Any, ...]
 Runner = Callable[[], Any]
+Parts = tuple[State, Callable[..., Any], Callable[..., State]]
+"""A loop's first state, its condition and its step."""
 
 
 def median_ms(run: Runner, repeats: int) -> tuple[float, Any]:
@@ -69,7 +71,7 @@ class Loop:
         return run
 
 
-def conjugate_gradients(curvature: Callable[[Any], Any], paste: Any, source: Any, inside: Any) -> tuple[Any, ...]:
+def conjugate_gradients(curvature: Callable[[Any], Any], paste: Any, source: Any, inside: Any) -> Parts:
     """The solver of examples/compose, for Tenon's values or PyTorch's tensors."""
     limit = inside.sum() * (3 * TOLERANCE**2)
     residual = curvature(source - paste)
@@ -106,7 +108,7 @@ def torch_solver(arrays: dict[str, Any]) -> Runner:
 
 def compose_runners(device: tenon.Device, size: int, with_torch: bool) -> dict[str, Runner]:
     def photograph(path: Path) -> Any:
-        return np.float32(Image.open(path).convert("RGB").resize((size, size))).transpose(2, 0, 1).copy()
+        return np.asarray(Image.open(path).convert("RGB").resize((size, size)), np.float32).transpose(2, 0, 1).copy()
 
     background, source = photograph(ROOT / "examples/compose/background.png"), photograph(ROOT / "demo/cat.png")
     inside = np.float32(np.hypot(*(np.indices((size, size)) - size / 2)) < 0.4 * size)[None]
@@ -128,7 +130,7 @@ def small_step_runners(device: tenon.Device, steps: int, is_coupled: bool) -> di
         speed = speed + 1e-3 * (pull - tenon.sin(angle))
         return angle + 1e-3 * speed, speed, clock + 1
 
-    parts: Any = tuple(loop.given), lambda *state: state[2] < steps, step
+    parts: Parts = tuple(loop.given), lambda *state: state[2] < steps, step
     return {"on the GPU": loop.on_device(*parts, steps), "host-driven": loop.host_driven(*parts)}
 
 

@@ -75,7 +75,9 @@ def main() -> None:
         os.environ["WITNESS_FOLDER"] = name
         model = make_inputs(folder)
         alone = tenon.load(model)
-        expected = {path.name: alone(np.stack([Image.open(path)] * 3))[0] for path in (folder / "images").iterdir()}
+        expected = {
+            path.name: alone(np.stack([np.asarray(Image.open(path))] * 3))[0] for path in (folder / "images").iterdir()
+        }
         ray.init(
             address="local",
             num_cpus=3,

@@ -187,7 +187,7 @@ class Value:
         return self.graph._like(other, self) % self
 
     def __floordiv__(self, other: Operand) -> "Value":
-        quotient = (self - self % other)._with("tn_div", other)
+        quotient: Value = (self - self % other)._with("tn_div", other)
         return quotient if self._is_integer() else quotient._call("tn_round")
 
     def __rfloordiv__(self, other: Operand) -> "Value":
