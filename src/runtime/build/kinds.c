@@ -35,9 +35,9 @@ ir_axes axes_from(ir_graph *g, const tn_shape *list, int rank) {
 }
 
 bool check_choice(ir_graph *g, int64_t choice, int64_t last, const char *noun) {
-  if (choice < 0 || choice > last)
-    ir_fail(g, TN_ERROR_ARGUMENT, "%" PRId64 " is not %s that it takes", choice, noun);
-  return g->status == TN_OK;
+  if (choice >= 0 && choice <= last) return g->status == TN_OK;
+  ir_fail(g, TN_ERROR_ARGUMENT, "%" PRId64 " is not %s that it takes", choice, noun);
+  return false;
 }
 
 bool check_amount(ir_graph *g, int64_t amount, const char *noun) {

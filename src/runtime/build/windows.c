@@ -102,10 +102,11 @@ tn_value tn_conv_transpose(tn_graph *g, tn_value x, tn_value weights, const tn_c
 static void lower_pool(call_site *site) {
   ir_graph *g = site->graph;
   const tn_shape *size = checked_list(g, &settings_of(site)->list), *from = ir_shape(g, site->operands[0]);
-  if (size->rank < 1 || size->rank > TN_MAX_WINDOW_RANK || size->rank + 2 != from->rank)
+  if (size->rank < 1 || size->rank > TN_MAX_WINDOW_RANK || size->rank + 2 != from->rank) {
     ir_fail(g, TN_ERROR_ARGUMENT, "the window %s does not have a size for each spatial axis of %s",
             shape_describe(size).chars, shape_describe(from).chars);
-  if (g->status != TN_OK) return;
+    return;
+  }
   int64_t strides[TN_MAX_WINDOW_RANK], dilations[TN_MAX_WINDOW_RANK], pads[2 * TN_MAX_WINDOW_RANK];
   size_t count = (size_t)size->rank;
   for (int i = 0; i < size->rank; i++) {
