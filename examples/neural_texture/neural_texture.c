@@ -145,7 +145,10 @@ static void learn(tn_device *device, const texture *original, int frames, textur
 
   int frame = 0;
   for (int panel = 0, share = 100; share > 0; panel++, share /= 10) {
-    for (; frame < frames / share; frame++) check(tn_submit(device, &step));
+    for (; frame < frames / share; frame++) {
+      check(tn_arguments_set_seed(step.arguments, (uint32_t)frame + 1)); // so that every run is the same
+      check(tn_submit(device, &step));
+    }
     tn_result *result;
     check(tn_evaluate(device, g, TN_DESC(tn_evaluate_desc, .targets = &whole, .target_count = 1), &result));
     printf("frame %5d: %4.1f dB\n", frame, show(picture, panel, tn_result_output(result, 0)->data, original));
@@ -158,7 +161,7 @@ static void learn(tn_device *device, const texture *original, int frames, textur
 }
 
 int main(int argc, char **argv) {
-  long frames = argc == 4 ? strtol(argv[3], NULL, 10) : 2000;
+  long frames = argc == 4 ? strtol(argv[3], NULL, 10) : 1000;
   if (argc < 3 || argc > 4 || frames < 1 || frames > 100000000)
     quit("usage", "neural_texture IMAGE.png PICTURE.png [FRAMES]");
   texture original = read_texture(argv[1]), picture = make_texture(PANELS * original.width, original.height);

@@ -11,7 +11,7 @@
 #include <tenon/tenon.h>
 #include <tenon/train.h>
 
-enum { BATCH = 60, EPOCHS = 10, NARROW = 16, WIDE = 32, FEATURES = WIDE * PIXELS / 4 };
+enum { BATCH = 60, EPOCHS = 6, NARROW = 16, WIDE = 32, FEATURES = WIDE * PIXELS / 4 };
 
 static void check(tn_status status) {
   if (status == TN_OK) return;

@@ -40,7 +40,7 @@ def _dropout(x: torch.Tensor, p: float, train: bool | None) -> tuple[torch.Tenso
 def _decompositions() -> dict[Any, Any]:
     """PyTorch's own, down to its core operators. Attention stays whole, as it has a kernel here."""
     spelled = [aten._native_batch_norm_legit_functional, aten._native_batch_norm_legit, aten.native_group_norm]
-    table = dict(core_aten_decompositions()) | get_decompositions(spelled)
+    table: dict[Any, Any] = dict(core_aten_decompositions()) | get_decompositions(spelled)
     table.pop(aten._scaled_dot_product_flash_attention_for_cpu.default, None)
     table.pop(aten.bernoulli.p, None)
     return table | {aten.native_dropout.default: _dropout}

@@ -80,7 +80,8 @@ class Segment:
         self.other_places: list[int] = []
         self.snapshot: Snapshot | None = None
         self.compiled: dict[tuple[Any, ...], Compiled | None] = {}  # None for shapes that stay in PyTorch
-        self.first_shapes: tuple[Any, ...] | None = None
+        self.may_take_constants = True
+        self.constant_shapes: Any = None  # those that took the weights as constants
         self.shared: Graph | None = None
         self.variables: list[Variable] = []
 
@@ -104,8 +105,8 @@ class Segment:
             (self.weight_places if self.keeps_weights and is_weight(x) else self.other_places).append(place)
 
     def _take_weights(self, weights: list[torch.Tensor]) -> None:
-        if self.first_shapes is not None:
-            self.compiled.pop(self.first_shapes, None)
+        self.compiled.pop(self.constant_shapes, None)
+        self.constant_shapes = None
         if any(variable.shape != weight.shape for variable, weight in zip(self.variables, weights, strict=False)):
             self._forget()
         for variable, weight in zip(self.variables, weights, strict=False):
@@ -117,8 +118,8 @@ class Segment:
         self.shared, self.variables = None, []
 
     def _graph_and_weights(self, weights: list[Array], shapes: tuple[Any, ...]) -> tuple[Graph, Sequence[Value]]:
-        if self.first_shapes is None or not weights:
-            self.first_shapes = shapes
+        if self.may_take_constants or not weights:
+            self.may_take_constants, self.constant_shapes = False, shapes
             graph = Graph(self.device)
             return graph, [graph.constant(weight) for weight in weights]
         if self.shared is None:
