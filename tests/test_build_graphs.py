@@ -74,6 +74,15 @@ def test_open_sizes_are_left_to_the_run(host):
         host.evaluate(total, {x: normal(3, 6), "z": 1.0})
 
 
+def test_an_operator_that_needs_particular_sizes_takes_open_ones(host):
+    x, a = host.input("x", (1, 1, None, None)), normal(1, 1, 7, 7)
+    np.testing.assert_array_equal(
+        host.evaluate(host.operator("SpaceToDepth", x, blocksize=7), {x: a}).ravel(), a.ravel()
+    )
+    with pytest.raises(tenon.UnsupportedError, match="blocksise"):
+        host.operator("SpaceToDepth", x, blocksise=7)
+
+
 def test_only_what_is_needed_runs_and_is_compiled_once(g):
     x, unfed, count = g.input("x", ("n",)), g.input("unfed"), g.variable("count", 0)
     y, _, tick = x * 2, unfed + 1, count.assign(count + 1)

@@ -54,6 +54,8 @@ typedef struct call_kind {
   tn_status (*agree)(call_ports *ports);
   size_t data_bytes; // the least that a call in a file must have
   bool assigns;      // so it is needed whenever its block is; such a kind has `infer`
+  // It may refuse a size without naming it, so a trial on stand-ins proves only what is unsupported.
+  bool hides_sizes;
 } call_kind;
 
 typedef struct call_desc {

@@ -49,7 +49,7 @@ static tn_status agree_model(call_ports *ports) {
   return TN_OK;
 }
 
-const call_kind model_call = {"model", lower_model, NULL, agree_model};
+const call_kind model_call = {"model", lower_model, NULL, agree_model, .hides_sizes = true};
 
 typedef struct model_step {
   tn_graph *graph, *model;

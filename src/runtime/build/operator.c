@@ -111,7 +111,7 @@ static void lower_operator(call_site *site) {
   fail_context(g->status, "%s", operation.kind);
 }
 
-const call_kind operator_call = {"operator", lower_operator};
+const call_kind operator_call = {"operator", lower_operator, .hides_sizes = true};
 
 typedef struct operator_step {
   const tn_operator_desc *desc;

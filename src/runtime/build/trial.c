@@ -114,8 +114,10 @@ static tn_status try_open(trial *t) {
     if (!message) message = arena_string(&t->scratch, tn_last_error());
     equal_failures += strcmp(message, tn_last_error()) == 0;
   }
-  if (equal_failures == COUNT_OF(stand_ins)) return attempts[0].graph->status;
-  if (attempts[0].graph->status != TN_OK || attempts[1].graph->status != TN_OK) return TN_OK;
+  tn_status status = attempts[0].graph->status;
+  bool is_proof = !t->call->kind->hides_sizes || status == TN_ERROR_UNSUPPORTED;
+  if (equal_failures == COUNT_OF(stand_ins) && is_proof) return status;
+  if (status != TN_OK || attempts[1].graph->status != TN_OK) return TN_OK;
   take_results(t, attempts[0]);
   for (size_t i = 1; i < COUNT_OF(stand_ins); i++)
     if (attempts[i].graph->status == TN_OK) widen_results(t, attempts[i]);
