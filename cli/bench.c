@@ -1,5 +1,6 @@
 #include "commands.h"
 #include "job.h"
+#include "matrix.h"
 #include "profile.h"
 #include "steps.h"
 #include "table.h"
@@ -63,9 +64,16 @@ static void print_table(const job *work, const measurements *found) {
 }
 
 exit_status bench_command(const options *given) {
+  if (given->as_matrix) return matrix_command(given);
+  if (given->more_models.count)
+    quit(EXIT_BAD_INPUT, "\"%s\" was not expected here. Only --matrix takes several models.",
+         given->more_models.words[0]);
   job work = job_open(given);
   job_read_inputs(&work, assign_input_files(given, work.graph));
   tn_compile_desc desc = job_compile_desc(&work);
+  // A profile needs timestamps, so it is of the GPU's plan even where the cpu unit is faster.
+  if ((given->profile || given->trace) && tn_device_get_info(job_device(&work))->kind != TN_DEVICE_SOFTWARE)
+    desc.data_home = TN_DATA_DEVICE;
   tn_pipeline *pipeline = job_compile(&work, &desc);
   measurements found = measure(&work, pipeline);
   if (given->trace) profile_write_trace(given->trace, found.plan, &found.best);

@@ -27,6 +27,7 @@ static void print_json(const tn_device_list *list) {
     json_object_end(&out);
   }
   json_list_end(&out);
+  json_string(&out, "cpu_library", tn_cpu_library());
   json_object_end(&out);
 }
 
@@ -41,6 +42,8 @@ static void print_table(const tn_device_list *list) {
               device->memory_bytes ? bytes_text(device->memory_bytes) : "", device->driver);
   }
   table_print(&rows);
+  printf("\nThe cpu unit's products run on %s.\n",
+         tn_cpu_library() ? tn_cpu_library() : "portable kernels, without oneDNN");
 }
 
 exit_status devices_command(const options *given) {

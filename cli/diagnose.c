@@ -15,6 +15,7 @@ static tn_result *compile_and_run(job *work, const tn_compile_desc *desc) {
 tn_result *run_reference(job *work, bool layer_outputs) {
   tn_compile_desc desc = job_compile_desc(work);
   desc.units = TN_UNIT_CPU;
+  desc.pin_count = 0;
   desc.precision = TN_PRECISION_FP32;
   desc.layer_outputs = layer_outputs;
   return compile_and_run(work, &desc);

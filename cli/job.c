@@ -2,12 +2,14 @@
 #include "model.h"
 #include "package.h"
 #include "ports.h"
+#include "steering.h"
 
 job job_open(const options *given) {
   double start = now_ms();
   job work = {.given = given, .graph = load_model(given)};
   work.load_ms = given->package_ms + now_ms() - start;
   require_of(given->model, tn_graph_check(work.graph));
+  work.plugin = steering_load_plugin(given);
   return work;
 }
 
@@ -24,6 +26,7 @@ void job_read_inputs(job *work, const char *const *files) {
 void job_close(job *work) {
   inputs_free(&work->inputs);
   tn_tiling_release(work->tiling);
+  tn_plugin_release(work->plugin);
   tn_graph_release(work->graph);
   tn_graph_release(work->declared);
   tn_device_release(work->device);
@@ -57,6 +60,7 @@ tn_compile_desc job_compile_desc(const job *work) {
       .on_progress = show_compile_progress,
       .on_trace = given->passes ? show_pass : NULL,
   };
+  steering_complete(given, work->plugin, &desc);
   if (given->package) package_complete(given->package, &desc);
   return desc;
 }
@@ -72,8 +76,9 @@ tn_device *job_device(job *work) {
   const options *given = work->given;
   if (work->device) return work->device;
   progress("Opening the device");
-  require(tn_device_create(TN_DESC(tn_device_desc, .index = (uint32_t)given->device, .units = given->units,
-                                   .threads = (uint32_t)given->threads, .validate = given->validate),
+  require(tn_device_create(TN_DESC(tn_device_desc, .index = (uint32_t)given->device,
+                                   .units = steering_device_units(given), .threads = (uint32_t)given->threads,
+                                   .validate = given->validate),
                            &work->device));
   return work->device;
 }
@@ -100,21 +105,14 @@ static tn_status compile_model(job *work, const tn_compile_desc *desc, tn_pipeli
   return tn_compile(work->device, work->graph, desc, pipeline);
 }
 
-// Tenon takes the cpu unit over a software driver, which is slower.
-static tn_status compile_on_gpu(job *work, tn_compile_desc desc, tn_pipeline **pipeline) {
-  if (!work->prefers_gpu || desc.units || tn_device_get_info(work->device)->kind != TN_DEVICE_SOFTWARE)
-    return TN_ERROR_UNSUPPORTED;
-  desc.units = TN_UNIT_GPU | TN_UNIT_MATRIX;
-  return compile_model(work, &desc, pipeline);
-}
-
 tn_pipeline *job_compile(job *work, const tn_compile_desc *desc) {
   job_device(work);
   tn_pipeline *pipeline = NULL;
   double start = now_ms();
-  tn_status status = compile_on_gpu(work, *desc, &pipeline);
-  if (status == TN_ERROR_UNSUPPORTED) status = compile_model(work, desc, &pipeline);
-  require_of(work->given->model, status);
+  // The commands run from host memory, so they need no second plan for command buffers.
+  tn_compile_desc placed = *desc;
+  if (!placed.data_home) placed.data_home = work->prefers_gpu ? TN_DATA_DEVICE : TN_DATA_HOST;
+  require_of(work->given->model, compile_model(work, &placed, &pipeline));
   work->compile_ms = now_ms() - start;
   progress_clear();
   return pipeline;
@@ -166,10 +164,13 @@ tn_plan *job_explain(job *work, tn_pipeline *pipeline) {
 
 void job_note_device(const job *work, tn_units units) {
   const tn_device_info *device = tn_device_get_info(work->device);
-  if (units & ~(tn_units)TN_UNIT_CPU)
+  if (units & TN_UNIT_NPU)
+    note("Plug-in: %s, on %s.", tn_plugin_get_info(work->plugin)->name,
+         tn_plugin_get_info(work->plugin)->device);
+  if (units & (TN_UNIT_GPU | TN_UNIT_MATRIX))
     note("Device: %s (%s). Units: %s.", device->name, tn_device_kind_name(device->kind), units_text(units));
   else if (units)
-    note("Device: the host's cores. Units: cpu.");
+    note("Device: the host's cores. Units: %s.", units_text(units));
   const tn_tiling_info *tiles = work->tiling ? tn_tiling_get_info(work->tiling) : NULL;
   if (tiles) note("Tiles: %zu, in %s.", tiles->tile_count, bytes_text(tiles->memory_bytes));
   if (units == TN_UNIT_CPU && work->given->precision == TN_PRECISION_FP16)

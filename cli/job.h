@@ -13,7 +13,8 @@ typedef struct job {
   tn_graph *declared; // as it was loaded, once job_read_inputs has given `graph` its sequences' lengths
   inputs inputs;
   tn_device *device; // created by the first compile, so that bad input is refused without that wait
-  bool prefers_gpu;  // without --units, even a software driver comes before the cpu unit
+  tn_plugin *plugin;
+  bool prefers_gpu;  // even a software driver comes before the cpu unit
   tn_tiling *tiling; // with --memory, the last compile's; job_run then goes through all of its tiles
   double load_ms, compile_ms;
 } job;

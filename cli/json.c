@@ -93,7 +93,7 @@ void json_shape(json *out, const char *key, const tn_shape *shape) {
 
 void json_units(json *out, const char *key, tn_units units) {
   json_list(out, key);
-  for (tn_units unit = TN_UNIT_CPU; unit <= TN_UNIT_MATRIX; unit <<= 1)
+  for (tn_units unit = TN_UNIT_CPU; unit <= TN_UNIT_NPU; unit <<= 1)
     if (units & unit) json_string(out, NULL, tn_unit_name((tn_unit)unit));
   json_list_end(out);
 }

@@ -104,7 +104,7 @@ static bool parse_units(const char *value, void *field) {
   if (strcmp(value, "all") == 0) return true;
   if (!parse_words(value, &names)) return false;
   for (size_t i = 0; i < names.count; i++) {
-    tn_units unit = TN_UNIT_MATRIX;
+    tn_units unit = TN_UNIT_NPU;
     while (unit && strcmp(names.words[i], tn_unit_name((tn_unit)unit)) != 0) unit >>= 1;
     if (!unit) return false;
     *units |= unit;
@@ -253,6 +253,12 @@ static const flag flags[] = {
      FIELD(trace)},
     {FLAGS_BENCH, "--peaks", NULL, "B,G[,M]", "the roofline: GB/s, then TFLOP/s of gpu and matrix",
      parse_peaks, FIELD(peaks)},
+    {FLAGS_BENCH, "--matrix", NULL, NULL, "time one or more models on each set of units and precision", NULL,
+     FIELD(as_matrix)},
+    {FLAGS_EXPLAIN, "--layers", NULL, NULL, "list the layers, with their times on each unit", NULL,
+     FIELD(layers)},
+    {FLAGS_EXPLAIN, "--html", NULL, "FILE", "write a page with the graph and a timeline", parse_text,
+     FIELD(html)},
     {FLAGS_EXPLAIN, "--passes", NULL, NULL, "print the graph after each pass, on standard error", NULL,
      FIELD(passes)},
     {FLAGS_INPUT, "--input", "-i", "[NAME=]FILE", "a .npy, .npz, .pb, PNG or JPEG file for an input",
@@ -275,7 +281,7 @@ static const flag flags[] = {
      FIELD(image.deviation)},
     {FLAGS_INPUT, "--bgr", NULL, NULL, "put blue first, in --mean and --std too", NULL, FIELD(image.bgr)},
     {FLAGS_INPUT, "--seed", NULL, "N", "for generated inputs and random operators", parse_count, FIELD(seed)},
-    {FLAGS_TARGET, "--units", NULL, "LIST", "any of cpu,gpu,matrix, or all (the default)", parse_units,
+    {FLAGS_TARGET, "--units", NULL, "LIST", "any of cpu,gpu,matrix,npu, or all (the default)", parse_units,
      ALL_FIELDS},
     {FLAGS_TARGET, "--precision", NULL, "fp32|fp16|int8", "(default: the model's own)", parse_precision,
      FIELD(precision)},
@@ -286,6 +292,16 @@ static const flag flags[] = {
      FIELD(device)},
     {FLAGS_COMPILE, "--keep-fp32", NULL, "LAYER[,LAYER]", "layers that keep fp32 whatever the precision",
      parse_words, FIELD(fp32_layers)},
+    {FLAGS_COMPILE, "--pin", NULL, "LAYERS=UNIT", "put a layer, or a pattern such as conv*, on a unit",
+     parse_word, FIELD(pins)},
+    {FLAGS_COMPILE, "--placement", NULL, "HOW", "auto (the default), measure or estimate", parse_text,
+     FIELD(placement)},
+    {FLAGS_COMPILE, "--budget", NULL, "MS", "the time that placement may spend measuring", parse_count,
+     FIELD(budget_ms)},
+    {FLAGS_COMPILE, "--plugin", NULL, "FILE", "a shared library that provides the npu unit", parse_text,
+     FIELD(plugin)},
+    {FLAGS_COMPILE, "--plugin-options", NULL, "TEXT", "for that library, such as device=CPU", parse_text,
+     FIELD(plugin_options)},
     {FLAGS_COMPILE, "--tune", NULL, NULL, "time each kernel's variants, and cache the fastest", NULL,
      FIELD(tune)},
     {FLAGS_COMPILE, "--threads", NULL, "N", "host threads (default: one for each core)", parse_count,
@@ -340,6 +356,8 @@ options parse_options(const command *chosen, char **words, int word_count) {
       given.model = word;
     else if (listing_inputs)
       parse_word(word, &given.inputs);
+    else if (chosen->flag_groups & FLAGS_BENCH)
+      parse_word(word, &given.more_models);
     else
       quit(EXIT_BAD_INPUT, "\"%s\" was not expected here. See \"tenon %s --help\".", word, chosen->name);
   }

@@ -55,6 +55,9 @@ typedef struct options {
   size_t dim_count;
   word_list fp32_layers;
   bool no_fusion, tune, validate;
+  const char *placement, *plugin, *plugin_options;
+  int64_t budget_ms;
+  word_list pins;
 
   word_list inputs;
   bool convert;
@@ -72,8 +75,11 @@ typedef struct options {
   bool profile;
   const char *trace;
   peaks peaks;
+  bool as_matrix;
+  word_list more_models;
 
-  bool passes;
+  bool passes, layers;
+  const char *html;
 
   const char *samples;
   bool min_max, symmetric;

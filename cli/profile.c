@@ -4,20 +4,23 @@
 
 #include <math.h>
 
-static double tflops(const tn_step *step) { return (double)step->flops / 1e9 / step->gpu_ms; }
-static double gbytes_per_s(const tn_step *step) { return (double)step->bytes / 1e6 / step->gpu_ms; }
+// A step that was not timed counts as taking no time.
+static double step_ms(const tn_step *step) { return fmax(step->ms, 0); }
+static double tflops(const tn_step *step) { return (double)step->flops / 1e9 / step_ms(step); }
+static double gbytes_per_s(const tn_step *step) { return (double)step->bytes / 1e6 / step_ms(step); }
 
 void profile_print(const tn_plan *plan, const peaks *best) {
   size_t count = tn_plan_get_info(plan)->step_count;
   double total_ms = 0;
-  for (size_t i = 0; i < count; i++) total_ms += tn_plan_step(plan, i)->gpu_ms;
+  for (size_t i = 0; i < count; i++) total_ms += step_ms(tn_plan_step(plan, i));
   table rows = {.alignment = "rrrrrrlll"};
   TABLE_ROW(&rows, "#", "us", "time", "TFLOP/s", "GB/s", "roofline", "unit", "kernel", "layers");
   for (size_t i = 0; i < count; i++) {
     const tn_step *step = tn_plan_step(plan, i);
-    TABLE_ROW(&rows, text_of("%zu", i), text_of("%.1f", 1e3 * step->gpu_ms),
-              text_of("%.1f%%", 100 * step->gpu_ms / total_ms), text_of("%.3f", tflops(step)),
-              text_of("%.1f", gbytes_per_s(step)), text_of("%.0f%%", 100 * roofline_share(best, step)),
+    TABLE_ROW(&rows, text_of("%zu", i), text_of("%.1f", 1e3 * step_ms(step)),
+              text_of("%.1f%%", 100 * step_ms(step) / total_ms), text_of("%.3f", tflops(step)),
+              text_of("%.1f", gbytes_per_s(step)),
+              step->gpu_ms < 0 ? "" : text_of("%.0f%%", 100 * roofline_share(best, step)),
               tn_unit_name(step->unit), step->kernel, step_layers_text(step));
   }
   table_print(&rows);
@@ -29,10 +32,10 @@ void profile_print(const tn_plan *plan, const peaks *best) {
 
 static void json_timed_step(json *out, const char *key, const tn_step *step, const peaks *best) {
   json_object(out, key);
-  json_number(out, "gpu_ms", step->gpu_ms);
+  json_number(out, "gpu_ms", step->gpu_ms < 0 ? NAN : step->gpu_ms);
   json_number(out, "tflops", tflops(step));
   json_number(out, "gbytes_per_s", gbytes_per_s(step));
-  json_number(out, "roofline", roofline_share(best, step));
+  json_number(out, "roofline", step->gpu_ms < 0 ? NAN : roofline_share(best, step));
   json_step_fields(out, step);
   json_object_end(out);
 }
@@ -57,7 +60,7 @@ void profile_write_trace(const char *path, const tn_plan *plan, const peaks *bes
   int64_t start_ns = 0;
   for (size_t i = 0; i < tn_plan_get_info(plan)->step_count; i++) {
     const tn_step *step = tn_plan_step(plan, i);
-    int64_t length_ns = llround(step->gpu_ms * 1e6);
+    int64_t length_ns = llround(step_ms(step) * 1e6);
     json_object(&out, NULL);
     json_string(&out, "name", step->kernel);
     json_string(&out, "cat", tn_unit_name(step->unit));

@@ -1,5 +1,7 @@
 #include "steps.h"
 
+#include <math.h>
+
 const char *step_layers_text(const tn_step *step) {
   enum { MOST_SHOWN = 4 };
   size_t count = step->layer_count;
@@ -20,6 +22,9 @@ void json_step_fields(json *out, const tn_step *step) {
   json_shape(out, "shape", &step->shape);
   json_integer(out, "dispatches", step->dispatches);
   json_bool(out, "barrier", step->barrier);
+  json_bool(out, "copy", step->is_copy);
+  json_integer(out, "depth", step->depth);
+  json_number(out, "ms", step->ms < 0 ? NAN : step->ms);
   json_integer(out, "flops", (int64_t)step->flops);
   json_integer(out, "bytes", (int64_t)step->bytes);
 }

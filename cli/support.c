@@ -155,7 +155,7 @@ const char *bytes_text(uint64_t bytes) {
 
 const char *units_text(tn_units units) {
   const char *text = "";
-  for (tn_units unit = TN_UNIT_CPU; unit <= TN_UNIT_MATRIX; unit <<= 1)
+  for (tn_units unit = TN_UNIT_CPU; unit <= TN_UNIT_NPU; unit <<= 1)
     if (units & unit) text = text_of("%s%s%s", text, *text ? "," : "", tn_unit_name((tn_unit)unit));
   return text;
 }

@@ -44,6 +44,9 @@ typedef struct tn_obstacle {
 // The obstacle lives only during the call. It must not call Tenon.
 typedef void (*tn_obstacle_fn)(void *user, const tn_obstacle *obstacle);
 
+// What the cpu unit runs its products on, such as "oneDNN 3.13.4". NULL if it has only its portable kernels.
+TN_API const char *tn_cpu_library(void);
+
 // A shared library that provides the npu unit. <tenon/unit.h> says how to write one.
 typedef struct tn_plugin tn_plugin;
 

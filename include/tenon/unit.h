@@ -16,6 +16,12 @@ extern "C" {
 #define TN_UNIT_VERSION 1
 #define TN_UNIT_MAX_OPERANDS 8
 
+#if defined(_WIN32)
+#define TN_UNIT_EXPORT __declspec(dllexport)
+#else
+#define TN_UNIT_EXPORT __attribute__((visibility("default")))
+#endif
+
 // Tensors are dense and row-major. "Broadcast" means: equal ranks, and each dimension is the result's or 1.
 // The fields in backquotes are the node's, and its arrays have an entry for each axis of the result.
 typedef enum tn_primitive {
@@ -107,7 +113,7 @@ typedef struct tn_unit_interface {
 } tn_unit_interface;
 
 // The plug-in defines this.
-TN_API const tn_unit_interface *tn_unit_entry(void);
+TN_UNIT_EXPORT const tn_unit_interface *tn_unit_entry(void);
 
 #ifdef __cplusplus
 }

@@ -100,7 +100,7 @@ static void add_fast_steps(lister *l) {
                     host_reason(l, source->root),
                     source->name,
                     .type = source->out.type,
-                    .shape = source->out.shape,
+                    .shape = *ir_shape(program->graph, source->root),
                     .barrier = source > program->steps.items,
                     .bytes = bytes_of(&source->out.shape, source->out.type)};
     for (int i = 0; i < source->in_count; i++)

@@ -177,12 +177,12 @@ static tn_status keep_best(chooser *c) {
   return fail(c->failure, "%s", p->candidates[0].failure);
 }
 
-static tn_status choose_by_time(chooser *c) {
+static tn_status choose_by_time(chooser *c, bool can_time) {
   placement *p = c->p;
   tn_device *device = c->job.pipeline->base.device;
   bool may_time =
       c->asked->mode == TN_PLACEMENT_MEASURE || (c->asked->mode == TN_PLACEMENT_AUTO && c->job.ahead);
-  size_t count = may_time ? rule_out(c) : 0;
+  size_t count = may_time && can_time ? rule_out(c) : 0;
   p->decision = "the cost model expects it to be fastest";
   if (count < 2) return keep_best(c);
   hash128 key = placement_key(&c->job, c->lowered->ir, p, &c->scratch);
@@ -194,7 +194,6 @@ static tn_status choose_by_time(chooser *c) {
     c->result = object_retain(c->built[i]);
     return TN_OK;
   }
-  bool can_time = true;
   TRY(time_candidates(c, count, &can_time));
   TRY(keep_best(c));
   p->decision = can_time ? "it was measured fastest"
@@ -212,32 +211,27 @@ static const tn_units *plan_for_tensors(const chooser *c) {
                                                                                                 : NULL;
 }
 
-static tn_status keep_only(chooser *c, const tn_units *assignment, const char *decision) {
-  placement *p = c->p;
-  p->candidates[0] = p->candidates[find_candidate(p, assignment)];
-  p->candidate_count = 1;
+static void allow_only(placement *p, tn_units units, const char *decision) {
+  p->allowed &= units;
+  for (size_t i = 0; i < p->layer_count; i++) p->layers[i].units &= units;
   p->decision = decision;
-  return keep_best(c);
 }
 
 static tn_status place(chooser *c) {
   placement *p = c->p;
   const tn_units *on_device = plan_for_tensors(c);
+  bool can_time = !p->has_effects && !p->has_open_loops;
+  if (!(p->allowed & ~(tn_units)DEVICE_UNITS) || !(p->allowed & (p->allowed - 1)))
+    p->decision = "no other unit is allowed and present";
+  else if (on_device && c->asked->home == TN_DATA_DEVICE)
+    allow_only(p, DEVICE_UNITS, "the data is on the device");
+  else if (on_device && !can_time)
+    allow_only(p, DEVICE_UNITS, "it can't be timed, so it stays on the device");
+  else
+    p->decision = "no other plan fits the pins and the units";
   propose_all(c);
-  if (p->candidate_count == 1) {
-    bool has_one_side = !(p->allowed & ~(tn_units)DEVICE_UNITS) || !(p->allowed & (p->allowed - 1));
-    p->decision =
-        has_one_side ? "no other unit is allowed and present" : "no other plan fits the pins and the units";
-    return keep_best(c);
-  }
-  if (on_device && c->asked->home == TN_DATA_DEVICE && c->asked->mode != TN_PLACEMENT_MEASURE)
-    return keep_only(c, on_device, "the data is on the device");
-  if (on_device && (p->has_effects || p->has_open_loops))
-    return keep_only(c, on_device, "it can't be timed, so it stays on the device");
-  if (p->has_effects || p->has_open_loops)
-    return keep_only(c, p->candidates[0].assignment,
-                     "it can't be timed, and the cost model expects this to be fastest");
-  TRY(choose_by_time(c));
+  if (p->candidate_count == 1) return keep_best(c);
+  TRY(choose_by_time(c, can_time));
   if (!on_device || c->result->on_device || c->asked->home == TN_DATA_HOST) return TN_OK;
   size_t index = find_candidate(p, on_device);
   specialisation **pass = &c->built[index < p->candidate_count ? index : MOST_CANDIDATES];

@@ -44,7 +44,10 @@ static fast_view dense_view(const ir_graph *g, ir_value v, fast_buffer *buffer) 
 }
 
 fast_buffer *fast_weight(fast_builder *b, ir_value constant, hash128 key, uint64_t bytes) {
-  fast_buffer *buffer = new_buffer(b, FAST_WEIGHT, bytes);
+  fast_buffer *buffer = (fast_buffer *)hash_table_get(&b->weights, key);
+  if (buffer) return buffer;
+  buffer = new_buffer(b, FAST_WEIGHT, bytes);
+  hash_table_set(&b->weights, key, (uintptr_t)buffer);
   buffer->constant = constant;
   buffer->key = hash_string(key, "fast");
   b->program->weight_bytes += bytes;
@@ -58,16 +61,14 @@ static fast_view constant_view(fast_builder *b, ir_value v) {
   ir_value source = ir_at(g, v)->op == IR_BROADCAST ? ir_at(g, v)->operands[0] : v;
   cpu_strides strides = cpu_dense_strides(ir_shape(g, source));
   if (ir_at(g, source)->op == IR_RESHAPE) source = ir_at(g, source)->operands[0];
-  fast_view *whole = &b->values[source].view;
-  bool is_held = whole->buffer && whole->buffer->space == FAST_WEIGHT && whole->buffer->constant == source;
-  fast_buffer *buffer =
-      is_held ? whole->buffer : fast_weight(b, source, ir_at(g, source)->key, bytes_of(g, source));
+  fast_buffer *buffer = fast_weight(b, source, ir_at(g, source)->key, bytes_of(g, source));
   buffer->data = ir_at(g, source)->data;
-  if (!whole->buffer && ir_at(g, source)->op != IR_BROADCAST) *whole = dense_view(g, source, buffer);
   return (fast_view){buffer, ir_type(g, v), *ir_shape(g, v), 0, strides};
 }
 
 fast_view fast_view_of(fast_builder *b, ir_value v) {
+  fast_order channels_last = fast_order_with_inner(4, 1);
+  fast_unblock(b, v, &channels_last);
   if (!b->values[v].view.buffer) b->values[v].view = constant_view(b, v);
   return b->values[v].view;
 }
@@ -75,13 +76,12 @@ fast_view fast_view_of(fast_builder *b, ir_value v) {
 fast_view fast_tensor_for(fast_builder *b, ir_value v, const fast_order *order) {
   fast_view view = dense_view(b->graph, v, new_buffer(b, FAST_HEAP, bytes_of(b->graph, v)));
   view.buffer->first_step = b->program->steps.count;
-  fast_view laid = fast_permuted(&view, order);
-  cpu_strides strides = cpu_dense_strides(&laid.shape);
-  for (int i = 0; i < view.shape.rank; i++) view.strides.of[order->axes[i]] = strides.of[i];
+  view.strides = fast_strides_in(&view.shape, order);
   return view;
 }
 
 fast_view fast_view_in(fast_builder *b, ir_value v, const fast_order *order) {
+  fast_unblock(b, v, order);
   fast_view view = fast_view_of(b, v);
   if (fast_is_dense_in(&view, order)) return view;
   b->values[v].view = fast_tensor_for(b, v, order);
@@ -131,8 +131,9 @@ void fast_emit_portable(fast_builder *b, ir_value v, void *match) {
 // A tensor that already lies as the output must is written there in the first place.
 static void emit_output(fast_builder *b, ir_value v, void *match) {
   (void)match;
-  fast_view source = fast_view_of(b, ir_at(b->graph, v)->operands[0]), *output = &b->values[v].view;
   fast_order dense = fast_row_major();
+  fast_unblock(b, ir_at(b->graph, v)->operands[0], &dense);
+  fast_view source = fast_view_of(b, ir_at(b->graph, v)->operands[0]), *output = &b->values[v].view;
   if (source.buffer->space == FAST_HEAP && source.buffer->bytes == output->buffer->bytes &&
       fast_is_dense_in(&source, &dense))
     *source.buffer = *output->buffer;
@@ -176,6 +177,7 @@ static tn_status build(void *context) {
   const uint32_t *uses = ir_count_uses(g, &b->scratch);
   b->values = ARENA_NEW(&b->scratch, fast_value, count);
   for (ir_value v = 0; v < count; v++) b->values[v].uses = uses[v];
+  b->prefers_blocks = fast_blocks_pay(g, uses);
   bind_ports(b);
   for (ir_value v = count - 1; v > IR_NONE; v--)
     if (b->values[v].is_needed && !ir_at(g, v)->is_constant && ir_at(g, v)->op != IR_INPUT) match_value(b, v);
@@ -191,6 +193,7 @@ static tn_status build(void *context) {
 tn_status fast_program_create(fast_program *program, ir_graph *g, const fast_options *options) {
   *program = (fast_program){.graph = g, .options = *options};
   fast_builder b = {.program = program, .graph = g, .memory = &program->memory};
+  b.weights.memory = &b.scratch;
   tn_status status = arena_guard(build, &b);
   arena_free(&b.scratch);
   return status;

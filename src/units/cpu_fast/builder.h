@@ -9,6 +9,7 @@
 
 #define FAST_MAX_READS 12
 #define FAST_ALIGNMENT 64
+#define FAST_BLOCK 8
 
 typedef enum fast_space { FAST_INPUT, FAST_OUTPUT, FAST_WEIGHT, FAST_HEAP } fast_space;
 
@@ -42,7 +43,7 @@ typedef struct fast_value {
   bool is_needed, is_shared;
   fast_emitter *emit; // NULL if it is computed within another value's step
   void *match;
-  fast_view view;
+  fast_view view, blocked; // it has either or both: see blocks.c
 } fast_value;
 
 struct fast_builder {
@@ -50,6 +51,8 @@ struct fast_builder {
   ir_graph *graph;
   arena *memory, scratch; // the program's, and the builder's own
   fast_value *values;
+  hash_table weights; // by key
+  bool prefers_blocks;
   ir_value current;    // the one whose steps are being added
   plan_values pending; // computed or viewed since the last step
 };
@@ -80,6 +83,7 @@ fast_order fast_row_major(void);
 fast_order fast_order_with_inner(int rank, int axis);
 // The order in which the view lies, which is row-major where it leaves a choice.
 fast_order fast_order_of(const fast_view *view);
+cpu_strides fast_strides_in(const tn_shape *shape, const fast_order *order);
 bool fast_is_dense_in(const fast_view *view, const fast_order *order);
 // The same elements, with the axes in this order.
 fast_view fast_permuted(const fast_view *view, const fast_order *order);
@@ -99,6 +103,15 @@ fast_step *fast_add_step(fast_builder *b, const fast_kernel *kernel, const fast_
 void fast_add_scratch(fast_builder *b, fast_step *step, uint64_t bytes);
 // Gives each tensor in the heap its offset.
 tn_status fast_pack_heap(fast_program *program, arena *scratch);
+
+extern const fast_order fast_blocked_order;
+bool fast_blocks_pay(const ir_graph *g, const uint32_t *uses);
+// For an image with one channel or whole blocks of them. No element moves.
+fast_view fast_split_channels(const fast_view *image);
+fast_view fast_blocked_tensor_for(fast_builder *b, ir_value v);
+// These two copy the value if it does not lie so yet.
+fast_view fast_blocked_view_of(fast_builder *b, ir_value v);
+void fast_unblock(fast_builder *b, ir_value v, const fast_order *order);
 
 // Runs a portable kernel's helper, which needs a task and an arena guard.
 tn_status fast_run_task(const fast_step *step, const fast_call *call,

@@ -35,11 +35,18 @@ fast_view fast_permuted(const fast_view *view, const fast_order *order) {
   return result;
 }
 
+cpu_strides fast_strides_in(const tn_shape *shape, const fast_order *order) {
+  cpu_strides strides = {0};
+  int64_t stride = 1;
+  for (int i = shape->rank - 1; i >= 0; stride *= shape->dims[order->axes[i--]])
+    if (shape->dims[order->axes[i]] != 1) strides.of[order->axes[i]] = stride;
+  return strides;
+}
+
 bool fast_is_dense_in(const fast_view *view, const fast_order *order) {
-  fast_view laid = fast_permuted(view, order);
-  cpu_strides dense = cpu_dense_strides(&laid.shape);
-  for (int i = 0; i < laid.shape.rank; i++)
-    if (laid.strides.of[i] != dense.of[i]) return false;
+  cpu_strides dense = fast_strides_in(&view->shape, order);
+  for (int i = 0; i < view->shape.rank; i++)
+    if (view->strides.of[i] != dense.of[i]) return false;
   return true;
 }
 

@@ -160,6 +160,23 @@ static map_read describe_read(const fast_view *view, const tn_shape *shape, cons
   return read;
 }
 
+// A map on an image that lies in blocks keeps it so. Fills in the operands' views, and returns the result's.
+static fast_view lay_out(fast_builder *b, ir_value v, const ir_value *reads, int count, fast_view *in) {
+  bool is_blocked = false;
+  for (int i = 0; i < count; i++)
+    is_blocked |= !b->values[reads[i]].view.buffer && b->values[reads[i]].blocked.buffer &&
+                  shape_equal(ir_shape(b->graph, reads[i]), ir_shape(b->graph, v));
+  for (int i = 0; i < count; i++) {
+    in[i] = b->values[reads[i]].blocked;
+    if (is_blocked && in[i].buffer) continue;
+    in[i] = fast_view_of(b, reads[i]);
+    if (is_blocked) in[i] = fast_split_channels(&in[i]);
+  }
+  if (is_blocked) return b->values[v].blocked = fast_blocked_tensor_for(b, v);
+  fast_order order = choose_order(in, count);
+  return b->values[v].view = fast_tensor_for(b, v, &order);
+}
+
 static void emit_map(fast_builder *b, ir_value v, void *match) {
   static const fast_kernel kernel = {"map", run_map};
   const ir_graph *g = b->graph;
@@ -168,9 +185,9 @@ static void emit_map(fast_builder *b, ir_value v, void *match) {
   ir_value held[MAX_SLOTS] = {0};
   fast_view in[FAST_MAX_READS] = {0};
   p->read_count = list_reads(g, group, held);
-  for (int i = 0; i < p->read_count; i++) in[i] = fast_view_of(b, held[i]);
-  fast_order order = choose_order(in, p->read_count);
-  for (int i = 0; i < p->read_count; i++) p->reads[i] = describe_read(&in[i], ir_shape(g, v), &order);
+  fast_view out = lay_out(b, v, held, p->read_count, in);
+  fast_order order = fast_order_of(&out);
+  for (int i = 0; i < p->read_count; i++) p->reads[i] = describe_read(&in[i], &out.shape, &order);
   for (; p->length < group->count; p->length++) {
     int slot = p->read_count + p->length;
     held[slot] = group->nodes[group->count - 1 - p->length];
@@ -182,8 +199,7 @@ static void emit_map(fast_builder *b, ir_value v, void *match) {
   }
   p->narrow = is_byte(ir_type(g, v)) ? vector_kernels_get()->to_bytes : NULL;
   p->count = ir_elements(g, v);
-  b->values[v].view = fast_tensor_for(b, v, &order);
-  fast_add_step(b, &kernel, in, p->read_count, &b->values[v].view)->detail = p;
+  fast_add_step(b, &kernel, in, p->read_count, &out)->detail = p;
 }
 
 // The group that alone reads the value, if it has room for it.

@@ -1,6 +1,7 @@
 #include "units/cpu_fast/product.h"
 
 #ifdef TENON_ONEDNN
+#include "base/simd.h"
 #include "ir/constant.h"
 #include "units/cpu_fast/product_code.h"
 
@@ -10,6 +11,8 @@
 
 // Below this many multiplications, the portable kernel has finished before oneDNN has started.
 #define FEWEST_PRODUCTS 2048
+// Below this many, one thread has finished before the others have started.
+#define FEWEST_SHARED_PRODUCTS 100000
 // Without instructions for dot products, two products of bytes are summed in 16 bits, which then saturate.
 #define LARGEST_SAFE_WEIGHT 64
 
@@ -30,13 +33,15 @@ static tn_status scan_weights(void *context) {
   return TN_OK;
 }
 
+// These sets of instructions are those of x86.
+static bool has_isa(dnnl_cpu_isa_t isa) {
+  return SIMD_X86 && (onednn_get()->get_effective_cpu_isa() & isa) == isa;
+}
+
 bool product_takes_bytes(ir_graph *g, ir_value left, ir_value right) {
-  const onednn *api = onednn_get();
-  if (!api || !onednn_notices_nan()) return false; // the sets of instructions below are those of x86
-  unsigned isa = api->get_effective_cpu_isa();
-  bool is_wide = (isa & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
-  unsigned exact = is_wide ? dnnl_cpu_isa_avx512_core_vnni : dnnl_cpu_isa_avx2_vnni;
-  if ((isa & exact) == exact) return true;
+  if (!onednn_get() || !has_isa(dnnl_cpu_isa_sse41)) return false;
+  if (has_isa(has_isa(dnnl_cpu_isa_avx512_core) ? dnnl_cpu_isa_avx512_core_vnni : dnnl_cpu_isa_avx2_vnni))
+    return true;
   if (ir_type(g, left) != TN_TYPE_U8) return false; // there, signed ones make oneDNN halve the weights
   weight_scan scan = {g, right};
   arena_guard(scan_weights, &scan);
@@ -107,24 +112,30 @@ static fast_view packed_weights(fast_builder *b, const fast_product *product) {
   return (fast_view){buffer, node->type, node->shape};
 }
 
+static fast_view operand_view(fast_builder *b, const fast_product *product, int which,
+                              const fast_order *images) {
+  ir_value operand = product_operand(&product->form, which);
+  fast_order dense = fast_row_major();
+  if (which == PRODUCT_RIGHT && product->packed) return packed_weights(b, product);
+  if (!operand) return (fast_view){0};
+  if (which != PRODUCT_LEFT && which != PRODUCT_RESIDUAL) return fast_view_in(b, operand, &dense);
+  if (!product->is_blocked) return fast_view_in(b, operand, images);
+  return ir_dim(b->graph, operand, 1) < FAST_BLOCK ? fast_view_in(b, operand, &dense)
+                                                   : fast_blocked_view_of(b, operand);
+}
+
 static void emit_product(fast_builder *b, ir_value v, void *match) {
   static const fast_kernel kernel = {"product", run_product};
   const fast_product *product = match;
   const ir_node *anchor = ir_at(b->graph, product->form.anchor);
-  fast_order dense = fast_row_major();
-  fast_order order = anchor->op == IR_CONV ? fast_order_with_inner(anchor->shape.rank, 1) : dense;
+  fast_order order = anchor->op == IR_CONV ? fast_order_with_inner(anchor->shape.rank, 1) : fast_row_major();
   fast_view in[PRODUCT_OPERANDS] = {0};
-  for (int i = 0; i < PRODUCT_OPERANDS; i++) {
-    ir_value operand = product_operand(&product->form, i);
-    if (i == PRODUCT_RIGHT && product->packed)
-      in[i] = packed_weights(b, product);
-    else if (operand)
-      in[i] = fast_view_in(b, operand, i <= PRODUCT_RESIDUAL && i != PRODUCT_BIAS ? &order : &dense);
-  }
+  for (int i = 0; i < PRODUCT_OPERANDS; i++) in[i] = operand_view(b, product, i, &order);
   for (size_t i = product->form.inner.count; i-- > 0;)
     ARRAY_PUSH(b->memory, b->pending, product->form.inner.items[i]);
-  b->values[v].view = fast_tensor_for(b, v, &order);
-  fast_step *step = fast_add_step(b, &kernel, in, PRODUCT_OPERANDS, &b->values[v].view);
+  fast_view *out = product->is_blocked ? &b->values[v].blocked : &b->values[v].view;
+  *out = product->is_blocked ? fast_blocked_tensor_for(b, v) : fast_tensor_for(b, v, &order);
+  fast_step *step = fast_add_step(b, &kernel, in, PRODUCT_OPERANDS, out);
   step->detail = product;
   step->name = arena_format(b->memory, "%s%s, oneDNN %s", in[PRODUCT_LEFT].type == TN_TYPE_F32 ? "" : "int8 ",
                             ir_node_name(anchor), product->method);
@@ -132,32 +143,60 @@ static void emit_product(fast_builder *b, ir_value v, void *match) {
   if (scratch) fast_add_scratch(b, step, scratch);
 }
 
+static double count_products(const ir_graph *g, const product_form *form) {
+  const ir_node *anchor = ir_at(g, form->anchor);
+  const tn_shape *right = ir_shape(g, anchor->operands[1]);
+  int64_t depth = anchor->op == IR_CONV ? shape_span(right, 1, right->rank) : right->dims[right->rank - 2];
+  return (double)depth * (double)ir_elements(g, form->anchor);
+}
+
 static bool suits_onednn(const ir_graph *g, const product_form *form) {
   const ir_node *anchor = ir_at(g, form->anchor);
   ir_value right = anchor->operands[1];
   for (int i = 0; anchor->op == IR_CONV && i < anchor->shape.rank - 2; i++)
     if (anchor->conv.before[i] < 0 || anchor->conv.after[i] < 0) return false;
-  double depth =
-      (double)(anchor->op == IR_CONV ? ir_elements(g, right) / ir_dim(g, right, 0) : ir_dim(g, right, -2));
   int64_t largest =
       max_i64(ir_elements(g, form->anchor), max_i64(ir_elements(g, form->left), ir_elements(g, right)));
-  return depth * (double)ir_elements(g, form->anchor) >= FEWEST_PRODUCTS && largest <= INT32_MAX / 4 &&
+  return count_products(g, form) >= FEWEST_PRODUCTS && largest <= INT32_MAX / 4 &&
          anchor->shape.rank <= DNNL_MAX_NDIMS && (!form->clamps || onednn_notices_nan());
 }
 
-bool fast_match_product(fast_builder *b, ir_value v) {
-  product_form form;
-  if (!product_form_match(b, v, &form) || !suits_onednn(b->graph, &form) || !onednn_get()) return false;
+static bool suits_blocks(const fast_builder *b, const product_form *form) {
+  const ir_node *conv = ir_at(b->graph, form->anchor);
+  int64_t channels = ir_dim(b->graph, form->left, 1);
+  return b->prefers_blocks && !has_isa(dnnl_cpu_isa_avx512_core) && conv->op == IR_CONV &&
+         conv->shape.rank == 4 && ir_type(b->graph, form->left) == TN_TYPE_F32 &&
+         conv->shape.dims[1] % FAST_BLOCK == 0 && (channels % FAST_BLOCK == 0 || channels < FAST_BLOCK);
+}
+
+// NULL if oneDNN has no fast way.
+static fast_product *add_product(fast_builder *b, ir_value v, const product_form *form, bool is_blocked) {
   fast_program *program = b->program;
   fast_product *product = ARENA_NEW(b->memory, fast_product, 1);
-  *product = (fast_product){b->graph, form, ir_type(b->graph, v), program->options.threads};
+  thread_pool *threads =
+      count_products(b->graph, form) < FEWEST_SHARED_PRODUCTS ? NULL : program->options.threads;
+  *product = (fast_product){b->graph, *form, ir_type(b->graph, v), threads, is_blocked};
   ARRAY_PUSH(b->memory, program->products, product);
-  if (!product_choose_method(product)) {
-    fast_product_destroy(program->products.items[--program->products.count]);
-    return false;
-  }
+  if (product_choose_method(product)) return product;
+  fast_product_destroy(program->products.items[--program->products.count]);
+  return NULL;
+}
+
+static fast_product *find_product(fast_builder *b, ir_value v, bool finds_bytes) {
+  product_form form;
+  if (!product_form_match(b, v, finds_bytes, &form) || !suits_onednn(b->graph, &form) || !onednn_get())
+    return NULL;
+  fast_product *blocked = suits_blocks(b, &form) ? add_product(b, v, &form, true) : NULL;
+  return blocked ? blocked : add_product(b, v, &form, false);
+}
+
+bool fast_match_product(fast_builder *b, ir_value v) {
+  fast_product *product =
+      b->program->options.precision == TN_PRECISION_INT8 ? find_product(b, v, true) : NULL;
+  if (!product) product = find_product(b, v, false);
+  if (!product) return false;
   for (int i = 0; i < PRODUCT_OPERANDS; i++)
-    if (product_operand(&form, i)) fast_need(b, v, product_operand(&form, i));
+    if (product_operand(&product->form, i)) fast_need(b, v, product_operand(&product->form, i));
   b->values[v].emit = emit_product;
   b->values[v].match = product;
   return true;

@@ -19,8 +19,9 @@ typedef struct product_form {
   plan_values inner; // the values that it computes, but for the result
 } product_form;
 
-// The longest form that ends in `v`. False if it ends in no product.
-bool product_form_match(fast_builder *b, ir_value v, product_form *form);
+// The longest form that ends in `v`. False if it ends in no product. With `finds_bytes`, a product of
+// dequantised values is taken on their bytes.
+bool product_form_match(fast_builder *b, ir_value v, bool finds_bytes, product_form *form);
 
 // Whether oneDNN multiplies these bytes exactly on this processor. False if it is not present.
 bool product_takes_bytes(ir_graph *g, ir_value left, ir_value right);

@@ -34,6 +34,13 @@ static dnnl_status_t lay_out_right(fast_product *p, const tn_shape *shape, int i
                                                    type_for(right->type), dnnl_format_tag_any);
 }
 
+static dnnl_status_t lay_out_image(const fast_product *p, dnnl_memory_desc_t *layout, tn_type type,
+                                   const tn_shape *shape) {
+  if (!p->is_blocked) return lay_out(layout, type, shape, 1);
+  return onednn_get()->memory_desc_create_with_tag(layout, shape->rank, shape->dims, type_for(type),
+                                                   shape->dims[1] < FAST_BLOCK ? dnnl_nchw : dnnl_nChw8c);
+}
+
 static dnnl_status_t lay_out_conv(fast_product *p, const ir_node *conv) {
   const ir_graph *g = p->graph;
   tn_shape weights = *ir_shape(g, conv->operands[1]);
@@ -44,10 +51,10 @@ static dnnl_status_t lay_out_conv(fast_product *p, const ir_node *conv) {
   }
   if (!ir_at(g, p->form.right)->is_constant) return dnnl_unimplemented;
   DNNL_TRY(lay_out_right(p, &weights, weights.rank - 1));
-  DNNL_TRY(lay_out(&p->layouts[PRODUCT_LEFT], ir_type(g, p->form.left), ir_shape(g, p->form.left), 1));
+  DNNL_TRY(lay_out_image(p, &p->layouts[PRODUCT_LEFT], ir_type(g, p->form.left), ir_shape(g, p->form.left)));
   if (p->form.bias) DNNL_TRY(lay_out(&p->layouts[PRODUCT_BIAS], TN_TYPE_F32, SHAPE(conv->shape.dims[1]), 0));
-  if (p->form.residual) DNNL_TRY(lay_out(&p->layouts[PRODUCT_RESIDUAL], TN_TYPE_F32, &conv->shape, 1));
-  return lay_out(&p->result, p->type, &conv->shape, 1);
+  if (p->form.residual) DNNL_TRY(lay_out_image(p, &p->layouts[PRODUCT_RESIDUAL], TN_TYPE_F32, &conv->shape));
+  return lay_out_image(p, &p->result, p->type, &conv->shape);
 }
 
 // Batches that share one right operand are more rows of the left.

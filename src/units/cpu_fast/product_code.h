@@ -20,12 +20,13 @@ static inline ir_value product_operand(const product_form *form, int which) {
                       form->zero, form->left_scale, form->right_scale}[which];
 }
 
-// A convolution's image and result are channels-last, and all else is dense.
+// A convolution's image and result are channels-last or in blocks, and all else is dense.
 struct fast_product {
   const ir_graph *graph;
   product_form form;
   tn_type type; // of the result
   thread_pool *threads;
+  bool is_blocked; // but an image of fewer channels than a block is then dense
   dnnl_memory_desc_t layouts[PRODUCT_OPERANDS], result;
   dnnl_memory_desc_t any_layout; // of the right operand, if that is constant
   dnnl_primitive_desc_t description;

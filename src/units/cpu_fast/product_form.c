@@ -9,6 +9,7 @@ typedef struct matcher {
   ir_graph *graph;
   ir_value root;
   product_form *form;
+  bool finds_bytes;
 } matcher;
 
 static const ir_node *map_at(const ir_graph *g, ir_value v, ir_scalar scalar) {
@@ -201,7 +202,7 @@ static bool match_operands(const matcher *m) {
   const ir_node *product = ir_at(m->graph, form->anchor);
   if (product->type == TN_TYPE_I32) return match_bytes(m, product);
   if (product->type != TN_TYPE_F32) return false;
-  if (m->builder->program->options.precision == TN_PRECISION_INT8 && match_bytes(m, product)) return true;
+  if (m->finds_bytes && match_bytes(m, product)) return true;
   form->left = before_swap(m->graph, product, 0, &form->transposes_left);
   form->right = before_swap(m->graph, product, 1, &form->transposes_right);
   // A reciprocal can round the other way, which only the int8 precision allows.
@@ -218,8 +219,8 @@ static void list_inner(const matcher *m) {
   }
 }
 
-bool product_form_match(fast_builder *b, ir_value v, product_form *form) {
-  matcher m = {b, b->graph, v, form};
+bool product_form_match(fast_builder *b, ir_value v, bool finds_bytes, product_form *form) {
+  matcher m = {b, b->graph, v, form, finds_bytes};
   *form = (product_form){0};
   if (ir_at(b->graph, v)->op == IR_MAP && ir_at(b->graph, v)->scalar == IR_CAST) {
     form->quantises = peel_quantise(&m, &v);

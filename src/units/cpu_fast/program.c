@@ -1,10 +1,10 @@
 // A program's weights, and running it.
+#include "base/host.h"
 #include "base/interrupt.h"
 #include "ir/constant.h"
 #include "units/cpu_fast/product.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct stored_weight {
@@ -31,14 +31,14 @@ static tn_status pack(void *context) {
 
 static tn_status make_weight(const fast_program *program, fast_buffer *buffer) {
   size_t bytes = sizeof(stored_weight) + (size_t)round_up((int64_t)buffer->bytes, FAST_ALIGNMENT);
-  packing job = {program->graph, buffer, aligned_alloc(FAST_ALIGNMENT, bytes)};
+  packing job = {program->graph, buffer, aligned_allocate(FAST_ALIGNMENT, bytes)};
   if (!job.made)
     return fail(TN_ERROR_MEMORY, "the host has no memory left for %" PRIu64 " bytes", buffer->bytes);
   tn_status status = arena_guard(pack, &job);
   arena_free(&job.scratch);
   job.made->sharing.key = buffer->key;
   if (status == TN_OK) buffer->owner = share_add(program->options.weights, &job.made->sharing);
-  if (buffer->owner != &job.made->sharing) free(job.made);
+  if (buffer->owner != &job.made->sharing) aligned_free(job.made);
   return status;
 }
 
@@ -60,7 +60,7 @@ void fast_program_destroy(fast_program *program) {
   for (size_t i = 0; i < program->products.count; i++) fast_product_destroy(program->products.items[i]);
   for (size_t i = 0; i < program->weights.count; i++) {
     shared *owner = program->weights.items[i]->owner;
-    if (owner && share_drop(program->options.weights, owner)) free(owner);
+    if (owner && share_drop(program->options.weights, owner)) aligned_free(owner);
   }
   arena_free(&program->memory);
 }

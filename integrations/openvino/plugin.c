@@ -1,0 +1,174 @@
+// The npu unit on OpenVINO's C API. Its option is "device=NAME", any of OpenVINO's; the default is NPU.
+#include "model.h"
+
+#include <openvino/c/openvino.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DEVICE_OPTION "device="
+
+typedef struct unit {
+  ov_core_t *core;
+  char device[64];
+} unit;
+
+typedef struct port {
+  tn_type type;
+  tn_shape shape;
+  char name[32];
+} port;
+
+typedef struct program {
+  writer source; // the compiled model may read the constants in it
+  ov_tensor_t *weights;
+  ov_model_t *model;
+  ov_compiled_model_t *compiled;
+  ov_infer_request_t *request;
+  size_t input_count, port_count;
+  port ports[];
+} program;
+
+static bool refuse(tn_unit_text *error, const char *why) {
+  snprintf(error->chars, sizeof error->chars, "%.*s", (int)sizeof error->chars - 1, why);
+  return false;
+}
+
+// OpenVINO's messages have a line for each place that they passed, and the cause last.
+static bool succeeds(ov_status_e status, tn_unit_text *error) {
+  if (status == OK) return true;
+  char *message = (char *)ov_get_last_err_msg();
+  size_t end = message ? strlen(message) : 0;
+  while (end && message[end - 1] == '\n') end--;
+  size_t start = end;
+  while (start && message[start - 1] != '\n') start--;
+  refuse(error, end ? words_of("OpenVINO: %.*s", (int)(end - start), message + start).chars
+                    : ov_get_error_info(status));
+  ov_free(message);
+  return false;
+}
+
+static void close_unit(void *handle) {
+  unit *u = handle;
+  if (u->core) ov_core_free(u->core);
+  free(u);
+}
+
+// A device without fp32, as an NPU is, takes a model of floats only where the caller has allowed fp16.
+static bool describe(const unit *u, tn_unit_info *info, tn_unit_text *error) {
+  char *name = NULL, *abilities = NULL;
+  ov_version_t version = {0};
+  bool is_known =
+      succeeds(ov_core_get_property(u->core, u->device, ov_property_key_device_full_name, &name), error) &&
+      succeeds(ov_core_get_property(u->core, u->device, ov_property_key_device_capabilities, &abilities),
+               error) &&
+      succeeds(ov_get_openvino_version(&version), error);
+  if (is_known) {
+    snprintf(info->device.chars, sizeof info->device.chars, "%s (%s), OpenVINO %s", u->device, name,
+             version.buildNumber);
+    info->primitives = model_primitives();
+    info->types =
+        1U << TN_TYPE_F16 | 1U << TN_TYPE_BOOL | (strstr(abilities, "FP32") ? 1U << TN_TYPE_F32 : 0);
+    ov_version_free(&version);
+  } else {
+    refuse(error,
+           words_of("it can't use the device %s. Name another with device=NAME. %s", u->device, error->chars)
+               .chars);
+  }
+  ov_free(name);
+  ov_free(abilities);
+  return is_known;
+}
+
+static bool open_unit(const char *options, tn_unit_info *info, void **handle, tn_unit_text *error) {
+  bool names_device = strncmp(options, DEVICE_OPTION, strlen(DEVICE_OPTION)) == 0;
+  if (*options && !names_device) return refuse(error, "its only option is device=NAME, as in device=CPU");
+  unit *u = *handle = calloc(1, sizeof *u);
+  if (!u) return refuse(error, "the host has no memory left");
+  snprintf(u->device, sizeof u->device, "%s", names_device ? options + strlen(DEVICE_OPTION) : "NPU");
+  bool is_open = succeeds(ov_core_create(&u->core), error) && describe(u, info, error);
+  if (!is_open) close_unit(u);
+  return is_open;
+}
+
+static bool takes(void *handle, const tn_unit_node *node, tn_unit_text *error) {
+  (void)handle;
+  const char *why = model_refusal(node);
+  return !why || refuse(error, words_of("%s (%s)", why, node->operation).chars);
+}
+
+static void destroy(void *handle) {
+  program *p = handle;
+  if (p->request) ov_infer_request_free(p->request);
+  if (p->compiled) ov_compiled_model_free(p->compiled);
+  if (p->model) ov_model_free(p->model);
+  if (p->weights) ov_tensor_free(p->weights);
+  writer_free(&p->source);
+  free(p);
+}
+
+// Left to itself, OpenVINO computes in bf16 on some processors.
+static const char *precision_for(const tn_unit_graph *graph) {
+  bool has_fp32 = false;
+  for (size_t i = 0; i < graph->node_count; i++) has_fp32 |= graph->nodes[i].type == TN_TYPE_F32;
+  bool narrows = graph->precision == TN_PRECISION_FP16 || graph->precision == TN_PRECISION_INT8;
+  return has_fp32 && !narrows ? "f32" : "f16";
+}
+
+static bool build(const unit *u, const tn_unit_graph *graph, program *p, tn_unit_text *error) {
+  if (!model_write(&p->source, graph)) return refuse(error, "the host has no memory left");
+  const buffer *xml = &p->source.layers, *weights = &p->source.weights;
+  ov_shape_t shape = {1, &(int64_t){(int64_t)weights->count}};
+  return succeeds(ov_tensor_create_from_host_ptr(U8, shape, weights->bytes, &p->weights), error) &&
+         succeeds(
+             ov_core_read_model_from_memory_buffer(u->core, xml->bytes, xml->count, p->weights, &p->model),
+             error) &&
+         succeeds(ov_core_compile_model(u->core, p->model, u->device, 2, &p->compiled,
+                                        ov_property_key_hint_inference_precision, precision_for(graph)),
+                  error) &&
+         succeeds(ov_compiled_model_create_infer_request(p->compiled, &p->request), error);
+}
+
+static bool compile(void *handle, const tn_unit_graph *graph, void **made, tn_unit_text *error) {
+  size_t count = graph->input_count + graph->output_count;
+  program *p = *made = calloc(1, sizeof *p + count * sizeof *p->ports);
+  if (!p) return refuse(error, "the host has no memory left");
+  p->input_count = graph->input_count;
+  p->port_count = count;
+  for (size_t i = 0; i < count; i++) {
+    bool is_input = i < graph->input_count;
+    size_t index = is_input ? i : i - graph->input_count;
+    const tn_unit_node *node = is_input ? &graph->nodes[index] : graph->outputs[index];
+    p->ports[i] = (port){node->type, node->shape};
+    snprintf(p->ports[i].name, sizeof p->ports[i].name, "%s_%zu", is_input ? "input" : "output", index);
+  }
+  bool is_built = build(handle, graph, p, error);
+  if (!is_built) destroy(p);
+  return is_built;
+}
+
+static bool bind_port(const program *p, port *to, const void *data, tn_unit_text *error) {
+  ov_element_type_e type = to->type == TN_TYPE_F32 ? F32 : to->type == TN_TYPE_F16 ? F16 : BOOLEAN;
+  ov_tensor_t *tensor = NULL;
+  bool is_bound = succeeds(ov_tensor_create_from_host_ptr(type, (ov_shape_t){to->shape.rank, to->shape.dims},
+                                                          (void *)data, &tensor),
+                           error) &&
+                  succeeds(ov_infer_request_set_tensor(p->request, to->name, tensor), error);
+  if (tensor) ov_tensor_free(tensor);
+  return is_bound;
+}
+
+static bool run(void *handle, const void *const *inputs, void *const *outputs, tn_unit_text *error) {
+  program *p = handle;
+  for (size_t i = 0; i < p->port_count; i++)
+    if (!bind_port(p, &p->ports[i], i < p->input_count ? inputs[i] : outputs[i - p->input_count], error))
+      return false;
+  return succeeds(ov_infer_request_infer(p->request), error);
+}
+
+const tn_unit_interface *tn_unit_entry(void) {
+  static const tn_unit_interface calls = {TN_UNIT_VERSION, "openvino", open_unit, close_unit,
+                                          takes,           compile,    run,       destroy};
+  return &calls;
+}
