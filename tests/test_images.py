@@ -159,6 +159,7 @@ def test_a_network_reads_and_writes_images_in_its_own_kernels(rig, name, precisi
 
 
 def test_images_and_tensors_mix_in_one_kernel(rig):
+    """A tap's channel is known only at run time here, and lies past a texel's four in the other inputs."""
     images = {"a": Image(rig, "rgba16f", 1, 6, 9), "b": Image(rig, "depth32", 1, 6, 9)}
     inputs = {"a": planes(images["a"].colours, 3), "b": planes(images["b"].colours, 1), "c": noise(1, 2, 6, 9)}
     model = model_of(

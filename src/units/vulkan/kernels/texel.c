@@ -51,7 +51,7 @@ const char *texel_spell_fetch(shader *s, int tensor, const char *place) {
 }
 
 const char *texel_spell_channel(shader *s, int tensor, const char *texel, const char *channel) {
-  const char *value = arena_format(s->memory, "%s[%s]", texel, channel);
+  const char *value = arena_format(s->memory, "channel_of(%s, %s)", texel, channel);
   if (shader_tensor(s, tensor)->type != TN_TYPE_U8) return value;
   return arena_format(s->memory, "uint(clamp(%s, 0.0, 1.0) * 255.0 + 0.5)", value);
 }

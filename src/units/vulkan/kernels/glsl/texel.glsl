@@ -4,6 +4,13 @@ ivec3 texel_place(int tensor, int layer, int y, int x) {
   return ivec3(x + int(origin & 0xffffu), y + int(origin >> 16), layer);
 }
 
+// Where a load's guard fails, its texel is zero and its channel may be any number. To index the vector with
+// that would be undefined.
+float channel_of(vec4 texel, int channel) {
+  vec2 pair = (channel & 2) == 0 ? texel.xy : texel.zw;
+  return (channel & 1) == 0 ? pair.x : pair.y;
+}
+
 // IEC 61966-2-1, with its linear part continued below zero.
 vec4 to_srgb(vec4 linear) {
   vec3 curve = 1.055 * pow(max(linear.rgb, 0.0031308), vec3(1.0 / 2.4)) - 0.055;
