@@ -9,8 +9,9 @@
 #include <float.h>
 #include <math.h>
 
-// Every value has these axes, most of them of size 1.
-enum { ITEM, CHANNEL, ROW, COLUMN, ROW_TAP, COLUMN_TAP, RANK };
+// Every value has these axes, most of them of size 1. The many taps of a wide filter come ahead of the
+// pixels, so that threads share out the pixels and not the taps.
+enum { ITEM, CHANNEL, WIDE_TAP, ROW, COLUMN, ROW_TAP, COLUMN_TAP, RANK };
 // In a rectangle's four numbers.
 enum { X, Y, SIZE };
 
@@ -40,8 +41,8 @@ static ir_value counting(const lowering *l, int64_t count, int axis, tn_type typ
 static ir_value fields(const lowering *l, size_t first, int64_t step, int64_t count) {
   tn_shape shape = *ir_shape(l->g, l->params);
   shape.dims[CHANNEL] = count;
-  return ir_slice(l->g, l->params, (int64_t[RANK]){0, (int64_t)first}, (int64_t[RANK]){1, step, 1, 1, 1, 1},
-                  &shape);
+  return ir_slice(l->g, l->params, (int64_t[RANK]){0, (int64_t)first},
+                  (int64_t[RANK]){1, step, 1, 1, 1, 1, 1}, &shape);
 }
 
 static ir_value field(const lowering *l, size_t index) { return fields(l, index, 1, 1); }
@@ -99,7 +100,10 @@ static ir_value nearest_position(const lowering *l, int side) {
 }
 
 static double support(const lowering *l) { return l->desc->filter == TN_FILTER_BICUBIC ? 2 : 1; }
-static int tap_axis(int side) { return side == X ? COLUMN_TAP : ROW_TAP; }
+
+static int tap_axis(const lowering *l, int side) {
+  return l->desc->antialias ? WIDE_TAP : side == X ? COLUMN_TAP : ROW_TAP;
+}
 
 // Tap k lies at floor(start) + k, from the crop's corner.
 typedef struct window {
@@ -116,7 +120,7 @@ static window find_window(const lowering *l, int side) {
   w.reach = ir_mul(g, w.widening, real(l, support(l)));
   ir_value centre = clamp(l, ir_mul(g, ir_add(g, in_place(l, side), half), scale), real(l, 0), w.length);
   w.start = ir_add(g, centre, ir_sub(g, half, w.reach));
-  w.taps = counting(l, (int64_t)ceil(2 * support(l) * most), tap_axis(side), TN_TYPE_F32);
+  w.taps = counting(l, (int64_t)ceil(2 * support(l) * most), tap_axis(l, side), TN_TYPE_F32);
   return w;
 }
 
@@ -141,7 +145,7 @@ static ir_value tap_weights(const lowering *l, int side) {
   if (!l->desc->antialias) return weights;
   ir_value exists = ir_binary(g, IR_AND, ir_less(g, real(l, -1), positions), ir_less(g, positions, w.length));
   weights = ir_select(g, exists, weights, real(l, 0));
-  return ir_div(g, weights, ir_reduce(g, weights, IR_COMBINE_SUM, 1u << tap_axis(side)));
+  return ir_div(g, weights, ir_reduce(g, weights, IR_COMBINE_SUM, 1u << tap_axis(l, side)));
 }
 
 typedef struct span {
@@ -184,7 +188,7 @@ static ir_value fixed_bytes(const lowering *l, const places *at, int64_t plane) 
   int64_t start = known(l, at->start, plane), pitch = known(l, at->pitch, plane), column = start % pitch;
   int64_t rows = (ir_dim(g, l->frames, 1) - start + column) / pitch;
   ir_value bytes = ir_narrow(g, l->frames, 1, start - column, rows * pitch);
-  bytes = ir_reshape(g, bytes, SHAPE(ir_dim(g, bytes, 0), 1, rows, pitch, 1, 1));
+  bytes = ir_reshape(g, bytes, SHAPE(ir_dim(g, bytes, 0), 1, 1, rows, pitch, 1, 1));
   int64_t table = plane > 0; // U and V have the same rows and columns, and a kernel has few reads
   bytes = ir_gather(g, ir_narrow(g, bytes, COLUMN, column, pitch - column), of_plane(l, at->y, table), ROW);
   return ir_gather(g, bytes, of_plane(l, at->x, table), COLUMN);
@@ -256,7 +260,7 @@ static ir_value weighted_sum(const lowering *l, ir_value x, ir_axes axes) {
 
 // Pillow rounds to 8 bits after each side, and some models notice even that.
 static ir_value rounded_sum(const lowering *l, ir_value x, int side) {
-  return ir_unary(l->g, IR_FLOOR, ir_add(l->g, weighted_sum(l, x, 1u << tap_axis(side)), real(l, 0.5)));
+  return ir_unary(l->g, IR_FLOOR, ir_add(l->g, weighted_sum(l, x, 1u << tap_axis(l, side)), real(l, 0.5)));
 }
 
 // A wide filter goes across every row of the crop and then down, which takes far fewer taps.
@@ -299,7 +303,7 @@ ir_value preprocess_lower(ir_graph *g, const tn_preprocess_desc *desc, ir_value 
   lowering l = {g, desc, pixel_layout_of(desc->format), fixed,
                 ir_reshape(g, source, SHAPE(frames, frame_bytes))};
   if (fixed) params = ir_constant(g, TN_TYPE_F32, SHAPE(1, TN_PREPROCESS_PARAMS), fixed);
-  l.params = ir_reshape(g, params, SHAPE(fixed ? 1 : items, TN_PREPROCESS_PARAMS, 1, 1, 1, 1));
+  l.params = ir_reshape(g, params, SHAPE(fixed ? 1 : items, TN_PREPROCESS_PARAMS, 1, 1, 1, 1, 1));
 
   ir_value x = resize(&l);
   if (desc->channels == 1 && ir_dim(g, x, CHANNEL) > 1) x = to_grey(&l, x);
@@ -309,5 +313,5 @@ ir_value preprocess_lower(ir_graph *g, const tn_preprocess_desc *desc, ir_value 
   if (desc->type == TN_TYPE_U8) x = ir_unary(g, IR_ROUND, saturate(&l, x));
   x = ir_reshape(g, ir_cast(g, x, desc->type),
                  SHAPE(items, desc->channels, desc->result.height, desc->result.width));
-  return desc->channels_last ? ir_move_axis(g, x, CHANNEL, COLUMN) : x;
+  return desc->channels_last ? ir_move_axis(g, x, CHANNEL, -1) : x;
 }
