@@ -10,10 +10,11 @@
 
 // A row's cells are timed in turns, so that a slow spell of the machine falls on all of them.
 #define MOST_ROUNDS 12
-#define FEWEST_ROUNDS 2
+#define FEWEST_ROUNDS 3
 #define ROUND_MS 10.0
-// A cell with long runs has fewer rounds, to take about this long.
-#define CELL_MS 200.0
+// A cell with long runs has fewer rounds, to take about this long, and only one if it is also far behind.
+#define CELL_MS 300.0
+#define FAR_BEHIND 10.0
 
 enum { MOST_SETS = 4 };
 
@@ -91,15 +92,23 @@ static cell prepare_cell(job *work, tn_units units, tn_precision precision, cons
   return made;
 }
 
+static bool wants_round(const cell *one, int round, double best_ms) {
+  if (one->refusal || round == 0) return !one->refusal;
+  if (round * one->wall_ms < CELL_MS) return true;
+  return round < FEWEST_ROUNDS && one->wall_ms < FAR_BEHIND * best_ms;
+}
+
 // Each cell keeps its best round's median.
 static void time_cells(matrix *m, cell *cells) {
   tn_run_desc run = inputs_complete(&m->work.inputs, m->work.given);
+  double best_ms = INFINITY;
   for (int round = 0; round < MOST_ROUNDS; round++)
     for (cell *one = cells; one < cells + m->set_count; one++) {
-      if (one->refusal || (round >= FEWEST_ROUNDS && round * one->wall_ms > CELL_MS)) continue;
+      if (!wants_round(one, round, best_ms)) continue;
       int64_t runs =
           m->work.given->runs ? m->work.given->runs : (int64_t)fmin(fmax(ROUND_MS / one->wall_ms, 1), 2000);
       one->wall_ms = fmin(one->wall_ms, time_on_host(one->pipeline, &run, one->first, runs));
+      best_ms = fmin(best_ms, one->wall_ms);
     }
 }
 

@@ -80,7 +80,7 @@ typedef struct tn_layer {
   const char *name, *kind;
   tn_unit unit;
   bool is_pinned;
-  tn_type type; // of its step's result
+  tn_type type; // of its result; fp16 where its step stores that
   size_t step;  // the layers of one step are fused
   double ms;    // its share of that step's time, if steps were timed; else as in its unit's option
   bool is_measured;

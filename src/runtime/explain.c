@@ -78,11 +78,14 @@ static void describe_layers(explain_call *call, const specialisation *s, size_t 
     const ir_layer *named = &s->ir->layers.items[i];
     if (!p->layers[i].is_live || !places[i].unit) continue;
     tn_layer *layer = &report->layers[report->info.layer_count];
+    tn_type type = p->layers[i].type;
+    if (type == TN_TYPE_F32 && report->list.steps.items[places[i].step].shown.type == TN_TYPE_F16)
+      type = TN_TYPE_F16;
     *layer = (tn_layer){arena_string(&report->memory, named->name),
                         arena_string(&report->memory, named->kind),
                         places[i].unit,
                         p->layers[i].pinned_to != 0,
-                        report->list.steps.items[places[i].step].shown.type,
+                        type,
                         places[i].step,
                         places[i].ms,
                         places[i].ms >= 0};

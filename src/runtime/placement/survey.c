@@ -73,6 +73,7 @@ static void note_value(surveyor *s, ir_value v) {
   const ir_node *node = ir_at(s->graph, v);
   placed_layer *layer = &s->p->layers[node->layer];
   layer->is_live = true;
+  layer->type = node->type;
   for (int unit = 0; unit < UNIT_COUNT; unit++)
     if (s->p->present & unit_at(unit) && unit != AT_MATRIX && !layer->obstacles[unit].cause)
       layer->obstacles[unit] = find_obstacle(s, unit, v);

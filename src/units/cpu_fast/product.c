@@ -103,10 +103,8 @@ static tn_status pack_weights(const void *packer, const void *dense, void *packe
 
 static fast_view packed_weights(fast_builder *b, const fast_product *product) {
   const ir_node *node = ir_at(b->graph, product->form.right);
-  hash128 key = hash_bytes(node->key, &product->form.transposes_right, sizeof(bool));
-  fast_buffer *buffer =
-      fast_weight(b, product->form.right, product_layout_key(key, product->packed, &b->scratch),
-                  onednn_get()->memory_desc_get_size(product->packed));
+  fast_buffer *buffer = fast_weight(b, product->form.right, product_weights_key(product),
+                                    onednn_get()->memory_desc_get_size(product->packed));
   buffer->pack = pack_weights;
   buffer->packer = product;
   return (fast_view){buffer, node->type, node->shape};

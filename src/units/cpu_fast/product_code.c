@@ -216,12 +216,25 @@ tn_status product_pack(const fast_product *p, const void *dense, void *packed) {
   return status;
 }
 
-hash128 product_layout_key(hash128 seed, const_dnnl_memory_desc_t layout, arena *scratch) {
-  size_t bytes = 0;
-  onednn_get()->memory_desc_get_blob(NULL, &bytes, layout);
-  uint8_t *blob = arena_alloc(scratch, bytes, 1);
-  onednn_get()->memory_desc_get_blob(blob, &bytes, layout);
-  return hash_bytes(seed, blob, bytes);
+static hash128 hash_dims(hash128 key, const_dnnl_memory_desc_t layout, dnnl_query_t dims,
+                         dnnl_query_t count) {
+  const dnnl_dims_t *found = NULL;
+  int32_t found_count = 0;
+  onednn_get()->memory_desc_query(layout, count, &found_count);
+  onednn_get()->memory_desc_query(layout, dims, (void *)&found);
+  return found ? hash_bytes(key, *found, (size_t)found_count * sizeof **found) : key;
+}
+
+// Packed bytes may be followed by sums for the zero point, which no query shows: the method and the form
+// decide.
+hash128 product_weights_key(const fast_product *p) {
+  int64_t form[] = {p->form.transposes_right, ir_type(p->graph, p->form.left), p->form.zero != IR_NONE,
+                    (int64_t)onednn_get()->memory_desc_get_size(p->packed)};
+  hash128 key = hash_bytes(hash_string(ir_at(p->graph, p->form.right)->key, p->method), form, sizeof form);
+  key = hash_dims(key, p->packed, dnnl_query_padded_dims, dnnl_query_ndims_s32);
+  key = hash_dims(key, p->packed, dnnl_query_strides, dnnl_query_ndims_s32);
+  key = hash_dims(key, p->packed, dnnl_query_inner_blks, dnnl_query_inner_nblks_s32);
+  return hash_dims(key, p->packed, dnnl_query_inner_idxs, dnnl_query_inner_nblks_s32);
 }
 
 void fast_product_destroy(fast_product *p) {

@@ -41,4 +41,5 @@ bool product_choose_method(fast_product *product);
 // It brings its own scratch memory. The caller destroys it.
 tn_status product_code_without_clamp(const fast_product *product, dnnl_primitive_t *code);
 tn_status product_pack(const fast_product *product, const void *dense, void *packed);
-hash128 product_layout_key(hash128 seed, const_dnnl_memory_desc_t layout, arena *scratch);
+// Equal for products whose packed weights hold the same bytes.
+hash128 product_weights_key(const fast_product *product);
