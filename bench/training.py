@@ -1,14 +1,16 @@
 """Times a step of training (forward, backward and update) in mixed precision, beside PyTorch's CUDA graph of it.
 
-Usage: python bench/training.py [mlp] [resnet18] [--profile] [--tune] [--small] [--plan]
+Usage: python bench/training.py [mlp] [resnet18] [--profile] [--bf16] [--tune] [--small] [--plan]
 
 Both start from the same weights, on data that is already on the device. Times are medians between timestamps.
 """
 
 import argparse
+import concurrent.futures
 import copy
 import dataclasses
 import operator
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -24,6 +26,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "python"))
 import tenon
 from tenon import train
 
+WARM_SECONDS, TIMED_RUNS = 0.5, 50
 CHECKED_STEPS = 4
 LARGEST_ERROR = 0.02  # of each of those steps' losses, as a share of the first
 LOSS_SCALE = 1024  # low enough that no step is skipped
@@ -111,9 +114,7 @@ def torch_step(case: Case, device: str, half: Any) -> Callable[[], Tensor]:
     return step
 
 
-def cuda_graph_ms(step: Callable[[], Tensor]) -> float:
-    from torch_peer import median_ms
-
+def capture(step: Callable[[], Tensor]) -> Any:
     with torch.cuda.stream(torch.cuda.Stream()):
         for _ in range(3):
             step()
@@ -121,7 +122,21 @@ def cuda_graph_ms(step: Callable[[], Tensor]) -> float:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step()
-    return median_ms(graph.replay)
+    graph.step = step  # which owns the tensors that it uses
+    return graph
+
+
+def cuda_ms(graph: Any) -> float:
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+    warm_at = time.monotonic() + WARM_SECONDS
+    times: list[float] = []
+    while time.monotonic() < warm_at or len(times) < TIMED_RUNS:
+        events[0].record()
+        graph.replay()
+        events[1].record()
+        events[1].synchronize()
+        times.append(events[0].elapsed_time(events[1]))
+    return float(statistics.median(times[-TIMED_RUNS:]))
 
 
 def print_steps(plan: tenon.Plan) -> None:
@@ -143,34 +158,49 @@ def wall_ms(pipeline: tenon.Pipeline, inputs: list[Any], seconds: float) -> floa
     return 1e3 * (time.perf_counter() - start) / count
 
 
-def measure(name: str, case: Case, flags: argparse.Namespace) -> bool:
-    graph = tenon.Graph()
-    build(case, graph)
-    pipeline = graph.compile(units="gpu,matrix", precision="fp16", tune=flags.tune)
-    if flags.plan:
-        print_steps(plan := pipeline.explain())
-        print(f"{name}: {plan.dispatches} dispatches, {plan.barriers} barriers, {plan.heap_bytes >> 20} MiB of heap")
-        return True
+def prepare_pytorch(case: Case, flags: argparse.Namespace) -> tuple[list[float], dict[str, Any]]:
+    """The first losses in fp32, and the CUDA graphs to time."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False):
+        reference = torch_step(case, device, None)
+        losses = [float(reference()) for _ in range(CHECKED_STEPS)]
+    halves = {"fp16 with a loss scale": torch.float16} | ({"bf16": torch.bfloat16} if flags.bf16 else {})
+    return losses, {name: capture(torch_step(case, device, half)) for name, half in halves.items() if device == "cuda"}
 
-    inputs = [case.x.numpy(), case.targets.numpy()]
-    reference = torch_step(case, "cuda" if torch.cuda.is_available() else "cpu", None)
-    losses = [(float(pipeline(*inputs)), float(reference())) for _ in range(CHECKED_STEPS)]
-    is_right = all(abs(ours - theirs) <= LARGEST_ERROR * losses[0][1] for ours, theirs in losses)
+
+def compare(name: str, case: Case, pipeline: tenon.Pipeline, peer: Any, flags: argparse.Namespace) -> bool:
+    inputs, (expected, graphs) = [case.x.numpy(), case.targets.numpy()], peer
+    losses = [(float(pipeline(*inputs)), theirs) for theirs in expected]
+    is_right = all(abs(ours - theirs) <= LARGEST_ERROR * expected[0] for ours, theirs in losses)
     print(f"{name}: losses{'' if is_right else ' DIFFER'}:", ", ".join(f"{a:.4f} ({b:.4f})" for a, b in losses))
 
-    wall = wall_ms(pipeline, inputs, 0 if flags.small else 0.5)
-    plan = pipeline.explain(inputs, timed_runs=1 if flags.small else 50, time_steps=flags.profile)
+    wall = wall_ms(pipeline, inputs, 0 if flags.small else WARM_SECONDS)
+    plan = pipeline.explain(inputs, timed_runs=1 if flags.small else TIMED_RUNS, time_steps=flags.profile)
     if flags.profile:
         print_steps(plan)
     ours = plan.gpu_ms or wall
-    print(
-        f"{name}: Tenon {ours:.3f} ms ({wall:.3f} back to back), {plan.dispatches} dispatches, {plan.barriers} barriers"
-    )
-    if torch.cuda.is_available():
-        scaled, plain = (cuda_graph_ms(torch_step(case, "cuda", half)) for half in (torch.float16, torch.bfloat16))
-        print(f"{name}: PyTorch's CUDA graph {scaled:.3f} ms in fp16 with a loss scale, {plain:.3f} ms in bf16 without")
-        print(f"{name}: {ours / min(scaled, plain):.2f} of the faster one's time; the aim is under {case.allowed}")
+    print(f"{name}: Tenon {ours:.3f} ms ({wall:.3f} back to back), {plan.dispatches} dispatches")
+    for kind, graph in graphs.items():
+        theirs = cuda_ms(graph)
+        print(
+            f"{name}: CUDA graph in {kind} {theirs:.3f} ms; Tenon takes {ours / theirs:.2f} of it (aim: {case.allowed})"
+        )
     return is_right
+
+
+def measure(name: str, case: Case, flags: argparse.Namespace) -> bool:
+    build(case, graph := tenon.Graph())
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        compiling = pool.submit(graph.compile, units="gpu,matrix", precision="fp16", tune=flags.tune)
+        if flags.tune:
+            compiling.result()  # it needs the GPU to itself
+        peer = None if flags.plan else prepare_pytorch(case, flags)
+    with compiling.result() as pipeline:
+        if not flags.plan:
+            return compare(name, case, pipeline, peer, flags)
+        print_steps(plan := pipeline.explain())
+    print(f"{name}: {plan.dispatches} dispatches, {plan.barriers} barriers, {plan.heap_bytes >> 20} MiB of heap")
+    return True
 
 
 def main() -> None:
@@ -178,6 +208,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", choices=[*cases, []])
     parser.add_argument("--profile", action="store_true", help="time each of Tenon's steps")
+    parser.add_argument("--bf16", action="store_true", help="also time PyTorch in bf16, with no loss scale")
     parser.add_argument("--tune", action="store_true", help="time each kernel's tiles first")
     parser.add_argument("--small", action="store_true", help="small batches, for a software driver")
     parser.add_argument("--plan", action="store_true", help="list Tenon's steps, and run nothing")
@@ -185,6 +216,7 @@ def main() -> None:
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
     results = [measure(name, cases[name](flags.small), flags) for name in flags.cases or cases]
+    tenon.default_device().close()
     sys.exit(0 if all(results) else 1)
 
 

@@ -117,9 +117,17 @@ FUNCTION(guarded) {
                    logarithm);
 }
 
+FUNCTION(masked) {
+  (void)settings;
+  ir_value mask = ir_constant(g, TN_TYPE_F64, SHAPE(2, 1), (double[]){0, -INFINITY});
+  ir_value weights = ir_softmax(g, ir_add(g, x[0], mask), 1, false);
+  return except_where(g, ir_unary(g, IR_IS_NAN, weights), weights);
+}
+
 static void selects_limits_and_casts(ir_graph *g) {
   check(g, &(trial){mixed_maps, NULL, {S(5, 4), S(4)}, 2});
   check(g, &(trial){guarded, NULL, {S(12)}, 1});
+  check(g, &(trial){masked, NULL, {S(2, 3)}, 1});
 }
 
 FUNCTION(viewed) {

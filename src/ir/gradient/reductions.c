@@ -56,8 +56,10 @@ ir_value softmax_gradient(ir_graph *g, ir_value y, ir_value dy, int operand) {
   bool logarithm = ir_at(g, y)->softmax.logarithm;
   y = widened(g, y);
   dy = widened(g, dy);
-  if (logarithm) return ir_sub(g, dy, ir_mul(g, ir_unary(g, IR_EXP, y), sum_over(g, dy, axes)));
-  return ir_mul(g, y, ir_sub(g, dy, sum_over(g, ir_mul(g, dy, y), axes)));
+  ir_value dx = logarithm ? ir_sub(g, dy, ir_mul(g, ir_unary(g, IR_EXP, y), sum_over(g, dy, axes)))
+                          : ir_mul(g, y, ir_sub(g, dy, sum_over(g, ir_mul(g, dy, y), axes)));
+  // A row that is all masked is NaN, and a select may have left it.
+  return except_where(g, ir_binary(g, IR_AND, by_number(g, IR_EQUAL, dy, 0), ir_unary(g, IR_IS_NAN, y)), dx);
 }
 
 // The kernel keeps no statistics, so they are computed again. They belong to its own layer.
