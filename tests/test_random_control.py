@@ -149,3 +149,20 @@ def test_random_programs_match_numpy(way):
             )
             for x, y in zip(actual, expected, strict=True):
                 np.testing.assert_allclose(x, y, 0, 2e-2 if precision == "fp16" else 1e-4, err_msg=f"seed {seed}")
+
+
+def test_a_solver_whose_sums_run_beside_its_updates():
+    """Conjugate gradients, at a size where each dot product computes its terms again."""
+
+    def trip(_, x, residual, direction, square):
+        image = direction * 3 - direction[::-1]
+        length = square / (direction * image).sum()
+        x, residual = x + length * direction, residual - length * image
+        next_square = (residual * residual).sum()
+        return x, residual, residual + next_square / square * direction, next_square
+
+    g, right = tenon.Graph(device_for("gpu", ())), normal(160, 128)
+    b = g.input("b", right.shape)
+    solution = tenon.for_loop(2, trip, (b * 0, b, b, (b * b).sum()))[0]
+    # The matrix has two eigenvalues, so two trips solve it.
+    np.testing.assert_allclose(g.evaluate(solution, {b: right}), (3 * right + right[::-1]) / 8, 0, 1e-4)

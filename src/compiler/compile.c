@@ -49,6 +49,7 @@ static const pass preparing_passes[] = {
 static const pass planning_passes[] = {
     {"choose side", pass_choose_side, TRACE_NOTHING},
     {"bytes", pass_bytes, TRACE_NOTHING},
+    {"early totals", pass_early_totals, TRACE_NOTHING},
     {"shape kernels", pass_shape_kernels, TRACE_GRAPH},
     {"patches", pass_patches, TRACE_GRAPH},
     {"copy weights", pass_copy_weights, TRACE_NOTHING},

@@ -21,11 +21,11 @@ typedef struct demand {
   bool repeated; // at more than one place for each element of the step
 } demand;
 
-// Views and casts between floats cost nothing, one number is cheaper to compute again than to wait for, and
-// int8 is cheaper to widen again than to read wide.
+// Views, isolated copies and casts between floats cost nothing, one number is cheaper to compute again than
+// to wait for, and int8 is cheaper to widen again than to read wide.
 static bool is_worth_storing(const ir_graph *g, ir_value v) {
-  return ir_at(g, v)->op == IR_MAP && !match_float_cast(g, v) && !value_is_dequantised(g, v) &&
-         ir_elements(g, v) > 1;
+  return ir_at(g, v)->op == IR_MAP && !ir_at(g, v)->is_isolated && !match_float_cast(g, v) &&
+         !value_is_dequantised(g, v) && ir_elements(g, v) > 1;
 }
 
 // One multiplication of a tensor, by itself or by a number, costs less to repeat than the loads that it

@@ -40,6 +40,8 @@ tn_status pass_simplify(compilation *c);
 tn_status pass_recognise(compilation *c);
 // Chooses between the host and the device, or names the layers that no allowed unit can run.
 tn_status pass_choose_side(compilation *c);
+// On the device: lets a total over a whole tensor run beside the step that stores that tensor.
+tn_status pass_early_totals(compilation *c);
 // On the device: merges products that share an operand, splits reductions that are too long for one
 // workgroup, and spells out attention that is too wide for its kernel.
 tn_status pass_shape_kernels(compilation *c);

@@ -134,6 +134,14 @@ static void a_solver_trip_is_a_sweep_and_two_reductions(ir_graph *g) {
       assert_true(ir_at(g, v)->scope == 0 && p->tensor_of[v]);
 }
 
+static void a_total_runs_beside_the_step_that_stores_its_terms(ir_graph *g) {
+  ir_value x = float_input(g, SHAPE(256, 128)), y = ir_add(g, ir_flip(g, x, 0), x);
+  ir_assign(g, ir_variable(g, 0, TN_TYPE_F32, SHAPE(256, 128)), y);
+  const plan *p = compile_checked(g, ir_reduce(g, ir_mul(g, y, y), IR_COMBINE_SUM, 3), TN_PRECISION_FP32);
+  assert_int_equal(p->steps.count, 3);
+  assert_int_equal(count_barriers(p), 1);
+}
+
 static void a_body_keeps_its_weights_and_the_matrix_unit(ir_graph *g) {
   ir_value h = begin_loop(g, 10, 0, float_input(g, SHAPE(64, 64)));
   ir_output(g, "h",
@@ -399,6 +407,7 @@ int main(void) {
       GRAPH_TEST(a_constant_condition_makes_no_block),
       GRAPH_TEST(rewinding_forgets_a_block_and_its_failure),
       GRAPH_TEST(a_solver_trip_is_a_sweep_and_two_reductions),
+      GRAPH_TEST(a_total_runs_beside_the_step_that_stores_its_terms),
       GRAPH_TEST(a_body_keeps_its_weights_and_the_matrix_unit),
       GRAPH_TEST(a_stack_of_a_carried_value_costs_no_barrier),
       GRAPH_TEST(a_scatter_into_a_variable_copies_nothing),
