@@ -20,8 +20,8 @@ sys.path.insert(0, str(ROOT / "python"))
 import tenon  # noqa: E402
 
 LAPLACIAN = np.array([[0, -1, 0], [-1, 4, -1], [0, -1, 0]], np.float32)
-TOLERANCE = 1e-4
-MOST_ITERATIONS = 10_000
+TOLERANCE = 0.005
+MOST_ITERATIONS = 20_000
 
 State = tuple[Any, ...]
 Runner = Callable[[], Any]
@@ -57,7 +57,7 @@ class Loop:
         state = [g.variable(f"state_{i}", np.zeros(x.shape, x.dtype)) for i, x in enumerate(first)]
 
         def moving_to(values: State) -> tenon.Pipeline:
-            assigned = [v.assign(x) for v, x in zip(state, values, strict=True)]
+            assigned = [v if x is v else v.assign(x) for v, x in zip(state, values, strict=True)]
             return g.extract([again(*assigned)], operations=assigned).compile()
 
         start, advance = moving_to(first), moving_to(step(*state))
@@ -71,19 +71,23 @@ class Loop:
         return run
 
 
-def conjugate_gradients(curvature: Callable[[Any], Any], paste: Any, source: Any, inside: Any) -> Parts:
-    """The solver of examples/compose, for Tenon's values or PyTorch's tensors."""
-    limit = inside.sum() * (3 * TOLERANCE**2)
-    residual = curvature(source - paste)
+def chebyshev(curvature: Callable[[Any], Any], paste: Any, source: Any, inside: Any) -> Parts:
+    """The solver of examples/compose, for Tenon's values or PyTorch's tensors. The state carries what never changes
+    too, so that the host-checked forms compute it once."""
+    area, target = inside.sum(), curvature(source)
+    lowest = 18 / (area**0.5 + 2) ** 2
+    size = 2 / (8 + lowest)
+    first = size * (target - curvature(paste))
+    constants = target, size, ((1 - size * lowest) / 2) ** 2, area * (3 * TOLERANCE**2)
 
-    def step(image: Any, residual: Any, direction: Any, before: Any) -> State:
-        change = curvature(direction)
-        size = before / (direction * change).sum()
-        residual = residual - size * change
-        squared = (residual * residual).sum()
-        return image + size * direction, residual, residual + squared / before * direction, squared
+    def step(image: Any, change: Any, weight: Any, _: Any, *constants: Any) -> State:
+        target, size, share, limit = constants
+        residual = target - curvature(image)
+        weight = 1 / (1 - share * weight)
+        change = (weight - 1) * change + weight * size * residual
+        return image + change, change, weight, (residual * residual).sum() > limit, *constants
 
-    return (paste, residual, residual, (residual * residual).sum()), lambda *state: state[3] > limit, step
+    return (paste + first, first, 0 * area + 2, area >= 0, *constants), lambda *state: state[3], step
 
 
 def torch_solver(arrays: dict[str, Any]) -> Runner:
@@ -98,7 +102,7 @@ def torch_solver(arrays: dict[str, Any]) -> Runner:
         return inside * torch.nn.functional.conv2d(x[None], weights, padding=1, groups=3)[0]
 
     def run() -> Any:
-        state, again, step = conjugate_gradients(curvature, paste, source, inside)
+        state, again, step = chebyshev(curvature, paste, source, inside)
         while again(*state):
             state = step(*state)
         return state[0].cpu().numpy()
@@ -114,9 +118,7 @@ def compose_runners(device: tenon.Device, size: int, with_torch: bool) -> dict[s
     inside = np.float32(np.hypot(*(np.indices((size, size)) - size / 2)) < 0.4 * size)[None]
     arrays = {"paste": np.where(inside, source, background), "source": source, "inside": inside}
     loop = Loop(device, **arrays)
-    solver = conjugate_gradients(
-        lambda x: loop.given[2] * tenon.stencil(x, LAPLACIAN, edge="clamp", padding="same"), *loop.given
-    )
+    solver = chebyshev(lambda x: loop.given[2] * tenon.stencil(x, LAPLACIAN, padding="same"), *loop.given)
     runners = {"on the GPU": loop.on_device(*solver, MOST_ITERATIONS), "host-checked": loop.host_driven(*solver)}
     return runners | ({"host-checked, PyTorch": torch_solver(arrays)} if with_torch else {})
 

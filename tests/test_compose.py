@@ -42,8 +42,9 @@ def test_it_is_within_a_grey_level_of_the_direct_solution(tmp_path, box):
     done = compose(*paths, tmp_path / "result.png")
     assert re.fullmatch(r"[1-9]\d+ iterations on .*, with 0 waits for the host\n", done.stdout), done.stderr
     background, source, mask = (np.asarray(Image.open(path)) for path in paths)
-    expected = direct_solution(background, source, mask > 127)
-    assert np.abs(np.where(mask[..., None], source, background) - expected).max() > 30  # the plain paste
+    inside = np.pad(mask[1:-1, 1:-1] > 127, 1)
+    expected = direct_solution(background, source, inside)
+    assert np.abs(np.where(inside[..., None], source, background) - expected).max() > 30  # the plain paste
     assert np.abs(np.asarray(Image.open(tmp_path / "result.png")) - expected).max() < 1
 
 

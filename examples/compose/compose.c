@@ -3,8 +3,9 @@
 //
 //   compose background.png source.png mask.png result.png
 //
-// Inside the mask the result has the source's Laplacian, and outside it is the background. Conjugate
-// gradients solve for that, from the plain paste, in a loop that stops on the GPU.
+// Inside the mask the result has the source's Laplacian, and outside it is the background. Chebyshev's
+// iteration solves for that, from the plain paste, in a loop that stops on the GPU. Unlike conjugate
+// gradients, its step waits for no sum over the image.
 #include <png.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,34 +14,50 @@
 
 #define CHANNELS 3
 // Of the root mean square residual inside the mask, in grey levels.
-#define TOLERANCE 1e-4
-#define MOST_ITERATIONS 10000
+#define TOLERANCE 0.005
+#define MOST_ITERATIONS 20000
 
 enum { BACKGROUND, SOURCE, MASK, IMAGE_COUNT };
 static const char *const input_names[IMAGE_COUNT] = {"background", "source", "mask"};
+
+static tn_value number(tn_graph *g, double value) { return tn_scalar(g, TN_TYPE_F32, value); }
 
 // Minus the Laplacian inside the mask, and zero outside.
 static tn_value curvature(tn_graph *g, tn_value image, tn_value inside) {
   static const float weights[] = {0, -1, 0, -1, 4, -1, 0, -1, 0};
   tn_value window = tn_constant(g, TN_TYPE_F32, TN_SHAPE(3, 3), weights);
-  return tn_mul(
-      g, inside,
-      tn_stencil(g, image, window, TN_DESC(tn_stencil_desc, .edge = TN_EDGE_CLAMP, .window.same = true)));
+  return tn_mul(g, inside, tn_stencil(g, image, window, TN_DESC(tn_stencil_desc, .window.same = true)));
 }
 
-static tn_value dot(tn_graph *g, tn_value x, tn_value y) { return tn_sum(g, tn_mul(g, x, y)); }
+// The eigenvalues of `curvature` are below 8, and above the lowest of a disc with the mask's area and a
+// margin.
+static tn_value lowest_eigenvalue(tn_graph *g, tn_value area) {
+  tn_value side = tn_add(g, tn_sqrt(g, area), number(g, 2));
+  return tn_div(g, number(g, 18), tn_mul(g, side, side));
+}
 
-enum { IMAGE, RESIDUAL, DIRECTION, SQUARED_RESIDUAL, STATE_COUNT };
+enum { IMAGE, CHANGE, WEIGHT, STATE_COUNT };
 
-static void iterate(tn_graph *g, tn_value state[STATE_COUNT], tn_value inside) {
-  tn_value direction = state[DIRECTION], before = state[SQUARED_RESIDUAL];
-  tn_value change = curvature(g, direction, inside);
-  tn_value step = tn_div(g, before, dot(g, direction, change));
-  state[IMAGE] = tn_add(g, state[IMAGE], tn_mul(g, step, direction));
-  state[RESIDUAL] = tn_sub(g, state[RESIDUAL], tn_mul(g, step, change));
-  state[SQUARED_RESIDUAL] = dot(g, state[RESIDUAL], state[RESIDUAL]);
-  state[DIRECTION] =
-      tn_add(g, state[RESIDUAL], tn_mul(g, tn_div(g, state[SQUARED_RESIDUAL], before), direction));
+// Replaces the image by one that has the target's curvature. Returns the count of iterations.
+static tn_value solve(tn_graph *g, tn_value *image, tn_value target, tn_value inside) {
+  tn_value area = tn_sum(g, inside), lowest = lowest_eigenvalue(g, area);
+  tn_value limit = tn_mul(g, area, number(g, CHANNELS * TOLERANCE * TOLERANCE));
+  tn_value step = tn_div(g, number(g, 2), tn_add(g, number(g, 8), lowest));
+  tn_value half_radius = tn_mul(g, number(g, 0.5), tn_sub(g, number(g, 1), tn_mul(g, step, lowest)));
+  tn_value first = tn_mul(g, step, tn_sub(g, target, curvature(g, *image, inside)));
+
+  tn_value state[STATE_COUNT] = {tn_add(g, *image, first), first, number(g, 2)};
+  tn_do(g, MOST_ITERATIONS, state, STATE_COUNT);
+  tn_value residual = tn_sub(g, target, curvature(g, state[IMAGE], inside));
+  tn_value share = tn_mul(g, tn_mul(g, half_radius, half_radius), state[WEIGHT]);
+  state[WEIGHT] = tn_div(g, number(g, 1), tn_sub(g, number(g, 1), share));
+  tn_value momentum = tn_mul(g, tn_sub(g, state[WEIGHT], number(g, 1)), state[CHANGE]);
+  state[CHANGE] = tn_add(g, momentum, tn_mul(g, tn_mul(g, state[WEIGHT], step), residual));
+  state[IMAGE] = tn_add(g, state[IMAGE], state[CHANGE]);
+  tn_value again = tn_greater(g, tn_sum(g, tn_mul(g, residual, residual)), limit);
+  tn_value iterations = tn_end_loop(g, again, state, STATE_COUNT);
+  *image = state[IMAGE];
+  return iterations;
 }
 
 // Takes bytes, as [height, width, channel], and gives floats, as [channel, height, width].
@@ -54,21 +71,20 @@ static tn_value to_bytes(tn_graph *g, tn_value image) {
   return tn_transpose(g, tn_cast(g, tn_round(g, clipped), TN_TYPE_U8), TN_INTS(1, 2, 0));
 }
 
+// The image's outermost pixels stay as they are, so that the mask has a border all round.
+static tn_value inside_of(tn_graph *g, tn_value mask) {
+  tn_value inner = tn_stencil(g, tn_full_like(g, mask, 1), tn_full(g, TN_TYPE_F32, TN_SHAPE(3, 3), 1),
+                              TN_DESC(tn_stencil_desc, .reduction = TN_REDUCE_MIN, .window.same = true));
+  return tn_greater(g, tn_mul(g, mask, inner), number(g, 127));
+}
+
 static void build(tn_graph *g, const tn_shape *shape) {
   tn_value background = add_image(g, BACKGROUND, shape), source = add_image(g, SOURCE, shape);
-  tn_value mask = tn_slice(g, add_image(g, MASK, shape), 0, 0, 1, 1);
-  tn_value is_inside = tn_greater(g, mask, tn_scalar_like(g, mask, 127));
+  tn_value is_inside = inside_of(g, tn_slice(g, add_image(g, MASK, shape), 0, 0, 1, 1));
   tn_value inside = tn_cast(g, is_inside, TN_TYPE_F32);
-  tn_value limit = tn_mul(g, tn_sum(g, inside), tn_scalar_like(g, inside, CHANNELS * TOLERANCE * TOLERANCE));
-
-  tn_value paste = tn_select(g, is_inside, source, background);
-  tn_value residual = curvature(g, tn_sub(g, source, paste), inside);
-  tn_value state[STATE_COUNT] = {paste, residual, residual, dot(g, residual, residual)};
-  tn_while(g, tn_greater(g, state[SQUARED_RESIDUAL], limit), MOST_ITERATIONS, state, STATE_COUNT);
-  iterate(g, state, inside);
-  tn_value iterations = tn_end_loop(g, tn_greater(g, state[SQUARED_RESIDUAL], limit), state, STATE_COUNT);
-
-  tn_output(g, "result", to_bytes(g, state[IMAGE]));
+  tn_value image = tn_select(g, is_inside, source, background);
+  tn_value iterations = solve(g, &image, curvature(g, source, inside), inside);
+  tn_output(g, "result", to_bytes(g, image));
   tn_output(g, "iterations", iterations);
 }
 
