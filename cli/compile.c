@@ -69,7 +69,6 @@ static void write_glsl(job *work) {
     json_string(&out, "file", path);
     json_string(&out, "weights_file", weights);
     json_integer(&out, "weight_bytes", (int64_t)info->weight_bytes);
-    json_integer(&out, "uniform_bytes", (int64_t)info->uniform_bytes);
     json_integer(&out, "multiply_adds", (int64_t)info->multiply_adds);
     json_object_end(&out);
   } else {

@@ -11,8 +11,7 @@ from cli_support import TENON, parse_model
 from support import Device
 from support.abi import call
 
-FORMS = {"compute": "", "uniform": "#define NET_UNIFORM", "cooperative": "#define NET_COOPERATIVE"}
-FORMS |= {"fragment": "", "fragment uniform": "#define NET_UNIFORM"}
+FORMS = {"cooperative": "#define NET_COOPERATIVE", "compute": "", "fragment": ""}
 WORKGROUP = 128
 
 
@@ -61,7 +60,7 @@ def write_function(folder, model, unit, *flags):
 def shade(folder, form, unit, body, inputs, size, vectors=1, **options):
     """`body` has `pixel`, calls NET, and fills `result`. Gives (pixels, 4 * vectors) floats, and the time."""
     width, height = size
-    pixels, is_fragment = width * height, form.startswith("fragment")
+    pixels, is_fragment = width * height, form == "fragment"
     if is_fragment:
         head = "layout(location = 0) out vec4 colour;"
         start, end = f"uint pixel = uint(gl_FragCoord.y) * {width} + uint(gl_FragCoord.x);", "colour = result[0];"
@@ -74,7 +73,7 @@ def shade(folder, form, unit, body, inputs, size, vectors=1, **options):
         )
     source = f"""{head}
 layout(binding = 1) readonly buffer In {{ float inputs[]; }};
-#define NET_BINDING {3 if "uniform" in form else 0}
+#define NET_BINDING 0
 #define NET {"net_cooperative" if form == "cooperative" else "net"}
 {FORMS[form]}
 {(folder / "net.glsl").read_text()}

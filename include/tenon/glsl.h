@@ -40,9 +40,8 @@ TN_API void tn_glsl_release(tn_glsl *glsl);
 
 typedef struct tn_glsl_info {
   const char *source;  // its first lines say how to use it
-  const void *weights; // for a buffer; they belong to this source
+  const void *weights; // for a storage buffer; they belong to this source
   uint64_t weight_bytes;
-  uint64_t uniform_bytes; // the first of them, which are all that the plain function reads
   uint64_t multiply_adds; // of the dense layers, in one call
 } tn_glsl_info;
 

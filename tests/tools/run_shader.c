@@ -3,7 +3,7 @@
 //
 //   run_shader comp|frag SOURCE WEIGHTS INPUT OUTPUT OUTPUT_BYTES X Y SUBGROUP REPEATS
 //
-// The weights are at bindings 0 (storage) and 3 (uniform), the input at 1 and the output at 2. X and Y count
+// The weights are at binding 0, the input at 1 and the output at 2. X and Y count
 // workgroups, or the pixels of an RGBA32F attachment that is copied to the output. A SUBGROUP above 0 asks
 // for full subgroups of that size.
 #include "base/file.h"
@@ -18,7 +18,7 @@
 #define TYPE(name) .sType = VK_STRUCTURE_TYPE_##name
 #define FORMAT VK_FORMAT_R32G32B32A32_SFLOAT
 
-enum { WEIGHTS, INPUT, OUTPUT, UNIFORM, STAGING, BUFFER_COUNT };
+enum { WEIGHTS, INPUT, OUTPUT, STAGING, BUFFER_COUNT };
 
 static VkPhysicalDevice physical;
 static VkPhysicalDeviceProperties properties;
@@ -85,8 +85,7 @@ static VkDeviceMemory allocate(VkMemoryRequirements needs, VkMemoryPropertyFlags
 // Only the staging buffer is mapped.
 static void *create_buffer(int index, size_t bytes) {
   VkBufferCreateInfo info = {TYPE(BUFFER_CREATE_INFO), .size = bytes,
-                             .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
-                                      VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                             .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
                                       VK_BUFFER_USAGE_TRANSFER_DST_BIT};
   CHECK(vkCreateBuffer(device, &info, NULL, &buffers[index]));
   VkMemoryRequirements needs;
@@ -100,12 +99,11 @@ static void *create_buffer(int index, size_t bytes) {
   return mapped;
 }
 
-static void create_descriptors(size_t weight_bytes) {
+static void create_descriptors(void) {
   VkDescriptorSetLayoutBinding bindings[STAGING];
   VkDescriptorPoolSize sizes[STAGING];
   for (uint32_t i = 0; i < STAGING; i++) {
-    sizes[i] = (VkDescriptorPoolSize){
-        i == UNIFORM ? VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER : VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1};
+    sizes[i] = (VkDescriptorPoolSize){VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1};
     bindings[i] = (VkDescriptorSetLayoutBinding){i, sizes[i].type, 1, VK_SHADER_STAGE_ALL};
   }
   VkDescriptorSetLayout set_layout;
@@ -125,11 +123,8 @@ static void create_descriptors(size_t weight_bytes) {
   CHECK(vkCreatePipelineLayout(
       device, &(VkPipelineLayoutCreateInfo){TYPE(PIPELINE_LAYOUT_CREATE_INFO), NULL, 0, 1, &set_layout}, NULL,
       &layout));
-  size_t most = properties.limits.maxUniformBufferRange;
   for (uint32_t i = 0; i < STAGING; i++) {
     VkDescriptorBufferInfo range = {buffers[i], 0, VK_WHOLE_SIZE};
-    if (i == UNIFORM)
-      range = (VkDescriptorBufferInfo){buffers[WEIGHTS], 0, weight_bytes < most ? weight_bytes : most};
     VkWriteDescriptorSet write = {
         TYPE(WRITE_DESCRIPTOR_SET),      .dstSet = set,        .dstBinding = i, .descriptorCount = 1,
         .descriptorType = sizes[i].type, .pBufferInfo = &range};
@@ -321,7 +316,7 @@ int main(int argc, char **argv) {
   }
   create_buffer(OUTPUT, output_bytes);
   vkCmdFillBuffer(commands, buffers[OUTPUT], 0, VK_WHOLE_SIZE, UINT32_MAX); // NaN
-  create_descriptors(files[WEIGHTS].bytes);
+  create_descriptors();
 
   VkImage image = VK_NULL_HANDLE;
   VkRenderPassBeginInfo target = {0};

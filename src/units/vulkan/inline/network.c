@@ -104,7 +104,6 @@ tn_status network_write(ir_graph *g, const tn_glsl_desc *desc, tn_glsl_info *res
   const uint32_t *uses = ir_count_uses(g, memory);
   const char *plain = write_body(&w, uses, node_count, false);
   if (!w.weights.count) writer_store(&w, (hash128){0}, &(float){0}, sizeof(float)); // no buffer is empty
-  result->uniform_bytes = w.weights.count * sizeof(uint32_t);
   const char *cooperative = write_body(&w, uses, node_count, true);
   TRY(g->status);
   result->weights = w.weights.items;
@@ -112,8 +111,7 @@ tn_status network_write(ir_graph *g, const tn_glsl_desc *desc, tn_glsl_info *res
   result->multiply_adds = w.multiply_adds;
 
   writer_fill(&w, &source, glsl_network_head,
-              (const char *[]){digits(memory, result->weight_bytes), digits(memory, result->uniform_bytes),
-                               text_string(&comment), digits(memory, result->uniform_bytes / WORD_BYTES)});
+              (const char *[]){digits(memory, result->weight_bytes), text_string(&comment)});
   scalar_write_helpers(&w, &source);
   writer_fill(&w, &source, "void $(@0) {\n@1}\n", (const char *[]){text_string(&list), plain});
   const uint32_t *shape = desc->matrix_shape;

@@ -1,8 +1,5 @@
 
 #ifdef %_COOPERATIVE
-#ifdef %_UNIFORM
-#error "Cooperative matrices can't be loaded from a uniform buffer"
-#endif
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
