@@ -92,6 +92,17 @@ def test_the_file_is_standard_and_the_report_true(command, cpu_device):
     assert relative(cpu_device.run(model, [SAMPLES[:, 0]])[0], outputs_of(model)) < 0.01
 
 
+def test_a_shortcut_is_stored_as_int8(command):
+    text = """(float[n, 3, 12, 12] x) => (float[n, 8, 12, 12] y) {
+        stem = Conv(x, w0)  short = Conv(stem, w1)  first = Conv(stem, w2)  long = Conv(first, w1)
+        y = Add(short, long) }"""
+    network = parse_model(text, w0=weights(8, 3, 1, 1), w1=weights(8, 8, 1, 1), w2=weights(8, 8, 1, 1))
+    onnx.save(network, command[1])
+    model = quantize(command)[1]
+    assert model.graph.node[-1].input == ["short_dequantized", "long"]
+    assert relative(outputs_of(model), outputs_of(network)) < 0.03
+
+
 def test_flags(command):
     report, model, tensors = quantize(command, "--symmetric", "--min-max", "--keep-fp32", "second_layer")
     assert "second_layer" not in [layer["name"] for layer in report["layers"]]

@@ -78,6 +78,41 @@ static size_t add_value(scheme *s, slot_id id) {
   return place;
 }
 
+// True if the value is a quantised convolution's result, or that result normalised.
+static bool ends_convolution(const program *p, const bool *is_result, slot_id id) {
+  const program_step *step = p->slots.items[id].producer;
+  if (is_kind(step, "BatchNormalization") && step->inputs.count) id = step->inputs.items[0];
+  return is_result[id];
+}
+
+// Of two convolutions that are added, one does the sum as it stores. The other, a shortcut, is stored as
+// int8.
+static void round_shortcuts(scheme *s) {
+  const program *p = &s->model->program;
+  bool *is_result = ARENA_NEW(s->memory, bool, p->slots.count);
+  size_t *depths = ARENA_NEW(s->memory, size_t, p->slots.count);
+  for (size_t i = 0; i < s->layers.count; i++)
+    is_result[program_find(p, s->layers.items[i].output)] = strcmp(s->layers.items[i].kind, "Conv") == 0;
+  for (size_t i = 0; i < p->main.steps.count; i++) {
+    const program_step *step = p->main.steps.items[i];
+    const slot_id *reads = step->reads.items;
+    size_t depth = 0;
+    for (size_t at = 0; at < step->reads.count; at++)
+      if (depths[reads[at]] > depth) depth = depths[reads[at]];
+    for (size_t at = 0; at < step->outputs.count; at++)
+      if (step->outputs.items[at]) depths[step->outputs.items[at]] = depth + 1;
+    if (!is_kind(step, "Add") || step->reads.count != 2 || !ends_convolution(p, is_result, reads[0]) ||
+        !ends_convolution(p, is_result, reads[1]))
+      continue;
+    slot_id shortcut = reads[depths[reads[1]] <= depths[reads[0]]];
+    // A value inside a function has no name in the main graph.
+    if (program_find(p, p->slots.items[shortcut].name) != shortcut) continue;
+    size_t place = add_value(s, shortcut);
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): add_value has given a place
+    s->values.items[place].serves_all = true;
+  }
+}
+
 // Rounding commutes with a maximum, so the larger tensor ahead of a pool can be int8 at no cost.
 static void round_ahead_of_pools(scheme *s) {
   const program *p = &s->model->program;
@@ -146,6 +181,7 @@ tn_status scheme_choose(const onnx_model *model, const char *const *kept, size_t
   if (!s->layers.count)
     return fail(TN_ERROR_UNSUPPORTED, "there is nothing to quantise: that takes a Gemm, a MatMul or a Conv "
                                       "of more than 4 channels, with fp32 weights, in the main graph");
+  round_shortcuts(s);
   round_ahead_of_pools(s);
   return TN_OK;
 }
