@@ -189,3 +189,11 @@ def test_the_matrix_says_where_and_how_each_cell_ran(tmp_path):
     assert "in fp32" in table
     assert "cpu 100%" in table
     assert_refused(["bench", *models], "--matrix")
+
+
+def test_the_stages_of_a_size_from_data_stay_on_one_unit(tmp_path):
+    graph = "(float[4, 16] x) => (int64[2, n] y) { a = MatMul(x, w) b = Relu(a) y = NonZero(b) }"
+    model = save_model(tmp_path / "m.onnx", graph, w=noise(16, 8))
+    report = tenon_json("explain", model, "--placement", "measure", "--units", "cpu,gpu")
+    assert (len(report["units"]), report["host_waits"], len(report["candidates"])) == (1, 1, 1)
+    assert_runs_right(model, tolerance=0)

@@ -202,10 +202,13 @@ static tn_status choose_by_time(chooser *c, bool can_time) {
   return TN_OK;
 }
 
+static bool is_on_real_gpu(const chooser *c) {
+  return c->p->allowed & DEVICE_UNITS && !c->job.pipeline->options.target.gpu_is_software;
+}
+
 // The plan that is wholly on the Vulkan device, if tensors and command buffers are to have it. Else NULL.
 static const tn_units *plan_for_tensors(const chooser *c) {
-  bool is_software = c->job.pipeline->options.target.gpu_is_software;
-  if (!(c->p->allowed & DEVICE_UNITS) || (is_software && c->asked->home != TN_DATA_DEVICE)) return NULL;
+  if (!is_on_real_gpu(c) && !(c->p->allowed & DEVICE_UNITS && c->asked->home == TN_DATA_DEVICE)) return NULL;
   const tn_units *assignment = assignment_find(c->p, DEVICE_UNITS);
   return assignment && !(assignment_describe(c->p, assignment).units & ~(tn_units)DEVICE_UNITS) ? assignment
                                                                                                 : NULL;
@@ -220,13 +223,18 @@ static void allow_only(placement *p, tn_units units, const char *decision) {
 static tn_status place(chooser *c) {
   placement *p = c->p;
   const tn_units *on_device = plan_for_tensors(c);
-  bool can_time = !p->has_effects && !p->has_open_loops;
+  // Each stage computes again what led to the sizes before it. On another unit that might come out otherwise.
+  bool is_staged = c->lowered->question || c->job.request->answer_count;
+  bool can_time = !p->has_effects && !p->has_open_loops && !is_staged;
   if (!(p->allowed & ~(tn_units)DEVICE_UNITS) || !(p->allowed & (p->allowed - 1)))
     p->decision = "no other unit is allowed and present";
   else if (on_device && c->asked->home == TN_DATA_DEVICE)
     allow_only(p, DEVICE_UNITS, "the data is on the device");
   else if (on_device && !can_time)
     allow_only(p, DEVICE_UNITS, "it can't be timed, so it stays on the device");
+  else if (is_staged && p->allowed & TN_UNIT_CPU && !c->asked->pin_count && !is_on_real_gpu(c) &&
+           !p->has_effects)
+    allow_only(p, TN_UNIT_CPU, "the stages of sizes that depend on data stay on one unit");
   else
     p->decision = "no other plan fits the pins and the units";
   propose_all(c);

@@ -22,7 +22,7 @@ typedef struct layer_times {
 
 typedef struct placed_layer {
   bool is_live;
-  tn_type type; // of its last value
+  tn_type type;      // of its last value
   const tn_pin *pin; // the unit is read here, and the text only during the compile
   tn_unit pinned_to;
   obstacle obstacles[UNIT_COUNT];
