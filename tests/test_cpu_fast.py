@@ -212,3 +212,16 @@ def test_a_quantised_model_runs_in_int8(tmp_path, has_onednn, limit, zero):
     kernels = " ".join(step["kernel"] for step in tenon_json("explain", model, *flags)["steps"])
     assert "matmul, oneDNN" in kernels or not has_onednn
     assert "int8 conv" in kernels or limit > 63 or not has_onednn
+
+
+@pytest.mark.parametrize("limit", [63, 127])
+def test_a_zero_point_may_come_from_the_data(host, limit):
+    model = parse_model(
+        """(float[3, 11, 40] x) => (int32[3, 11, 9] y) {
+            bytes, step, zero = DynamicQuantizeLinear(x)
+            y = MatMulInteger(bytes, m, zero)
+        }""",
+        m=integers(-limit, limit + 1, 40, 9, dtype=np.int8),
+    )
+    for x in (noise(3, 11, 40), noise(3, 11, 40) + 5):
+        np.testing.assert_array_equal(host.run(model, [x])[0], on_onnx_runtime(model, {"x": x})[0])

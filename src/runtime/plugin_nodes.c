@@ -180,7 +180,8 @@ obstacle plugin_obstacle(const plugin_view *view, ir_value v, arena *memory) {
     node.operands[i] = &operands[i];
   }
   if (!found.cause && from->op == IR_MAP && from->scalar == IR_BITCAST &&
-      tn_type_size(node.type) != tn_type_size(operands[0].type))
+      tn_type_size(node.type) !=
+          tn_type_size(plugin_type(view, ir_type(view->graph, from->operands[0]), from->layer)))
     return (obstacle){"reads the bits of an fp32 tensor", "allow another unit"};
   if (found.cause || !plugin->calls->takes) return found;
   tn_unit_text why = {"is refused by this unit"};

@@ -90,7 +90,7 @@ static void describe_tensor(attention *a, int tensor, const fast_view *view, con
 
 static void plan_blocks(attention *a, int threads) {
   const int64_t line = FAST_ALIGNMENT / sizeof(float);
-  int64_t for_threads = divide_up(threads > 1 ? 3 * threads : 1, a->heads[OUTPUT].count);
+  int64_t for_threads = divide_up(threads > 1 ? 3 * threads : 1, max_i64(a->heads[OUTPUT].count, 1));
   int64_t blocks = max_i64(for_threads, divide_up(a->queries * a->keys, MOST_BLOCK_SCORES));
   int64_t queries = max_i64(FEWEST_BLOCK_QUERIES, round_up(divide_up(a->queries, blocks), TILE_QUERIES));
   a->block_queries = min_i64(a->queries, queries);
