@@ -159,6 +159,23 @@ def test_views_share_memory_and_results_keep_their_strides():
     assert state.tolist() == [1, 1]
 
 
+def test_inputs_that_change_and_results_that_repeat():
+    def function(x, y):
+        y.mul_(2)
+        return x + y
+
+    x, y = torch.ones(2), torch.ones(2)
+    assert (compiled(function)(x, y).tolist(), y.tolist()) == ([3, 3], [2, 2])
+    first, _, again = compiled(lambda x, y: (z := y - x, x * 5, z))(x, y)
+    assert first is again
+    assert first.tolist() == [1, 1]
+
+
+def test_numbers_that_change_between_calls():
+    scaled = compiled(lambda x, times, term: x * times + term)
+    assert [scaled(torch.ones(1), n, n / 4).item() for n in (2, 3, 4)] == [2.5, 3.75, 5]
+
+
 def test_mistakes_are_raised():
     with pytest.raises(ValueError, match="is out of range"):
         compiled(functional.embedding)(torch.tensor([3]), torch.ones(3, 2))

@@ -7,7 +7,7 @@ import collections
 import functools
 import operator
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ from . import arithmetic, layers, movement, recompute  # noqa: F401 (the first t
 from .lowering import obstacle
 from .nodes import is_random, is_size, is_view
 from .segment import FallbackWarning, Segment
-from .split import split
+from .split import shortcut, split
 
 __all__ = ["FallbackWarning", "backend"]
 
@@ -67,9 +67,10 @@ def _taken_nodes(graph: fx.Graph) -> set[fx.Node]:
     return taken
 
 
-def _compile(module: fx.GraphModule, _examples: object, **settings: Any) -> Callable[[list[Any]], Any]:
+def _compile(module: fx.GraphModule, _examples: object, made: list[fx.GraphModule], **settings: Any) -> Any:
     module.graph.eliminate_dead_code()
-    forward = split(module, _taken_nodes(module.graph), lambda *parts: Segment(*parts, **settings).run).forward
+    made.append(split(module, _taken_nodes(module.graph), lambda *parts: Segment(*parts, **settings).run))
+    forward = made[-1].forward
 
     def run(inputs: list[Any]) -> Any:
         return forward(*inputs)
@@ -92,13 +93,16 @@ def backend(
     compiler = functools.partial(_compile, device=_device(device) if isinstance(device, int) else device)
     # fp16 would round small gradients to nothing, as no loss scale is known here.
     wide: CompileOptions = given | {"precision": "model"} if given.get("precision") == "fp16" else given
-    return aot_autograd(
-        inference_compiler=functools.partial(compiler, keeps_weights=True, options=given),
-        fw_compiler=functools.partial(compiler, keeps_weights=False, options=wide),
-        bw_compiler=functools.partial(compiler, keeps_weights=False, options=wide),
+    inference: list[fx.GraphModule] = []
+    trainer = functools.partial(compiler, made=[], keeps_weights=False, options=wide)
+    wrapped = aot_autograd(
+        inference_compiler=functools.partial(compiler, made=inference, keeps_weights=True, options=given),
+        fw_compiler=trainer,
+        bw_compiler=trainer,
         partition_fn=_partition,
         decompositions=_decompositions(),
     )(module, examples)
+    return (len(inference) == 1 and shortcut(module, inference[0])) or wrapped
 
 
 @functools.cache

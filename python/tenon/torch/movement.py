@@ -15,6 +15,7 @@ Indices = Sequence[Value | None]
 
 # A result takes its node's type after it is lowered, so a conversion is nothing here.
 lowers("alias", "clone", "detach", "lift_fresh_copy", "_to_copy")(lambda c, x, **_: x)
+lowers(torch.ops.prims.convert_element_type.default)(lambda c, x, dtype: x)
 lowers(operator.getitem)(lambda c, items, index: items[index])
 lowers("sym_size.int")(lambda c, x, dim: x.shape[dim])
 lowers("sym_numel")(lambda c, x: math.prod(x.shape))

@@ -3,9 +3,10 @@
 import dataclasses
 import itertools
 import logging
+import operator
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,11 @@ def to_tensor(array: Array) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
+def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Gives the items at some places, faster than a loop would."""
+    return operator.itemgetter(*places) if len(places) > 1 else lambda items: [items[i] for i in places]
+
+
 @dataclasses.dataclass
 class Compiled:
     pipeline: Pipeline | None  # None if every result is a number
@@ -78,6 +84,7 @@ class Segment:
         self.lock = threading.Lock()
         self.weight_places: list[int] = []
         self.other_places: list[int] = []
+        self.pick_weights = picker([])
         self.snapshot: Snapshot | None = None
         self.compiled: dict[tuple[Any, ...], Compiled | None] = {}  # None for shapes that stay in PyTorch
         self.may_take_constants = True
@@ -89,7 +96,7 @@ class Segment:
         with self.lock:
             if self.snapshot is None:
                 self._find_weights(inputs)
-            weights = [inputs[i] for i in self.weight_places]
+            weights = self.pick_weights(inputs)
             if self.snapshot is None or not self.snapshot.matches(weights):
                 self._take_weights(weights)
             shapes = tuple([getattr(inputs[i], "shape", inputs[i]) for i in self.other_places])
@@ -103,8 +110,9 @@ class Segment:
     def _find_weights(self, inputs: Sequence[Any]) -> None:
         for place, x in enumerate(inputs):
             (self.weight_places if self.keeps_weights and is_weight(x) else self.other_places).append(place)
+        self.pick_weights = picker(self.weight_places)
 
-    def _take_weights(self, weights: list[torch.Tensor]) -> None:
+    def _take_weights(self, weights: Sequence[torch.Tensor]) -> None:
         self.compiled.pop(self.constant_shapes, None)
         self.constant_shapes = None
         if any(variable.shape != weight.shape for variable, weight in zip(self.variables, weights, strict=False)):

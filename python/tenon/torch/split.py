@@ -9,6 +9,7 @@ import torch
 from torch import fx
 
 from .nodes import is_size, is_view
+from .segment import Segment, picker
 
 MakeSegment = Callable[[list[fx.Node], list[fx.Node], list[fx.Node]], Callable[..., list[Any]]]
 
@@ -66,3 +67,27 @@ def split(module: fx.GraphModule, taken: set[fx.Node], make_segment: MakeSegment
             call = graph.call_function(make_segment(nodes, inputs, outputs), tuple(copies[x] for x in inputs))
             copies |= {node: graph.call_function(operator.getitem, (call, i)) for i, node in enumerate(outputs)}
     return fx.GraphModule(module, graph)
+
+
+def shortcut(traced: fx.GraphModule, cut: fx.GraphModule) -> Callable[..., Any] | None:
+    """The one stretch that is a whole graph, if PyTorch's wrappers have nothing to do around it.
+
+    They take as long as a small model does. Their work is changed inputs, which would be more results here,
+    views, which would be nodes beside the stretch, and modes that the graph leaves switched.
+    """
+    inputs, traced_inputs = (module.graph.find_nodes(op="placeholder") for module in (cut, traced))
+    results, traced_results = (module.graph.find_nodes(op="output")[0].args[0] for module in (cut, traced))
+    calls = [node for node in cut.graph.nodes if node.op not in ("placeholder", "output")]
+    unused = [node for node in traced.graph.nodes if node.op == "call_function" and not node.users]
+    switches_mode = not all(isinstance(node.meta.get("example_value"), torch.Tensor) for node in unused)
+    if len(inputs) != len(traced_inputs) or len(results) != len(traced_results) or switches_mode or not results:
+        return None
+    stretch, *items = calls or [None]
+    is_whole = len(items) == len(results) and set(items) == set(results)
+    if not is_whole or not all(item.target is operator.getitem and item.args[0] is stretch for item in items):
+        return None
+    if not isinstance(getattr(stretch.target, "__self__", None), Segment):
+        return None
+    run, operands = stretch.target, picker([inputs.index(x) for x in stretch.args])
+    ordered = picker([item.args[1] for item in results])
+    return lambda *given: ordered(run(*operands(given)))

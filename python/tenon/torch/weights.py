@@ -1,12 +1,15 @@
 """Notices when weights that were copied to the device have changed."""
 
 import ctypes
+import itertools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 SAMPLES = 4  # of each tensor
+_version_of = operator.attrgetter("_version")
 
 
 def is_weight(x: object) -> bool:
@@ -30,17 +33,17 @@ class Snapshot:
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
         self._alive = [tensor.detach() for tensor in tensors]  # so that no address is used again
         self._addresses = [tensor.data_ptr() for tensor in tensors]
-        self._counted = [i for i, tensor in enumerate(tensors) if not tensor.is_inference()]
-        self._versions = [tensors[i]._version for i in self._counted]
+        self._counted = [not tensor.is_inference() for tensor in tensors]
+        self._versions = list(map(_version_of, itertools.compress(tensors, self._counted)))
         addresses = np.array([address for tensor in tensors for address in _sample_addresses(tensor)], np.intp)
         first, last = (int(addresses.min()), int(addresses.max())) if addresses.size else (1, 0)
         self._memory = np.frombuffer((ctypes.c_uint8 * (last + 1 - first)).from_address(first), np.uint8)
         self._offsets = addresses - first
-        self._samples = self._memory[self._offsets].tobytes()
+        self._samples = self._memory.take(self._offsets).tobytes()
 
     def matches(self, tensors: Sequence[torch.Tensor]) -> bool:
         return (
             list(map(torch.Tensor.data_ptr, tensors)) == self._addresses
-            and [tensors[i]._version for i in self._counted] == self._versions
-            and self._memory[self._offsets].tobytes() == self._samples
+            and list(map(_version_of, itertools.compress(tensors, self._counted))) == self._versions
+            and self._memory.take(self._offsets).tobytes() == self._samples
         )
