@@ -92,6 +92,16 @@ def test_outputs_outlive_everything_and_may_be_given(model):
         model(x, b)
 
 
+def test_only_the_profiles_run_if_nothing_is_compiled_just_in_time(model):
+    pipeline = model.model.compile(
+        model.device, profiles=[{"dims": {"n": 2}}, {"shapes": {"x": (5, 3)}}], just_in_time=False
+    )
+    for rows in (2, 5):
+        assert_close(pipeline(normal(rows, 3), [0, 1])[0], affine(normal(rows, 3), [0, 1]))
+    with pytest.raises(tenon.ArgumentError):
+        pipeline(normal(3, 3), [0, 1])
+
+
 def test_sizes_that_depend_on_data_are_not_remembered(host):
     host.output("y", host.operator("NonZero", host.input("x", (3,))))
     pipeline = host.compile()

@@ -38,6 +38,13 @@ class Plugin(Handle):
         self._create(lib.tn_plugin_load, struct("tn_plugin_desc", path=path, options=options))
 
 
+class Profile(TypedDict, total=False):
+    """Shapes and dimensions that belong together."""
+
+    shapes: Mapping[str, Sequence[int]]
+    dims: Mapping[str, int | Iterable[int]]
+
+
 class CompileOptions(TypedDict, total=False):
     """The fields of tn_compile_desc. `just_in_time` is on unless it is turned off."""
 
@@ -45,6 +52,7 @@ class CompileOptions(TypedDict, total=False):
     precision: Precision
     shapes: Mapping[str, Sequence[int]]
     dims: Mapping[str, int | Iterable[int]]
+    profiles: Sequence[Profile]
     just_in_time: bool
     cache_capacity: int
     fp32_layers: Sequence[str]
@@ -70,8 +78,15 @@ _LISTS: dict[str, Any] = {
     "shapes": lambda shapes: [struct("tn_input_shape", name=name, shape=tuple(shapes[name])) for name in shapes],
     "dims": lambda dims: [_dim(name, dims[name]) for name in dims],
     "pins": lambda pins: [struct("tn_pin", layers=layers, unit=choice("tn_unit", pins[layers])) for layers in pins],
+    "profiles": lambda profiles: [struct("tn_profile", **_list_fields(profile)) for profile in profiles],
     "fp32_layers": list,
 }
+
+
+def _list_fields(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Each list, and its count."""
+    lists = {name: _LISTS[name](value) for name, value in options.items()}
+    return lists | {f"{name[:-1]}_count": len(items) for name, items in lists.items()}
 
 
 def compile_desc(options: CompileOptions) -> Any:
@@ -80,8 +95,7 @@ def compile_desc(options: CompileOptions) -> Any:
         if name not in CompileOptions.__annotations__:
             raise TypeError(f"{name!r} is not an option. They are {', '.join(CompileOptions.__annotations__)}.")
         if name in _LISTS:
-            fields[name] = _LISTS[name](value)
-            fields[f"{name[:-1]}_count"] = len(fields[name])
+            fields |= _list_fields({name: value})
         else:
             fields[name] = choice(_ENUMS[name], value) if name in _ENUMS else value
     fields["units"] = unit_bits(options.get("units"))
