@@ -194,6 +194,41 @@ static void start_output(matrix *m) {
   json_list(&m->out, "cells");
 }
 
+static bool has_dim(const tn_graph *graph, const char *name) {
+  for (size_t i = 0; i < tn_graph_get_info(graph)->input_count; i++) {
+    const tn_port *port = tn_graph_input(graph, i);
+    for (int axis = 0; axis < port->shape.rank; axis++)
+      if (port->dim_names[axis] && strcmp(port->dim_names[axis], name) == 0) return true;
+  }
+  return false;
+}
+
+static bool has_input(const tn_graph *graph, const char *name) {
+  for (size_t i = 0; i < tn_graph_get_info(graph)->input_count; i++)
+    if (strcmp(tn_graph_input(graph, i)->name, name) == 0) return true;
+  return false;
+}
+
+// A name that no model has is left to each, which refuses it.
+static bool is_for(const job *one, const job *jobs, size_t count, const char *name,
+                   bool (*has)(const tn_graph *graph, const char *name)) {
+  bool is_known = false;
+  for (size_t i = 0; i < count; i++) is_known |= has(jobs[i].graph, name);
+  return !is_known || has(one->graph, name);
+}
+
+static void keep_own_shapes(options *own, const job *one, const job *jobs, size_t count) {
+  const options all = *own;
+  own->dims = keep(all.dim_count, sizeof *own->dims);
+  own->shapes = keep(all.shape_count, sizeof *own->shapes);
+  own->dim_count = own->shape_count = 0;
+  for (size_t i = 0; i < all.dim_count; i++)
+    if (is_for(one, jobs, count, all.dims[i].name, has_dim)) own->dims[own->dim_count++] = all.dims[i];
+  for (size_t i = 0; i < all.shape_count; i++)
+    if (is_for(one, jobs, count, all.shapes[i].name, has_input))
+      own->shapes[own->shape_count++] = all.shapes[i];
+}
+
 // Every model is opened first, so that a bad one is refused before any is timed.
 exit_status matrix_command(const options *given) {
   size_t count = 1 + given->more_models.count;
@@ -206,6 +241,9 @@ exit_status matrix_command(const options *given) {
     each[i] = *given;
     if (i) each[i].model = given->more_models.words[i - 1];
     jobs[i] = job_open(&each[i]);
+  }
+  for (size_t i = 0; i < count; i++) {
+    keep_own_shapes(&each[i], &jobs[i], jobs, count);
     job_read_inputs(&jobs[i], assign_input_files(&each[i], jobs[i].graph));
   }
   matrix m = {jobs[0]};

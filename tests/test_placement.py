@@ -1,5 +1,6 @@
 """Placement, pins, split plans and their reports, through the command."""
 
+import ctypes
 import json
 import re
 
@@ -9,9 +10,14 @@ import pytest
 
 from cli_support import assert_refused, parse_model, save_model, tenon, tenon_json
 from placement_support import assert_runs_right, save_mixed, save_perceptron, units_by_layer
+from support.abi import UNITS
 from support.nodes import noise
 
 PRODUCTS_ON_GPU = ("--pin", "op:MatMul=gpu")
+
+
+class Pin(ctypes.Structure):
+    _fields_ = (("layers", ctypes.c_char_p), ("unit", ctypes.c_int))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -197,3 +203,20 @@ def test_the_stages_of_a_size_from_data_stay_on_one_unit(tmp_path):
     report = tenon_json("explain", model, "--placement", "measure", "--units", "cpu,gpu")
     assert (len(report["units"]), report["host_waits"], len(report["candidates"])) == (1, 1, 1)
     assert_runs_right(model, tolerance=0)
+
+
+def test_a_dimension_goes_to_the_models_that_have_it(tmp_path):
+    open_model = save_model(tmp_path / "m.onnx", "(float[n] x) => (float[n] y) { y = Neg(x) }")
+    command = ["bench", "--matrix", save_perceptron(tmp_path), open_model, "--units", "cpu", "--precision", "fp32"]
+    assert len(tenon_json(*command, "--dim", "n=3", "--runs", 1)["cells"]) == 2
+    assert_refused([*command, "--dim", "n=3", "--dim", "k=3"], '"k"')
+
+
+def test_a_trial_may_fault_on_the_device_just_in_time(device):
+    graph = "(int64[n] x) => (float[n] y) { shifted = Sub(x, far) y = Gather(w, shifted) }"
+    model = parse_model(graph, w=np.arange(5, dtype=np.float32), far=np.array(100))
+    # The pin leaves only plans whose gather is on the device.
+    pins = (Pin * 1)(Pin(b"y_layer", UNITS["gpu"]))
+    options = {"placement": 1, "pins": ctypes.addressof(pins), "pin_count": 1}
+    with device.compile(model, just_in_time=True, **options) as pipeline:
+        np.testing.assert_array_equal(pipeline.run([np.array([101, 104])])[0], [1, 4])

@@ -312,6 +312,7 @@ static tn_status run_on_device(runner *r, tn_pipeline *pipeline, specialisation 
   if (r->is_in_flight) queue_hold(r->base.device, r, last);
   TRY(status);
   memcpy(&fault, flag, sizeof fault);
+  if (fault && pass->is_trial) return fail(TN_ERROR_ARGUMENT, "a made-up input is out of range");
   TRY(pipeline_report_fault(pipeline, fault));
   return r->base.device->validates ? check_guards(r, s) : TN_OK;
 }

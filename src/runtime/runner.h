@@ -11,7 +11,8 @@ typedef struct host_pass {
   void *const *outputs;
   uint32_t seed;
   uint64_t timeout_ns;
-  void *heap; // in host memory, for a plan that is not on the device; NULL means the runner's own
+  void *heap;    // in host memory, for a plan that is not on the device; NULL means the runner's own
+  bool is_trial; // part of a compile, whose lock may be held
 } host_pass;
 
 tn_status runner_take(tn_pipeline *pipeline, runner **result);

@@ -102,7 +102,8 @@ static tn_status run_trial(void *context) {
   void **data = ARENA_NEW(&t->scratch, void *, s->input_count + s->output_count);
   for (size_t i = 0; i < s->input_count + s->output_count; i++) data[i] = make_up(t, &s->bindings[i]);
   double patience_ms = fmin(PATIENCE * fmax(pipeline->steering.budget_ms, 1e3), 1e9);
-  t->pass = (host_pass){(const void *const *)data, data + s->input_count, 1, (uint64_t)(patience_ms * 1e6)};
+  t->pass = (host_pass){(const void *const *)data, data + s->input_count, 1, (uint64_t)(patience_ms * 1e6),
+                        .is_trial = true};
   TRY(runner_take(pipeline, &t->runner));
   TRY(time_whole(t));
   // Timing the steps takes three passes for each of its runs.

@@ -184,7 +184,7 @@ host_pass split_pass(const runner *r, const specialisation *s, size_t index, con
                                           : whole->outputs[binding - s->input_count];
   }
   return (host_pass){(const void *const *)table, table + one->part->input_count, whole->seed,
-                     whole->timeout_ns};
+                     whole->timeout_ns, .is_trial = whole->is_trial};
 }
 
 tn_status split_run(runner *r, tn_pipeline *pipeline, const specialisation *s, const host_pass *pass) {
