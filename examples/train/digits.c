@@ -48,7 +48,7 @@ static void draw_digit(uint8_t *corner, size_t pitch, const digit *d) {
 }
 
 void draw_guesses(const char *path, const digit *digits, int count) {
-  size_t lengths[CLASSES] = {0}, longest = 0;
+  size_t lengths[CLASSES] = {0}, longest = 1;
   for (int i = 0; i < count; i++)
     if (++lengths[digits[i].guess] > longest) longest++;
   png_image image = {.version = PNG_IMAGE_VERSION,
@@ -56,7 +56,7 @@ void draw_guesses(const char *path, const digit *digits, int count) {
                      .height = CLASSES * CELL,
                      .format = PNG_FORMAT_RGB};
   size_t pitch = 3 * (size_t)image.width;
-  uint8_t *pixels = malloc(pitch * image.height + 1);
+  uint8_t *pixels = malloc(pitch * image.height);
   if (!pixels) quit(path, "no memory is left");
   memset(pixels, 255, pitch * image.height);
   for (int i = 0; i < count; i++) {

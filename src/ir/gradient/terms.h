@@ -3,7 +3,7 @@
 
 #include "ir/compose.h"
 
-static inline ir_axes axis_set(int axis) { return (ir_axes)1 << axis; }
+static inline ir_axes axis_set(int axis) { return (ir_axes)1 << (unsigned)axis; }
 // The axes from `first` up to `end`.
 static inline ir_axes axis_range(int first, int end) {
   return first < end ? axis_set(end) - axis_set(first) : 0;
