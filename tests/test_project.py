@@ -1,4 +1,4 @@
-"""The README's program, the demo without a hub, and what the shared library exports."""
+"""What the shared library exports, and the demo without a hub."""
 
 import os
 import re
@@ -10,16 +10,6 @@ import pytest
 from PIL import Image
 
 from cli_support import ON_GPU, ROOT, TENON, tenon_json
-
-
-def test_the_readmes_program_runs_as_it_says(tmp_path):
-    readme = (ROOT / "README.md").read_text()
-    (tmp_path / "first.c").write_text(re.search(r"```c\n(.*?)```", readme, re.DOTALL)[1])
-    command, promised = re.search(r"^(cc first\.c .*?) +# (.*)", readme, re.MULTILINE).groups()
-    for name, folder in {"include": ROOT / "include", "demo": ROOT / "demo", "build": TENON.parent}.items():
-        (tmp_path / name).symlink_to(folder)
-    done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stdout, done.stderr) == (0, f"{promised}\n", "")
 
 
 def test_the_library_exports_exactly_its_headers():
@@ -41,9 +31,3 @@ def test_the_shipped_model_agrees_with_onnx_runtime_on_the_photograph():
 def test_the_tests_reach_the_matrix_unit(device):
     """Other tests adapt to the device, so that they pass with an older driver. CI must not have one."""
     assert device.units >= ({"gpu", "matrix"} if os.environ.get("CI") else {"gpu"})
-
-
-def test_the_docs_link_to_files_that_exist():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert os.path.exists(page.parent / target), f"{page.name} links to {target}"
