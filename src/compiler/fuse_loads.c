@@ -17,6 +17,7 @@
 typedef struct demand {
   ir_value step; // the root of the step that would compute it, or MANY_STEPS
   bool reread;   // by an anchor that reads each element many times
+  bool looped;   // at each trip of a loop that it is outside of
   bool moved;    // through a view
   bool repeated; // at more than one place for each element of the step
 } demand;
@@ -62,8 +63,8 @@ static void pass_demand_on(const fusion *f, demand *demands, ir_value v) {
     ir_value operand = node->operands[i];
     demand *d = &demands[operand];
     d->step = d->step == IR_NONE || d->step == own.step ? own.step : MANY_STEPS;
-    d->reread |=
-        own.reread || rereads(node, i) || enters_loop(f->graph, ir_at(f->graph, operand)->scope, node->scope);
+    d->looped |= own.looped || enters_loop(f->graph, ir_at(f->graph, operand)->scope, node->scope);
+    d->reread |= own.reread || rereads(node, i) || d->looped;
     d->moved |= node->op != IR_MAP;
     d->repeated |= own.repeated || (d->moved && f->values[operand].users.count > 1);
     d->repeated |= elements >= SMALL_KERNEL && elements >= 4 * ir_elements(f->graph, operand);
@@ -91,6 +92,7 @@ static void store_costly(fusion *f) {
     if (value->root == IR_NONE && node->operand_count > 0) {
       if (f->compilation->options->no_fusion) value->stored |= node->op != IR_RESHAPE;
       if (node->op == IR_GATHER) value->stored |= d.reread;
+      if (node->op == IR_MAP && ir_elements(f->graph, v) == 1) value->stored |= d.looped;
       if (is_worth_storing(f->graph, v))
         value->stored |= (d.step == MANY_STEPS && !is_cheap_for_each_step(f, v, trains)) || d.reread ||
                          (d.repeated && !is_cheap_to_repeat(f->graph, v));

@@ -53,8 +53,11 @@ static void isolate_trip(isolator *s, const ir_block *block, ir_value *operands)
   for (size_t i = block->is_counted; i < loop_again(block); i++) operands[i] = ir_isolate(g, operands[i]);
   g->current_scope = block->scopes[0];
   if (!block->is_counted) operands[loop_again(block)] = ir_isolate(g, operands[loop_again(block)]);
-  for (size_t i = 0; i < block->width; i++)
-    operands[loop_next(block, i)] = add_move(s, operands[loop_next(block, i)]);
+  for (size_t i = 0; i < block->width; i++) {
+    ir_value *next = &operands[loop_next(block, i)];
+    // One number is cheaper for its other readers to compute again than to wait for.
+    *next = add_move(s, ir_elements(g, *next) == 1 ? ir_isolate(g, *next) : *next);
+  }
 }
 
 static void describe_custom(ir_graph *g, ir_value v, const ir_value *operands, plan_block *made) {

@@ -142,6 +142,18 @@ static void a_total_runs_beside_the_step_that_stores_its_terms(ir_graph *g) {
   assert_int_equal(count_barriers(p), 1);
 }
 
+static void a_carried_number_makes_no_reader_wait(ir_graph *g) {
+  ir_value initial[] = {float_input(g, SHAPE(64)), float_input(g, SHAPE(1))}, state[2];
+  ir_begin_loop(g, &(ir_loop_head){ir_integer(g, TN_TYPE_I32, 5), .initial = initial, .carried_count = 2},
+                state);
+  state[1] = with_number(g, IR_MUL, state[1], 0.9);
+  state[0] = ir_mul(g, state[0], state[1]);
+  ir_output(g, "y", ir_end_loop(g, &(ir_loop_tail){IR_NONE, state}).finals[0]);
+  const plan *p = device_plan(g, TN_PRECISION_FP32);
+  assert_int_equal(steps_in_a_trip(p), 2);
+  assert_false(p->steps.items[first_block(p)->begin + 2].barrier);
+}
+
 static void a_body_keeps_its_weights_and_the_matrix_unit(ir_graph *g) {
   ir_value h = begin_loop(g, 10, 0, float_input(g, SHAPE(64, 64)));
   ir_output(g, "h",
@@ -408,6 +420,7 @@ int main(void) {
       GRAPH_TEST(rewinding_forgets_a_block_and_its_failure),
       GRAPH_TEST(a_solver_trip_is_a_sweep_and_two_reductions),
       GRAPH_TEST(a_total_runs_beside_the_step_that_stores_its_terms),
+      GRAPH_TEST(a_carried_number_makes_no_reader_wait),
       GRAPH_TEST(a_body_keeps_its_weights_and_the_matrix_unit),
       GRAPH_TEST(a_stack_of_a_carried_value_costs_no_barrier),
       GRAPH_TEST(a_scatter_into_a_variable_copies_nothing),

@@ -8,7 +8,7 @@
 // These count dispatches. A loop that may stop early is watched by the host if it could skip more than this.
 #define WORTH_WATCHING 2048
 // A stream submits about this many at a time while it watches a loop, and else this many.
-#define WATCHED_ROUND 96
+#define WATCHED_ROUND 256
 #define UNWATCHED_SUBMIT 1024
 // A command buffer of Tenon's own takes this many, and an application's this many.
 #define MOST_UNSTREAMED 65536
@@ -111,7 +111,8 @@ static void record_round(encoder *e, loop_recording *loop, uint64_t ring, int64_
 static int64_t watched_round(const loop_recording *loop) {
   if (trips_per_turn(loop->marker) > 1) return 2;
   int64_t full = (int64_t)(WATCHED_ROUND * (double)loop->turns / loop->marker->unrolled);
-  int64_t turns = min_i64(min_i64(full, GATE_LONGEST_ROUND), max_i64(FIRST_WATCHED_ROUND, loop->turns_made));
+  int64_t turns =
+      min_i64(min_i64(full, GATE_LONGEST_ROUND), max_i64(FIRST_WATCHED_ROUND, loop->turns_made / 2));
   return max_i64(2, turns / 2 * 2);
 }
 
