@@ -122,6 +122,21 @@ def test_the_cpu_unit_and_the_gpu_share_a_devices_variables():
     assert v.numpy(shared_device("cpu")).tolist() == [1, 2]
 
 
+def test_a_variables_memory_is_bound_only_where_nothing_races(g):
+    a = normal(5, 5)
+    v, x = g.variable("v", a), g.input("x", a.shape)
+    adds, doubles = (g.extract([y]).compile() for y in (x.T + v, x * 2))
+    assigns = g.extract(operations=[v.assign(x.T)]).compile()
+    other = tenon.Tensor(a + 1, g.device)
+    with pytest.raises(tenon.ArgumentError, match='input "x" overlaps variable "v", which the pass assigns'):
+        assigns.bind([v.tensor()]).submit()
+    with pytest.raises(tenon.ArgumentError, match='overlaps variable "v", which the pass reads'):
+        adds.bind([other], [v.tensor()]).submit()
+    adds.bind([v.tensor()], [other]).submit()
+    doubles.bind([other], [v.tensor()]).submit()
+    np.testing.assert_array_equal(v.numpy(), (a.T + a) * 2)
+
+
 def test_two_variables_swap(g):
     a, b = g.variable("a", [1.0, 2]), g.variable("b", [3.0, 4])
     old = a.read()

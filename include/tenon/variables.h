@@ -27,7 +27,8 @@ TN_API tn_value tn_assign(tn_graph *g, tn_value variable, tn_value x);
 TN_API size_t tn_variable_count(const tn_graph *g);
 TN_API tn_value tn_variable_at(const tn_graph *g, size_t index);
 
-// A new reference to the memory of a variable, to read, write or bind.
+// A new reference to the memory of a variable, to read, write or bind. A pass that uses the variable
+// refuses it as an output, and one that assigns it refuses it as an input too.
 TN_API tn_status tn_variable_tensor(tn_device *device, tn_graph *g, tn_value variable, tn_tensor **tensor);
 
 // Writes every variable to a safetensors file, whole or not at all.

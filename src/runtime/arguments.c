@@ -1,6 +1,8 @@
 #include "runtime/arguments.h"
 
 #include "ir/shape.h"
+#include "runtime/build/record.h"
+#include "runtime/build/storage.h"
 #include "runtime/image.h"
 #include "runtime/profiles.h"
 
@@ -214,12 +216,37 @@ static tn_status check_output(const tn_arguments *arguments, const tn_binding *o
   return TN_OK;
 }
 
+// The plan takes its variables to lie apart from all else, so only two readers may share bytes.
+static tn_status check_apart_from_variables(const tn_arguments *arguments, const tn_heap *heap) {
+  const specialisation *s = arguments->chosen;
+  for (size_t i = 0; s->graph->variable_count && i < s->ir->variables.count; i++) {
+    ir_variable_state state = s->ir->variables.items[i];
+    graph_variable *variable = s->graph->variables[ir_at(s->ir, state.source)->variable];
+    tn_tensor *tensor;
+    TRY(variable_tensor(variable, arguments->base.device, &tensor));
+    uint64_t address = region_address(&tensor->memory);
+    if (heap && ranges_overlap(address, variable->bytes, region_address(&heap->memory), s->plan->heap_bytes))
+      return fail(TN_ERROR_ARGUMENT, "the heap overlaps variable \"%s\". Give it memory of its own.",
+                  variable->port.name);
+    for (const tn_binding *b = s->bindings; b < s->bindings + arguments->count; b++)
+      if ((b->is_output || ir_is_assigned(state)) &&
+          ranges_overlap(address, variable->bytes, arguments->bases[BASE_BINDINGS + b->index],
+                         memory_bytes(arguments, b)))
+        return fail(TN_ERROR_ARGUMENT,
+                    "%s \"%s\" overlaps variable \"%s\", which the pass %s. Give it memory of its own.",
+                    b->is_output ? "output" : "input", b->name, variable->port.name,
+                    ir_is_assigned(state) ? "assigns" : "reads");
+  }
+  return TN_OK;
+}
+
 static tn_status check_tensors(tn_arguments *arguments) {
   for (size_t i = 0; i < arguments->count; i++) {
     const tn_binding *binding = &arguments->chosen->bindings[i];
     if (binding->is_output) TRY(check_output(arguments, binding));
     arguments->bases[BASE_BINDINGS + i] = region_address(&arguments->tensors[i]->memory);
   }
+  TRY(check_apart_from_variables(arguments, NULL));
   arguments->is_checked = true;
   return TN_OK;
 }
@@ -243,7 +270,7 @@ static tn_status check_heap(tn_arguments *arguments, const tn_heap *heap) {
       return fail(TN_ERROR_ARGUMENT, "the heap overlaps %s \"%s\". Give it memory of its own.",
                   binding->is_output ? "output" : "input", binding->name);
   }
-  return TN_OK;
+  return heap->owner ? check_apart_from_variables(arguments, heap) : TN_OK;
 }
 
 tn_status arguments_resolve(tn_arguments *arguments, const tn_pipeline *pipeline, const tn_heap *heap,
