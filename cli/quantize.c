@@ -71,7 +71,7 @@ static void print_json(const options *given, const tn_quantized *made, size_t sa
   json_number(&out, "output_error", info->output_error);
   json_list(&out, "layers");
   for (size_t i = 0; i < info->layer_count; i++) {
-    const tn_quantized_layer *layer = tn_quantized_get_layer(made, i);
+    const tn_quantized_layer *layer = tn_quantized_layer_at(made, i);
     json_object(&out, NULL);
     json_string(&out, "name", layer->name);
     json_string(&out, "kind", layer->kind);
@@ -91,7 +91,7 @@ static void print_table(const options *given, const tn_quantized *made) {
   table rows = {.alignment = "llrrr"};
   TABLE_ROW(&rows, "layer", "operator", "weights", "input", "result");
   for (size_t i = 0; i < info->layer_count; i++) {
-    const tn_quantized_layer *layer = tn_quantized_get_layer(made, i);
+    const tn_quantized_layer *layer = tn_quantized_layer_at(made, i);
     TABLE_ROW(&rows, layer->name, layer->kind, percent(layer->weight_error), percent(layer->input_error),
               percent(layer->output_error));
   }

@@ -31,7 +31,7 @@ int main(void) {
                          TN_DESC(tn_tensor_desc, .type = TN_TYPE_F32, .shape = {1, {3}}, .data = input), &x));
   check(tn_tensor_create(
       device, TN_DESC(tn_tensor_desc, .type = TN_TYPE_F32, .shape = {1, {3}}, .data = output), &sums));
-  tn_specialisation scale = {.id = 0, .value = 10};
+  tn_kernel_constant scale = {.id = 0, .value = 10};
   check(tn_kernel_create(
       device, TN_DESC(tn_kernel_desc, .glsl = source, .constants = &scale, .constant_count = 1), &kernel));
 

@@ -17,10 +17,10 @@ typedef struct tn_kernel tn_kernel;
 
 // The value of a specialisation constant, `layout(constant_id = id)`. It takes the type that the shader
 // declares. A bool or an integer must hold it exactly.
-typedef struct tn_specialisation {
+typedef struct tn_kernel_constant {
   uint32_t id;
   double value;
-} tn_specialisation;
+} tn_kernel_constant;
 
 typedef struct tn_kernel_desc {
   size_t struct_size;
@@ -29,7 +29,7 @@ typedef struct tn_kernel_desc {
   const char *glsl;
   const void *spirv;
   size_t spirv_bytes;
-  const tn_specialisation *constants;
+  const tn_kernel_constant *constants;
   size_t constant_count;
   const char *name; // for messages and plans; NULL means "kernel"
 } tn_kernel_desc;

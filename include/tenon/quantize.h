@@ -59,7 +59,7 @@ typedef struct tn_quantized_layer {
 
 TN_API const tn_quantized_info *tn_quantized_get_info(const tn_quantized *quantized);
 // In the model's order.
-TN_API const tn_quantized_layer *tn_quantized_get_layer(const tn_quantized *quantized, size_t index);
+TN_API const tn_quantized_layer *tn_quantized_layer_at(const tn_quantized *quantized, size_t index);
 // The file appears whole or not at all.
 TN_API tn_status tn_quantized_save(const tn_quantized *quantized, const char *path);
 

@@ -38,7 +38,7 @@ TN_API tn_sequence *tn_sequence_pass(tn_sequence *s, tn_pipeline *pipeline, tn_a
                                      tn_heap *heap);
 
 // An operation of your own. Each function may be NULL. In a stream they are called on Tenon's threads.
-typedef struct tn_operation_desc {
+typedef struct tn_sequence_step_desc {
   size_t struct_size;
   // What its commands use, in any stage. Barriers among its own commands are its own.
   tn_tensor *const *reads;
@@ -55,9 +55,9 @@ typedef struct tn_operation_desc {
   // Once, when neither the sequence nor an evaluation has the operation any more, or if it is refused.
   void (*release)(void *user);
   void *user;
-} tn_operation_desc;
+} tn_sequence_step_desc;
 
-TN_API tn_sequence *tn_sequence_add(tn_sequence *s, const tn_operation_desc *desc);
+TN_API tn_sequence *tn_sequence_add(tn_sequence *s, const tn_sequence_step_desc *desc);
 
 // Forgets the operations and the failure. Evaluations in flight are not affected, by this or by recording.
 TN_API tn_sequence *tn_sequence_clear(tn_sequence *s);

@@ -43,7 +43,7 @@ class Kernel(Handle):
         name: str | None = None,
     ) -> None:
         self.device = device or default_device()
-        listed = [struct("tn_specialisation", id=key, value=float(value)) for key, value in (constants or {}).items()]
+        listed = [struct("tn_kernel_constant", id=key, value=float(value)) for key, value in (constants or {}).items()]
         desc = struct("tn_kernel_desc", constants=listed, constant_count=len(listed), name=name)
         if isinstance(code, str):
             desc.glsl = code.encode()
@@ -218,7 +218,7 @@ class Sequence(Handle):
                 return 1
             return 0
 
-        desc = struct("tn_operation_desc", before=callback)
+        desc = struct("tn_sequence_step_desc", before=callback)
         return self._record(lib.tn_sequence_add, desc, kept=desc)
 
     def clear(self) -> Self:

@@ -235,7 +235,7 @@ const tn_quantized_info *tn_quantized_get_info(const tn_quantized *quantized) {
   return object_check(quantized, "quantised model") == TN_OK ? &quantized->info : NULL;
 }
 
-const tn_quantized_layer *tn_quantized_get_layer(const tn_quantized *quantized, size_t index) {
+const tn_quantized_layer *tn_quantized_layer_at(const tn_quantized *quantized, size_t index) {
   const tn_quantized_info *info = tn_quantized_get_info(quantized);
   return info && index_check(index, info->layer_count, "layer") == TN_OK ? &quantized->layers[index] : NULL;
 }

@@ -9,7 +9,7 @@
 #include <string.h>
 
 ENDS_WITH(tn_dispatch_desc, push_bytes);
-ENDS_WITH(tn_operation_desc, user);
+ENDS_WITH(tn_sequence_step_desc, user);
 
 // A full list counts as a hazard, which keeps recording linear.
 #define MOST_USES 512
@@ -248,10 +248,10 @@ static tn_status describe_own(operation *op) {
   return fail_context(take_tensors(op, op->user.writes, op->user.write_count), "writes");
 }
 
-tn_sequence *tn_sequence_add(tn_sequence *s, const tn_operation_desc *desc) {
-  tn_operation_desc own;
+tn_sequence *tn_sequence_add(tn_sequence *s, const tn_sequence_step_desc *desc) {
+  tn_sequence_step_desc own;
   operation *op = begin(s, OPERATION_USER, __func__);
-  tn_status status = DESC_READ(tn_operation_desc, desc, &own);
+  tn_status status = DESC_READ(tn_sequence_step_desc, desc, &own);
   if (!op) {
     if (own.release) own.release(own.user);
     return s;

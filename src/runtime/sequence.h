@@ -48,7 +48,7 @@ typedef struct operation {
   vulkan_pass pass;
   mutex *table_lock; // if it is on the host
 
-  tn_operation_desc user;
+  tn_sequence_step_desc user;
 } operation;
 
 // A sequence as it stood at one time. Any thread may evaluate it.

@@ -108,9 +108,9 @@ static void an_operation_of_ones_own_is_recorded_once_unless_asked(void **state)
   tn_tensor *sum = create_pair(gpu_device, 0, 1);
   tn_kernel *add = create_adder(gpu_device);
   tn_sequence *s = create_sequence(gpu_device);
-  tn_sequence_add(s,
-                  TN_DESC(tn_operation_desc, .writes = &own.tensor, .write_count = 1, .record = record_fill,
-                          .before = note_before, .after = note_after, .release = note_release, .user = &own));
+  tn_sequence_add(s, TN_DESC(tn_sequence_step_desc, .writes = &own.tensor, .write_count = 1,
+                             .record = record_fill, .before = note_before, .after = note_after,
+                             .release = note_release, .user = &own));
   OK(tn_sequence_evaluate(tn_sequence_dispatch(s, ADD_DESC(add, own.tensor, sum))));
   own.value = 10;
   OK(tn_sequence_evaluate(s));
@@ -133,7 +133,7 @@ static void an_operation_of_the_hosts_comes_between_the_others(void **state) {
   tn_tensor *tensor = create_pair(device_of(state), 0, 0);
   float pair[2] = {1, 2};
   tn_sequence *s = tn_sequence_upload(create_sequence(device_of(state)), tensor, pair, sizeof pair);
-  tn_sequence_add(s, TN_DESC(tn_operation_desc, .before = swap_pair, .user = tensor));
+  tn_sequence_add(s, TN_DESC(tn_sequence_step_desc, .before = swap_pair, .user = tensor));
   OK(tn_sequence_evaluate(tn_sequence_download(s, tensor, pair, sizeof pair)));
   assert_true(pair[0] == 2 && pair[1] == 1);
   pair[0] = -1;
@@ -150,7 +150,7 @@ static void the_first_failure_stays_until_it_is_cleared(void **state) {
   filler own = {0};
   tn_sequence *s = create_sequence(device);
   tn_sequence_copy(tn_sequence_upload(s, pair, room, sizeof room), pair, image);
-  tn_sequence_add(s, TN_DESC(tn_operation_desc, .release = note_release, .user = &own));
+  tn_sequence_add(s, TN_DESC(tn_sequence_step_desc, .release = note_release, .user = &own));
   assert_string_equal(own.log, ".");
   REFUSED(tn_sequence_evaluate(s),
           "operation 0 (tn_sequence_upload): the tensor has 8 bytes, and the host's memory 12");

@@ -107,7 +107,7 @@ static void the_queue_waits_for_a_jobs_semaphore(void **state) {
   float ramp[PIXELS];
   tn_sequence *s;
   OK(tn_sequence_create(gpu_device, &s));
-  tn_sequence_upload(tn_sequence_add(s, TN_DESC(tn_operation_desc, .before = dawdle)), pass.image, ramp,
+  tn_sequence_upload(tn_sequence_add(s, TN_DESC(tn_sequence_step_desc, .before = dawdle)), pass.image, ramp,
                      sizeof ramp);
   for (uint64_t value = 1; value <= 2; value++) {
     fill_ramp(ramp, (float)value);
@@ -197,7 +197,7 @@ static void the_devices_release_ends_every_job(void **state) {
   tn_event *first = create_event(device), *never = create_event(device);
   tn_sequence *s;
   OK(tn_sequence_create(device, &s));
-  tn_sequence_add(s, TN_DESC(tn_operation_desc, .before = dawdle));
+  tn_sequence_add(s, TN_DESC(tn_sequence_step_desc, .before = dawdle));
   endings ends[3] = {0};
   for (int i = 0; i < 3; i++) {
     tn_stream *stream = create_stream(device);

@@ -184,7 +184,7 @@ static tn_status write_constant(const spirv_module *m, uint32_t *words, uint32_t
   return TN_OK;
 }
 
-static tn_status specialise(const spirv_module *m, uint32_t *words, const tn_specialisation *constant) {
+static tn_status specialise(const spirv_module *m, uint32_t *words, const tn_kernel_constant *constant) {
   bool found = false;
   FOR_EACH_INSTRUCTION(m, at) {
     if (module_op(m, at) < OP_SPEC_TRUE || module_op(m, at) > OP_SPEC_CONSTANT) continue;
@@ -196,7 +196,7 @@ static tn_status specialise(const spirv_module *m, uint32_t *words, const tn_spe
   return found ? TN_OK : fail(TN_ERROR_ARGUMENT, "the shader has no such constant_id");
 }
 
-static tn_status specialise_all(uint32_t *words, size_t count, const tn_specialisation *constants,
+static tn_status specialise_all(uint32_t *words, size_t count, const tn_kernel_constant *constants,
                                 size_t constant_count) {
   spirv_module m;
   tn_status status = module_open(&m, words, count);
@@ -226,7 +226,7 @@ static void rename_entry(uint32_t *words, size_t *count, uint32_t at) {
   *count = *count - old + COUNT_OF(name);
 }
 
-tn_status shader_prepare(uint32_t *words, size_t *count, const tn_specialisation *constants,
+tn_status shader_prepare(uint32_t *words, size_t *count, const tn_kernel_constant *constants,
                          size_t constant_count, shader_facts *facts) {
   TRY(specialise_all(words, *count, constants, constant_count));
   reflection r = {.facts = facts};

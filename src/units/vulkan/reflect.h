@@ -24,5 +24,5 @@ typedef struct shader_facts {
 tn_status shader_reflect(const uint32_t *words, size_t count, shader_facts *facts);
 // Writes the constants' values into the module, numbers its bindings from 0 in set 0, and names its entry
 // point "main", for which `words` has room for one more. The facts have the bindings' numbers as they were.
-tn_status shader_prepare(uint32_t *words, size_t *count, const tn_specialisation *constants,
+tn_status shader_prepare(uint32_t *words, size_t *count, const tn_kernel_constant *constants,
                          size_t constant_count, shader_facts *facts);
