@@ -71,23 +71,25 @@ class Loop:
         return run
 
 
-def chebyshev(curvature: Callable[[Any], Any], paste: Any, source: Any, inside: Any) -> Parts:
+def chebyshev(
+    curvature: Callable[[Any], Any], where: Callable[..., Any], paste: Any, source: Any, inside: Any
+) -> Parts:
     """The solver of examples/compose, for Tenon's values or PyTorch's tensors. The state carries what never changes
     too, so that the host-checked forms compute it once."""
-    area, target = inside.sum(), curvature(source)
+    area = inside.sum()
     lowest = 18 / (area**0.5 + 2) ** 2
-    size = 2 / (8 + lowest)
-    first = size * (target - curvature(paste))
-    constants = target, size, ((1 - size * lowest) / 2) ** 2, area * (3 * TOLERANCE**2)
+    scale = 2 / (8 + lowest)
+    constants = scale * inside, ((1 - scale * lowest) / 2) ** 2, area * scale * scale * (3 * TOLERANCE**2)
+    residual = constants[0] * curvature(source - paste)
 
-    def step(image: Any, change: Any, weight: Any, _: Any, *constants: Any) -> State:
-        target, size, share, limit = constants
-        residual = target - curvature(image)
-        weight = 1 / (1 - share * weight)
-        change = (weight - 1) * change + weight * size * residual
-        return image + change, change, weight, (residual * residual).sum() > limit, *constants
+    def step(image: Any, residual: Any, change: Any, weight: Any, _: Any, *constants: Any) -> State:
+        scales, share, limit = constants
+        again = (residual * residual).sum() > limit
+        change = (weight - 1) * change + weight * residual
+        weight = 1 / (1 - share * where(weight > 1, weight, 2))
+        return image + change, residual - scales * curvature(change), change, weight, again, *constants
 
-    return (paste + first, first, 0 * area + 2, area >= 0, *constants), lambda *state: state[3], step
+    return (paste, residual, 0 * residual, 0 * area + 1, area >= 0, *constants), lambda *state: state[4], step
 
 
 def torch_solver(arrays: dict[str, Any]) -> Runner:
@@ -99,10 +101,10 @@ def torch_solver(arrays: dict[str, Any]) -> Runner:
     weights = window.expand(3, 1, 3, 3).contiguous()
 
     def curvature(x: Any) -> Any:
-        return inside * torch.nn.functional.conv2d(x[None], weights, padding=1, groups=3)[0]
+        return torch.nn.functional.conv2d(x[None], weights, padding=1, groups=3)[0]
 
     def run() -> Any:
-        state, again, step = chebyshev(curvature, paste, source, inside)
+        state, again, step = chebyshev(curvature, torch.where, paste, source, inside)
         while again(*state):
             state = step(*state)
         return state[0].cpu().numpy()
@@ -118,7 +120,7 @@ def compose_runners(device: tenon.Device, size: int, with_torch: bool) -> dict[s
     inside = np.float32(np.hypot(*(np.indices((size, size)) - size / 2)) < 0.4 * size)[None]
     arrays = {"paste": np.where(inside, source, background), "source": source, "inside": inside}
     loop = Loop(device, **arrays)
-    solver = chebyshev(lambda x: loop.given[2] * tenon.stencil(x, LAPLACIAN, padding="same"), *loop.given)
+    solver = chebyshev(lambda x: tenon.stencil(x, LAPLACIAN, padding="same"), tenon.where, *loop.given)
     runners = {"on the GPU": loop.on_device(*solver, MOST_ITERATIONS), "host-checked": loop.host_driven(*solver)}
     return runners | ({"host-checked, PyTorch": torch_solver(arrays)} if with_torch else {})
 

@@ -22,39 +22,45 @@ static const char *const input_names[IMAGE_COUNT] = {"background", "source", "ma
 
 static tn_value number(tn_graph *g, double value) { return tn_scalar(g, TN_TYPE_F32, value); }
 
-// Minus the Laplacian inside the mask, and zero outside.
-static tn_value curvature(tn_graph *g, tn_value image, tn_value inside) {
+// Minus the Laplacian, times scales that are zero outside the mask.
+static tn_value curvature(tn_graph *g, tn_value image, tn_value scales) {
   static const float weights[] = {0, -1, 0, -1, 4, -1, 0, -1, 0};
   tn_value window = tn_constant(g, TN_TYPE_F32, TN_SHAPE(3, 3), weights);
-  return tn_mul(g, inside, tn_stencil(g, image, window, TN_DESC(tn_stencil_desc, .window.same = true)));
+  return tn_mul(g, scales, tn_stencil(g, image, window, TN_DESC(tn_stencil_desc, .window.same = true)));
 }
 
-// The eigenvalues of `curvature` are below 8, and above the lowest of a disc with the mask's area and a
-// margin.
+// The eigenvalues of minus the Laplacian are below 8, and above the lowest of a disc with the mask's area and
+// a margin.
 static tn_value lowest_eigenvalue(tn_graph *g, tn_value area) {
   tn_value side = tn_add(g, tn_sqrt(g, area), number(g, 2));
   return tn_div(g, number(g, 18), tn_mul(g, side, side));
 }
 
-enum { IMAGE, CHANGE, WEIGHT, STATE_COUNT };
+enum { IMAGE, RESIDUAL, CHANGE, WEIGHT, STATE_COUNT };
 
-// Replaces the image by one that has the target's curvature. Returns the count of iterations.
-static tn_value solve(tn_graph *g, tn_value *image, tn_value target, tn_value inside) {
-  tn_value area = tn_sum(g, inside), lowest = lowest_eigenvalue(g, area);
-  tn_value limit = tn_mul(g, area, number(g, CHANNELS * TOLERANCE * TOLERANCE));
-  tn_value step = tn_div(g, number(g, 2), tn_add(g, number(g, 8), lowest));
-  tn_value half_radius = tn_mul(g, number(g, 0.5), tn_sub(g, number(g, 1), tn_mul(g, step, lowest)));
-  tn_value first = tn_mul(g, step, tn_sub(g, target, curvature(g, *image, inside)));
+// Replaces the image by one that has the source's curvature. Returns the count of iterations.
+static tn_value solve(tn_graph *g, tn_value *image, tn_value source, tn_value inside) {
+  tn_value area = tn_sum(g, inside), lowest = lowest_eigenvalue(g, area), one = number(g, 1);
+  // The system is scaled so that its eigenvalues lie around 1.
+  tn_value scale = tn_div(g, number(g, 2), tn_add(g, number(g, 8), lowest)),
+           scales = tn_mul(g, scale, inside);
+  tn_value half_radius = tn_mul(g, number(g, 0.5), tn_sub(g, one, tn_mul(g, scale, lowest)));
+  tn_value limit =
+      tn_mul(g, tn_mul(g, area, tn_mul(g, scale, scale)), number(g, CHANNELS * TOLERANCE * TOLERANCE));
+  tn_value residual = curvature(g, tn_sub(g, source, *image), scales);
 
-  tn_value state[STATE_COUNT] = {tn_add(g, *image, first), first, number(g, 2)};
+  tn_value state[STATE_COUNT] = {*image, residual, tn_full_like(g, residual, 0), one};
   tn_do(g, MOST_ITERATIONS, state, STATE_COUNT);
-  tn_value residual = tn_sub(g, target, curvature(g, state[IMAGE], inside));
-  tn_value share = tn_mul(g, tn_mul(g, half_radius, half_radius), state[WEIGHT]);
-  state[WEIGHT] = tn_div(g, number(g, 1), tn_sub(g, number(g, 1), share));
-  tn_value momentum = tn_mul(g, tn_sub(g, state[WEIGHT], number(g, 1)), state[CHANGE]);
-  state[CHANGE] = tn_add(g, momentum, tn_mul(g, tn_mul(g, state[WEIGHT], step), residual));
-  state[IMAGE] = tn_add(g, state[IMAGE], state[CHANGE]);
+  // It tests the residual that the trip starts with, so that the sum runs beside the update.
+  residual = state[RESIDUAL];
   tn_value again = tn_greater(g, tn_sum(g, tn_mul(g, residual, residual)), limit);
+  tn_value momentum = tn_mul(g, tn_sub(g, state[WEIGHT], one), state[CHANGE]);
+  state[CHANGE] = tn_add(g, momentum, tn_mul(g, state[WEIGHT], residual));
+  state[IMAGE] = tn_add(g, state[IMAGE], state[CHANGE]);
+  state[RESIDUAL] = tn_sub(g, residual, curvature(g, state[CHANGE], scales));
+  tn_value last =
+      tn_select(g, tn_greater(g, state[WEIGHT], one), state[WEIGHT], number(g, 2)); // 2 after the first
+  state[WEIGHT] = tn_div(g, one, tn_sub(g, one, tn_mul(g, tn_mul(g, half_radius, half_radius), last)));
   tn_value iterations = tn_end_loop(g, again, state, STATE_COUNT);
   *image = state[IMAGE];
   return iterations;
@@ -83,7 +89,7 @@ static void build(tn_graph *g, const tn_shape *shape) {
   tn_value is_inside = inside_of(g, tn_slice(g, add_image(g, MASK, shape), 0, 0, 1, 1));
   tn_value inside = tn_cast(g, is_inside, TN_TYPE_F32);
   tn_value image = tn_select(g, is_inside, source, background);
-  tn_value iterations = solve(g, &image, curvature(g, source, inside), inside);
+  tn_value iterations = solve(g, &image, source, inside);
   tn_output(g, "result", to_bytes(g, image));
   tn_output(g, "iterations", iterations);
 }
