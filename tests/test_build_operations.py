@@ -207,7 +207,7 @@ def test_normalisations(host):
         (tenon.softmax(x, 1), special.softmax(a, 1)),
         (tenon.log_softmax(x), special.log_softmax(a, -1)),
         (tenon.layer_norm(x, scale, bias), by_onnxruntime("LayerNormalization", a, scale, bias)),
-        (tenon.normalize(x, (0, 2), centre=False, epsilon=1), a / np.sqrt((a * a).mean((0, 2), keepdims=True) + 1)),
+        (tenon.normalize(x, (0, 2), center=False, epsilon=1), a / np.sqrt((a * a).mean((0, 2), keepdims=True) + 1)),
         (tenon.batch_norm(x, *vectors), by_onnxruntime("BatchNormalization", a, *vectors)),
     )
 

@@ -73,7 +73,7 @@ static tn_value add_image(tn_graph *g, int index, const tn_shape *shape) {
 }
 
 static tn_value to_bytes(tn_graph *g, tn_value image) {
-  tn_value clipped = tn_min(g, tn_relu(g, image), tn_scalar_like(g, image, 255));
+  tn_value clipped = tn_minimum(g, tn_relu(g, image), tn_scalar_like(g, image, 255));
   return tn_transpose(g, tn_cast(g, tn_round(g, clipped), TN_TYPE_U8), TN_INTS(1, 2, 0));
 }
 

@@ -54,8 +54,8 @@ TN_API tn_value tn_stencil(tn_graph *g, tn_value x, tn_value weights, const tn_s
 
 TN_API tn_value tn_softmax(tn_graph *g, tn_value x, int64_t axis);
 TN_API tn_value tn_log_softmax(tn_graph *g, tn_value x, int64_t axis);
-// (x - mean) / sqrt(variance + epsilon) over the axes; without `centre`, x / sqrt(mean(x^2) + epsilon).
-TN_API tn_value tn_normalize(tn_graph *g, tn_value x, const int64_t *axes, size_t count, bool centre,
+// (x - mean) / sqrt(variance + epsilon) over the axes; without `center`, x / sqrt(mean(x^2) + epsilon).
+TN_API tn_value tn_normalize(tn_graph *g, tn_value x, const int64_t *axes, size_t count, bool center,
                              double epsilon);
 // Over the last axis. `scale` and `bias` may be TN_NO_VALUE.
 TN_API tn_value tn_layer_norm(tn_graph *g, tn_value x, tn_value scale, tn_value bias, double epsilon);
@@ -67,8 +67,8 @@ typedef struct tn_batch_norm_desc {
   // Normalises by the batch's own statistics. Any run that computes the result then also moves the running
   // ones towards them, with the unbiased variance, as PyTorch does.
   bool training;
-  double momentum; // the batch's share; 0 means 0.1
-  double epsilon;  // 0 means 1e-5
+  double momentum; // the batch's share; 0 means 0.1, and a negative one means 0
+  double epsilon;  // 0 means 1e-5, and a negative one means 0
 } tn_batch_norm_desc;
 
 // x is [N, C, ..].
@@ -80,7 +80,7 @@ typedef struct tn_attention_desc {
   // query that sees no key gives zeros.
   tn_value mask;
   bool causal;  // query i sees only keys 0 to i
-  double scale; // 0 means 1 / sqrt(D)
+  double scale; // 0 means 1 / sqrt(D), and a negative one means 0
 } tn_attention_desc;
 
 // softmax(scale * q k') v, for q [.., S, D], k [.., T, D] and v [.., T, E]. `desc` may be NULL.

@@ -45,7 +45,8 @@ TN_API tn_value tn_div(tn_graph *g, tn_value x, tn_value y); // integers truncat
 TN_API tn_value tn_rem(tn_graph *g, tn_value x, tn_value y); // has the sign of x
 TN_API tn_value tn_pow(tn_graph *g, tn_value x, tn_value y);
 TN_API tn_value tn_min(tn_graph *g, tn_value x, tn_value y);
-TN_API tn_value tn_max(tn_graph *g, tn_value x, tn_value y);
+TN_API tn_value tn_minimum(tn_graph *g, tn_value x, tn_value y);
+TN_API tn_value tn_maximum(tn_graph *g, tn_value x, tn_value y);
 TN_API tn_value tn_shift_left(tn_graph *g, tn_value x, tn_value y);
 TN_API tn_value tn_shift_right(tn_graph *g, tn_value x, tn_value y);
 

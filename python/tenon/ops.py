@@ -30,6 +30,13 @@ def _optional(x: Operand | None, like: Value) -> Value | int:
     return 0 if x is None else like.graph._like(x, like)
 
 
+def _zero_or_more(name: str, number: float) -> float:
+    """In a description 0 means the default, and a negative number means 0."""
+    if number < 0:
+        raise ArgumentError(f"the {name} can't be negative")
+    return number or -1
+
+
 def _unary(name: str) -> Callable[[Value], Value]:
     def function(x: Value) -> Value:
         return x._call(f"tn_{name}")
@@ -68,11 +75,11 @@ is_inf = _unary("is_inf")
 
 
 def minimum(x: Operand, y: Operand) -> Value:
-    return _pair("tn_min", x, y)
+    return _pair("tn_minimum", x, y)
 
 
 def maximum(x: Operand, y: Operand) -> Value:
-    return _pair("tn_max", x, y)
+    return _pair("tn_maximum", x, y)
 
 
 def clip(x: Value, low: Operand, high: Operand) -> Value:
@@ -258,9 +265,9 @@ def log_softmax(x: Value, axis: int = -1) -> Value:
     return x._call("tn_log_softmax", axis)
 
 
-def normalize(x: Value, axes: Axes = -1, *, centre: bool = True, epsilon: float = 1e-5) -> Value:
-    """To a mean of 0 and a variance of 1; without `centre`, to a mean square of 1."""
-    return x._call("tn_normalize", *axis_list(axes), centre, epsilon)
+def normalize(x: Value, axes: Axes = -1, *, center: bool = True, epsilon: float = 1e-5) -> Value:
+    """To a mean of 0 and a variance of 1; without `center`, to a mean square of 1."""
+    return x._call("tn_normalize", *axis_list(axes), center, epsilon)
 
 
 def layer_norm(x: Value, scale: Operand | None = None, bias: Operand | None = None, epsilon: float = 1e-5) -> Value:
@@ -280,13 +287,12 @@ def batch_norm(
 ) -> Value:
     """In training, `mean` and `variance` are variables, which any run that computes the result updates."""
     vectors = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
-    tiny = 5e-324  # since 0 would mean the default
     desc = struct(
         "tn_batch_norm_desc",
         **{name: _optional(v, x) for name, v in vectors.items()},
         training=training,
-        momentum=momentum or tiny,
-        epsilon=epsilon or tiny,
+        momentum=_zero_or_more("momentum", momentum),
+        epsilon=_zero_or_more("epsilon", epsilon),
     )
     return x._call("tn_batch_norm", desc)
 
@@ -295,5 +301,10 @@ def attention(
     q: Value, k: Operand, v: Operand, mask: Operand | None = None, *, causal: bool = False, scale: float | None = None
 ) -> Value:
     """A mask of floats is added to the scores. One of bools is true where a query sees a key."""
-    desc = struct("tn_attention_desc", mask=_optional(mask, q), causal=causal, scale=5e-324 if scale == 0 else scale)
+    desc = struct(
+        "tn_attention_desc",
+        mask=_optional(mask, q),
+        causal=causal,
+        scale=None if scale is None else _zero_or_more("scale", scale),
+    )
     return q._call("tn_attention", q.graph._like(k, q), q.graph._like(v, q), desc)

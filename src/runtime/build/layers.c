@@ -9,6 +9,11 @@
 #define DEFAULT_MOMENTUM 0.1
 #define DEFAULT_EPSILON 1e-5
 
+// In a description 0 means the default, so a negative number means 0.
+static double or_default(double given, double fallback) {
+  return given == 0 ? fallback : given < 0 ? 0 : given;
+}
+
 static void lower_matmul(call_site *site) {
   ir_graph *g = site->graph;
   ir_value x = site->operands[0], y = site->operands[1];
@@ -67,10 +72,10 @@ static void lower_normalize(call_site *site) {
 
 const call_kind normalize_call = {"normalize", lower_normalize, NULL, agree_by_broadcast, sizeof(settings)};
 
-tn_value tn_normalize(tn_graph *g, tn_value x, const int64_t *axes, size_t count, bool centre,
+tn_value tn_normalize(tn_graph *g, tn_value x, const int64_t *axes, size_t count, bool center,
                       double epsilon) {
   return RECORD(g, normalize, CALL_OPERANDS(x, TN_NO_VALUE, TN_NO_VALUE),
-                SETTINGS({centre}, epsilon, list_from(g, __func__, axes, count)), .optional_count = 2);
+                SETTINGS({center}, epsilon, list_from(g, __func__, axes, count)), .optional_count = 2);
 }
 
 tn_value tn_layer_norm(tn_graph *g, tn_value x, tn_value scale, tn_value bias, double epsilon) {
@@ -126,8 +131,8 @@ tn_value tn_batch_norm(tn_graph *g, tn_value x, const tn_batch_norm_desc *desc) 
                        "in training, the running mean and variance are both variables, or both left out");
   if (!d.training && (!d.mean || !d.variance))
     return record_fail(g, __func__, "outside training, it needs the running mean and variance");
-  batch_norm_settings s = {d.training, d.momentum != 0 ? d.momentum : DEFAULT_MOMENTUM,
-                           d.epsilon != 0 ? d.epsilon : DEFAULT_EPSILON};
+  batch_norm_settings s = {d.training, or_default(d.momentum, DEFAULT_MOMENTUM),
+                           or_default(d.epsilon, DEFAULT_EPSILON)};
   tn_value results[3];
   record_call(g,
               &(call_desc){&batch_norm_call, __func__, CALL_OPERANDS(x, d.scale, d.bias, d.mean, d.variance),
@@ -156,7 +161,7 @@ static void lower_attention(call_site *site) {
     ir_value queries = ir_unsqueeze(g, ir_iota(g, ir_dim(g, q, -2)), 1);
     bias = hide_keys(g, ir_binary(g, IR_LESS_EQUAL, ir_iota(g, ir_dim(g, k, -2)), queries), bias, q);
   }
-  double scale = s->number != 0 ? s->number : 1 / sqrt(fmax((double)ir_dim(g, q, -1), 1));
+  double scale = or_default(s->number, 1 / sqrt(fmax((double)ir_dim(g, q, -1), 1)));
   site->results[0] = ir_attention(g, q, k, site->operands[2], bias, scale, mask != IR_NONE);
 }
 
