@@ -222,6 +222,7 @@ def test_attention_with_masks(g):
     check(
         g,
         feeds,
+        (tenon.attention(q, k, v, scale=0), c.mean(1, keepdims=True).repeat(4, 1)),
         (tenon.attention(q, k, v, sees, causal=True), causal),
         (tenon.attention(q, k, v, normal(4, 4), scale=0.1), special.softmax(0.1 * scores + normal(4, 4), -1) @ c),
     )

@@ -30,8 +30,9 @@ TN_API tn_value tn_end_if(tn_graph *g, tn_value *results, size_t count);
 //   tn_end_loop(g, tn_greater(g, x, limit), &x, 1);
 //
 // These three take the first values of the loop's state, and replace them by those that a trip starts with.
-// They return the number of the trip, an int64 scalar from 0. A loop stops after `bound` trips at most; with
-// 0 it has no bound, and can't be encoded in your own command buffer.
+// They return the number of the trip, an int64 scalar from 0. A loop that would go on after `bound` trips
+// stops, and the run fails with a fault; to stop at a limit without one, use tn_for with an `again`. With 0
+// it has no bound, and can't be encoded in your own command buffer.
 
 // Makes `trips` trips, an integer with one element. If that is a constant, it is also the bound.
 TN_API tn_value tn_for(tn_graph *g, tn_value trips, int64_t bound, tn_value *state, size_t count);
