@@ -13,6 +13,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 import torchvision
@@ -27,6 +28,10 @@ from tenon.torch import FallbackWarning, backend  # noqa: E402
 
 ALLOWED_FACTOR, ALLOWED_MS = 1.15, 0.1
 LARGEST_ERROR = {"model": 1e-4, "fp16": 1e-2}  # as a share of the largest result
+SETTINGS: dict[str, dict[str, Any]] = {
+    "as it comes": {},
+    "frozen, with guards on inputs only": {"frozen": True, "guard_filter_fn": torch.compiler.keep_tensor_guards_unsafe},
+}
 
 
 class DistilBert(nn.Module):  # type: ignore[misc]
@@ -47,20 +52,25 @@ def own_wall_ms(model: nn.Module, x: Tensor, flags: argparse.Namespace) -> float
     return float(json.loads(report.stdout)["wall_ms"])
 
 
+def call_ms(model: nn.Module, x: Tensor, compiler: Any, options: dict[str, Any] | None) -> tuple[float, Tensor]:
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend=compiler, fullgraph=True, options=options)
+    y = compiled(x)
+    times_within(1, 3, lambda: compiled(x))  # as long as `tenon bench` gives the clocks to rise
+    return 1e3 * statistics.median(times_within(0.3, 3, lambda: compiled(x))), y
+
+
 def measure(name: str, model: nn.Module, x: Tensor, flags: argparse.Namespace) -> bool:
-    options = {"precision": flags.precision, "units": flags.units}
-    compiled = torch.compile(model, backend=backend, fullgraph=True, options=options)
-    with torch.no_grad():
-        expected = model(x)
-        error = float((compiled(x) - expected).abs().max() / expected.abs().max())
-        own = own_wall_ms(model, x, flags)
-        times_within(1, 3, lambda: compiled(x))  # as long as `tenon bench` gives the clocks to rise
-        ours = 1e3 * statistics.median(times_within(0.3, 3, lambda: compiled(x)))
-    print(
-        f"{name}: {ours:.3f} ms through torch.compile, with an error of {error:.1e}; "
-        f"Tenon's own wall_ms is {own:.3f}, so the aim is under {ALLOWED_FACTOR * own + ALLOWED_MS:.3f}"
-    )
-    return error <= LARGEST_ERROR[flags.precision]
+    own = own_wall_ms(model, x, flags)
+    print(f"{name}: Tenon's own wall_ms is {own:.3f}, so the aim is under {ALLOWED_FACTOR * own + ALLOWED_MS:.3f}")
+    expected, errors = model(x), []
+    for setting, extra in SETTINGS.items():
+        ms, y = call_ms(model, x, backend, {"precision": flags.precision, "units": flags.units} | extra)
+        errors.append(float((y - expected).abs().max() / expected.abs().max()))
+        print(f"{name}: {ms:.3f} ms through torch.compile {setting}, with an error of {errors[-1]:.1e}")
+    idle, _ = call_ms(model, x, lambda *_: lambda *_: [expected], None)
+    print(f"{name}: {idle:.3f} ms through torch.compile as it comes, to a back end that does nothing")
+    return all(error <= LARGEST_ERROR[flags.precision] for error in errors)
 
 
 def main() -> None:
@@ -74,6 +84,7 @@ def main() -> None:
     parser.add_argument("--units", default="gpu,matrix")
     flags = parser.parse_args()
     torch.manual_seed(0)
+    torch.set_grad_enabled(False)
     warnings.simplefilter("ignore")
     warnings.simplefilter("error", FallbackWarning)
     results = [measure(name, *cases[name](), flags) for name in flags.cases or cases]

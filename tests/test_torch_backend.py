@@ -135,6 +135,15 @@ def test_weights_that_change_reach_the_device(caplog):
     assert [message.split()[-1] for message in caplog.messages] == ["constants", "variables", "variables"]
 
 
+@torch.no_grad()
+def test_frozen_weights_are_taken_once():
+    model, x = nn.Sequential(nn.Linear(3, 4)), torch.randn(5, 3)
+    ours, expected = compiled(model, frozen=True, guard_filter_fn=torch.compiler.keep_tensor_guards_unsafe), model(x)
+    assert_close(ours(x), expected)
+    model[0].bias.add_(1)
+    assert_close(ours(x), expected)
+
+
 def test_what_it_lacks_stays_in_pytorch_and_is_named():
     def function(x):
         return torch.special.i0(x.sin().T).view(-1, 1, 4).cos() + torch.fft.rfft(x * 2).abs().sum()

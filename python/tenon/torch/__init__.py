@@ -1,6 +1,7 @@
 """A back end for PyTorch: torch.compile(model, backend="tenon").
 
-`options` takes `device`, a tenon.Device or its number, and the options of `tenon.Model.compile`.
+`options` takes those of `tenon.Model.compile`; `device`, a tenon.Device or its number; and `frozen`, a promise that
+the weights for inference never change, which saves looking at each call.
 """
 
 import collections
@@ -88,9 +89,9 @@ def backend(
 ) -> Any:
     """What torch.compile calls. Its modes are Inductor's, and change nothing here."""
     given: Any = dict(options or {})
-    device = given.pop("device", None)
+    device, frozen = given.pop("device", None), given.pop("frozen", False)
     compile_desc(given)  # so that a wrong option is not taken for an operator that can't run
-    compiler = functools.partial(_compile, device=_device(device) if isinstance(device, int) else device)
+    compiler = functools.partial(_compile, frozen=frozen, device=_device(device) if isinstance(device, int) else device)
     # fp16 would round small gradients to nothing, as no loss scale is known here.
     wide: CompileOptions = given | {"precision": "model"} if given.get("precision") == "fp16" else given
     inference: list[fx.GraphModule] = []

@@ -75,11 +75,13 @@ class Segment:
         inputs: list[fx.Node],
         outputs: list[fx.Node],
         keeps_weights: bool,
+        frozen: bool,
         device: Device | None,
         options: CompileOptions,
     ) -> None:
         self.nodes, self.inputs, self.outputs = nodes, inputs, outputs
         self.keeps_weights, self.device, self.options = keeps_weights, device, options
+        self.frozen = frozen  # the caller has promised that no weight changes
         self.draws = any(is_random(node) for node in nodes)
         self.lock = threading.Lock()
         self.weight_places: list[int] = []
@@ -96,9 +98,8 @@ class Segment:
         with self.lock:
             if self.snapshot is None:
                 self._find_weights(inputs)
-            weights = self.pick_weights(inputs)
-            if self.snapshot is None or not self.snapshot.matches(weights):
-                self._take_weights(weights)
+            if self.snapshot is None or not (self.frozen or self.snapshot.matches(self.pick_weights(inputs))):
+                self._take_weights(self.pick_weights(inputs))
             shapes = tuple([getattr(inputs[i], "shape", inputs[i]) for i in self.other_places])
             if shapes not in self.compiled:
                 self.compiled[shapes] = self._compile_or_warn(inputs, shapes)
