@@ -231,6 +231,15 @@ def test_an_input_chooses_between_training_and_inference(g):
     np.testing.assert_allclose([v.numpy() for v in (scale, mean, variance)], [[1.5], [1], [1.5]], rtol=1e-6)
 
 
+def test_zero_is_not_the_default(host):
+    w = host.variable("w", np.float32([1, -(2**-40)]))
+    host.evaluate(operations=[train.minimize((w * w).sum(), learning_rate=0)])
+    assert w.numpy().tolist() == [1, -(2**-40)]
+    # With these, a step is the rate times the gradient's sign.
+    host.evaluate(operations=[train.minimize((w * w).sum(), learning_rate=0.5, betas=(0, 0), epsilon=0)])
+    assert w.numpy().tolist() == [0.5, 0.5]
+
+
 def test_a_package_trains(host, tmp_path):
     w = host.variable("w", np.float32([4, 8]))
     host.output("loss", loss := train.squared_error(w, host.input("target", (2,))))

@@ -100,7 +100,8 @@ static tn_value colours_at(tn_graph *g, const network *net, tn_value texels, int
 static tn_value add_step(tn_graph *g, const network *net, const texture *t, int frames) {
   int64_t count = t->width * t->height;
   tn_value draws = tn_random_uniform(g, tn_full(g, TN_TYPE_F32, TN_SHAPE(SAMPLES, 1), 0), 0, (double)count);
-  tn_value texels = tn_min(g, tn_cast(g, draws, TN_TYPE_I32), tn_scalar(g, TN_TYPE_I32, (double)count - 1));
+  tn_value texels =
+      tn_minimum(g, tn_cast(g, draws, TN_TYPE_I32), tn_scalar(g, TN_TYPE_I32, (double)count - 1));
   tn_value bytes =
       tn_take(g, tn_constant(g, TN_TYPE_U8, TN_SHAPE(count, 3), t->pixels), tn_squeeze(g, texels, 1), 0);
   tn_value wanted = tn_div(g, tn_cast(g, bytes, TN_TYPE_F32), tn_scalar(g, TN_TYPE_F32, 255));

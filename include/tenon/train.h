@@ -15,15 +15,15 @@
 extern "C" {
 #endif
 
-// The gradient of the sum of y * seed with respect to each source, in the source's type and shape. `seed`
-// has y's type and shape; left out, it is all ones. A source is any float value, and one that y does not
-// depend on gets zeros. Returns the first gradient; `gradients` takes them all, and may be NULL.
+// The gradient of the sum of y * upstream with respect to each source, in the source's type and shape.
+// `upstream` has y's type and shape; left out, it is all ones. A source is any float value, and one that y
+// does not depend on gets zeros. Returns the first gradient; `gradients` takes them all, and may be NULL.
 //
 // Gradients flow through branches, through loops that have a bound, and through other gradients. Compiling
 // refuses one that would flow through a kernel of your own or a loop without a bound, and names the layer.
-// In TN_PRECISION_FP16 they are stored as fp16, which loses small ones unless the seed scales them up.
-TN_API tn_value tn_gradients(tn_graph *g, tn_value y, tn_value seed, const tn_value *sources, size_t count,
-                             tn_value *gradients);
+// In TN_PRECISION_FP16 they are stored as fp16, which loses small ones unless `upstream` scales them up.
+TN_API tn_value tn_gradients(tn_graph *g, tn_value y, tn_value upstream, const tn_value *sources,
+                             size_t count, tn_value *gradients);
 // x, through which no gradient flows.
 TN_API tn_value tn_stop_gradient(tn_graph *g, tn_value x);
 
@@ -53,23 +53,23 @@ typedef struct tn_minimize_desc {
   // Calls that give one name share it. NULL means the first of "0", "1", .. that is free.
   const char *name;
 
-  double learning_rate; // 0 means 0.001
+  tn_optimizer optimizer;
+  // For these four, 0 means the default and a negative number means 0.
+  double learning_rate; // 0.001
+  double beta1, beta2;  // AdamW's: 0.9 and 0.999
+  double epsilon;       // AdamW's: 1e-8
   tn_value schedule;    // a float with one element that multiplies the learning rate; may be left out
   double weight_decay;
-  double momentum;          // SGD's
-  double beta1, beta2;      // AdamW's; 0 means 0.9 and 0.999, and a negative one means 0
-  double epsilon;           // AdamW's; 0 means 1e-8
   double max_gradient_norm; // gradients whose norm together is larger are scaled down to it; 0 means no limit
+  double momentum;          // SGD's
+  bool nesterov;            // SGD's
 
-  // With `mixed_precision`, the loss is scaled so that fp16 can hold its gradients. A step whose gradients
-  // overflow is skipped and halves the scale, and `growth_interval` good steps in a row double it. Compile
-  // with TN_PRECISION_FP16: variables and their updates stay fp32. Without it, all gradients stay fp32 too.
-  double loss_scale;       // to start with; 0 means 65536
-  int32_t growth_interval; // 0 means 2000
-  tn_optimizer optimizer;
+  // The loss is scaled so that fp16 can hold its gradients. A step whose gradients overflow is skipped and
+  // halves the scale, and `growth_interval` good steps in a row double it. Compile with TN_PRECISION_FP16:
+  // variables and their updates stay fp32. Without `mixed_precision`, all gradients stay fp32 too.
   bool mixed_precision;
-  bool nesterov; // SGD's
-  bool reserved[6];
+  int32_t growth_interval; // 0 means 2000
+  double loss_scale;       // to start with; 0 means 65536
 } tn_minimize_desc;
 
 // One step down the gradient of `loss`, a float with one element. Returns the operation, which is also a

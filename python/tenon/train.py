@@ -8,20 +8,25 @@ from ._library import choice, struct
 from .errors import ArgumentError
 from .value import Operand, Value, Variable
 
-_TINY = 5e-324  # where 0 would mean the default
+
+def _setting(name: str, number: float) -> float:
+    """In C, 0 means the default and a negative number means 0."""
+    if number < 0:
+        raise ArgumentError(f"`{name}` must not be negative, but is {number}")
+    return number or -1.0
 
 
 @overload
-def gradients(y: Value, sources: Value, seed: Operand | None = None) -> Value: ...
+def gradients(y: Value, sources: Value, upstream: Operand | None = None) -> Value: ...
 @overload
-def gradients(y: Value, sources: Sequence[Value], seed: Operand | None = None) -> list[Value]: ...
-def gradients(y: Value, sources: Value | Sequence[Value], seed: Operand | None = None) -> Value | list[Value]:
-    """Of the sum of y * seed, with respect to any float values."""
+def gradients(y: Value, sources: Sequence[Value], upstream: Operand | None = None) -> list[Value]: ...
+def gradients(y: Value, sources: Value | Sequence[Value], upstream: Operand | None = None) -> Value | list[Value]:
+    """Of the sum of y * upstream, with respect to any float values."""
     if isinstance(sources, Value):
-        return gradients(y, [sources], seed)[0]
+        return gradients(y, [sources], upstream)[0]
     graph = y.graph
     results = (ctypes.c_uint64 * len(sources))()
-    y._call("tn_gradients", 0 if seed is None else graph._like(seed, y), *graph._list(sources), results)
+    y._call("tn_gradients", 0 if upstream is None else graph._like(upstream, y), *graph._list(sources), results)
     return [Value(graph, handle) for handle in results]
 
 
@@ -69,14 +74,14 @@ def minimize(
         variable_count=len(variables or ()),
         name=name,
         optimizer=choice("tn_optimizer", optimizer),
-        learning_rate=1.0 if isinstance(learning_rate, Value) else learning_rate or _TINY,
+        learning_rate=1.0 if isinstance(learning_rate, Value) else _setting("learning_rate", learning_rate),
         schedule=learning_rate if isinstance(learning_rate, Value) else None,
         weight_decay=weight_decay,
         momentum=momentum,
         nesterov=nesterov,
-        beta1=betas[0] or -1.0,
-        beta2=betas[1] or -1.0,
-        epsilon=epsilon or _TINY,
+        beta1=_setting("betas", betas[0]),
+        beta2=_setting("betas", betas[1]),
+        epsilon=_setting("epsilon", epsilon),
         max_gradient_norm=max_gradient_norm,
         mixed_precision=mixed_precision,
         loss_scale=loss_scale,

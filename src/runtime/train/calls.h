@@ -17,8 +17,8 @@ typedef enum gradient_use {
   GRADIENT_OF_LISTED, // of a loss, and all must flow
 } gradient_use;
 
-// As tn_gradients. For a loss, `seed` is its scale or is left out.
-tn_value record_gradients(tn_graph *g, const char *function, gradient_use use, tn_value y, tn_value seed,
+// As tn_gradients. For a loss, `upstream` is its scale or is left out.
+tn_value record_gradients(tn_graph *g, const char *function, gradient_use use, tn_value y, tn_value upstream,
                           const tn_value *sources, size_t count, tn_value *gradients);
 
 // Keeps what the current call computes out of fp16.

@@ -7,7 +7,7 @@
 
 #include "base/type.h"
 
-enum { OUTPUT, SEED, FIRST_SOURCE };
+enum { OUTPUT, UPSTREAM, FIRST_SOURCE };
 
 // The call's data is a gradient_use, and then for GRADIENT_OF_LISTED the sources' names, each ended by a
 // zero.
@@ -41,16 +41,16 @@ static void lower_gradients(call_site *site) {
     ir_fail(g, TN_ERROR_MODEL, "it needs a source for each gradient");
     return;
   }
-  ir_value y = site->operands[OUTPUT], seed = site->operands[SEED];
+  ir_value y = site->operands[OUTPUT], upstream = site->operands[UPSTREAM];
   const ir_value *sources = site->operands + FIRST_SOURCE;
-  bool is_scaled = use != GRADIENT_OF_ANY && seed != IR_NONE;
+  bool is_scaled = use != GRADIENT_OF_ANY && upstream != IR_NONE;
   if (use != GRADIENT_OF_ANY && ir_elements(g, y) != 1)
     ir_fail(g, TN_ERROR_MODEL, "the loss must have one element, but is %s. Take its mean.",
             shape_describe(ir_shape(g, y)).chars);
-  if (is_scaled) seed = ir_reshape(g, ir_cast(g, seed, ir_type(g, y)), ir_shape(g, y));
-  if (seed == IR_NONE) seed = ir_full(g, ir_type(g, y), ir_shape(g, y), 1);
+  if (is_scaled) upstream = ir_reshape(g, ir_cast(g, upstream, ir_type(g, y)), ir_shape(g, y));
+  if (upstream == IR_NONE) upstream = ir_full(g, ir_type(g, y), ir_shape(g, y), 1);
   ir_gradients(g,
-               &(ir_gradient_request){&y, &seed, 1, sources, site->result_count,
+               &(ir_gradient_request){&y, &upstream, 1, sources, site->result_count,
                                       is_scaled || use == GRADIENT_OF_ANY ? IR_LAYER_SCALED : IR_LAYER_WIDE},
                site->results);
   if (use != GRADIENT_OF_ANY) require_flow(site, use);
@@ -66,15 +66,15 @@ static bool may_agree(const tn_shape *a, const tn_shape *b) {
   return agrees;
 }
 
-static tn_status check_output(const tn_port *y, const tn_port *seed, gradient_use use) {
+static tn_status check_output(const tn_port *y, const tn_port *upstream, gradient_use use) {
   for (int axis = 0; use != GRADIENT_OF_ANY && axis < y->shape.rank; axis++)
     if (y->shape.dims[axis] != 1 && y->shape.dims[axis] != TN_OPEN)
       return fail(TN_ERROR_MODEL, "the loss must have one element, but is %s. Take its mean.",
                   shape_describe(&y->shape).chars);
-  if (use != GRADIENT_OF_ANY || seed->type == TN_TYPE_NONE || y->type == TN_TYPE_NONE) return TN_OK;
-  if (seed->type == y->type && may_agree(&seed->shape, &y->shape)) return TN_OK;
-  return fail(TN_ERROR_MODEL, "the seed is %s%s, but y is %s%s", tn_type_name(seed->type),
-              shape_describe(&seed->shape).chars, tn_type_name(y->type), shape_describe(&y->shape).chars);
+  if (use != GRADIENT_OF_ANY || upstream->type == TN_TYPE_NONE || y->type == TN_TYPE_NONE) return TN_OK;
+  if (upstream->type == y->type && may_agree(&upstream->shape, &y->shape)) return TN_OK;
+  return fail(TN_ERROR_MODEL, "`upstream` is %s%s, but y is %s%s", tn_type_name(upstream->type),
+              shape_describe(&upstream->shape).chars, tn_type_name(y->type), shape_describe(&y->shape).chars);
 }
 
 static bool may_be_float(const tn_port *port) {
@@ -92,7 +92,7 @@ static tn_status infer_gradients(call_ports *ports) {
       return fail(TN_ERROR_MODEL, "source %zu is %s, and only floats have gradients", i,
                   tn_type_name(ports->results[i].type));
   }
-  return check_output(y, &ports->operands[SEED], *(const gradient_use *)ports->data);
+  return check_output(y, &ports->operands[UPSTREAM], *(const gradient_use *)ports->data);
 }
 
 const call_kind gradient_call = {"gradient", lower_gradients, infer_gradients,
@@ -115,14 +115,14 @@ static char *pack_data(tn_graph *g, gradient_use use, const tn_value *sources, s
   return data;
 }
 
-tn_value record_gradients(tn_graph *g, const char *function, gradient_use use, tn_value y, tn_value seed,
+tn_value record_gradients(tn_graph *g, const char *function, gradient_use use, tn_value y, tn_value upstream,
                           const tn_value *sources, size_t count, tn_value *gradients) {
   size_t bytes = 0;
   char *data = pack_data(g, use, sources, count, &bytes);
   tn_value *operands = calloc(FIRST_SOURCE + count, sizeof *operands), first = TN_NO_VALUE;
   if (data && operands) {
     operands[OUTPUT] = y;
-    operands[SEED] = seed;
+    operands[UPSTREAM] = upstream;
     memcpy(operands + FIRST_SOURCE, sources, count * sizeof *sources);
     first = record_call(g,
                         &(call_desc){&gradient_call, function, operands, FIRST_SOURCE + count, data, bytes,
@@ -136,7 +136,7 @@ tn_value record_gradients(tn_graph *g, const char *function, gradient_use use, t
   return first;
 }
 
-tn_value tn_gradients(tn_graph *g, tn_value y, tn_value seed, const tn_value *sources, size_t count,
+tn_value tn_gradients(tn_graph *g, tn_value y, tn_value upstream, const tn_value *sources, size_t count,
                       tn_value *gradients) {
   tn_value first = TN_NO_VALUE;
   if (!sources || count == 0 || count > UINT16_MAX)
@@ -144,7 +144,7 @@ tn_value tn_gradients(tn_graph *g, tn_value y, tn_value seed, const tn_value *so
   for (size_t i = 0; i < count; i++)
     if (sources[i] == TN_NO_VALUE) record_fail(g, __func__, "source %zu is TN_NO_VALUE", i);
   if (record_is_open(g))
-    first = record_gradients(g, __func__, GRADIENT_OF_ANY, y, seed, sources, count, gradients);
+    first = record_gradients(g, __func__, GRADIENT_OF_ANY, y, upstream, sources, count, gradients);
   for (size_t i = 0; !first && gradients && i < count; i++) gradients[i] = TN_NO_VALUE;
   return first;
 }

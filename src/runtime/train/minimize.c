@@ -19,12 +19,13 @@ typedef struct minimizer {
   tn_value_list variables, assignments;
 } minimizer;
 
-static double or_default(double number, double fallback) { return number == 0 ? fallback : number; }
+static double or_default(double number, double fallback) { return number == 0 ? fallback : fmax(number, 0); }
 
 static bool check_number(minimizer *m, const char *name, double number, double low, double high) {
   if (number >= low && number < high) return true;
   if (isinf(high))
-    record_fail(m->g, FUNCTION, "`%s` must be finite and not negative, but is %g", name, number);
+    record_fail(m->g, FUNCTION, "`%s` must be finite%s, but is %g", name, low == 0 ? " and not negative" : "",
+                number);
   else
     record_fail(m->g, FUNCTION, "`%s` must be below %g, but is %g", name, high, number);
   return false;
@@ -35,8 +36,8 @@ static bool read_settings(minimizer *m) {
   m->settings = (optimizer_settings){or_default(d->learning_rate, 1e-3),
                                      d->weight_decay,
                                      d->momentum,
-                                     fmax(or_default(d->beta1, 0.9), 0),
-                                     fmax(or_default(d->beta2, 0.999), 0),
+                                     or_default(d->beta1, 0.9),
+                                     or_default(d->beta2, 0.999),
                                      or_default(d->epsilon, 1e-8),
                                      d->max_gradient_norm,
                                      d->growth_interval ? d->growth_interval : 2000,
@@ -47,12 +48,12 @@ static bool read_settings(minimizer *m) {
   if (!is_sgd && (d->momentum != 0 || d->nesterov))
     return record_fail(m->g, FUNCTION, "`momentum` and `nesterov` are SGD's. Choose it, or set `beta1`.");
   if (!d->variables && d->variable_count) return record_fail(m->g, FUNCTION, "`variables` is NULL");
-  return check_number(m, "learning_rate", d->learning_rate, 0, INFINITY) &&
+  return check_number(m, "learning_rate", d->learning_rate, -INFINITY, INFINITY) &&
          check_number(m, "weight_decay", d->weight_decay, 0, INFINITY) &&
          check_number(m, "momentum", d->momentum, 0, INFINITY) &&
          check_number(m, "beta1", d->beta1, -INFINITY, 1) &&
          check_number(m, "beta2", d->beta2, -INFINITY, 1) &&
-         check_number(m, "epsilon", d->epsilon, 0, INFINITY) &&
+         check_number(m, "epsilon", d->epsilon, -INFINITY, INFINITY) &&
          check_number(m, "max_gradient_norm", d->max_gradient_norm, 0, INFINITY) &&
          check_number(m, "loss_scale", d->loss_scale, 0, INFINITY) &&
          check_number(m, "growth_interval", d->growth_interval, 0, INFINITY);
