@@ -10,7 +10,6 @@ import numpy as np
 from PIL import Image
 
 from support.abi import LIBRARY, ROOT
-from test_build_docs import blocks
 
 
 def run(name, *arguments):
@@ -44,5 +43,6 @@ def test_neural_texture_learns_a_photograph(tmp_path):
 
 
 def test_the_python_in_the_page_learns():
-    exec(blocks("training.md", "python")[0], names := {})
+    page = (ROOT / "docs" / "training.md").read_text()
+    exec(page.split("```python\n")[1].split("```")[0], names := {})
     assert names["step"](names["points"], names["labels"]) < 0.1
