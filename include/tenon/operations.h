@@ -44,7 +44,6 @@ TN_API tn_value tn_mul(tn_graph *g, tn_value x, tn_value y);
 TN_API tn_value tn_div(tn_graph *g, tn_value x, tn_value y); // integers truncate, and x / 0 is 0
 TN_API tn_value tn_rem(tn_graph *g, tn_value x, tn_value y); // has the sign of x
 TN_API tn_value tn_pow(tn_graph *g, tn_value x, tn_value y);
-TN_API tn_value tn_min(tn_graph *g, tn_value x, tn_value y);
 TN_API tn_value tn_minimum(tn_graph *g, tn_value x, tn_value y);
 TN_API tn_value tn_maximum(tn_graph *g, tn_value x, tn_value y);
 TN_API tn_value tn_shift_left(tn_graph *g, tn_value x, tn_value y);
