@@ -78,6 +78,17 @@ def test_floats_divide_and_broadcast(g):
     )
 
 
+@pytest.mark.parametrize(
+    "numbers",
+    [np.int8([-128, -100, -3, 1, 7, 127]), np.float32([0, -0.0, 0.1, 1, -2.5, np.inf, -np.inf, np.nan])],
+    ids=["int8", "fp32"],
+)
+def test_floor_division_at_the_ends_of_a_type(g, numbers):
+    x, y, feeds = fed(g, numbers[:, None], numbers)
+    with np.errstate(all="ignore"):
+        check(g, feeds, (x // y, numbers[:, None] // numbers), (x % y, numbers[:, None] % numbers))
+
+
 def test_indexing_is_numpys(host):
     a = normal(4, 5, 6)
     x, feeds = fed(host, a)

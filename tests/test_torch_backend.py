@@ -222,6 +222,7 @@ def test_operators_and_their_gradients():
 def typed_operators(x, n):
     return [
         n // 3, n % -3, n.fmod(3), torch.div(n, -2, rounding_mode="trunc"), n / 2, n * 0.5, n > 0.5, n & 5, ~n, n**2,
+        x // 0, x // -torch.inf, (n * 32).to(torch.int8) // 3,
         x // 0.3, x % -0.7, x.trunc(), x.round(), x.long(), x.argmax(), x.argmin(0), *x.sort(descending=True),
         (n > 0) + (x > 0), (n > 0).sum(), (n > 6).any(1), (n != 0).all(), torch.where(n > 0, n, x), n.to(torch.uint8),
         x.half() * 1e5 * 1e-7, x.bfloat16() + 1, x.double().exp(), torch.arange(1, 2, 0.3), x.tril(), x.log().isnan(),

@@ -176,19 +176,28 @@ class Value:
     def __rtruediv__(self, other: Operand) -> "Value":
         return self.graph._like(other, self) / self
 
+    def _remainder(self, divisor: "Value") -> tuple["Value", "Value"]:
+        """Of the division that truncates, and where that went up and not down."""
+        rest = self._call("tn_rem", divisor)
+        return rest, (rest != 0) & ((rest < 0) != (divisor < 0))
+
     def __mod__(self, other: Operand) -> "Value":
         """As Python's, it has the sign of the divisor."""
         divisor = self.graph._like(other, self)
-        rest = self._call("tn_rem", divisor)
-        crosses: Value = (rest != 0) & ((rest < 0) != (divisor < 0))
+        rest, crosses = self._remainder(divisor)
         return crosses._call("tn_select", rest + divisor, rest)
 
     def __rmod__(self, other: Operand) -> "Value":
         return self.graph._like(other, self) % self
 
     def __floordiv__(self, other: Operand) -> "Value":
-        quotient: Value = (self - self % other)._with("tn_div", other)
-        return quotient if self._is_integer() else quotient._call("tn_round")
+        divisor = self.graph._like(other, self)
+        rest, crosses = self._remainder(divisor)
+        quotient = self._call("tn_div", divisor)
+        if not self._is_integer():  # where it may have been rounded up to a whole number
+            whole = (self - rest)._call("tn_div", divisor)._call("tn_round")
+            quotient = (divisor == 0)._call("tn_select", quotient, whole)
+        return crosses._call("tn_select", quotient - 1, quotient)
 
     def __rfloordiv__(self, other: Operand) -> "Value":
         return self.graph._like(other, self).__floordiv__(self)

@@ -87,19 +87,14 @@ def _truncated_remainder(c: Lowering, x: Operand, y: Operand) -> Value:
     return c.op("Mod", *c.promoted(x, y), fmod=1)
 
 
-@lowers("remainder")
-def _remainder(c: Lowering, x: Operand, y: Operand) -> Value:
-    x, y, zero = c.promoted(x, y, 0)
-    rest = c.op("Mod", x, y, fmod=1)
-    differs = c.op("Xor", c.op("Less", rest, zero), c.op("Less", y, zero))
-    return c.op("Where", c.op("And", differs, c.op("Not", c.op("Equal", rest, zero))), c.op("Add", rest, y), rest)
+lowers("remainder")(lambda c, x, y: operator.mod(*c.promoted(x, y)))
 
 
 @lowers("div")
 def _divide(c: Lowering, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
     x, y = c.promoted(x, y)
     if rounding_mode == "floor":
-        return _rounding("Round")(c, c.op("Div", c.op("Sub", x, _remainder(c, x, y)), y))
+        return x // y
     return _truncate(c, c.op("Div", x, y)) if rounding_mode else c.op("Div", x, y)
 
 
