@@ -13,6 +13,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+// glibc names it only with _GNU_SOURCE, which would change strerror_r.
+#if !defined(O_TMPFILE) && defined(__O_TMPFILE)
+#define O_TMPFILE __O_TMPFILE
+#endif
+
 static tn_status fail_errno(int error) {
   char cause[256];
   if (strerror_r(error, cause, sizeof cause) != 0) return fail(TN_ERROR_FILE, "system error %d", error);
@@ -63,29 +68,59 @@ static int write_all(int descriptor, const char *data, size_t bytes) {
   return 0;
 }
 
-// Creates a file beside `path`. Returns its descriptor, or -1 with errno set.
-static int open_draft(const char *path, char draft[PATH_MAX]) {
+// Makes a name beside `path`: that of the file `nameless`, or if that is -1, of a new one. Returns the
+// descriptor, or -1 with errno set.
+static int name_draft(const char *path, int nameless, char draft[PATH_MAX]) {
   static atomic_uint drafts;
+  char link[64];
+  snprintf(link, sizeof link, "/proc/self/fd/%d", nameless);
   for (;;) {
     if (snprintf(draft, PATH_MAX, "%s.%ld-%u.part", path, (long)getpid(), drafts++) >= PATH_MAX) {
       errno = ENAMETOOLONG;
       return -1;
     }
-    int descriptor = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    int descriptor = nameless;
+    if (nameless < 0)
+      descriptor = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    else if (linkat(AT_FDCWD, link, AT_FDCWD, draft, AT_SYMLINK_FOLLOW) != 0)
+      descriptor = -1;
     if (descriptor >= 0 || errno != EEXIST) return descriptor;
   }
 }
 
-tn_status file_write(const char *path, const void *data, size_t bytes) {
-  char draft[PATH_MAX];
-  int descriptor = open_draft(path, draft);
-  if (descriptor < 0) return fail_errno(errno);
-  int error = write_all(descriptor, data, bytes);
+// A file without a name goes with the process, so a kill leaves no half of it. -1 where there are none such.
+static int open_nameless(const char *path) {
+#if defined(O_TMPFILE)
+  char folder[PATH_MAX];
+  const char *slash = strrchr(path, '/');
+  if (snprintf(folder, sizeof folder, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path) < PATH_MAX)
+    return open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+#endif
+  (void)path;
+  return -1;
+}
+
+// Closes the draft, and removes it unless it takes the path. `error` is that of writing it, or 0.
+static tn_status publish(int descriptor, const char *draft, const char *path, int error) {
   if (close(descriptor) != 0 && !error) error = errno;
   if (!error && rename(draft, path) != 0) error = errno;
   if (!error) return TN_OK;
   unlink(draft);
   return fail_errno(error);
+}
+
+tn_status file_write(const char *path, const void *data, size_t bytes) {
+  char draft[PATH_MAX];
+  int descriptor = open_nameless(path);
+  if (descriptor >= 0) {
+    int error = write_all(descriptor, data, bytes);
+    if (!error && name_draft(path, descriptor, draft) >= 0) return publish(descriptor, draft, path, 0);
+    close(descriptor);
+    if (error) return fail_errno(error);
+  }
+  descriptor = name_draft(path, -1, draft);
+  if (descriptor < 0) return fail_errno(errno);
+  return publish(descriptor, draft, path, write_all(descriptor, data, bytes));
 }
 
 static tn_status create_one_folder(const char *path) {
