@@ -48,7 +48,10 @@ typedef struct tn_async_desc {
 // `async` may be NULL. Host memory is read and written later, so until the job has ended it must stay, and
 // the caller must leave it alone. A job that fails does not stop the later ones.
 
-// As tn_run, but for `timeout_ns`, which is not used. A shape that is new is compiled before this returns.
+// As tn_run. A shape that is new is compiled before this returns. `timeout_ns` does not count the wait for
+// the job's turn or its event. A job that times out has ended: it touches your memory no more. Waits that
+// have a limit of their own give its failure as TN_ERROR_DEVICE, since their TN_ERROR_TIMEOUT means "wait
+// again".
 TN_API tn_status tn_stream_run(tn_stream *stream, tn_pipeline *pipeline, const tn_run_desc *run,
                                const tn_async_desc *async);
 // Evaluates the operations that the sequence has now. It may be in flight many times at once.

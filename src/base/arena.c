@@ -12,7 +12,7 @@
 
 // What is this large gets a block of its own, whose zero pages cost nothing until they are touched.
 #if defined(__SANITIZE_ADDRESS__)
-#define OWN_BLOCK_BYTES ((size_t)0) // so that the sanitiser sees where each allocation ends
+#define OWN_BLOCK_BYTES ((size_t)1) // so that the sanitiser sees where each allocation ends
 #else
 #define OWN_BLOCK_BYTES (LARGEST_BLOCK_BYTES / 8)
 #endif

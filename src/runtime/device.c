@@ -93,15 +93,17 @@ tn_status tn_device_list_create(tn_device_list **list) {
   CLEAR_RESULT(list);
   uint32_t hide = 0;
   TRY(add_hidden_by_environment(&hide));
-  tn_device_list *made = *list = object_create(sizeof *made, clear_list, NULL);
+  tn_device_list *made = object_create(sizeof *made, clear_list, NULL);
   if (!made) return TN_ERROR_MEMORY;
   vulkan_instance instance = {0};
   tn_status status = vulkan_instance_create(&instance, false);
   if (status == TN_OK) status = vulkan_physical_enumerate(&instance, hide, &made->vulkan);
   if (status != TN_OK) strncat(made->note, tn_last_error(), sizeof made->note - 1);
   vulkan_instance_close(&instance);
+  if (status == TN_ERROR_MEMORY) return OBJECT_FINISH(status, made, list);
   for (uint32_t i = 0; i <= made->vulkan.count; i++)
     made->infos[i] = describe(i < made->vulkan.count ? &made->vulkan.items[i] : NULL, i);
+  *list = made;
   return TN_OK;
 }
 

@@ -8,12 +8,12 @@
 #define POLL_SECONDS 1e-4
 #define MOST_FAILURES 1024
 
-typedef struct event_failure {
+struct event_failure {
   uint64_t value;
   tn_status status;
   phrase message;
   struct event_failure *next;
-} event_failure;
+};
 
 static void keep_failures(tn_event *event, size_t count) {
   event_failure **place = &event->failures;
@@ -89,6 +89,10 @@ static tn_status wait_on_host(const tn_event *event, uint64_t value, uint64_t ti
   return TN_OK;
 }
 
+tn_status status_for_waiter(tn_status of_job, uint64_t timeout_ns) {
+  return of_job == TN_ERROR_TIMEOUT && timeout_ns != TN_FOREVER ? TN_ERROR_DEVICE : of_job;
+}
+
 static tn_status report_failure(const tn_event *event, uint64_t value) {
   if (value > event->owed) return TN_OK;
   mutex_lock(event->base.device->queue_lock);
@@ -110,11 +114,12 @@ tn_status event_collect(tn_event *event, uint64_t value) {
   return owed ? wait_for_value(event, owed < value ? owed : value, TN_FOREVER) : TN_OK;
 }
 
-void event_pay(tn_event *event, uint64_t value, tn_status status) {
+void event_pay(tn_event *event, uint64_t value, tn_status status, event_failure *failure) {
   tn_device *device = event->base.device;
-  event_failure *failure = status == TN_OK ? NULL : calloc(1, sizeof *failure);
   mutex_lock(device->queue_lock);
-  if (failure) {
+  if (status == TN_OK) {
+    free(failure);
+  } else {
     *failure = (event_failure){value, status, .next = event->failures};
     phrase_add(&failure->message, "", tn_last_error(), "");
     event->failures = failure;
@@ -135,7 +140,7 @@ tn_status tn_event_wait(tn_event *event, uint64_t value, uint64_t timeout_ns) {
   tn_device *device = event->base.device;
   TRY(wait_for_value(event, value, timeout_ns));
   queue_retire(device);
-  return device_check_messages(device, report_failure(event, value));
+  return device_check_messages(device, status_for_waiter(report_failure(event, value), timeout_ns));
 }
 
 tn_status tn_device_wait(tn_device *device, uint64_t timeout_ns) {
@@ -187,12 +192,16 @@ tn_status submission_check(const submission *work) {
   return status;
 }
 
-tn_status event_owe(tn_event *event, uint64_t value, const tn_event *wait, uint64_t wait_value) {
+tn_status event_owe(tn_event *event, uint64_t value, const tn_event *wait, uint64_t wait_value,
+                    event_failure **room) {
+  *room = malloc(sizeof **room);
+  if (!*room) return fail(TN_ERROR_MEMORY, "the host has no memory left for a job");
   mutex_lock(event->base.device->queue_lock);
   tn_status status = check_signal(&(submission){
       .wait = (tn_event *)wait, .wait_value = wait_value, .signal = event, .signal_value = value});
   if (status == TN_OK) event->owed = event->promised = value;
   mutex_unlock(event->base.device->queue_lock);
+  if (status != TN_OK) free(*room);
   return status;
 }
 

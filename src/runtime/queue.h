@@ -5,6 +5,8 @@
 
 #include <tenon/queue.h>
 
+typedef struct event_failure event_failure;
+
 struct tn_event {
   object base;
   vulkan_object timeline;
@@ -12,13 +14,17 @@ struct tn_event {
   uint64_t promised;               // the highest value that a submitted pass waits for or signals
   atomic_bool is_exported;         // the application may signal it on a queue of its own
   atomic_uint_fast64_t owed;       // the highest value that a stream's job signals
-  struct event_failure *failures;  // of such jobs, newest first
+  event_failure *failures;         // of such jobs, newest first
 };
 
-// For a stream's job, which signals from the host. The first fails as submission_check does.
-tn_status event_owe(tn_event *event, uint64_t value, const tn_event *wait, uint64_t wait_value);
+// For a stream's job, which signals from the host. The first fails as submission_check does. It gives the
+// room for a failure, which the second takes, since a job may fail for want of memory.
+tn_status event_owe(tn_event *event, uint64_t value, const tn_event *wait, uint64_t wait_value,
+                    event_failure **room);
 // A status other than TN_OK goes to whoever waits for that value, with this thread's message.
-void event_pay(tn_event *event, uint64_t value, tn_status status);
+void event_pay(tn_event *event, uint64_t value, tn_status status, event_failure *failure);
+// From a wait with a limit, TN_ERROR_TIMEOUT means "wait again", so it can't also mean that a job has failed.
+tn_status status_for_waiter(tn_status of_job, uint64_t timeout_ns);
 // Waits for what streams owe the event, up to `value`. Their work would be stuck behind a pass that waited
 // for it. Takes NULL.
 tn_status event_collect(tn_event *event, uint64_t value);

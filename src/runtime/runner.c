@@ -137,16 +137,6 @@ static tn_status run_on_host(runner *r, tn_pipeline *pipeline, const specialisat
                        : variables_cpu_run(s->graph, device, s->plan, &arguments);
 }
 
-// Grows by half again, so that shapes that creep upwards don't allocate at every run.
-static tn_status reserve(vulkan_device *device, vulkan_memory_kind kind, uint64_t bytes,
-                         vulkan_range *range) {
-  if (range->owner && range->bytes >= bytes) return TN_OK;
-  uint64_t roomy = range->bytes + range->bytes / 2;
-  vulkan_range_destroy(device, range);
-  if (roomy > bytes && vulkan_range_create(device, kind, roomy, range) == TN_OK) return TN_OK;
-  return vulkan_range_create(device, kind, bytes, range);
-}
-
 static uint64_t offset_of(const runner *r, size_t binding) {
   return r->bases[BASE_BINDINGS + binding] - r->bindings.address;
 }
@@ -168,9 +158,9 @@ static tn_status place_bindings(runner *r, const specialisation *s) {
       r->all_bytes += GUARD_BYTES;
     if (r->all_bytes > INT64_MAX / 2) return fail(TN_ERROR_MEMORY, "the inputs and outputs are too large");
   }
-  TRY(reserve(device, MEMORY_DEVICE, s->plan->heap_bytes, &r->heap));
-  TRY(reserve(device, MEMORY_DEVICE, r->all_bytes, &r->bindings));
-  TRY(reserve(device, MEMORY_HOST, r->all_bytes + sizeof(uint32_t), &r->staging));
+  TRY(vulkan_range_reserve(device, MEMORY_DEVICE, s->plan->heap_bytes, &r->heap));
+  TRY(vulkan_range_reserve(device, MEMORY_DEVICE, r->all_bytes, &r->bindings));
+  TRY(vulkan_range_reserve(device, MEMORY_HOST, r->all_bytes + sizeof(uint32_t), &r->staging));
   r->bases[BASE_HEAP] = r->heap.address;
   for (size_t i = 0; i < count; i++) r->bases[BASE_BINDINGS + i] += r->bindings.address;
   return TN_OK;

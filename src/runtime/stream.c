@@ -25,7 +25,8 @@ struct tn_stream {
   uint64_t added, started, ended;
   bool is_gated; // it waits for an event that only Tenon could signal
   bool is_closed;
-  tn_status status; // of the first failure that nobody has been told of
+  bool has_stragglers; // jobs that timed out may still be on the device
+  tn_status status;    // of the first failure that nobody has been told of
   phrase message;
 };
 
@@ -102,14 +103,17 @@ static void end_job(tn_stream *stream, job *work) {
     async.on_done(async.user, recall_status(work), work->status == TN_OK ? work->result : NULL);
   mutex_lock(stream->lock);
   stream->oldest = work->next;
+  stream->has_stragglers |= work->status == TN_ERROR_TIMEOUT;
   if (work->status != TN_OK && !async.on_done && stream->status == TN_OK) {
     stream->status = work->status;
     stream->message = work->message;
   }
   mutex_unlock(stream->lock);
-  job outcome = {.status = work->status, .message = work->message};
+  job outcome = {
+      .room_for_failure = work->room_for_failure, .status = work->status, .message = work->message};
   object_release(work);
-  if (async.signal) event_pay(async.signal, async.signal_value, recall_status(&outcome));
+  if (async.signal)
+    event_pay(async.signal, async.signal_value, recall_status(&outcome), outcome.room_for_failure);
   object_release(async.signal);
   object_release(async.wait);
 }
@@ -132,6 +136,9 @@ static void finish_jobs(void *context) {
   }
   mutex_unlock(stream->lock);
   run_slots_free(stream->slots);
+  mutex_lock(stream->lock);
+  stream->has_stragglers = false;
+  mutex_unlock(stream->lock);
 }
 
 static void close_stream(tn_stream *stream) {
@@ -143,7 +150,7 @@ static void close_stream(tn_stream *stream) {
 
 static bool is_over(tn_stream *stream) {
   mutex_lock(stream->lock);
-  bool over = stream->is_closed && stream->ended == stream->added;
+  bool over = stream->is_closed && stream->ended == stream->added && !stream->has_stragglers;
   mutex_unlock(stream->lock);
   return over;
 }
@@ -238,7 +245,9 @@ static tn_status read_async(const tn_stream *stream, const tn_async_desc *given,
 
 static tn_status append_job(tn_stream *stream, job *work, const tn_async_desc *async) {
   if (stream->is_closed) return fail(TN_ERROR_ARGUMENT, "the stream or its device is being destroyed");
-  if (async->signal) TRY(event_owe(async->signal, async->signal_value, async->wait, async->wait_value));
+  if (async->signal)
+    TRY(event_owe(async->signal, async->signal_value, async->wait, async->wait_value,
+                  &work->room_for_failure));
   work->async = *async;
   object_retain(async->wait);
   object_retain(async->signal);
@@ -323,7 +332,7 @@ static tn_status wait_for_jobs(tn_stream *stream, bool to_their_end, uint64_t ti
     status = fail(TN_ERROR_TIMEOUT, "the stream had not finished after %g ms. It may still finish.",
                   (double)timeout_ns * 1e-6);
   } else if (to_their_end && stream->status != TN_OK) {
-    status = fail(stream->status, "%s", stream->message.chars);
+    status = fail(status_for_waiter(stream->status, timeout_ns), "%s", stream->message.chars);
     stream->status = TN_OK;
   }
   mutex_unlock(stream->lock);

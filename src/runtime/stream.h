@@ -11,7 +11,8 @@
 
 // The memory and commands that a stream's runs take turns with.
 typedef struct run_slots run_slots;
-void run_slots_free(run_slots *slots); // takes NULL
+// First waits for the runs that timed out. Takes NULL.
+void run_slots_free(run_slots *slots);
 
 // The first member of each kind of job.
 typedef struct job {
@@ -26,6 +27,7 @@ typedef struct job {
   tn_result *result; // the job's own
 
   tn_async_desc async; // the rest belongs to the stream
+  struct event_failure *room_for_failure;
   tn_status status;
   phrase message;
   struct job *next;

@@ -16,6 +16,7 @@ enum { STAGE_UP, STAGE_PASS, STAGE_DOWN, STAGE_COUNT };
 
 typedef struct run_slot {
   atomic_bool is_busy;
+  bool is_late;             // its job timed out, and the device may not have reached `done`
   specialisation *recorded; // NULL if the commands hold nothing
   tn_heap *heap;
   // The bindings lie at the same offsets in both, unless `bindings` is mapped. The fault flag is at `flag`.
@@ -44,9 +45,20 @@ typedef struct run_job {
   run_slot *slot;
 } run_job;
 
+static uint64_t timeout_of(const run_job *work) {
+  return work->desc.timeout_ns ? work->desc.timeout_ns : TN_FOREVER;
+}
+
+static tn_status wait_for_slot(vulkan_device *vulkan, run_slot *slot, uint64_t timeout_ns) {
+  tn_status status = vulkan_wait_eagerly_within(vulkan, slot->done, timeout_ns);
+  slot->is_late = status == TN_ERROR_TIMEOUT;
+  return status;
+}
+
 void run_slots_free(run_slots *slots) {
   for (size_t i = 0; slots && i < STREAM_DEPTH; i++) {
     run_slot *slot = &slots->items[i];
+    if (slot->is_late) (void)wait_for_slot(slots->vulkan, slot, TN_FOREVER);
     for (int stage = 0; stage < STAGE_COUNT; stage++)
       vulkan_commands_return(slots->vulkan, slot->commands[stage]);
     vulkan_range_destroy(slots->vulkan, &slot->bindings);
@@ -151,8 +163,9 @@ static run_slot *choose_slot(run_slots *slots, const specialisation *s) {
   run_slot *chosen = NULL;
   for (run_slot *slot = slots->items; slot < slots->items + STREAM_DEPTH; slot++) {
     if (slot->is_busy) continue;
-    if (slot->recorded == s) return slot;
-    if (!chosen || (chosen->recorded && !slot->recorded)) chosen = slot;
+    if (slot->is_late) (void)wait_for_slot(slots->vulkan, slot, 0);
+    if (slot->recorded == s && !slot->is_late) return slot;
+    if (!chosen || chosen->is_late || (chosen->recorded && !slot->recorded && !slot->is_late)) chosen = slot;
   }
   return chosen;
 }
@@ -165,6 +178,7 @@ static tn_status start_in_slot(job *self, run_slots **slots) {
   if (!*slots) return fail(TN_ERROR_MEMORY, "the host has no memory left for a run");
   (*slots)->vulkan = device->vulkan;
   run_slot *slot = work->slot = choose_slot(*slots, s);
+  if (slot->is_late) TRY(wait_for_slot(device->vulkan, slot, timeout_of(work)));
   uint32_t seed = device_choose_seed(device, work->desc.seed);
   if (slot->recorded != s || (s->uses_seed && slot->seed != seed)) TRY(record(*slots, slot, s, seed));
   for (size_t i = 0; i < s->input_count; i++)
@@ -178,7 +192,7 @@ static tn_status start_in_slot(job *self, run_slots **slots) {
 static tn_status collect_outputs(const run_job *work) {
   tn_device *device = work->base.base.device;
   const specialisation *s = work->chosen;
-  TRY(vulkan_wait_eagerly(device->vulkan, work->slot->done));
+  TRY(wait_for_slot(device->vulkan, work->slot, timeout_of(work)));
   uint32_t fault;
   memcpy(&fault, work->slot->staging.mapped + work->slot->flag, sizeof fault);
   TRY(pipeline_report_fault(work->pipeline, fault));
@@ -218,7 +232,6 @@ static void keep_desc(run_job *work, const tn_shape *shapes) {
   desc->struct_size = sizeof *desc;
   desc->inputs = inputs;
   desc->outputs = outputs;
-  desc->timeout_ns = 0;
 }
 
 static void list_uses(run_job *work) {

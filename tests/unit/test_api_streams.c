@@ -3,6 +3,8 @@
 
 #include "base/system.h"
 
+#include <tenon/build.h>
+
 #define LONG_WAIT (60 * 1000000000ULL)
 #define RUNS 9
 
@@ -240,9 +242,102 @@ static void a_callback_may_release_its_stream_and_its_device(void **state) {
   tn_sequence_release(s);
 }
 
+// More runs than there are slots are stuck behind a pass that waits for an event.
+static void runs_time_out_and_the_stream_goes_on(void **state) {
+  (void)state;
+  edge_pass pass = create_edge_pass(gpu_device, compile_edges(gpu_device), 1);
+  tn_event *gate = create_event(gpu_device);
+  float ramp[PIXELS], abandoned[PIXELS] = {0}, edges[PIXELS];
+  fill_ramp(ramp, 2);
+  tn_run_desc run = *EDGES_RUN(ramp, SIDE);
+  run.output_count = 1;
+  for (uint64_t round = 1; round <= 2; round++) {
+    endings ends = {0};
+    tn_stream *stream = create_stream(gpu_device);
+    OK(tn_submit(gpu_device, SUBMIT_DESC(pass, .heap = pass.heap, .wait = gate, .wait_value = round)));
+    run.outputs = &(tn_host_buffer){abandoned, sizeof abandoned};
+    run.timeout_ns = 1000000;
+    for (int i = 0; i < RUNS; i++)
+      OK(tn_stream_run(stream, pass.pipeline, &run,
+                       TN_DESC(tn_async_desc, .on_done = keep_result, .user = &ends)));
+    OK(tn_stream_wait(stream, LONG_WAIT));
+    for (int i = 0; i < RUNS; i++) assert_int_equal(ends.statuses[i], TN_ERROR_TIMEOUT);
+    // Releasing it does not wait for what it left on the device.
+    if (round == 1) tn_stream_release(stream), stream = create_stream(gpu_device);
+    run.outputs = &(tn_host_buffer){edges, sizeof edges};
+    run.timeout_ns = 0;
+    OK(tn_stream_run(stream, pass.pipeline, &run, NULL));
+    OK(tn_event_signal(gate, round));
+    OK(tn_stream_wait(stream, LONG_WAIT));
+    expect_edges(edges, 2);
+    tn_stream_release(stream);
+  }
+  assert_memory_equal(abandoned, (float[PIXELS]){0}, sizeof abandoned);
+  OK(tn_device_wait(gpu_device, LONG_WAIT));
+  tn_event_release(gate);
+  release_edge_pass(&pass);
+  for (int i = 0; i < 60000 && tn_device_counter(gpu_device, TN_COUNTER_MEMORY_BYTES); i++)
+    sleep_seconds(0.001);
+}
+
+static void an_endless_loop_ends_at_its_timeout(void **state) {
+  tn_device *device = device_of(state);
+  tn_graph *g;
+  tn_pipeline *pipeline;
+  OK(tn_graph_create(&g));
+  tn_value x = tn_input(g, "x", TN_TYPE_F32, NULL);
+  tn_do(g, 0, &x, 1);
+  x = tn_neg(g, x);
+  tn_end_loop(g, tn_not(g, tn_is_nan(g, x)), &x, 1);
+  tn_output(g, "y", x);
+  OK(tn_compile(device, g, TN_DESC(tn_compile_desc, .data_home = TN_DATA_DEVICE), &pipeline));
+  tn_stream *stream = create_stream(device);
+  tn_host_tensor input = {.type = TN_TYPE_F32, .data = &(float){1}};
+  tn_event *done = create_event(device);
+  const tn_run_desc *run = TN_DESC(tn_run_desc, &input, 1, .timeout_ns = 20000000);
+  OK(tn_stream_run(stream, pipeline, run, TN_DESC(tn_async_desc, .signal = done, .signal_value = 1)));
+  FAILS(tn_stream_wait(stream, TN_FOREVER), TN_ERROR_TIMEOUT, "20 ms");
+  FAILS(tn_event_wait(done, 1, LONG_WAIT), TN_ERROR_DEVICE, "20 ms");
+  // A job that waits for it fails too, and does not wait on.
+  OK(tn_stream_run(stream, pipeline, run, TN_DESC(tn_async_desc, .wait = done, .wait_value = 1)));
+  FAILS(tn_stream_wait(stream, LONG_WAIT), TN_ERROR_DEVICE, "20 ms");
+  tn_event_release(done);
+  tn_stream_release(stream);
+  tn_pipeline_release(pipeline);
+  tn_graph_release(g);
+}
+
+static VkResult refuse_signal(VkDevice device, const VkSemaphoreSignalInfo *info) {
+  (void)device, (void)info;
+  return VK_ERROR_OUT_OF_HOST_MEMORY;
+}
+
+static void a_signal_that_never_works_loses_the_device(void **state) {
+  (void)state;
+  tn_vulkan_desc lent = lend_gpu_device();
+  tn_device *device;
+  tn_sequence *s;
+  OK(tn_device_import_vulkan(&lent, &device));
+  OK(tn_sequence_create(device, &s));
+  device->vulkan->vk.SignalSemaphore = refuse_signal;
+  tn_stream *stream = create_stream(device);
+  tn_event *done = create_event(device);
+  OK(tn_stream_evaluate(stream, s, TN_DESC(tn_async_desc, .signal = done, .signal_value = 1)));
+  FAILS(tn_event_wait(done, 1, LONG_WAIT), TN_ERROR_DEVICE, "lost");
+  FAILS(tn_device_wait(device, LONG_WAIT), TN_ERROR_DEVICE, "lost");
+  FAILS(vulkan_queue_finish(device->vulkan), TN_ERROR_DEVICE, "lost");
+  tn_event_release(done);
+  tn_stream_release(stream);
+  tn_sequence_release(s);
+  tn_device_release(device);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       ON_BOTH_DEVICES(callbacks_come_in_order_once_the_gate_opens),
+      ON_BOTH_DEVICES(an_endless_loop_ends_at_its_timeout),
+      cmocka_unit_test(runs_time_out_and_the_stream_goes_on),
+      cmocka_unit_test(a_signal_that_never_works_loses_the_device),
       cmocka_unit_test(a_sequence_is_in_flight_many_times),
       cmocka_unit_test(the_queue_waits_for_a_jobs_semaphore),
       cmocka_unit_test(large_copies_go_on_the_transfer_queues_under_the_lock),

@@ -126,9 +126,10 @@ static tn_status choose_physical(vulkan_device *device, const tn_device_desc *op
   if (options->index < count) device->physical = list->items[options->index];
   free(list);
   bool needs_vulkan = options->units && !(options->units & TN_UNIT_CPU);
+  // A list that is short for want of memory would give the index to another device.
+  if (listed == TN_ERROR_MEMORY) return listed;
   if (count == 0 && (needs_vulkan || options->validate))
-    return fail_context(listed == TN_ERROR_MEMORY ? listed : TN_ERROR_DEVICE, "%s",
-                        needs_vulkan ? "there is no gpu unit" : "validation is on");
+    return fail_context(TN_ERROR_DEVICE, "%s", needs_vulkan ? "there is no gpu unit" : "validation is on");
   if (options->index > count)
     return fail(TN_ERROR_ARGUMENT, "there is no device %u. The devices are 0 to %u.", options->index, count);
   return TN_OK;

@@ -55,6 +55,7 @@ struct vulkan_device {
   VkDevice handle;
   vulkan_device_api vk;
   bool is_owned;
+  atomic_bool is_lost; // every submit and wait then fails
   mutex *object_lock;
   vulkan_object *objects;
 

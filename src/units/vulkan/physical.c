@@ -315,6 +315,7 @@ tn_status vulkan_physical_enumerate(const vulkan_instance *instance, uint32_t hi
     vulkan_physical physical;
     tn_status described =
         vulkan_physical_describe(instance, handles[i], &(vulkan_choice){.hide = hide}, &physical);
+    if (described == TN_ERROR_MEMORY) return described;
     if (described != TN_OK) {
       status = described;
       continue;

@@ -1,8 +1,14 @@
 #include "units/vulkan/queue.h"
 
+#include "base/system.h"
+
 #include <stdlib.h>
 
 #define POLL_SECONDS 0.002
+#define RETRY_SECONDS 0.001
+#define MOST_TRIES 1000
+// A wait looks this often whether another thread has lost the device, and with it a signal from the host.
+#define WAIT_SLICE_NS ((uint64_t)500 * 1000 * 1000)
 
 static void destroy_commands(vulkan_device *device, vulkan_commands *commands) {
   vulkan_object_destroy(device, &commands->pool);
@@ -96,14 +102,37 @@ tn_status vulkan_timeline_create(vulkan_device *device, vulkan_object *timeline)
   return vulkan_object_adopt(device, timeline, VK_OBJECT_TYPE_SEMAPHORE, result, "create a semaphore");
 }
 
+// After a loss, a wait may succeed although its work never ran.
+static tn_status check_progress(vulkan_device *device, VkResult result, const char *action) {
+  if (result == VK_ERROR_DEVICE_LOST) device->is_lost = true;
+  return vulkan_check(device->is_lost ? VK_ERROR_DEVICE_LOST : result, action);
+}
+
+// A failed wait would leave work running on memory that is about to be freed, and a failed signal would leave
+// others waiting. So these calls outlast a shortage of memory, or else the device counts as lost.
+static bool should_repeat(vulkan_device *device, VkResult result, int *tries) {
+  if (result != VK_ERROR_OUT_OF_HOST_MEMORY && result != VK_ERROR_OUT_OF_DEVICE_MEMORY) return false;
+  if (++*tries == MOST_TRIES) device->is_lost = true;
+  if (device->is_lost) return false;
+  sleep_seconds(RETRY_SECONDS);
+  return true;
+}
+
 tn_status vulkan_timeline_read(vulkan_device *device, VkSemaphore timeline, uint64_t *value) {
-  return vulkan_check(device->vk.GetSemaphoreCounterValue(device->handle, timeline, value),
-                      "read a semaphore");
+  VkResult result;
+  int tries = 0;
+  do result = device->vk.GetSemaphoreCounterValue(device->handle, timeline, value);
+  while (should_repeat(device, result, &tries));
+  return check_progress(device, result, "read a semaphore");
 }
 
 tn_status vulkan_timeline_signal(vulkan_device *device, vulkan_point point) {
   VkSemaphoreSignalInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_SIGNAL_INFO, NULL, point.semaphore, point.value};
-  return vulkan_check(device->vk.SignalSemaphore(device->handle, &info), "signal a semaphore");
+  VkResult result;
+  int tries = 0;
+  do result = device->vk.SignalSemaphore(device->handle, &info);
+  while (should_repeat(device, result, &tries));
+  return check_progress(device, result, "signal a semaphore");
 }
 
 tn_status vulkan_timeline_wait(vulkan_device *device, vulkan_point point, uint64_t timeout_ns) {
@@ -111,11 +140,18 @@ tn_status vulkan_timeline_wait(vulkan_device *device, vulkan_point point, uint64
                               .semaphoreCount = 1,
                               .pSemaphores = &point.semaphore,
                               .pValues = &point.value};
-  VkResult result = device->vk.WaitSemaphores(device->handle, &info, timeout_ns);
-  if (result == VK_TIMEOUT)
+  VkResult result;
+  int tries = 0;
+  uint64_t left = timeout_ns;
+  do {
+    uint64_t slice = left < WAIT_SLICE_NS ? left : WAIT_SLICE_NS;
+    result = device->vk.WaitSemaphores(device->handle, &info, slice);
+    if (result == VK_TIMEOUT && left != TN_FOREVER) left -= slice;
+  } while (result == VK_TIMEOUT ? left && !device->is_lost : should_repeat(device, result, &tries));
+  if (result == VK_TIMEOUT && !device->is_lost)
     return fail(TN_ERROR_TIMEOUT, "the device had not finished after %g ms. It may still finish.",
                 (double)timeout_ns * 1e-6);
-  return vulkan_check(result, "wait for the device");
+  return check_progress(device, result, "wait for the device");
 }
 
 tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t *ticket) {
@@ -141,25 +177,33 @@ tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t
   if (device->lock_queue) device->lock_queue(device->queue_user);
   mutex_lock(device->queue_lock);
   *ticket = values[0] = (lane ? lane->submits : device->submits) + 1;
-  VkResult result = device->vk.QueueSubmit(lane ? lane->queue : device->queue, 1, &info, VK_NULL_HANDLE);
+  VkResult result =
+      device->is_lost ? VK_ERROR_DEVICE_LOST
+                      : device->vk.QueueSubmit(lane ? lane->queue : device->queue, 1, &info, VK_NULL_HANDLE);
   if (result == VK_SUCCESS && lane) lane->submits++;
   if (result == VK_SUCCESS && !lane) device->submits++;
   mutex_unlock(device->queue_lock);
   if (device->unlock_queue) device->unlock_queue(device->queue_user);
-  return vulkan_check(result, "submit work");
+  // Work that was submitted is its caller's to wait for, even if the device has been lost since.
+  return result == VK_SUCCESS ? TN_OK : check_progress(device, result, "submit work");
 }
 
 tn_status vulkan_wait(vulkan_device *device, uint64_t ticket, uint64_t timeout_ns) {
   return vulkan_timeline_wait(device, (vulkan_point){device->progress.semaphore, ticket}, timeout_ns);
 }
 
-tn_status vulkan_wait_eagerly(vulkan_device *device, vulkan_point point) {
+tn_status vulkan_wait_eagerly_within(vulkan_device *device, vulkan_point point, uint64_t timeout_ns) {
   uint64_t reached = 0;
   // A software driver needs the core.
-  double end = device->physical.caps.software ? 0 : clock_seconds() + POLL_SECONDS;
+  bool polls = !device->physical.caps.software && (double)timeout_ns * 1e-9 > 10 * POLL_SECONDS;
+  double end = polls ? clock_seconds() + POLL_SECONDS : 0;
   while (reached < point.value && clock_seconds() < end)
     TRY(vulkan_timeline_read(device, point.semaphore, &reached));
-  return vulkan_timeline_wait(device, point, TN_FOREVER);
+  return vulkan_timeline_wait(device, point, timeout_ns);
+}
+
+tn_status vulkan_wait_eagerly(vulkan_device *device, vulkan_point point) {
+  return vulkan_wait_eagerly_within(device, point, TN_FOREVER);
 }
 
 tn_status vulkan_commands_finish(vulkan_device *device, vulkan_commands *commands) {

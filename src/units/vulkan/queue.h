@@ -31,6 +31,7 @@ typedef struct vulkan_point {
 } vulkan_point;
 
 tn_status vulkan_timeline_create(vulkan_device *device, vulkan_object *timeline);
+// But for a timeout, these three and the waits below fail only on a lost device.
 tn_status vulkan_timeline_read(vulkan_device *device, VkSemaphore timeline, uint64_t *value);
 tn_status vulkan_timeline_signal(vulkan_device *device, vulkan_point point);
 tn_status vulkan_timeline_wait(vulkan_device *device, vulkan_point point, uint64_t timeout_ns);
@@ -46,6 +47,7 @@ tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t
 tn_status vulkan_wait(vulkan_device *device, uint64_t ticket, uint64_t timeout_ns);
 // Waking a thread takes as long as a small pass, so this polls for a while before it sleeps.
 tn_status vulkan_wait_eagerly(vulkan_device *device, vulkan_point point);
+tn_status vulkan_wait_eagerly_within(vulkan_device *device, vulkan_point point, uint64_t timeout_ns);
 // Returns when the host sees what all earlier work on the queue wrote, even if that was the application's.
 tn_status vulkan_queue_finish(vulkan_device *device);
 // Ends, submits and waits.
