@@ -13,6 +13,6 @@ foreach(source ${test_programs})
 endforeach()
 
 set_source_files_properties(unit/api.c PROPERTIES COMPILE_DEFINITIONS EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
-# Counts the library's allocations, and makes them fail. The driver's are left alone.
+# Counts the library's allocations. The driver's are left alone.
 target_link_options(test_api_allocation PRIVATE
                     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc)

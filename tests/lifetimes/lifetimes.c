@@ -229,30 +229,11 @@ SCENE_TEST(variables)
 SCENE_TEST(package)
 SCENE_TEST(tiling)
 
-#define VK(name) ((PFN_vk##name)vulkan->instance.vk.GetDeviceProcAddr(vulkan->handle, "vk" #name))
-
 static void image(void **state) {
   (void)state;
-  const vulkan_device *vulkan = gpu_device->vulkan;
-  VkImageCreateInfo info = {VK_STRUCTURE_TYPE_IMAGE_CREATE_INFO,
-                            .imageType = VK_IMAGE_TYPE_2D,
-                            .format = picture.format,
-                            .extent = {2, 2, 1},
-                            .mipLevels = 1,
-                            .arrayLayers = 1,
-                            .samples = VK_SAMPLE_COUNT_1_BIT,
-                            .usage = picture.usage};
-  assert_int_equal(VK(CreateImage)(vulkan->handle, &info, NULL, &picture.image), VK_SUCCESS);
-  VkMemoryRequirements needs;
-  VK(GetImageMemoryRequirements)(vulkan->handle, picture.image, &needs);
-  VkMemoryAllocateInfo room = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, NULL, needs.size,
-                               __builtin_ctz(needs.memoryTypeBits)};
-  VkDeviceMemory backing;
-  assert_int_equal(VK(AllocateMemory)(vulkan->handle, &room, NULL, &backing), VK_SUCCESS);
-  assert_int_equal(VK(BindImageMemory)(vulkan->handle, picture.image, backing, 0), VK_SUCCESS);
+  VkDeviceMemory backing = create_vulkan_image(&picture);
   release_in_every_order(stage_image, true);
-  VK(DestroyImage)(vulkan->handle, picture.image, NULL);
-  VK(FreeMemory)(vulkan->handle, backing, NULL);
+  destroy_vulkan_image(&picture, backing);
 }
 
 int main(void) {

@@ -118,3 +118,30 @@ tn_kernel *create_adder(tn_device *device) {
   OK(tn_kernel_create(device, TN_DESC(tn_kernel_desc, .glsl = source), &kernel));
   return kernel;
 }
+
+VkDeviceMemory create_vulkan_image(tn_vulkan_image_desc *picture) {
+  const vulkan_device *vulkan = gpu_device->vulkan;
+  VkImageCreateInfo info = {VK_STRUCTURE_TYPE_IMAGE_CREATE_INFO,
+                            .imageType = VK_IMAGE_TYPE_2D,
+                            .format = picture->format,
+                            .extent = {picture->extent.width, picture->extent.height, 1},
+                            .mipLevels = 1,
+                            .arrayLayers = 1,
+                            .samples = VK_SAMPLE_COUNT_1_BIT,
+                            .usage = picture->usage};
+  assert_int_equal(VK(CreateImage)(vulkan->handle, &info, NULL, &picture->image), VK_SUCCESS);
+  VkMemoryRequirements needs;
+  VK(GetImageMemoryRequirements)(vulkan->handle, picture->image, &needs);
+  VkMemoryAllocateInfo room = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, NULL, needs.size,
+                               __builtin_ctz(needs.memoryTypeBits)};
+  VkDeviceMemory backing;
+  assert_int_equal(VK(AllocateMemory)(vulkan->handle, &room, NULL, &backing), VK_SUCCESS);
+  assert_int_equal(VK(BindImageMemory)(vulkan->handle, picture->image, backing, 0), VK_SUCCESS);
+  return backing;
+}
+
+void destroy_vulkan_image(const tn_vulkan_image_desc *picture, VkDeviceMemory backing) {
+  const vulkan_device *vulkan = gpu_device->vulkan;
+  VK(DestroyImage)(vulkan->handle, picture->image, NULL);
+  VK(FreeMemory)(vulkan->handle, backing, NULL);
+}

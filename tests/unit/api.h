@@ -12,6 +12,7 @@
 #include "runtime/device.h"
 
 #include <tenon/stream.h>
+#include <tenon/vulkan_image.h>
 
 #define OK(call) expect_status((call), TN_OK, "", __FILE__, __LINE__)
 #define REFUSED(call, words) expect_status((call), TN_ERROR_ARGUMENT, (words), __FILE__, __LINE__)
@@ -63,3 +64,10 @@ void expect_pass_output(const edge_pass *pass, float slope);
 // A kernel that adds its first fp32 tensor to its second.
 tn_kernel *create_adder(tn_device *device);
 #define ADD_DESC(adder, from, to) TN_DESC(tn_dispatch_desc, .kernel = (adder), TN_TENSORS(from, to))
+
+// Any function of the device `vulkan`.
+#define VK(name) ((PFN_vk##name)vulkan->instance.vk.GetDeviceProcAddr(vulkan->handle, "vk" #name))
+
+// Makes the image that is described on `gpu_device`, fills in its handle, and returns its memory.
+VkDeviceMemory create_vulkan_image(tn_vulkan_image_desc *picture);
+void destroy_vulkan_image(const tn_vulkan_image_desc *picture, VkDeviceMemory backing);

@@ -1,0 +1,44 @@
+# The test programs that need a sanitizer. Their objects take the place of those in the library's archive.
+if(NOT TENON_BUILD_TESTS OR CMAKE_CROSSCOMPILING OR WIN32)
+  return()
+endif()
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+function(tenon_sanitized_objects name sanitizer level)
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARGN} tests/unit/api.c)
+  add_dependencies(${name} tenon_internal)
+  target_include_directories(${name} PRIVATE $<TARGET_PROPERTY:tenon_internal,INCLUDE_DIRECTORIES> PUBLIC tests/unit)
+  target_compile_definitions(${name} PUBLIC EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
+  target_compile_options(${name} PUBLIC -fsanitize=${sanitizer} -fno-omit-frame-pointer ${level})
+  target_link_options(${name} PUBLIC -fsanitize=${sanitizer})
+  target_link_libraries(${name} PUBLIC tenon_internal PkgConfig::CMOCKA)
+endfunction()
+
+function(tenon_sanitized_program name objects)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE ${objects})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endfunction()
+
+# The code that owns objects.
+file(GLOB_RECURSE owners CONFIGURE_DEPENDS src/runtime/*.c)
+file(GLOB owners_below CONFIGURE_DEPENDS src/units/vulkan/*.c src/base/thread.c src/base/share.c)
+tenon_sanitized_objects(checked_owners address -O0 ${owners} ${owners_below})
+
+file(GLOB scenes CONFIGURE_DEPENDS tests/lifetimes/*.c)
+tenon_sanitized_program(lifetimes checked_owners ${scenes})
+
+# The rest of the programs but `failures` are for scripts/check_reliability.
+file(GLOB sweep CONFIGURE_DEPENDS tests/failures/*.c)
+tenon_sanitized_program(failures checked_owners ${sweep})
+tenon_sanitized_program(failures_in_arenas checked_owners EXCLUDE_FROM_ALL ${sweep} src/base/arena.c)
+foreach(program failures failures_in_arenas)
+  add_dependencies(${program} test_plugin)
+  target_compile_definitions(${program} PRIVATE PLUGIN="$<TARGET_FILE:test_plugin>")
+  foreach(name malloc calloc realloc aligned_alloc free mmap munmap pthread_create vulkan_load)
+    target_link_options(${program} PRIVATE LINKER:--wrap=${name})
+  endforeach()
+endforeach()
+
+tenon_sanitized_objects(raced_library thread "-O1;-g1" ${library_sources})
+tenon_sanitized_program(races raced_library EXCLUDE_FROM_ALL tests/unit/test_api_load.c)
