@@ -28,5 +28,6 @@ def test_runs_give_the_same_bits(run, operator):
     inputs, attributes = CASES[operator]
     case = Case([helper.make_node(operator, list(inputs), ["y"], **attributes)], inputs, {}, ["y"], opset=23)
     results = [run(case.model, case.inputs)[0] for _ in range(5)]
-    assert np.isfinite(results[0]).all() and results[0].any()
+    assert np.isfinite(results[0]).all()
+    assert results[0].any()
     assert len({result.tobytes() for result in results}) == 1

@@ -7,7 +7,10 @@ static atomic_long allocations;
 #define WRAP(name, parameters, arguments) \
   void *__real_##name parameters;         \
   void *__wrap_##name parameters;         \
-  void *__wrap_##name parameters { return allocations++, __real_##name arguments; }
+  void *__wrap_##name parameters {        \
+    allocations++;                        \
+    return __real_##name arguments;       \
+  }
 WRAP(malloc, (size_t bytes), (bytes))
 WRAP(calloc, (size_t count, size_t size), (count, size))
 WRAP(realloc, (void *old, size_t bytes), (old, bytes))
