@@ -2,6 +2,7 @@
 #include "failures.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MOST_PIPELINES 512
@@ -52,12 +53,13 @@ long driver_objects(void) { return objects; }
     (a, b, c, d, e, f, g, h))                                                              \
   X(GetSemaphoreCounterValue, (VkDevice a, VkSemaphore b, uint64_t *c), (a, b, c))         \
   X(WaitSemaphores, (VkDevice a, const VkSemaphoreWaitInfo *b, uint64_t c), (a, b, c))
-#define BY_HAND(X)                                                                                    \
-  X(CreateComputePipelines)                                                                           \
-  X(CreateDevice)                                                                                     \
-  X(CreateInstance)                                                                                   \
-  X(CreateShaderModule) X(DestroyDevice) X(DestroyInstance) X(DestroyPipeline) X(DestroyShaderModule) \
-      X(GetDeviceProcAddr) X(QueueSubmit)
+#define BY_HAND(X)          \
+  X(CreateComputePipelines) \
+  X(CreateDevice)           \
+  X(CreateInstance)         \
+  X(CreateShaderModule)     \
+  X(DestroyDevice)          \
+  X(DestroyInstance) X(DestroyPipeline) X(DestroyShaderModule) X(GetDeviceProcAddr) X(QueueSubmit)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): types and lists of parameters can't have them
 #define DECLARE_PAIR(make, destroy, ...) VULKAN_DECLARE(make) VULKAN_DECLARE(destroy)
@@ -82,7 +84,7 @@ static atomic_size_t spared_count;
 static bool spare(VkPipelineLayout layout, VkDescriptorSetLayout set_layout) {
   if (!spares_layouts || (!layout && !set_layout)) return false;
   size_t at = spared_count++;
-  assert_true(at < COUNT_OF(spared));
+  if (at >= COUNT_OF(spared)) abort();
   spared[at] = layout ? (vulkan_object){VK_OBJECT_TYPE_PIPELINE_LAYOUT, .layout = layout}
                       : (vulkan_object){VK_OBJECT_TYPE_DESCRIPTOR_SET_LAYOUT, .set_layout = set_layout};
   return true;
@@ -164,7 +166,7 @@ static VkResult CreateComputePipelines(VkDevice device, VkPipelineCache cache, u
     if (hash_equal(kept[i].key, last_code)) *made = kept[i].pipeline;
   if (!*made) {
     assert_int_equal(real.CreateComputePipelines(device, cache, count, info, with, made), VK_SUCCESS);
-    assert_true(kept_count < MOST_PIPELINES && device == gpu_device->vulkan->handle);
+    if (kept_count >= MOST_PIPELINES || device != gpu_device->vulkan->handle) abort();
     kept[kept_count].key = last_code;
     spares_layouts = true;
     kept[kept_count++].pipeline = *made;

@@ -52,10 +52,12 @@ bool recover(tn_status status, const char *call);
 void hold(scene *s, void *self, void (*release)(void *self));
 #define HOLD(kind, self) hold(s, (self), (void (*)(void *))tn_##kind##_release)
 // Declares `name`, for a call that makes it.
+// NOLINTBEGIN(bugprone-macro-parentheses): a declaration can't have them
 #define MAKE(kind, name, call) \
   tn_##kind *name = NULL;      \
   STEP(call);                  \
   HOLD(kind, name)
+// NOLINTEND(bugprone-macro-parentheses)
 
 typedef struct scene_entry {
   const char *name;

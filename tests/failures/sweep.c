@@ -56,7 +56,7 @@ bool recover(tn_status status, const char *call) {
 }
 
 void hold(scene *s, void *self, void (*release)(void *self)) {
-  assert_true(s->held_count < (int)COUNT_OF(s->held));
+  if (s->held_count < 0 || s->held_count >= (int)COUNT_OF(s->held)) abort();
   s->held[s->held_count].self = self;
   s->held[s->held_count++].release = release;
 }
