@@ -1,8 +1,10 @@
+#define _GNU_SOURCE // for O_TMPFILE
 #include "files.h"
 #include "attempt.h"
 #include "ports.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -12,6 +14,7 @@ typedef struct draft {
   struct draft *next;
   const char *path, *temporary;
   FILE *stream;
+  bool is_nameless;
 } draft;
 
 static draft *drafts;
@@ -85,6 +88,30 @@ void make_folder(const char *path) {
   if (!is_folder(path)) quit(EXIT_BAD_INPUT, "%s is not a folder", path);
 }
 
+// A file without a name goes with the process, so a kill leaves no half of it. NULL where there are none
+// such.
+static FILE *open_nameless(const char *path) {
+#if defined(O_TMPFILE)
+  const char *slash = strrchr(path, '/');
+  const char *folder = text_of("%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
+  int descriptor = path_exists("/proc/self/fd") ? open(folder, O_WRONLY | O_TMPFILE, 0666) : -1;
+  if (descriptor >= 0) return fdopen(descriptor, "wb");
+#endif
+  (void)path;
+  return NULL;
+}
+
+static bool give_name(const draft *whole) {
+#if defined(O_TMPFILE)
+  if (!whole->is_nameless) return true;
+  unlink(whole->temporary);
+  const char *link = text_of("/proc/self/fd/%d", fileno(whole->stream));
+  return linkat(AT_FDCWD, link, AT_FDCWD, whole->temporary, AT_SYMLINK_FOLLOW) == 0;
+#else
+  return !whole->is_nameless;
+#endif
+}
+
 FILE *draft_open(const char *path) {
   struct stat status;
   if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
@@ -92,7 +119,9 @@ FILE *draft_open(const char *path) {
   draft *added = keep(1, sizeof *added);
   *added =
       (draft){.next = drafts, .path = path, .temporary = text_of("%s.%ld.partial", path, (long)getpid())};
-  added->stream = fopen(added->temporary, "wb");
+  added->stream = open_nameless(path);
+  added->is_nameless = added->stream != NULL;
+  if (!added->stream) added->stream = fopen(added->temporary, "wb");
   if (!added->stream) quit_with_errno(path, "write it");
   drafts = added;
   return added->stream;
@@ -101,7 +130,7 @@ FILE *draft_open(const char *path) {
 void draft_close(void) {
   FILE *stream = drafts->stream;
   bool written = !ferror(stream) && fflush(stream) == 0 && fsync(fileno(stream)) == 0;
-  if (!written || fclose(stream) != 0) quit_with_errno(drafts->path, "write it");
+  if (!written || !give_name(drafts) || fclose(stream) != 0) quit_with_errno(drafts->path, "write it");
 }
 
 void drafts_publish(void) {
