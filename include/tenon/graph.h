@@ -27,7 +27,7 @@ typedef struct tn_graph_info {
   uint64_t weight_bytes;
 } tn_graph_info;
 
-// An input or an output, as the model declares it.
+// An input or an output, as the model declares it. Callers may fill one in, so it never gains fields.
 typedef struct tn_port {
   const char *name;
   tn_type type;                       // TN_TYPE_NONE if it is undeclared or unsupported
