@@ -297,7 +297,7 @@ range range_estimate(range_estimator *e, ir_value v) {
   if (range_factor_count(node)) return of_contraction(e, node);
   ir_value x = node->operands[0];
   switch (node->op) {
-  case IR_INPUT: return kind(RANGE_DOUBTFUL); // it may be a mask
+  case IR_INPUT: // it may be a mask
   case IR_VARIABLE:
   case IR_PARAMETER: return kind(RANGE_DOUBTFUL);
   case IR_RESULT: return of_result(e, node);

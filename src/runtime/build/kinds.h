@@ -3,16 +3,14 @@
 
 #include "runtime/build/call.h"
 
-#define BUILDER_KINDS(X)                                                                                    \
-  X(constant)                                                                                               \
-  X(full)                                                                                                   \
-  X(full_like)                                                                                              \
-  X(positions)                                                                                              \
-  X(size) X(variable) X(assign) X(after) X(group) X(unary) X(binary) X(select) X(cast) X(reduce)            \
-      X(arg_extreme) X(reshape) X(reshape_like) X(flatten) X(squeeze) X(unsqueeze) X(transpose) X(slice)    \
-          X(broadcast) X(broadcast_like) X(concat) X(pad) X(take) X(gather) X(scatter) X(matmul) X(conv)    \
-              X(pool) X(stencil) X(softmax) X(normalize) X(batch_norm) X(attention) X(if) X(else) X(end_if) \
-                  X(loop) X(end_loop) X(operator) X(model)
+// clang-format off
+#define BUILDER_KINDS(X) \
+  X(constant) X(full) X(full_like) X(positions) X(size) X(variable) X(assign) X(after) X(group) X(unary) \
+  X(binary) X(select) X(cast) X(reduce) X(arg_extreme) X(reshape) X(reshape_like) X(flatten) X(squeeze) \
+  X(unsqueeze) X(transpose) X(slice) X(broadcast) X(broadcast_like) X(concat) X(pad) X(take) X(gather) \
+  X(scatter) X(matmul) X(conv) X(pool) X(stencil) X(softmax) X(normalize) X(batch_norm) X(attention) \
+  X(if) X(else) X(end_if) X(loop) X(end_loop) X(operator) X(model)
+// clang-format on
 
 #define DECLARE_KIND(name) extern const call_kind name##_call;
 BUILDER_KINDS(DECLARE_KIND)

@@ -83,8 +83,8 @@ static void map_range(const void *context, int64_t begin, int64_t end, void *buf
 }
 
 static bool only_moves_or_casts(ir_scalar scalar) {
-  return scalar == IR_COPY || scalar == IR_DETACH || scalar == IR_CAST || scalar == IR_BITCAST || scalar == IR_CHECK ||
-         scalar == IR_SELECT;
+  return scalar == IR_COPY || scalar == IR_DETACH || scalar == IR_CAST || scalar == IR_BITCAST ||
+         scalar == IR_CHECK || scalar == IR_SELECT;
 }
 
 tn_status cpu_map(const cpu_task *task) {

@@ -7,23 +7,20 @@
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_threadpool.h>
 
-#define ONEDNN_FUNCTIONS(F)                                                                                \
-  F(version)                                                                                               \
-  F(get_effective_cpu_isa)                                                                                 \
-  F(engine_create)                                                                                         \
-  F(stream_destroy)                                                                                        \
-  F(threadpool_interop_stream_create)                                                                      \
-  F(threadpool_interop_set_max_concurrency) F(memory_desc_create_with_strides)                             \
-      F(memory_desc_create_with_tag) F(memory_desc_destroy) F(memory_desc_get_size) F(memory_desc_query)   \
-          F(memory_create) F(memory_destroy) F(post_ops_create) F(post_ops_destroy)                        \
-              F(post_ops_append_binary) F(post_ops_append_eltwise) F(primitive_attr_create)                \
-                  F(primitive_attr_destroy) F(primitive_attr_set_post_ops)                                 \
-                      F(primitive_attr_set_scratchpad_mode) F(primitive_attr_set_fpmath_mode)              \
-                          F(primitive_attr_set_scales_mask) F(primitive_attr_set_zero_points_mask)         \
-                              F(convolution_forward_primitive_desc_create) F(matmul_primitive_desc_create) \
-                                  F(reorder_primitive_desc_create) F(primitive_desc_query)                 \
-                                      F(primitive_desc_query_md) F(primitive_desc_destroy)                 \
-                                          F(primitive_create) F(primitive_execute) F(primitive_destroy)
+// clang-format off
+#define ONEDNN_FUNCTIONS(F) \
+  F(version) F(get_effective_cpu_isa) F(engine_create) F(stream_destroy) \
+  F(threadpool_interop_stream_create) F(threadpool_interop_set_max_concurrency) \
+  F(memory_desc_create_with_strides) F(memory_desc_create_with_tag) F(memory_desc_destroy) \
+  F(memory_desc_get_size) F(memory_desc_query) F(memory_create) F(memory_destroy) F(post_ops_create) \
+  F(post_ops_destroy) F(post_ops_append_binary) F(post_ops_append_eltwise) F(primitive_attr_create) \
+  F(primitive_attr_destroy) F(primitive_attr_set_post_ops) F(primitive_attr_set_scratchpad_mode) \
+  F(primitive_attr_set_fpmath_mode) F(primitive_attr_set_scales_mask) \
+  F(primitive_attr_set_zero_points_mask) F(convolution_forward_primitive_desc_create) \
+  F(matmul_primitive_desc_create) F(reorder_primitive_desc_create) F(primitive_desc_query) \
+  F(primitive_desc_query_md) F(primitive_desc_destroy) F(primitive_create) F(primitive_execute) \
+  F(primitive_destroy)
+// clang-format on
 
 typedef struct onednn {
   // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member

@@ -30,7 +30,7 @@ typedef struct encoder {
   bool (*submit)(struct encoder *e);
   const vulkan_range *watch; // a uint32 for each level, in host memory
   uint32_t serial;           // of the last loop that was watched
-  bool has_ended; // there is no command buffer left to record in
+  bool has_ended;            // there is no command buffer left to record in
 } encoder;
 
 // What the blocks around a dispatch mean for it.
