@@ -102,7 +102,7 @@ def test_usage(arguments, words):
 @pytest.mark.parametrize(
     ("flag", "values"),
     [
-        ("--units", ["npu", "cpu,", ""]),
+        ("--units", ["tpu", "cpu,", ""]),
         ("--precision", ["fp64", "int4"]),
         ("--dim", ["batch", "batch=", "batch=-1", "batch=1,", "batch=1.5", "batch=99999999999999999999"]),
         ("--shape", ["1x3", "x=1x", "x=1xn", "x=" + "1x" * 16 + "1"]),

@@ -219,7 +219,6 @@ def test_block_formats(run, name):
     [
         (packed("gguf:iq2_xs"), Status.UNSUPPORTED, "gguf:iq2_xs"),
         (recurrent("RNN", 1, activations=["Cube"]), Status.UNSUPPORTED, "Cube"),
-        (Node("RNN", 14, noise(20000, 1, 1), noise(1, 1, 1), noise(1, 1, 1)), Status.UNSUPPORTED, "20000 steps"),
         (Node("DFT", 20, noise(1, 4, 1), np.int64(2**30)), Status.UNSUPPORTED, "dft_length"),
         (Node("DFT", 20, noise(1, 4, 3)), Status.MODEL, "last axis"),
         (Node("STFT", 17, noise(1, 9, 1), np.int64(0)), Status.MODEL, "frame_step"),

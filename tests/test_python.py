@@ -155,6 +155,15 @@ def test_many_threads_run_one_pipeline(model):
     assert_close(outputs, affine(np.stack(inputs), normal(2)))
 
 
+@pytest.fixture
+def ctrl_c():
+    """A process that was started in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_stops_a_run_which_has_released_the_gil(g):
     x = g.input("x", (2,))
     g.output("y", tenon.while_loop(lambda y: y.min() > 0, lambda y: y + 1, x))

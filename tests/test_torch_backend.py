@@ -187,7 +187,7 @@ def test_numbers_that_change_between_calls():
 
 def test_mistakes_are_raised():
     with pytest.raises(ValueError, match="is out of range"):
-        compiled(functional.embedding)(torch.tensor([3]), torch.ones(3, 2))
+        compiled(lambda ids, table: functional.embedding(ids, table))(torch.tensor([3]), torch.ones(3, 2))
     with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="'unit' is not an option"):
         compiled(lambda x: x + 1, unit="gpu")(torch.ones(1))
 

@@ -11,7 +11,8 @@ function(tenon_sanitized_objects name sanitizer level)
   target_include_directories(${name} PRIVATE $<TARGET_PROPERTY:tenon_internal,INCLUDE_DIRECTORIES> PUBLIC tests/unit)
   target_compile_definitions(${name} PUBLIC EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
   target_compile_options(${name} PUBLIC -fsanitize=${sanitizer} -fno-omit-frame-pointer ${level})
-  target_link_options(${name} PUBLIC -fsanitize=${sanitizer})
+  # A sanitizer calls dlopen for the program, and only the older kind of search path holds for that call.
+  target_link_options(${name} PUBLIC -fsanitize=${sanitizer} LINKER:--disable-new-dtags)
   target_link_libraries(${name} PUBLIC tenon_internal PkgConfig::CMOCKA)
 endfunction()
 

@@ -78,7 +78,8 @@ static tn_result *read_tensor(const char *folder, const char *side, size_t index
   snprintf(path, sizeof path, "%s/test_data_set_0/%s_%d.pb", folder, side, (int)index);
   FILE *file = fopen(path, "rb");
   check(file && fseek(file, 0, SEEK_END) == 0, path);
-  size_t bytes = (size_t)ftell(file);
+  long end = ftell(file);
+  size_t bytes = end > 0 ? (size_t)end : 0;
   void *data = malloc(bytes + 1);
   check(data && fseek(file, 0, SEEK_SET) == 0 && fread(data, 1, bytes, file) == bytes && fclose(file) == 0,
         path);

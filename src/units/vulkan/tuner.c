@@ -68,7 +68,7 @@ static tn_status recall_winner(tuner *t, contest *c) {
   for (int variant = 0; name[0] && c->winner < 0 && variant < c->variants; variant++) {
     step_kernels kernels;
     TRY(generate(t, c->step, variant, &kernels));
-    if (strcmp(kernels.kernels[0].name, name) == 0) c->winner = variant;
+    if (kernels.kernels[0].name && strcmp(kernels.kernels[0].name, name) == 0) c->winner = variant;
   }
   return TN_OK;
 }

@@ -66,7 +66,8 @@ static expr *loaded_as(expr_pool *pool, expr *e, tn_type type) {
 
 static expr *apply(shader *s, const ir_node *node, expr **args, expr *guard) {
   if (node->scalar == IR_COPY) return args[0];
-  bool widens = node->scalar == IR_CAST && node->type == TN_TYPE_I32 && args[0]->type == TN_TYPE_I8;
+  bool widens = node->scalar == IR_CAST && node->type == TN_TYPE_I32 &&
+                ir_type(s->graph, node->operands[0]) == TN_TYPE_I8;
   expr *loaded = widens ? loaded_as(&s->pool, args[0], node->type) : NULL;
   if (loaded) return loaded;
   if (node->scalar != IR_CHECK)
@@ -153,7 +154,7 @@ static expr *view(shader *s, const ir_node *node, const site *where) {
     if (node->op == IR_SLICE)
       source.place.at[i] = index_affine(&s->pool, x, node->slice.step[i], node->slice.start[i]);
   }
-  if (node->op == IR_UNFOLD) {
+  if (node->op == IR_UNFOLD && node->shape.rank > 0) {
     expr **at = &source.place.at[node->unfold.axis], *tap = where->place.at[node->shape.rank - 1];
     *at = index_mul_add(&s->pool, *at, node->unfold.stride,
                         index_affine(&s->pool, tap, node->unfold.dilation, 0));
