@@ -11,8 +11,10 @@ from .errors import (
     DeviceError,
     Error,
     FileError,
+    LimitError,
     ModelError,
     OutOfMemoryError,
+    StoppedError,
     TimedOutError,
     UnsupportedError,
 )
@@ -85,8 +87,9 @@ __version__: str = _lib.tn_version().decode()
 
 __all__ = [
     "ArgumentError", "Arguments", "CompileOptions", "Device", "DeviceError", "DeviceInfo", "Error", "Event",
-    "FileError", "Graph", "Heap", "Kernel", "KernelNode", "Model", "ModelError", "NodeUse", "OutOfMemoryError",
-    "Pipeline", "Plan", "Plugin", "Port", "Sequence", "Step", "Stream", "Tensor", "TimedOutError",
+    "FileError", "Graph", "Heap", "Kernel", "KernelNode", "LimitError", "Model", "ModelError", "NodeUse",
+    "OutOfMemoryError", "Pipeline", "Plan", "Plugin", "Port", "Sequence", "Step", "StoppedError", "Stream", "Tensor",
+    "TimedOutError",
     "UnsupportedError", "Value", "Variable", "acos", "acosh", "asin", "asinh", "atan", "atanh", "attention",
     "average_pool", "batch_norm", "ceil", "clip", "concat", "cond", "conv", "conv_transpose", "cos", "cosh",
     "cross_entropy", "default_device", "devices", "do_while", "dropout", "embedding", "erf", "exp", "expm1",

@@ -33,6 +33,22 @@ class TimedOutError(Error, TimeoutError):
     """The work had not finished in time."""
 
 
-BY_STATUS = dict(
-    enumerate([ArgumentError, FileError, ModelError, UnsupportedError, OutOfMemoryError, DeviceError, TimedOutError], 1)
-)
+class LimitError(Error, ValueError):
+    """The input is past a limit that an option can raise. The message names it."""
+
+
+class StoppedError(Error, InterruptedError):
+    """The work was given up before its end, as the caller had asked."""
+
+
+BY_STATUS: dict[int, type[Error]] = {
+    1: ArgumentError,
+    2: FileError,
+    3: ModelError,
+    4: UnsupportedError,
+    5: OutOfMemoryError,
+    6: DeviceError,
+    7: TimedOutError,
+    8: LimitError,
+    9: StoppedError,
+}
