@@ -62,6 +62,7 @@ typedef enum tn_hide {
   TN_HIDE_PUSH_DESCRIPTORS = 512,
   TN_HIDE_MAPPING = 1024,  // memory that is shared with the host, so that tensors are staged
   TN_HIDE_TRANSFER = 2048, // queues that only copy
+  TN_HIDE_INDEX32 = 4096,  // 32-bit indices, so that small tensors are reached as those over 4 GiB are
   TN_HIDE_ALL = 0x7fffffff,
 } tn_hide;
 

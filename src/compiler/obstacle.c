@@ -2,20 +2,60 @@
 
 #include "base/type.h"
 #include "ir/block.h"
+#include "ir/shape.h"
 
-// Shaders index with 32-bit integers, and tiles and padding reach a little past a tensor's end.
-#define DEVICE_MAX_ELEMENTS (INT64_C(1) << 30)
-#define DEVICE_MAX_BYTES (INT64_C(1) << 32)
+// No count of workgroups then passes an int.
+#define DEVICE_MOST_ELEMENTS (INT64_C(1) << 34)
+
+static const char smaller[] = "use a smaller batch, or tiles";
+
+static bool is_large(const ir_graph *g, ir_value v) {
+  int64_t elements = ir_elements(g, v);
+  return elements > PLAN_LONGEST_COUNT || elements * (int64_t)tn_type_size(ir_type(g, v)) > INT64_C(1) << 32;
+}
+
+// Along one axis, and along all the others together.
+static bool has_short_lines(const tn_shape *shape, int axis) {
+  return shape->dims[axis] <= PLAN_LONGEST_COUNT &&
+         shape_elements(shape) / PLAN_LONGEST_COUNT <= shape->dims[axis];
+}
+
+// Whether what the node's kernel counts with an int fits one, as far as `v`, its result or an operand, goes.
+static bool counts_fit(const ir_graph *g, const ir_node *node, ir_value v) {
+  const tn_shape *shape = ir_shape(g, v);
+  switch (node->op) {
+  case IR_MATMUL:
+  case IR_ATTENTION: return has_short_lines(shape, shape->rank - 1);
+  case IR_CONV: return has_short_lines(shape, v == node->operands[1] ? 0 : 1);
+  case IR_SCAN: return has_short_lines(shape, node->scan.axis);
+  case IR_SOFTMAX: return shape->dims[node->softmax.axis] <= PLAN_LONGEST_COUNT;
+  case IR_GATHER: return v != node->operands[0] || shape->dims[node->axis] <= PLAN_LONGEST_COUNT;
+  case IR_SCATTER: return v != node->operands[2] && shape->dims[node->scatter.axis] <= PLAN_LONGEST_COUNT;
+  case IR_SORT:
+  case IR_SUPPRESS:
+  case IR_CUSTOM: return false;
+  default: return true;
+  }
+}
+
+static obstacle use_obstacle(const ir_graph *g, const plan_target *target, const ir_node *node, ir_value v,
+                             arena *memory) {
+  obstacle found = device_tensor_obstacle(g, target, v, memory);
+  if (found.cause || !is_large(g, v) || counts_fit(g, node, v)) return found;
+  return (obstacle){"has a tensor too large for its kernel, which counts to 2^30", smaller};
+}
 
 obstacle device_tensor_obstacle(const ir_graph *g, const plan_target *target, ir_value v, arena *memory) {
   tn_type type = ir_type(g, v);
-  int64_t elements = ir_elements(g, v);
   if (!(target->gpu_types >> type & 1))
     return (obstacle){arena_format(memory, "uses %s, which this device's shaders lack", tn_type_name(type)),
                       type_is_float(type) ? "give it fp32 tensors" : "give it int32 tensors"};
-  if (elements > DEVICE_MAX_ELEMENTS || elements * (int64_t)tn_type_size(type) > DEVICE_MAX_BYTES)
-    return (obstacle){"has a tensor of over 2^30 elements or 4 GiB, the most that a shader indexes",
-                      "use a smaller batch, or tiles"};
+  if (ir_elements(g, v) > DEVICE_MOST_ELEMENTS)
+    return (obstacle){"has a tensor of over 2^34 elements, the most that a shader indexes", smaller};
+  if (is_large(g, v) && !(target->gpu_types >> TN_TYPE_I64 & 1))
+    return (obstacle){
+        "has a tensor of over 2^30 elements or 4 GiB, and this device's shaders lack the int64 to index it",
+        smaller};
   return (obstacle){0};
 }
 
@@ -29,8 +69,8 @@ obstacle device_obstacle(const ir_graph *g, const plan_target *target, ir_value 
                       "keep only the best boxes first"};
   if (node->op == IR_CUSTOM && !(node->custom->units & TN_UNIT_GPU))
     return (obstacle){"is a kernel that has no shader", "give the kernel a shader"};
-  obstacle found = device_tensor_obstacle(g, target, v, memory);
+  obstacle found = use_obstacle(g, target, node, v, memory);
   for (int i = 0; !found.cause && i < node->operand_count; i++)
-    found = device_tensor_obstacle(g, target, node->operands[i], memory);
+    found = use_obstacle(g, target, node, node->operands[i], memory);
   return found;
 }

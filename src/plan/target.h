@@ -3,6 +3,9 @@
 
 #include <tenon/types.h>
 
+// The most that a kernel counts with a 32-bit integer: tiles and padding reach a little past the end.
+#define PLAN_LONGEST_COUNT (INT64_C(1) << 30)
+
 typedef struct plan_target {
   tn_units units;     // those that the caller allows and the device has
   uint32_t gpu_types; // bit `1 << type` for each type that shaders can store and compute

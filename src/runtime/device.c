@@ -62,6 +62,7 @@ static tn_status add_hidden_by_environment(uint32_t *hide) {
                {"push_descriptors", TN_HIDE_PUSH_DESCRIPTORS},
                {"mapping", TN_HIDE_MAPPING},
                {"transfer", TN_HIDE_TRANSFER},
+               {"index32", TN_HIDE_INDEX32},
                {"all", TN_HIDE_ALL}};
   // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): strspn and strcspn stay within the string
   for (const char *word = getenv("TENON_HIDE"); word && *word; word += strspn(word, ",")) {

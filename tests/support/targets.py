@@ -32,10 +32,12 @@ TARGETS = {
     "weak": Target("gpu", hide=WEAK),
     "weak-fp16": Target("gpu", "fp16", hide=WEAK),
 }
-# These two run only in the long sweeps. The bare device may refuse a model that has 64-bit values.
+# These run only in the long sweeps. The bare device may refuse a model that has 64-bit values.
 SWEEP_TARGETS = TARGETS | {
     "matrix-unfused": Target("gpu,matrix", "fp16", no_fusion=True),
     "bare": Target("gpu", hide=BARE),
+    "wide": Target("gpu", hide=Hide.INDEX32),
+    "wide-matrix": Target("gpu,matrix", "fp16", hide=Hide.INDEX32),
 }
 
 

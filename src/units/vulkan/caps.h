@@ -8,7 +8,8 @@ typedef struct vulkan_caps {
   bool int64, float64, storage8, storage16, float16;
   bool preserves_specials32, preserves_specials64; // shaderSignedZeroInfNanPreserveFloat32 and 64
   bool conditional_rendering;
-  bool integer_dot; // VK_KHR_shader_integer_dot_product, with four packed int8s done in hardware
+  bool hides_index32; // all tensors are indexed as large ones are
+  bool integer_dot;   // VK_KHR_shader_integer_dot_product, with four packed int8s done in hardware
   bool reads_formatless_images, writes_formatless_images; // storage images that a shader gives no format
   bool software;                                          // the driver runs on the host's cores
   // The size that a kernel gets if it asks for `full_subgroups`. 0 if it can't be fixed, or if compute

@@ -210,6 +210,7 @@ static void fill_caps(const properties *p, uint32_t hide, vulkan_physical *physi
       .preserves_specials32 = p->core12.shaderSignedZeroInfNanPreserveFloat32,
       .preserves_specials64 =
           p->core12.shaderSignedZeroInfNanPreserveFloat64 && has(physical, FEATURE_FLOAT64),
+      .hides_index32 = hide & TN_HIDE_INDEX32,
       .conditional_rendering = has(physical, FEATURE_CONDITIONAL),
       .integer_dot =
           has(physical, FEATURE_INTEGER_DOT) &&

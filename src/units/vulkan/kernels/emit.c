@@ -3,6 +3,7 @@
 #include "units/vulkan/kernels/access.h"
 #include "units/vulkan/kernels/spelling.h"
 #include "units/vulkan/kernels/texel.h"
+#include "units/vulkan/kernels/wide.h"
 
 // The most loads that a store expression starts early; each holds registers until it is used.
 #define MOST_PREPARED 8
@@ -37,18 +38,23 @@ static const char *joined(function *f, expr *e, const char *separator, const cha
   return e->count ? text_string(&out) : empty;
 }
 
+static const char *index_as(function *f, expr *e, bool is_wide) {
+  return wide_convert(f->shader, e, name_of(f, e), is_wide);
+}
+
 static const char *spell_sum(function *f, expr *e) {
   text out = {.memory = f->shader->memory};
+  bool is_wide = wide_index(f->shader, e);
   // Terms with a factor come first, because the order of ids changes with the sizes.
   for (int n = 0; n < 2 * e->count; n++) {
     int i = n % e->count;
     if ((e->factors[i] == 1) != (n >= e->count)) continue;
-    const char *term = name_of(f, e->args[i]);
+    const char *term = index_as(f, e->args[i], is_wide);
     text_format(&out, "%s%s", out.length ? " + " : "", term);
-    if (e->factors[i] != 1) text_format(&out, " * %s", shader_int(f->shader, e->factors[i]));
+    if (e->factors[i] != 1) text_format(&out, " * %s", wide_number(f->shader, e->factors[i], is_wide));
   }
   if (e->number != 0 || e->count == 0)
-    text_format(&out, "%s%s", e->count ? " + " : "", shader_int(f->shader, e->number));
+    text_format(&out, "%s%s", e->count ? " + " : "", wide_number(f->shader, e->number, is_wide));
   return text_string(&out);
 }
 
@@ -68,7 +74,7 @@ static const char *texel_place(function *f, expr *words) {
   expr *at[3];
   const char *names[3];
   texel_coordinates(f->shader, (int)words->number, words->args[0], at);
-  for (int i = 0; i < 3; i++) names[i] = name_of(f, at[i]);
+  for (int i = 0; i < 3; i++) names[i] = index_as(f, at[i], false);
   return arena_format(f->shader->memory, "%s, %s, %s", names[0], names[1], names[2]);
 }
 
@@ -92,8 +98,9 @@ static const char *spell_read(function *f, expr *words) {
   if (is_held(s, tensor))
     return arena_format(s->memory, "held%zu(%s)", bytes, held_place(s, tensor, index, bytes));
   // A scatter reads what it has written, so the root is not read-only.
-  return arena_format(s->memory, "%s(%s%zu(%s).at[uint(%s)])", spell_words_type(bytes),
-                      tensor == 0 ? "Write" : "Read", bytes, address_of(s, tensor), index);
+  const char *word = wide_word(s, tensor == 0 ? "Write" : "Read", bytes, tensor, address_of(s, tensor),
+                               words->args[0], index);
+  return arena_format(s->memory, "%s(%s)", spell_words_type(bytes), word);
 }
 
 static const char *declare_words(function *f, expr *words) {
@@ -135,18 +142,24 @@ static const char *spell_either(function *f, expr *e) {
   return text_string(&out);
 }
 
+static const char *spell_index(function *f, expr *e) {
+  shader *s = f->shader;
+  bool is_wide = wide_index(s, e) || wide_index(s, e->args[0]) || wide_holds(s, e->number);
+  const char *x = index_as(f, e->args[0], is_wide), *type = wide_type(s, e);
+  if (e->kind == EXPR_MAGNITUDE) return arena_format(s->memory, "%s(abs(%s))", type, x);
+  const char *number = wide_number(s, e->number, is_wide), *natural = is_wide ? "uint64_t" : "uint";
+  if (e->kind == EXPR_CLAMPED) return arena_format(s->memory, "%s(clamp(%s, 0, %s))", type, x, number);
+  return arena_format(s->memory, "%s(%s(%s) %c %s(%s))", type, natural, x,
+                      e->kind == EXPR_QUOTIENT ? '/' : '%', natural, number);
+}
+
 static const char *spell_operation(function *f, expr *e) {
   shader *s = f->shader;
   const char *args[3] = {0};
   for (int i = 0; i < e->count; i++) args[i] = name_of(f, e->args[i]);
   switch (e->kind) {
-  case EXPR_QUOTIENT:
-    return arena_format(s->memory, "int(uint(%s) / uint(%s))", args[0], shader_int(s, e->number));
-  case EXPR_REMAINDER:
-    return arena_format(s->memory, "int(uint(%s) %% uint(%s))", args[0], shader_int(s, e->number));
-  case EXPR_CLAMPED: return arena_format(s->memory, "clamp(%s, 0, %s)", args[0], shader_int(s, e->number));
-  case EXPR_MAGNITUDE: return arena_format(s->memory, "abs(%s)", args[0]);
   case EXPR_POSITION:
+    s->overflows |= e->number > SHADER_LARGEST_SIZE;
     return arena_format(s->memory, "position(%s, %s, %s)", args[0], shader_int(s, e->number), args[1]);
   case EXPR_NOT_NEGATIVE: return arena_format(s->memory, "%s >= 0", args[0]);
   case EXPR_OF_INDEX: return arena_format(s->memory, "%s(%s)", spell_type(s, e->type), args[0]);
@@ -157,9 +170,13 @@ static const char *spell_operation(function *f, expr *e) {
 static const char *new_name(function *f, expr *e) {
   const char *value;
   switch (e->kind) {
-  case EXPR_VARIABLE:
+  case EXPR_VARIABLE: return wide_variable(f->shader, e);
   case EXPR_NAMED: return e->name;
-  case EXPR_ASSUMED: return name_of(f, e->args[0]);
+  case EXPR_ASSUMED: return index_as(f, e->args[0], wide_index(f->shader, e));
+  case EXPR_QUOTIENT:
+  case EXPR_REMAINDER:
+  case EXPR_CLAMPED:
+  case EXPR_MAGNITUDE: value = spell_index(f, e); break;
   case EXPR_WORDS: return declare_words(f, e);
   case EXPR_LITERAL: value = spell_literal(f->shader, e); break;
   case EXPR_SUM: value = spell_sum(f, e); break;
@@ -169,7 +186,7 @@ static const char *new_name(function *f, expr *e) {
   case EXPR_EITHER: value = spell_either(f, e); break;
   default: value = spell_operation(f, e); break;
   }
-  return declare(f, spell_type(f->shader, e->type), value);
+  return declare(f, wide_type(f->shader, e), value);
 }
 
 static const char *name_of(function *f, expr *e) {
@@ -299,8 +316,8 @@ static void write_words(function *f, expr *guard, expr *group, const char *const
   if (is_held(s, 0))
     text_format(&s->functions, "  %shold%zu(%s, %s);\n", when, bytes, held_place(s, 0, index, bytes), bits);
   else
-    text_format(&s->functions, "  %sWrite%zu(%s).at[uint(%s)] = %s(%s);\n", when, bytes, address_of(s, 0),
-                index, narrow, bits);
+    text_format(&s->functions, "  %s%s = %s(%s);\n", when,
+                wide_word(s, "Write", bytes, 0, address_of(s, 0), group, index), narrow, bits);
 }
 
 // Writes the stores that share `words`: at once where they all exist, and else one by one.

@@ -98,8 +98,14 @@ tn_status kernel_generate(const vulkan_caps *caps, const plan *p, const plan_ste
     return fail(TN_ERROR_UNSUPPORTED,
                 "layer \"%s\": its kernel can't write whole texels. Bind the output as a buffer.", layer);
   result->variants = choice.count;
-  if (s->anchor && s->anchor->op == IR_SCATTER)
-    result->kernels[result->count++] = generate_scatter(shader_create(caps, p, step, memory));
+  if (s->anchor && s->anchor->op == IR_SCATTER) {
+    shader *second = shader_create(caps, p, step, memory);
+    result->kernels[result->count++] = generate_scatter(second);
+    s->overflows |= second->overflows;
+  }
+  if (s->overflows)
+    return fail(TN_ERROR_UNSUPPORTED,
+                "layer \"%s\": it is too large for this device's shaders to index. Use the cpu unit.", layer);
   if (result->kernels[0].outline) return TN_OK;
   return fail(
       TN_ERROR_UNSUPPORTED,

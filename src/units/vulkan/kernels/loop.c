@@ -158,7 +158,7 @@ static bool add_kernel(loop_draft *d, const plan_step *step, bool is_scatter, bo
   whole->full_subgroups |= s->full_subgroups;
   d->team_bytes += s->team_bytes;
   d->cost += (int64_t)k.groups[0] * k.groups[1] * (2 + s->serial_loads);
-  return d->cost <= DISPATCH_COST * (int64_t)(d->step_count + 1);
+  return !s->overflows && d->cost <= DISPATCH_COST * (int64_t)(d->step_count + 1);
 }
 
 static bool add_steps(loop_draft *d) {

@@ -1,6 +1,7 @@
 #include "base/number.h"
 #include "ir/shape.h"
 #include "units/vulkan/kernels/generators.h"
+#include "units/vulkan/kernels/wide.h"
 
 extern const char glsl_map[];
 
@@ -13,15 +14,15 @@ kernel generate_map(shader *s, ir_value source) {
   if (root->is_image) lanes = (int)root->layout.inner_pitch;
 
   walk w = walk_layout(shape, root->layout, lanes);
+  wide_counter(s, "vector", "VECTORS", w.vectors);
   site sites[MAX_LANES];
   expr *values[MAX_LANES];
   walk_sites(s, &w, index_variable(&s->pool, "vector", w.vectors), site_origin(s), sites);
   for (int lane = 0; lane < lanes; lane++) values[lane] = element_at(s, source, &sites[lane]);
-  emit_values(s, "compute", "int vector", values, lanes);
-  emit_store(s, "int vector", sites, lanes);
+  emit_values(s, "compute", "COUNTER vector", values, lanes);
+  emit_store(s, "COUNTER vector", sites, lanes);
 
   shader_setting(s, "LANES", lanes);
-  shader_size(s, "VECTORS", w.vectors);
   int64_t threads = usual_threads(s);
   return shader_finish(s, "map", threads, divide_up(w.vectors, threads), (const char *[]){glsl_map, NULL});
 }

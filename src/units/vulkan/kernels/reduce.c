@@ -120,8 +120,8 @@ kernel generate_reduce(shader *s) {
   site places[MAX_LANES];
   expr *terms[MAX_LANES];
   make_terms(s, &r, round_up(r.taps.vectors, t.size * unrolled), identity, places, terms);
-  emit_values(s, "load_terms", "int place, int tap", terms, r.lanes);
-  emit_epilogue(s, "int place", places, r.places.lanes);
+  emit_values(s, "load_terms", "COUNTER place, int tap", terms, r.lanes);
+  emit_epilogue(s, "COUNTER place", places, r.places.lanes);
 
   shader_setting(s, "LANES", r.lanes);
   shader_setting(s, "TOTALS", r.places.lanes);

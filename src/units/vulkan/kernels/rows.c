@@ -11,7 +11,7 @@ extern const char glsl_rows_total[], glsl_rows[];
 static void make_sites(shader *s, const walk *rows, const walk *taps, int64_t tap_count, site *sites,
                        expr **values) {
   site row = site_origin(s);
-  walk_to(s, rows, index_variable(&s->pool, "row", rows->vectors), 0, &row);
+  walk_to(s, rows, index_variable(&s->pool, "place", rows->vectors), 0, &row);
   walk_sites(s, taps, index_variable(&s->pool, "tap", tap_count), row, sites);
   for (int lane = 0; lane < taps->lanes; lane++)
     values[lane] = element_at(s, s->anchor->operands[0], &sites[lane]);
@@ -39,9 +39,9 @@ kernel generate_rows(shader *s) {
   if (trips > 4) trips = round_up(trips, trips > 8 ? 8 : 2);
   make_sites(s, &rows, &taps, trips * t.size, sites, values);
   for (int lane = 0; lane < taps.lanes; lane++) present[lane] = sites[lane].guard;
-  emit_values(s, "load_row", "int row, int tap", values, taps.lanes);
-  emit_values(s, "find_present", "int row, int tap", present, taps.lanes);
-  emit_epilogue(s, "int row, int tap", sites, taps.lanes);
+  emit_values(s, "load_row", "COUNTER place, int tap", values, taps.lanes);
+  emit_values(s, "find_present", "COUNTER place, int tap", present, taps.lanes);
+  emit_epilogue(s, "COUNTER place, int tap", sites, taps.lanes);
 
   shader_setting_text(s, "VALUE", spell_type(s, node->type));
   shader_setting(s, "LANES", taps.lanes);

@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "units/vulkan/kernels/texel.h"
+#include "units/vulkan/kernels/wide.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -19,6 +20,7 @@ shader *shader_create(const vulkan_caps *caps, const plan *p, const plan_step *s
   s->pool.memory = s->elements.memory = s->settings.memory = s->functions.memory = memory;
   s->anchor = step->anchor == IR_NONE ? NULL : ir_at(p->graph, step->anchor);
   s->values = plan_step_values(p, step, memory);
+  wide_decide(s);
   return s;
 }
 
@@ -35,6 +37,7 @@ void shader_setting(shader *s, const char *name, int64_t value) {
 }
 
 void shader_size(shader *s, const char *name, int64_t value) {
+  s->overflows |= value > SHADER_LARGEST_SIZE;
   shader_setting_text(s, name, shader_int(s, value));
 }
 

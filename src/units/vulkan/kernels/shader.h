@@ -7,6 +7,8 @@
 #define MAX_LANES 8
 // Only the factors of an int8 product come in wider vectors.
 #define MAX_FACTOR_LANES 16
+// A template's ints run a tile or a workgroup past their sizes.
+#define SHADER_LARGEST_SIZE (INT32_MAX - (1 << 24))
 
 // Where a tensor lies for a step that is part of a loop's shader.
 typedef struct loop_home {
@@ -32,6 +34,9 @@ typedef struct shader {
   const loop_home *homes; // for each tensor; NULL unless the step is part of a loop's shader
   int64_t team_bytes;     // the most shared memory that its teams take
   int64_t serial_loads;   // those that a thread makes one after the other
+  int64_t largest_int;    // an index past it is an int64; 0 unless the step is wide: see wide.h
+  const char *counter;    // the one variable that may be an int64
+  bool overflows;         // a number does not fit its type, so the source is of no use
 } shader;
 
 shader *shader_create(const vulkan_caps *caps, const plan *p, const plan_step *step, arena *memory);

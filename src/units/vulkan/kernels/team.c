@@ -1,6 +1,7 @@
 #include "units/vulkan/kernels/team.h"
 
 #include "base/number.h"
+#include "units/vulkan/kernels/wide.h"
 
 // A core hides the latency of memory with about this many threads.
 #define THREADS_PER_CORE 512
@@ -43,7 +44,7 @@ team define_team(shader *s, int64_t places, int64_t taps, bool adjacent, int64_t
     s->team_bytes = t.threads * (adjacent ? 1 : natural_lanes(s)) * (plain_floats ? 4 : 16);
   shader_setting(s, "TEAM", t.size);
   shader_setting(s, "TEAM_ADJACENT", adjacent);
-  shader_size(s, "PLACES", places);
+  wide_counter(s, "place", "PLACES", places);
   shader_size(s, "TAPS", taps);
   return t;
 }

@@ -1,7 +1,7 @@
 // A team combines TAPS vectors of terms. The lanes are LANES results if TOTALS is LANES, and else parts of one.
 void main() {
   SKIP_SPARE_GROUP;
-  int place = min(team_place, PLACES - 1);
+  COUNTER place = min(team_place, PLACES - 1);
   Sides sides = prepare(place);
   Total lanes[LANES];
   UNROLL(i, LANES) lanes[i] = TOTAL(IDENTITY, 0x7fffffff);

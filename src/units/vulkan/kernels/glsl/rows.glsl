@@ -12,7 +12,7 @@
 
 void main() {
   SKIP_SPARE_GROUP;
-  int row = min(team_place, PLACES - 1);
+  COUNTER row = min(team_place, PLACES - 1);
 #if KEPT_TRIPS
   VALUE kept[KEPT_TRIPS][LANES];
   EACH_TRIP load_row(row, TAP, kept[trip]);

@@ -1,11 +1,11 @@
 // TEAM threads share each of PLACES reductions. The kernel defines Total, TOTALS and merge().
 #if TEAM_ADJACENT
 #define member modulo(thread, TEAM)
-#define team_place (group * (THREADS / TEAM) + over(thread, TEAM))
+#define team_place (COUNTER(group) * (THREADS / TEAM) + over(thread, TEAM))
 #define MEMBER_STRIDE 1
 #else
 #define member over(thread, THREADS / TEAM)
-#define team_place (group * (THREADS / TEAM) + modulo(thread, THREADS / TEAM))
+#define team_place (COUNTER(group) * (THREADS / TEAM) + modulo(thread, THREADS / TEAM))
 #define MEMBER_STRIDE (THREADS / TEAM)
 #endif
 

@@ -1,0 +1,68 @@
+#include "units/vulkan/kernels/wide.h"
+
+#include "units/vulkan/kernels/spelling.h"
+
+#include <string.h>
+
+// Vulkan lets a driver work out an offset from one address in 32 bits.
+#define NEAR_BYTES (UINT64_C(1) << 32)
+// On a device that hides 32-bit indices. Some stay narrow, so that the two kinds meet as they really would.
+#define HIDDEN_LARGEST_INT 20
+
+static bool is_large(const shader *s, ir_value v) {
+  const plan_tensor *tensor = s->plan->tensor_of[v];
+  if (tensor && (tensor->bytes > NEAR_BYTES || tensor->bytes / tn_type_size(tensor->type) > INT32_MAX))
+    return true;
+  return ir_elements(s->graph, v) > PLAN_LONGEST_COUNT;
+}
+
+void wide_decide(shader *s) {
+  bool large = is_large(s, s->step->root);
+  for (size_t i = 0; i < s->values.count; i++) large |= is_large(s, s->values.items[i]);
+  for (int i = 0; i < s->step->read_count; i++) large |= is_large(s, s->step->reads[i]);
+  s->largest_int = s->caps->hides_index32 && s->caps->int64 ? HIDDEN_LARGEST_INT : large ? INT32_MAX : 0;
+  if (s->largest_int) spell_type(s, TN_TYPE_I64);
+  s->overflows = large && !s->caps->int64;
+}
+
+bool wide_holds(const shader *s, int64_t number) {
+  return s->largest_int && (number > s->largest_int || number < -s->largest_int);
+}
+
+bool wide_index(const shader *s, const expr *e) {
+  return e->kind <= EXPR_POSITION && (wide_holds(s, e->low) || wide_holds(s, e->high));
+}
+
+const char *wide_type(shader *s, const expr *e) {
+  return wide_index(s, e) ? "int64_t" : spell_type(s, e->type);
+}
+
+const char *wide_number(shader *s, int64_t number, bool is_wide) {
+  return is_wide ? spell_literal(s, expr_integer(&s->pool, TN_TYPE_I64, number)) : shader_int(s, number);
+}
+
+const char *wide_convert(shader *s, const expr *e, const char *name, bool to_wide) {
+  if (wide_index(s, e) == to_wide) return name;
+  return arena_format(s->memory, "%s(%s)", to_wide ? "int64_t" : "int", name);
+}
+
+void wide_counter(shader *s, const char *variable, const char *name, int64_t count) {
+  s->counter = variable;
+  shader_setting_text(s, "COUNTER", s->largest_int ? "int64_t" : "int");
+  shader_setting_text(s, name, wide_number(s, count, s->largest_int != 0));
+}
+
+const char *wide_variable(shader *s, const expr *variable) {
+  if (!s->largest_int) return variable->name;
+  bool is_counter = s->counter && strcmp(s->counter, variable->name) == 0;
+  s->overflows |= !is_counter && variable->high > SHADER_LARGEST_SIZE;
+  return arena_format(s->memory, "%s(%s)", wide_type(s, variable), variable->name);
+}
+
+const char *wide_word(shader *s, const char *kind, size_t bytes, int tensor, const char *address,
+                      const expr *index, const char *name) {
+  if (!wide_index(s, index) && shader_tensor(s, tensor)->bytes <= NEAR_BYTES)
+    return arena_format(s->memory, "%s%zu(%s).at[uint(%s)]", kind, bytes, address, name);
+  return arena_format(s->memory, "%s%zu(far(%s, int64_t(%s) * %zu)).at[0]", kind, bytes, address, name,
+                      bytes);
+}
