@@ -4,7 +4,7 @@
 #include "ir/block.h"
 #include "ir/shape.h"
 
-// No count of workgroups then passes an int.
+// Workgroups are numbered with an int.
 #define DEVICE_MOST_ELEMENTS (INT64_C(1) << 34)
 
 static const char smaller[] = "use a smaller batch, or tiles";
