@@ -7,9 +7,14 @@
 #include <string.h>
 
 bool shape_bytes(const tn_shape *shape, size_t element_bytes, size_t *bytes) {
-  *bytes = element_bytes;
-  for (int axis = 0; axis < shape->rank; axis++)
-    if (shape->dims[axis] < 0 || __builtin_mul_overflow(*bytes, shape->dims[axis], bytes)) return false;
+  ptrdiff_t product = (ptrdiff_t)element_bytes;
+  bool is_empty = false;
+  for (int axis = 0; axis < shape->rank; axis++) {
+    int64_t size = shape->dims[axis];
+    if (size < 0 || __builtin_mul_overflow(product, size ? size : 1, &product)) return false;
+    is_empty |= !size;
+  }
+  *bytes = is_empty ? 0 : (size_t)product;
   return true;
 }
 

@@ -11,7 +11,7 @@ typedef struct array {
   void *data;
 } array;
 
-// False if a dimension is negative or the size overflows.
+// False if a dimension is negative or the size overflows, or would but for a dimension of 0.
 bool shape_bytes(const tn_shape *shape, size_t element_bytes, size_t *bytes);
 bool same_shape(const tn_shape *a, const tn_shape *b);
 bool is_float(tn_type type);

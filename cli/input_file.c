@@ -48,7 +48,9 @@ static array decode_tensor(const file_bytes *file, const char *name, size_t plac
 
 array read_tensor_file(const char *path) {
   file_bytes file = read_file(path);
+  guard(free, file.data);
   array values = decode_tensor(&file, "arr_0", 0);
+  unguard();
   free(file.data);
   return values;
 }
@@ -92,7 +94,9 @@ array read_input_file(preprocessor *engine, const options *given, const tn_port 
 bool share_archive(const char *path, const tn_graph *graph, const char **files) {
   if (!file_starts_with(path, ZIP_MAGIC)) return false;
   file_bytes file = read_file(path);
+  guard(free, file.data);
   npz_index index = npz_list(&file);
+  unguard();
   free(file.data);
   bool is_shared = false;
   for (size_t i = 0; i < tn_graph_get_info(graph)->input_count; i++) {

@@ -38,9 +38,13 @@ static uint32_t parse_escape(parser *in) {
   in->at++;
   if (letter) return (uint32_t)meanings[letter - letters];
   uint32_t code = parse_hex(in);
+  if (!code) expected(in, "text with no zero character");
   if (!utf16_is_lead(code) || strncmp(in->at, "\\u", 2) != 0) return code;
-  in->at += 2;
-  return utf16_join(code, parse_hex(in));
+  parser ahead = {in->path, in->start, in->at + 2};
+  uint32_t next = parse_hex(&ahead);
+  if (!utf16_is_trail(next)) return code;
+  *in = ahead;
+  return utf16_join(code, next);
 }
 
 // Starts after the opening quote.

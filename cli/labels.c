@@ -1,4 +1,5 @@
 #include "labels.h"
+#include "attempt.h"
 #include "files.h"
 #include "formats.h"
 #include "json_reader.h"
@@ -25,7 +26,7 @@ static uint32_t utf16_unit(const file_bytes *file, size_t at) {
 static char *put_utf16(char *out, const file_bytes *file) {
   for (size_t at = 0; at + 2 <= file->size; at += 2) {
     uint32_t code = utf16_unit(file, at);
-    if (utf16_is_lead(code) && at + 4 <= file->size) {
+    if (utf16_is_lead(code) && at + 4 <= file->size && utf16_is_trail(utf16_unit(file, at + 2))) {
       at += 2;
       code = utf16_join(code, utf16_unit(file, at));
     }
@@ -36,7 +37,9 @@ static char *put_utf16(char *out, const file_bytes *file) {
 
 static char *read_as_utf8(const char *path) {
   file_bytes file = read_file(path);
+  guard(free, file.data);
   refuse_stand_in(&file);
+  unguard();
   char *text = keep(file.size + 1, 3), *end = text;
   if (starts_with(&file, "\xFF\xFE") || starts_with(&file, "\xFE\xFF"))
     end = put_utf16(text, &file);

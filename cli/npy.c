@@ -40,7 +40,7 @@ static void parse_type(const char *path, const char *at, npy_header *header) {
   const char *code = text_of("%.*s", (int)strcspn(at + 1, "'\""), at + 1);
   header->big_endian = *code == '>';
   for (size_t type = 0; type < COUNT_OF(type_codes); type++)
-    if (type_codes[type] && strcmp(code + strspn(code, "<>|="), type_codes[type]) == 0)
+    if (type_codes[type] && strcmp(code + (strspn(code, "<>|=") > 0), type_codes[type]) == 0)
       header->type = (tn_type)type;
   // So ml_dtypes saves it. NumPy's own pairs of raw bytes are "|V2".
   if (strcmp(code, "<V2") == 0) header->type = TN_TYPE_BF16;
@@ -77,7 +77,10 @@ static size_t parse_header(const file_bytes *file, npy_header *header) {
   memcpy(text, file->data + text_at, length);
   parse_type(file->path, value_of(file->path, text, "descr"), header);
   parse_shape(file->path, value_of(file->path, text, "shape"), &header->shape);
-  header->fortran_order = *value_of(file->path, text, "fortran_order") == 'T';
+  const char *order = value_of(file->path, text, "fortran_order");
+  header->fortran_order = strncmp(order, "True", strlen("True")) == 0;
+  if (!header->fortran_order && strncmp(order, "False", strlen("False")) != 0)
+    damaged(file->path, "its \"fortran_order\" is neither True nor False");
   return text_at + length;
 }
 

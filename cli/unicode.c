@@ -16,6 +16,7 @@ int utf8_length(const char *string) {
 }
 
 char *utf8_put(char *out, uint32_t code) {
+  if (utf16_is_lead(code) || utf16_is_trail(code)) code = 0xFFFD;
   int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
   *out++ = (char)(following ? 0xFF80u >> following | code >> 6 * following : code);
   while (following--) *out++ = (char)(0x80 | (code >> 6 * following & 0x3F));
@@ -23,6 +24,7 @@ char *utf8_put(char *out, uint32_t code) {
 }
 
 bool utf16_is_lead(uint32_t unit) { return (unit & 0xFC00) == 0xD800; }
+bool utf16_is_trail(uint32_t unit) { return (unit & 0xFC00) == 0xDC00; }
 
 uint32_t utf16_join(uint32_t lead, uint32_t trail) {
   return 0x10000 + ((lead & 0x3FF) << 10) + (trail & 0x3FF);

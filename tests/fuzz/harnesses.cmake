@@ -6,6 +6,7 @@ pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libpng libjpeg zlib)
 
 function(tenon_fuzz_support target)
   target_compile_definitions(${target} PUBLIC _POSIX_C_SOURCE=200809L)
+  target_compile_definitions(${target} PRIVATE resample=resample_image) # the library has a hidden one of that name
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
   target_include_directories(${target} SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated/schema)
   target_link_libraries(${target} PUBLIC tenon_internal PkgConfig::IMAGES)

@@ -28,6 +28,9 @@ static tn_status save(void *context) {
     for (size_t i = 0; i < c->graph->variable_count; i++) {
       graph_variable *v = c->graph->variables[i];
       if (tn_type_size(v->port.type) != size) continue;
+      if (strcmp(v->port.name, SAFETENSORS_METADATA) == 0)
+        return fail(TN_ERROR_ARGUMENT, "the format keeps the name \"%s\" for itself. Rename that variable.",
+                    v->port.name);
       ARRAY_PUSH(&c->scratch, tensors, (tn_host_tensor){v->port.name, v->port.type, v->port.shape});
       ARRAY_PUSH(&c->scratch, order, v);
       bytes += v->bytes;
@@ -76,8 +79,12 @@ static tn_status load(void *context) {
   TRY(file_map(c->path, &c->file));
   TRY(safetensors_read(c->file.data, c->file.bytes, &c->scratch, &tensors));
   hash_table places = {.memory = &c->scratch};
-  for (size_t i = 0; i < tensors.count; i++)
-    hash_table_set(&places, hash_string((hash128){0}, tensors.items[i].name), i + 1);
+  for (size_t i = 0; i < tensors.count; i++) {
+    hash128 key = hash_string((hash128){0}, tensors.items[i].name);
+    if (hash_table_get(&places, key))
+      return fail(TN_ERROR_MODEL, "it has two tensors named \"%s\"", tensors.items[i].name);
+    hash_table_set(&places, key, i + 1);
+  }
   size_t *place_of = ARENA_NEW(&c->scratch, size_t, g->variable_count);
   for (size_t i = 0; i < g->variable_count; i++) {
     place_of[i] = hash_table_get(&places, hash_string((hash128){0}, g->variables[i]->port.name));

@@ -95,6 +95,7 @@ static void add_utf8(text *out, uint32_t code) {
   while (more--) text_format(out, "%c", (int)(0x80 | (code >> 6 * more & 0x3f)));
 }
 
+// 0 if it is malformed.
 static uint32_t read_escape(reader *in) {
   static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
   uint8_t letter = next_byte(in);
@@ -103,9 +104,10 @@ static uint32_t read_escape(reader *in) {
     return found ? (uint32_t)meanings[found - letters] : 0;
   }
   uint32_t code = read_hex(in);
-  if (code >> 10 != 0xd800 >> 10) return code;
-  expect(in, "\\u");
-  return 0x10000 + ((code & 0x3ff) << 10 | (read_hex(in) & 0x3ff));
+  if (code < 0xd800 || code > 0xdfff) return code;
+  if (code >= 0xdc00 || next_byte(in) != '\\' || next_byte(in) != 'u') return 0;
+  uint32_t trail = read_hex(in);
+  return trail >> 10 == 0xdc00 >> 10 ? 0x10000 + ((code & 0x3ff) << 10 | (trail & 0x3ff)) : 0;
 }
 
 static const char *read_string(reader *in) {
@@ -171,10 +173,10 @@ static tn_type type_named(const char *name) {
 static tn_status read_tensor(reader *in, uint64_t room, tn_host_tensor *tensor) {
   tn_shape offsets = {0};
   tensor->shape.rank = -1;
-  const char *key;
+  const char *key, *type = NULL;
   for (size_t i = 0; (key = read_key(in, i)); i++) {
     if (strcmp(key, "dtype") == 0)
-      tensor->type = type_named(read_string(in));
+      type = read_string(in);
     else if (strcmp(key, "shape") == 0)
       tensor->shape = read_numbers(in);
     else if (strcmp(key, "data_offsets") == 0)
@@ -182,8 +184,10 @@ static tn_status read_tensor(reader *in, uint64_t room, tn_host_tensor *tensor) 
     else
       in->has_failed = true;
   }
-  in->has_failed |= offsets.rank != 2 || tensor->shape.rank < 0;
-  if (in->has_failed || !tensor->type) return TN_OK;
+  in->has_failed |= offsets.rank != 2 || tensor->shape.rank < 0 || !type;
+  if (in->has_failed) return TN_OK;
+  tensor->type = type_named(type);
+  if (!tensor->type) return TN_OK;
   uint64_t bytes, begin = (uint64_t)offsets.dims[0], end = (uint64_t)offsets.dims[1];
   if (tensor_bytes(tensor->type, &tensor->shape, &bytes) != TN_OK || begin + bytes != end)
     return fail(TN_ERROR_MODEL, "the offsets of tensor \"%s\" don't fit its shape", tensor->name);
@@ -200,7 +204,7 @@ tn_status safetensors_read(const uint8_t *file, size_t bytes, arena *memory, hos
   reader in = {file + LENGTH_BYTES, file + LENGTH_BYTES + length, memory};
   const char *name;
   for (size_t i = 0; (name = read_key(&in, i)); i++) {
-    if (strcmp(name, "__metadata__") == 0) {
+    if (strcmp(name, SAFETENSORS_METADATA) == 0) {
       skip_metadata(&in);
       continue;
     }

@@ -5,6 +5,8 @@
 
 #include <tenon/run.h>
 
+#define SAFETENSORS_METADATA "__metadata__" // a key that names no tensor
+
 typedef ARRAY(tn_host_tensor) host_tensors;
 
 // These need an arena guard.
