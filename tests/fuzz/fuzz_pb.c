@@ -3,6 +3,7 @@
 #include "command.h"
 
 #include <stdlib.h>
+#include <tenon/ports.h>
 
 static void read_as_command(void *path) {
   array values = read_tensor_file(path);
