@@ -7,7 +7,7 @@ tn_graph *load_model(const options *given) {
   tn_graph_retain(graph);
   if (graph) return graph;
   progress("Loading the model");
-  require_of(given->model, tn_graph_load(given->model, &graph));
+  require_of(given->model, tn_graph_load_with_limits(given->model, &given->limits, &graph));
   progress_clear();
   return graph;
 }

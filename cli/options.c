@@ -203,6 +203,20 @@ static bool parse_bytes(const char *value, void *field) {
   return !*end || strcmp(end, "B") == 0;
 }
 
+// A whole number is taken exactly, and anything else as a size.
+static bool parse_limit(const char *value, void *field) {
+  const char *equals = strchr(value, '=');
+  if (!equals) return false;
+  int64_t whole = 0;
+  uint64_t amount = 0;
+  if (split_integers(equals + 1, "", &whole, 1) == 1)
+    amount = (uint64_t)whole;
+  else if (!parse_bytes(equals + 1, &amount))
+    return false;
+  require_of("--limit", tn_limits_set(field, text_of("%.*s", (int)(equals - value), value), amount));
+  return amount > 0;
+}
+
 static bool parse_matrix(const char *value, void *field) {
   int64_t sizes[4] = {0, 0, 0, 32};
   int count = split_integers(value, "x,", sizes, 4);
@@ -310,6 +324,8 @@ static const flag flags[] = {
     {FLAGS_COMPILE, "--validate", NULL, NULL, "turn on Vulkan's validation layer", NULL, FIELD(validate)},
     {FLAGS_MODEL, "--untrusted", NULL, NULL, "take only a package's graph and options, not its code", NULL,
      FIELD(untrusted)},
+    {FLAGS_MODEL, "--limit", NULL, "NAME=N", "raise or lower a limit, as in nodes=5000 or host_bytes=2G",
+     parse_limit, FIELD(limits)},
     {FLAGS_GENERAL, "--json", NULL, NULL, "print the result as JSON", NULL, FIELD(json)},
 };
 
@@ -344,7 +360,7 @@ static const flag *parse_flag(const command *chosen, char **words, int word_coun
 }
 
 options parse_options(const command *chosen, char **words, int word_count) {
-  options given = {0};
+  options given = {.limits.struct_size = sizeof given.limits};
   bool flags_ended = false, listing_inputs = false;
   for (int at = 0; at < word_count; at++) {
     const char *word = words[at];

@@ -3,7 +3,7 @@
 
 #include "preprocess.h"
 
-#include <tenon/package.h>
+#include <tenon/limits.h>
 
 // A command takes the flags of the groups that it names.
 typedef enum flag_group {
@@ -40,6 +40,7 @@ typedef struct word_list {
 typedef struct options {
   const char *model;
   bool json, untrusted;
+  tn_limits limits;
   // Set by package_adopt.
   tn_package *package;
   double package_ms;

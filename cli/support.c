@@ -81,7 +81,8 @@ void quit(exit_status status, const char *format, ...) {
 }
 
 static exit_status exit_status_of(tn_status status) {
-  bool system = status == TN_ERROR_MEMORY || status == TN_ERROR_DEVICE || status == TN_ERROR_TIMEOUT;
+  bool system = status == TN_ERROR_MEMORY || status == TN_ERROR_DEVICE || status == TN_ERROR_TIMEOUT ||
+                status == TN_ERROR_INTERRUPTED;
   return system ? EXIT_SYSTEM : EXIT_BAD_INPUT;
 }
 

@@ -36,6 +36,7 @@
 #include <tenon/interrupt.h>
 #include <tenon/kernel.h>
 #include <tenon/layers.h>
+#include <tenon/limits.h>
 #include <tenon/operations.h>
 #include <tenon/operator.h>
 #include <tenon/package.h>

@@ -1,5 +1,8 @@
 #include "base/arena.h"
 
+#include "base/limit.h"
+#include "base/number.h"
+
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -26,6 +29,7 @@ typedef struct arena_block {
 _Static_assert(_Alignof(max_align_t) >= ALIGNMENT, "calloc must align blocks");
 
 static _Thread_local jmp_buf *innermost_guard;
+static _Thread_local tn_status refusal; // why the last allocation failed
 
 void arena_free(arena *memory) {
   // The arena may itself lie in one of its blocks.
@@ -33,6 +37,7 @@ void arena_free(arena *memory) {
   memory->blocks = NULL;
   while (block) {
     arena_block *next = block->next;
+    limit_refund(LIMIT_HOST_BYTES, sizeof *block + block->capacity);
     free(block);
     block = next;
   }
@@ -43,7 +48,7 @@ tn_status arena_guard(tn_status (*work)(void *context), void *context) {
   jmp_buf *const outer = innermost_guard;
   if (setjmp(guard)) {
     innermost_guard = outer;
-    return TN_ERROR_MEMORY;
+    return refusal;
   }
   innermost_guard = &guard;
   tn_status status = work(context);
@@ -51,9 +56,20 @@ tn_status arena_guard(tn_status (*work)(void *context), void *context) {
   return status;
 }
 
+static bool may_hold(uint64_t bytes) {
+  bool may = limit_spend(LIMIT_HOST_BYTES, bytes, "it needs") == TN_OK;
+  refusal = may ? TN_ERROR_MEMORY : TN_ERROR_LIMIT;
+  return may;
+}
+
 static arena_block *insert_block(arena_block **place, size_t capacity) {
-  arena_block *block = calloc(1, sizeof *block + capacity);
-  if (!block) return NULL;
+  size_t bytes = sizeof(arena_block) + capacity;
+  if (!may_hold(bytes)) return NULL;
+  arena_block *block = calloc(1, bytes);
+  if (!block) {
+    limit_refund(LIMIT_HOST_BYTES, bytes);
+    return NULL;
+  }
   block->next = *place;
   block->capacity = capacity;
   *place = block;
@@ -72,8 +88,11 @@ static arena_block *block_with_room(arena *memory, size_t bytes) {
 }
 
 void *arena_try_alloc(arena *memory, size_t count, size_t size) {
-  size_t bytes;
-  if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) return NULL;
+  uint64_t bytes = saturating_mul(count, size);
+  if (bytes > PTRDIFF_MAX / 2) {
+    if (may_hold(bytes)) limit_refund(LIMIT_HOST_BYTES, bytes);
+    return NULL;
+  }
   if (bytes == 0) bytes = 1; // addresses stand for their content, so no two may be equal
   arena_block *block = block_with_room(memory, bytes);
   if (!block) return NULL;
@@ -85,7 +104,8 @@ void *arena_try_alloc(arena *memory, size_t count, size_t size) {
 void *arena_alloc(arena *memory, size_t count, size_t size) {
   void *result = arena_try_alloc(memory, count, size);
   if (result) return result;
-  fail(TN_ERROR_MEMORY, "the host has no memory left for %.0f bytes", (double)count * (double)size);
+  if (refusal == TN_ERROR_MEMORY)
+    fail(TN_ERROR_MEMORY, "the host has no memory left for %.0f bytes", (double)count * (double)size);
   longjmp(*innermost_guard, 1);
 }
 

@@ -10,8 +10,9 @@ typedef struct arena {
 
 void arena_free(arena *memory);
 
-// Runs `work`. If an allocation below it fails, `work` is abandoned and TN_ERROR_MEMORY comes back, so
-// `work` must hold nothing but arena memory while it allocates. Guards nest, and belong to their thread.
+// Runs `work`. If an allocation below it fails, `work` is abandoned and TN_ERROR_MEMORY comes back, or
+// TN_ERROR_LIMIT (see base/limit.h). So `work` must hold nothing but arena memory while it allocates. Guards
+// nest, and belong to their thread.
 tn_status arena_guard(tn_status (*work)(void *context), void *context);
 
 // These need a guard, and never return NULL. Memory is zeroed and aligned to 16 bytes.

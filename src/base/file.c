@@ -1,6 +1,8 @@
 #define _XOPEN_SOURCE 700
 #include "base/file.h"
 
+#include "base/limit.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -30,6 +32,7 @@ static tn_status map_descriptor(int descriptor, mapped_file *file) {
   if (S_ISDIR(facts.st_mode)) return fail(TN_ERROR_FILE, "it is a folder, not a file");
   if (!S_ISREG(facts.st_mode)) return fail(TN_ERROR_FILE, "it is not a regular file");
   if (facts.st_size == 0) return TN_OK;
+  TRY(limit_check(LIMIT_FILE_BYTES, (uint64_t)facts.st_size, "the file has"));
   void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (data == MAP_FAILED) return fail_errno(errno);
   *file = (mapped_file){data, (size_t)facts.st_size};

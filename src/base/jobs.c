@@ -2,6 +2,7 @@
 
 #include "base/arena.h"
 #include "base/interrupt.h"
+#include "base/limit.h"
 #include "base/number.h"
 
 #include <stdatomic.h>
@@ -11,6 +12,7 @@ typedef struct job_queue {
   job_function job;
   void *context;
   size_t count;
+  allowance *limits; // the caller's
   atomic_size_t next;
   mutex *lock; // guards the failure
   tn_status status;
@@ -44,14 +46,16 @@ static void record_failure(job_queue *queue, size_t index, tn_status status) {
 static void take_jobs(void *context, int64_t begin, int64_t end, int worker) {
   (void)begin, (void)end;
   job_queue *queue = context;
+  allowance *own = allowance_adopt(queue->limits);
   for (size_t index = queue->next++; index < queue->count; index = queue->next++) {
     tn_status status = arena_guard(call_job, &(job_call){queue, index, worker});
     if (status != TN_OK) record_failure(queue, index, status);
   }
+  allowance_adopt(own);
 }
 
 tn_status jobs_run(thread_pool *pool, size_t count, job_function job, void *context) {
-  job_queue queue = {.job = job, .context = context, .count = count};
+  job_queue queue = {.job = job, .context = context, .count = count, .limits = allowance_in_force()};
   TRY(mutex_create(&queue.lock));
   parallel_for(pool, min_i64((int64_t)count, thread_pool_size(pool)), 1, take_jobs, &queue);
   mutex_destroy(queue.lock);

@@ -19,6 +19,14 @@ static inline bool checked_add(int64_t a, int64_t b, int64_t *sum) {
 static inline bool checked_mul(int64_t a, int64_t b, int64_t *product) {
   return !__builtin_mul_overflow(a, b, product);
 }
+// UINT64_MAX on overflow.
+static inline uint64_t saturating_add(uint64_t a, uint64_t b) {
+  return a > UINT64_MAX - b ? UINT64_MAX : a + b;
+}
+static inline uint64_t saturating_mul(uint64_t a, uint64_t b) {
+  uint64_t product;
+  return __builtin_mul_overflow(a, b, &product) ? UINT64_MAX : product;
+}
 
 #define HALF_MAX 65504.0
 

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -10,6 +11,17 @@
 void sleep_seconds(double seconds) {
   time_t whole = (time_t)seconds;
   nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
+}
+
+uint64_t system_memory_bytes(void) {
+  long pages = sysconf(_SC_PHYS_PAGES), page_bytes = sysconf(_SC_PAGESIZE);
+  uint64_t bytes = pages > 0 && page_bytes > 0 ? (uint64_t)pages * (uint64_t)page_bytes : UINT64_MAX;
+  static const int caps[] = {RLIMIT_AS, RLIMIT_DATA};
+  for (size_t i = 0; i < COUNT_OF(caps); i++) {
+    struct rlimit cap;
+    if (getrlimit(caps[i], &cap) == 0 && cap.rlim_cur < bytes) bytes = cap.rlim_cur;
+  }
+  return bytes;
 }
 
 void folder_visit(const char *path, void (*visit)(void *context, const folder_entry *entry), void *context) {

@@ -1,9 +1,11 @@
-// Sleeping, and the upkeep of a folder of cached files.
+// Sleeping, the size of memory, and the upkeep of a folder of cached files.
 #pragma once
 
 #include "base/status.h"
 
 void sleep_seconds(double seconds);
+// The machine's memory, or what the process may map if that is less. UINT64_MAX if neither is known.
+uint64_t system_memory_bytes(void);
 
 typedef struct folder_entry {
   const char *name; // lives only during the visit

@@ -1,5 +1,7 @@
 #include "ir/constant.h"
 
+#include "base/limit.h"
+#include "base/number.h"
 #include "base/type.h"
 #include "ir/node.h"
 
@@ -63,6 +65,34 @@ static void order_items(fold *f) {
   }
 }
 
+static uint64_t bytes_of(const ir_node *node) {
+  return (uint64_t)shape_elements(&node->shape) * tn_type_size(node->type);
+}
+
+// Before anything is computed, so that the refusal is quick.
+static tn_status check_growth(fold *f) {
+  const ir_node *largest = source_of(f->graph, f->root);
+  for (size_t i = 0; i < f->order.count; i++) {
+    const ir_node *node = ir_at(f->graph, f->order.items[i]->value);
+    if (bytes_of(node) > bytes_of(largest)) largest = node;
+  }
+  if (bytes_of(largest) <= limit_value(LIMIT_FOLDED_BYTES)) return TN_OK;
+  hash_table counted = {.memory = &f->work};
+  uint64_t source_bytes = 0;
+  for (size_t i = 0; i < f->order.count; i++) {
+    const ir_node *node = ir_at(f->graph, f->order.items[i]->value);
+    for (int at = 0; at < node->operand_count; at++) {
+      const ir_node *source = source_of(f->graph, node->operands[at]);
+      if (!source->data || hash_table_get(&counted, source->key)) continue;
+      hash_table_set(&counted, source->key, 1);
+      source_bytes = saturating_add(source_bytes, bytes_of(source));
+    }
+  }
+  const ir_layer *layer = &f->graph->layers.items[largest->layer];
+  return fail_context(limit_check_folding(bytes_of(largest), source_bytes, "folding it grows a constant by"),
+                      "layer \"%s\" (%s)", layer->name, layer->kind);
+}
+
 static tn_status evaluate_item(fold *f, fold_item *item) {
   const ir_graph *g = f->graph;
   const ir_node *node = ir_at(g, item->value);
@@ -72,7 +102,7 @@ static tn_status evaluate_item(fold *f, fold_item *item) {
     sources[i] = find_item(f, node->operands[i]);
     operands[i] = sources[i] ? sources[i]->data : source_of(g, node->operands[i])->data;
   }
-  size_t bytes = (size_t)shape_elements(&node->shape) * tn_type_size(node->type);
+  size_t bytes = bytes_of(node);
   bool lasts = item->readers == 0 || bytes <= SMALL_BYTES;
   void *result = arena_alloc(lasts ? f->results : &item->own, bytes, 1);
   TRY(g->evaluator.evaluate(g->evaluator.context, g, item->value, operands, result));
@@ -86,6 +116,7 @@ static tn_status evaluate_item(fold *f, fold_item *item) {
 static tn_status evaluate_items(void *context) {
   fold *f = context;
   order_items(f);
+  TRY(check_growth(f));
   for (size_t i = 0; i < f->order.count; i++) TRY(evaluate_item(f, f->order.items[i]));
   return TN_OK;
 }

@@ -1,19 +1,17 @@
 // Resolves names, and expands calls of the model's own functions.
+#include "base/limit.h"
 #include "onnx/program.h"
 
 #include <string.h>
 
-// Functions that call functions can grow exponentially. A unit is a node, a name or an attribute.
-#define MAX_EXPANSION 2000000
 #define MAX_NAME 400
 
 typedef struct linker {
   arena *memory;
   program *program;
   const source_model *source;
-  hash_table functions;  // places in the source, plus one
+  hash_table functions;  // see program_index_functions
   hash_table step_names; // how often each has been asked for
-  size_t expansion;
 } linker;
 
 // The names of a graph, or of one call of a function.
@@ -32,18 +30,18 @@ static tn_status link_nodes(linker *l, const source_node *nodes, size_t count, s
 
 static hash128 key_of(const char *name) { return hash_string((hash128){0}, name); }
 
-static tn_status charge(linker *l, const scope *s, const char *name) {
-  if (s->function) l->expansion += 1 + strlen(name) / 64;
-  if (l->expansion <= MAX_EXPANSION) return TN_OK;
-  return fail(TN_ERROR_UNSUPPORTED, "the model's functions expand to too many nodes");
+// Each call of a function reads its names again. A long one counts as several.
+static tn_status charge(const scope *s, const char *name) {
+  if (!s->function) return TN_OK;
+  return limit_spend(LIMIT_FIELDS, 1 + strlen(name) / 64, "with its functions expanded, the model has");
 }
 
 static bool is_defined_here(const scope *s, const char *name) {
   return hash_table_get(&s->slots, key_of(name));
 }
 
-static tn_status bind(linker *l, scope *s, const char *name, slot_id id) {
-  TRY(charge(l, s, name));
+static tn_status bind(scope *s, const char *name, slot_id id) {
+  TRY(charge(s, name));
   if (is_defined_here(s, name)) return fail(TN_ERROR_MODEL, "the value \"%s\" is defined twice", name);
   hash_table_set(&s->slots, key_of(name), (uintptr_t)id + 1);
   return TN_OK;
@@ -51,11 +49,11 @@ static tn_status bind(linker *l, scope *s, const char *name, slot_id id) {
 
 static tn_status define(linker *l, scope *s, const char *name, const onnx_tensor *initializer) {
   ARRAY_PUSH(l->memory, l->program->slots, (program_slot){name, s->block, initializer});
-  return bind(l, s, name, (slot_id)(l->program->slots.count - 1));
+  return bind(s, name, (slot_id)(l->program->slots.count - 1));
 }
 
-static tn_status resolve(linker *l, const scope *s, const char *name, slot_id *id) {
-  TRY(charge(l, s, name));
+static tn_status resolve(const scope *s, const char *name, slot_id *id) {
+  TRY(charge(s, name));
   *id = 0;
   if (!*name) return TN_OK;
   for (hash128 key = key_of(name); s; s = s->outer) {
@@ -74,7 +72,7 @@ static slot_list new_list(linker *l, size_t count) {
 
 static tn_status resolve_all(linker *l, const scope *s, source_names names, slot_list *list) {
   *list = new_list(l, names.count);
-  for (size_t i = 0; i < names.count; i++) TRY(resolve(l, s, names.items[i], &list->items[i]));
+  for (size_t i = 0; i < names.count; i++) TRY(resolve(s, names.items[i], &list->items[i]));
   return TN_OK;
 }
 
@@ -105,12 +103,12 @@ static void add_step(linker *l, const scope *s, program_step *step) {
 }
 
 // NULL for a reference to an attribute that the call leaves out.
-static tn_status dereference(linker *l, const scope *s, const source_attribute *attribute,
+static tn_status dereference(const scope *s, const source_attribute *attribute,
                              const source_attribute **value) {
-  TRY(charge(l, s, attribute->name));
+  TRY(charge(s, attribute->name));
   *value = attribute;
   if (!attribute->reference) return TN_OK;
-  TRY(charge(l, s, attribute->reference));
+  TRY(charge(s, attribute->reference));
   if (!s->function)
     return fail(TN_ERROR_MODEL, "attribute \"%s\" is a reference outside a function", attribute->name);
   uintptr_t found = hash_table_get(&s->arguments, key_of(attribute->reference));
@@ -126,7 +124,7 @@ static tn_status link_attributes(linker *l, const scope *s, const source_node *n
   for (size_t i = 0; i < node->attribute_count; i++) {
     program_attribute *attribute = &attributes[step->attribute_count];
     attribute->name = node->attributes[i].name;
-    TRY(dereference(l, s, &node->attributes[i], &attribute->value));
+    TRY(dereference(s, &node->attributes[i], &attribute->value));
     if (!attribute->value) continue;
     step->attribute_count++;
     if (attribute->value->type != ATTRIBUTE_GRAPH) continue;
@@ -167,22 +165,22 @@ static tn_status link_operator(linker *l, const scope *s, const source_node *nod
   return TN_OK;
 }
 
-static tn_status pass_arguments(linker *l, const scope *caller, const source_node *call, scope *body) {
+static tn_status pass_arguments(const scope *caller, const source_node *call, scope *body) {
   const source_function *function = body->function;
   if (call->inputs.count > function->inputs.count || call->outputs.count > function->outputs.count) {
     return fail(TN_ERROR_MODEL, "it has more inputs or outputs than its function");
   }
   for (size_t i = 0; i < function->inputs.count; i++) {
     slot_id id = 0;
-    if (i < call->inputs.count) TRY(resolve(l, caller, call->inputs.items[i], &id));
-    TRY(bind(l, body, function->inputs.items[i], id));
+    if (i < call->inputs.count) TRY(resolve(caller, call->inputs.items[i], &id));
+    TRY(bind(body, function->inputs.items[i], id));
   }
   for (size_t i = 0; i < function->default_count + call->attribute_count; i++) {
     bool is_default = i < function->default_count;
     const source_attribute *value;
     const source_attribute *given =
         is_default ? &function->defaults[i] : &call->attributes[i - function->default_count];
-    TRY(dereference(l, is_default ? body : caller, given, &value));
+    TRY(dereference(is_default ? body : caller, given, &value));
     if (value) hash_table_set(&body->arguments, key_of(given->name), (uintptr_t)value);
   }
   return TN_OK;
@@ -209,20 +207,16 @@ static tn_status expand_call(linker *l, const scope *caller, const source_node *
                 .prefix = full_name(l, caller, call),
                 .function = function,
                 .arguments.memory = l->memory};
-  TRY(pass_arguments(l, caller, call, &body));
+  TRY(pass_arguments(caller, call, &body));
   TRY(link_nodes(l, function->nodes, function->node_count, &body));
   return return_results(l, caller, call, &body);
 }
 
-static hash128 function_key(const char *kind, const char *overload) {
-  return hash_string(key_of(kind), overload);
-}
-
 static tn_status link_node(linker *l, const scope *s, const source_node *node) {
-  TRY(charge(l, s, node->name));
-  TRY(charge(l, s, node->kind));
-  uintptr_t place = hash_table_get(&l->functions, function_key(node->kind, node->overload));
-  return place ? expand_call(l, s, node, &l->source->functions[place - 1]) : link_operator(l, s, node);
+  TRY(charge(s, node->name));
+  TRY(charge(s, node->kind));
+  const source_function *callee = program_callee(l->source, &l->functions, node);
+  return callee ? expand_call(l, s, node, callee) : link_operator(l, s, node);
 }
 
 static tn_status define_outputs(linker *l, scope *s, const source_node *node) {
@@ -240,10 +234,6 @@ static tn_status name_failure(tn_status status, const scope *s, const source_nod
 
 // All outputs are defined first, so the nodes may come in any order.
 static tn_status link_nodes(linker *l, const source_node *nodes, size_t count, scope *s) {
-  if (s->depth > ONNX_MAX_DEPTH) {
-    return fail(TN_ERROR_MODEL, "a function calls itself, or calls and graphs nest more than %d deep",
-                ONNX_MAX_DEPTH);
-  }
   for (size_t i = 0; i < count; i++) TRY(name_failure(define_outputs(l, s, &nodes[i]), s, &nodes[i]));
   for (size_t i = 0; i < count; i++) TRY(name_failure(link_node(l, s, &nodes[i]), s, &nodes[i]));
   return TN_OK;
@@ -269,17 +259,14 @@ static tn_status link_graph(linker *l, const source_graph *graph, scope *s) {
   TRY(link_nodes(l, graph->nodes, graph->node_count, s));
   s->block->outputs = new_list(l, graph->output_count);
   for (size_t i = 0; i < graph->output_count; i++) {
-    TRY(fail_context(resolve(l, s, graph->outputs[i].name, &s->block->outputs.items[i]), "output %zu", i));
+    TRY(fail_context(resolve(s, graph->outputs[i].name, &s->block->outputs.items[i]), "output %zu", i));
   }
   return program_order(l->program, s->block, l->memory);
 }
 
 tn_status program_link(const source_model *source, arena *memory, program *result) {
   linker l = {memory, result, source, .functions.memory = memory, .step_names.memory = memory};
-  for (size_t i = 0; i < source->function_count; i++) {
-    const source_function *function = &source->functions[i];
-    hash_table_set(&l.functions, function_key(function->kind, function->overload), i + 1);
-  }
+  TRY(program_index_functions(source, &l.functions));
   if (!source->graph.output_count) return fail(TN_ERROR_MODEL, "the model has no outputs");
   ARRAY_PUSH(memory, result->slots, (program_slot){""});
   scope top = {.slots.memory = memory, .block = &result->main, .prefix = ""};

@@ -1,10 +1,10 @@
 // Walks a model's steps, and gives each to its operator's lowering.
+#include "base/limit.h"
 #include "base/type.h"
 #include "onnx/binding.h"
 
 // Small constants are copied, so that equal ones merge. Weights are never touched.
 #define MAX_COPIED_BYTES 256
-#define MOST_WORK 1000000
 
 onnx_value onnx_lower_tensor(ir_graph *g, const onnx_tensor *tensor) {
   const onnx_element_info *element = onnx_element_describe(tensor->element);
@@ -48,6 +48,9 @@ static void finish_outputs(lowering *l, onnx_node *node, unsigned traits) {
     onnx_value *output = &l->slots[step->outputs.items[i]];
     if (!output->value && !output->sequence && !output->is_absent)
       onnx_unsupported(node, "its output %d is not supported", i);
+    if (output->value && !onnx_failed(node))
+      l->graph->status =
+          limit_check(LIMIT_RANK, (uint64_t)ir_rank(l->graph, output->value), "its output has");
     if (traits & ONNX_MOVES_ELEMENTS) output->widened = first.widened;
     if (traits & ONNX_KEEPS_PADDING) output->count = first.count;
   }
@@ -94,9 +97,9 @@ void onnx_lower_steps(lowering *l, const program_block *block) {
 
 void onnx_spend(lowering *l, size_t work) {
   l->spent += work;
-  if (l->spent > MOST_WORK)
-    ir_fail(l->graph, TN_ERROR_UNSUPPORTED,
-            "its loops and branches unroll to too many nodes. Keep the shapes in them fixed");
+  if (l->graph->status == TN_OK)
+    l->graph->status =
+        limit_check(LIMIT_UNROLLED_NODES, l->spent, "its loops and branches unroll to at least");
 }
 
 lowering onnx_begin_lowering(ir_graph *g, const onnx_model *model, const program *p,

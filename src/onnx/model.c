@@ -1,4 +1,5 @@
 // Loads a model, or says what the file is instead.
+#include "base/limit.h"
 #include "onnx/program.h"
 
 #include <stdlib.h>
@@ -69,6 +70,7 @@ typedef struct load_job {
 static tn_status read_model(void *context) {
   load_job *job = context;
   onnx_model *model = job->model;
+  TRY(limit_spend(LIMIT_FILE_BYTES, job->file.bytes, "the model has"));
   TRY(check_format(job->file));
   model->users = ARENA_NEW(&model->memory, atomic_size_t, 1);
   atomic_init(model->users, 1);
@@ -98,7 +100,7 @@ static tn_status load(const char *path, wire_span data, mapped_file image, onnx_
   if (!model) return fail(TN_ERROR_MEMORY, "out of memory");
   tn_status status = path ? file_map(path, &model->file) : TN_OK;
   load_job job = {model, path, path ? (wire_span){model->file.data, model->file.bytes} : data, image};
-  if (status == TN_OK) status = arena_guard(read_model, &job);
+  if (status == TN_OK) status = limits_guard(NULL, read_model, &job);
   arena_free(&job.scratch);
   if (status == TN_OK) {
     *result = model;

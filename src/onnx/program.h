@@ -84,6 +84,8 @@ struct onnx_model {
 
 // These need an arena guard.
 tn_status program_link(const source_model *source, arena *memory, program *result);
+// Fills an empty table for program_callee. Fails if a function calls itself, or the calls would pass a limit.
+tn_status program_index_functions(const source_model *source, hash_table *functions);
 // Sorts a linked block, drops its dead steps, and notes what it captures and what is wanted of it.
 tn_status program_order(program *p, program_block *block, arena *memory);
 // Fills the model's summary, `refused` and `weight_slots`.
@@ -91,6 +93,9 @@ void program_summarise(onnx_model *model);
 wire_span onnx_make_skeleton(const onnx_model *model, arena *memory);
 
 // These need none.
+// NULL unless the node calls one of the model's own functions.
+const source_function *program_callee(const source_model *source, const hash_table *functions,
+                                      const source_node *node);
 // 0 if the main graph has no such value.
 slot_id program_find(const program *p, const char *name);
 tn_status onnx_split_image(wire_span image, wire_span *lengths, wire_span *skeleton, mapped_file *weights);

@@ -1,5 +1,7 @@
 #include "onnx/side_files.h"
 
+#include "base/limit.h"
+
 #include <string.h>
 
 // With its closing slash; empty for a bare name.
@@ -79,6 +81,7 @@ tn_status side_files_open(side_files *files, const char *location, mapped_file *
     ARRAY_PUSH(files->memory, files->mapped, (mapped_file){0});
     place = files->mapped.count;
     TRY(file_map(path, &files->mapped.items[place - 1]));
+    TRY(limit_spend(LIMIT_FILE_BYTES, files->mapped.items[place - 1].bytes, "with it, the model has"));
     TRY(check_content(files->mapped.items[place - 1]));
     hash_table_set(&files->by_location, key, place);
   }

@@ -1,5 +1,6 @@
 #include "onnx/source.h"
 
+#include "base/limit.h"
 #include "onnx/fields.h"
 
 #include <schema.pb-c.h>
@@ -93,6 +94,7 @@ static tn_status parse_attribute_value(tensor_reader *reader, wire_span message,
 static tn_status parse_attributes(tensor_reader *reader, wire_span message, uint32_t number, int depth,
                                   const source_attribute **attributes, size_t *count) {
   *count = wire_count(message, number);
+  TRY(wire_spend_fields(*count));
   source_attribute *attribute = ARENA_NEW(reader->memory, source_attribute, *count);
   *attributes = attribute;
   for (wire_span field; wire_next(&message, number, &field); attribute++) {
@@ -130,6 +132,7 @@ static tn_status parse_node(tensor_reader *reader, wire_span message, int depth,
 static tn_status parse_nodes(tensor_reader *reader, wire_span message, uint32_t number, int depth,
                              const source_node **nodes, size_t *count) {
   *count = wire_count(message, number);
+  TRY(limit_spend(LIMIT_NODES, *count, "the model has"));
   source_node *node = ARENA_NEW(reader->memory, source_node, *count);
   *nodes = node;
   for (wire_span field; wire_next(&message, number, &field); node++)
@@ -145,19 +148,15 @@ static const char *describe_non_tensor(const Tenon__Type *type) {
   return type->has_opaque_type ? "an opaque value" : NULL;
 }
 
-static void take_tensor_type(arena *memory, const Tenon__TensorType *type, onnx_port *port) {
+static tn_status take_tensor_type(arena *memory, const Tenon__TensorType *type, onnx_port *port) {
   const onnx_element_info *element = onnx_element_describe(type->elem_type);
   if (element->type && !element->widened) {
     port->type = element->type;
   } else if (type->elem_type != ONNX_UNDEFINED) {
     port->unsupported = arena_format(memory, "a tensor of the type %s", element->name);
   }
-  if (!type->shape) return;
-  if (type->shape->n_dim > TN_MAX_RANK) {
-    port->type = TN_TYPE_NONE;
-    port->unsupported = arena_format(memory, "a tensor of rank %zu", type->shape->n_dim);
-    return;
-  }
+  if (!type->shape) return TN_OK;
+  TRY(limit_check(LIMIT_RANK, type->shape->n_dim, "it has"));
   port->shape.rank = (int32_t)type->shape->n_dim;
   for (size_t i = 0; i < type->shape->n_dim; i++) {
     const Tenon__Dimension *dim = type->shape->dim[i];
@@ -165,6 +164,7 @@ static void take_tensor_type(arena *memory, const Tenon__TensorType *type, onnx_
     port->shape.dims[i] = fixed ? dim->dim_value : -1;
     if (!fixed && *or_empty(dim->dim_param)) port->dim_names[i] = dim->dim_param;
   }
+  return TN_OK;
 }
 
 // Moves `type` to what a sequence or an optional holds.
@@ -187,13 +187,13 @@ static tn_status take_type(arena *memory, const Tenon__Type *type, onnx_port *po
     TRY(unwrap_type(memory, type->sequence_type, &type));
   }
   port->unsupported = describe_non_tensor(type);
-  if (type->tensor_type) take_tensor_type(memory, type->tensor_type, port);
-  return TN_OK;
+  return type->tensor_type ? take_tensor_type(memory, type->tensor_type, port) : TN_OK;
 }
 
 static tn_status parse_ports(arena *memory, wire_span message, uint32_t number, const onnx_port **ports,
                              size_t *count) {
   *count = wire_count(message, number);
+  TRY(wire_spend_fields(*count));
   onnx_port *port = ARENA_NEW(memory, onnx_port, *count);
   *ports = port;
   for (wire_span field; wire_next(&message, number, &field); port++) {
@@ -202,7 +202,9 @@ static tn_status parse_ports(arena *memory, wire_span message, uint32_t number, 
     const Tenon__ValueInfo *proto = decoded;
     *port = (onnx_port){.name = or_empty(proto->name), .shape.rank = -1};
     if (!*port->name) return fail(TN_ERROR_MODEL, "an input or an output of the graph has no name");
-    if (proto->type) TRY(take_type(memory, proto->type, port));
+    if (proto->type)
+      TRY(fail_context(take_type(memory, proto->type, port), "%s \"%s\"",
+                       number == GRAPH_INPUT ? "input" : "output", port->name));
   }
   return TN_OK;
 }
@@ -210,6 +212,7 @@ static tn_status parse_ports(arena *memory, wire_span message, uint32_t number, 
 static tn_status parse_initializers(tensor_reader *reader, wire_span message, source_graph *graph) {
   graph->initializer_count =
       wire_count(message, GRAPH_INITIALIZER) + wire_count(message, GRAPH_SPARSE_INITIALIZER);
+  TRY(wire_spend_fields(graph->initializer_count));
   onnx_tensor *tensor = ARENA_NEW(reader->memory, onnx_tensor, graph->initializer_count);
   graph->initializers = tensor;
   wire_span field, dense = message, sparse = message;
@@ -220,8 +223,7 @@ static tn_status parse_initializers(tensor_reader *reader, wire_span message, so
 }
 
 static tn_status parse_graph(tensor_reader *reader, wire_span message, int depth, source_graph *graph) {
-  if (depth > ONNX_MAX_DEPTH)
-    return fail(TN_ERROR_UNSUPPORTED, "graphs nest more than %d deep", ONNX_MAX_DEPTH);
+  TRY(limit_check(LIMIT_SUBGRAPH_DEPTH, (uint64_t)depth, "the model's graphs nest at least"));
   TRY(wire_check(message));
   TRY(parse_ports(reader->memory, message, GRAPH_INPUT, &graph->inputs, &graph->input_count));
   TRY(parse_ports(reader->memory, message, GRAPH_OUTPUT, &graph->outputs, &graph->output_count));
@@ -260,6 +262,7 @@ tn_status source_parse(tensor_reader *reader, wire_span file, source_model *mode
   TRY(parse_graph(reader, graph, 0, &model->graph));
 
   model->function_count = wire_count(file, MODEL_FUNCTION);
+  TRY(wire_spend_fields(model->function_count));
   source_function *function = ARENA_NEW(reader->memory, source_function, model->function_count);
   model->functions = function;
   for (wire_span field; wire_next(&file, MODEL_FUNCTION, &field);)

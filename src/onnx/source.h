@@ -5,9 +5,6 @@
 #include "onnx/call.h"
 #include "onnx/tensor.h"
 
-// How deep graphs and function calls may nest.
-#define ONNX_MAX_DEPTH 48
-
 typedef struct source_attribute {
   const char *name;
   const char *reference; // in a function, the caller's attribute that it stands for; otherwise NULL

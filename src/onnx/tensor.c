@@ -1,5 +1,6 @@
 #include "onnx/tensor.h"
 
+#include "base/limit.h"
 #include "base/number.h"
 #include "base/type.h"
 #include "ir/shape.h"
@@ -11,22 +12,18 @@
 
 // A smaller tensor stays in its message when the model is stored.
 #define MIN_STORED_BYTES 1024
-// Keeps every count of bits in range.
-#define MAX_ELEMENTS ((int64_t)1 << 48)
 
+// The limit on elements keeps every count of bits in range.
 static tn_status read_shape(const int64_t *dims, size_t rank, tn_shape *shape) {
-  if (rank > TN_MAX_RANK) {
-    return fail(TN_ERROR_UNSUPPORTED, "it has rank %zu, and the most is %d", rank, TN_MAX_RANK);
-  }
+  TRY(limit_check(LIMIT_RANK, rank, "it has"));
   *shape = (tn_shape){.rank = (int32_t)rank};
   for (size_t i = 0; i < rank; i++) shape->dims[i] = dims[i];
-  int64_t bound = 1;
+  uint64_t bound = 1; // of an empty shape's other axes too
   for (size_t i = 0; i < rank; i++) {
-    if (dims[i] < 0 || !checked_mul(bound, max_i64(dims[i], 1), &bound) || bound > MAX_ELEMENTS) {
-      return fail(TN_ERROR_MODEL, "its shape %s is negative or too large", shape_describe(shape).chars);
-    }
+    if (dims[i] < 0) return fail(TN_ERROR_MODEL, "its shape %s is negative", shape_describe(shape).chars);
+    bound = saturating_mul(bound, (uint64_t)max_i64(dims[i], 1));
   }
-  return TN_OK;
+  return limit_check(LIMIT_ELEMENTS, bound, "its shape spans");
 }
 
 static size_t element_count(const onnx_tensor *tensor) { return (size_t)shape_elements(&tensor->shape); }
@@ -209,6 +206,7 @@ static tn_status densify(tensor_reader *reader, const onnx_tensor *values, const
     return fail(TN_ERROR_MODEL, "its sparse indices don't match its %" PRId64 " values", count);
   }
   size_t size = tn_type_size(onnx_element_describe(tensor->element)->type);
+  TRY(limit_check_folding(element_count(tensor) * size, values->bytes, "made dense, it grows by"));
   uint8_t *dense = arena_alloc(reader->memory, element_count(tensor), size);
   for (size_t i = 0; i < (size_t)count; i++) {
     int64_t offset = sparse_offset(indices, i, &tensor->shape);

@@ -1,5 +1,7 @@
 #include "onnx/wire.h"
 
+#include "base/limit.h"
+
 #include <string.h>
 
 static bool skip(wire_span *rest, uint64_t bytes) {
@@ -62,6 +64,20 @@ static size_t keep_described(wire_span message, const ProtobufCMessageDescriptor
   return bytes;
 }
 
+// protobuf-c takes up to a hundred bytes for a field of two. No message holds its own kind, so this ends.
+static uint64_t count_described(wire_span message, const ProtobufCMessageDescriptor *descriptor) {
+  uint64_t count = 0;
+  for (wire_field field; wire_take_field(&message, &field);) {
+    const ProtobufCFieldDescriptor *known = protobuf_c_message_descriptor_get_field(descriptor, field.number);
+    count += known != NULL;
+    if (known && known->type == PROTOBUF_C_TYPE_MESSAGE)
+      count += count_described(field.content, known->descriptor);
+  }
+  return count;
+}
+
+tn_status wire_spend_fields(uint64_t count) { return limit_spend(LIMIT_FIELDS, count, "the file has"); }
+
 static void *allocate(void *memory, size_t bytes) { return arena_alloc(memory, bytes, 1); }
 
 static void leave_to_arena(void *memory, void *pointer) {
@@ -72,6 +88,7 @@ static void leave_to_arena(void *memory, void *pointer) {
 tn_status wire_decode(wire_span message, const ProtobufCMessageDescriptor *descriptor, arena *memory,
                       void **decoded) {
   TRY(wire_check(message));
+  TRY(wire_spend_fields(count_described(message, descriptor)));
   size_t bytes = keep_described(message, descriptor, NULL);
   const uint8_t *data = message.data;
   if (bytes != message.bytes) {

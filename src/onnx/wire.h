@@ -25,6 +25,9 @@ bool wire_take_field(wire_span *rest, wire_field *field);
 // Fails unless the message is a run of whole fields.
 tn_status wire_check(wire_span message);
 
+// Counts fields towards their limit, before memory is taken for them. wire_decode counts its own.
+tn_status wire_spend_fields(uint64_t count);
+
 // Checks the message, and decodes the fields that `descriptor` has into `memory`. Needs an arena guard.
 tn_status wire_decode(wire_span message, const ProtobufCMessageDescriptor *descriptor, arena *memory,
                       void **decoded);

@@ -18,7 +18,11 @@ static void clear_graph(void *self) {
   object_release(graph->source);
 }
 
-tn_graph *graph_create_empty(void) { return object_create(sizeof(tn_graph), clear_graph, NULL); }
+tn_graph *graph_create_empty(void) {
+  tn_graph *made = object_create(sizeof *made, clear_graph, NULL);
+  if (made) made->limits = limits_in_force();
+  return made;
+}
 
 static tn_status summarise(tn_graph *graph) {
   const onnx_summary *summary = onnx_summarise(graph->model);
@@ -62,6 +66,7 @@ tn_status graph_create_derived(tn_graph *source, const tn_graph_info *info, cons
   made->lower = lower;
   made->context = object_retain(context);
   made->source = object_retain(source);
+  if (source) made->limits = source->limits;
   made->variables = source ? source->variables : NULL;
   made->variable_count = source ? source->variable_count : 0;
   size_t count = info->input_count + info->output_count;

@@ -1,6 +1,7 @@
 // The model behind tn_graph: one that was loaded, one that is being built, or one derived from either.
 #pragma once
 
+#include "base/limit.h"
 #include "onnx/model.h"
 #include "runtime/object.h"
 
@@ -13,7 +14,8 @@ struct tn_graph {
   object base;
   onnx_model *model; // NULL unless it was loaded
   tn_graph_info info;
-  tn_port *ports; // the inputs, then the outputs; a draft keeps its own
+  tn_limits limits; // for limits_guard, around all that lowers or compiles it
+  tn_port *ports;   // the inputs, then the outputs; a draft keeps its own
   tn_operator_use *operators;
 
   const struct onnx_extension *extension; // for the operators that the user's kernels compute; may be NULL
@@ -28,7 +30,7 @@ struct tn_graph {
   size_t variable_count;
 };
 
-// Returns NULL, and sets the message, when memory runs out.
+// It takes the limits in force. Returns NULL, and sets the message, when memory runs out.
 tn_graph *graph_create_empty(void);
 // Takes the model over, even on failure. `keeps` is NULL, or an object that must outlive the model.
 tn_status graph_from_onnx(onnx_model *model, void *keeps, tn_graph **graph);

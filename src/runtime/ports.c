@@ -10,6 +10,7 @@
 
 tn_status graph_of_view(tn_graph *source, onnx_model *view, tn_graph **graph) {
   TRY(graph_from_onnx(view, source, graph));
+  (*graph)->limits = source->limits;
   (*graph)->extension = source->extension;
   (*graph)->definitions = object_retain(source->definitions);
   return TN_OK;
@@ -32,7 +33,6 @@ static tn_status list_lengths(const tn_graph *graph, const tn_input_length *give
   for (size_t i = 0, index = 0; i < count; i++) {
     TRY(input_find(graph, given[i].name, &index));
     if (lengths[index] != NOT_GIVEN)
-
       return fail(TN_ERROR_ARGUMENT, "input \"%s\" was given two lengths", given[i].name);
     lengths[index] = given[i].length;
   }

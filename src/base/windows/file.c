@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include "base/limit.h"
 #include "base/windows/paths.h"
 
 #include <stdatomic.h>
@@ -28,6 +29,7 @@ static tn_status map_handle(HANDLE handle, mapped_file *file) {
     return fail(TN_ERROR_FILE, "it is a folder, not a file");
   uint64_t bytes = (uint64_t)facts.nFileSizeHigh << 32 | facts.nFileSizeLow;
   if (!bytes) return TN_OK;
+  TRY(limit_check(LIMIT_FILE_BYTES, bytes, "the file has"));
   HANDLE mapping = CreateFileMappingW(handle, NULL, PAGE_READONLY, 0, 0, NULL);
   const void *data = mapping ? MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, bytes) : NULL;
   DWORD error = GetLastError();

@@ -10,6 +10,11 @@
 
 void sleep_seconds(double seconds) { Sleep((DWORD)fmin(ceil(seconds * 1e3), INFINITE - 1.0)); }
 
+uint64_t system_memory_bytes(void) {
+  MEMORYSTATUSEX memory = {sizeof memory};
+  return GlobalMemoryStatusEx(&memory) ? memory.ullTotalPhys : UINT64_MAX;
+}
+
 void folder_visit(const char *path, void (*visit)(void *context, const folder_entry *entry), void *context) {
   char pattern[LONGEST_PATH], name[4 * MAX_PATH];
   if (snprintf(pattern, sizeof pattern, "%s/*", path) >= LONGEST_PATH) return;
