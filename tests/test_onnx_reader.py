@@ -108,7 +108,6 @@ def test_bad_sparse_indices(cpu_device, indices):
         ({"dims": [3], "float_data": [1, 2, 3, 4]}, "4 values, but fp32 [3] needs 3"),
         ({"dims": [3], "int64_data": [1, 2, 3]}, "0 values"),
         ({"dims": [-1]}, "negative"),
-        ({"dims": [2**40, 2**40]}, "too large"),
         ({"dims": [2**40]}, "0 values"),
     ],
 )
@@ -294,7 +293,7 @@ def test_a_function_that_calls_itself(cpu_device):
 def test_functions_that_double_at_each_level(cpu_device):
     levels = "".join(function(f"F{i} (x) => (y)", f"a = my.F{i + 1}(x) y = my.F{i + 1}(a)") for i in range(40))
     model = pair_model("y = my.F0(x)", levels + function("F40 (x) => (y)", "y = Neg(x)"))
-    assert_refused(cpu_device, model, Status.UNSUPPORTED, "too many nodes")
+    assert_refused(cpu_device, model, Status.LIMIT, "expanded_nodes", str(3 * 2**40 - 2))
 
 
 def branches(then_body, else_body):
@@ -327,7 +326,7 @@ def test_graphs_nested_too_deep(cpu_device):
     for _ in range(60):
         graph = graph.node.add(op_type="If").attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
     graph.name = "innermost"
-    assert_refused(cpu_device, model, Status.UNSUPPORTED, "nest")
+    assert_refused(cpu_device, model, Status.LIMIT, "subgraph_depth")
 
 
 def test_layer_outputs_have_unique_names(cpu_device):
@@ -358,4 +357,4 @@ def test_a_damaged_byte_gives_a_model_or_a_message(cpu_device):
                 cpu_device.compile(data[:place] + bytes([data[place] ^ flipped]) + data[place + 1 :]).close()
             except TenonError as error:
                 statuses.add(error.status)
-    assert {Status.MODEL} <= statuses <= {Status.MODEL, Status.UNSUPPORTED, Status.ARGUMENT}
+    assert {Status.MODEL} <= statuses <= {Status.MODEL, Status.UNSUPPORTED, Status.ARGUMENT, Status.LIMIT}

@@ -1,14 +1,14 @@
 #include "runtime/footprint.h"
 
 #include "base/number.h"
-#include "runtime/device.h"
+#include "runtime/pipeline.h"
 
-tn_status footprint_check(const specialisation *s) {
+tn_status footprint_check(const compile_job *job, const specialisation *s) {
   static const char subject[] = "its weights, heap, inputs and outputs need";
   uint64_t bytes = saturating_add(s->plan->heap_bytes, s->weight_bytes);
   for (size_t i = 0; i < s->input_count + s->output_count; i++)
     bytes = saturating_add(bytes, s->bindings[i].bytes);
   if (s->on_device) TRY(limit_check(LIMIT_DEVICE_BYTES, bytes, subject));
-  bool is_on_host = !s->on_device || s->base.device->info.shares_memory;
+  bool is_on_host = !s->on_device || job->pipeline->base.device->info.shares_memory;
   return is_on_host ? limit_check(LIMIT_HOST_BYTES, bytes, subject) : TN_OK;
 }

@@ -4,4 +4,4 @@
 #include "runtime/specialisation.h"
 
 // Takes a specialisation whose `plan->heap_bytes` and `weight_bytes` are known.
-tn_status footprint_check(const specialisation *s);
+tn_status footprint_check(const compile_job *job, const specialisation *s);
