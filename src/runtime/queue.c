@@ -35,6 +35,30 @@ static tn_status read_event(const tn_event *event, uint64_t *value) {
   return vulkan ? vulkan_timeline_read(vulkan, event->timeline.semaphore, value) : TN_OK;
 }
 
+static uint64_t largest_step(const tn_event *event) {
+  const vulkan_device *vulkan = event->base.device->vulkan;
+  return vulkan ? vulkan->physical.largest_timeline_step : UINT64_MAX;
+}
+
+// A driver may keep only the low bits of a semaphore.
+static tn_status check_step(const tn_event *event, uint64_t now, uint64_t value) {
+  if (value <= now || value - now <= largest_step(event)) return TN_OK;
+  return fail(TN_ERROR_ARGUMENT,
+              "the event is at %" PRIu64 ", and %" PRIu64
+              " is too far ahead. This device allows steps of %" PRIu64 ".",
+              now, value, largest_step(event));
+}
+
+// For the same reason, the queue is not asked to wait for a value that has long passed.
+static tn_status find_wait(const submission *work, vulkan_point *point) {
+  *point = point_of(work->wait, work->wait_value);
+  if (!work->wait || largest_step(work->wait) == UINT64_MAX) return TN_OK;
+  uint64_t now;
+  TRY(read_event(work->wait, &now));
+  if (point->value < now) point->value = now;
+  return check_step(work->wait, now, point->value);
+}
+
 static void clear_event(void *self) {
   tn_event *event = self;
   keep_failures(event, 0);
@@ -60,6 +84,7 @@ static tn_status signal_from_host(tn_event *event, uint64_t value) {
   if (value <= now)
     return fail(TN_ERROR_ARGUMENT,
                 "the event is at %" PRIu64 ", and can't be set to %" PRIu64 ": it only rises", now, value);
+  TRY(check_step(event, now, value));
   for (const submission *work = device->first_submission; work; work = work->next)
     if (work->signal == event && work->signal_value > now && work->signal_value <= value)
       return fail(TN_ERROR_ARGUMENT,
@@ -176,6 +201,7 @@ static tn_status check_signal(const submission *work) {
   if (!work->signal) return TN_OK;
   uint64_t floor;
   TRY(read_event(work->signal, &floor));
+  TRY(check_step(work->signal, floor, work->signal_value));
   if (work->signal->promised > floor) floor = work->signal->promised;
   if (work->wait == work->signal && work->wait_value > floor) floor = work->wait_value;
   if (work->signal_value > floor) return TN_OK;
@@ -216,8 +242,8 @@ static void append(tn_device *device, submission *work) {
 static tn_status submit_locked(tn_device *device, submission *work) {
   TRY(check_signal(work));
   if (device->vulkan) {
-    vulkan_work batch = {work->commands, point_of(work->wait, work->wait_value),
-                         point_of(work->signal, work->signal_value)};
+    vulkan_work batch = {work->commands, .signal = point_of(work->signal, work->signal_value)};
+    TRY(find_wait(work, &batch.wait));
     TRY(vulkan_submit(device->vulkan, &batch, &work->ticket));
     append(device, work);
   } else if (work->signal) {

@@ -29,9 +29,7 @@ tn_status tn_vulkan_features_create(const tn_vulkan_desc *desc, tn_vulkan_featur
   TRY(vulkan_physical_describe(&instance, given.physical_device, &(vulkan_choice){0}, &physical));
   owned_features *made = malloc(sizeof *made);
   if (!made) return fail(TN_ERROR_MEMORY, "the host has no memory left for a list of features");
-  vulkan_features_to_chain(physical.features, &made->chain);
-  if (physical.pushes_descriptors)
-    made->chain.extensions[made->chain.extension_count++] = VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME;
+  vulkan_physical_chain(&physical, &made->chain);
   made->shown = (tn_vulkan_features){&made->chain.core, made->chain.extensions, made->chain.extension_count};
   *features = &made->shown;
   return TN_OK;

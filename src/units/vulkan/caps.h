@@ -7,6 +7,8 @@ typedef struct vulkan_caps {
   // Features that are enabled on the device.
   bool int64, float64, storage8, storage16, float16;
   bool preserves_specials32, preserves_specials64; // shaderSignedZeroInfNanPreserveFloat32 and 64
+  // A shader may ask for these for fp16, and leave fp32 alone. Otherwise the driver chooses.
+  bool rounds_halves_to_even, keeps_subnormal_halves;
   bool conditional_rendering;
   bool hides_index32; // all tensors are indexed as large ones are
   bool integer_dot;   // VK_KHR_shader_integer_dot_product, with four packed int8s done in hardware

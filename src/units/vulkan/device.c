@@ -91,13 +91,9 @@ static tn_status start_device(vulkan_device *device) {
 
 static tn_status create_logical_device(vulkan_device *device) {
   vulkan_feature_chain chain;
-  vulkan_features_to_chain(device->physical.features, &chain);
+  vulkan_physical_chain(&device->physical, &chain);
   // So that a user's kernel that goes past a binding's end does no harm. Tenon's own use addresses.
   chain.core.features.robustBufferAccess = device->physical.can_be_robust;
-  if (device->physical.pushes_descriptors)
-    chain.extensions[chain.extension_count++] = VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME;
-  if (device->physical.is_portable_subset)
-    chain.extensions[chain.extension_count++] = "VK_KHR_portability_subset";
   static const float priorities[COPY_LANES] = {1, 1};
   VkDeviceQueueCreateInfo queues[] = {
       {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, NULL, 0, device->physical.queue_family, 1, priorities},

@@ -44,8 +44,10 @@ static void put_in_force(encoder *e, predicate wanted) {
   vk->CmdBeginConditionalRenderingEXT(e->buffer, &info);
 }
 
-static void record_barrier(encoder *e, VkAccessFlags access) {
+static void record_barrier(encoder *e) {
   if (e->barrier == BARRIER_NONE) return;
+  // A user's kernel may read a uniform buffer any number of dispatches after the barrier that it needs.
+  VkAccessFlags access = e->program->customs.count ? VK_ACCESS_UNIFORM_READ_BIT : 0;
   VkPipelineStageFlags stages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
   if (e->barrier == BARRIER_PREDICATES) {
     put_in_force(e, (predicate){0});
@@ -63,7 +65,7 @@ static void record_barrier(encoder *e, VkAccessFlags access) {
 void encoder_finish(encoder *e) {
   if (e->has_ended) return;
   put_in_force(e, (predicate){0});
-  if (e->barrier == BARRIER_PREDICATES) record_barrier(e, 0);
+  if (e->barrier == BARRIER_PREDICATES) record_barrier(e);
 }
 
 static void push(encoder *e, VkPipeline pipeline, const void *arguments, uint32_t bytes) {
@@ -80,7 +82,7 @@ void encoder_gate(encoder *e, predicate parent, gate_arguments arguments) {
   arguments.parent_is_inverted = parent.is_inverted;
   arguments.fault = e->pass->fault;
   e->barrier = BARRIER_PREDICATES;
-  record_barrier(e, 0);
+  record_barrier(e);
   push(e, e->program->gate, &arguments, sizeof arguments);
   e->program->device->vk.CmdDispatch(e->buffer, 1, 1, 1);
   e->barrier = BARRIER_PREDICATES;
@@ -133,7 +135,7 @@ void encoder_dispatch(encoder *e, size_t index, const trip_context *context) {
   const vulkan_program *program = e->program;
   const vulkan_dispatch *dispatch = &program->dispatches.items[index];
   VkDescriptorBufferInfo indirect = {0};
-  record_barrier(e, dispatch->custom ? VK_ACCESS_UNIFORM_READ_BIT : 0);
+  record_barrier(e);
   if (context->guard.address && is_indirect(e))
     indirect = (VkDescriptorBufferInfo){e->pass->heap->buffer, offset_in_heap_buffer(e, counts_of(e, index))};
   else

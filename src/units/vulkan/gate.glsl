@@ -16,7 +16,7 @@ layout(push_constant) uniform Arguments {
   uint action, parent_is_inverted, count, serial, fault_code;
 } args;
 
-layout(buffer_reference, std430, buffer_reference_align = 4) buffer Words { uint at[]; };
+layout(buffer_reference, std430, buffer_reference_align = 4) coherent buffer Words { uint at[]; };
 
 #define SLOT(index) Words(args.ring).at[4 * (index)]
 
@@ -37,7 +37,7 @@ void turn(uint thread) {
   bool was_made = thread < args.count && SLOT(thread) != 0;
   bool was_last = was_made && (thread + 1 == args.count || SLOT(thread + 1) == 0);
   uint going = SLOT(args.count);
-  memoryBarrierBuffer();
+  groupMemoryBarrier(); // the scope of the device may be off
   barrier();
   if (was_last) SLOT(ODD_SLOT) = (thread + 1) % 2;
   if (thread < ODD_SLOT) SLOT(thread) = thread == 0 ? going : 0;

@@ -110,15 +110,34 @@ static bool is_readable_in(VkImageLayout layout, bool is_depth) {
          layout == VK_IMAGE_LAYOUT_READ_ONLY_OPTIMAL_KHR;
 }
 
-static bool format_allows(const vulkan_device *device, VkFormat format, VkFormatFeatureFlags feature) {
-  VkFormatProperties properties;
-  device->instance.vk.GetPhysicalDeviceFormatProperties(device->physical.handle, format, &properties);
-  return properties.optimalTilingFeatures & feature;
+// Those of `formats` that shaderStorageImageWriteWithoutFormat says nothing of.
+static bool lacks_glsl_name(VkFormat format) {
+  static const VkFormat unnamed[] = {VK_FORMAT_B8G8R8A8_UNORM,           VK_FORMAT_B8G8R8A8_SNORM,
+                                     VK_FORMAT_A8B8G8R8_UNORM_PACK32,    VK_FORMAT_A8B8G8R8_SNORM_PACK32,
+                                     VK_FORMAT_A2R10G10B10_UNORM_PACK32, VK_FORMAT_E5B9G9R9_UFLOAT_PACK32,
+                                     VK_FORMAT_R5G6B5_UNORM_PACK16};
+  for (size_t i = 0; i < COUNT_OF(unnamed); i++)
+    if (unnamed[i] == format) return true;
+  return false;
+}
+
+static VkFormatFeatureFlags2KHR format_features(const vulkan_device *device, VkFormat format) {
+  VkFormatProperties3KHR more = {VK_STRUCTURE_TYPE_FORMAT_PROPERTIES_3_KHR};
+  VkFormatProperties2 properties = {VK_STRUCTURE_TYPE_FORMAT_PROPERTIES_2,
+                                    device->physical.has_format_flags2 ? &more : NULL};
+  device->instance.vk.GetPhysicalDeviceFormatProperties2(device->physical.handle, format, &properties);
+  return properties.formatProperties.optimalTilingFeatures | more.optimalTilingFeatures;
+}
+
+static bool can_store(const vulkan_device *device, VkFormat format) {
+  VkFormatFeatureFlags2KHR features = format_features(device, format);
+  return features & VK_FORMAT_FEATURE_STORAGE_IMAGE_BIT &&
+         (!lacks_glsl_name(format) || features & VK_FORMAT_FEATURE_2_STORAGE_WRITE_WITHOUT_FORMAT_BIT_KHR);
 }
 
 static const char *read_obstacle(const vulkan_device *device, const tn_vulkan_image_desc *desc) {
   if (!(desc->usage & VK_IMAGE_USAGE_SAMPLED_BIT)) return "its usage lacks VK_IMAGE_USAGE_SAMPLED_BIT";
-  if (!format_allows(device, desc->format, VK_FORMAT_FEATURE_SAMPLED_IMAGE_BIT))
+  if (!(format_features(device, desc->format) & VK_FORMAT_FEATURE_SAMPLED_IMAGE_BIT))
     return "this device can't sample its format";
   return NULL;
 }
@@ -128,8 +147,7 @@ static const char *write_obstacle(const vulkan_device *device, const tn_vulkan_i
   if (!(desc->usage & VK_IMAGE_USAGE_STORAGE_BIT)) return "its usage lacks VK_IMAGE_USAGE_STORAGE_BIT";
   if (row->unorm && !(desc->flags & VK_IMAGE_CREATE_MUTABLE_FORMAT_BIT))
     return "its format is sRGB, and its flags lack VK_IMAGE_CREATE_MUTABLE_FORMAT_BIT";
-  if (row->is_depth ||
-      !format_allows(device, row->unorm ? row->unorm : row->format, VK_FORMAT_FEATURE_STORAGE_IMAGE_BIT))
+  if (row->is_depth || !can_store(device, row->unorm ? row->unorm : row->format))
     return "this device's shaders can't store its format";
   return NULL;
 }

@@ -13,10 +13,11 @@
 
 // The kernels are tuned for this size, which every desktop GPU offers.
 #define PREFERRED_SUBGROUP_SIZE 32
+#define LONGEST_MATRIX_SIDE 32
 
 typedef struct known_extensions {
   vulkan_features features; // those whose extension is there
-  bool push_descriptors, nvidia_cores, amd_cores, portable_subset;
+  bool push_descriptors, nvidia_cores, amd_cores, portable_subset, maintenance4, format_flags2;
 } known_extensions;
 
 typedef struct properties {
@@ -25,6 +26,7 @@ typedef struct properties {
   VkPhysicalDeviceVulkan12Properties core12;
   VkPhysicalDeviceSubgroupSizeControlPropertiesEXT subgroups;
   VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR dot;
+  VkPhysicalDeviceMaintenance4PropertiesKHR buffers;
   VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia;
   VkPhysicalDeviceShaderCorePropertiesAMD amd;
 } properties;
@@ -47,6 +49,8 @@ static tn_status find_extensions(const vulkan_instance *instance, VkPhysicalDevi
     known->nvidia_cores |= strcmp(name, "VK_NV_shader_sm_builtins") == 0;
     known->amd_cores |= strcmp(name, "VK_AMD_shader_core_properties") == 0;
     known->portable_subset |= strcmp(name, "VK_KHR_portability_subset") == 0;
+    known->maintenance4 |= strcmp(name, VK_KHR_MAINTENANCE_4_EXTENSION_NAME) == 0;
+    known->format_flags2 |= strcmp(name, VK_KHR_FORMAT_FEATURE_FLAGS_2_EXTENSION_NAME) == 0;
   }
   free(all);
   return vulkan_check(result, "list extensions");
@@ -68,11 +72,13 @@ static void query_properties(const vulkan_instance *instance, VkPhysicalDevice h
                     .core12 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES},
                     .subgroups = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT},
                     .dot = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR},
+                    .buffers = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR},
                     .nvidia = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV},
                     .amd = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD}};
   void **end = &p->core12.pNext;
   if (known->features & FEATURE_BIT(FEATURE_INTEGER_DOT)) *end = &p->dot, end = &p->dot.pNext;
   if (known->features & FEATURE_BIT(FEATURE_SUBGROUP_SIZE)) *end = &p->subgroups, end = &p->subgroups.pNext;
+  if (known->maintenance4) *end = &p->buffers, end = &p->buffers.pNext;
   if (known->nvidia_cores) *end = &p->nvidia, end = &p->nvidia.pNext;
   if (known->amd_cores) *end = &p->amd;
   instance->vk.GetPhysicalDeviceProperties2(handle, &p->core);
@@ -139,15 +145,30 @@ static void choose_subgroup_size(const properties *p, vulkan_physical *physical)
   if (least != most && !physical->pins_subgroup_size) return;
   vulkan_caps *caps = &physical->caps;
   caps->subgroup_size = max_i64(least, min_i64(most, PREFERRED_SUBGROUP_SIZE));
-  if (physical->pins_subgroup_size)
-    caps->max_invocations = min_i64(caps->max_invocations,
-                                    (int64_t)p->subgroups.maxComputeWorkgroupSubgroups * caps->subgroup_size);
+  if (!physical->pins_subgroup_size) return;
+  // Kernels count on the least workgroup, which Vulkan promises only in the largest subgroups.
+  int64_t subgroups = p->subgroups.maxComputeWorkgroupSubgroups;
+  while (caps->subgroup_size < most && subgroups * caps->subgroup_size < LEAST_INVOCATIONS)
+    caps->subgroup_size *= 2;
+  caps->max_invocations = min_i64(caps->max_invocations, subgroups * caps->subgroup_size);
 }
 
 #ifdef VK_KHR_cooperative_matrix
-// Takes the shape if it has these types and is larger than the one so far.
-static void consider_shape(const VkCooperativeMatrixPropertiesKHR *s, VkComponentTypeKHR factor,
-                           VkComponentTypeKHR sum, uint32_t *m, uint32_t *n, uint32_t *k) {
+// Vulkan allows any size. In the kernels a fragment starts at a word of eight halves, and a tile has several.
+static bool suits_kernels(uint32_t side, uint32_t longest) {
+  return side >= 8 && side <= longest && (side & (side - 1)) == 0;
+}
+
+// Takes the shape if it has these types and is larger than the one so far. In attention, each row of a
+// fragment needs an invocation.
+static void consider_shape(const VkCooperativeMatrixPropertiesKHR *s, uint32_t subgroup_size,
+                           VkComponentTypeKHR factor, VkComponentTypeKHR sum, uint32_t *m, uint32_t *n,
+                           uint32_t *k) {
+  uint32_t rows = min_i64(subgroup_size, LONGEST_MATRIX_SIDE);
+  uint32_t depth = LONGEST_MATRIX_SIDE * (factor == VK_COMPONENT_TYPE_SINT8_KHR ? 2 : 1);
+  if (!suits_kernels(s->MSize, rows) || !suits_kernels(s->NSize, LONGEST_MATRIX_SIDE) ||
+      !suits_kernels(s->KSize, depth))
+    return;
   bool fits = s->scope == VK_SCOPE_SUBGROUP_KHR && !s->saturatingAccumulation && s->AType == factor &&
               s->BType == factor && s->CType == sum && s->ResultType == sum;
   if (!fits || s->MSize * s->NSize * s->KSize <= *m * *n * *k) return;
@@ -173,11 +194,11 @@ static void choose_matrix_shape(const vulkan_instance *instance, vulkan_physical
         (VkCooperativeMatrixPropertiesKHR){.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
   if (!query || query(physical->handle, &count, shapes) < 0) return;
   for (const VkCooperativeMatrixPropertiesKHR *s = shapes; s < shapes + count; s++) {
-    consider_shape(s, VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR, &caps->matrix_m,
-                   &caps->matrix_n, &caps->matrix_k);
+    consider_shape(s, caps->subgroup_size, VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR,
+                   &caps->matrix_m, &caps->matrix_n, &caps->matrix_k);
     if (caps->storage8)
-      consider_shape(s, VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR, &caps->matrix8_m,
-                     &caps->matrix8_n, &caps->matrix8_k);
+      consider_shape(s, caps->subgroup_size, VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR,
+                     &caps->matrix8_m, &caps->matrix8_n, &caps->matrix8_k);
   }
 #else
   (void)instance, (void)physical;
@@ -211,6 +232,12 @@ static void fill_caps(const properties *p, uint32_t hide, vulkan_physical *physi
       .preserves_specials64 =
           p->core12.shaderSignedZeroInfNanPreserveFloat64 && has(physical, FEATURE_FLOAT64),
       .hides_index32 = hide & TN_HIDE_INDEX32,
+      .rounds_halves_to_even =
+          p->core12.shaderRoundingModeRTEFloat16 &&
+          p->core12.roundingModeIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
+      .keeps_subnormal_halves =
+          p->core12.shaderDenormPreserveFloat16 &&
+          p->core12.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
       .conditional_rendering = has(physical, FEATURE_CONDITIONAL),
       .integer_dot =
           has(physical, FEATURE_INTEGER_DOT) &&
@@ -242,6 +269,7 @@ static void fill_identity(const properties *p, vulkan_physical *physical) {
   if (p->core11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT)
     physical->subgroup_operations = p->core11.subgroupSupportedOperations;
   physical->timestamp_ns = core->limits.timestampPeriod;
+  physical->largest_timeline_step = p->core12.maxTimelineSemaphoreValueDifference;
   uint32_t numbers[] = {core->vendorID, core->deviceID, core->driverVersion};
   physical->driver_key =
       hash_bytes(hash_bytes((hash128){0}, numbers, sizeof numbers), core->pipelineCacheUUID, VK_UUID_SIZE);
@@ -250,6 +278,9 @@ static void fill_identity(const properties *p, vulkan_physical *physical) {
 static void fill_memory(const vulkan_instance *instance, const properties *p, vulkan_physical *physical) {
   instance->vk.GetPhysicalDeviceMemoryProperties(physical->handle, &physical->memory);
   physical->largest_allocation = p->core11.maxMemoryAllocationSize;
+  // Each allocation is one buffer.
+  if (p->buffers.maxBufferSize && p->buffers.maxBufferSize < physical->largest_allocation)
+    physical->largest_allocation = p->buffers.maxBufferSize;
   for (uint32_t i = 0; i < physical->memory.memoryHeapCount; i++) {
     const VkMemoryHeap *heap = &physical->memory.memoryHeaps[i];
     if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && heap->size > physical->local_bytes)
@@ -273,6 +304,7 @@ static tn_status describe(const vulkan_instance *instance, const vulkan_choice *
   known_extensions known = {0};
   TRY(find_extensions(instance, physical->handle, &known));
   physical->is_portable_subset = known.portable_subset;
+  physical->has_format_flags2 = known.format_flags2;
   physical->pushes_descriptors = known.push_descriptors && !(choice->hide & TN_HIDE_PUSH_DESCRIPTORS);
   vulkan_features features = query_features(instance, &known, physical);
   if (choice->enabled) features &= vulkan_features_from_chain(choice->enabled);
@@ -302,6 +334,13 @@ tn_status vulkan_physical_describe(const vulkan_instance *instance, VkPhysicalDe
                          : fail(TN_ERROR_UNSUPPORTED, "it has Vulkan 1.%u. Tenon needs 1.2.",
                                 VK_API_VERSION_MINOR(core.apiVersion));
   return fail_context(status, "device \"%s\"", physical->name);
+}
+
+void vulkan_physical_chain(const vulkan_physical *physical, vulkan_feature_chain *chain) {
+  vulkan_features_to_chain(physical->features, chain);
+  if (physical->pushes_descriptors)
+    chain->extensions[chain->extension_count++] = VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME;
+  if (physical->is_portable_subset) chain->extensions[chain->extension_count++] = "VK_KHR_portability_subset";
 }
 
 tn_status vulkan_physical_enumerate(const vulkan_instance *instance, uint32_t hide,

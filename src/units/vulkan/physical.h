@@ -23,7 +23,8 @@ typedef struct vulkan_physical {
   bool pins_subgroup_size; // the size varies unless a pipeline asks for one
   bool is_portable_subset; // VK_KHR_portability_subset must be enabled
   bool pushes_descriptors;
-  bool can_be_robust; // it has robustBufferAccess
+  bool has_format_flags2; // it answers VkFormatProperties3
+  bool can_be_robust;     // it has robustBufferAccess
   VkPhysicalDeviceLimits limits;
   VkSubgroupFeatureFlags subgroup_operations; // in compute shaders
   uint32_t queue_family;
@@ -31,6 +32,7 @@ typedef struct vulkan_physical {
   bool queue_draws;
   uint32_t timestamp_bits; // 0 if the family has no timestamps
   double timestamp_ns;
+  uint64_t largest_timeline_step; // from a semaphore's value to one that is signalled or waited for
   VkPhysicalDeviceMemoryProperties memory;
   bool shares_memory; // its own memory has a type with SHARED_MEMORY
   uint64_t local_bytes, largest_allocation;
@@ -48,6 +50,9 @@ typedef struct vulkan_choice {
 // Fails, naming the device, if Tenon can't use it.
 tn_status vulkan_physical_describe(const vulkan_instance *instance, VkPhysicalDevice handle,
                                    const vulkan_choice *choice, vulkan_physical *physical);
+
+// The features and extensions to create a device with.
+void vulkan_physical_chain(const vulkan_physical *physical, vulkan_feature_chain *chain);
 
 typedef struct vulkan_physical_list {
   vulkan_physical items[VULKAN_MAX_DEVICES]; // best first

@@ -1,0 +1,298 @@
+// What Vulkan allows of a driver, and the usual ones never do. Each test changes the real driver's answers,
+// and then makes and imports a device as an application would, with the validation layer underneath.
+#include "api.h"
+
+#include "units/vulkan/module.h"
+#include "units/vulkan/shader.h"
+
+#include <string.h>
+#include <tenon/build.h>
+
+#define GIB (UINT64_C(1) << 30)
+#define STORES_ANY_FORMAT VK_FORMAT_FEATURE_2_STORAGE_WRITE_WITHOUT_FORMAT_BIT_KHR
+
+// All zeros is the real driver.
+typedef struct disguise {
+  void (*change_property)(void *structure, VkStructureType type);
+  void (*change_features)(VkPhysicalDeviceVulkan12Features *features);
+  const char *added_extension, *hidden_extension;
+  VkFormatFeatureFlags2KHR hidden_format_features;
+  uint32_t matrix_shapes[4][3];
+} disguise;
+
+static disguise driver;
+static struct {
+  int barriers, barriers_for_uniforms;
+  uint64_t waited_for;
+} seen;
+
+#define REAL(name)                                                                                        \
+  ((PFN_vk##name)gpu_device->vulkan->instance.vk.GetInstanceProcAddr(gpu_device->vulkan->instance.handle, \
+                                                                     "vk" #name))
+
+static VkResult EnumerateDeviceExtensionProperties(VkPhysicalDevice physical, const char *layer,
+                                                   uint32_t *count, VkExtensionProperties *all) {
+  VkResult result = REAL(EnumerateDeviceExtensionProperties)(physical, layer, count, all);
+  for (uint32_t i = 0; all && driver.hidden_extension && i < *count; i++)
+    if (strcmp(all[i].extensionName, driver.hidden_extension) == 0) all[i].extensionName[0] = '\0';
+  if (!driver.added_extension) return result;
+  if (all) memcpy(all[*count].extensionName, driver.added_extension, strlen(driver.added_extension) + 1);
+  ++*count;
+  return result;
+}
+
+static void GetPhysicalDeviceProperties2(VkPhysicalDevice physical, VkPhysicalDeviceProperties2 *properties) {
+  REAL(GetPhysicalDeviceProperties2)(physical, properties);
+  VkBaseOutStructure link;
+  for (void *at = properties; at && driver.change_property; at = link.pNext) {
+    memcpy(&link, at, sizeof link);
+    driver.change_property(at, link.sType);
+  }
+}
+
+static void GetPhysicalDeviceFeatures2(VkPhysicalDevice physical, VkPhysicalDeviceFeatures2 *features) {
+  REAL(GetPhysicalDeviceFeatures2)(physical, features);
+  if (driver.change_features) driver.change_features(&((vulkan_feature_chain *)features)->core12);
+}
+
+static void GetPhysicalDeviceFormatProperties2(VkPhysicalDevice physical, VkFormat format,
+                                               VkFormatProperties2 *properties) {
+  REAL(GetPhysicalDeviceFormatProperties2)(physical, format, properties);
+  VkFormatProperties3KHR *more = properties->pNext;
+  if (more) more->optimalTilingFeatures &= ~driver.hidden_format_features;
+}
+
+#ifdef VK_KHR_cooperative_matrix
+static VkResult GetPhysicalDeviceCooperativeMatrixPropertiesKHR(VkPhysicalDevice physical, uint32_t *count,
+                                                                VkCooperativeMatrixPropertiesKHR *all) {
+  if (!driver.matrix_shapes[0][0])
+    return REAL(GetPhysicalDeviceCooperativeMatrixPropertiesKHR)(physical, count, all);
+  for (*count = 0; driver.matrix_shapes[*count][0]; ++*count) {
+    const uint32_t *shape = driver.matrix_shapes[*count];
+    all[*count] = (VkCooperativeMatrixPropertiesKHR){all->sType,
+                                                     NULL,
+                                                     shape[0],
+                                                     shape[1],
+                                                     shape[2],
+                                                     VK_COMPONENT_TYPE_FLOAT16_KHR,
+                                                     VK_COMPONENT_TYPE_FLOAT16_KHR,
+                                                     VK_COMPONENT_TYPE_FLOAT32_KHR,
+                                                     VK_COMPONENT_TYPE_FLOAT32_KHR,
+                                                     VK_FALSE,
+                                                     VK_SCOPE_SUBGROUP_KHR};
+  }
+  return VK_SUCCESS;
+}
+#endif
+
+static void CmdPipelineBarrier(VkCommandBuffer buffer, VkPipelineStageFlags from, VkPipelineStageFlags to,
+                               VkDependencyFlags flags, uint32_t count, const VkMemoryBarrier *memory,
+                               uint32_t buffer_count, const VkBufferMemoryBarrier *buffers,
+                               uint32_t image_count, const VkImageMemoryBarrier *images) {
+  seen.barriers += (memory->dstAccessMask & VK_ACCESS_SHADER_READ_BIT) != 0;
+  seen.barriers_for_uniforms += (memory->dstAccessMask & VK_ACCESS_UNIFORM_READ_BIT) != 0;
+  REAL(CmdPipelineBarrier)(buffer, from, to, flags, count, memory, buffer_count, buffers, image_count,
+                           images);
+}
+
+static VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *submits, VkFence fence) {
+  const VkTimelineSemaphoreSubmitInfo *values = submits->pNext;
+  if (values->waitSemaphoreValueCount) seen.waited_for = values->pWaitSemaphoreValues[0];
+  return REAL(QueueSubmit)(queue, count, submits, fence);
+}
+
+static PFN_vkVoidFunction GetDeviceProcAddr(VkDevice device, const char *name);
+
+static PFN_vkVoidFunction stand_in(const char *name, PFN_vkVoidFunction real) {
+#define HOOK(function) \
+  if (strcmp(name, "vk" #function) == 0) return (PFN_vkVoidFunction)(function)
+  HOOK(CmdPipelineBarrier);
+  HOOK(EnumerateDeviceExtensionProperties);
+  HOOK(GetDeviceProcAddr);
+  HOOK(GetPhysicalDeviceFeatures2);
+  HOOK(GetPhysicalDeviceFormatProperties2);
+  HOOK(GetPhysicalDeviceProperties2);
+  HOOK(QueueSubmit);
+#ifdef VK_KHR_cooperative_matrix
+  HOOK(GetPhysicalDeviceCooperativeMatrixPropertiesKHR);
+#endif
+  return real;
+}
+
+static PFN_vkVoidFunction GetDeviceProcAddr(VkDevice device, const char *name) {
+  return stand_in(name, REAL(GetDeviceProcAddr)(device, name));
+}
+
+static PFN_vkVoidFunction GetInstanceProcAddr(VkInstance instance, const char *name) {
+  return stand_in(name, gpu_device->vulkan->instance.vk.GetInstanceProcAddr(instance, name));
+}
+
+static tn_vulkan_desc describe(disguise wanted) {
+  driver = wanted;
+  memset(&seen, 0, sizeof seen);
+  tn_vulkan_desc desc = lend_gpu_device();
+  desc.get_instance_proc_addr = GetInstanceProcAddr;
+  return desc;
+}
+
+// On `gpu_device`'s own Vulkan device.
+static tn_device *import(disguise wanted) {
+  tn_vulkan_desc desc = describe(wanted);
+  tn_device *device;
+  OK(tn_device_import_vulkan(&desc, &device));
+  return device;
+}
+
+// Releases the graph.
+static void expect_run(tn_device *device, tn_graph *g, tn_host_tensor input, const void *expected,
+                       size_t bytes) {
+  tn_pipeline *pipeline;
+  tn_result *result;
+  OK(tn_compile(device, g, TN_DESC(tn_compile_desc, .units = TN_UNIT_GPU), &pipeline));
+  OK(tn_run(pipeline, TN_DESC(tn_run_desc, .inputs = &input, .input_count = 1), &result));
+  assert_memory_equal(tn_result_output(result, 0)->data, expected, bytes);
+  tn_result_release(result);
+  tn_pipeline_release(pipeline);
+  tn_graph_release(g);
+}
+
+static void an_application_is_told_to_enable_the_portability_subset(void **state) {
+  (void)state;
+  static const char subset[] = "VK_KHR_portability_subset";
+  tn_vulkan_desc desc = describe((disguise){.added_extension = subset});
+  tn_vulkan_features *features;
+  OK(tn_vulkan_features_create(&desc, &features));
+  int count = 0;
+  for (uint32_t i = 0; i < features->extension_count; i++)
+    count += strcmp(features->extensions[i], subset) == 0;
+  assert_int_equal(count, 1);
+  tn_vulkan_features_free(features);
+}
+
+static void lower_buffer_size(void *structure, VkStructureType type) {
+  if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR)
+    ((VkPhysicalDeviceMaintenance4PropertiesKHR *)structure)->maxBufferSize = GIB;
+}
+
+static void no_buffer_is_larger_than_the_device_allows(void **state) {
+  (void)state;
+  tn_device *device = import((disguise){lower_buffer_size});
+  tn_heap *heap;
+  FAILS(tn_heap_create(device, GIB + 1, &heap), TN_ERROR_MEMORY, "the device allows 1073741824");
+  tn_device_release(device);
+}
+
+static void shorten_timelines(void *structure, VkStructureType type) {
+  if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES)
+    ((VkPhysicalDeviceVulkan12Properties *)structure)->maxTimelineSemaphoreValueDifference = INT32_MAX;
+}
+
+static void an_event_rises_by_steps_that_the_device_allows(void **state) {
+  (void)state;
+  const uint64_t step = INT32_MAX;
+  tn_device *device = import((disguise){shorten_timelines});
+  edge_pass pass = create_edge_pass(device, compile_edges(device), 2);
+  tn_event *event;
+  OK(tn_event_create(device, &event));
+  REFUSED(tn_event_signal(event, step + 1), "steps of 2147483647");
+  REFUSED(tn_submit(device, SUBMIT_DESC(pass, .heap = pass.heap, .signal = event, .signal_value = step + 1)),
+          "too far");
+  REFUSED(tn_submit(device, SUBMIT_DESC(pass, .heap = pass.heap, .wait = event, .wait_value = step + 1)),
+          "too far");
+  OK(tn_event_signal(event, step));
+  OK(tn_event_signal(event, 2 * step));
+  OK(tn_submit(device, SUBMIT_DESC(pass, .heap = pass.heap, .wait = event, .wait_value = 1)));
+  assert_true(seen.waited_for >= step && seen.waited_for <= 2 * step);
+  expect_pass_output(&pass, 2);
+  tn_event_release(event);
+  release_edge_pass(&pass);
+  tn_device_release(device);
+}
+
+static tn_status wrap_output(disguise wanted, VkFormat format) {
+  tn_device *device = import(wanted);
+  tn_vulkan_image_desc picture = {sizeof picture, .format = format, .extent = {4, 4},
+                                  .usage = VK_IMAGE_USAGE_STORAGE_BIT};
+  VkDeviceMemory backing = create_vulkan_image(&picture);
+  tn_image *image;
+  tn_status status = tn_vulkan_wrap_image(device, &picture, &image);
+  tn_image_release(image);
+  destroy_vulkan_image(&picture, backing);
+  tn_device_release(device);
+  return status;
+}
+
+static void a_format_that_glsl_lacks_is_stored_only_if_the_device_says_so(void **state) {
+  (void)state;
+  disguise silent = {.hidden_extension = VK_KHR_FORMAT_FEATURE_FLAGS_2_EXTENSION_NAME};
+  OK(wrap_output((disguise){0}, VK_FORMAT_B8G8R8A8_UNORM));
+  REFUSED(wrap_output((disguise){.hidden_format_features = STORES_ANY_FORMAT}, VK_FORMAT_B8G8R8A8_UNORM),
+          "can't store its format");
+  REFUSED(wrap_output(silent, VK_FORMAT_B8G8R8A8_UNORM), "can't store its format");
+  OK(wrap_output(silent, VK_FORMAT_R8G8B8A8_UNORM));
+}
+
+static void allow_one_subgroup(void *structure, VkStructureType type) {
+  VkPhysicalDeviceSubgroupSizeControlPropertiesEXT *sizes = structure;
+  if (type != VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT) return;
+  *sizes = (VkPhysicalDeviceSubgroupSizeControlPropertiesEXT){
+      type, sizes->pNext, 4, 128, 1, VK_SHADER_STAGE_COMPUTE_BIT};
+}
+
+static void subgroups_are_large_enough_to_fill_the_least_workgroup(void **state) {
+  (void)state;
+  tn_device *device = import((disguise){allow_one_subgroup});
+  assert_int_equal(tn_device_get_info(device)->subgroup_size, 128);
+  tn_device_release(device);
+}
+
+static void matrix_shapes_that_the_kernels_cannot_tile_are_passed_over(void **state) {
+  (void)state;
+  tn_device *device = import((disguise){.matrix_shapes = {{4, 16, 16}, {64, 64, 16}, {8, 24, 8}}});
+  assert_false(tn_device_get_info(device)->units & TN_UNIT_MATRIX);
+  tn_device_release(device);
+  device = import((disguise){.matrix_shapes = {{4, 32, 32}, {8, 8, 16}, {64, 64, 16}}});
+  bool has_unit = tn_device_get_info(gpu_device)->units & TN_UNIT_MATRIX;
+  assert_memory_equal(tn_device_get_info(device)->matrix_shape,
+                      has_unit ? ((uint32_t[]){8, 8, 16}) : (uint32_t[3]){0}, 3 * sizeof(uint32_t));
+  tn_device_release(device);
+}
+
+// Some GPUs have a cache for uniforms alone. The kernel need not be the first dispatch after its barrier.
+static void every_barrier_covers_the_uniforms_of_a_kernel(void **state) {
+  (void)state;
+  static const char source[] = "#version 450\n"
+                               "layout(local_size_x = 4) in;\n"
+                               "layout(binding = 0) uniform X { vec4 x; };\n"
+                               "layout(binding = 1) buffer Y { vec4 y; };\n"
+                               "void main() { if (gl_LocalInvocationIndex == 0) y = x.wzyx; }\n";
+  tn_device *device = import((disguise){0});
+  tn_kernel *kernel;
+  tn_graph *g;
+  OK(tn_kernel_create(device, TN_DESC(tn_kernel_desc, .glsl = source), &kernel));
+  OK(tn_graph_create(&g));
+  tn_value x = tn_input(g, "x", TN_TYPE_F32, TN_SHAPE(4));
+  x = tn_mul(g, x, x);
+  tn_value total = tn_sum(g, x),
+           reversed = tn_kernel_node(g, TN_DESC(tn_node_desc, .kernel = kernel), &x, 1, NULL);
+  tn_output(g, "y", tn_add(g, total, reversed));
+  expect_run(device, g, (tn_host_tensor){NULL, TN_TYPE_F32, {1, {4}}, (float[]){1, 2, 3, 4}},
+             (float[]){46, 39, 34, 31}, 4 * sizeof(float));
+  assert_true(seen.barriers >= 2);
+  assert_int_equal(seen.barriers_for_uniforms, seen.barriers);
+  tn_kernel_release(kernel);
+  tn_device_release(device);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(an_application_is_told_to_enable_the_portability_subset),
+      cmocka_unit_test(no_buffer_is_larger_than_the_device_allows),
+      cmocka_unit_test(an_event_rises_by_steps_that_the_device_allows),
+      cmocka_unit_test(a_format_that_glsl_lacks_is_stored_only_if_the_device_says_so),
+      cmocka_unit_test(subgroups_are_large_enough_to_fill_the_least_workgroup),
+      cmocka_unit_test(matrix_shapes_that_the_kernels_cannot_tile_are_passed_over),
+      cmocka_unit_test(every_barrier_covers_the_uniforms_of_a_kernel),
+  };
+  return cmocka_run_group_tests(tests, create_devices, release_devices);
+}
