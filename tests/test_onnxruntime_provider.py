@@ -29,10 +29,12 @@ def offered(tmp_path_factory):
 
 @pytest.fixture
 def session_of(offered, tmp_path):
-    def create(model, **settings):
+    def create(model, entries=(), **settings):
         options = onnxruntime.SessionOptions()
         options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
         options.log_severity_level, options.intra_op_num_threads = 4, 1
+        for entry in entries:
+            options.add_session_config_entry(*entry)
         options.add_provider_for_devices(offered, {"units": "gpu"} | settings)
         source = model if isinstance(model, Path) else model.SerializeToString()
         return onnxruntime.InferenceSession(source, options, enable_fallback=False)
@@ -156,6 +158,31 @@ def test_a_branch_is_taken_whole_or_from_the_inside(session_of, inner, expected)
     check(session_of, model, inputs, expected)
 
 
+def test_an_excluded_operator_within_a_branch(session_of):
+    inputs = {"x": noise(3, 3), "c": np.array([True])}
+    branches = {
+        "then_branch": branch("then", make_node("Cos", ["x"], ["then"])),
+        "else_branch": branch("else", make_node("Neg", ["x"], ["else"])),
+    }
+    session = session_of(model_of([make_node("If", ["c"], ["y"], **branches)], inputs, ["y"]), exclude="Cos")
+    assert_same(session.run(None, inputs), [np.cos(inputs["x"])])
+    assert steps(session) == ["Cos", "If"]
+
+
+def test_a_part_whose_results_nothing_uses(session_of):
+    inputs = {"x": noise(3, 3)}
+    nodes = [make_node("Inverse", ["x"], ["y"], domain="com.microsoft"), make_node("Neg", ["y"], ["unused"])]
+    check(session_of, model_of(nodes, inputs, ["y"]), inputs, ["Inverse", "Tenon"])
+
+
+def test_a_model_with_a_function_of_its_own(session_of):
+    inputs = {"x": noise(4)}
+    model = model_of([make_node("F", ["x"], ["a"], domain="local"), make_node("Cos", ["a"], ["y"])], inputs, ["y"])
+    body = [make_node("Sin", ["in"], ["out"])]
+    model.functions.append(helper.make_function("local", "F", ["in"], ["out"], body, [helper.make_opsetid("", 21)]))
+    check(session_of, model, inputs, ["Tenon"])
+
+
 def test_an_initializer_that_a_run_replaces(session_of):
     inputs = {"x": noise(4), "w": noise(4, seed=1)}
     model = model_of([make_node("Mul", ["x", "w"], ["y"])], inputs, ["y"], {"w": noise(4, seed=2)})
@@ -175,6 +202,8 @@ def test_errors_come_back_as_exceptions(session_of):
     node = Node("Gather", 13, [1.0, 2.0], np.array([5], np.int32))
     with pytest.raises(Exception, match=r'Tenon: layer "n".*out of range'):
         session_of(node.model).run(None, node.inputs)
+    with pytest.raises(Exception, match="Tenon: it writes no EPContext model"):
+        session_of(node.model, [("ep.context_enable", "1")])
     for option in ("units", "precision", "device"):
         with pytest.raises(Exception, match=f'option "{option}" is "fast"'):
             session_of(node.model, **{option: "fast"})

@@ -45,19 +45,6 @@ static excerpt excerpt_of(task *t, const provider *self, const OrtGraph *graph, 
   return alone;
 }
 
-// Calling a model from a built graph lowers it, with stand-ins for open sizes, and compiles nothing.
-static void try_lowering(task *t, tn_graph *model) {
-  const tn_graph_info *info = tn_graph_get_info(model);
-  task_check(t, tn_graph_check(model));
-  for (size_t i = 0; i < info->operator_count; i++)
-    task_require(t, tn_graph_operator(model, i)->supported, "a subgraph has an operator that Tenon lacks");
-  tn_graph *caller;
-  if (t->status || !task_check(t, tn_graph_create(&caller))) return;
-  tn_call(caller, model, TN_DESC(tn_call_desc, .output_count = info->output_count), NULL);
-  task_check(t, tn_graph_check(caller));
-  tn_graph_release(caller);
-}
-
 static bool is_listed(const char *list, const char *word) {
   for (size_t length; *list; list += length + strspn(list + length, ", ")) {
     length = strcspn(list, ", ");
@@ -66,17 +53,33 @@ static bool is_listed(const char *list, const char *word) {
   return false;
 }
 
+// Calling a model from a built graph lowers it, with stand-ins for open sizes, and compiles nothing.
+static void try_lowering(task *t, const provider *self, tn_graph *model) {
+  const tn_graph_info *info = tn_graph_get_info(model);
+  task_check(t, tn_graph_check(model));
+  for (size_t i = 0; i < info->operator_count; i++) {
+    const tn_operator_use *use = tn_graph_operator(model, i);
+    const char *dot = strrchr(use->name, '.');
+    task_require(t, use->supported, "a subgraph has an operator that Tenon lacks");
+    task_require(t, !is_listed(self->excluded, dot ? dot + 1 : use->name),
+                 "the option \"exclude\" names it, or an operator within it");
+  }
+  tn_graph *caller;
+  if (t->status || !task_check(t, tn_graph_create(&caller))) return;
+  tn_call(caller, model, TN_DESC(tn_call_desc, .output_count = info->output_count), NULL);
+  task_check(t, tn_graph_check(caller));
+  tn_graph_release(caller);
+}
+
 static bool is_supported(const provider *self, const OrtGraph *graph, const OrtNode *node) {
   task trial = {self->api};
   const char *owner = NULL, *name = "", *kind = "";
   if (ORT(&trial, Node_GetName, node, &name) && ORT(&trial, Node_GetOperatorType, node, &kind) &&
-      ORT(&trial, Node_GetEpName, node, &owner)) {
+      ORT(&trial, Node_GetEpName, node, &owner))
     task_require(&trial, !owner || !owner[0], "another provider has it");
-    task_require(&trial, !is_listed(self->excluded, kind), "the option \"exclude\" names it");
-  }
   excerpt alone = excerpt_of(&trial, self, graph, &node);
   tn_graph *model = excerpt_load(&trial, &alone);
-  if (model) try_lowering(&trial, model);
+  if (model) try_lowering(&trial, self, model);
   tn_graph_release(model);
   OrtStatus *refusal = task_end(&trial);
   if (!refusal) return true;
@@ -105,7 +108,7 @@ static bool is_left_alone(task *t, const provider *self, const OrtGraph *graph, 
   if (!ORT(t, Graph_GetParentNode, graph, &parent)) return true;
   if (runtime_is_at_least(26)) return parent && is_supported(self, graph, parent);
   // Older ones give the parts of different graphs equal names, and then fail. 1.23 also tells of no parent.
-  return self->has_claimed || parent || reads_outer_value(t, nodes);
+  return self->has_compiled || parent || reads_outer_value(t, nodes);
 }
 
 static size_t id_of(task *t, const OrtNode *node) {
@@ -158,7 +161,7 @@ static size_t fuse_stages(task *t, claim *list, size_t count, OrtEpGraphSupportI
   return parts;
 }
 
-static void claim_from(task *t, provider *self, const OrtGraph *graph, OrtEpGraphSupportInfo *claims) {
+static void claim_from(task *t, const provider *self, const OrtGraph *graph, OrtEpGraphSupportInfo *claims) {
   node_list nodes;
   ORT_LIST(t, nodes, graph, Graph, Nodes);
   if (is_left_alone(t, self, graph, nodes)) return;
@@ -176,7 +179,6 @@ static void claim_from(task *t, provider *self, const OrtGraph *graph, OrtEpGrap
     found.stages[id_of(t, nodes.items[i])] = stage;
     if (is_ours) list[count++] = (claim){stage, nodes.items[i]};
   }
-  self->has_claimed |= count > 0;
   char message[128];
   snprintf(message, sizeof message, "Tenon takes %zu of %zu nodes, in %zu parts", count, nodes.count,
            fuse_stages(t, list, count, claims));
@@ -184,7 +186,7 @@ static void claim_from(task *t, provider *self, const OrtGraph *graph, OrtEpGrap
 }
 
 OrtStatus *ORT_API_CALL claim_nodes(OrtEp *ep, const OrtGraph *graph, OrtEpGraphSupportInfo *claims) {
-  provider *self = (provider *)ep;
+  const provider *self = (const provider *)ep;
   task t = {self->api};
   claim_from(&t, self, graph, claims);
   return task_end(&t);

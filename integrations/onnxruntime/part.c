@@ -9,7 +9,7 @@
 typedef struct part {
   OrtNodeComputeInfo base;
   const OrtApi *api;
-  tn_pipeline *pipeline;
+  tn_pipeline *pipeline; // NULL if nothing uses its results: ONNX Runtime keeps such nodes
   size_t input_count, output_count;
   // NULL, or the types and shapes of the last run's inputs and outputs. Another like it can write straight to
   // ONNX Runtime's memory.
@@ -78,6 +78,7 @@ static void run_and_copy(task *t, part *self, const tn_run_desc *run, OrtKernelC
 static OrtStatus *ORT_API_CALL compute(OrtNodeComputeInfo *info, void *state, OrtKernelContext *context) {
   (void)state;
   part *self = (part *)info;
+  if (!self->pipeline) return NULL;
   task t = {self->api};
   tn_host_tensor *inputs = task_alloc(&t, self->input_count, sizeof *inputs);
   for (size_t i = 0; i < self->input_count; i++) {
@@ -123,7 +124,7 @@ static void compile_part(task *t, const provider *owner, const OrtGraph *graph, 
                  NULL,
                  whole.inputs.count,
                  whole.outputs.count};
-  tn_graph *model = excerpt_load(t, &whole);
+  tn_graph *model = whole.outputs.count ? excerpt_load(t, &whole) : NULL;
   if (!model) return;
   tn_compile_desc options = owner->options;
   options.just_in_time = has_open_input(model);
@@ -134,8 +135,9 @@ static void compile_part(task *t, const provider *owner, const OrtGraph *graph, 
 OrtStatus *ORT_API_CALL compile_parts(OrtEp *ep, const OrtGraph **graphs, const OrtNode **fused_nodes,
                                       size_t count, OrtNodeComputeInfo **parts, OrtNode **context_nodes) {
   (void)context_nodes;
-  const provider *owner = (const provider *)ep;
+  provider *owner = (provider *)ep;
   task t = {owner->api};
+  owner->has_compiled = true;
   for (size_t i = 0; i < count; i++) {
     part *made = calloc(1, sizeof *made);
     parts[i] = (OrtNodeComputeInfo *)made;

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <tenon/queue.h>
 
 #ifdef _WIN32
 #define EXPORTED __declspec(dllexport)
@@ -35,14 +36,27 @@ static void refuse_option(task *t, const char *name, const char *value, const ch
 }
 
 // Empty if it is not set.
-static void read_option(task *t, const OrtSessionOptions *session, const char *name,
-                        char value[OPTION_BYTES]) {
-  char key[OPTION_BYTES];
-  snprintf(key, sizeof key, OPTION_PREFIX "%s", name);
+static void read_entry(task *t, const OrtSessionOptions *session, const char *key, char value[OPTION_BYTES]) {
   int is_set = 0;
   if (!ORT(t, HasSessionConfigEntry, session, key, &is_set) || !is_set ||
       !ORT(t, GetSessionConfigEntry, session, key, value, &(size_t){OPTION_BYTES}))
     value[0] = '\0';
+}
+
+static void read_option(task *t, const OrtSessionOptions *session, const char *name,
+                        char value[OPTION_BYTES]) {
+  char key[OPTION_BYTES];
+  snprintf(key, sizeof key, OPTION_PREFIX "%s", name);
+  read_entry(t, session, key, value);
+}
+
+// A provider that compiles for such a session must give EPContext nodes.
+static void refuse_context_model(task *t, const OrtSessionOptions *session) {
+  char value[OPTION_BYTES];
+  read_entry(t, session, "ep.context_enable", value);
+  task_require(
+      t, strcmp(value, "1") != 0,
+      "it writes no EPContext model. Leave ep.context_enable off: compiled shaders are cached anyway.");
 }
 
 // The place of an option's value among the words of `choices`, or 0 if it is not set.
@@ -82,14 +96,16 @@ static tn_device *obtain_device(task *t, factory *owner, const OrtSessionOptions
   unsigned long index = strtoul(value, &end, 10);
   if (*end || index >= MOST_DEVICES) refuse_option(t, "device", value, "a number that `tenon devices` lists");
   if (t->status || index >= MOST_DEVICES) return NULL;
-  tn_device *made = NULL, *none = NULL;
-  // Another thread may have made it meanwhile.
-  if (!owner->devices[index] &&
-      task_check(t, tn_device_create(TN_DESC(tn_device_desc, .index = index), &made)) &&
-      !atomic_compare_exchange_strong(&owner->devices[index], &none, made))
-    tn_device_release(made);
-  tn_device_retain(owner->devices[index]);
-  return owner->devices[index];
+  // It is taken out for the time being, so that no other thread can release it.
+  tn_device *device = atomic_exchange(&owner->devices[index], NULL);
+  bool is_lost = device && tn_device_wait(device, 0) == TN_ERROR_DEVICE;
+  if (is_lost) tn_device_release(device);
+  if ((!device || is_lost) &&
+      !task_check(t, tn_device_create(TN_DESC(tn_device_desc, .index = index), &device)))
+    return NULL;
+  tn_device_retain(device);
+  tn_device_release(atomic_exchange(&owner->devices[index], device));
+  return device;
 }
 
 static const char *ORT_API_CALL name_provider(const OrtEp *ep) {
@@ -122,6 +138,7 @@ static OrtStatus *ORT_API_CALL create_provider(OrtEpFactory *base, const OrtHard
                      logger,
                      NULL,
                      {sizeof made->options, .data_home = TN_DATA_HOST}};
+  refuse_context_model(&t, session);
   made->options.units = read_units(&t, session);
   made->options.precision = read_choice(&t, session, "precision", "model, fp32, fp16, int8");
   made->options.placement = read_choice(&t, session, "placement", "auto, measure, estimate");

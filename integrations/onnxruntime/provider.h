@@ -12,7 +12,7 @@ typedef struct provider {
   tn_device *device;
   tn_compile_desc options;
   char excluded[OPTION_BYTES]; // operators, between commas
-  bool has_claimed;
+  bool has_compiled; // a claim alone may be only a question, asked before local functions are inlined
 } provider;
 
 void provider_log(const provider *self, const char *message);
