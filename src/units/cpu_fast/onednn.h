@@ -11,6 +11,7 @@
 #define ONEDNN_FUNCTIONS(F) \
   F(version) F(get_effective_cpu_isa) F(engine_create) F(stream_destroy) \
   F(threadpool_interop_stream_create) F(threadpool_interop_set_max_concurrency) \
+  F(threadpool_interop_get_max_concurrency) \
   F(memory_desc_create_with_strides) F(memory_desc_create_with_tag) F(memory_desc_destroy) \
   F(memory_desc_get_size) F(memory_desc_query) F(memory_create) F(memory_destroy) F(post_ops_create) \
   F(post_ops_destroy) F(post_ops_append_binary) F(post_ops_append_eltwise) F(primitive_attr_create) \
@@ -34,6 +35,10 @@ typedef struct onednn {
 const onednn *onednn_get(void);
 tn_status onednn_check(dnnl_status_t status, const char *action);
 
+// The count is this thread's, and an application that uses oneDNN too shares it. So this returns the old one,
+// for the caller to put back.
+int onednn_swap_threads(int threads);
+
 typedef struct onednn_argument {
   int role;
   const_dnnl_memory_desc_t layout;
@@ -45,5 +50,10 @@ typedef struct onednn_argument {
 // `threads` may be NULL. `met_nan` may be too; it is set if some arithmetic or comparison was invalid.
 tn_status onednn_execute(const_dnnl_primitive_t primitive, const onednn_argument *arguments, int count,
                          thread_pool *threads, bool *met_nan);
+// oneDNN passes int32 sums through fp32, which rounds those over 2^24. This is exact, for a product of bytes
+// with an int32 result, no post-op, and at most ONEDNN_DEEPEST_EXACT terms in a sum.
+tn_status onednn_execute_exactly(const_dnnl_primitive_t primitive, const onednn_argument *arguments,
+                                 int count, thread_pool *threads, int64_t depth);
+#define ONEDNN_DEEPEST_EXACT (1 << 17)
 // Whether `met_nan` can be told on this processor.
 bool onednn_notices_nan(void);
