@@ -141,7 +141,7 @@ def cuda_ms(graph: Any) -> float:
 
 def print_steps(plan: tenon.Plan) -> None:
     for step in plan.steps:
-        took = "" if step.gpu_ms is None else f"{1e3 * step.gpu_ms:8.1f} us"
+        took = "" if step.ms is None else f"{1e3 * step.ms:8.1f} us"
         print(f"{took} {step.unit:6} {step.kernel:56} {list(step.shape)} {' '.join(step.layers)[-90:]}")
 
 

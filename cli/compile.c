@@ -132,7 +132,7 @@ exit_status compile_command(const options *given) {
     quit(EXIT_BAD_INPUT, "\"compile\" needs a file to write. Give -o FILE.%s.",
          given->glsl ? "glsl" : "tenon");
   if (!given->glsl && (given->function_name || given->matrix.is_given))
-    quit(EXIT_BAD_INPUT, "--name and --matrix are for a shader's function. Give --glsl too.");
+    quit(EXIT_BAD_INPUT, "--name and --matrix-shape are for a shader's function. Give --glsl too.");
   if (is_folder(given->output_file))
     quit(EXIT_BAD_INPUT, "%s is a folder. Give -o a file's name.", given->output_file);
   refuse_overwriting_model(given, given->output_file);

@@ -234,6 +234,8 @@ exit_status matrix_command(const options *given) {
   size_t count = 1 + given->more_models.count;
   if (count > 1 && (given->inputs.count || given->package))
     quit(EXIT_BAD_INPUT, "--matrix takes input files, or a package as its first model, only with one model");
+  if (given->has_precision && given->precision == TN_PRECISION_MODEL)
+    quit(EXIT_BAD_INPUT, "--matrix compares fp32, fp16 and int8. Give one of those, or no --precision.");
   if (given->profile || given->trace) quit(EXIT_BAD_INPUT, "--matrix can't go with --profile or --trace");
   options *each = keep(count, sizeof *each);
   job *jobs = keep(count, sizeof *jobs);

@@ -113,10 +113,14 @@ static bool parse_units(const char *value, void *field) {
 }
 
 static bool parse_precision(const char *value, void *field) {
-  static const char *const names[] = {
-      [TN_PRECISION_FP32] = "fp32", [TN_PRECISION_FP16] = "fp16", [TN_PRECISION_INT8] = "int8"};
-  for (tn_precision precision = TN_PRECISION_FP32; precision <= TN_PRECISION_INT8; precision++) {
-    *(tn_precision *)field = precision;
+  static const char *const names[] = {[TN_PRECISION_MODEL] = "model",
+                                      [TN_PRECISION_FP32] = "fp32",
+                                      [TN_PRECISION_FP16] = "fp16",
+                                      [TN_PRECISION_INT8] = "int8"};
+  options *given = field;
+  given->has_precision = true;
+  for (tn_precision precision = TN_PRECISION_MODEL; precision <= TN_PRECISION_INT8; precision++) {
+    given->precision = precision;
     if (strcmp(value, names[precision]) == 0) return true;
   }
   return false;
@@ -249,7 +253,7 @@ static const flag flags[] = {
      FIELD(glsl)},
     {FLAGS_PACKAGE, "--name", NULL, "NAME", "of that function (default: network)", parse_text,
      FIELD(function_name)},
-    {FLAGS_PACKAGE, "--matrix", NULL, "MxNxK[,SUBGROUP]", "its matrix unit (default: the device's)",
+    {FLAGS_PACKAGE, "--matrix-shape", NULL, "MxNxK[,SUBGROUP]", "its matrix unit (default: the device's)",
      parse_matrix, FIELD(matrix)},
     {FLAGS_QUANTIZE, "--samples", NULL, "DIR", "typical inputs to calibrate on", parse_text, FIELD(samples)},
     {FLAGS_QUANTIZE, "--output", "-o", "FILE", "the ONNX file to write", parse_text, FIELD(output_file)},
@@ -297,8 +301,8 @@ static const flag flags[] = {
     {FLAGS_INPUT, "--seed", NULL, "N", "for generated inputs and random operators", parse_count, FIELD(seed)},
     {FLAGS_TARGET, "--units", NULL, "LIST", "any of cpu,gpu,matrix,npu, or all (the default)", parse_units,
      ALL_FIELDS},
-    {FLAGS_TARGET, "--precision", NULL, "fp32|fp16|int8", "(default: the model's own)", parse_precision,
-     FIELD(precision)},
+    {FLAGS_TARGET, "--precision", NULL, "model|fp32|fp16|int8", "(default: the model's own)", parse_precision,
+     ALL_FIELDS},
     {FLAGS_TARGET, "--shape", NULL, "NAME=1x3x8x8", "an input's shape", parse_shape, ALL_FIELDS},
     {FLAGS_TARGET, "--dim", NULL, "NAME=1[,4,8]", "the size, or sizes, of an open dimension", parse_dim,
      ALL_FIELDS},
@@ -399,6 +403,7 @@ void print_command_help(const command *chosen) {
     if (each->group != group) putchar('\n');
     group = each->group;
     const char *names = listed(each->short_name ? each->short_name : "", each->name);
-    printf("  %-26s %s\n", text_of("%s %s", names, each->value_name ? each->value_name : ""), each->help);
+    const char *usage = text_of("%s %s", names, each->value_name ? each->value_name : "");
+    printf(strlen(usage) > 26 ? "  %s\n%29s%s\n" : "  %-26s%1s%s\n", usage, "", each->help);
   }
 }

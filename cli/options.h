@@ -47,7 +47,7 @@ typedef struct options {
   bool has_own_shapes;
 
   tn_units units;
-  bool has_units;
+  bool has_units, has_precision;
   tn_precision precision;
   int64_t device, threads;
   tn_input_shape *shapes;

@@ -48,7 +48,7 @@ void package_adopt(options *given) {
   const tn_package_info *info = tn_package_get_info(given->package);
   const tn_compile_desc *own = info->options;
   if (!given->has_units) given->units = own->units;
-  if (!given->precision) given->precision = own->precision;
+  if (!given->has_precision) given->precision = own->precision;
   if (!given->fp32_layers.count)
     given->fp32_layers = (word_list){(const char **)own->fp32_layers, own->fp32_layer_count};
   given->no_fusion |= own->no_fusion;
@@ -66,7 +66,7 @@ void package_complete(const tn_package *package, tn_compile_desc *desc) {
   if (!desc->loop_bound) desc->loop_bound = own->loop_bound;
   if (!desc->placement) desc->placement = own->placement;
   if (!desc->data_home) desc->data_home = own->data_home;
-  if (!desc->placement_budget_ms) desc->placement_budget_ms = own->placement_budget_ms;
+  if (!desc->placement_budget_ns) desc->placement_budget_ns = own->placement_budget_ns;
   if (desc->pin_count) return;
   desc->pins = own->pins;
   desc->pin_count = own->pin_count;

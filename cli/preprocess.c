@@ -142,7 +142,7 @@ array preprocess(preprocessor *engine, const file_bytes *file, const preprocess_
   check_size(path, input, size, layout.size);
 
   tn_preprocess_desc desc = {sizeof desc,
-                             .format = layout.channels == 1   ? TN_PIXELS_GREY
+                             .format = layout.channels == 1   ? TN_PIXELS_GRAY
                                        : layout.channels == 3 ? TN_PIXELS_RGB
                                                               : TN_PIXELS_RGBA,
                              .result = {(int32_t)size.width, (int32_t)size.height},

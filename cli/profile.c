@@ -4,6 +4,10 @@
 
 #include <math.h>
 
+static bool is_timed_on_gpu(const tn_step *step) {
+  return step->ms >= 0 && !step->is_copy && step->unit & (TN_UNIT_GPU | TN_UNIT_MATRIX);
+}
+
 // A step that was not timed counts as taking no time.
 static double step_ms(const tn_step *step) { return fmax(step->ms, 0); }
 static double tflops(const tn_step *step) { return (double)step->flops / 1e9 / step_ms(step); }
@@ -20,7 +24,7 @@ void profile_print(const tn_plan *plan, const peaks *best) {
     TABLE_ROW(&rows, text_of("%zu", i), text_of("%.1f", 1e3 * step_ms(step)),
               text_of("%.1f%%", 100 * step_ms(step) / total_ms), text_of("%.3f", tflops(step)),
               text_of("%.1f", gbytes_per_s(step)),
-              step->gpu_ms < 0 ? "" : text_of("%.0f%%", 100 * roofline_share(best, step)),
+              is_timed_on_gpu(step) ? text_of("%.0f%%", 100 * roofline_share(best, step)) : "",
               tn_unit_name(step->unit), step->kernel, step_layers_text(step));
   }
   table_print(&rows);
@@ -32,10 +36,10 @@ void profile_print(const tn_plan *plan, const peaks *best) {
 
 static void json_timed_step(json *out, const char *key, const tn_step *step, const peaks *best) {
   json_object(out, key);
-  json_number(out, "gpu_ms", step->gpu_ms < 0 ? NAN : step->gpu_ms);
+  json_number(out, "gpu_ms", is_timed_on_gpu(step) ? step->ms : NAN);
   json_number(out, "tflops", tflops(step));
   json_number(out, "gbytes_per_s", gbytes_per_s(step));
-  json_number(out, "roofline", step->gpu_ms < 0 ? NAN : roofline_share(best, step));
+  json_number(out, "roofline", is_timed_on_gpu(step) ? roofline_share(best, step) : NAN);
   json_step_fields(out, step);
   json_object_end(out);
 }

@@ -120,6 +120,5 @@ peaks measure_peaks(tn_device *device, tn_units units) {
 double roofline_share(const peaks *best, const tn_step *step) {
   double tflops =
       step->unit == TN_UNIT_MATRIX && best->matrix_tflops ? best->matrix_tflops : best->gpu_tflops;
-  return fmax((double)step->flops / 1e9 / tflops, (double)step->bytes / 1e6 / best->gbytes_per_s) /
-         step->gpu_ms;
+  return fmax((double)step->flops / 1e9 / tflops, (double)step->bytes / 1e6 / best->gbytes_per_s) / step->ms;
 }

@@ -41,7 +41,7 @@ void steering_complete(const options *given, tn_plugin *plugin, tn_compile_desc 
   desc->pins = pins;
   desc->pin_count = given->pins.count;
   desc->plugin = plugin;
-  desc->placement_budget_ms = (uint64_t)given->budget_ms;
+  desc->placement_budget_ns = (uint64_t)given->budget_ms * 1000000;
   if (given->placement) desc->placement = read_placement(given->placement);
 }
 

@@ -13,7 +13,7 @@ SAMPLED, STORAGE = 4, 8
 MUTABLE_AND_EXTENDED = 0x108
 CHANNELS_LAST, SRGB_MODEL = 1, 2
 
-ImageBinding = abi.struct(name=c_char_p, flags=c_uint64)
+ImageBinding = abi.struct(name=c_char_p, flags=c_uint32)
 image_desc = abi.description(
     image=c_uint64, format=c_int, width=c_uint32, height=c_uint32, array_layers=c_uint32, usage=c_uint32,
     flags=c_uint32, region=c_int32 * 4, mip_level=c_uint32, first_layer=c_uint32, layer_count=c_uint32,

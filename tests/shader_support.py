@@ -52,7 +52,7 @@ def run_shader(folder, stage, source, weights, inputs, floats, size, *, subgroup
 
 def write_function(folder, model, unit, *flags):
     onnx.save(model, folder / "net.onnx")
-    target = ["--matrix", "{}x{}x{},{}".format(*unit)] if unit else ["--portable"]
+    target = ["--matrix-shape", "{}x{}x{},{}".format(*unit)] if unit else ["--portable"]
     command = [TENON, "compile", folder / "net.onnx", "--glsl", "-o", folder / "net.glsl", "--name", "net"]
     subprocess.run([*command, *target, *flags], check=True, stdout=subprocess.DEVNULL)
 

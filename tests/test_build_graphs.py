@@ -86,10 +86,10 @@ def test_an_operator_that_needs_particular_sizes_takes_open_ones(host):
 def test_only_what_is_needed_runs_and_is_compiled_once(g):
     x, unfed, count = g.input("x", ("n",)), g.input("unfed"), g.variable("count", 0)
     y, _, tick = x * 2, unfed + 1, count.assign(count + 1)
-    before = g.device.counters["specialisations"]
+    before = g.device.counters["plans_compiled"]
     for _ in range(3):
         assert g.evaluate(y, {x: [1, 2]}).tolist() == [2, 4]
-    assert (count.numpy(), g.device.counters["specialisations"]) == (0, before + 1)
+    assert (count.numpy(), g.device.counters["plans_compiled"]) == (0, before + 1)
     g.evaluate(operations=[tick])
     g.evaluate(y.after(tick), {x: [1]})
     assert count.numpy() == 2

@@ -294,13 +294,13 @@ def test_any_operator(host):
 @pytest.mark.parametrize("units", ["cpu", "gpu"])
 def test_one_operator_is_compiled_once_for_each_signature(units):
     device, a, w = shared_device(units), normal(1, 2, 5, 5), normal(3, 2, 3, 3)
-    before = device.counters["specialisations"]
+    before = device.counters["plans_compiled"]
     for x, stride in [(a, 1), (-a, 1), (a, 2), (2 * a, 1)]:
         y = tenon.run_operator("Conv", x, w, device=device, strides=[stride, stride])
         np.testing.assert_allclose(y, by_onnxruntime("Conv", x, w, strides=[stride, stride]), atol=1e-5)
     on_device = tenon.run_operator("Conv", tenon.Tensor(2 * a, device), w, strides=[1, 1])
     np.testing.assert_array_equal(on_device.numpy(), y)
-    assert device.counters["specialisations"] == before + 2
+    assert device.counters["plans_compiled"] == before + 2
     assert tenon.run_operator("Reshape", on_device, [-1, 9]).shape == (3, 9)
     with pytest.raises(tenon.UnsupportedError, match="Frobnicate"):
         tenon.run_operator("Frobnicate", on_device)

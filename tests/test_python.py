@@ -229,7 +229,7 @@ def test_kernels_alone_and_in_a_sequence(kernel):
     assert_close(y, 3 * data + 1)
     sequence = tenon.Sequence(kernel.device).upload(x, data).dispatch(kernel, x, y, push=struct.pack("f", 2))
     sequence.call(lambda: seen.append(y.numpy())).dispatch(kernel, y, x, groups=[2], push=np.float32(-1)).download(
-        x, result
+        result, x
     )
     sequence.evaluate()
     assert_close([result, seen[0]], [-2 * data, 2 * data + 1])

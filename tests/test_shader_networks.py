@@ -90,7 +90,7 @@ def test_names_stay_text_and_the_report_is_true(tmp_path):
     report = tenon_json(*command)
     assert (report["multiply_adds"], report["weight_bytes"]) == (48, (tmp_path / "net.bin").stat().st_size)
     assert_refused([*command, "--name", "a b"], "a b")
-    assert_refused([*command, "--matrix", "16x16x4"], "16 x 16 x 4")
+    assert_refused([*command, "--matrix-shape", "16x16x4"], "16 x 16 x 4")
 
 
 @pytest.mark.parametrize("unit", [None, UNIT] if UNIT else [None])

@@ -90,7 +90,7 @@ static void record_stages(bench *b) {
     check(tn_sequence_create(b->device, &b->uploads[i]));
     check(tn_sequence_create(b->device, &b->downloads[i]));
     tn_sequence_upload(b->uploads[i], input, b->inputs[i], b->input->bytes);
-    tn_sequence_download(b->downloads[i], output, b->outputs[i], b->output->bytes);
+    tn_sequence_download(b->downloads[i], b->outputs[i], output, b->output->bytes);
   }
   tn_arguments_release(arguments);
   tn_heap_release(heap);

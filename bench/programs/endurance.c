@@ -133,7 +133,7 @@ static void prepare(bench *b) {
   check(tn_sequence_create(b->device, &b->sequence));
   tn_sequence_upload(b->sequence, b->input, b->x, sizeof b->x);
   tn_sequence_pass(b->sequence, b->pipeline, b->arguments, b->heap);
-  tn_sequence_download(b->sequence, b->output, b->y, sizeof b->y);
+  tn_sequence_download(b->sequence, b->y, b->output, sizeof b->y);
 }
 
 // In each of the ways in turn.

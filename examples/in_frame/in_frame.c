@@ -34,7 +34,7 @@ static tn_device *create_shared_device(application *app) {
   desc.features = wanted->features;
   tn_device *device;
   check(tn_device_import_vulkan(&desc, &device));
-  tn_vulkan_features_free(wanted);
+  tn_vulkan_features_release(wanted);
   return device;
 }
 

@@ -41,7 +41,7 @@ int main(void) {
     tn_sequence_dispatch(
         sequence, TN_DESC(tn_dispatch_desc, .kernel = kernel, TN_TENSORS(x, sums), TN_PUSH(weights[i])));
   for (int i = 0; i < 3; i++) check(tn_sequence_evaluate(sequence));
-  check(tn_sequence_evaluate(tn_sequence_download(tn_sequence_clear(sequence), sums, output, sizeof output)));
+  check(tn_sequence_evaluate(tn_sequence_download(tn_sequence_clear(sequence), output, sums, sizeof output)));
   printf("%g %g %g\n", output[0], output[1], output[2]); // 3 * 10 * (1 + 2 + 4) times the input
 
   tn_sequence_release(sequence);

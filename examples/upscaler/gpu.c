@@ -75,7 +75,7 @@ void gpu_create_device(gpu *g) {
   desc.queue = g->queue;
   desc.features = wanted->features;
   check(tn_device_import_vulkan(&desc, &g->tenon));
-  tn_vulkan_features_free(wanted);
+  tn_vulkan_features_release(wanted);
 
   VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, NULL,
                                   VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, g->family};

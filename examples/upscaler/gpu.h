@@ -1,7 +1,7 @@
 // What any Vulkan program already has: a device, images and command buffers. A failure ends the process.
 #pragma once
 
-#include <tenon/vulkan_image.h>
+#include <tenon/vulkan.h>
 
 #define CHECK(call) check_vulkan(call, #call)
 void check_vulkan(VkResult result, const char *call);

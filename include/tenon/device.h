@@ -99,7 +99,7 @@ typedef enum tn_counter {
   TN_COUNTER_MESSAGES = 0,      // from the validation layer
   TN_COUNTER_SHADERS_COMPILED,  // from GLSL
   TN_COUNTER_SHADERS_FROM_DISK, // found in the cache folder
-  TN_COUNTER_SPECIALISATIONS,   // plans compiled, each for one set of shapes
+  TN_COUNTER_PLANS_COMPILED,    // each for one set of shapes
   TN_COUNTER_SUBMITS,           // to the Vulkan queue
   TN_COUNTER_MEMORY_BYTES,      // of Vulkan memory in use now
 } tn_counter;

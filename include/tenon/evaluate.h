@@ -36,7 +36,7 @@ TN_API tn_status tn_evaluate(tn_device *device, tn_graph *g, const tn_evaluate_d
 
 typedef struct tn_extract_desc {
   size_t struct_size;
-  // in the order of their bindings; NULL means those that are needed, as they were made
+  // In the order of their bindings. NULL means those that are needed, as they were made.
   const tn_value *inputs;
   size_t input_count;
   const tn_value *targets; // the outputs; one without a name is "output_<its place>"

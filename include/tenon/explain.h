@@ -60,10 +60,9 @@ typedef struct tn_step {
   bool host_wait; // the host waits for it, to learn a size
   uint64_t flops; // a multiply-add counts as two
   uint64_t bytes; // of the tensors that it reads and writes
-  double gpu_ms;
+  double ms;      // on whichever unit it runs, if steps were timed
   uint32_t depth; // how many branches and loops are around it
   bool is_copy;   // between the host and the device, in a plan that is split; it computes no layer
-  double ms;      // on whichever unit it runs, if steps were timed
 } tn_step;
 
 // A layer on one unit.

@@ -2,7 +2,7 @@
 //
 //   tn_image_binding images[] = {{"input"}, {"output"}};
 //   tn_compile(device, graph, TN_DESC(tn_compile_desc, .images = images, .image_count = 2), &pipeline);
-//   tn_arguments_set_image(arguments, "input", frame); // from <tenon/vulkan_image.h>
+//   tn_arguments_set_image(arguments, "input", frame); // from tn_vulkan_wrap_image
 #ifndef TENON_IMAGE_H
 #define TENON_IMAGE_H
 
@@ -28,7 +28,7 @@ typedef enum tn_image_flag {
 // shader would see; a uint8 one has 255 times those.
 typedef struct tn_image_binding {
   const char *name;
-  uint64_t flags; // tn_image_flag bits
+  uint32_t flags; // tn_image_flag bits
 } tn_image_binding;
 
 TN_API void tn_image_retain(tn_image *image);

@@ -12,7 +12,7 @@ extern "C" {
 typedef bool (*tn_interrupt_fn)(void *user);
 
 // From now on, this thread's compiles and tn_run ask `should_stop` about 20 times a second. If it says so,
-// the call ends as it does on a timeout. NULL ends the asking.
+// the call fails with TN_ERROR_INTERRUPTED, and touches your memory no more. NULL ends the asking.
 TN_API void tn_set_interrupt(tn_interrupt_fn should_stop, void *user);
 
 #ifdef __cplusplus

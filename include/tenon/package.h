@@ -65,9 +65,9 @@ typedef struct tn_package_info {
 TN_API const tn_package_info *tn_package_get_info(const tn_package *package);
 
 // As tn_compile on the package's graph, with all that the package holds as a cache. A NULL `desc` means the
-// package's options; to change one, copy them. A tuned package is tuned on the device, driver and release
-// that it was made with, and elsewhere only if `desc` asks. The pipeline does not need the package to stay
-// alive.
+// package's options. To change one, copy them and set the copy's `struct_size`, since a later library's is
+// larger. A tuned package is tuned on the device, driver and release that it was made with, and elsewhere
+// only if `desc` asks. The pipeline does not need the package to stay alive.
 TN_API tn_status tn_package_compile(tn_device *device, const tn_package *package, const tn_compile_desc *desc,
                                     tn_pipeline **pipeline);
 

@@ -81,7 +81,7 @@ typedef struct tn_compile_desc {
   tn_data_home data_home;
   // For one shape. No plan is begun that is not expected to be timed within it. 0 means 1 second, or 60 for
   // TN_PLACEMENT_MEASURE. What was measured is kept in the cache folder.
-  uint64_t placement_budget_ms;
+  uint64_t placement_budget_ns;
   const tn_pin *pins; // where two match a layer, the later one holds
   size_t pin_count;
   tn_plugin *plugin; // the npu unit; the pipeline keeps it alive

@@ -19,8 +19,7 @@ typedef enum tn_placement {
 // Where the inputs and outputs will live. Placement counts the copies that follow from it.
 typedef enum tn_data_home {
   // tn_run takes the plan that is fastest from host memory. Where a GPU can run every layer, the pipeline
-  // also
-  // holds that plan, for tensors and command buffers.
+  // also holds that plan, for tensors and command buffers.
   TN_DATA_ANYWHERE = 0,
   TN_DATA_HOST,   // only the plan that is fastest from host memory is made
   TN_DATA_DEVICE, // the plan stays on the Vulkan device if that can run every layer, even a software one

@@ -22,7 +22,7 @@ typedef enum tn_pixel_format {
   TN_PIXELS_BGR,
   TN_PIXELS_RGBA,
   TN_PIXELS_BGRA,
-  TN_PIXELS_GREY,
+  TN_PIXELS_GRAY,
   TN_PIXELS_NV12, // a plane of Y, then one of U and V in turn, at half the width and height
   TN_PIXELS_I420, // a plane of Y, then one of U and one of V, each with half the pitch
 } tn_pixel_format;

@@ -3,7 +3,7 @@
 //   tn_sequence_create(device, &s);
 //   tn_sequence_upload(s, x, input, sizeof input);
 //   tn_sequence_dispatch(s, TN_DESC(tn_dispatch_desc, .kernel = kernel, TN_TENSORS(x, y)));
-//   tn_sequence_download(s, y, output, sizeof output);
+//   tn_sequence_download(s, output, y, sizeof output);
 //   status = tn_sequence_evaluate(s);
 //
 // Each operation sees what the earlier ones wrote: Tenon puts a barrier wherever one is needed. A call that
@@ -28,7 +28,7 @@ TN_API void tn_sequence_release(tn_sequence *sequence);
 
 // Each evaluation reads or writes the host's memory anew. `bytes` is the tensor's.
 TN_API tn_sequence *tn_sequence_upload(tn_sequence *s, tn_tensor *to, const void *from, size_t bytes);
-TN_API tn_sequence *tn_sequence_download(tn_sequence *s, tn_tensor *from, void *to, size_t bytes);
+TN_API tn_sequence *tn_sequence_download(tn_sequence *s, void *to, tn_tensor *from, size_t bytes);
 // The two have one type and as many elements, and don't overlap.
 TN_API tn_sequence *tn_sequence_copy(tn_sequence *s, tn_tensor *to, tn_tensor *from);
 // Copies the push constants.

@@ -1,9 +1,8 @@
 // Streams: runs from host memory and evaluations of sequences that return at once, and end in order.
 //
 //   tn_stream_create(device, &stream);
-//   for (uint64_t i = 0; i < count; i++)
-//     tn_stream_run(stream, pipeline, &runs[i], TN_DESC(tn_async_desc, .signal = done, .signal_value = i +
-//     1));
+//   for (uint64_t n = 1; n <= count; n++)
+//     tn_stream_run(stream, pipeline, run++, TN_DESC(tn_async_desc, .signal = done, .signal_value = n));
 //   status = tn_stream_wait(stream, TN_FOREVER);
 #ifndef TENON_STREAM_H
 #define TENON_STREAM_H
@@ -49,9 +48,8 @@ typedef struct tn_async_desc {
 // the caller must leave it alone. A job that fails does not stop the later ones.
 
 // As tn_run. A shape that is new is compiled before this returns. `timeout_ns` does not count the wait for
-// the job's turn or its event. A job that times out has ended: it touches your memory no more. Waits that
-// have a limit of their own give its failure as TN_ERROR_DEVICE, since their TN_ERROR_TIMEOUT means "wait
-// again".
+// the job's turn or its event. A job that times out ends with TN_ERROR_INTERRUPTED, and touches your
+// memory no more.
 TN_API tn_status tn_stream_run(tn_stream *stream, tn_pipeline *pipeline, const tn_run_desc *run,
                                const tn_async_desc *async);
 // Evaluates the operations that the sequence has now. It may be in flight many times at once.

@@ -9,7 +9,8 @@
 //   tn_run(pipeline, TN_DESC(tn_run_desc, .inputs = &image, .input_count = 1), &result);
 //   const float *scores = tn_result_output(result, 0)->data;
 //
-// For a pass in your own command buffer, see <tenon/vulkan.h>, which this header leaves out.
+// For a pass in your own command buffer, see <tenon/vulkan.h>, and to write a plug-in, <tenon/unit.h>. This
+// header includes all but those two.
 //
 // These rules hold everywhere:
 // - A call that fails returns a status, leaves a message in tn_last_error and sets its new handle to NULL.
@@ -17,8 +18,11 @@
 // - A handle starts with one reference. Retain and release take NULL, and any thread may call them.
 // - A description starts with its own size, and zero in a field means its default. Use TN_DESC in C, and
 //   `tn_compile_desc desc{sizeof desc};` in C++. What it points to is read only during the call.
-// - A struct that Tenon returns by pointer belongs to the handle that it came from. It may gain fields at its
-//   end, so it is never part of an array. Those that you put in arrays, such as tn_host_tensor, never change.
+//   One from a later release's headers works while the fields that this library lacks are zero.
+// - A struct that Tenon returns by pointer, or shows to your callback, belongs to Tenon. It may gain fields
+//   at its end, so it is never part of an array. Those that you allocate and that don't start with their
+//   size, such as tn_shape and tn_host_tensor, never change.
+// - An enumeration may gain values, so take any status but TN_OK as a failure.
 // - Threads may share a handle unless its header says otherwise.
 #ifndef TENON_TENON_H
 #define TENON_TENON_H

@@ -49,7 +49,7 @@ typedef enum tn_primitive {
   TN_PRIMITIVE_STENCIL,
   TN_PRIMITIVE_REDUCE,  // one of those, "arg_min" or "arg_max" over `axes`, which stay as 1
   TN_PRIMITIVE_SOFTMAX, // along `axis`; `operation` is "softmax" or "log_softmax"
-  // Over `axes`. "centred" is (x - mean) / sqrt(variance + `number`), and "rms" is x / sqrt(mean(x^2) +
+  // Over `axes`. "centered" is (x - mean) / sqrt(variance + `number`), and "rms" is x / sqrt(mean(x^2) +
   // `number`).
   TN_PRIMITIVE_NORMALIZE,
   // (q [.., S, D], k [.., T, D], v [.., T, E], optional bias [.., S, T]): softmax(`number` * q k' + bias) v,

@@ -33,10 +33,15 @@ TN_API tn_status tn_variable_tensor(tn_device *device, tn_graph *g, tn_value var
 
 // Writes every variable to a safetensors file, whole or not at all.
 TN_API tn_status tn_variables_save(tn_device *device, tn_graph *g, const char *path);
+
+typedef enum tn_variables_flag {
+  TN_VARIABLES_PARTIAL = 1, // a variable that the file lacks stays as it is, and is no error
+} tn_variables_flag;
+
 // Sets the variables from the tensors of their names, which have their shapes. Floats are converted, and
-// other tensors in the file are ignored. Unless `partial`, the file must have them all. A file that is
-// refused changes nothing.
-TN_API tn_status tn_variables_load(tn_device *device, tn_graph *g, const char *path, bool partial);
+// other tensors in the file are ignored. A file that is refused changes nothing. `flags` are
+// tn_variables_flag bits.
+TN_API tn_status tn_variables_load(tn_device *device, tn_graph *g, const char *path, uint32_t flags);
 
 #ifdef __cplusplus
 }

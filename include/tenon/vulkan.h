@@ -16,7 +16,6 @@
 #ifndef TENON_VULKAN_H
 #define TENON_VULKAN_H
 
-#include <tenon/sequence.h>
 #include <tenon/tenon.h>
 #include <vulkan/vulkan_core.h>
 
@@ -80,7 +79,8 @@ typedef struct tn_vulkan_features {
 // Reads only `instance`, `physical_device` and `get_instance_proc_addr`. Fails with TN_ERROR_UNSUPPORTED if
 // the device lacks a required feature.
 TN_API tn_status tn_vulkan_features_create(const tn_vulkan_desc *desc, tn_vulkan_features **features);
-TN_API void tn_vulkan_features_free(tn_vulkan_features *features); // takes NULL
+// Takes NULL. They have one owner, and so no retain.
+TN_API void tn_vulkan_features_release(tn_vulkan_features *features);
 
 // A range of a buffer with VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT, whose memory is bound.
 typedef struct tn_vulkan_buffer_desc {
@@ -97,6 +97,30 @@ typedef struct tn_vulkan_buffer_desc {
 TN_API tn_status tn_vulkan_wrap_tensor(tn_device *device, const tn_tensor_desc *desc,
                                        const tn_vulkan_buffer_desc *buffer, tn_tensor **tensor);
 TN_API tn_status tn_vulkan_wrap_heap(tn_device *device, const tn_vulkan_buffer_desc *buffer, tn_heap **heap);
+
+// A 2D image with one sample and optimal tiling, whose memory is bound.
+typedef struct tn_vulkan_image_desc {
+  size_t struct_size;
+  VkImage image;
+
+  // These are those of its VkImageCreateInfo, which Vulkan can't tell.
+  VkFormat format; // of floats or normalised integers; a depth format gives its depth
+  VkExtent2D extent;
+  uint32_t array_layers;    // 0 means 1
+  VkImageUsageFlags usage;  // an input needs SAMPLED, and an output STORAGE
+  VkImageCreateFlags flags; // an _SRGB output needs MUTABLE_FORMAT, because shaders write it as _UNORM
+
+  VkRect2D region; // within the mip level; a width or height of 0 means up to its edge
+  uint32_t mip_level;
+  uint32_t first_layer, layer_count; // 0 means 1
+  // The layout that it is in while it is read as an input; 0 means GENERAL. An output is in GENERAL.
+  VkImageLayout read_layout;
+} tn_vulkan_image_desc;
+
+// See <tenon/image.h>. The image stays the application's, and must outlive the handle. So do its barriers and
+// layout changes: a pass reads and writes it in the compute stage. Keep the handle until the passes that use
+// it have finished.
+TN_API tn_status tn_vulkan_wrap_image(tn_device *device, const tn_vulkan_image_desc *desc, tn_image **image);
 
 // Where a tensor lies, for the application's own passes. Set `buffer->struct_size` first. A tensor that Tenon
 // made may share its buffer with others, and has storage, transfer and device address usage.
@@ -116,6 +140,17 @@ TN_API tn_status tn_vulkan_event_semaphore(const tn_event *event, VkSemaphore *s
 // tensors alive, and if the shapes were compiled just in time, give these arguments no other shapes.
 TN_API tn_status tn_vulkan_encode(VkCommandBuffer command_buffer, tn_pipeline *pipeline,
                                   tn_arguments *arguments, tn_heap *heap);
+
+// As tn_vulkan_encode, for part `part` of `part_count`, which are of about equal cost. A dispatch, a branch
+// and a loop are never split, so a part may be empty. Submit all of them in order, to one queue; each starts
+// with the barrier that it needs after the one before.
+//
+// From the first part to the last, nothing else may use the heap or the outputs, or write the inputs or the
+// pipeline's variables, and the arguments stay as they are. A model with random operators needs a seed from
+// tn_arguments_set_seed, so that its parts draw alike.
+TN_API tn_status tn_vulkan_encode_part(VkCommandBuffer command_buffer, tn_pipeline *pipeline,
+                                       tn_arguments *arguments, tn_heap *heap, uint32_t part,
+                                       uint32_t part_count);
 
 // Records a sequence's operations and the barriers between them, under the same rules; copies are in the
 // transfer stage. It may have no upload, download or other work for the host. A pass sets the fault flag of

@@ -199,7 +199,7 @@ static layer_id write_softmax(writer *w, const tn_unit_node *node, const layer_i
 
 static layer_id write_normalize(writer *w, const tn_unit_node *node, const layer_id *in) {
   tn_type type = node->type;
-  if (does(node, "centred")) {
+  if (does(node, "centered")) {
     // In whole digits, since the locale may have another decimal point.
     words data = words_of("eps=\"%.0fe-30\" normalize_variance=\"true\" eps_mode=\"INSIDE_SQRT\"",
                           node->number * 1e30);

@@ -114,7 +114,7 @@ class Device(Handle):
 
     @property
     def counters(self) -> dict[str, int]:
-        """Such as "submits" and "specialisations", since the device was made."""
+        """Such as "submits" and "plans_compiled", since the device was made."""
         return {name: lib.tn_device_counter(self, counter) for name, counter in choices("tn_counter").items()}
 
     def wait(self, timeout: float | None = None) -> None:

@@ -192,9 +192,9 @@ class Sequence(Handle):
             raise ArgumentError("an array that is uploaded must be C-contiguous and aligned")
         return self._record(lib.tn_sequence_upload, to, array.ctypes.data, array.nbytes, kept=array)
 
-    def download(self, source: Tensor, to: Any) -> Self:
+    def download(self, to: Any, source: Tensor) -> Self:
         array = source._check_like(as_room(to))
-        return self._record(lib.tn_sequence_download, source, array.ctypes.data, array.nbytes, kept=array)
+        return self._record(lib.tn_sequence_download, array.ctypes.data, source, array.nbytes, kept=array)
 
     def copy(self, to: Tensor, source: Tensor) -> Self:
         return self._record(lib.tn_sequence_copy, to, source)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
-from ._library import Handle, chars, check, choice, found, headers, lib, struct, text
+from ._library import Handle, chars, check, choice, found, headers, lib, nanoseconds, struct, text
 from .device import Device, Units, default_device, unit_bits
 from .errors import Error
 from .pipeline import Pipeline, Port
@@ -63,7 +63,7 @@ class CompileOptions(TypedDict, total=False):
     loop_bound: int
     placement: Literal["auto", "measure", "estimate"]
     data_home: Literal["anywhere", "host", "device"]
-    placement_budget_ms: int
+    placement_budget: float
     pins: Mapping[str, str]
     plugin: Plugin
 
@@ -96,6 +96,8 @@ def compile_desc(options: CompileOptions) -> Any:
             raise TypeError(f"{name!r} is not an option. They are {', '.join(CompileOptions.__annotations__)}.")
         if name in _LISTS:
             fields |= _list_fields({name: value})
+        elif name == "placement_budget":
+            fields["placement_budget_ns"] = nanoseconds(value, 0)
         else:
             fields[name] = choice(_ENUMS[name], value) if name in _ENUMS else value
     fields["units"] = unit_bits(options.get("units"))
@@ -180,7 +182,8 @@ class Model(Handle):
         check(lib.tn_variables_save(self._device(device), self, chars(path)))
 
     def load_variables(self, path: Path, device: Device | None = None, *, partial: bool = False) -> None:
-        check(lib.tn_variables_load(self._device(device), self, chars(path), partial))
+        flags = choice("tn_variables_flag", "partial") if partial else 0
+        check(lib.tn_variables_load(self._device(device), self, chars(path), flags))
 
 
 class _Package(Handle):
@@ -212,7 +215,8 @@ def _load_package(source: Path | bytes, device: Device | None, options: CompileO
         desc = type(info.options.contents).from_buffer_copy(info.options.contents)
         changes = compile_desc(options)
         for name in [*options, *(f"{name[:-1]}_count" for name in options if name in _LISTS)]:
-            setattr(desc, name, getattr(changes, name))
+            field = "placement_budget_ns" if name == "placement_budget" else name
+            setattr(desc, field, getattr(changes, field))
         device = model._device(device, options.get("units"))
         return Pipeline(device, model, lib.tn_package_compile, desc if options else None, package)
 

@@ -16,7 +16,7 @@ class Step:
     unit: str
     layers: tuple[str, ...]
     shape: tuple[int, ...]
-    gpu_ms: float | None
+    ms: float | None
 
     @classmethod
     def _of(cls, step: Any) -> Self:
@@ -25,7 +25,7 @@ class Step:
             unit=choice_name("tn_unit", step.unit),
             layers=tuple(map(text, step.layers[: step.layer_count])),
             shape=sizes_of(step.shape),
-            gpu_ms=step.gpu_ms if step.gpu_ms >= 0 else None,
+            ms=step.ms if step.ms >= 0 else None,
         )
 
 

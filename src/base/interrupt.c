@@ -22,7 +22,7 @@ tn_status interrupt_check(void) {
   double now = clock_seconds();
   if (now < interrupt.next_time) return TN_OK;
   interrupt.next_time = now + (double)SLICE_NS * 1e-9;
-  return interrupt.should_stop(interrupt.user) ? fail(TN_ERROR_TIMEOUT, "it was interrupted") : TN_OK;
+  return interrupt.should_stop(interrupt.user) ? fail(TN_ERROR_INTERRUPTED, "it was interrupted") : TN_OK;
 }
 
 tn_status interrupt_wait(tn_status (*wait)(void *context, uint64_t timeout_ns), void *context,

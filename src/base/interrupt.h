@@ -3,7 +3,7 @@
 
 #include "base/status.h"
 
-// Fails with TN_ERROR_TIMEOUT if this thread's caller wants to stop. Cheap enough to call at every step.
+// Fails with TN_ERROR_INTERRUPTED if this thread's caller wants to stop. Cheap enough to call at every step.
 tn_status interrupt_check(void);
 
 // As `wait(context, timeout_ns)`, but in slices, between which it may be interrupted.

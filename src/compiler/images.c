@@ -31,7 +31,7 @@ static const tn_image_binding *image_of(const compilation *c, ir_value v) {
   return NULL;
 }
 
-static tn_status check_binding(const ir_node *node, uint64_t flags) {
+static tn_status check_binding(const ir_node *node, uint32_t flags) {
   if (!(IMAGE_TYPES >> node->type & 1))
     return fail(TN_ERROR_ARGUMENT, "it is %s, and an image holds floats or uint8", tn_type_name(node->type));
   image_axes axes = node->shape.rank < 3 ? (image_axes){0} : image_axes_of(&node->shape, flags);
@@ -147,7 +147,7 @@ bool images_lay_out(const compilation *c, plan_tensor *tensor) {
   if (!image) return false;
   image_axes axes = image_axes_of(ir_shape(c->graph, tensor->value), image->flags);
   tensor->is_image = true;
-  tensor->image_flags = (uint32_t)image->flags;
+  tensor->image_flags = image->flags;
   tensor->layout = (plan_layout){axes.channel, TEXEL_CHANNELS};
   tensor->bytes = axes.layers * axes.height * axes.width * TEXEL_CHANNELS * tn_type_size(tensor->type);
   return true;

@@ -2,7 +2,7 @@
 
 #include "ir/shape.h"
 
-image_axes image_axes_of(const tn_shape *shape, uint64_t flags) {
+image_axes image_axes_of(const tn_shape *shape, uint32_t flags) {
   int first = shape->rank - 3;
   bool last = flags & TN_IMAGE_CHANNELS_LAST || shape->dims[first] > TEXEL_CHANNELS;
   int channel = last ? first + 2 : first, row = last ? first : first + 1;
@@ -46,7 +46,7 @@ texel_channel texel_channel_in(const ir_graph *g, const ir_node *node, int opera
   return node_is_crop(node) ? cropped(node, channel, source) : (texel_channel){0};
 }
 
-texel_channel texel_channel_at(const ir_graph *g, ir_value anchor, ir_value root, uint64_t flags,
+texel_channel texel_channel_at(const ir_graph *g, ir_value anchor, ir_value root, uint32_t flags,
                                arena *scratch) {
   image_axes axes = image_axes_of(ir_shape(g, root), flags);
   texel_channel *found = ARENA_NEW(scratch, texel_channel, root - anchor + 1);

@@ -16,7 +16,7 @@ typedef struct image_axes {
 } image_axes;
 
 // The shape has rank 3 or more.
-image_axes image_axes_of(const tn_shape *shape, uint64_t flags);
+image_axes image_axes_of(const tn_shape *shape, uint32_t flags);
 
 // Where the channel of an output image lies in a value that leads to it: (index / stride) % count on `axis`.
 typedef struct texel_channel {
@@ -29,7 +29,7 @@ bool node_is_crop(const ir_node *node);
 // The same channel in an operand of a map, a reshape, a transpose or a crop.
 texel_channel texel_channel_in(const ir_graph *g, const ir_node *node, int operand, texel_channel channel);
 // Follows it from the root of a store expression to its anchor.
-texel_channel texel_channel_at(const ir_graph *g, ir_value anchor, ir_value root, uint64_t flags,
+texel_channel texel_channel_at(const ir_graph *g, ir_value anchor, ir_value root, uint32_t flags,
                                arena *scratch);
 
 // For timing steps where there are no images: each is then the buffer that its layout describes.

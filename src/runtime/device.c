@@ -235,7 +235,7 @@ const tn_device_info *tn_device_get_info(const tn_device *device) {
 
 uint64_t tn_device_counter(const tn_device *device, tn_counter counter) {
   if (device_check(device) != TN_OK) return 0;
-  if (counter == TN_COUNTER_SPECIALISATIONS) return device->specialisations;
+  if (counter == TN_COUNTER_PLANS_COMPILED) return device->specialisations;
   const vulkan_device *vulkan = device->vulkan;
   if (!vulkan) return 0;
   switch (counter) {

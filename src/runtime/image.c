@@ -21,7 +21,7 @@ static tn_status check_option(const tn_graph *graph, const tn_image_binding *ima
   if (!name) return fail(TN_ERROR_ARGUMENT, "the name of image %zu is NULL", index);
   if (find_port(graph, name) == graph->info.input_count + graph->info.output_count)
     return fail(TN_ERROR_ARGUMENT, "the model has no input or output \"%s\" to be an image", name);
-  if (images[index].flags & ~(uint64_t)(TN_IMAGE_CHANNELS_LAST | TN_IMAGE_SRGB_MODEL))
+  if (images[index].flags & ~(uint32_t)(TN_IMAGE_CHANNELS_LAST | TN_IMAGE_SRGB_MODEL))
     return fail(TN_ERROR_ARGUMENT, "image \"%s\" has flags that are no tn_image_flag", name);
   for (size_t i = 0; i < index; i++)
     if (strcmp(images[i].name, name) == 0)
@@ -78,7 +78,7 @@ void tn_image_retain(tn_image *image) { object_retain(image); }
 void tn_image_release(tn_image *image) { object_release(image); }
 
 // The shape that the image gives an input. What the model fixes stays, so that a mismatch can be named.
-static tn_shape input_shape(const tn_port *port, const tn_binding *compiled, uint64_t flags,
+static tn_shape input_shape(const tn_port *port, const tn_binding *compiled, uint32_t flags,
                             const vulkan_image *image) {
   tn_shape shape = compiled->shape;
   if (shape.rank < 3) shape = (tn_shape){4, {-1, -1, -1, -1}};
@@ -98,7 +98,7 @@ static tn_shape input_shape(const tn_port *port, const tn_binding *compiled, uin
   return shape;
 }
 
-static tn_status check_fit(const vulkan_image *image, const tn_shape *shape, uint64_t flags,
+static tn_status check_fit(const vulkan_image *image, const tn_shape *shape, uint32_t flags,
                            bool may_be_larger) {
   image_axes axes = image_axes_of(shape, flags);
   int64_t width = image->desc.region.extent.width, height = image->desc.region.extent.height,
@@ -156,7 +156,7 @@ static const vulkan_image *image_at(const tn_arguments *arguments, size_t index)
 
 tn_status image_check_output(const tn_arguments *arguments, const tn_binding *output) {
   const vulkan_image *image = image_at(arguments, output->index);
-  uint64_t flags = pipeline_image(arguments->pipeline, output->index)->flags;
+  uint32_t flags = pipeline_image(arguments->pipeline, output->index)->flags;
   TRY(fail_context(check_fit(image, &output->shape, flags, true), "output \"%s\"", output->name));
   for (const tn_binding *other = arguments->chosen->bindings; other < output; other++)
     if (image_at(arguments, other->index) && vulkan_images_overlap(image, image_at(arguments, other->index)))

@@ -28,7 +28,7 @@ static const struct plain_option {
     PLAIN(loop_bound, INT64_MAX),
     PLAIN(placement, INT32_MAX),
     PLAIN(data_home, INT32_MAX),
-    PLAIN(placement_budget_ms, UINT64_MAX),
+    PLAIN(placement_budget_ns, UINT64_MAX),
 };
 
 typedef struct option {
@@ -162,8 +162,8 @@ static tn_status take(reading *r, const option *found) {
     if (found->count != 1) return damaged();
     ARRAY_PUSH(r->memory, r->pins, (tn_pin){found->name, (tn_unit)found->numbers[0]});
   } else if (strcmp(found->key, "image") == 0) {
-    if (found->count != 1) return damaged();
-    ARRAY_PUSH(r->memory, r->images, (tn_image_binding){found->name, (uint64_t)found->numbers[0]});
+    if (found->count != 1 || (uint64_t)found->numbers[0] > UINT32_MAX) return damaged();
+    ARRAY_PUSH(r->memory, r->images, (tn_image_binding){found->name, (uint32_t)found->numbers[0]});
   } else {
     return take_plain(r, found);
   }

@@ -1,7 +1,7 @@
 // Splits a pass into parts of about equal cost.
 #include "runtime/encode.h"
 
-#include <tenon/parts.h>
+#include <tenon/vulkan.h>
 
 // Costs are in bytes of traffic, and only their proportions matter.
 #define DISPATCH_COST 4e6

@@ -70,7 +70,7 @@ static void describe_attributes(const ir_node *from, tn_unit_node *node) {
     node->axis = from->softmax.axis;
     break;
   case IR_NORMALIZE:
-    node->operation = from->normalize.centre ? "centred" : "rms";
+    node->operation = from->normalize.centre ? "centered" : "rms";
     node->axes = from->normalize.axes;
     node->number = from->normalize.epsilon;
     break;

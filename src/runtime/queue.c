@@ -114,10 +114,6 @@ static tn_status wait_on_host(const tn_event *event, uint64_t value, uint64_t ti
   return TN_OK;
 }
 
-tn_status status_for_waiter(tn_status of_job, uint64_t timeout_ns) {
-  return of_job == TN_ERROR_TIMEOUT && timeout_ns != TN_FOREVER ? TN_ERROR_DEVICE : of_job;
-}
-
 static tn_status report_failure(const tn_event *event, uint64_t value) {
   if (value > event->owed) return TN_OK;
   mutex_lock(event->base.device->queue_lock);
@@ -165,7 +161,7 @@ tn_status tn_event_wait(tn_event *event, uint64_t value, uint64_t timeout_ns) {
   tn_device *device = event->base.device;
   TRY(wait_for_value(event, value, timeout_ns));
   queue_retire(device);
-  return device_check_messages(device, status_for_waiter(report_failure(event, value), timeout_ns));
+  return device_check_messages(device, report_failure(event, value));
 }
 
 tn_status tn_device_wait(tn_device *device, uint64_t timeout_ns) {

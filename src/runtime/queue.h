@@ -23,8 +23,6 @@ tn_status event_owe(tn_event *event, uint64_t value, const tn_event *wait, uint6
                     event_failure **room);
 // A status other than TN_OK goes to whoever waits for that value, with this thread's message.
 void event_pay(tn_event *event, uint64_t value, tn_status status, event_failure *failure);
-// From a wait with a limit, TN_ERROR_TIMEOUT means "wait again", so it can't also mean that a job has failed.
-tn_status status_for_waiter(tn_status of_job, uint64_t timeout_ns);
 // Waits for what streams owe the event, up to `value`. Their work would be stuck behind a pass that waited
 // for it. Takes NULL.
 tn_status event_collect(tn_event *event, uint64_t value);

@@ -159,7 +159,7 @@ tn_sequence *tn_sequence_upload(tn_sequence *s, tn_tensor *to, const void *from,
   return op ? end(s, op, describe_transfer(op, to, from, bytes), __func__) : s;
 }
 
-tn_sequence *tn_sequence_download(tn_sequence *s, tn_tensor *from, void *to, size_t bytes) {
+tn_sequence *tn_sequence_download(tn_sequence *s, void *to, tn_tensor *from, size_t bytes) {
   operation *op = begin(s, OPERATION_DOWNLOAD, __func__);
   return op ? end(s, op, describe_transfer(op, from, to, bytes), __func__) : s;
 }

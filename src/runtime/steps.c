@@ -56,7 +56,7 @@ static tn_step *add_step(lister *l, tn_step shown, plan_values values) {
   step.shown.layer_kinds = kinds;
   step.shown.reason = arena_string(list->memory, is_pinned ? "it is pinned" : shown.reason);
   step.shown.kernel = arena_string(list->memory, shown.kernel);
-  step.shown.gpu_ms = step.shown.ms = NO_TIME;
+  step.shown.ms = NO_TIME;
   list->totals.flops += step.shown.flops;
   ARRAY_PUSH(list->memory, list->steps, step);
   return &list->steps.items[list->steps.count - 1].shown;
@@ -201,8 +201,7 @@ static tn_status time_device(lister *l, size_t first_step, bool has_copies) {
   list->totals.gpu_ms += timing.gpu_ms;
   list->has_gpu_ms = true;
   for (size_t i = 0; timing.step_ms && i < count; i++)
-    list->steps.items[first_step + i].shown.gpu_ms = list->steps.items[first_step + i].shown.ms =
-        timing.step_ms[i];
+    list->steps.items[first_step + i].shown.ms = timing.step_ms[i];
   return timing.step_ms && has_copies ? time_copies(l, first_step, timing.gpu_ms) : TN_OK;
 }
 

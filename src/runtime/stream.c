@@ -34,8 +34,9 @@ static _Thread_local bool on_stream_thread;
 
 bool is_stream_thread(void) { return on_stream_thread; }
 
+// From a wait, TN_ERROR_TIMEOUT means "wait again", so it can't also mean that a job has failed.
 static void note_status(job *work, tn_status status) {
-  work->status = status;
+  work->status = status == TN_ERROR_TIMEOUT ? TN_ERROR_INTERRUPTED : status;
   if (status != TN_OK) phrase_add(&work->message, "", tn_last_error(), "");
 }
 
@@ -103,7 +104,7 @@ static void end_job(tn_stream *stream, job *work) {
     async.on_done(async.user, recall_status(work), work->status == TN_OK ? work->result : NULL);
   mutex_lock(stream->lock);
   stream->oldest = work->next;
-  stream->has_stragglers |= work->status == TN_ERROR_TIMEOUT;
+  stream->has_stragglers |= work->status == TN_ERROR_INTERRUPTED;
   if (work->status != TN_OK && !async.on_done && stream->status == TN_OK) {
     stream->status = work->status;
     stream->message = work->message;
@@ -332,7 +333,7 @@ static tn_status wait_for_jobs(tn_stream *stream, bool to_their_end, uint64_t ti
     status = fail(TN_ERROR_TIMEOUT, "the stream had not finished after %g ms. It may still finish.",
                   (double)timeout_ns * 1e-6);
   } else if (to_their_end && stream->status != TN_OK) {
-    status = fail(status_for_waiter(stream->status, timeout_ns), "%s", stream->message.chars);
+    status = fail(stream->status, "%s", stream->message.chars);
     stream->status = TN_OK;
   }
   mutex_unlock(stream->lock);

@@ -35,7 +35,7 @@ tn_status tn_vulkan_features_create(const tn_vulkan_desc *desc, tn_vulkan_featur
   return TN_OK;
 }
 
-void tn_vulkan_features_free(tn_vulkan_features *features) { free(features); }
+void tn_vulkan_features_release(tn_vulkan_features *features) { free(features); }
 
 static tn_status check_has_vulkan(const tn_device *device) {
   TRY(device_check(device));

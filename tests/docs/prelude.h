@@ -1,7 +1,6 @@
 // What the manual's fragments of C take for granted. PAGE_<name> and UNDER_<heading> say where one stands.
 #include <stdio.h>
-#include <tenon/parts.h>
-#include <tenon/vulkan_image.h>
+#include <tenon/vulkan.h>
 
 extern tn_device *device;
 extern tn_graph *graph, *model, *g;

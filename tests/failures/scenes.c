@@ -13,7 +13,7 @@
 #include <tenon/preprocess.h>
 #include <tenon/tiling.h>
 #include <tenon/train.h>
-#include <tenon/vulkan_image.h>
+#include <tenon/vulkan.h>
 
 #define EDGES EXAMPLES "/in_frame/edges.onnx"
 #define COMPILE(...) TN_DESC(tn_compile_desc, .units = s->units, __VA_ARGS__)
@@ -126,7 +126,7 @@ static void add_training(tn_graph *g, void *with) {
 }
 
 static tn_status train_from_checkpoint(scene *s, tn_graph *g, tn_pipeline *pipeline) {
-  TRY(tn_variables_load(s->device, g, "variables.safetensors", false));
+  TRY(tn_variables_load(s->device, g, "variables.safetensors", 0));
   return tn_run(pipeline, NULL, NULL);
 }
 
@@ -223,7 +223,7 @@ static tn_status run_chain(chain *c) {
 static tn_status record_square(chain *c, tn_arguments *table, tn_tensor *x, tn_tensor *y) {
   tn_sequence_upload(tn_sequence_clear(c->sequence), y, counting, sizeof counting);
   tn_sequence_pass(tn_sequence_copy(c->sequence, x, y), c->pipeline, table, NULL);
-  return tn_sequence_check(tn_sequence_download(c->sequence, y, c->squares, sizeof c->squares));
+  return tn_sequence_check(tn_sequence_download(c->sequence, c->squares, y, sizeof c->squares));
 }
 
 static tn_status play_stream(scene *s) {
@@ -267,7 +267,7 @@ static tn_status play_image(scene *s) {
 static tn_status play_preprocessing(scene *s) {
   uint8_t grey[PIXELS];
   for (int i = 0; i < PIXELS; i++) grey[i] = (uint8_t)ramp[i];
-  tn_preprocess_desc desc = {sizeof desc, TN_PIXELS_GREY, {SIDE, SIDE}, {SIDE, SIDE}, 1};
+  tn_preprocess_desc desc = {sizeof desc, TN_PIXELS_GRAY, {SIDE, SIDE}, {SIDE, SIDE}, 1};
   MAKE(graph, model, tn_graph_load(EDGES, &model));
   MAKE(graph, graph, tn_graph_preprocess(model, NULL, &desc, &graph));
   MAKE(pipeline, pipeline, tn_compile(s->device, graph, COMPILE(.just_in_time = true), &pipeline));

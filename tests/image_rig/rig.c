@@ -85,7 +85,7 @@ static void create_device(rig *r, uint32_t hide) {
   desc.queue = r->queue;
   desc.features = wanted->features;
   check(tn_device_import_vulkan(&desc, &r->tenon) == TN_OK, "importing the device");
-  tn_vulkan_features_free(wanted);
+  tn_vulkan_features_release(wanted);
 }
 
 rig *rig_create(bool validate, uint32_t hide) {

@@ -2,7 +2,7 @@
 // the GENERAL layout. A Vulkan call that fails ends the process.
 #pragma once
 
-#include <tenon/vulkan_image.h>
+#include <tenon/vulkan.h>
 
 typedef struct rig rig;
 

@@ -6,7 +6,7 @@
 #include <tenon/explain.h>
 #include <tenon/package.h>
 #include <tenon/tiling.h>
-#include <tenon/vulkan_image.h>
+#include <tenon/vulkan.h>
 
 #define MOST_HANDLES 6
 

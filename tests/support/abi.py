@@ -93,7 +93,7 @@ compile_desc = description(
     dim_count=c_size_t, profiles=POINTER(Profile), profile_count=c_size_t, just_in_time=c_bool,
     cache_capacity=c_uint32, fp32_layers=POINTER(c_char_p), fp32_layer_count=c_size_t, no_fusion=c_bool,
     bounded_outputs=c_bool, layer_outputs=c_bool, tune=c_bool, on_progress=c_void_p, on_trace=MessageFunction,
-    user=c_void_p, loop_bound=c_int64, placement=c_int, data_home=c_int, placement_budget_ms=c_uint64, pins=c_void_p,
+    user=c_void_p, loop_bound=c_int64, placement=c_int, data_home=c_int, placement_budget_ns=c_uint64, pins=c_void_p,
     pin_count=c_size_t, plugin=c_void_p, on_obstacle=c_void_p, images=c_void_p, image_count=c_size_t,
 )  # fmt: skip
 PipelineInfo = struct(
@@ -118,7 +118,7 @@ PlanInfo = struct(
 StepInfo = struct(
     unit=c_int, reason=c_char_p, kernel=c_char_p, layers=POINTER(c_char_p), layer_kinds=POINTER(c_char_p),
     layer_count=c_size_t, type=c_int, shape=Shape, dispatches=c_uint32, barrier=c_bool, host_wait=c_bool,
-    flops=c_uint64, bytes=c_uint64, gpu_ms=c_double,
+    flops=c_uint64, bytes=c_uint64, ms=c_double,
 )  # fmt: skip
 
 # Functions that are not listed return a status, or nothing.

@@ -58,7 +58,7 @@ static void create_device(void) {
                              .enabledExtensionCount = wanted->extension_count,
                              .ppEnabledExtensionNames = wanted->extensions};
   CHECK(vkCreateDevice(physical, &info, NULL, &device));
-  tn_vulkan_features_free(wanted);
+  tn_vulkan_features_release(wanted);
   VkCommandPool pool;
   CHECK(vkCreateCommandPool(
       device, &(VkCommandPoolCreateInfo){TYPE(COMMAND_POOL_CREATE_INFO), .queueFamilyIndex = family}, NULL,

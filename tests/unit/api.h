@@ -12,7 +12,7 @@
 #include "runtime/device.h"
 
 #include <tenon/stream.h>
-#include <tenon/vulkan_image.h>
+#include <tenon/vulkan.h>
 
 #define OK(call) expect_status((call), TN_OK, "", __FILE__, __LINE__)
 #define REFUSED(call, words) expect_status((call), TN_ERROR_ARGUMENT, (words), __FILE__, __LINE__)

@@ -109,7 +109,7 @@ static tn_status by_sequence(task *t) {
   tn_sequence_upload(t->sequence, t->x, t->input.data, t->output.bytes);
   tn_sequence_pass(t->sequence, t->all->pipeline, t->arguments, t->heap);
   if (t->all->adder) tn_sequence_dispatch(t->sequence, ADD_DESC(t->all->adder, t->y, t->x));
-  return tn_sequence_evaluate(tn_sequence_download(t->sequence, t->y, t->output.data, t->output.bytes));
+  return tn_sequence_evaluate(tn_sequence_download(t->sequence, t->output.data, t->y, t->output.bytes));
 }
 
 static tn_status by_shared_stream(task *t) {

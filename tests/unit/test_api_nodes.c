@@ -84,7 +84,7 @@ static void run_loop(tn_device *device, int64_t bound) {
   OK(tn_arguments_set(pass.arguments, "y", pass.edges));
   OK(tn_sequence_create(device, &s));
   OK(tn_stream_create(device, &stream));
-  tn_sequence_download(tn_sequence_pass(s, pass.pipeline, pass.arguments, pass.heap), pass.edges, outputs[0],
+  tn_sequence_download(tn_sequence_pass(s, pass.pipeline, pass.arguments, pass.heap), outputs[0], pass.edges,
                        sizeof outputs[0]);
   tn_run_desc run = *EDGES_RUN(input, 2);
   run.outputs = &(tn_host_buffer){outputs[1], sizeof outputs[1]};

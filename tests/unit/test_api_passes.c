@@ -263,7 +263,7 @@ static void a_report_counts_and_times_the_steps(void **state) {
   const tn_step *blur = tn_plan_step(report, 0);
   assert_int_equal(blur->flops, 2 * 9 * PIXELS);
   assert_string_equal(blur->layer_kinds[0], "Conv");
-  for (size_t i = 0; i < info->step_count; i++) assert_true((tn_plan_step(report, i)->gpu_ms > 0) == on_gpu);
+  for (size_t i = 0; i < info->step_count; i++) assert_true(!on_gpu || tn_plan_step(report, i)->ms > 0);
   assert_null(tn_plan_step(report, info->step_count));
   tn_plan_release(report);
 }

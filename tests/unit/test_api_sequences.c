@@ -59,7 +59,7 @@ static void passes_run_between_uploads_and_downloads(void **state) {
     float ramp[PIXELS], edges[PIXELS];
     tn_sequence *s = tn_sequence_upload(create_sequence(device), pass.image, ramp, sizeof ramp);
     tn_sequence_pass(s, pass.pipeline, pass.arguments, pass.heap);
-    tn_sequence_download(tn_sequence_copy(s, pass.image, pass.edges), pass.image, edges, sizeof edges);
+    tn_sequence_download(tn_sequence_copy(s, pass.image, pass.edges), edges, pass.image, sizeof edges);
     assert_int_equal(tn_sequence_get_info(s)->host_waits, device->vulkan && i == 1);
     OK(tn_arguments_set(pass.arguments, "image", NULL));
     release_edge_pass(&pass);
@@ -134,7 +134,7 @@ static void an_operation_of_the_hosts_comes_between_the_others(void **state) {
   float pair[2] = {1, 2};
   tn_sequence *s = tn_sequence_upload(create_sequence(device_of(state)), tensor, pair, sizeof pair);
   tn_sequence_add(s, TN_DESC(tn_sequence_step_desc, .before = swap_pair, .user = tensor));
-  OK(tn_sequence_evaluate(tn_sequence_download(s, tensor, pair, sizeof pair)));
+  OK(tn_sequence_evaluate(tn_sequence_download(s, pair, tensor, sizeof pair)));
   assert_true(pair[0] == 2 && pair[1] == 1);
   pair[0] = -1;
   FAILS(tn_sequence_evaluate(s), TN_ERROR_MODEL, "operation 1: its `before`");
@@ -157,7 +157,7 @@ static void the_first_failure_stays_until_it_is_cleared(void **state) {
   REFUSED(tn_sequence_check(tn_sequence_copy(tn_sequence_clear(s), pair, image)), "can't be copied");
   REFUSED(tn_sequence_check(tn_sequence_copy(tn_sequence_clear(s), pair, pair)), "overlap");
   REFUSED(tn_sequence_check(tn_sequence_copy(tn_sequence_clear(s), pair, foreign)), "another device");
-  REFUSED(tn_sequence_check(tn_sequence_download(tn_sequence_clear(s), NULL, room, 8)), "NULL");
+  REFUSED(tn_sequence_check(tn_sequence_download(tn_sequence_clear(s), room, NULL, 8)), "NULL");
   REFUSED(tn_sequence_check(tn_sequence_pass(tn_sequence_clear(s), NULL, NULL, NULL)), "NULL");
   REFUSED(tn_sequence_evaluate(tn_sequence_dispatch(tn_sequence_clear(NULL), NULL)), "the sequence is NULL");
   OK(tn_sequence_evaluate(tn_sequence_clear(s)));
@@ -189,7 +189,7 @@ static void a_sequence_goes_in_the_applications_command_buffer(void **state) {
   OK(vulkan_commands_begin(gpu_device->vulkan, commands));
   OK(tn_vulkan_encode_sequence(commands->buffer, s));
   float room[2];
-  FAILS(tn_vulkan_encode_sequence(commands->buffer, tn_sequence_download(s, sum, room, sizeof room)),
+  FAILS(tn_vulkan_encode_sequence(commands->buffer, tn_sequence_download(s, room, sum, sizeof room)),
         TN_ERROR_UNSUPPORTED, "operation 2 needs the host");
   OK(vulkan_commands_finish(gpu_device->vulkan, commands));
   vulkan_commands_return(gpu_device->vulkan, commands);

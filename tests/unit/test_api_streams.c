@@ -79,12 +79,12 @@ static void a_sequence_is_in_flight_many_times(void **state) {
   tn_sequence *s;
   OK(tn_sequence_create(gpu_device, &s));
   tn_sequence_copy(tn_sequence_upload(s, a, &value, sizeof value), b, a);
-  tn_sequence_download(tn_sequence_dispatch(s, ADD_DESC(add, a, b)), b, &value, sizeof value);
+  tn_sequence_download(tn_sequence_dispatch(s, ADD_DESC(add, a, b)), &value, b, sizeof value);
   tn_stream *stream = create_stream(gpu_device);
   for (int i = 0; i < RUNS; i++) OK(tn_stream_evaluate(stream, s, NULL));
   tn_sequence_dispatch(tn_sequence_clear(s), ADD_DESC(add, b, total));
   for (int i = 0; i < RUNS; i++) OK(tn_stream_evaluate(stream, s, NULL));
-  OK(tn_stream_evaluate(stream, tn_sequence_download(tn_sequence_clear(s), total, &value, sizeof value),
+  OK(tn_stream_evaluate(stream, tn_sequence_download(tn_sequence_clear(s), &value, total, sizeof value),
                         NULL));
   tn_sequence_release(s);
   tn_kernel_release(add);
@@ -261,7 +261,7 @@ static void runs_time_out_and_the_stream_goes_on(void **state) {
       OK(tn_stream_run(stream, pass.pipeline, &run,
                        TN_DESC(tn_async_desc, .on_done = keep_result, .user = &ends)));
     OK(tn_stream_wait(stream, LONG_WAIT));
-    for (int i = 0; i < RUNS; i++) assert_int_equal(ends.statuses[i], TN_ERROR_TIMEOUT);
+    for (int i = 0; i < RUNS; i++) assert_int_equal(ends.statuses[i], TN_ERROR_INTERRUPTED);
     // Releasing it does not wait for what it left on the device.
     if (round == 1) tn_stream_release(stream), stream = create_stream(gpu_device);
     run.outputs = &(tn_host_buffer){edges, sizeof edges};
@@ -296,11 +296,11 @@ static void an_endless_loop_ends_at_its_timeout(void **state) {
   tn_event *done = create_event(device);
   const tn_run_desc *run = TN_DESC(tn_run_desc, &input, 1, .timeout_ns = 20000000);
   OK(tn_stream_run(stream, pipeline, run, TN_DESC(tn_async_desc, .signal = done, .signal_value = 1)));
-  FAILS(tn_stream_wait(stream, TN_FOREVER), TN_ERROR_TIMEOUT, "20 ms");
-  FAILS(tn_event_wait(done, 1, LONG_WAIT), TN_ERROR_DEVICE, "20 ms");
+  FAILS(tn_stream_wait(stream, TN_FOREVER), TN_ERROR_INTERRUPTED, "20 ms");
+  FAILS(tn_event_wait(done, 1, LONG_WAIT), TN_ERROR_INTERRUPTED, "20 ms");
   // A job that waits for it fails too, and does not wait on.
   OK(tn_stream_run(stream, pipeline, run, TN_DESC(tn_async_desc, .wait = done, .wait_value = 1)));
-  FAILS(tn_stream_wait(stream, LONG_WAIT), TN_ERROR_DEVICE, "20 ms");
+  FAILS(tn_stream_wait(stream, LONG_WAIT), TN_ERROR_INTERRUPTED, "20 ms");
   tn_event_release(done);
   tn_stream_release(stream);
   tn_pipeline_release(pipeline);

@@ -166,7 +166,7 @@ static void an_application_is_told_to_enable_the_portability_subset(void **state
   for (uint32_t i = 0; i < features->extension_count; i++)
     count += strcmp(features->extensions[i], subset) == 0;
   assert_int_equal(count, 1);
-  tn_vulkan_features_free(features);
+  tn_vulkan_features_release(features);
 }
 
 static void lower_buffer_size(void *structure, VkStructureType type) {

@@ -7,8 +7,8 @@
 #include <tenon/glsl.h>
 #include <tenon/kernel.h>
 #include <tenon/package.h>
-#include <tenon/parts.h>
 #include <tenon/tiling.h>
+#include <tenon/vulkan.h>
 
 // y = relu(x w), where the columns of w are (1, 2) and (-3, -4).
 static tn_graph *build_layer(void) {

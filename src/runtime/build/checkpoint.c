@@ -113,6 +113,8 @@ tn_status tn_variables_save(tn_device *device, tn_graph *g, const char *path) {
   return run(save, (checkpoint){device, g, path});
 }
 
-tn_status tn_variables_load(tn_device *device, tn_graph *g, const char *path, bool partial) {
-  return run(load, (checkpoint){device, g, path, partial});
+tn_status tn_variables_load(tn_device *device, tn_graph *g, const char *path, uint32_t flags) {
+  if (flags & ~(uint32_t)TN_VARIABLES_PARTIAL)
+    return fail(TN_ERROR_ARGUMENT, "%u has bits that are no tn_variables_flag", (unsigned)flags);
+  return run(load, (checkpoint){device, g, path, flags & TN_VARIABLES_PARTIAL});
 }

@@ -52,11 +52,11 @@ tn_status steering_take_options(tn_pipeline *pipeline, const tn_compile_desc *de
   if ((unsigned)desc->data_home > TN_DATA_DEVICE)
     return fail(TN_ERROR_ARGUMENT, "%d is not a home for data", (int)desc->data_home);
   double usual_budget = desc->placement == TN_PLACEMENT_MEASURE ? THOROUGH_BUDGET_MS : DEFAULT_BUDGET_MS;
-  *asked =
-      (steering){.mode = desc->placement,
-                 .home = desc->data_home,
-                 .budget_ms = desc->placement_budget_ms ? (double)desc->placement_budget_ms : usual_budget,
-                 .plugin = object_retain(desc->plugin)};
+  *asked = (steering){.mode = desc->placement,
+                      .home = desc->data_home,
+                      .budget_ms =
+                          desc->placement_budget_ns ? (double)desc->placement_budget_ns / 1e6 : usual_budget,
+                      .plugin = object_retain(desc->plugin)};
   TRY(choose_units(pipeline, desc));
   asked->pins = ARENA_NEW(&pipeline->memory, tn_pin, desc->pin_count);
   for (; asked->pin_count < desc->pin_count; asked->pin_count++) {

@@ -19,7 +19,7 @@ const pixel_layout *pixel_layout_of(tn_pixel_format format) {
                                          [TN_PIXELS_BGR] = {"BGR", 3, .is_bgr = true},
                                          [TN_PIXELS_RGBA] = {"RGBA", 4},
                                          [TN_PIXELS_BGRA] = {"BGRA", 4, .is_bgr = true},
-                                         [TN_PIXELS_GREY] = {"grey", 1},
+                                         [TN_PIXELS_GRAY] = {"grey", 1},
                                          [TN_PIXELS_NV12] = {"NV12", 1, .is_yuv = true},
                                          [TN_PIXELS_I420] = {"I420", 1, .is_yuv = true}};
   return &layouts[format];

@@ -6,7 +6,7 @@
 #include "units/vulkan/device.h"
 #include "units/vulkan/kernels/kernel.h"
 
-#include <tenon/vulkan_image.h>
+#include <tenon/vulkan.h>
 
 // It must not move. All zeros can be destroyed.
 typedef struct vulkan_image {
