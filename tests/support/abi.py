@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 LIBRARY = Path(os.environ.get("TENON_LIBRARY", ROOT / "build" / "libtenon.so"))
 MAX_RANK = 16
 
-Status = enum.IntEnum("Status", "OK ARGUMENT FILE MODEL UNSUPPORTED MEMORY DEVICE TIMEOUT", start=0)
+Status = enum.IntEnum("Status", "OK ARGUMENT FILE MODEL UNSUPPORTED MEMORY DEVICE TIMEOUT LIMIT INTERRUPTED", start=0)
 Counter = enum.IntEnum(
     "Counter", "MESSAGES SHADERS_COMPILED SHADERS_FROM_DISK SPECIALISATIONS SUBMITS MEMORY_BYTES", start=0
 )
