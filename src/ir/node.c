@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/limit.h"
 #include "base/number.h"
 #include "base/type.h"
 
@@ -18,18 +19,19 @@ bool node_check_operands(ir_graph *g, const ir_value *operands, size_t count) {
 }
 
 bool node_check_shape(ir_graph *g, const tn_shape *shape) {
-  if (shape->rank < 0 || shape->rank > TN_MAX_RANK) {
-    ir_fail(g, TN_ERROR_UNSUPPORTED, "a tensor has rank %d; the limit is %d", shape->rank, TN_MAX_RANK);
-    return false;
-  }
-  int64_t product = 1; // of an empty shape's other axes too, so that no span of axes overflows
+  if (g->status != TN_OK) return false;
+  if (shape->rank < 0) return ir_fail(g, TN_ERROR_MODEL, "a tensor has rank %d", shape->rank);
+  // A lower limit is for the model's own tensors: a lowering may add axes.
+  if (shape->rank > TN_MAX_RANK) g->status = limit_check(LIMIT_RANK, (uint64_t)shape->rank, "a tensor has");
+  uint64_t product = 1; // of an empty shape's other axes too, so that no span of axes overflows
   for (int axis = 0; axis < shape->rank && g->status == TN_OK; axis++) {
     if (shape->dims[axis] < 0)
       ir_fail(g, TN_ERROR_MODEL, "the shape %s has a negative dimension", shape_describe(shape).chars);
-    else if (!checked_mul(product, max_i64(shape->dims[axis], 1), &product) || product > IR_MAX_ELEMENTS)
-      ir_fail(g, TN_ERROR_UNSUPPORTED, "the shape %s is past the limit of 2^48 elements",
-              shape_describe(shape).chars);
+    product = saturating_mul(product, (uint64_t)max_i64(shape->dims[axis], 1));
   }
+  if (g->status == TN_OK && product > limit_value(LIMIT_ELEMENTS))
+    g->status = fail_context(limit_check(LIMIT_ELEMENTS, product, "it spans"), "the shape %s",
+                             shape_describe(shape).chars);
   return g->status == TN_OK;
 }
 

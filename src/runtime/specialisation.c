@@ -2,6 +2,7 @@
 
 #include "ir/build.h"
 #include "runtime/build/storage.h"
+#include "runtime/footprint.h"
 #include "runtime/pipeline.h"
 #include "runtime/placement/split.h"
 #include "runtime/plugin.h"
@@ -224,6 +225,7 @@ static tn_status finish_fast(build *b) {
   TRY(fast_program_create(&s->fast, s->plan->graph, &options));
   s->plan->heap_bytes = s->fast.heap_bytes;
   s->weight_bytes = s->fast.weight_bytes;
+  TRY(footprint_check(b->job, s));
   progress_begin(&b->meter, "kernels", fast_program_job_count(&s->fast));
   return jobs_run(b->device->threads, fast_program_job_count(&s->fast), run_fast_job, b);
 }
@@ -234,6 +236,7 @@ static tn_status finish(void *context) {
   if (!s->on_device && !b->job->pipeline->options.no_fusion && fast_takes(s->plan->graph))
     return finish_fast(b);
   find_weights(b);
+  TRY(footprint_check(b->job, s));
   if (s->on_device) TRY(generate_program(b));
   size_t jobs = s->program.missing.count + b->missing_weights.count;
   progress_begin(&b->meter, "kernels", jobs);

@@ -269,7 +269,7 @@ static tn_status create(void *context) {
 tn_status specialisation_create(tn_pipeline *pipeline, const specialisation_request *request,
                                 const tn_compile_desc *ahead, specialisation **result) {
   chooser c = {{pipeline, request, ahead}, &pipeline->steering};
-  tn_status status = arena_guard(create, &c);
+  tn_status status = limits_guard(&pipeline->graph->limits, create, &c);
   if (ahead && ahead->on_trace && c.traced && c.traced->trace.length)
     ahead->on_trace(ahead->user, text_string(&c.traced->trace));
   for (size_t i = 0; i < COUNT_OF(c.built); i++) object_release(c.built[i]);
