@@ -84,6 +84,12 @@ static tn_status run_keeping_nan(const fast_product *product, const fast_step *s
   return status;
 }
 
+static int64_t depth_of(const ir_graph *g, const product_form *form) {
+  const ir_node *anchor = ir_at(g, form->anchor);
+  const tn_shape *right = ir_shape(g, anchor->operands[1]);
+  return anchor->op == IR_CONV ? shape_span(right, 1, right->rank) : right->dims[right->rank - 2];
+}
+
 static tn_status run_product(const fast_step *step, const fast_call *call) {
   const fast_product *product = step->detail;
   const fast_view *zero_point = &step->in[PRODUCT_ZERO];
@@ -91,6 +97,9 @@ static tn_status run_product(const fast_step *step, const fast_call *call) {
   onednn_argument arguments[ONEDNN_MAX_ARGUMENTS];
   int count = list_arguments(product, step, call, &zero, arguments);
   arguments[count] = (onednn_argument){DNNL_ARG_SCRATCHPAD, product->scratch, call->scratch};
+  if (product->type == TN_TYPE_I32)
+    return onednn_execute_exactly(product->code, arguments, count + (step->scratch != NULL), product->threads,
+                                  depth_of(product->graph, &product->form));
   bool met_nan;
   TRY(onednn_execute(product->code, arguments, count + (step->scratch != NULL), product->threads, &met_nan));
   if (!met_nan || !product->form.clamps || product->form.quantises) return TN_OK;
@@ -142,10 +151,7 @@ static void emit_product(fast_builder *b, ir_value v, void *match) {
 }
 
 static double count_products(const ir_graph *g, const product_form *form) {
-  const ir_node *anchor = ir_at(g, form->anchor);
-  const tn_shape *right = ir_shape(g, anchor->operands[1]);
-  int64_t depth = anchor->op == IR_CONV ? shape_span(right, 1, right->rank) : right->dims[right->rank - 2];
-  return (double)depth * (double)ir_elements(g, form->anchor);
+  return (double)depth_of(g, form) * (double)ir_elements(g, form->anchor);
 }
 
 static bool suits_onednn(const ir_graph *g, const product_form *form) {
@@ -153,6 +159,7 @@ static bool suits_onednn(const ir_graph *g, const product_form *form) {
   ir_value right = anchor->operands[1];
   for (int i = 0; anchor->op == IR_CONV && i < anchor->shape.rank - 2; i++)
     if (anchor->conv.before[i] < 0 || anchor->conv.after[i] < 0) return false;
+  if (anchor->type == TN_TYPE_I32 && depth_of(g, form) > ONEDNN_DEEPEST_EXACT) return false;
   int64_t largest =
       max_i64(ir_elements(g, form->anchor), max_i64(ir_elements(g, form->left), ir_elements(g, right)));
   return count_products(g, form) >= FEWEST_PRODUCTS && largest <= INT32_MAX / 4 &&

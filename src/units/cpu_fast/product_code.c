@@ -150,7 +150,6 @@ static dnnl_status_t describe_anchor(const fast_product *p, const_dnnl_primitive
 static dnnl_status_t describe_with(const fast_product *p, bool is_usual, dnnl_primitive_attr_t attributes,
                                    dnnl_post_ops_t maps, dnnl_primitive_desc_t *description) {
   const onednn *api = onednn_get();
-  DNNL_TRY(api->threadpool_interop_set_max_concurrency(thread_pool_size(p->threads)));
   DNNL_TRY(add_maps(p, is_usual && p->form.clamps, maps));
   DNNL_TRY(api->primitive_attr_set_post_ops(attributes, maps));
   DNNL_TRY(api->primitive_attr_set_fpmath_mode(attributes, dnnl_fpmath_mode_strict));
@@ -163,9 +162,11 @@ static dnnl_status_t describe(const fast_product *p, bool is_usual, dnnl_primiti
   const onednn *api = onednn_get();
   dnnl_primitive_attr_t attributes = NULL;
   dnnl_post_ops_t maps = NULL;
+  int threads_before = onednn_swap_threads(thread_pool_size(p->threads));
   dnnl_status_t status = api->primitive_attr_create(&attributes);
   if (status == dnnl_success) status = api->post_ops_create(&maps);
   if (status == dnnl_success) status = describe_with(p, is_usual, attributes, maps, description);
+  onednn_swap_threads(threads_before);
   if (maps) api->post_ops_destroy(maps);
   if (attributes) api->primitive_attr_destroy(attributes);
   return status;
@@ -183,9 +184,10 @@ bool product_choose_method(fast_product *p) {
 }
 
 tn_status fast_product_make_code(fast_product *p) {
-  const onednn *api = onednn_get();
-  api->threadpool_interop_set_max_concurrency(thread_pool_size(p->threads));
-  return onednn_check(api->primitive_create(&p->code, p->description), "make a product's code");
+  int threads_before = onednn_swap_threads(thread_pool_size(p->threads));
+  dnnl_status_t status = onednn_get()->primitive_create(&p->code, p->description);
+  onednn_swap_threads(threads_before);
+  return onednn_check(status, "make a product's code");
 }
 
 // Takes the status of making the description, which it destroys.
@@ -197,8 +199,11 @@ static tn_status make_code(dnnl_status_t status, dnnl_primitive_desc_t descripti
 
 tn_status product_code_without_clamp(const fast_product *p, dnnl_primitive_t *code) {
   dnnl_primitive_desc_t description = NULL;
-  dnnl_status_t status = describe(p, false, &description);
-  return make_code(status, description, code);
+  int threads_before = onednn_swap_threads(thread_pool_size(p->threads));
+  dnnl_status_t described = describe(p, false, &description);
+  tn_status status = make_code(described, description, code);
+  onednn_swap_threads(threads_before);
+  return status;
 }
 
 tn_status product_pack(const fast_product *p, const void *dense, void *packed) {
@@ -206,12 +211,14 @@ tn_status product_pack(const fast_product *p, const void *dense, void *packed) {
   const_dnnl_memory_desc_t plain = p->layouts[PRODUCT_RIGHT];
   dnnl_primitive_desc_t description = NULL;
   dnnl_primitive_t reorder = NULL;
-  api->threadpool_interop_set_max_concurrency(1);
+  int threads_before = onednn_swap_threads(1);
   dnnl_status_t made =
       api->reorder_primitive_desc_create(&description, plain, api->engine, p->packed, api->engine, NULL);
-  TRY(make_code(made, description, &reorder));
+  tn_status status = make_code(made, description, &reorder);
+  onednn_swap_threads(threads_before);
+  TRY(status);
   onednn_argument arguments[] = {{DNNL_ARG_FROM, plain, dense}, {DNNL_ARG_TO, p->packed, packed}};
-  tn_status status = onednn_execute(reorder, arguments, 2, NULL, NULL);
+  status = onednn_execute(reorder, arguments, 2, NULL, NULL);
   api->primitive_destroy(reorder);
   return status;
 }
