@@ -1,7 +1,13 @@
 #include "package.h"
 
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
+
+static bool is_named_as_package(const char *path) {
+  size_t length = strlen(path), ending = strlen(".tenon");
+  return length > ending && strcasecmp(path + length - ending, ".tenon") == 0;
+}
 
 // Reading from a pipe would use it up.
 static bool is_package(const char *path) {
@@ -11,18 +17,18 @@ static bool is_package(const char *path) {
   char start[sizeof TN_PACKAGE_MAGIC] = "";
   bool found = fread(start, sizeof start - 1, 1, file) == 1 && strcmp(start, TN_PACKAGE_MAGIC) == 0;
   (void)fclose(file);
-  size_t length = strlen(path), ending = strlen(".tenon");
-  return found || (length > ending && strcmp(path + length - ending, ".tenon") == 0);
+  return found || is_named_as_package(path);
 }
 
-static void add_shapes(options *given, const tn_profile *more) {
-  for (size_t i = 0; i < more->shape_count; i++) {
+// It stops at more names than the model can have, one of which the compile then refuses.
+static void add_shapes(options *given, const tn_profile *more, size_t inputs) {
+  for (size_t i = 0; i < more->shape_count && given->shape_count <= inputs; i++) {
     size_t at = 0;
     while (at < given->shape_count && strcmp(given->shapes[at].name, more->shapes[i].name) != 0) at++;
     given->shapes[at] = more->shapes[i];
     given->shape_count += at == given->shape_count;
   }
-  for (size_t i = 0; i < more->dim_count; i++) {
+  for (size_t i = 0; i < more->dim_count && given->dim_count <= inputs * TN_MAX_RANK; i++) {
     size_t at = 0;
     while (at < given->dim_count && strcmp(given->dims[at].name, more->dims[i].name) != 0) at++;
     given->dims[at] = more->dims[i];
@@ -31,19 +37,21 @@ static void add_shapes(options *given, const tn_profile *more) {
 }
 
 // A command works on one set of shapes, so it takes the first profile.
-static void adopt_shapes(options *given, const tn_compile_desc *own) {
+static void adopt_shapes(options *given, const tn_compile_desc *own, size_t inputs) {
   tn_profile first = own->profile_count ? own->profiles[0] : (tn_profile){0};
   given->shapes = keep(own->shape_count + first.shape_count, sizeof *given->shapes);
   given->dims = keep(own->dim_count + first.dim_count, sizeof *given->dims);
-  add_shapes(given, &(tn_profile){own->shapes, own->shape_count, own->dims, own->dim_count});
-  add_shapes(given, &first);
+  add_shapes(given, &(tn_profile){own->shapes, own->shape_count, own->dims, own->dim_count}, inputs);
+  add_shapes(given, &first, inputs);
 }
 
 void package_adopt(options *given) {
   if (!given->model || !is_package(given->model)) return;
   double start = now_ms();
-  require_of(given->model,
-             tn_package_load(given->model, given->untrusted ? TN_PACKAGE_UNTRUSTED : 0, &given->package));
+  // What passes for an ONNX model is taken to be only data, so it must not bring code.
+  bool is_trusted = !given->untrusted && is_named_as_package(given->model);
+  require_of(given->model, tn_package_load_with_limits(given->model, is_trusted ? 0 : TN_PACKAGE_UNTRUSTED,
+                                                       &given->limits, &given->package));
   given->package_ms = now_ms() - start;
   const tn_package_info *info = tn_package_get_info(given->package);
   const tn_compile_desc *own = info->options;
@@ -53,9 +61,9 @@ void package_adopt(options *given) {
     given->fp32_layers = (word_list){(const char **)own->fp32_layers, own->fp32_layer_count};
   given->no_fusion |= own->no_fusion;
   given->has_own_shapes = given->shape_count || given->dim_count || given->inputs.count;
-  if (!given->shape_count && !given->dim_count &&
-      given->inputs.count < tn_graph_get_info(info->graph)->input_count)
-    adopt_shapes(given, own);
+  size_t inputs = tn_graph_get_info(info->graph)->input_count;
+  if (!given->shape_count && !given->dim_count && given->inputs.count < inputs)
+    adopt_shapes(given, own, inputs);
 }
 
 void package_complete(const tn_package *package, tn_compile_desc *desc) {

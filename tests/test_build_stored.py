@@ -1,11 +1,13 @@
 """Packages of built graphs that an earlier release wrote must still open, and compute the same.
 
-A record holds the data of each call as its kind lays it out, so a change to such a struct breaks them. Mend that in
-the reader, and never by writing a file of tests/stored again. For a new kind of call, add a function and a file:
+A record holds the names of operations, the numbers of public enumerations, and each call's data as its kind lays it
+out. If a change breaks a file of tests/stored, mend the reader, and never write the file again.
+For a new kind of call, add a function and a file:
 
     PYTHONPATH=python python tests/test_build_stored.py
 """
 
+import ctypes
 import re
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from scipy import ndimage, signal, special
 
 import tenon
 from graph_support import shared_device
-from tenon._library import chars, check, lib, struct
+from tenon._library import lib, struct
 from tenon.model import _Package
 
 STORED = Path(__file__).parent / "stored"
@@ -70,6 +72,42 @@ def state(g, x):
     yield b.after(adamw), X + 1 - 0.25 * gradient / (gradient + 0.1)
 
 
+def scalars(g, x):
+    y, a, i, n = x / 2, X / 2, (x * 9).astype("i4"), (X * 9).astype("i4")
+    outside = {"erf": special.erf, "sigmoid": special.expit, "is_nan": np.isnan, "is_inf": np.isinf}
+    angles = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")
+    for name in ("neg", "abs", "sign", "floor", "ceil", "round", "exp", "expm1", "log1p", *angles):
+        yield g._add(f"tn_{name}", y), getattr(np, "negative" if name == "neg" else name)(a)
+    for name in ("sqrt", "log", "asinh", "acosh", *outside):
+        yield g._add(f"tn_{name}", y + 2), (outside.get(name) or getattr(np, name))(a + 2)
+    yield tenon.atanh(y), np.atanh(a)
+    yield g._add("tn_not", i), ~n
+    yield g._add("tn_div", y, y + 2), a / (a + 2)
+    binary = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "rem": np.fmod, "pow": np.power}
+    binary |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+    binary |= {"shift_left": np.left_shift, "shift_right": np.right_shift}
+    for name in (*binary, "minimum", "maximum", "equal", "less", "less_equal"):
+        yield g._add(f"tn_{name}", i, g.constant(np.int32(2))), (binary.get(name) or getattr(np, name))(n, 2)
+
+
+def choices(g, x):
+    edges = {"zero": "constant", "clamp": "edge", "reflect": "reflect", "symmetric": "symmetric", "periodic": "wrap"}
+    for edge, mode in edges.items():
+        yield tenon.pad(x, 1, 2, 2, edge), np.pad(X, [(0, 0), (2, 2)], mode)
+    for name in ("sum", "mean", "min", "max", "prod"):
+        yield getattr(x, name)(1), getattr(X, name)(1)
+    yield tenon.scatter(x, [[1]], x[:1]), X[[0, 0, 2]]
+    yield tenon.average_pool(x[None], 2)[0], X.reshape(3, 2, 2).mean(2)
+    yield tenon.conv_transpose(x[None, None], W[None, None])[0, 0], signal.convolve(X, W)
+    for code in ("f2", "f8", "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"):
+        yield (x > 0).astype(code), (X > 0).astype(code)
+    yield g.operator("Transpose", x, perm=[1, 0]), X.T
+    yield g.operator("Einsum", x, x, equation="ij,kj->ik"), X @ X.T
+    yield g.operator("Softmax", x, axis=0), special.softmax(X, 0)
+    yield g.operator("Constant", value=W), W
+    yield g.operator("Constant", value_floats=[0.5, 2.0]), np.float32([0.5, 2])
+
+
 def kernel(g, x):
     source = """#version 450
     layout(local_size_x = 4) in;
@@ -82,7 +120,7 @@ def kernel(g, x):
     yield node(x), 3 * X + 1
 
 
-GRAPHS = {views: "cpu", layers: "cpu", state: "cpu", kernel: "gpu"}
+GRAPHS = {views: "cpu", layers: "cpu", state: "cpu", scalars: "cpu", choices: "cpu", kernel: "gpu"}
 
 
 def build(cases):
@@ -99,6 +137,7 @@ def test_a_stored_graph_computes_what_it_did(cases):
     outputs = tenon.load(STORED / f"{cases.__name__}.tenon", shared_device(GRAPHS[cases])).run([X])
     for actual, expected in zip(outputs, build(cases)[1], strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
+        assert cases not in (scalars, choices) or actual.dtype == expected.dtype
 
 
 def test_every_kind_of_call_is_stored():
@@ -109,8 +148,41 @@ def test_every_kind_of_call_is_stored():
     assert {kind for kind in kinds if b"\0%s\0" % kind.encode() not in stored} == set()
 
 
+def test_every_elementwise_operation_is_stored():
+    source = (STORED.parents[1] / "src/runtime/build/arithmetic.c").read_text()
+    names = {name.lower() for name in re.findall(r"^(?:UN|BIN)ARY\(\w+, IR_(\w+)", source, re.M)}
+    stored = (STORED / "scalars.tenon").read_bytes()
+    assert len(names) > 40
+    assert {name for name in names if name.encode().ljust(16, b"\0") not in stored} == set()
+
+
+def portable(graph):
+    package = _Package()._create(lib.tn_package_create, None, graph, None)
+    info = lib.tn_package_get_info(package).contents
+    return ctypes.string_at(info.data, info.bytes)
+
+
+def test_an_operator_is_stored_with_its_opset():
+    g = tenon.Graph()
+    g.output("y", g.operator("Relu", g.input("x")))
+    assert int.from_bytes(portable(g).partition(b"Relu\0")[2][:8], "little") > 20
+
+
+def test_no_stray_memory_is_stored():
+    def graph(stray):
+        shape = struct("tn_shape", rank=1, dims=[4])
+        ctypes.memset(ctypes.addressof(shape) + 4, stray, 4)
+        shape.dims[5] = stray
+        g = tenon.Graph()
+        data = (ctypes.c_float * 4)()
+        parts = [g._add("tn_full", 1, shape, 1.0), g._add("tn_constant", 1, shape, data)]
+        g.output("y", tenon.concat([*parts, g._add("tn_variable", b"v", 1, shape, data)]))
+        return g
+
+    assert portable(graph(0)) == portable(graph(0x55))
+
+
 if __name__ == "__main__":
     for cases in GRAPHS:
         if not (path := STORED / f"{cases.__name__}.tenon").exists():
-            package = _Package()._create(lib.tn_package_create, None, build(cases)[0], None)
-            check(lib.tn_package_save(package, chars(path)))
+            path.write_bytes(portable(build(cases)[0]))

@@ -5,40 +5,12 @@ import struct
 
 import numpy as np
 import pytest
-from xxhash import xxh3_64_intdigest
 
-from cli_support import ROOT, assert_refused, parse_model, save_array, save_model, tenon, tenon_json
+from cli_support import ROOT, assert_refused, parse_model, save_array, tenon, tenon_json
+from package_support import BINDS, BLOCK, ROW, checksum, join, packed, write
 
-HEADER, ROW = struct.Struct("<8sIIQ40s"), struct.Struct("<8sQQQ16s")
-BINDS, BLOCK = 1, 1 << 20
 GRAPH = "(float[n, 1024] x) => (float[n, 4] y) { y = MatMul(x, w) }"
 W = np.arange(4096, dtype=np.float32).reshape(1024, 4) % 7
-
-
-def checksum(body):
-    sums = [xxh3_64_intdigest(body[at : at + BLOCK]) for at in range(0, len(body), BLOCK)]
-    return struct.pack("<Q", xxh3_64_intdigest(struct.pack(f"<{len(sums)}Q", *sums)))
-
-
-def write(path, sections, format=1):
-    """A section is (kind, flags, key, content)."""
-    table, body, start = b"", b"", HEADER.size + ROW.size * len(sections)
-    for kind, flags, key, content in sections:
-        body += bytes(-(start + len(body)) % 64)
-        table += ROW.pack(kind, flags, start + len(body), len(content), key)
-        body += content
-    whole = HEADER.pack(b"\x89TENON\r\n", format, len(sections), start + len(body) + 8, b"9.9.9") + table + body
-    path.write_bytes(whole + checksum(whole))
-    return path
-
-
-def read(path):
-    data = path.read_bytes()
-    _, _, count, size, _ = HEADER.unpack_from(data)
-    assert size == len(data)
-    assert data[-8:] == checksum(data[:-8])
-    rows = [ROW.unpack_from(data, HEADER.size + i * ROW.size) for i in range(count)]
-    return [(kind.rstrip(b"\0"), flags, key, data[at : at + size]) for kind, flags, at, size, key in rows]
 
 
 def by_hand(options=b""):
@@ -69,22 +41,73 @@ def test_a_package_of_format_1_opens(tmp_path):
         (by_hand(b"no_fusion\0\0002\0"), 1, ["damaged"]),
         (by_hand()[1:], 1, ["no graph"]),
         (by_hand() * 2, 1, ["two graphs"]),
+        (by_hand() + by_hand()[1:], 1, ["two sets of options"]),
+        (by_hand(b"pin\0*\0004294967297\0"), 1, ["damaged"]),
+        (by_hand(b"dim\0n\0001\0" * 4000 + b"profile\0\0\0" * 4000), 1, ['"fields"']),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_what_it_cant_honour_is_refused(tmp_path, sections, format, words):
     assert_refused(["inspect", write(tmp_path / "m.tenon", sections, format)], *words)
 
 
-def test_the_packed_weights_are_used_unless_the_package_is_untrusted(tmp_path):
-    model = save_model(tmp_path / "m.onnx", GRAPH, w=W)
-    tenon("compile", model, "-o", tmp_path / "m.tenon", "--units", "gpu", "--precision", "fp16", "--dim", "n=1")
-    sections = read(tmp_path / "m.tenon")
-    assert {b"onnx", b"options", b"target", b"spirv", b"weight"} <= {kind for kind, *_ in sections}
-    zeroed = [(*row, bytes(len(content)) if row[0] == b"weight" else content) for *row, content in sections]
-    package = write(tmp_path / "zeroed.tenon", zeroed)
-    assert result(tmp_path, package) == [0] * 4
-    assert result(tmp_path, package, "--untrusted") == W.sum(0).tolist()
+def test_sections_that_overlap_are_refused(tmp_path):
+    data = join([*by_hand(), (b"timing", 0, b"", b"1"), (b"timing", 0, b"", b"2")])
+    third = 64 + 2 * ROW.size
+    body = data[: third + ROW.size] + data[third : third + ROW.size] + data[third + 2 * ROW.size : -8]
+    (tmp_path / "m.tenon").write_bytes(body + checksum(body))
+    assert_refused(["inspect", tmp_path / "m.tenon"], "out of place")
+
+
+F32, BOOL = 1, 5
+
+
+def settings(*ints):
+    return struct.pack("<4q", *ints, *[0] * (4 - len(ints))) + bytes(144)
+
+
+def constant(kind, element):
+    return call("constant", [], bytes(136) + struct.pack("<q", kind) + element)
+
+
+def call(kind, operands, data=b"", results=1):
+    return [kind, "tn_" + kind, kind, len(operands), *operands, 0, results, data]
+
+
+def record(calls, result, inputs=(("x", F32, 2, 1, 1024, "", ""),)):
+    ports = [item for port in (*inputs, ("y", 0, -1)) for item in port]
+    items = [1, 0, len(inputs), 1, *ports, len(calls), *(item for one in calls for item in one), 1, result]
+    return [(b"built", BINDS, b"", packed(*items))]
+
+
+# x is value 1, and the loop makes x + x three times.
+THREE_TRIPS = [constant(9, struct.pack("<q", 3)), call("loop", [2, 0, 1], settings(), 2)]
+DOUBLING = [*THREE_TRIPS, call("binary", [4, 4], b"add".ljust(16, b"\0"))]
+
+
+def test_a_built_graph_of_format_1_opens(tmp_path):
+    package = write(tmp_path / "m.tenon", record([*DOUBLING, call("end_loop", [0, 5], results=2)], 7))
+    assert result(tmp_path, package, "--units", "cpu") == [8] * 1024
+
+
+UNSOUND = {
+    "a loop that never ends": record(DOUBLING, 5),
+    "a loop that ends with more values": record([*DOUBLING, call("end_loop", [0] + [5] * 40, results=41)], 7),
+    "a loop that ends as a branch": record([*DOUBLING, call("end_if", [5], results=2)], 7),
+    "an end with no beginning": record([call("end_loop", [0, 1], results=2)], 3),
+    "a value from later": record([call("after", [3]), call("after", [1])], 2),
+    "a count of results that wraps": record([call("after", [1], results=65537)], 2),
+    "a bool of 2": record([constant(BOOL, b"\2")], 2),
+    "data that is cut off": record([call("cast", [1], b"\1")], 2),
+    "an input of no type": record([], 1, [("x", 99, 0)]),
+    "an input of a negative size": record([], 1, [("x", F32, 1, -2, "")]),
+    "inputs with one name": record([], 1, [("x", F32, 0)] * 2),
+}
+
+
+@pytest.mark.parametrize("fault", UNSOUND)
+def test_a_record_that_no_builder_could_make_is_refused_as_it_loads(tmp_path, fault):
+    assert_refused(["inspect", write(tmp_path / "m.tenon", UNSOUND[fault])], "damaged")
 
 
 def test_the_page_says_what_becomes_of_every_compile_option():

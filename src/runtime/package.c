@@ -109,12 +109,15 @@ static tn_status read_package(void *context) {
       file->data, file->bytes, contents.format, contents.version, "", "", .options = &package->options};
   package->options.struct_size = sizeof package->options;
   package->cache.memory = &package->memory;
+  bool has_options = false;
   for (size_t i = 0; i < contents.sections.count; i++) {
     const section *each = &contents.sections.items[i];
     switch (each->kind) {
     case SECTION_ONNX:
     case SECTION_BUILT: TRY(open_graph(package, each)); break;
     case SECTION_OPTIONS:
+      if (has_options) return fail(TN_ERROR_MODEL, "the package is damaged: it has two sets of options");
+      has_options = true;
       TRY(options_read((const char *)each->data, each->bytes, &package->memory, &package->options));
       break;
     case SECTION_TARGET: take_target(package, each); break;
@@ -132,7 +135,7 @@ tn_status package_open(package_file *file, uint32_t flags, tn_package **package)
   }
   made->file = file;
   made->is_trusted = !(flags & TN_PACKAGE_UNTRUSTED);
-  tn_status status = arena_guard(read_package, made);
+  tn_status status = limits_guard(NULL, read_package, made);
   return OBJECT_FINISH(status, made, package);
 }
 

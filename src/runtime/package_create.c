@@ -171,7 +171,7 @@ tn_status tn_package_create(tn_device *device, tn_graph *graph, const tn_compile
   TRY(DESC_READ(tn_compile_desc, desc, &p.desc));
   p.desc.struct_size = sizeof p.desc;
   TRY(graph_settle(graph, &p.graph));
-  tn_status status = arena_guard(pack, &p);
+  tn_status status = limits_guard(&graph->limits, pack, &p);
   for (size_t i = 0; i < p.ingredients.count; i++) free(p.ingredients.items[i].driver_code.data);
   tn_pipeline_release(p.pipeline);
   object_release(p.graph);

@@ -106,12 +106,14 @@ tn_status format_read(const uint8_t *file, size_t bytes, arena *memory, package_
   file_header header = {0};
   TRY(check_file(file, bytes, memory, &header));
   *contents = (package_contents){header.format, field_text(memory, header.version, sizeof header.version)};
-  size_t body = bytes - sizeof(uint64_t);
+  size_t body = bytes - sizeof(uint64_t), end = sizeof header + header.section_count * sizeof(table_row);
   for (size_t i = 0; i < header.section_count; i++) {
     table_row row;
     memcpy(&row, file + sizeof header + i * sizeof row, sizeof row);
-    if (row.offset % TN_PACKAGE_ALIGNMENT || row.offset > body || row.bytes > body - row.offset)
+    if (row.offset % TN_PACKAGE_ALIGNMENT || row.offset < end || row.offset > body ||
+        row.bytes > body - row.offset)
       return damaged("a section is out of place");
+    end = row.offset + row.bytes;
     section found = {0, row.key, file + row.offset, row.bytes, row.offset};
     while (found.kind < SECTION_KIND_COUNT && memcmp(row.kind, kind_names[found.kind], sizeof row.kind) != 0)
       found.kind++;

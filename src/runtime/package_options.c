@@ -1,6 +1,8 @@
 // Each option is three strings that end in a zero byte: its key, a name, and numbers between commas.
 #include "runtime/package_options.h"
 
+#include "base/limit.h"
+#include "base/number.h"
 #include "runtime/object.h"
 
 #include <errno.h>
@@ -9,26 +11,26 @@
 #include <string.h>
 #include <tenon/image.h>
 
-#define PLAIN(field, most) \
-  {#field, offsetof(tn_compile_desc, field), sizeof((tn_compile_desc *)0)->field, most}
+#define PLAIN(key, field, most) \
+  {key, offsetof(tn_compile_desc, field), sizeof((tn_compile_desc *)0)->field, most}
 
-// The options that are one unsigned number. Zero is never stored.
+// The options that are one unsigned number. Zero is never stored. A key stays, whatever its field is called.
 static const struct plain_option {
   const char *key;
   size_t offset, size;
   uint64_t most;
 } plain_options[] = {
-    PLAIN(units, UINT32_MAX),
-    PLAIN(precision, INT32_MAX),
-    PLAIN(just_in_time, 1),
-    PLAIN(cache_capacity, UINT32_MAX),
-    PLAIN(no_fusion, 1),
-    PLAIN(bounded_outputs, 1),
-    PLAIN(layer_outputs, 1),
-    PLAIN(loop_bound, INT64_MAX),
-    PLAIN(placement, INT32_MAX),
-    PLAIN(data_home, INT32_MAX),
-    PLAIN(placement_budget_ns, UINT64_MAX),
+    PLAIN("units", units, UINT32_MAX),
+    PLAIN("precision", precision, INT32_MAX),
+    PLAIN("just_in_time", just_in_time, 1),
+    PLAIN("cache_capacity", cache_capacity, UINT32_MAX),
+    PLAIN("no_fusion", no_fusion, 1),
+    PLAIN("bounded_outputs", bounded_outputs, 1),
+    PLAIN("layer_outputs", layer_outputs, 1),
+    PLAIN("loop_bound", loop_bound, INT64_MAX),
+    PLAIN("placement", placement, INT32_MAX),
+    PLAIN("data_home", data_home, INT32_MAX),
+    PLAIN("placement_budget_ns", placement_budget_ns, UINT64_MAX),
 };
 
 typedef struct option {
@@ -159,7 +161,7 @@ static tn_status take(reading *r, const option *found) {
   } else if (strcmp(found->key, "fp32_layer") == 0) {
     ARRAY_PUSH(r->memory, r->fp32_layers, found->name);
   } else if (strcmp(found->key, "pin") == 0) {
-    if (found->count != 1) return damaged();
+    if (found->count != 1 || (uint64_t)found->numbers[0] > INT32_MAX) return damaged();
     ARRAY_PUSH(r->memory, r->pins, (tn_pin){found->name, (tn_unit)found->numbers[0]});
   } else if (strcmp(found->key, "image") == 0) {
     if (found->count != 1 || (uint64_t)found->numbers[0] > UINT32_MAX) return damaged();
@@ -187,6 +189,8 @@ tn_status options_read(const char *data, size_t bytes, arena *memory, tn_compile
   }
   end_profile(&r);
   const tn_profile *common = r.profiles.items;
+  uint64_t repeated = saturating_mul(common->shape_count + common->dim_count, r.profiles.count);
+  TRY(limit_check(LIMIT_FIELDS, repeated, "the profiles of the package's options have"));
   desc->shapes = common->shapes;
   desc->shape_count = common->shape_count;
   desc->dims = common->dims;

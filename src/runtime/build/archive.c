@@ -1,15 +1,17 @@
-// The order is: the version, the variables, the ports, the calls, and the outputs' values.
+// docs/packages.md gives the layout.
 #include "runtime/build/archive.h"
 
 #include "onnx/image.h"
 #include "runtime/build/excerpt.h"
 #include "runtime/build/kinds.h"
 #include "runtime/build/packing.h"
+#include "runtime/build/soundness.h"
 #include "runtime/train/calls.h"
 
 #include <string.h>
 
 #define VERSION 1
+#define LEAST_PORT_BYTES (3 * sizeof(int64_t))
 
 DECLARE_KIND(kernel_node)
 DECLARE_KIND(preprocess)
@@ -100,11 +102,12 @@ typedef struct loading {
   void *keeps;
   excerpt *excerpt;
   tn_graph *model; // the last that was opened
+  arena scratch;
 } loading;
 
 static tn_port unpack_port(unpacker *in) {
   tn_port port = {unpack_string(in)};
-  port.type = (tn_type)unpack_int(in);
+  port.type = (tn_type)unpack_between(in, 0, INT32_MAX);
   port.shape = unpack_shape(in);
   for (int axis = 0; axis < port.shape.rank; axis++) {
     const char *name = unpack_string(in);
@@ -121,9 +124,9 @@ static tn_status unpack_variable(unpacker *in, record *r) {
   size_t bytes;
   const void *data = unpack_bytes(in, &bytes);
   if (bytes) desc.data = data;
-  TRY(record_add_variable(r, &desc));
-  in->has_failed |= bytes && bytes != r->variables.items[r->variables.count - 1]->bytes;
-  return TN_OK;
+  uint64_t needed;
+  in->has_failed |= tensor_bytes(port.type, &port.shape, &needed) != TN_OK || (bytes && bytes != needed);
+  return in->has_failed ? TN_OK : record_add_variable(r, &desc);
 }
 
 static value_list unpack_values(unpacker *in, excerpt *e) {
@@ -165,22 +168,6 @@ static tn_status unpack_model(loading *l, call *c) {
   return unpack_outputs(l, c);
 }
 
-// What a lowering takes on trust. Replaying gives each call room for a few operands and results that it
-// lacks.
-static bool is_sound(const excerpt *e, const call *c) {
-  if (c->bytes < c->kind->data_bytes || !c->result_count || c->watched_count > c->operands.count)
-    return false;
-  if (c->kind == &assign_call) return c->operands.count == 2;
-  if (c->kind == &loop_call) return c->operands.count == c->result_count + 1;
-  if (c->kind == &end_loop_call) return c->operands.count == c->result_count;
-  if (c->kind == &end_if_call) return c->operands.count == c->result_count - 1;
-  if (c->kind != &variable_call) return true;
-  const variable_head *head = c->data;
-  const tn_port *port =
-      head->id < e->record->variables.count ? &e->record->variables.items[head->id]->port : NULL;
-  return port && head->tensor.type == port->type && shape_equal(&port->shape, &head->tensor.shape);
-}
-
 static tn_status unpack_call(loading *l) {
   unpacker *in = &l->in;
   excerpt *e = l->excerpt;
@@ -188,8 +175,8 @@ static tn_status unpack_call(loading *l) {
   call c = {kind_named(kind), unpack_string(in), .first = (value_id)e->value_count};
   c.name = unpack_string(in);
   c.operands = unpack_values(in, e);
-  c.watched_count = unpack_count(in);
-  c.result_count = (uint16_t)unpack_int(in);
+  c.watched_count = (size_t)unpack_between(in, 0, UINT16_MAX);
+  c.result_count = (uint32_t)unpack_between(in, 1, UINT16_MAX);
   c.data = unpack_bytes(in, &c.bytes);
   if (in->has_failed) return TN_OK;
   if (!c.kind)
@@ -197,7 +184,7 @@ static tn_status unpack_call(loading *l) {
                 c.function);
   if (c.kind == &model_call) TRY(unpack_model(l, &c));
   e->value_count += c.result_count;
-  in->has_failed |= !is_sound(e, &c) || e->value_count > INT32_MAX;
+  in->has_failed |= e->value_count > INT32_MAX;
   ARRAY_PUSH(&e->memory, e->calls, c);
   return TN_OK;
 }
@@ -207,18 +194,21 @@ static tn_status load(void *context) {
   unpacker *in = &l->in;
   excerpt *e = l->excerpt;
   record_attach(e->record, l->keeps);
-  if (unpack_int(in) > VERSION)
+  if (unpack_between(in, 1, INT64_MAX) > VERSION)
     return fail(TN_ERROR_UNSUPPORTED, "its graph is from a later release. Update the library.");
   for (size_t left = unpack_count(in); left && !in->has_failed; left--) TRY(unpack_variable(in, e->record));
   e->input_count = unpack_count(in);
   size_t output_count = unpack_count(in);
   e->value_count = 1 + e->input_count;
-  e->ports = ARENA_NEW(&e->memory, tn_port, e->input_count + output_count);
+  in->has_failed |= e->input_count + output_count > in->bytes / LEAST_PORT_BYTES;
+  e->ports = ARENA_NEW(&e->memory, tn_port, in->has_failed ? 0 : e->input_count + output_count);
   for (size_t i = 0; i < e->input_count + output_count && !in->has_failed; i++) e->ports[i] = unpack_port(in);
   for (size_t left = unpack_count(in); left && !in->has_failed; left--) TRY(unpack_call(l));
   e->outputs = unpack_values(in, e);
-  return in->has_failed || e->outputs.count != output_count ? fail(TN_ERROR_MODEL, "its graph is damaged")
-                                                            : TN_OK;
+  bool is_whole = !in->has_failed && in->at == in->bytes && e->outputs.count == output_count;
+  if (is_whole && excerpt_is_sound(e, &l->scratch)) return TN_OK;
+  return fail(TN_ERROR_MODEL,
+              "the package is damaged: its graph breaks the format's rules. Compile it again.");
 }
 
 tn_status graph_load_record(const void *data, size_t bytes, void *keeps, tn_graph **graph) {
@@ -227,6 +217,7 @@ tn_status graph_load_record(const void *data, size_t bytes, void *keeps, tn_grap
   loading l = {{data, bytes}, keeps, status == TN_OK ? excerpt_create(r) : NULL};
   status = l.excerpt ? arena_guard(load, &l) : TN_ERROR_MEMORY;
   if (status == TN_OK) status = excerpt_to_graph(l.excerpt, graph);
+  arena_free(&l.scratch);
   tn_graph_release(l.model);
   object_release(l.excerpt);
   object_release(r);

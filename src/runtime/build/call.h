@@ -77,6 +77,13 @@ typedef struct call_desc {
   size_t tail_bytes;
 } call_desc;
 
+// A package holds a call's data as it lies in memory, so such a struct is made of numbers of fixed width, has
+// no gaps but those of shapes, and never changes. Other data takes another kind of call.
+#define STORED_BYTES(type, bytes) _Static_assert(sizeof(type) == (bytes), "packages hold " #type " as it is")
+STORED_BYTES(tn_shape, 136);
+// Zeroes the gap after the rank and the sizes past it, so that no stray memory gets into a package.
+void shape_clear_unused(tn_shape *shape);
+
 #define CALL_OPERANDS(...) TN_VALUES(__VA_ARGS__)
 #define CALL_DATA(lvalue) &(lvalue), sizeof(lvalue)
 

@@ -153,18 +153,20 @@ static tn_status cut(void *context) {
   return TN_OK;
 }
 
-static tn_status extract(const draft *d, const tn_extract_desc *desc, tn_graph **graph) {
+static tn_status extract(const tn_graph *g, const tn_extract_desc *desc, tn_graph **graph) {
+  const draft *d = g->draft;
   TRY(draft_check(d));
   cutting c = {d, desc, excerpt_create(d->record)};
   if (!c.excerpt) return TN_ERROR_MEMORY;
   tn_status status = arena_guard(cut, &c);
   if (status == TN_OK) status = excerpt_to_graph(c.excerpt, graph);
+  if (status == TN_OK) (*graph)->limits = g->limits;
   arena_free(&c.scratch);
   object_release(c.excerpt);
   return status;
 }
 
-tn_status excerpt_of_outputs(tn_graph *g, tn_graph **graph) { return extract(g->draft, NULL, graph); }
+tn_status excerpt_of_outputs(tn_graph *g, tn_graph **graph) { return extract(g, NULL, graph); }
 
 tn_status tn_graph_extract(tn_graph *g, const tn_extract_desc *desc, tn_graph **graph) {
   CLEAR_RESULT(graph);
@@ -172,5 +174,5 @@ tn_status tn_graph_extract(tn_graph *g, const tn_extract_desc *desc, tn_graph **
   TRY(object_check(g, "graph"));
   if (!g->draft) return fail(TN_ERROR_ARGUMENT, "only a graph from tn_graph_create has values");
   TRY(DESC_READ(tn_extract_desc, desc, &wanted));
-  return extract(g->draft, &wanted, graph);
+  return extract(g, &wanted, graph);
 }

@@ -4,6 +4,17 @@
 #include "runtime/build/trial.h"
 
 #include <inttypes.h>
+#include <string.h>
+
+void shape_clear_unused(tn_shape *shape) {
+  memset((char *)shape + sizeof shape->rank, 0, offsetof(tn_shape, dims) - sizeof shape->rank);
+  for (int axis = shape->rank < 0 ? 0 : shape->rank; axis < TN_MAX_RANK; axis++) shape->dims[axis] = 0;
+}
+
+settings *settings_cleared(settings *s) {
+  shape_clear_unused(&s->list);
+  return s;
+}
 
 tn_shape list_from(tn_graph *g, const char *function, const int64_t *items, size_t count) {
   tn_shape list = {0};

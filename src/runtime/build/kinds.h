@@ -23,7 +23,11 @@ typedef struct settings {
   tn_shape list; // a shape, or axes
 } settings;
 
-#define SETTINGS(...) (&(settings){__VA_ARGS__}), sizeof(settings)
+STORED_BYTES(settings, 176);
+
+// Returns its argument, after shape_clear_unused.
+settings *settings_cleared(settings *s);
+#define SETTINGS(...) settings_cleared(&(settings){__VA_ARGS__}), sizeof(settings)
 static inline const settings *settings_of(const call_site *site) { return site->data; }
 
 // Records a call that has one result.
@@ -37,8 +41,11 @@ typedef struct tensor_head {
 
 typedef struct variable_head {
   tensor_head tensor;
-  uint64_t id;
+  uint64_t id, unused;
 } variable_head;
+
+STORED_BYTES(tensor_head, 144);
+STORED_BYTES(variable_head, 160);
 
 // NULL is a scalar's.
 static inline tn_shape shape_or_scalar(const tn_shape *shape) { return shape ? *shape : (tn_shape){0}; }

@@ -90,6 +90,8 @@ typedef struct batch_norm_settings {
   double momentum, epsilon;
 } batch_norm_settings;
 
+STORED_BYTES(batch_norm_settings, 24);
+
 static tn_status agree_batch_norm(call_ports *ports) {
   tn_port *x = &ports->operands[NORM_X];
   if (x->shape.rank == 0 || x->shape.rank == 1)

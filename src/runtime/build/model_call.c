@@ -9,17 +9,37 @@
 
 #include <string.h>
 
-// The data is the prefix, and then the count of replaced weights and their places.
+// A weight is stored as its name and the count of earlier ones with that name, which other graphs of the
+// model may have. Its place among the weights could differ in the release that reads it.
+static int64_t count_name(hash_table *counts, const char *name) {
+  hash128 key = hash_string((hash128){0}, name);
+  uintptr_t earlier = hash_table_get(counts, key);
+  hash_table_set(counts, key, earlier + 1);
+  return (int64_t)earlier;
+}
+
+static hash128 weight_key(const char *name, int64_t earlier) {
+  return hash_string((hash128){(uint64_t)earlier}, name);
+}
+
+// The data is the prefix, and then the count of replaced weights and each of them.
 static bool unpack_call(const call_site *site, const onnx_summary *summary, onnx_call *wanted) {
+  arena *memory = site->graph->memory;
   unpacker in = {site->data, site->bytes};
-  ir_value *weights = ARENA_NEW(site->graph->memory, ir_value, summary->weight_count);
+  ir_value *weights = ARENA_NEW(memory, ir_value, summary->weight_count);
   const char *prefix = unpack_string(&in);
   size_t replaced = unpack_count(&in);
   if (summary->input_count + replaced != site->operand_count) return false;
+  hash_table counts = {.memory = memory}, places = {.memory = memory};
+  for (size_t i = 0; replaced && i < summary->weight_count; i++) {
+    const char *name = summary->weights[i].tensor.name;
+    hash_table_set(&places, weight_key(name, count_name(&counts, name)), i + 1);
+  }
   for (size_t i = 0; i < replaced; i++) {
-    uint64_t place = (uint64_t)unpack_int(&in);
-    if (place >= summary->weight_count) return false;
-    weights[place] = site->operands[summary->input_count + i];
+    const char *name = unpack_string(&in);
+    size_t place = hash_table_get(&places, weight_key(name, unpack_int(&in)));
+    if (!place) return false;
+    weights[place - 1] = site->operands[summary->input_count + i];
   }
   *wanted = (onnx_call){site->operands, weights, prefix[0] ? prefix : NULL};
   return !in.has_failed && site->result_count <= summary->output_count;
@@ -146,8 +166,14 @@ static tn_status prepare_step(void *context) {
 
   pack_string(&s->data, s->desc.prefix);
   pack_int(&s->data, (int64_t)(s->operands.count - summary->input_count));
-  for (size_t i = 0; i < summary->weight_count; i++)
-    if (is_chosen[i]) pack_int(&s->data, (int64_t)i);
+  hash_table counts = {.memory = &s->scratch};
+  for (size_t i = 0; i < summary->weight_count; i++) {
+    const char *name = summary->weights[i].tensor.name;
+    int64_t earlier = count_name(&counts, name);
+    if (!is_chosen[i]) continue;
+    pack_string(&s->data, name);
+    pack_int(&s->data, earlier);
+  }
   return TN_OK;
 }
 

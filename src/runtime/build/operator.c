@@ -1,8 +1,10 @@
 #include "runtime/build/operator.h"
 
 #include "onnx/call.h"
+#include "onnx/registry.h"
 #include "runtime/build/kinds.h"
 #include "runtime/build/record.h"
+#include "runtime/build/soundness.h"
 
 #include <string.h>
 
@@ -19,6 +21,7 @@ static tn_status pack_tensor(packer *out, const tn_host_tensor *tensor) {
   uint64_t bytes;
   TRY(tensor_bytes(tensor->type, &tensor->shape, &bytes));
   if (bytes && !tensor->data) return fail(TN_ERROR_ARGUMENT, "its data is NULL");
+  if (!elements_are_sound(tensor->type, tensor->data, bytes)) return fail(TN_ERROR_ARGUMENT, NOT_BOOLS);
   pack_int(out, tensor->type);
   pack_shape(out, &tensor->shape);
   pack_bytes(out, tensor->data, bytes);
@@ -43,6 +46,13 @@ static tn_status pack_attribute(packer *out, const tn_attribute *attribute) {
   return TN_OK;
 }
 
+// A record names its opset, so that it means the same to a release that knows a newer one.
+static int64_t newest_opset_of(const char *kind) {
+  int64_t opset = ONNX_NEWEST_OPSET;
+  for (bool is_known; opset > 0 && !onnx_find_operator(kind, opset, &is_known);) opset--;
+  return opset;
+}
+
 tn_status operator_pack(const tn_operator_desc *desc, packer *out, size_t *output_count) {
   tn_operator_desc d;
   TRY(DESC_READ(tn_operator_desc, desc, &d));
@@ -53,8 +63,9 @@ tn_status operator_pack(const tn_operator_desc *desc, packer *out, size_t *outpu
     return fail(TN_ERROR_ARGUMENT, "an operator can't have %zu outputs", d.output_count);
   *output_count = d.output_count ? d.output_count : 1;
   bool has_domain = d.domain && d.domain[0] && strcmp(d.domain, "ai.onnx") != 0;
-  pack_string(out, has_domain ? arena_format(out->memory, "%s.%s", d.domain, d.name) : d.name);
-  pack_int(out, d.opset);
+  const char *kind = has_domain ? arena_format(out->memory, "%s.%s", d.domain, d.name) : d.name;
+  pack_string(out, kind);
+  pack_int(out, d.opset ? d.opset : newest_opset_of(kind));
   pack_int(out, (int64_t)d.attribute_count);
   for (size_t i = 0; i < d.attribute_count; i++) {
     if (!d.attributes[i].name) return fail(TN_ERROR_ARGUMENT, "the name of attribute %zu is NULL", i);
@@ -70,7 +81,8 @@ static const tn_host_tensor *unpack_tensor(unpacker *in, arena *memory) {
   tensor->type = (tn_type)unpack_int(in);
   tensor->shape = unpack_shape(in);
   tensor->data = unpack_bytes(in, &given);
-  in->has_failed |= tensor_bytes(tensor->type, &tensor->shape, &bytes) != TN_OK || bytes != given;
+  in->has_failed |= tensor_bytes(tensor->type, &tensor->shape, &bytes) != TN_OK || bytes != given ||
+                    !elements_are_sound(tensor->type, tensor->data, given);
   return tensor;
 }
 
@@ -102,7 +114,8 @@ static void lower_operator(call_site *site) {
   operation.opset = unpack_int(&in);
   operation.attribute_count = unpack_count(&in);
   onnx_attribute *attributes = ARENA_NEW(g->memory, onnx_attribute, operation.attribute_count);
-  for (size_t i = 0; i < operation.attribute_count; i++) attributes[i] = unpack_attribute(&in, g->memory);
+  for (size_t i = 0; i < operation.attribute_count && !in.has_failed; i++)
+    attributes[i] = unpack_attribute(&in, g->memory);
   operation.attributes = attributes;
   if (in.has_failed)
     ir_fail(g, TN_ERROR_MODEL, "its attributes are damaged");

@@ -49,6 +49,12 @@ int64_t unpack_int(unpacker *in) {
   return number;
 }
 
+int64_t unpack_between(unpacker *in, int64_t least, int64_t most) {
+  int64_t number = unpack_int(in);
+  in->has_failed |= number < least || number > most;
+  return in->has_failed ? 0 : number;
+}
+
 size_t unpack_count(unpacker *in) {
   uint64_t count = (uint64_t)unpack_int(in);
   in->has_failed |= count > in->bytes - in->at;
@@ -71,9 +77,7 @@ const char *unpack_string(unpacker *in) {
 }
 
 tn_shape unpack_shape(unpacker *in) {
-  int64_t rank = unpack_int(in);
-  in->has_failed |= rank < -1 || rank > TN_MAX_RANK;
-  tn_shape shape = {in->has_failed ? 0 : (int32_t)rank};
+  tn_shape shape = {(int32_t)unpack_between(in, -1, TN_MAX_RANK)};
   for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = unpack_int(in);
   return shape;
 }

@@ -1,4 +1,4 @@
-// Numbers, text and bytes in a row, in the host's byte order: the data of calls that is not of a fixed size.
+// Numbers, text and bytes in a row, little-endian: the data of calls that is not of a fixed size.
 #pragma once
 
 #include "base/arena.h"
@@ -26,6 +26,7 @@ typedef struct unpacker {
 } unpacker;
 
 int64_t unpack_int(unpacker *in);
+int64_t unpack_between(unpacker *in, int64_t least, int64_t most);
 // A count of things that follow, which is therefore no more than the bytes that are left.
 size_t unpack_count(unpacker *in);
 const void *unpack_bytes(unpacker *in, size_t *bytes);

@@ -102,7 +102,7 @@ tn_value record_fail(tn_graph *g, const char *function, const char *format, ...)
 
 bool record_try(tn_graph *g, const char *function, tn_status (*work)(void *context), void *context) {
   if (!record_is_open(g)) return false;
-  tn_status status = arena_guard(work, context);
+  tn_status status = limits_guard(&g->limits, work, context);
   if (status != TN_OK) record_fail_with(g, function, status);
   return g->draft->status == TN_OK;
 }

@@ -115,7 +115,7 @@ static tn_status try_open(trial *t) {
     equal_failures += strcmp(message, tn_last_error()) == 0;
   }
   tn_status status = attempts[0].graph->status;
-  bool is_proof = !t->call->kind->hides_sizes || status == TN_ERROR_UNSUPPORTED;
+  bool is_proof = !t->call->kind->hides_sizes || status == TN_ERROR_UNSUPPORTED || status == TN_ERROR_LIMIT;
   if (equal_failures == COUNT_OF(stand_ins) && is_proof) return status;
   if (status != TN_OK || attempts[1].graph->status != TN_OK) return TN_OK;
   take_results(t, attempts[0]);

@@ -2,6 +2,7 @@
 #include "base/type.h"
 #include "runtime/build/kinds.h"
 #include "runtime/build/record.h"
+#include "runtime/build/soundness.h"
 
 #include <math.h>
 
@@ -140,6 +141,8 @@ tn_value tn_constant(tn_graph *g, tn_type type, const tn_shape *shape, const voi
   tn_status status = tensor_bytes(type, &head.shape, &bytes);
   if (status != TN_OK) return record_fail_with(g, __func__, status);
   if (bytes && !data) return record_fail(g, __func__, "the data is NULL");
+  if (!elements_are_sound(type, data, bytes)) return record_fail(g, __func__, NOT_BOOLS);
+  shape_clear_unused(&head.shape);
   return outside_blocks(
       g, RECORD(g, constant, .data = &head, .bytes = sizeof head, .tail = data, .tail_bytes = bytes));
 }

@@ -3,6 +3,7 @@
 #include "ir/block.h"
 #include "runtime/build/kinds.h"
 #include "runtime/build/record.h"
+#include "runtime/build/soundness.h"
 #include "runtime/build/trial.h"
 
 static void lower_variable(call_site *site) {
@@ -45,7 +46,12 @@ static tn_status add_variable(void *context) {
   record *r = d->record;
   variable_head head = {{shape_or_scalar(s->desc->shape), s->desc->type}, r->variables.count};
   value_id id;
+  uint64_t bytes;
+  shape_clear_unused(&head.tensor.shape);
   TRY(draft_check_name(d, s->desc->name));
+  if (s->desc->data && tensor_bytes(s->desc->type, &head.tensor.shape, &bytes) == TN_OK &&
+      !elements_are_sound(s->desc->type, s->desc->data, bytes))
+    return fail(TN_ERROR_ARGUMENT, NOT_BOOLS);
   TRY(draft_add(d, &(call_desc){&variable_call, s->function, NULL, 0, CALL_DATA(head)}, &id));
   TRY(record_add_variable(r, s->desc));
   draft_set_name(d, id, s->desc->name);

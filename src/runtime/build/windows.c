@@ -19,6 +19,10 @@ typedef struct window_settings {
   int64_t same;
 } window_settings;
 
+STORED_BYTES(window_settings, 344);
+
+#define WINDOW_DATA(s) settings_cleared(&(s).common), sizeof(s)
+
 static window_settings settings_with(const tn_window *window, settings common) {
   window_settings made = {common, .same = window->same};
   for (int i = 0; i < TN_MAX_WINDOW_RANK; i++)
@@ -86,7 +90,7 @@ static tn_value convolve(tn_graph *g, const char *function, tn_value x, tn_value
   record_read_desc(g, function, given, &desc, sizeof desc, "tn_conv_desc");
   window_settings s = settings_with(&desc.window, (settings){{desc.groups, is_transposed}});
   return record_call(g,
-                     &(call_desc){&conv_call, function, CALL_OPERANDS(x, weights, desc.bias), CALL_DATA(s),
+                     &(call_desc){&conv_call, function, CALL_OPERANDS(x, weights, desc.bias), WINDOW_DATA(s),
                                   .optional_count = 1},
                      NULL);
 }
@@ -133,7 +137,7 @@ static tn_value pool(tn_graph *g, const char *function, tn_value x, const tn_sha
   tn_window tiling = {0};
   for (int i = 0; i < TN_MAX_WINDOW_RANK && i < common.list.rank; i++) tiling.stride[i] = common.list.dims[i];
   window_settings s = settings_with(window ? window : &tiling, common);
-  return record_call(g, &(call_desc){&pool_call, function, CALL_OPERANDS(x), CALL_DATA(s)}, NULL);
+  return record_call(g, &(call_desc){&pool_call, function, CALL_OPERANDS(x), WINDOW_DATA(s)}, NULL);
 }
 
 tn_value tn_max_pool(tn_graph *g, tn_value x, const tn_shape *size, const tn_window *window) {
@@ -238,5 +242,5 @@ tn_value tn_stencil(tn_graph *g, tn_value x, tn_value weights, const tn_stencil_
   window_settings s =
       settings_with(&wanted.window, (settings){{wanted.reduction, wanted.edge}, wanted.constant});
   for (int i = 0; i < TN_MAX_WINDOW_RANK; i++) s.axes[i].offset = wanted.offset[i];
-  return RECORD(g, stencil, CALL_OPERANDS(x, weights), CALL_DATA(s));
+  return RECORD(g, stencil, CALL_OPERANDS(x, weights), WINDOW_DATA(s));
 }

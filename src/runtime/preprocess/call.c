@@ -1,16 +1,10 @@
 // Preprocessing as a call of a built graph, and ahead of a loaded model.
 #include "runtime/build/call.h"
 #include "runtime/preprocess/lower.h"
+#include "runtime/preprocess/recipe.h"
 #include "runtime/profiles.h"
 
-#include <string.h>
-
 enum { SOURCE, PARAMS };
-
-typedef struct recipe {
-  tn_preprocess_desc desc; // without its pointer
-  tn_frame_desc frame;
-} recipe;
 
 // A size that is open fits anything.
 static tn_status check_source(const tn_preprocess_desc *desc, tn_type type, const tn_shape *shape) {
@@ -46,20 +40,26 @@ static tn_status take_source(recipe *r, const tn_shape *shape, tn_preprocess_par
   return r->desc.dynamic ? TN_OK : frame_resolve(&r->desc, r->frame, fixed);
 }
 
-// The data may come from a file, so nothing in it is trusted.
-static tn_status read_recipe(const void *data, size_t bytes, bool has_params, recipe *r) {
-  if (bytes != sizeof *r) return fail(TN_ERROR_MODEL, "the description of its preprocessing is damaged");
-  memcpy(r, data, sizeof *r);
+static tn_status settle_recipe(bool has_params, recipe *r) {
   TRY(preprocess_settle(&r->desc));
   TRY(preprocess_check_size(r->desc.result, "result"));
   if (r->desc.dynamic == has_params) return TN_OK;
   return fail(TN_ERROR_ARGUMENT, "give parameters if the preprocessing is `dynamic`, and only then");
 }
 
+// The data may come from a file, so nothing in it is trusted.
+static tn_status read_recipe(const call_site *site, recipe *r) {
+  if (site->bytes > sizeof(stored_recipe))
+    return fail(TN_ERROR_UNSUPPORTED, "its preprocessing is from a later release. Update the library.");
+  if (site->operand_count != 2 || !recipe_restore(site->data, r))
+    return fail(TN_ERROR_MODEL, "the description of its preprocessing is damaged");
+  return settle_recipe(site->operands[PARAMS] != IR_NONE, r);
+}
+
 static tn_status infer(call_ports *ports) {
   const tn_port *source = &ports->operands[SOURCE], *params = &ports->operands[PARAMS];
   recipe r;
-  TRY(read_recipe(ports->data, sizeof r, ((const recipe *)ports->data)->desc.dynamic, &r));
+  (void)recipe_restore(ports->data, &r); // it was settled and stored just now
   TRY(check_source(&r.desc, source->type, &source->shape));
   TRY(check_params(params->type, &params->shape));
   if (source->shape.rank > 0 && source->shape.dims[1] >= 0 && source->shape.dims[2] >= 0)
@@ -76,9 +76,8 @@ static tn_status infer(call_ports *ports) {
 
 static tn_status check_site(const call_site *site, recipe *r, tn_preprocess_params *fixed) {
   const ir_graph *g = site->graph;
-  if (site->operand_count != 2) return fail(TN_ERROR_MODEL, "preprocessing takes two operands");
   ir_value source = site->operands[SOURCE], params = site->operands[PARAMS];
-  TRY(read_recipe(site->data, site->bytes, params != IR_NONE, r));
+  TRY(read_recipe(site, r));
   TRY(check_source(&r->desc, ir_type(g, source), ir_shape(g, source)));
   if (params != IR_NONE) TRY(check_params(ir_type(g, params), ir_shape(g, params)));
   return take_source(r, ir_shape(g, source), fixed);
@@ -98,21 +97,20 @@ static void lower(call_site *site) {
   site->results[0] = ir_fail(site->graph, status, "%s", cause.chars);
 }
 
-const call_kind preprocess_call = {"preprocess", lower, infer, .data_bytes = sizeof(recipe)};
+const call_kind preprocess_call = {"preprocess", lower, infer, .data_bytes = sizeof(stored_recipe)};
 
 tn_value tn_preprocess(tn_graph *g, tn_value source, tn_value params, const tn_preprocess_desc *desc) {
-  recipe given = {0}, r;
-  if (!RECORD_DESC(g, tn_preprocess_desc, desc, &given.desc) ||
-      !RECORD_DESC(g, tn_frame_desc, given.desc.dynamic ? NULL : given.desc.frame, &given.frame))
+  recipe r = {0};
+  if (!RECORD_DESC(g, tn_preprocess_desc, desc, &r.desc) ||
+      !RECORD_DESC(g, tn_frame_desc, r.desc.dynamic ? NULL : r.desc.frame, &r.frame))
     return TN_NO_VALUE;
-  given.desc.frame = NULL;
-  given.desc.frames = 0;
-  tn_status status = read_recipe(&given, sizeof given, params != TN_NO_VALUE, &r);
+  tn_status status = settle_recipe(params != TN_NO_VALUE, &r);
   if (status != TN_OK) return record_fail_with(g, __func__, status);
   if (r.frame.index) return record_fail(g, __func__, "a frame's `index` needs `dynamic` preprocessing");
+  stored_recipe stored = recipe_store(&r);
   return record_call(g,
-                     &(call_desc){&preprocess_call, __func__, CALL_OPERANDS(source, params), CALL_DATA(r),
-                                  .optional_count = 1},
+                     &(call_desc){&preprocess_call, __func__, CALL_OPERANDS(source, params),
+                                  CALL_DATA(stored), .optional_count = 1},
                      NULL);
 }
 

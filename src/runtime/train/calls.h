@@ -10,12 +10,14 @@
   X(stop_gradient) X(cross_entropy) X(squared_error) X(gradient_check) X(loss_scale) X(sgd) X(adamw)
 TRAINING_KINDS(DECLARE_KIND)
 
-// Who asks for gradients, which decides what the call expects.
+// Who asks for gradients, which decides what the call expects. Packages hold these numbers.
 typedef enum gradient_use {
-  GRADIENT_OF_ANY,    // zeros where none flows
-  GRADIENT_OF_SOME,   // of a loss, and one must flow
-  GRADIENT_OF_LISTED, // of a loss, and all must flow
+  GRADIENT_OF_ANY = 0,    // zeros where none flows
+  GRADIENT_OF_SOME = 1,   // of a loss, and one must flow
+  GRADIENT_OF_LISTED = 2, // of a loss, and all must flow
 } gradient_use;
+
+STORED_BYTES(gradient_use, 4);
 
 // As tn_gradients. For a loss, `upstream` is its scale or is left out.
 tn_value record_gradients(tn_graph *g, const char *function, gradient_use use, tn_value y, tn_value upstream,
@@ -31,6 +33,8 @@ typedef struct optimizer_settings {
   double learning_rate, weight_decay, momentum, beta1, beta2, epsilon, max_gradient_norm;
   int32_t growth_interval, nesterov;
 } optimizer_settings;
+
+STORED_BYTES(optimizer_settings, 64);
 
 // The operands of sgd_call and adamw_call. The results are the new weights and the new state.
 enum {

@@ -37,10 +37,7 @@ static void require_flow(const call_site *site, gradient_use use) {
 static void lower_gradients(call_site *site) {
   ir_graph *g = site->graph;
   gradient_use use = *(const gradient_use *)site->data;
-  if (site->operand_count != FIRST_SOURCE + site->result_count) {
-    ir_fail(g, TN_ERROR_MODEL, "it needs a source for each gradient");
-    return;
-  }
+  if (!check_choice(g, use, GRADIENT_OF_LISTED, "a use of gradients")) return;
   ir_value y = site->operands[OUTPUT], upstream = site->operands[UPSTREAM];
   const ir_value *sources = site->operands + FIRST_SOURCE;
   bool is_scaled = use != GRADIENT_OF_ANY && upstream != IR_NONE;
