@@ -6,6 +6,7 @@
 #include "runtime/placement/split.h"
 #include "runtime/plugin.h"
 #include "runtime/queue.h"
+#include "runtime/staging.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,8 +22,6 @@
 #define SMALLEST_PART ((int64_t)16 << 20)
 #define MOST_PARTS 4
 #define MOST_SUBMITS (2 * MOST_PARTS)
-// Waking a thread takes as long as a small model's pass, so a wait polls for this long before it sleeps.
-#define POLL_SECONDS 0.002
 
 typedef struct span {
   uint64_t begin, end;
@@ -42,15 +41,12 @@ struct runner {
   struct runner **segment_runners;
   size_t segment_count;
 
-  // The bindings lie at the same offsets in both. The fault flag follows them in `staging`.
-  vulkan_range staging, bindings;
+  staging room;
   vulkan_range heap;
-  uint64_t input_bytes, all_bytes;
   runner_submit submits[MOST_SUBMITS];
   int submit_count, pass_submit;
   int first_out; // the one with the pass; if that is streamed, it runs between `pass_submit` and this one
   specialisation *recorded; // NULL if the commands hold nothing
-  uint64_t *bases;
   vulkan_pass pass;
 };
 
@@ -59,11 +55,9 @@ static void clear_runner(void *self) {
   tn_device *device = r->base.device;
   for (int i = 0; i < MOST_SUBMITS; i++) vulkan_commands_return(device->vulkan, r->submits[i].commands);
   vulkan_range_destroy(device->vulkan, &r->heap);
-  vulkan_range_destroy(device->vulkan, &r->bindings);
-  vulkan_range_destroy(device->vulkan, &r->staging);
+  staging_free(device->vulkan, &r->room);
   region_destroy(device, &r->host_heap);
   object_release(r->recorded);
-  free(r->bases);
   for (size_t i = 0; i < r->segment_count; i++) object_release(r->segment_runners[i]);
   free((void *)r->segment_runners);
 }
@@ -137,35 +131,6 @@ static tn_status run_on_host(runner *r, tn_pipeline *pipeline, const specialisat
                        : variables_cpu_run(s->graph, device, s->plan, &arguments);
 }
 
-static uint64_t offset_of(const runner *r, size_t binding) {
-  return r->bases[BASE_BINDINGS + binding] - r->bindings.address;
-}
-
-static tn_status place_bindings(runner *r, const specialisation *s) {
-  vulkan_device *device = r->base.device->vulkan;
-  size_t count = s->input_count + s->output_count;
-  free(r->bases);
-  r->bases = calloc(BASE_BINDINGS + count, sizeof *r->bases);
-  if (!r->bases) return fail(TN_ERROR_MEMORY, "the host has no memory left for a run");
-  r->input_bytes = r->all_bytes = 0;
-  for (size_t i = 0; i < count; i++) {
-    if (i == s->input_count) r->all_bytes += GUARD_BYTES;
-    r->bases[BASE_BINDINGS + i] = r->all_bytes;
-    r->all_bytes += round_up(s->bindings[i].bytes, PLAN_ALIGNMENT);
-    if (i < s->input_count)
-      r->input_bytes = r->all_bytes;
-    else
-      r->all_bytes += GUARD_BYTES;
-    if (r->all_bytes > INT64_MAX / 2) return fail(TN_ERROR_MEMORY, "the inputs and outputs are too large");
-  }
-  TRY(vulkan_range_reserve(device, MEMORY_DEVICE, s->plan->heap_bytes, &r->heap));
-  TRY(vulkan_range_reserve(device, MEMORY_DEVICE, r->all_bytes, &r->bindings));
-  TRY(vulkan_range_reserve(device, MEMORY_HOST, r->all_bytes + sizeof(uint32_t), &r->staging));
-  r->bases[BASE_HEAP] = r->heap.address;
-  for (size_t i = 0; i < count; i++) r->bases[BASE_BINDINGS + i] += r->bindings.address;
-  return TN_OK;
-}
-
 static int count_parts(uint64_t bytes) {
   return (int)max_i64(1, min_i64(MOST_PARTS, (int64_t)bytes / SMALLEST_PART));
 }
@@ -193,35 +158,36 @@ static void record_poison(const runner *r, VkCommandBuffer buffer, const vulkan_
 static tn_status record_submit(runner *r, const specialisation *s, int index) {
   vulkan_device *device = r->base.device->vulkan;
   runner_submit *submit = &r->submits[index];
-  span outputs = {r->input_bytes, r->all_bytes};
-  submit->in = part_of((span){0, r->input_bytes}, index);
+  span outputs = {r->room.input_bytes, r->room.all_bytes};
+  submit->in = part_of((span){0, r->room.input_bytes}, index);
   submit->out = part_of(outputs, index - r->first_out);
   if (!submit->commands) TRY(vulkan_commands_take(device, &submit->commands));
   TRY(vulkan_commands_begin(device, submit->commands));
   VkCommandBuffer buffer = submit->commands->buffer;
-  vulkan_record_copy(device, buffer, &r->staging, &r->bindings, copy_of(submit->in));
+  vulkan_record_copy(device, buffer, &r->room.host, &r->room.device, copy_of(submit->in));
   if (index == r->pass_submit) {
     record_poison(r, buffer, &r->heap, (span){0, s->plan->heap_bytes});
-    record_poison(r, buffer, &r->bindings, outputs);
+    record_poison(r, buffer, &r->room.device, outputs);
   }
   if (index == r->pass_submit && !s->program.is_streamed) {
     vulkan_full_barrier(device, buffer);
     vulkan_program_encode_part(&s->program, buffer, &r->pass, 0, s->program.dispatches.count);
     vulkan_full_barrier(device, buffer);
   }
-  vulkan_record_copy(device, buffer, &r->bindings, &r->staging, copy_of(submit->out));
+  vulkan_record_copy(device, buffer, &r->room.device, &r->room.host, copy_of(submit->out));
   return vulkan_commands_end(device, submit->commands);
 }
 
 static tn_status record(runner *r, specialisation *s, uint32_t seed) {
   object_release(r->recorded);
   r->recorded = NULL;
-  TRY(place_bindings(r, s));
-  r->pass = (vulkan_pass){r->bases, r->staging.address + r->all_bytes, seed, .heap = &r->heap};
-  r->pass_submit = count_parts(r->input_bytes) - 1;
+  TRY(vulkan_range_reserve(r->base.device->vulkan, MEMORY_DEVICE, s->plan->heap_bytes, &r->heap));
+  TRY(staging_place(&r->room, s, (staging_layout){.guard_bytes = GUARD_BYTES}));
+  r->pass = staging_pass(&r->room, &r->heap, seed);
+  r->pass_submit = count_parts(r->room.input_bytes) - 1;
   r->first_out = r->pass_submit + s->program.is_streamed;
   if (!s->program.is_streamed) TRY(vulkan_program_check(&s->program, &r->pass));
-  r->submit_count = r->first_out + count_parts(r->all_bytes - r->input_bytes);
+  r->submit_count = r->first_out + count_parts(r->room.all_bytes - r->room.input_bytes);
   for (int i = 0; i < r->submit_count; i++) TRY(record_submit(r, s, i));
   r->recorded = object_retain(s);
   return TN_OK;
@@ -229,7 +195,7 @@ static tn_status record(runner *r, specialisation *s, uint32_t seed) {
 
 static tn_status check_guards(const runner *r, const specialisation *s) {
   for (size_t i = s->input_count; i < s->input_count + s->output_count; i++) {
-    const uint8_t *before = r->staging.mapped + offset_of(r, i) - GUARD_BYTES;
+    const uint8_t *before = staging_on_host(&r->room, i) - GUARD_BYTES;
     const uint8_t *after = before + GUARD_BYTES + s->bindings[i].bytes;
     for (size_t at = 0; at < GUARD_BYTES; at++)
       if (before[at] != POISON || after[at] != POISON)
@@ -243,10 +209,10 @@ static tn_status check_guards(const runner *r, const specialisation *s) {
 static void copy_part(const runner *r, const host_pass *pass, span part) {
   const specialisation *s = r->recorded;
   for (size_t i = 0; i < s->input_count + s->output_count; i++) {
-    int64_t offset = (int64_t)offset_of(r, i), begin = max_i64(part.begin, offset);
+    int64_t offset = (int64_t)staging_offset(&r->room, i), begin = max_i64(part.begin, offset);
     int64_t bytes = min_i64(part.end, offset + s->bindings[i].bytes) - begin;
     if (bytes <= 0) continue;
-    uint8_t *staged = r->staging.mapped + begin;
+    uint8_t *staged = r->room.host.mapped + begin;
     if (i < s->input_count)
       device_copy_on_host(r->base.device, staged, (const char *)pass->inputs[i] + (begin - offset), bytes);
     else
@@ -260,18 +226,10 @@ typedef struct awaited {
   uint64_t ticket;
 } awaited;
 
-static tn_status sleep_until(void *context, uint64_t timeout_ns) {
+static tn_status wait_for(void *context, uint64_t timeout_ns) {
   const awaited *work = context;
-  return vulkan_wait(work->device, work->ticket, timeout_ns);
-}
-
-static tn_status wait_for(vulkan_device *device, uint64_t ticket, uint64_t timeout_ns) {
-  // A software driver needs the core.
-  bool polls = !device->physical.caps.software && (double)timeout_ns * 1e-9 > 10 * POLL_SECONDS;
-  uint64_t finished = 0;
-  for (double end = clock_seconds() + POLL_SECONDS; polls && finished < ticket && clock_seconds() < end;)
-    TRY(vulkan_timeline_read(device, device->progress.semaphore, &finished));
-  return interrupt_wait(sleep_until, &(awaited){device, ticket}, timeout_ns);
+  vulkan_point point = {work->device->progress.semaphore, work->ticket};
+  return vulkan_wait_eagerly_within(work->device, point, timeout_ns);
 }
 
 // `last` is the ticket of the last submit that was made.
@@ -285,7 +243,7 @@ static tn_status submit_and_wait(runner *r, const host_pass *pass, uint64_t *las
     *last = submit->ticket;
   }
   for (int i = r->first_out; i < r->submit_count; i++) {
-    TRY(wait_for(device, r->submits[i].ticket, pass->timeout_ns));
+    TRY(interrupt_wait(wait_for, &(awaited){device, r->submits[i].ticket}, pass->timeout_ns));
     copy_part(r, pass, r->submits[i].out);
   }
   return TN_OK;
@@ -293,15 +251,13 @@ static tn_status submit_and_wait(runner *r, const host_pass *pass, uint64_t *las
 
 static tn_status run_on_device(runner *r, tn_pipeline *pipeline, specialisation *s, const host_pass *pass) {
   if (r->recorded != s || (s->uses_seed && r->pass.seed != pass->seed)) TRY(record(r, s, pass->seed));
-  uint8_t *flag = r->staging.mapped + r->all_bytes;
-  uint32_t fault = 0;
-  memcpy(flag, &fault, sizeof fault);
+  *staging_fault(&r->room) = 0;
   uint64_t last = 0;
   tn_status status = submit_and_wait(r, pass, &last);
   r->is_in_flight = status != TN_OK && last;
   if (r->is_in_flight) queue_hold(r->base.device, r, last);
   TRY(status);
-  memcpy(&fault, flag, sizeof fault);
+  uint32_t fault = *staging_fault(&r->room);
   if (fault && pass->is_trial) return fail(TN_ERROR_ARGUMENT, "a made-up input is out of range");
   TRY(pipeline_report_fault(pipeline, fault));
   return r->base.device->validates ? check_guards(r, s) : TN_OK;

@@ -2,12 +2,11 @@
 // computes and a third comes back.
 #include "runtime/stream.h"
 
-#include "base/number.h"
 #include "runtime/profiles.h"
 #include "runtime/run.h"
+#include "runtime/staging.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 // A smaller copy goes with the pass, since it takes less time than a semaphore between queues.
 #define SMALLEST_LANE_COPY (256 << 10)
@@ -19,10 +18,7 @@ typedef struct run_slot {
   bool is_late;             // its job timed out, and the device may not have reached `done`
   specialisation *recorded; // NULL if the commands hold nothing
   tn_heap *heap;
-  // The bindings lie at the same offsets in both, unless `bindings` is mapped. The fault flag is at `flag`.
-  vulkan_range staging, bindings;
-  uint64_t input_bytes, all_bytes, flag;
-  uint64_t *bases;
+  staging room;
   uint32_t seed;
   vulkan_commands *commands[STAGE_COUNT];
   vulkan_lane *lanes[STAGE_COUNT]; // a copy that has none is in the pass's commands
@@ -61,56 +57,31 @@ void run_slots_free(run_slots *slots) {
     if (slot->is_late) (void)wait_for_slot(slots->vulkan, slot, TN_FOREVER);
     for (int stage = 0; stage < STAGE_COUNT; stage++)
       vulkan_commands_return(slots->vulkan, slot->commands[stage]);
-    vulkan_range_destroy(slots->vulkan, &slot->bindings);
-    vulkan_range_destroy(slots->vulkan, &slot->staging);
+    staging_free(slots->vulkan, &slot->room);
     object_release(slot->recorded);
     object_release(slot->heap);
-    free(slot->bases);
   }
   if (slots) object_release(slots->heap);
   free(slots);
 }
 
-static tn_status place_bindings(vulkan_device *vulkan, run_slot *slot, const specialisation *s) {
-  size_t count = s->input_count + s->output_count;
-  free(slot->bases);
-  slot->bases = calloc(BASE_BINDINGS + count, sizeof *slot->bases);
-  if (!slot->bases) return fail(TN_ERROR_MEMORY, "the host has no memory left for a run");
-  slot->input_bytes = slot->all_bytes = 0;
-  for (size_t i = 0; i < count; i++) {
-    slot->bases[BASE_BINDINGS + i] = slot->all_bytes;
-    slot->all_bytes += round_up(s->bindings[i].bytes, PLAN_ALIGNMENT);
-    if (i < s->input_count) slot->input_bytes = slot->all_bytes;
-    if (slot->all_bytes > INT64_MAX / 2) return fail(TN_ERROR_MEMORY, "the inputs and outputs are too large");
-  }
-  TRY(vulkan_range_reserve(vulkan, MEMORY_DEVICE, slot->all_bytes, &slot->bindings));
-  slot->flag = slot->bindings.mapped ? 0 : slot->all_bytes;
-  TRY(vulkan_range_reserve(vulkan, MEMORY_HOST, slot->flag + sizeof(uint32_t), &slot->staging));
-  slot->bases[BASE_HEAP] = slot->heap->memory.range.address;
-  for (size_t i = 0; i < count; i++) slot->bases[BASE_BINDINGS + i] += slot->bindings.address;
-  return TN_OK;
-}
-
-static uint8_t *on_host(const run_slot *slot, size_t binding) {
-  uint8_t *start = slot->bindings.mapped ? slot->bindings.mapped : slot->staging.mapped;
-  return start + (slot->bases[BASE_BINDINGS + binding] - slot->bindings.address);
-}
-
 // Records the copy in commands of its own if it is worth a lane, and else in the pass's.
 static tn_status record_copy(vulkan_device *vulkan, run_slot *slot, int stage) {
   bool is_up = stage == STAGE_UP;
-  uint64_t begin = is_up ? 0 : slot->input_bytes, end = is_up ? slot->input_bytes : slot->all_bytes;
+  uint64_t begin = is_up ? 0 : slot->room.input_bytes,
+           end = is_up ? slot->room.input_bytes : slot->room.all_bytes;
   vulkan_lane *lane = &vulkan->lanes[is_up ? LANE_UP : LANE_DOWN];
   slot->lanes[stage] =
-      !slot->bindings.mapped && lane->queue && end - begin >= SMALLEST_LANE_COPY ? lane : NULL;
-  if (slot->bindings.mapped) return TN_OK;
+      !slot->room.is_direct && lane->queue && end - begin >= SMALLEST_LANE_COPY ? lane : NULL;
+  if (slot->room.is_direct) return TN_OK;
   if (slot->lanes[stage] && !slot->commands[stage])
     TRY(vulkan_lane_commands_take(vulkan, &slot->commands[stage]));
   vulkan_commands *commands = slot->commands[slot->lanes[stage] ? stage : STAGE_PASS];
   if (slot->lanes[stage]) TRY(vulkan_commands_begin(vulkan, commands));
   if (!slot->lanes[stage] && !is_up) vulkan_full_barrier(vulkan, commands->buffer);
-  vulkan_record_copy(vulkan, commands->buffer, is_up ? &slot->staging : &slot->bindings,
-                     is_up ? &slot->bindings : &slot->staging, (VkBufferCopy){begin, begin, end - begin});
+  vulkan_record_copy(vulkan, commands->buffer, is_up ? &slot->room.host : &slot->room.device,
+                     is_up ? &slot->room.device : &slot->room.host,
+                     (VkBufferCopy){begin, begin, end - begin});
   if (!slot->lanes[stage] && is_up) vulkan_full_barrier(vulkan, commands->buffer);
   return slot->lanes[stage] ? vulkan_commands_end(vulkan, commands) : TN_OK;
 }
@@ -125,11 +96,8 @@ static tn_status record(run_slots *slots, run_slot *slot, specialisation *s, uin
   }
   object_release(slot->heap);
   slot->heap = object_retain(slots->heap);
-  TRY(place_bindings(vulkan, slot, s));
-  vulkan_pass pass = {.bases = slot->bases,
-                      .fault = slot->staging.address + slot->flag,
-                      .seed = seed,
-                      .heap = &slot->heap->memory.range};
+  TRY(staging_place(&slot->room, s, (staging_layout){.may_be_direct = true}));
+  vulkan_pass pass = staging_pass(&slot->room, &slot->heap->memory.range, seed);
   TRY(pass_check_encoding(s, &pass));
   if (!slot->commands[STAGE_PASS]) TRY(vulkan_commands_take(vulkan, &slot->commands[STAGE_PASS]));
   TRY(vulkan_commands_begin(vulkan, slot->commands[STAGE_PASS]));
@@ -182,8 +150,8 @@ static tn_status start_in_slot(job *self, run_slots **slots) {
   uint32_t seed = device_choose_seed(device, work->desc.seed);
   if (slot->recorded != s || (s->uses_seed && slot->seed != seed)) TRY(record(*slots, slot, s, seed));
   for (size_t i = 0; i < s->input_count; i++)
-    device_copy_on_host(device, on_host(slot, i), work->inputs[i], s->bindings[i].bytes);
-  memset(slot->staging.mapped + slot->flag, 0, sizeof(uint32_t));
+    device_copy_on_host(device, staging_on_host(&slot->room, i), work->inputs[i], s->bindings[i].bytes);
+  *staging_fault(&slot->room) = 0;
   TRY(submit_stages(device->vulkan, slot));
   slot->is_busy = true;
   return TN_OK;
@@ -193,12 +161,10 @@ static tn_status collect_outputs(const run_job *work) {
   tn_device *device = work->base.base.device;
   const specialisation *s = work->chosen;
   TRY(wait_for_slot(device->vulkan, work->slot, timeout_of(work)));
-  uint32_t fault;
-  memcpy(&fault, work->slot->staging.mapped + work->slot->flag, sizeof fault);
-  TRY(pipeline_report_fault(work->pipeline, fault));
+  TRY(pipeline_report_fault(work->pipeline, *staging_fault(&work->slot->room)));
   for (size_t i = 0, at = s->input_count; i < s->output_count; i++, at++)
-    device_copy_on_host(device, (void *)work->base.result->tensors[i].data, on_host(work->slot, at),
-                        s->bindings[at].bytes);
+    device_copy_on_host(device, (void *)work->base.result->tensors[i].data,
+                        staging_on_host(&work->slot->room, at), s->bindings[at].bytes);
   return device_check_messages(device, TN_OK);
 }
 
