@@ -55,9 +55,9 @@ target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE
 target_link_libraries(tenon PRIVATE $<TARGET_PROPERTY:tenon_internal,INTERFACE_LINK_LIBRARIES>)
 target_link_options(tenon PRIVATE LINKER:--version-script=${exports})
 set_target_properties(tenon PROPERTIES LINK_DEPENDS ${exports} LINKER_LANGUAGE C BUILD_RPATH_USE_ORIGIN ON)
-# A wheel can't hold links, so there the library has one name.
+# The soname stays whatever the version, as the ABI does. A wheel can't hold links, so there the library has one name.
 if(NOT SKBUILD)
-  set_target_properties(tenon PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+  set_target_properties(tenon PROPERTIES SOVERSION 0)
 endif()
 include(cmake/dependencies.cmake)
 target_include_directories(tenon SYSTEM INTERFACE $<BUILD_INTERFACE:${VULKAN_INCLUDE_DIR}>)

@@ -54,7 +54,7 @@ list(TRANSFORM static_archives REPLACE ".*/" "" OUTPUT_VARIABLE archive_names)
 install(EXPORT tenon NAMESPACE tenon:: FILE tenon-targets.cmake DESTINATION ${cmake_files} COMPONENT development)
 configure_package_config_file(cmake/tenon-config.cmake.in ${generated}/tenon-config.cmake
                               INSTALL_DESTINATION ${cmake_files} PATH_VARS CMAKE_INSTALL_LIBDIR CMAKE_INSTALL_INCLUDEDIR)
-write_basic_package_version_file(${generated}/tenon-config-version.cmake COMPATIBILITY SameMajorVersion)
+write_basic_package_version_file(${generated}/tenon-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${generated}/tenon-config.cmake ${generated}/tenon-config-version.cmake DESTINATION ${cmake_files}
         COMPONENT development)
 
