@@ -14,7 +14,7 @@ from ._library import chars, check, choice, lib, nanoseconds, shape_of, struct
 from ._run import Result
 from .device import Device, Units, default_device, unit_bits
 from .errors import ArgumentError
-from .model import Model, Precision
+from .model import Limits, Model, Precision, limits_desc
 from .value import Operand, Value, Variable
 
 Feeds = Mapping[Any, Any]
@@ -24,10 +24,10 @@ Feeds = Mapping[Any, Any]
 class Graph(Model):
     """A graph to add to. A call that doesn't fit raises at once, and adds nothing."""
 
-    def __init__(self, device: Device | None = None) -> None:
+    def __init__(self, device: Device | None = None, *, limits: Limits | None = None) -> None:
         """`device` is where it runs and keeps its variables, unless a call says otherwise."""
         self.device, self._kept = device, []
-        self._create(lib.tn_graph_create)
+        self._create(lib.tn_graph_create_with_limits, limits_desc(limits))
 
     def _device(self, device: Device | None, units: Units = None) -> Device:
         return device or self.device or default_device()

@@ -1,12 +1,13 @@
 """Models: graphs that are tied to no device, and how they are compiled."""
 
 import contextlib
+import ctypes
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
-from ._library import Handle, chars, check, choice, found, headers, lib, nanoseconds, struct, text
+from ._library import Handle, chars, check, choice, convert, found, headers, lib, nanoseconds, struct, text
 from .device import Device, Units, default_device, unit_bits
 from .errors import Error
 from .pipeline import Pipeline, Port
@@ -16,8 +17,17 @@ if TYPE_CHECKING:
 
 Path = str | os.PathLike[str]
 Precision = Literal["model", "fp32", "fp16", "int8"]
+Limits = Mapping[str, int]
+"""Limits to raise or lower, by the names that docs/limits.md lists: {"nodes": 5000}."""
 
 _PACKAGE_MAGIC = b"\x89TENON\r\n"
+
+
+def limits_desc(limits: Limits | None) -> Any:
+    desc = struct("tn_limits")
+    for name, value in (limits or {}).items():
+        check(lib.tn_limits_set(desc, chars(name), convert(ctypes.c_uint64, value)))
+    return desc
 
 
 @contextlib.contextmanager
@@ -118,13 +128,13 @@ class Model(Handle):
     device: Device | None = None
     """Where it is compiled, unless a call says otherwise."""
 
-    def __init__(self, source: Path | bytes) -> None:
+    def __init__(self, source: Path | bytes, *, limits: Limits | None = None) -> None:
         self._kept: list[object] = []  # what the library may call back
         if isinstance(source, bytes):
-            self._create(lib.tn_graph_load_memory, source, len(source))
+            self._create(lib.tn_graph_load_memory_with_limits, source, len(source), limits_desc(limits))
         else:
             with _naming(source):
-                self._create(lib.tn_graph_load, chars(source))
+                self._create(lib.tn_graph_load_with_limits, chars(source), limits_desc(limits))
 
     @classmethod
     def _blank(cls, device: Device | None, kept: list[object]) -> Self:
@@ -200,15 +210,17 @@ def _is_package(source: Path | bytes) -> bool:
     return False
 
 
-def _open_package(source: Path | bytes) -> _Package:
+def _open_package(source: Path | bytes, limits: Limits | None) -> _Package:
     if isinstance(source, bytes):
-        return _Package()._create(lib.tn_package_load_memory, source, len(source), 0)
+        return _Package()._create(lib.tn_package_load_memory_with_limits, source, len(source), 0, limits_desc(limits))
     with _naming(source):
-        return _Package()._create(lib.tn_package_load, chars(source), 0)
+        return _Package()._create(lib.tn_package_load_with_limits, chars(source), 0, limits_desc(limits))
 
 
-def _load_package(source: Path | bytes, device: Device | None, options: CompileOptions) -> Pipeline:
-    with _open_package(source) as package:
+def _load_package(
+    source: Path | bytes, device: Device | None, limits: Limits | None, options: CompileOptions
+) -> Pipeline:
+    with _open_package(source, limits) as package:
         info = found(lib.tn_package_get_info(package))
         lib.tn_graph_retain(info.graph)
         model = Model._blank(device, [])._adopt(info.graph)
@@ -221,8 +233,14 @@ def _load_package(source: Path | bytes, device: Device | None, options: CompileO
         return Pipeline(device, model, lib.tn_package_compile, desc if options else None, package)
 
 
-def load(source: Path | bytes, device: Device | None = None, **options: Unpack[CompileOptions]) -> Pipeline:
+def load(
+    source: Path | bytes,
+    device: Device | None = None,
+    *,
+    limits: Limits | None = None,
+    **options: Unpack[CompileOptions],
+) -> Pipeline:
     """Loads an ONNX model or a .tenon package, and compiles it. A package has options, which these change."""
     if _is_package(source):
-        return _load_package(source, device, options)
-    return Model(source).compile(device, **options)
+        return _load_package(source, device, limits, options)
+    return Model(source, limits=limits).compile(device, **options)

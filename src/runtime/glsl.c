@@ -142,7 +142,7 @@ tn_status tn_glsl_create(tn_graph *graph, const tn_glsl_desc *desc, tn_glsl **gl
   w.glsl = object_create(sizeof *w.glsl, clear_glsl, NULL);
   if (!w.glsl) return TN_ERROR_MEMORY;
   tn_status status = graph_settle(graph, &w.graph);
-  if (status == TN_OK) status = arena_guard(write_function, &w);
+  if (status == TN_OK) status = limits_guard(&graph->limits, write_function, &w);
   object_release(w.graph);
   arena_free(&w.scratch);
   return OBJECT_FINISH(status, w.glsl, glsl);

@@ -218,7 +218,7 @@ tn_status tn_quantize(tn_device *device, tn_graph *graph, const tn_quantize_desc
     return fail(TN_ERROR_ARGUMENT, "%d is not a calibration", (int)call.desc.calibration);
   call.made = object_create(sizeof *call.made, clear_quantized, NULL);
   if (!call.made) return TN_ERROR_MEMORY;
-  tn_status status = arena_guard(quantize, &call);
+  tn_status status = limits_guard(&graph->limits, quantize, &call);
   probe_close(&call.exact);
   probe_close(&call.rounded);
   onnx_free(call.quantised_view);

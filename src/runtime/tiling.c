@@ -264,7 +264,7 @@ tn_status tn_tiling_create(tn_device *device, tn_graph *graph, const tn_tiling_d
   if (status == TN_OK) status = graph_settle(graph, &s.tiling->graph);
   if (status == TN_OK) {
     s.source->graph = object_retain(s.tiling->graph);
-    status = arena_guard(create, &s);
+    status = limits_guard(&graph->limits, create, &s);
   }
   arena_free(&s.scratch);
   object_release(s.source);
