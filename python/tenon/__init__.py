@@ -20,7 +20,7 @@ from .errors import (
 )
 from .graph import Graph
 from .kernel import Kernel, KernelNode, NodeUse, Sequence
-from .model import CompileOptions, Model, Plugin, load
+from .model import CompileOptions, Model, OperatorUse, Plugin, Profile, load
 from .one_operator import run_operator
 from .ops import (
     acos,
@@ -79,7 +79,10 @@ from .ops import (
 )  # fmt: skip # isort: skip
 from .pipeline import Arguments, Pipeline, Port
 from .plan import Plan, Step
+from .preprocessing import FrameOptions, Preprocessing
+from .quantization import Quantized, QuantizedLayer, quantize
 from .stream import Stream
+from .tiling import Tiling
 from .train import cross_entropy, dropout, gradients, minimize, squared_error, stop_gradient
 from .value import Value, Variable
 
@@ -87,14 +90,14 @@ __version__: str = _lib.tn_version().decode()
 
 __all__ = [
     "ArgumentError", "Arguments", "CompileOptions", "Device", "DeviceError", "DeviceInfo", "Error", "Event",
-    "FileError", "Graph", "Heap", "Kernel", "KernelNode", "LimitError", "Model", "ModelError", "NodeUse",
-    "OutOfMemoryError", "Pipeline", "Plan", "Plugin", "Port", "Sequence", "Step", "StoppedError", "Stream", "Tensor",
-    "TimedOutError",
+    "FileError", "FrameOptions", "Graph", "Heap", "Kernel", "KernelNode", "LimitError", "Model", "ModelError",
+    "NodeUse", "OperatorUse", "OutOfMemoryError", "Pipeline", "Plan", "Plugin", "Port", "Preprocessing", "Profile",
+    "Quantized", "QuantizedLayer", "Sequence", "Step", "StoppedError", "Stream", "Tensor", "Tiling", "TimedOutError",
     "UnsupportedError", "Value", "Variable", "acos", "acosh", "asin", "asinh", "atan", "atanh", "attention",
     "average_pool", "batch_norm", "ceil", "clip", "concat", "cond", "conv", "conv_transpose", "cos", "cosh",
-    "cross_entropy", "default_device", "devices", "do_while", "dropout", "embedding", "erf", "exp", "expm1",
-    "floor", "for_loop", "full_like", "gather", "gelu", "gradients", "is_inf", "is_nan", "layer_norm", "load",
-    "log", "log1p", "log_softmax", "max_pool", "maximum", "minimize", "minimum", "normalize", "pad", "positions",
+    "cross_entropy", "default_device", "devices", "do_while", "dropout", "embedding", "erf", "exp", "expm1", "floor",
+    "for_loop", "full_like", "gather", "gelu", "gradients", "is_inf", "is_nan", "layer_norm", "load", "log", "log1p",
+    "log_softmax", "max_pool", "maximum", "minimize", "minimum", "normalize", "pad", "positions", "quantize",
     "random_normal", "random_uniform", "relu", "round", "run_operator", "scatter", "sigmoid", "sign", "sin", "sinh",
     "softmax", "sqrt", "squared_error", "stack", "stencil", "stop_gradient", "take", "tan", "tanh", "where",
     "while_loop",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Array, host_tensor, view_of
-from ._library import Handle, found, headers, lib, struct
+from ._library import Handle, found, headers, lib, nanoseconds, struct
 
 # An array's address is the first field after its object's head. NumPy's C API reads it there too, so the place is
 # fixed, and this is several times faster than `array.ctypes.data`.
@@ -45,3 +45,10 @@ class Run:
             room.data = _pointer_at(id(array) + _DATA_OFFSET)
             room.bytes = array.nbytes
         self.desc.output_count = len(outputs)
+
+
+def run_once(function: Any, runner: Handle, inputs: Sequence[Array], seed: int, timeout: float | None) -> Result:
+    """Calls tn_run, or a function like it."""
+    run = Run(inputs, 0)
+    run.desc.seed, run.desc.timeout_ns = seed, nanoseconds(timeout, 0)
+    return Result()._create(function, runner, run.desc)

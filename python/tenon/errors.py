@@ -37,8 +37,8 @@ class LimitError(Error, ValueError):
     """The input is past a limit that an option can raise. The message names it."""
 
 
-class StoppedError(Error, InterruptedError):
-    """The work was given up before its end, as the caller had asked."""
+class StoppedError(Error, RuntimeError):
+    """A stream's job was given up at its timeout, so there is no use in waiting again."""
 
 
 BY_STATUS: dict[int, type[Error]] = {

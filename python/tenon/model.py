@@ -14,6 +14,7 @@ from .pipeline import Pipeline, Port
 
 if TYPE_CHECKING:
     from .kernel import KernelNode
+    from .preprocessing import Preprocessing
 
 Path = str | os.PathLike[str]
 Precision = Literal["model", "fp32", "fp16", "int8"]
@@ -168,6 +169,11 @@ class Model(Handle):
         entries = (headers.type("tn_input_length") * len(listed))(*listed)
         return Model._blank(self.device, self._kept)._create(lib.tn_graph_with_lengths, self, entries, len(listed))
 
+    def with_preprocessing(self, steps: "Preprocessing", input: str | None = None) -> "Model":
+        """The same, with an input, by default the first, as uint8 frames. It gives the result's type and layout."""
+        name = None if input is None else chars(input)
+        return Model._blank(self.device, self._kept)._create(lib.tn_graph_preprocess, self, name, steps._desc)
+
     def define_operator(self, name: str, node: "KernelNode") -> None:
         """Has a kernel compute an operator, such as "com.example.Swish"."""
         self._kept.append(node)
@@ -210,17 +216,20 @@ def _is_package(source: Path | bytes) -> bool:
     return False
 
 
-def _open_package(source: Path | bytes, limits: Limits | None) -> _Package:
+def is_named_as_package(source: Path | bytes) -> bool:
+    return not isinstance(source, bytes) and os.fspath(source).lower().endswith(".tenon")
+
+
+def _open_package(source: Path | bytes, untrusted: bool, limits: Limits | None) -> _Package:
+    how = (choice("tn_package_flag", "untrusted") if untrusted else 0, limits_desc(limits))
     if isinstance(source, bytes):
-        return _Package()._create(lib.tn_package_load_memory_with_limits, source, len(source), 0, limits_desc(limits))
+        return _Package()._create(lib.tn_package_load_memory_with_limits, source, len(source), *how)
     with _naming(source):
-        return _Package()._create(lib.tn_package_load_with_limits, chars(source), 0, limits_desc(limits))
+        return _Package()._create(lib.tn_package_load_with_limits, chars(source), *how)
 
 
-def _load_package(
-    source: Path | bytes, device: Device | None, limits: Limits | None, options: CompileOptions
-) -> Pipeline:
-    with _open_package(source, limits) as package:
+def _compile_package(package: _Package, device: Device | None, options: CompileOptions) -> Pipeline:
+    with package:
         info = found(lib.tn_package_get_info(package))
         lib.tn_graph_retain(info.graph)
         model = Model._blank(device, [])._adopt(info.graph)
@@ -237,10 +246,16 @@ def load(
     source: Path | bytes,
     device: Device | None = None,
     *,
+    untrusted: bool | None = None,
     limits: Limits | None = None,
     **options: Unpack[CompileOptions],
 ) -> Pipeline:
-    """Loads an ONNX model or a .tenon package, and compiles it. A package has options, which these change."""
+    """Loads an ONNX model or a .tenon package, and compiles it. A package has options, which these change.
+
+    A package's shaders are code. With `untrusted`, only its graph and options are read, as an ONNX file is. By
+    default, a package is trusted only by a path that ends in ".tenon".
+    """
     if _is_package(source):
-        return _load_package(source, device, limits, options)
+        untrusted = not is_named_as_package(source) if untrusted is None else untrusted
+        return _compile_package(_open_package(source, untrusted, limits), device, options)
     return Model(source, limits=limits).compile(device, **options)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ._arrays import DTYPES, Array, as_array, as_room
 from ._library import Handle, chars, check, found, lib, nanoseconds, raise_status, sizes_of, struct, text
-from ._run import Result, Run
+from ._run import Result, Run, run_once
 from .device import Device, Heap, Point, Tensor, point_fields, unit_names
 from .errors import ArgumentError
 from .plan import Plan
@@ -39,6 +39,27 @@ class Port:
         return cls(text(port.name), DTYPES.get(port.type), tuple(sizes) if port.shape.rank >= 0 else None)
 
 
+def in_order(ports: Sequence[Port], first: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    rest = [port.name for port in ports[len(first) :]]
+    if len(first) > len(ports) or len(rest) != len(named) or not all(name in named for name in rest):
+        given = [f"{len(first)} in order"] * bool(first) + [repr(name) for name in named]
+        wanted = [repr(port.name) for port in ports]
+        raise ArgumentError(
+            f"the model takes {', '.join(wanted) or 'no inputs'}, but was given {', '.join(given) or 'none'}"
+        )
+    return [*first, *(named[name] for name in rest)]
+
+
+def _listed(ports: Sequence[Port], inputs: Inputs) -> list[Any]:
+    return in_order(ports, (), inputs) if isinstance(inputs, Mapping) else in_order(ports, inputs, {})
+
+
+def input_arrays(ports: Sequence[Port], inputs: Inputs) -> list[Array]:
+    if isinstance(inputs, np.ndarray):
+        raise TypeError("give a list of inputs, even if there is only one")
+    return [as_array(data, port.dtype) for data, port in zip(_listed(ports, inputs), ports, strict=True)]
+
+
 class Pipeline(Handle):
     """A model compiled for a device. Many threads may run it at once."""
 
@@ -61,24 +82,8 @@ class Pipeline(Handle):
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """The output, or a tuple of them if there are several."""
-        outputs = self.run(self._in_order(inputs, named) if named else inputs)
+        outputs = self.run(in_order(self.inputs, inputs, named) if named else inputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    def _in_order(self, first: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-        rest = [port.name for port in self.inputs[len(first) :]]
-        if len(first) > len(self.inputs) or len(rest) != len(named) or not all(name in named for name in rest):
-            given = [f"{len(first)} in order"] * bool(first) + [repr(name) for name in named]
-            wanted = [repr(port.name) for port in self.inputs]
-            raise ArgumentError(
-                f"the model takes {', '.join(wanted) or 'no inputs'}, but was given {', '.join(given) or 'none'}"
-            )
-        return [*first, *(named[name] for name in rest)]
-
-    def _arrays(self, inputs: Inputs) -> list[Array]:
-        if isinstance(inputs, np.ndarray):
-            raise TypeError("give a list of inputs, or call the pipeline on them")
-        ordered = self._in_order((), inputs) if isinstance(inputs, Mapping) else self._in_order(inputs, {})
-        return [as_array(data, port.dtype) for data, port in zip(ordered, self.inputs, strict=True)]
 
     def _new_run(self, arrays: Sequence[Array]) -> Run:
         return Run(arrays, len(self.outputs))
@@ -91,7 +96,7 @@ class Pipeline(Handle):
         signature = _signature(inputs) if type(inputs) is tuple or type(inputs) is list else None
         run = self._runs.pop(signature, None)  # so that no other thread has it meanwhile
         if run is None:
-            arrays = self._arrays(inputs)
+            arrays = input_arrays(self.inputs, inputs)
             signature = _signature(arrays)
             run = self._runs.pop(signature, None) or self._new_run(arrays)
         if seed or timeout is not None:
@@ -127,17 +132,18 @@ class Pipeline(Handle):
 
     def run_named(self, inputs: Inputs = (), *, seed: int = 0, timeout: float | None = None) -> dict[str, Array]:
         """The outputs by name, with those that options and sequences add."""
-        arrays = self._arrays(inputs)
-        run = self._new_run(arrays)
-        run.desc.seed, run.desc.timeout_ns = seed, nanoseconds(timeout, 0)
-        result = Result()._create(lib.tn_run, self, run.desc)
+        result = run_once(lib.tn_run, self, input_arrays(self.inputs, inputs), seed, timeout)
         return {text(found(lib.tn_result_output(result, i)).name): array for i, array in enumerate(result.arrays())}
+
+    def run_batches(self, inputs: Inputs, *, seed: int = 0, timeout: float | None = None) -> list[Array]:
+        """As `run`, for any number of items along the first axis, in the batch sizes that were compiled ahead."""
+        return run_once(lib.tn_run_batches, self, input_arrays(self.inputs, inputs), seed, timeout).arrays()
 
     def explain(
         self, inputs: Inputs | None = None, *, profile: int = 0, timed_runs: int = 0, time_steps: bool = False
     ) -> Plan:
         """The plan of a profile, or of a run on these inputs. Timing needs the inputs."""
-        arrays = None if inputs is None else self._arrays(inputs)
+        arrays = None if inputs is None else input_arrays(self.inputs, inputs)
         run = None if arrays is None else self._new_run(arrays).desc
         desc = struct(
             "tn_explain_desc",
@@ -156,8 +162,7 @@ class Pipeline(Handle):
         heap: Heap | None = None,
     ) -> "Arguments":
         """A pass on tensors that stay on the device. The outputs and the heap are made unless they are given."""
-        ordered = self._in_order((), inputs) if isinstance(inputs, Mapping) else self._in_order(inputs, {})
-        return Arguments(self, ordered, outputs, heap)
+        return Arguments(self, _listed(self.inputs, inputs), outputs, heap)
 
 
 def _signature(arrays: Sequence[Any]) -> tuple[Any, ...] | None:

@@ -14,7 +14,7 @@ import ray
 from ._arrays import Array
 from .device import Device, devices
 from .errors import ArgumentError, UnsupportedError
-from .model import CompileOptions, Path, load
+from .model import CompileOptions, Limits, Path, is_named_as_package, load
 
 
 def _assigned_device() -> Device | None:
@@ -35,10 +35,13 @@ class Predictor:
         self,
         model: Path | bytes | ray.ObjectRef,
         inputs: Mapping[str, str] | None = None,
+        *,
+        untrusted: bool | None = None,
+        limits: Limits | None = None,
         **options: Unpack[CompileOptions],
     ) -> None:
         source = ray.get(model) if isinstance(model, ray.ObjectRef) else model
-        self.pipeline = load(source, _assigned_device(), **options)
+        self.pipeline = load(source, _assigned_device(), untrusted=untrusted, limits=limits, **options)
         names = [port.name for port in self.pipeline.inputs]
         if unknown := set(inputs or ()) - set(names):
             raise ArgumentError(f"the model has no input {unknown.pop()!r}. It has {names}.")
@@ -82,21 +85,24 @@ def map_model(
     num_gpus: float = 0,
     shared_path: bool = False,
     predictor: type[Predictor] = Predictor,
+    untrusted: bool | None = None,
+    limits: Limits | None = None,
     **options: Unpack[CompileOptions],
 ) -> Any:
     """The dataset, with the model's outputs as columns in place of its inputs.
 
     `inputs` gives the column for each input that has none of its name. `num_gpus` is each worker's share of a GPU.
     The model's file is sent to the workers, unless `shared_path` says that all can read it, as side files need.
-    A subclass as `predictor` may prepare batches, or reduce their results.
+    A subclass as `predictor` may prepare batches, or reduce their results. The rest is as for `tenon.load`.
     """
+    untrusted = not is_named_as_package(model) if untrusted is None else untrusted
     if isinstance(model, bytes):
         source = ray.put(model)
     else:
         source = os.path.abspath(model) if shared_path else ray.put(LocalPath(model).read_bytes())
     return dataset.map_batches(
         predictor,
-        fn_constructor_kwargs={"model": source, "inputs": inputs, **options},
+        fn_constructor_kwargs={"model": source, "inputs": inputs, "untrusted": untrusted, "limits": limits, **options},
         batch_size=batch_size,
         batch_format="numpy",
         compute=ray.data.ActorPoolStrategy(size=workers),

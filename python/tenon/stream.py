@@ -9,11 +9,11 @@ from concurrent.futures import Future
 from typing import Any
 
 from ._arrays import Array
-from ._library import Handle, check, headers, lib, struct
+from ._library import Handle, check, headers, lib, nanoseconds, struct
 from ._run import Result
 from .device import Device, Point, default_device, point_fields, wait_in_slices
 from .kernel import Sequence
-from .pipeline import Inputs, Pipeline
+from .pipeline import Inputs, Pipeline, input_arrays
 
 _EXIT_SECONDS = 10
 
@@ -77,12 +77,14 @@ class Stream(Handle):
         inputs: Inputs = (),
         *,
         seed: int = 0,
+        timeout: float | None = None,
         wait: Point | None = None,
         signal: Point | None = None,
     ) -> Future[list[Array]]:
-        arrays = pipeline._arrays(inputs)
+        """A job that is given up at its `timeout` ends with StoppedError."""
+        arrays = input_arrays(pipeline.inputs, inputs)
         run = pipeline._new_run(arrays)
-        run.desc.seed = seed
+        run.desc.seed, run.desc.timeout_ns = seed, nanoseconds(timeout, 0)
         job = _Job(Future(), check, (arrays, pipeline))
         return self._start(job, lib.tn_stream_run, pipeline, run.desc, wait=wait, signal=signal)
 
