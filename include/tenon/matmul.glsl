@@ -54,6 +54,9 @@ void TN_OWN(_store)(uvec2 tn_at, float tn_sum, uvec3 tn_size) {
 }
 
 #ifdef TN_MATRIX_M
+#if TN_TILE_ROWS % TN_MATRIX_M != 0 || TN_TILE_COLUMNS % TN_MATRIX_N != 0
+#error "The sides of a tile are multiples of the matrix unit's"
+#endif
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require

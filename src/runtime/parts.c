@@ -64,7 +64,8 @@ tn_status tn_vulkan_encode_part(VkCommandBuffer command_buffer, tn_pipeline *pip
   if (first == end) return TN_OK;
   if (first > 0)
     barrier_after_shaders(program, command_buffer, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
-                          VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT);
+                          VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT |
+                              VK_ACCESS_UNIFORM_READ_BIT);
   vulkan_program_encode_part(program, command_buffer, &pass, first, end);
   if (program->can_fault)
     barrier_after_shaders(program, command_buffer, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
