@@ -25,7 +25,10 @@ def dense():
 
 
 def in_onnxruntime(model, x):
-    return onnxruntime.InferenceSession(model).run(None, {"x": x})[0]
+    """With no optimiser, whose int8 products saturate on some processors."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options).run(None, {"x": x})[0]
 
 
 def test_fixed_preprocessing_is_pillows(g):
