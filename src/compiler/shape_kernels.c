@@ -18,8 +18,6 @@
 #define SHORTEST_COLUMN_PART 256
 // An axis that is there already makes the parts if they are at least this long.
 #define SHORTEST_LINE 32
-// Parts of this multiple keep their vector loads.
-#define PART_MULTIPLE 8
 
 static int64_t row_length(const tn_shape *shape, ir_axes axes) {
   int64_t length = 1;
@@ -53,14 +51,6 @@ static ir_value as_rows(ir_graph *g, ir_value x, ir_axes axes) {
                     SHAPE(outer, length, shape_elements(shape) / outer / length));
 }
 
-// Prefers a length that needs no padding.
-static int64_t part_length(int64_t length, int64_t rows, int64_t shortest) {
-  int64_t parts = min_i64(length / shortest, PARTS_WANTED / rows);
-  for (int64_t fewer = parts; fewer > parts / 2; fewer--)
-    if (length % (fewer * PART_MULTIPLE) == 0) return length / fewer;
-  return round_up(divide_up(length, parts), PART_MULTIPLE);
-}
-
 enum { PART_AXIS = 1, PLACE_AXIS = 2 };
 
 // As [outer, part, place in the part, inner].
@@ -69,7 +59,8 @@ static ir_value as_parts(ir_graph *g, ir_value x, ir_combine combine, ir_axes ax
   int64_t outer = ir_dim(g, rows, 0), length = ir_dim(g, rows, 1), inner = ir_dim(g, rows, 2);
   if (g->status != TN_OK) return IR_NONE;
   int64_t shortest = has_long_columns(ir_shape(g, x), axes) ? SHORTEST_COLUMN_PART : SHORTEST_PART;
-  int64_t part = part_length(length, outer * inner, shortest), parts = divide_up(length, part);
+  int64_t wanted = min_i64(length / shortest, PARTS_WANTED / (outer * inner));
+  int64_t part = part_length(length, wanted, false), parts = divide_up(length, part);
   rows = ir_pad(g, rows, (int64_t[3]){0}, (int64_t[3]){0, parts * part - length}, IR_EDGE_FILL,
                 ir_identity(g, ir_type(g, x), combine));
   return ir_reshape(g, rows, SHAPE(outer, parts, part, inner));

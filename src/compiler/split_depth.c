@@ -10,14 +10,20 @@
 // What fills a large GPU, counted in tiles of this side.
 #define TILES_WANTED 512
 #define TILE_SIDE 64
+// Parts of this multiple keep their vector loads.
 #define PART_MULTIPLE 8
 
-// Prefers a length that needs no padding.
-static int64_t part_length(int64_t depth, int64_t parts) {
-  for (int64_t multiple = PART_MULTIPLE; multiple >= 1; multiple /= PART_MULTIPLE)
-    for (int64_t fewer = parts; fewer > parts / 2; fewer--)
-      if (depth % (fewer * multiple) == 0) return depth / fewer;
-  return round_up(divide_up(depth, parts), PART_MULTIPLE);
+// 0 if no count of parts, from `parts` down to half as many, gives whole multiples.
+static int64_t even_length(int64_t length, int64_t parts, int64_t multiple) {
+  for (int64_t fewer = parts; fewer > parts / 2; fewer--)
+    if (length % (fewer * multiple) == 0) return length / fewer;
+  return 0;
+}
+
+int64_t part_length(int64_t length, int64_t parts, bool may_be_unaligned) {
+  int64_t even = even_length(length, parts, PART_MULTIPLE);
+  if (!even && may_be_unaligned) even = even_length(length, parts, 1);
+  return even ? even : round_up(divide_up(length, parts), PART_MULTIPLE);
 }
 
 // The operand with its depth, on `axis`, cut into parts that lie along a new first axis.
@@ -46,7 +52,7 @@ ir_value split_depth(ir_graph *g, ir_value v) {
   int64_t parts = min_i64(TILES_WANTED / tiles, depth / SHORTEST_PART);
   if (depth < LONG_DEPTH || parts < 3) return IR_NONE;
   tn_type type = type_is_float(node->type) && node->type != TN_TYPE_F64 ? TN_TYPE_F32 : node->type;
-  int64_t length = part_length(depth, parts);
+  int64_t length = part_length(depth, parts, true);
   ir_value partial =
       ir_matmul(g, cut(g, ir_cast(g, a, type), last, length), cut(g, ir_cast(g, b, type), last - 1, length));
   return ir_cast(g, ir_reshape(g, ir_reduce(g, partial, IR_COMBINE_SUM, 1), shape), node->type);
