@@ -24,7 +24,7 @@ static tn_status find_fp32_layers(compilation *c) {
     keeps[layer] = true;
     hash_table_set(&names, name, FOUND);
   }
-  for (size_t i = 0; i < options->fp32_layer_count && !g->is_partial; i++)
+  for (size_t i = 0; i < options->fp32_layer_count && !g->is_partial && !options->is_prepared; i++)
     if (hash_table_get(&names, hash_string((hash128){0}, options->fp32_layers[i])) != FOUND)
       return fail(TN_ERROR_ARGUMENT,
                   "the model has no layer \"%s\" to keep in fp32. Use a name that `tenon explain` lists.",
@@ -57,6 +57,7 @@ static const pass planning_passes[] = {
     {"isolate blocks", pass_isolate_blocks, TRACE_NOTHING},
     {"isolate outputs", pass_isolate_outputs, TRACE_GRAPH},
     {"verify graph", verify_graph, TRACE_NOTHING},
+    {"keep constants", pass_keep_constants, TRACE_NOTHING},
     {"precision", pass_precision, TRACE_NOTHING},
     {"fuse", pass_fuse, TRACE_PLAN},
     {"order", pass_order, TRACE_NOTHING},

@@ -58,6 +58,8 @@ tn_status pass_isolate_outputs(compilation *c);
 
 // These fill in the plan.
 
+// Computes the constants that very many weights are made from.
+tn_status pass_keep_constants(compilation *c);
 // Sets `is_half`.
 tn_status pass_precision(compilation *c);
 // Makes the tensors, with their spaces and types, and the steps, in an order that is valid.
