@@ -101,12 +101,18 @@ static void find_live(lowering *l) {
 // The lists of a block as it is being made.
 typedef struct draft {
   ir_values first, second, parameters;
+  hash_table places; // each plus 1: the first link that a value, or a reshape of it, is the second of
 } draft;
+
+static hash128 key_of_elements(const ir_graph *g, ir_value v) { return ir_at(g, ir_skip_reshape(g, v))->key; }
 
 static size_t add_link(lowering *l, draft *d, ir_value first, ir_value second, ir_value parameter) {
   ARRAY_PUSH(l->scratch, d->first, first);
   ARRAY_PUSH(l->scratch, d->second, second);
   ARRAY_PUSH(l->graph->memory, d->parameters, parameter);
+  d->places.memory = l->scratch;
+  hash128 key = key_of_elements(l->graph, second);
+  if (!hash_table_get(&d->places, key)) hash_table_set(&d->places, key, d->first.count);
   return d->first.count - 1;
 }
 
@@ -158,9 +164,8 @@ static ir_value and_below(ir_graph *g, ir_value condition, ir_value trip, ir_val
 // A row that is also a carried value's next is stored as the following trip starts, where it needs no
 // barrier. Returns that value's place.
 static size_t find_late_row(const ir_graph *g, const draft *d, ir_value row) {
-  for (size_t i = 0; i < d->second.count; i++)
-    if (ir_skip_reshape(g, d->second.items[i]) == ir_skip_reshape(g, row)) return i;
-  return NOT_CARRIED;
+  size_t place = hash_table_get(&d->places, key_of_elements(g, row));
+  return place ? place - 1 : NOT_CARRIED;
 }
 
 // Such a stack starts with the initial value, and lacks the final one.

@@ -8,9 +8,6 @@
 #include "ir/constant.h"
 #include "ir/node.h"
 
-// Bundles form a list. Each holds this many operands, and then the next bundle if there are more.
-#define BUNDLE_WIDTH (IR_MAX_OPERANDS - 1)
-
 bool block_always_holds(ir_graph *g, ir_value condition) {
   double number;
   return ir_uniform_number(g, condition, &number) && number != 0;
@@ -24,16 +21,21 @@ ir_scope block_new_scope(ir_graph *g, ir_scope parent, bool is_loop) {
   return (ir_scope)g->scopes.count - 1;
 }
 
+static size_t span_for(size_t count) {
+  size_t span = 1;
+  while (span * IR_MAX_OPERANDS < count) span *= IR_MAX_OPERANDS;
+  return span;
+}
+
+// Bundles form a tree, so that any operand is found quickly. Its height bounds this recursion.
 static ir_value add_bundles(ir_graph *g, const ir_value *operands, size_t count) {
-  ir_value rest = IR_NONE;
-  for (size_t first = count ? (count - 1) / BUNDLE_WIDTH * BUNDLE_WIDTH : 0;; first -= BUNDLE_WIDTH) {
-    ir_node node = {.op = IR_BUNDLE, .type = TN_TYPE_U32, .scope = g->current_scope};
-    for (size_t i = first; i < count && i < first + BUNDLE_WIDTH; i++)
-      node.operands[node.operand_count++] = operands[i];
-    if (rest != IR_NONE) node.operands[node.operand_count++] = rest;
-    rest = node_add_unshared(g, &node);
-    if (first == 0) return rest;
+  ir_node node = {.op = IR_BUNDLE, .type = TN_TYPE_U32, .scope = g->current_scope, .span = span_for(count)};
+  for (size_t first = 0; first < count; first += node.span) {
+    size_t part = count - first < node.span ? count - first : node.span;
+    node.operands[node.operand_count++] =
+        node.span == 1 ? operands[first] : add_bundles(g, operands + first, part);
   }
+  return node_add_unshared(g, &node);
 }
 
 static ir_value add_holder(ir_graph *g, ir_node node, const ir_value *operands, size_t count) {
@@ -56,18 +58,25 @@ ir_value block_with_operands(ir_graph *g, ir_value block, const ir_value *operan
 
 ir_value block_operand(const ir_graph *g, ir_value block, size_t index) {
   const ir_node *bundle = ir_at(g, ir_at(g, block)->operands[0]);
-  for (; index >= BUNDLE_WIDTH; index -= BUNDLE_WIDTH) bundle = ir_at(g, bundle->operands[BUNDLE_WIDTH]);
+  while (bundle->span > 1) {
+    size_t span = bundle->span;
+    bundle = ir_at(g, bundle->operands[index / span]);
+    index %= span;
+  }
   return bundle->operands[index];
+}
+
+static void list_operands(const ir_graph *g, const ir_node *bundle, ir_values *operands) {
+  for (int i = 0; i < bundle->operand_count; i++)
+    if (bundle->span > 1)
+      list_operands(g, ir_at(g, bundle->operands[i]), operands);
+    else
+      ARRAY_PUSH(g->memory, *operands, bundle->operands[i]);
 }
 
 ir_values ir_operands(const ir_graph *g, ir_value block) {
   ir_values operands = {0};
-  for (ir_value rest = ir_at(g, block)->operands[0]; rest != IR_NONE;) {
-    const ir_node *bundle = ir_at(g, rest);
-    for (int i = 0; i < bundle->operand_count && i < BUNDLE_WIDTH; i++)
-      ARRAY_PUSH(g->memory, operands, bundle->operands[i]);
-    rest = bundle->operands[BUNDLE_WIDTH];
-  }
+  list_operands(g, ir_at(g, ir_at(g, block)->operands[0]), &operands);
   return operands;
 }
 

@@ -3,10 +3,19 @@
 #include "ir/node.h"
 
 ir_extraction ir_extraction_start(const ir_graph *whole, ir_graph *part, arena *scratch) {
-  part->layers.items = whole->layers.items;
-  part->layers.count = part->layers.capacity = whole->layers.count;
   part->is_partial = whole->is_partial;
-  return (ir_extraction){whole, part, scratch, {.memory = scratch}};
+  return (ir_extraction){whole, part, scratch, {.memory = scratch}, {.memory = scratch}};
+}
+
+// Both graphs start with the same layer.
+static void enter_layer(ir_extraction *e, uint32_t layer) {
+  ir_graph *part = e->part;
+  hash128 key = {layer};
+  if (layer && !hash_table_get(&e->layers, key)) {
+    hash_table_set(&e->layers, key, part->layers.count);
+    ARRAY_PUSH(part->memory, part->layers, e->whole->layers.items[layer]);
+  }
+  part->current_layer = (uint32_t)hash_table_get(&e->layers, key);
 }
 
 static ir_value copy_of(const ir_extraction *e, ir_value v) {
@@ -18,7 +27,7 @@ static void add_copy(ir_extraction *e, ir_value v) {
   const ir_node *source = ir_at(e->whole, v);
   ir_node node = *source;
   for (int i = 0; i < node.operand_count; i++) node.operands[i] = copy_of(e, source->operands[i]);
-  e->part->current_layer = source->layer;
+  enter_layer(e, source->layer);
   ir_value copy = node.is_constant ? node_share(e->part, &node) : node_add(e->part, &node);
   if (copy) hash_table_set(&e->copies, source->key, copy);
 }
@@ -44,7 +53,7 @@ static void add_input(ir_extraction *e, ir_value v) {
   const ir_node *node = ir_at(e->whole, v);
   const char *name = node->op == IR_INPUT ? e->whole->inputs.items[node->input].name
                                           : e->whole->layers.items[node->layer].name;
-  e->part->current_layer = node->layer;
+  enter_layer(e, node->layer);
   ir_value input = ir_input(e->part, name, node->type, &node->shape);
   if (input) hash_table_set(&e->copies, node->key, input);
   ARRAY_PUSH(e->scratch, e->sources, v);

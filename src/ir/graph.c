@@ -18,7 +18,7 @@ ir_graph *ir_graph_create(arena *memory, ir_evaluator evaluator) {
 }
 
 void ir_begin_layer(ir_graph *g, const char *name, const char *kind) {
-  ir_layer layer = {.kind = arena_string(g->memory, kind)};
+  ir_layer layer = {.kind = arena_string(g->memory, kind), .place = (uint32_t)g->layers.count};
   layer.name = name && *name ? arena_string(g->memory, name)
                              : arena_format(g->memory, "%s_%zu", kind, g->layers.count);
   g->current_layer = (uint32_t)g->layers.count;

@@ -127,7 +127,8 @@ typedef struct ir_node {
     uint32_t result;              // IR_RESULT; and IR_PARAMETER, as the place among its loop's parameters
     const struct ir_block *block; // IR_IF, IR_LOOP
     const ir_custom *custom;
-    int axis; // IR_CONCAT, IR_GATHER
+    size_t span; // IR_BUNDLE: above 1, its operands are bundles that hold this many each
+    int axis;    // IR_CONCAT, IR_GATHER
     int order[TN_MAX_RANK];
     struct {
       int64_t start[TN_MAX_RANK], step[TN_MAX_RANK];
@@ -186,6 +187,7 @@ typedef struct ir_layer {
   const char *name; // from the model, so any text; never empty
   const char *kind; // the model's name for the operator
   ir_layer_precision precision;
+  uint32_t place; // among the layers of the whole graph, of which this one may be a part: see ir/extract.h
 } ir_layer;
 
 typedef struct ir_scope_info {

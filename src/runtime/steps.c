@@ -43,14 +43,15 @@ static tn_step *add_step(lister *l, tn_step shown, plan_values values) {
   for (size_t i = 0; i < values.count; i++) {
     const ir_node *node = ir_at(g, values.items[i]);
     if (node->is_constant) continue;
+    const ir_layer *layer = &g->layers.items[node->layer];
     step.shown.flops += cost_flops(g, values.items[i]);
-    if (ir_is_anchor(node->op)) step.anchor_layer = node->layer;
+    if (ir_is_anchor(node->op)) step.anchor_layer = layer->place;
     if (l->named_by[node->layer] == list->steps.count + 1) continue;
     l->named_by[node->layer] = list->steps.count + 1;
-    is_pinned |= node->layer < l->p->layer_count && l->p->layers[node->layer].pinned_to == shown.unit;
-    step.layers[step.shown.layer_count] = node->layer;
-    names[step.shown.layer_count] = arena_string(list->memory, g->layers.items[node->layer].name);
-    kinds[step.shown.layer_count++] = arena_string(list->memory, g->layers.items[node->layer].kind);
+    is_pinned |= l->p->layers[layer->place].pinned_to == shown.unit;
+    step.layers[step.shown.layer_count] = layer->place;
+    names[step.shown.layer_count] = arena_string(list->memory, layer->name);
+    kinds[step.shown.layer_count++] = arena_string(list->memory, layer->kind);
   }
   step.shown.layers = names;
   step.shown.layer_kinds = kinds;
@@ -65,11 +66,10 @@ static tn_step *add_step(lister *l, tn_step shown, plan_values values) {
 // For a step on the cpu unit or the plug-in.
 static const char *host_reason(lister *l, ir_value v) {
   const ir_graph *g = l->s->plan->graph;
-  uint32_t index = ir_at(g, v)->layer;
-  const char *cause = index < l->p->layer_count ? l->p->layers[index].obstacles[AT_GPU].cause : NULL;
+  const ir_layer *layer = &g->layers.items[ir_at(g, v)->layer];
+  const char *cause = l->p->layers[layer->place].obstacles[AT_GPU].cause;
   if (!cause || !(l->p->allowed & DEVICE_UNITS)) return l->p->decision ? l->p->decision : "";
-  return arena_format(&l->scratch, "the device can't run it: layer \"%s\" %s", g->layers.items[index].name,
-                      cause);
+  return arena_format(&l->scratch, "the device can't run it: layer \"%s\" %s", layer->name, cause);
 }
 
 static void add_plan_steps(lister *l) {

@@ -78,9 +78,9 @@ static void bad_options_are_named(void **state) {
 
 #define LAYERS 9
 
-static uint32_t draw(uint32_t *seed, uint32_t limit) {
+static uint32_t draw(uint32_t *seed, uint32_t count) {
   *seed = *seed * 1664525U + 1013904223U;
-  return (*seed >> 16) % limit;
+  return (*seed >> 16) % count;
 }
 
 // The time of the assignment in which layer i is on the gpu if bit i is set, added up by hand.

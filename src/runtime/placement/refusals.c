@@ -88,7 +88,7 @@ tn_status placement_check(const compile_job *job, const ir_graph *g, placement *
 enum { ON_MATRIX = 1, REFUSED = 2 };
 
 static uint8_t *find_matrix_layers(const plan *steps, placement *p) {
-  uint8_t *states = ARENA_NEW(&p->memory, uint8_t, p->layer_count);
+  uint8_t *states = ARENA_NEW(&p->memory, uint8_t, steps->graph->layers.count);
   for (const plan_step *step = steps->steps.items; step < steps->steps.items + steps->steps.count; step++) {
     plan_values values =
         step->unit == TN_UNIT_MATRIX ? plan_step_values(steps, step, &p->memory) : (plan_values){0};
@@ -117,7 +117,7 @@ tn_status placement_check_steps(const compile_job *job, const plan *steps, place
     plan_values values = is_alone ? (plan_values){&lead, 1} : plan_step_values(steps, step, &p->memory);
     for (size_t i = 0; i < values.count; i++) {
       const ir_node *node = ir_at(steps->graph, values.items[i]);
-      const placed_layer *layer = &p->layers[node->layer];
+      const placed_layer *layer = &p->layers[steps->graph->layers.items[node->layer].place];
       bool breaks_pin =
           layer->pinned_to == TN_UNIT_MATRIX && !states[node->layer] && (!broken || broken == layer->pin);
       if (node->is_constant || states[node->layer] == REFUSED || !(is_alone || breaks_pin)) continue;

@@ -29,6 +29,8 @@ typedef struct splitter {
   arena scratch;
   split_value *values;
   ARRAY(ordered_value) order;
+  ARRAY(size_t) * outputs_of; // for each segment: its places among the whole's outputs
+  tn_units device_units;
   uint64_t heap_bytes;
 } splitter;
 
@@ -43,12 +45,10 @@ static tn_status build_on_plugin(const compile_job *job, specialisation *s) {
 
 static tn_status build_on(const splitter *split, specialisation *s, tn_units side) {
   if (side == TN_UNIT_NPU) return build_on_plugin(split->job, s);
-  tn_units units = side;
-  if (side == DEVICE_UNITS) {
-    units = TN_UNIT_GPU;
-    for (size_t i = 0; i < split->p->layer_count; i++) units |= split->assignment[i] & DEVICE_UNITS;
-  }
-  TRY(specialisation_plan(split->job, s, units, split->assignment));
+  const ir_graph *g = s->ir;
+  tn_units *layer_units = ARENA_NEW(&s->memory, tn_units, g->layers.count);
+  for (size_t i = 0; i < g->layers.count; i++) layer_units[i] = split->assignment[g->layers.items[i].place];
+  TRY(specialisation_plan(split->job, s, side == DEVICE_UNITS ? split->device_units : side, layer_units));
   if (s->on_device) TRY(placement_check_steps(split->job, s->plan, split->p));
   return specialisation_finish(split->job, s);
 }
@@ -92,6 +92,13 @@ static void order_values(splitter *split) {
   }
 }
 
+static void group_outputs(splitter *split) {
+  const ir_graph *g = split->whole->ir;
+  split->outputs_of = arena_alloc(&split->scratch, split->order.count, sizeof *split->outputs_of);
+  for (size_t i = 0; i < g->outputs.count; i++)
+    ARRAY_PUSH(&split->scratch, split->outputs_of[split->values[g->outputs.items[i].value].segment], i);
+}
+
 static uint64_t reserve(splitter *split, uint64_t bytes) {
   uint64_t offset = split->heap_bytes;
   split->heap_bytes += (uint64_t)round_up((int64_t)bytes, LINK_ALIGNMENT);
@@ -105,9 +112,9 @@ static link_list add_outputs(splitter *split, ir_extraction *e, size_t first, si
   const ir_graph *g = e->whole;
   size_t index = split->whole->segments.count - 1;
   link_list links = {0};
-  for (size_t i = 0; i < g->outputs.count; i++) {
+  for (size_t at = 0; at < split->outputs_of[index].count; at++) {
+    size_t i = split->outputs_of[index].items[at];
     ir_value v = g->outputs.items[i].value;
-    if (split->values[v].segment != index) continue;
     ir_output(e->part, g->outputs.items[i].name, ir_extract_value(e, v));
     ARRAY_PUSH(&split->scratch, links, (segment_link){g->inputs.count + i});
     if (!is_source(ir_at(g, v))) split->values[v].link = links.items[links.count - 1];
@@ -154,6 +161,7 @@ static tn_status add_segment(splitter *split, size_t first, size_t end) {
 static tn_status build_segments(void *context) {
   splitter *split = context;
   order_values(split);
+  group_outputs(split);
   for (size_t first = 0, end = 0; first < split->order.count; first = end) {
     while (end < split->order.count && side_at(split, end) == side_at(split, first)) end++;
     TRY(add_segment(split, first, end));
@@ -163,7 +171,8 @@ static tn_status build_segments(void *context) {
 }
 
 tn_status split_build(const compile_job *job, specialisation *s, placement *p, const tn_units *assignment) {
-  splitter split = {job, s, p, assignment};
+  splitter split = {job, s, p, assignment, .device_units = TN_UNIT_GPU};
+  for (size_t i = 0; i < p->layer_count; i++) split.device_units |= assignment[i] & DEVICE_UNITS;
   if (assignment_describe(p, assignment).segment_count == 1)
     return build_on(&split, s, side_of(assignment[0]));
   tn_status status = arena_guard(build_segments, &split);

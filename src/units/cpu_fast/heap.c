@@ -5,6 +5,8 @@
 
 // With more alive than this, a tensor goes on top without a search, so the sweep stays near linear.
 #define MOST_SEARCHED 512
+// Then the dead are dropped this often, in as many steps as there are tensors alive.
+#define SWEEPS_IN_A_TURNOVER 8
 
 typedef struct packer {
   arena *memory;
@@ -37,9 +39,12 @@ static void place(packer *p, fast_buffer *buffer) {
 
 tn_status fast_pack_heap(fast_program *program, arena *scratch) {
   packer p = {scratch};
-  for (size_t i = 0; i < program->steps.count; i++) {
+  for (size_t i = 0, next_sweep = 0; i < program->steps.count; i++) {
     const fast_step *step = &program->steps.items[i];
-    if (p.live.count <= MOST_SEARCHED || i % MOST_SEARCHED == 0) drop_dead(&p, i);
+    if (p.live.count <= MOST_SEARCHED || i >= next_sweep) {
+      drop_dead(&p, i);
+      next_sweep = i + p.live.count / SWEEPS_IN_A_TURNOVER;
+    }
     if (step->out.buffer->space == FAST_HEAP && step->out.buffer->first_step == i)
       place(&p, step->out.buffer);
     if (step->scratch) place(&p, step->scratch);
