@@ -277,10 +277,10 @@ static void fill_identity(const properties *p, vulkan_physical *physical) {
 
 static void fill_memory(const vulkan_instance *instance, const properties *p, vulkan_physical *physical) {
   instance->vk.GetPhysicalDeviceMemoryProperties(physical->handle, &physical->memory);
-  physical->largest_allocation = p->core11.maxMemoryAllocationSize;
-  // Each allocation is one buffer.
-  if (p->buffers.maxBufferSize && p->buffers.maxBufferSize < physical->largest_allocation)
-    physical->largest_allocation = p->buffers.maxBufferSize;
+  // Each allocation is one buffer. A buffer's limit binds, but one past maxMemoryAllocationSize only may
+  // fail, with an error, and NVIDIA's driver gives far more than the 4 GiB that it names there.
+  physical->largest_allocation =
+      p->buffers.maxBufferSize ? p->buffers.maxBufferSize : p->core11.maxMemoryAllocationSize;
   for (uint32_t i = 0; i < physical->memory.memoryHeapCount; i++) {
     const VkMemoryHeap *heap = &physical->memory.memoryHeaps[i];
     if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && heap->size > physical->local_bytes)
