@@ -284,6 +284,79 @@ static void every_barrier_covers_the_uniforms_of_a_kernel(void **state) {
   tn_device_release(device);
 }
 
+static void drop_device_scope(VkPhysicalDeviceVulkan12Features *features) {
+  features->vulkanMemoryModelDeviceScope = VK_FALSE;
+}
+
+// Only the layer can object, so this takes a Vulkan device on which the feature is really off.
+static void shaders_do_without_the_scope_of_the_device(void **state) {
+  (void)state;
+  tn_vulkan_desc desc = describe((disguise){.change_features = drop_device_scope});
+  tn_vulkan_features *features;
+  OK(tn_vulkan_features_create(&desc, &features));
+  VkDeviceQueueCreateInfo queue = {
+      VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, NULL, 0, desc.queue_family, 1, &(float){1}};
+  VkDeviceCreateInfo info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                             features->features,
+                             0,
+                             1,
+                             &queue,
+                             .enabledExtensionCount = features->extension_count,
+                             .ppEnabledExtensionNames = features->extensions};
+  assert_int_equal(REAL(CreateDevice)(desc.physical_device, &info, NULL, &desc.device), VK_SUCCESS);
+  REAL(GetDeviceQueue)(desc.device, desc.queue_family, 0, &desc.queue);
+  desc.features = features->features;
+  tn_device *device;
+  tn_graph *g;
+  OK(tn_device_import_vulkan(&desc, &device));
+  OK(tn_graph_create(&g));
+  tn_value x = tn_input(g, "x", TN_TYPE_U8, TN_SHAPE(3));
+  tn_do(g, 8, &x, 1);
+  x = tn_add(g, x, x);
+  tn_end_loop(g, tn_less(g, tn_sum(g, x), tn_scalar_like(g, x, 40)), &x, 1);
+  tn_output(g, "y", x);
+  expect_run(device, g, (tn_host_tensor){NULL, TN_TYPE_U8, {1, {3}}, (uint8_t[]){1, 2, 3}},
+             (uint8_t[]){8, 16, 24}, 3);
+  tn_device_release(device);
+  REAL(DestroyDevice)(desc.device, NULL);
+  tn_vulkan_features_free(features);
+  assert_int_equal(tn_device_counter(gpu_device, TN_COUNTER_MESSAGES), 0);
+}
+
+static void tie_float_modes(void *structure, VkStructureType type) {
+  if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES)
+    ((VkPhysicalDeviceVulkan12Properties *)structure)->roundingModeIndependence =
+        VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
+}
+
+static bool declares_rounding(const vulkan_shader *shader) {
+  enum { ROUNDING_MODE_RTE = 4462 };
+  const uint32_t *words = shader->spirv.data;
+  for (size_t at = MODULE_HEADER_WORDS; at < shader->spirv.bytes / sizeof *words; at += words[at] >> 16)
+    if ((words[at] & 0xFFFF) == OP_EXECUTION_MODE && words[at + 2] == ROUNDING_MODE_RTE)
+      return words[at + 3] == 16;
+  return false;
+}
+
+// A driver may otherwise round towards zero.
+static void halves_round_to_nearest_by_the_mode_or_by_hand(void **state) {
+  (void)state;
+  for (int is_tied = 0; is_tied < 2; is_tied++) {
+    tn_device *device = import((disguise){is_tied ? tie_float_modes : NULL});
+    tn_graph *g;
+    OK(tn_graph_create(&g));
+    tn_value x = tn_input(g, "x", TN_TYPE_F16, TN_SHAPE(4));
+    tn_output(g, "y", tn_mul(g, x, x));
+    // 1.5 + 2^-10 squares to 2.25 + 1.5 * 2^-9 + 2^-20, and 256 to 65536.
+    expect_run(device, g,
+               (tn_host_tensor){NULL, TN_TYPE_F16, {1, {4}}, (uint16_t[]){0x3E01, 0xBE01, 0x5C00, 0x3C00}},
+               (uint16_t[]){0x4082, 0x4082, 0x7C00, 0x3C00}, 4 * sizeof(uint16_t));
+    assert_int_equal(declares_rounding(device->vulkan->recent_shaders[0]),
+                     !is_tied && gpu_device->vulkan->physical.caps.rounds_halves_to_even);
+    tn_device_release(device);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_application_is_told_to_enable_the_portability_subset),
@@ -293,6 +366,8 @@ int main(void) {
       cmocka_unit_test(subgroups_are_large_enough_to_fill_the_least_workgroup),
       cmocka_unit_test(matrix_shapes_that_the_kernels_cannot_tile_are_passed_over),
       cmocka_unit_test(every_barrier_covers_the_uniforms_of_a_kernel),
+      cmocka_unit_test(shaders_do_without_the_scope_of_the_device),
+      cmocka_unit_test(halves_round_to_nearest_by_the_mode_or_by_hand),
   };
   return cmocka_run_group_tests(tests, create_devices, release_devices);
 }

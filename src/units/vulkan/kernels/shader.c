@@ -96,6 +96,10 @@ static void add_head(shader *s, int64_t threads, int64_t groups, bool is_folded,
   shader_setting(s, "HAS_DOUBLE", uses(s, TN_TYPE_F64, TN_TYPE_F64));
   shader_setting(s, "KEEPS_SPECIALS32", caps->preserves_specials32);
   shader_setting(s, "KEEPS_SPECIALS64", caps->preserves_specials64);
+  // A device may tie the modes of fp64 to those of fp16.
+  bool has_modes = !uses(s, TN_TYPE_F64, TN_TYPE_F64);
+  shader_setting(s, "ROUNDS_HALVES", has_modes && caps->rounds_halves_to_even);
+  shader_setting(s, "KEEPS_SMALL_HALVES", has_modes && caps->keeps_subnormal_halves);
   shader_setting(s, "ROUNDS_EXACTLY", caps->software);
 
   text_format(out, "#version 460\n%s", text_string(&s->settings));

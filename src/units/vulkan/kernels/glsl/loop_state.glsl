@@ -23,8 +23,8 @@ uvec4 held16(uint at) { return uvec4(held8(at), held8(at + 8)); }
 
 // Other threads may write the rest of the word.
 void hold_bits(uint at, uint mask, uint bits) {
-  atomicAnd(state[at / 4], ~(mask << at % 4 * 8));
-  atomicOr(state[at / 4], (bits & mask) << at % 4 * 8);
+  atomicAnd(state[at / 4], ~(mask << at % 4 * 8), IN_WORKGROUP);
+  atomicOr(state[at / 4], (bits & mask) << at % 4 * 8, IN_WORKGROUP);
 }
 void hold1(uint at, uint bits) { hold_bits(at, 0xffu, bits); }
 void hold2(uint at, uint bits) { hold_bits(at, 0xffffu, bits); }

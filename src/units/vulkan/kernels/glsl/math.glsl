@@ -17,7 +17,7 @@ float round_to_half(float x) {
 }
 
 uint pack_halves(float low, float high) {
-#if HAS_FLOAT16
+#if HAS_FLOAT16 && ROUNDS_HALVES
   return packFloat2x16(f16vec2(low, high));
 #else
   return packHalf2x16(vec2(round_to_half(low), round_to_half(high)));

@@ -4,6 +4,7 @@
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_samplerless_texture_functions : require
 #extension GL_EXT_spirv_intrinsics : require
+#extension GL_KHR_memory_scope_semantics : require
 #if HAS_STORAGE8
 #extension GL_EXT_shader_8bit_storage : require
 #endif
@@ -21,7 +22,6 @@
 #endif
 #if HAS_MATRIX
 #extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
 #if MATRIX_BYTES
 #extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
 #endif
@@ -34,6 +34,16 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 #if KEEPS_SPECIALS64 && HAS_DOUBLE
 spirv_execution_mode(capabilities = [4466], 4461, 64);
 #endif
+// RoundingModeRTE and DenormPreserve. Without them a driver may cut fp16 towards zero, and flush it.
+#if ROUNDS_HALVES
+spirv_execution_mode(capabilities = [4467], 4462, 16);
+#endif
+#if KEEPS_SMALL_HALVES
+spirv_execution_mode(capabilities = [4464], 4459, 16);
+#endif
+
+// The last arguments of an atomic on shared memory. Without them it has the device's scope, which may be off.
+#define IN_WORKGROUP gl_ScopeWorkgroup, gl_StorageSemanticsNone, gl_SemanticsRelaxed
 
 layout(local_size_x = THREADS) in;
 

@@ -17,7 +17,7 @@ void main() {
   for (int i = thread; i < LENGTH; i += THREADS) {
     bool candidate[1];
     load_candidate(line, i, candidate);
-    if (candidate[0]) atomicOr(standing[i >> 5], 1u << (i & 31));
+    if (candidate[0]) atomicOr(standing[i >> 5], 1u << (i & 31), IN_WORKGROUP);
   }
   barrier();
 
@@ -32,7 +32,7 @@ void main() {
     load_box(line, i, box);
     for (int j = i + 1 + thread; j < LENGTH; j += THREADS) {
       load_box(line, j, other);
-      if (overlaps(box, other, limit[0])) atomicAnd(standing[j >> 5], ~(1u << (j & 31)));
+      if (overlaps(box, other, limit[0])) atomicAnd(standing[j >> 5], ~(1u << (j & 31)), IN_WORKGROUP);
     }
     barrier();
   }
