@@ -29,8 +29,7 @@ static bool counts_fit(const ir_graph *g, const ir_node *node, ir_value v) {
   case IR_CONV: return has_short_lines(shape, v == node->operands[1] ? 0 : 1);
   case IR_SCAN: return has_short_lines(shape, node->scan.axis);
   case IR_SOFTMAX: return shape->dims[node->softmax.axis] <= PLAN_LONGEST_COUNT;
-  case IR_GATHER: return v != node->operands[0] || shape->dims[node->axis] <= PLAN_LONGEST_COUNT;
-  case IR_SCATTER: return v != node->operands[2] && shape->dims[node->scatter.axis] <= PLAN_LONGEST_COUNT;
+  case IR_SCATTER: return v != node->operands[2];
   case IR_SORT:
   case IR_SUPPRESS:
   case IR_CUSTOM: return false;

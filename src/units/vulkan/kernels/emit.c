@@ -159,8 +159,9 @@ static const char *spell_operation(function *f, expr *e) {
   for (int i = 0; i < e->count; i++) args[i] = name_of(f, e->args[i]);
   switch (e->kind) {
   case EXPR_POSITION:
-    s->overflows |= e->number > SHADER_LARGEST_SIZE;
-    return arena_format(s->memory, "position(%s, %s, %s)", args[0], shader_int(s, e->number), args[1]);
+    return arena_format(s->memory, "%s(%sposition(%s, %s, %s))", wide_type(s, e),
+                        wide_holds(s, e->number) ? "wide_" : "", args[0],
+                        wide_number(s, e->number, wide_holds(s, e->number)), args[1]);
   case EXPR_NOT_NEGATIVE: return arena_format(s->memory, "%s >= 0", args[0]);
   case EXPR_OF_INDEX: return arena_format(s->memory, "%s(%s)", spell_type(s, e->type), args[0]);
   default: return spell_scalar(s, e, args);

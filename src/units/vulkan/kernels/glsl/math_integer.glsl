@@ -39,6 +39,15 @@ int position(INTEGER index, int count, bool wanted) {
   return inside ? int(index) : -1;
 }
 
+#if HAS_INT64
+int64_t wide_position(INTEGER index, int64_t count, bool wanted) {
+  int64_t place = int64_t(index) + (index < INTEGER(0) ? count : 0);
+  bool inside = place >= 0 && place < count;
+  check(inside || !wanted);
+  return inside ? place : -1;
+}
+#endif
+
 #define SATURATE(real) \
   INTEGER TO_INTEGER(real x) { \
     return isnan(x) ? INTEGER(0) : x >= real(HIGHEST) ? HIGHEST : x <= real(LOWEST) ? LOWEST : INTEGER(x); \
