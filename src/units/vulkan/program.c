@@ -11,14 +11,20 @@
 // A kernel's sizes start at a multiple of this many, so that it may read them as vectors.
 #define SIZES_ALIGNMENT 4
 
+// Writing a kernel takes far more memory than its outline, and most steps of a long model repeat an outline.
+typedef struct kernel_writer {
+  arena scratch, kept;
+  hash_table outlines; // by their text
+} kernel_writer;
+
 typedef struct generation {
   vulkan_program *program;
   thread_pool *threads;
   size_history *history;
   const int *variants;
-  arena *worker_memory;
-  step_kernels *kernels; // for each step
-  hash_table shader_by_key, uses_of_place;
+  kernel_writer *writers; // for each thread
+  step_kernels *kernels;  // for each step
+  hash_table shader_by_key, shader_by_recipe, uses_of_place;
 } generation;
 
 static const ir_layer *layer_of(const plan *p, const plan_step *step) {
@@ -27,13 +33,27 @@ static const ir_layer *layer_of(const plan *p, const plan_step *step) {
   return layer < p->graph->layers.count ? &p->graph->layers.items[layer] : &none;
 }
 
+static void keep_kernel(kernel_writer *writer, kernel *k) {
+  hash128 key = hash_string((hash128){0}, k->outline);
+  writer->outlines.memory = &writer->kept;
+  if (!hash_table_get(&writer->outlines, key))
+    hash_table_set(&writer->outlines, key, (uintptr_t)arena_string(&writer->kept, k->outline));
+  k->outline = (const char *)hash_table_get(&writer->outlines, key);
+  k->name = arena_string(&writer->kept, k->name);
+  k->sizes = arena_copy(&writer->kept, k->sizes, k->size_count * sizeof *k->sizes);
+}
+
 static tn_status generate_step(void *context, size_t index, int worker) {
   generation *work = context;
   const plan *p = work->program->plan;
   if (!plan_step_has_kernel(&p->steps.items[index])) return TN_OK;
-  return kernel_generate(&work->program->device->physical.caps, p, &p->steps.items[index],
-                         work->variants ? work->variants[index] : 0, &work->worker_memory[worker],
-                         &work->kernels[index]);
+  kernel_writer *writer = &work->writers[worker];
+  step_kernels *made = &work->kernels[index];
+  TRY(kernel_generate(&work->program->device->physical.caps, p, &p->steps.items[index],
+                      work->variants ? work->variants[index] : 0, &writer->scratch, made));
+  for (int i = 0; i < made->count; i++) keep_kernel(writer, &made->kernels[i]);
+  arena_free(&writer->scratch);
+  return TN_OK;
 }
 
 // A layer may have several kernels, so they are numbered.
@@ -66,14 +86,24 @@ static uint64_t add_sizes(vulkan_program *program, const kernel *k, const bool *
   return offset;
 }
 
+// Its source is written only once for an outline and its sizes.
+static size_t shader_of(generation *work, const kernel *k, const bool *varies) {
+  hash128 recipe = hash_string((hash128){k->full_subgroups}, k->outline);
+  if (k->size_count) recipe = hash_bytes(recipe, k->sizes, k->size_count * sizeof *k->sizes);
+  if (varies) recipe = hash_bytes(recipe, varies, k->size_count);
+  if (!hash_table_get(&work->shader_by_recipe, recipe)) {
+    shader_source source = {kernel_source(k, varies, &work->program->drafts), k->full_subgroups};
+    hash_table_set(&work->shader_by_recipe, recipe, add_shader(work, source) + 1);
+  }
+  return hash_table_get(&work->shader_by_recipe, recipe) - 1;
+}
+
 static vulkan_dispatch dispatch_of(generation *work, size_t step_index, const kernel *k, const bool *varies) {
-  return (vulkan_dispatch){
-      .groups = {k->groups[0], k->groups[1], k->groups[2]},
-      .sizes = add_sizes(work->program, k, varies),
-      .step = step_index,
-      .name = arena_string(&work->program->memory, k->name),
-      .shader = add_shader(
-          work, (shader_source){kernel_source(k, varies, &work->program->drafts), k->full_subgroups})};
+  return (vulkan_dispatch){.groups = {k->groups[0], k->groups[1], k->groups[2]},
+                           .sizes = add_sizes(work->program, k, varies),
+                           .step = step_index,
+                           .name = arena_string(&work->program->memory, k->name),
+                           .shader = shader_of(work, k, varies)};
 }
 
 // `again` is that of the loop around the step.
@@ -130,8 +160,10 @@ static uint64_t reserve_sizes(vulkan_program *program, size_t count) {
 static bool add_loop_in_one_shader(generation *work, const plan_block *block) {
   vulkan_program *program = work->program;
   loop_kernel loop;
+  arena *scratch = &work->writers[0].scratch;
+  arena_free(scratch);
   if ((work->variants && work->variants[block->begin]) ||
-      !kernel_generate_loop(&program->device->physical.caps, program->plan, block, &program->drafts, &loop))
+      !kernel_generate_loop(&program->device->physical.caps, program->plan, block, scratch, &loop))
     return false;
   vulkan_dispatch dispatch = dispatch_of(work, block->begin, &loop.kernel, NULL);
   dispatch.sizes = reserve_sizes(program, block->end - block->begin - 1);
@@ -190,7 +222,7 @@ static tn_status generate(void *context) {
   generation *work = context;
   vulkan_program *program = work->program;
   size_t step_count = program->plan->steps.count;
-  work->worker_memory = ARENA_NEW(&program->drafts, arena, thread_pool_size(work->threads));
+  work->writers = ARENA_NEW(&program->drafts, kernel_writer, thread_pool_size(work->threads));
   work->kernels = ARENA_NEW(&program->drafts, step_kernels, step_count);
   TRY(jobs_run(work->threads, step_count, generate_step, work));
   TRY(add_steps(work, 0, step_count, IR_NONE));
@@ -207,10 +239,13 @@ tn_status vulkan_program_generate(vulkan_program *program, vulkan_device *device
                      .history = history,
                      .variants = variants,
                      .shader_by_key = {.memory = &program->drafts},
+                     .shader_by_recipe = {.memory = &program->drafts},
                      .uses_of_place = {.memory = &program->drafts}};
   tn_status status = arena_guard(generate, &work);
-  for (int i = 0; work.worker_memory && i < thread_pool_size(threads); i++)
-    arena_free(&work.worker_memory[i]);
+  for (int i = 0; work.writers && i < thread_pool_size(threads); i++) {
+    arena_free(&work.writers[i].scratch);
+    arena_free(&work.writers[i].kept);
+  }
   return status;
 }
 
