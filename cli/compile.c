@@ -22,14 +22,28 @@ static void refuse_overwriting_model(const options *given, const char *path) {
     quit(EXIT_BAD_INPUT, "%s is the model itself. Give -o another name.", path);
 }
 
-static void write_draft(const char *path, const void *data, size_t bytes) {
-  fwrite(data, 1, bytes, draft_open(path)); // closing it reports a failure
-  draft_close();
-}
+typedef struct product {
+  const char *key, *path; // the key is that of the path in the JSON report
+  const void *data;
+  size_t bytes;
+} product;
 
-static void make_parent(const char *path) {
-  const char *slash = strrchr(path, '/');
-  if (slash && slash > path) make_folder(text_of("%.*s", (int)(slash - path), path));
+// Writes files of one folder, all or none. With --json, it begins the report, which the caller ends.
+static json publish(const options *given, const product *files, size_t count) {
+  const char *slash = strrchr(files->path, '/');
+  if (slash && slash > files->path) make_folder(text_of("%.*s", (int)(slash - files->path), files->path));
+  for (size_t i = 0; i < count; i++) {
+    fwrite(files[i].data, 1, files[i].bytes, draft_open(files[i].path)); // closing it reports a failure
+    draft_close();
+  }
+  drafts_publish();
+  progress_clear();
+  json out = {.stream = stdout};
+  if (!given->json) return out;
+  json_object(&out, NULL);
+  json_string(&out, "model", given->model);
+  for (size_t i = 0; i < count; i++) json_string(&out, files[i].key, files[i].path);
+  return out;
 }
 
 static tn_glsl_desc glsl_desc(job *work) {
@@ -57,17 +71,10 @@ static void write_glsl(job *work) {
   tn_glsl *glsl = NULL;
   require_of(given->model, tn_glsl_create(work->graph, &desc, &glsl));
   const tn_glsl_info *info = tn_glsl_get_info(glsl);
-  make_parent(path);
-  write_draft(path, info->source, strlen(info->source));
-  write_draft(weights, info->weights, info->weight_bytes);
-  drafts_publish();
-  progress_clear();
+  product files[] = {{"file", path, info->source, strlen(info->source)},
+                     {"weights_file", weights, info->weights, info->weight_bytes}};
+  json out = publish(given, files, COUNT_OF(files));
   if (given->json) {
-    json out = {.stream = stdout};
-    json_object(&out, NULL);
-    json_string(&out, "model", given->model);
-    json_string(&out, "file", path);
-    json_string(&out, "weights_file", weights);
     json_integer(&out, "weight_bytes", (int64_t)info->weight_bytes);
     json_integer(&out, "multiply_adds", (int64_t)info->multiply_adds);
     json_object_end(&out);
@@ -109,15 +116,8 @@ static void write_package(job *work) {
   require_of(given->model, tn_package_create(device, work->graph, &desc, &package));
   double compile_ms = now_ms() - start;
   const tn_package_info *info = tn_package_get_info(package);
-  make_parent(given->output_file);
-  write_draft(given->output_file, info->data, info->bytes);
-  drafts_publish();
-  progress_clear();
+  json out = publish(given, &(product){"file", given->output_file, info->data, info->bytes}, 1);
   if (given->json) {
-    json out = {.stream = stdout};
-    json_object(&out, NULL);
-    json_string(&out, "model", given->model);
-    json_string(&out, "file", given->output_file);
     json_number(&out, "compile_ms", compile_ms);
     package_json(&out, package);
     json_object_end(&out);

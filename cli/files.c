@@ -1,6 +1,7 @@
 #define _GNU_SOURCE // for O_TMPFILE
 #include "files.h"
 #include "attempt.h"
+#include "bounds.h"
 #include "ports.h"
 
 #include <errno.h>
@@ -29,6 +30,11 @@ static _Noreturn void quit_with_errno(const char *path, const char *action) {
 static void close_stream(void *stream) { fclose(stream); }
 static void free_content(void *file) { free(((file_bytes *)file)->data); }
 
+static void require_room(uint64_t bytes, const char *path) {
+  require_within("file_bytes", bytes, path);
+  require_within("host_bytes", bytes, path);
+}
+
 file_bytes read_file(const char *path) {
   file_bytes part;
   if (read_file_part(path, &part)) return part;
@@ -38,12 +44,14 @@ file_bytes read_file(const char *path) {
   guard(close_stream, stream);
   if (!S_ISREG(status.st_mode) && !S_ISFIFO(status.st_mode))
     quit(EXIT_BAD_INPUT, "%s is a %s, not a file", path, S_ISDIR(status.st_mode) ? "folder" : "device");
+  require_room((uint64_t)status.st_size, path);
   size_t capacity = (size_t)status.st_size + 4096;
   file_bytes file = {.path = path, .data = allocate(capacity, 1)};
   guard(free_content, &file);
   for (;;) {
     file.size += fread(file.data + file.size, 1, capacity - file.size, stream);
     if (ferror(stream)) quit_with_errno(path, "read it");
+    require_room(file.size, path);
     if (feof(stream)) break;
     capacity *= 2;
     uint8_t *larger = allocate(capacity, 1);

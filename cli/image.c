@@ -1,5 +1,6 @@
 #include "image.h"
 #include "attempt.h"
+#include "bounds.h"
 
 #include <jpeglib.h>
 
@@ -13,16 +14,27 @@
 #define JPEG_MAGIC "\xFF\xD8\xFF"
 
 enum { RGBA = 4, UPRIGHT = 1 };
+// Encoders write about ten. Each costs a pass over the image, and may take only a few bytes.
+enum { MOST_SCANS = 500 };
+// A pixel's RGBA, and beside it the upright copy or a progressive JPEG's coefficients.
+enum { DECODING_BYTES = 12 };
 
 void image_check_size(const char *path, int64_t width, int64_t height) {
-  if (width < 1 || height < 1 || width > IMAGE_MAX_PIXELS / height)
-    quit(EXIT_BAD_INPUT,
-         "%s: an image of %" PRId64 "x%" PRId64 " is outside the limit of 1 to %" PRId64 " pixels", path,
-         width, height, IMAGE_MAX_PIXELS);
+  const char *subject = text_of("%s, at %" PRId64 "x%" PRId64, path, width, height);
+  uint64_t pixels = 0;
+  if (__builtin_mul_overflow(width, height, &pixels)) pixels = UINT64_MAX;
+  require_within("pixels", pixels, subject);
+  if (width < 1 || height < 1 || width > IMAGE_MAX_SIDE || height > IMAGE_MAX_SIDE)
+    quit(EXIT_BAD_INPUT, "%s: each side of an image must be from 1 to %d", subject, IMAGE_MAX_SIDE);
 }
 
-static image image_create(const char *path, int64_t width, int64_t height, int channels) {
+static void check_decodable(const char *path, int64_t width, int64_t height) {
   image_check_size(path, width, height);
+  require_within("host_bytes", (uint64_t)(width * height) * DECODING_BYTES,
+                 text_of("%s, to be decoded", path));
+}
+
+static image image_create(int64_t width, int64_t height, int channels) {
   return (image){width, height, channels, allocate((size_t)(width * height), (size_t)channels)};
 }
 
@@ -83,15 +95,19 @@ static image decode_png(const file_bytes *file, int *orientation) {
   if (!info) quit(EXIT_SYSTEM, "%s: can't start libpng", file->path);
   guard(png_close, &source);
   png_set_read_fn(png, &source, png_supply);
+  png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
+  // Chunks of text and colour profiles are not needed, and each may inflate to megabytes.
+  png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+  png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
   png_read_info(png, info);
+  check_decodable(file->path, png_get_image_width(png, info), png_get_image_height(png, info));
   png_set_expand(png);
   png_set_scale_16(png);
   png_set_gray_to_rgb(png);
   png_set_add_alpha(png, 0xFF, PNG_FILLER_AFTER);
   int passes = png_set_interlace_handling(png);
   png_read_update_info(png, info);
-  image decoded =
-      image_create(file->path, png_get_image_width(png, info), png_get_image_height(png, info), RGBA);
+  image decoded = image_create(png_get_image_width(png, info), png_get_image_height(png, info), RGBA);
   guard(free, decoded.pixels);
   for (int pass = 0; pass < passes; pass++)
     for (int64_t y = 0; y < decoded.height; y++)
@@ -107,6 +123,9 @@ static image decode_png(const file_bytes *file, int *orientation) {
 }
 
 static _Noreturn void jpeg_failed(j_common_ptr jpeg) {
+  const struct jpeg_decompress_struct *header = (j_decompress_ptr)jpeg;
+  if (jpeg->err->msg_code == JERR_IMAGE_TOO_BIG)
+    image_check_size(jpeg->client_data, header->image_width, header->image_height);
   char message[JMSG_LENGTH_MAX];
   jpeg->err->format_message(jpeg, message);
   quit(EXIT_BAD_INPUT, "%s: can't decode this JPEG file: %s", (const char *)jpeg->client_data, message);
@@ -118,6 +137,12 @@ static void jpeg_warned(j_common_ptr jpeg, int level) {
   bool harmless = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM ||
                   code == JWRN_NOT_SEQUENTIAL;
   if (level < 0 && !harmless) jpeg_failed(jpeg);
+}
+
+static void jpeg_count_scans(j_common_ptr jpeg) {
+  if (((j_decompress_ptr)jpeg)->input_scan_number > MOST_SCANS)
+    quit(EXIT_BAD_INPUT, "%s: this JPEG file has more than %d scans. Save it again.",
+         (const char *)jpeg->client_data, MOST_SCANS);
 }
 
 // Inks are stored inverted, as Adobe's programs began: 255 is no ink.
@@ -140,16 +165,19 @@ static image decode_jpeg(const file_bytes *file, int *orientation) {
   errors.emit_message = jpeg_warned;
   jpeg_create_decompress(&jpeg);
   guard(jpeg_close, &jpeg);
+  struct jpeg_progress_mgr watcher = {jpeg_count_scans};
+  jpeg.progress = &watcher;
   jpeg_mem_src(&jpeg, file->data, file->size);
   jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xFFFF);
   jpeg_read_header(&jpeg, TRUE);
+  check_decodable(file->path, jpeg.image_width, jpeg.image_height);
   for (jpeg_saved_marker_ptr marker = jpeg.marker_list; marker; marker = marker->next)
     if (marker->data_length >= sizeof exif_magic && memcmp(marker->data, exif_magic, sizeof exif_magic) == 0)
       *orientation =
           exif_orientation(marker->data + sizeof exif_magic, marker->data_length - sizeof exif_magic);
   bool cmyk = jpeg.out_color_space == JCS_CMYK;
   if (!cmyk) jpeg.out_color_space = JCS_EXT_RGBA;
-  image decoded = image_create(file->path, jpeg.image_width, jpeg.image_height, RGBA);
+  image decoded = image_create(jpeg.image_width, jpeg.image_height, RGBA);
   guard(free, decoded.pixels);
   jpeg_start_decompress(&jpeg);
   while (jpeg.output_scanline < jpeg.output_height) {
@@ -177,7 +205,7 @@ image image_read(const file_bytes *file, int channels) {
   image stored =
       starts_with(file, PNG_MAGIC) ? decode_png(file, &orientation) : decode_jpeg(file, &orientation);
   bool transpose = turns[orientation].transpose;
-  image upright = image_create(file->path, transpose ? stored.height : stored.width,
+  image upright = image_create(transpose ? stored.height : stored.width,
                                transpose ? stored.width : stored.height, channels);
   uint8_t *to = upright.pixels;
   for (int64_t row = 0; row < upright.height; row++) {

@@ -3,7 +3,7 @@
 
 #include "files.h"
 
-#define IMAGE_MAX_PIXELS ((int64_t)1 << 28)
+#define IMAGE_MAX_SIDE INT32_MAX
 
 // Rows from the top, a byte a channel, the channels of a pixel together.
 typedef struct image {
@@ -12,7 +12,7 @@ typedef struct image {
   uint8_t *pixels; // the caller frees them
 } image;
 
-// Quits, naming `path`, above IMAGE_MAX_PIXELS.
+// Quits, naming `path`, past the limit on pixels or IMAGE_MAX_SIDE.
 void image_check_size(const char *path, int64_t width, int64_t height);
 
 bool is_image(const file_bytes *file);

@@ -4,6 +4,8 @@
 #include "ports.h"
 #include "steering.h"
 
+#include <string.h>
+
 job job_open(const options *given) {
   double start = now_ms();
   job work = {.given = given, .graph = load_model(given)};
@@ -40,7 +42,11 @@ static void show_compile_progress(void *user, const char *stage, size_t done, si
 static void show_pass(void *user, const char *text) {
   (void)user;
   progress_clear();
-  fputs(text, stderr);
+  while (*text) {
+    size_t length = strcspn(text, "\n");
+    fprintf(stderr, "%s\n", printable(text_of("%.*s", (int)length, text)));
+    text += length + (text[length] != 0);
+  }
 }
 
 tn_compile_desc job_compile_desc(const job *work) {

@@ -13,8 +13,8 @@ static void write_string(FILE *stream, const char *text) {
     int length = utf8_length(text);
     if (length == 0)
       fputs("\\ufffd", stream);
-    else if ((unsigned char)*text < 0x20)
-      fprintf(stream, "\\u%04x", *text);
+    else if (control_code(text) >= 0)
+      fprintf(stream, "\\u%04x", (unsigned)control_code(text));
     else
       fprintf(stream, "%s%.*s", *text == '"' || *text == '\\' ? "\\" : "", length, text);
     text += length ? length : 1;

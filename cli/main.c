@@ -1,3 +1,4 @@
+#include "bounds.h"
 #include "commands.h"
 #include "describe.h"
 #include "package.h"
@@ -87,6 +88,7 @@ static exit_status dispatch(char **words, int word_count) {
     return EXIT_DONE;
   }
   options given = parse_options(chosen, words + 1, word_count - 1);
+  bounds_adopt(&given.limits);
   package_adopt(&given);
   exit_status status = chosen->run(&given);
   tn_package_release(given.package);

@@ -42,7 +42,7 @@ static preprocess_options with_imagenet_defaults(preprocess_options options, ima
   if (!options.crop.width)
     options.crop = wanted.width > 0 && wanted.height > 0 ? wanted : (image_size){224, 224};
   int64_t longer = options.crop.width > options.crop.height ? options.crop.width : options.crop.height;
-  if (!options.resize.width) options.resize.width = longer > IMAGE_MAX_PIXELS ? longer : longer * 256 / 224;
+  if (!options.resize.width) options.resize.width = longer > IMAGE_MAX_SIDE ? longer : longer * 256 / 224;
   if (!options.mean.count) options.mean = (channel_numbers){3, {0.485, 0.456, 0.406}};
   if (!options.deviation.count) options.deviation = (channel_numbers){3, {0.229, 0.224, 0.225}};
   return options;
@@ -87,7 +87,7 @@ static image_size resized(const char *path, const image *from, const preprocess_
   if (!size.width) return (image_size){from->width, from->height};
   if (!size.height) {
     int64_t shorter = from->width < from->height ? from->width : from->height;
-    int64_t side = size.width < IMAGE_MAX_PIXELS ? size.width : IMAGE_MAX_PIXELS;
+    int64_t side = size.width < IMAGE_MAX_SIDE ? size.width : IMAGE_MAX_SIDE;
     size = (image_size){from->width * side / shorter, from->height * side / shorter};
   }
   image_check_size(path, size.width, size.height);

@@ -1,5 +1,6 @@
 #include "resample.h"
 #include "attempt.h"
+#include "bounds.h"
 #include "job.h"
 
 #include <math.h>
@@ -27,7 +28,7 @@ static tn_pipeline *compile(tn_device *device, tn_unit unit, const char *path,
                             const tn_preprocess_desc *desc) {
   tn_graph *g = NULL;
   tn_pipeline *pipeline = NULL;
-  require(tn_graph_create(&g));
+  require(tn_graph_create_with_limits(bounds(), &g));
   guard(release_graph, g);
   tn_value source = tn_input(g, "pixels", TN_TYPE_U8, TN_SHAPE(1, TN_OPEN, TN_OPEN, desc->channels));
   tn_value params =

@@ -1,5 +1,6 @@
 #include "support.h"
 #include "attempt.h"
+#include "bounds.h"
 #include "files.h"
 #include "unicode.h"
 
@@ -9,6 +10,9 @@
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
+
+// A refusal itself takes less.
+#define UNCHECKED_BYTES ((size_t)1 << 20)
 
 typedef union kept_block {
   union kept_block *next;
@@ -30,6 +34,9 @@ static _Noreturn void out_of_memory(void) {
 }
 
 void *allocate(size_t count, size_t size) {
+  size_t bytes = 0;
+  if (__builtin_mul_overflow(count, size, &bytes)) bytes = SIZE_MAX;
+  if (bytes > UNCHECKED_BYTES) require_within("host_bytes", bytes, "an array is too large");
   void *memory = calloc(count ? count : 1, size ? size : 1);
   if (!memory) out_of_memory();
   return memory;
@@ -122,15 +129,22 @@ void progress_clear(void) {
   progress_shown = false;
 }
 
+int32_t control_code(const char *text) {
+  const uint8_t *bytes = (const uint8_t *)text;
+  int length = utf8_length(text);
+  if (length == 1) return bytes[0] < 0x20 || bytes[0] == 0x7F ? bytes[0] : -1;
+  if (length == 2) return bytes[0] == 0xC2 && bytes[1] < 0xA0 ? bytes[1] : -1;
+  int32_t code = length == 3 ? (bytes[0] & 0xF) << 12 | (bytes[1] & 0x3F) << 6 | (bytes[2] & 0x3F) : -1;
+  // These end a line, or turn the direction of what follows.
+  return (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069) ? code : -1;
+}
+
 const char *printable(const char *name) {
   char *text = keep(strlen(name) + 1, sizeof "\\x00"), *end = text;
   while (*name) {
     int length = utf8_length(name);
-    uint8_t first = (uint8_t)name[0];
-    bool control = first < 0x20 || first == 0x7F || (first == 0xC2 && (uint8_t)name[1] < 0xA0);
-    if (length == 0 || control) {
-      end += sprintf(end, "\\x%02x", first);
-      name++;
+    if (length == 0 || control_code(name) >= 0) {
+      end += sprintf(end, "\\x%02x", (uint8_t)*name++);
     } else {
       while (length--) *end++ = *name++;
     }

@@ -23,11 +23,14 @@ void note(const char *format, ...) PRINTF_LIKE(1, 2);
 void progress(const char *format, ...) PRINTF_LIKE(1, 2);
 void progress_clear(void);
 
-// Zeroed, and never NULL. The caller frees it.
+// Zeroed, and never NULL. The caller frees it. Quits past the limit on the host's memory.
 void *allocate(size_t count, size_t size);
 // Zeroed memory that lasts until release_kept().
 void *keep(size_t count, size_t size);
 void release_kept(void);
+
+// The code point that the text starts with, if a terminal would act on it and not show it; otherwise -1.
+int32_t control_code(const char *text);
 
 // These return kept text.
 char *text_of(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+// A longer cell pushes only its own row aside, so that one long name can't pad all the others.
+enum { WIDEST_COLUMN = 200 };
+
 typedef struct table_row {
   struct table_row *next;
   const char *cells[TABLE_MAX_COLUMNS];
@@ -25,12 +28,15 @@ void table_print(const table *rows) {
   int widths[TABLE_MAX_COLUMNS] = {0};
   progress_clear();
   for (const table_row *row = rows->first; row; row = row->next)
-    for (size_t column = 0; column < columns; column++)
-      if (characters(row->cells[column]) > widths[column]) widths[column] = characters(row->cells[column]);
+    for (size_t column = 0; column < columns; column++) {
+      int width = characters(row->cells[column]);
+      if (width > widths[column] && width <= WIDEST_COLUMN) widths[column] = width;
+    }
   for (const table_row *row = rows->first; row; row = row->next) {
     int owed = 0; // spaces, printed only if something follows them
     for (size_t column = 0; column < columns; column++) {
       int padding = widths[column] - characters(row->cells[column]);
+      if (padding < 0) padding = 0;
       bool right = rows->alignment[column] == 'r';
       owed += right ? padding : 0;
       if (*row->cells[column]) {

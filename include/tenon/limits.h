@@ -32,7 +32,7 @@ typedef struct tn_limits {
   uint64_t unrolled_trips; // of one loop or recurrent layer that has to be unrolled: 16,384
   // Of a constant that is computed from others, or from a sparse one, beyond 16 times their bytes: 8 GiB.
   uint64_t folded_bytes;
-  uint64_t pixels; // of an image: 2^28
+  uint64_t pixels; // of an image that the command decodes, or that you check with tn_limits_check: 2^28
   // That one load, or the compile of one shape, holds. Also of a plan's weights, heap, inputs and outputs, if
   // they are in the host's memory. Three quarters of the machine's memory, or of the process's own limit.
   uint64_t host_bytes;

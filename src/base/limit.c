@@ -37,8 +37,8 @@ static const struct {
     [LIMIT_UNROLLED_TRIPS] = {FIELD(unrolled_trips), "trips", 16384, ANY},
     [LIMIT_FOLDED_BYTES] = {FIELD(folded_bytes), "bytes", POWER(33), ANY},
     [LIMIT_PIXELS] = {FIELD(pixels), "pixels", POWER(28), POWER(40)},
-    [LIMIT_HOST_BYTES] = {FIELD(host_bytes), "bytes on the host", 0, ANY},
-    [LIMIT_DEVICE_BYTES] = {FIELD(device_bytes), "bytes on the device", POWER(38), ANY},
+    [LIMIT_HOST_BYTES] = {FIELD(host_bytes), "bytes", 0, ANY},
+    [LIMIT_DEVICE_BYTES] = {FIELD(device_bytes), "bytes", POWER(38), ANY},
 };
 
 _Static_assert(sizeof(tn_limits) == offsetof(tn_limits, file_bytes) + LIMIT_COUNT * sizeof(uint64_t),

@@ -19,6 +19,7 @@ typedef struct scope {
   const struct scope *outer; // NULL for a function, which sees only its arguments
   hash_table slots;          // ids, plus one
   program_block *block;      // takes the steps
+  slot_id first_output;      // of its nodes; its inputs and initializers come before
   int depth;
   const char *prefix;              // of the steps' names
   const source_function *function; // NULL outside any
@@ -219,9 +220,23 @@ static tn_status link_node(linker *l, const scope *s, const source_node *node) {
   return callee ? expand_call(l, s, node, callee) : link_operator(l, s, node);
 }
 
+// A subgraph's node may reuse only a name that is defined after the node that holds it, as ONNX's checker has
+// it.
+static tn_status check_unshadowed(const linker *l, const scope *s, const char *name) {
+  for (const scope *outer = s->outer; outer; outer = outer->outer) {
+    uintptr_t found = hash_table_get(&outer->slots, key_of(name));
+    if (found && (found - 1 < outer->first_output || l->program->slots.items[found - 1].producer))
+      return fail(TN_ERROR_MODEL, "the value \"%s\" is defined twice: a graph around this one has it too",
+                  name);
+  }
+  return TN_OK;
+}
+
 static tn_status define_outputs(linker *l, scope *s, const source_node *node) {
   for (size_t i = 0; i < node->outputs.count; i++) {
-    if (*node->outputs.items[i]) TRY(define(l, s, node->outputs.items[i], NULL));
+    if (!*node->outputs.items[i]) continue;
+    TRY(check_unshadowed(l, s, node->outputs.items[i]));
+    TRY(define(l, s, node->outputs.items[i], NULL));
   }
   return TN_OK;
 }
@@ -234,6 +249,7 @@ static tn_status name_failure(tn_status status, const scope *s, const source_nod
 
 // All outputs are defined first, so the nodes may come in any order.
 static tn_status link_nodes(linker *l, const source_node *nodes, size_t count, scope *s) {
+  s->first_output = (slot_id)l->program->slots.count;
   for (size_t i = 0; i < count; i++) TRY(name_failure(define_outputs(l, s, &nodes[i]), s, &nodes[i]));
   for (size_t i = 0; i < count; i++) TRY(name_failure(link_node(l, s, &nodes[i]), s, &nodes[i]));
   return TN_OK;

@@ -147,12 +147,23 @@ void onnx_free(onnx_model *model) {
   }
 }
 
+typedef struct tensor_job {
+  wire_span message;
+  arena *memory;
+  onnx_tensor tensor;
+} tensor_job;
+
+static tn_status read_lone_tensor(void *context) {
+  tensor_job *job = context;
+  side_files none = {.memory = job->memory};
+  return tensor_read(&(tensor_reader){job->memory, job->memory, &none}, job->message, &job->tensor);
+}
+
 tn_status onnx_read_tensor(const void *data, size_t bytes, arena *memory, tn_host_tensor *result) {
   if (!bytes) return fail(TN_ERROR_MODEL, "the file is empty");
-  side_files none = {.memory = memory};
-  tensor_reader reader = {memory, memory, &none};
-  onnx_tensor tensor;
-  TRY(tensor_read(&reader, (wire_span){data, bytes}, &tensor));
+  tensor_job job = {{data, bytes}, memory};
+  TRY(limits_guard(NULL, read_lone_tensor, &job));
+  onnx_tensor tensor = job.tensor;
   const onnx_element_info *element = onnx_element_describe(tensor.element);
   if (!element->type || element->widened) {
     return fail(TN_ERROR_UNSUPPORTED, "tensors of the type %s are not supported", element->name);

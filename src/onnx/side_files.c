@@ -66,6 +66,22 @@ static tn_status check_content(mapped_file file) {
   return TN_OK;
 }
 
+// Gives a place in `mapped`, plus one. A model may spell one file's location in any number of ways.
+static tn_status map_once(side_files *files, const char *path, uintptr_t *place) {
+  hash128 key = hash_string((hash128){1}, path);
+  *place = hash_table_get(&files->by_location, key);
+  if (*place) return TN_OK;
+  // The slot comes first, so that running out of memory can't lose a mapping.
+  ARRAY_PUSH(files->memory, files->mapped, (mapped_file){0});
+  *place = files->mapped.count;
+  mapped_file *file = &files->mapped.items[*place - 1];
+  TRY(file_map(path, file));
+  TRY(limit_spend(LIMIT_FILE_BYTES, file->bytes, "with it, the model has"));
+  TRY(check_content(*file));
+  hash_table_set(&files->by_location, key, *place);
+  return TN_OK;
+}
+
 tn_status side_files_open(side_files *files, const char *location, mapped_file *file) {
   *file = files->image;
   if (file->data) return TN_OK;
@@ -77,12 +93,7 @@ tn_status side_files_open(side_files *files, const char *location, mapped_file *
   if (!place) {
     const char *path = NULL;
     TRY(locate(files, location, &path));
-    // The slot comes first, so that running out of memory can't lose a mapping.
-    ARRAY_PUSH(files->memory, files->mapped, (mapped_file){0});
-    place = files->mapped.count;
-    TRY(file_map(path, &files->mapped.items[place - 1]));
-    TRY(limit_spend(LIMIT_FILE_BYTES, files->mapped.items[place - 1].bytes, "with it, the model has"));
-    TRY(check_content(files->mapped.items[place - 1]));
+    TRY(map_once(files, path, &place));
     hash_table_set(&files->by_location, key, place);
   }
   *file = files->mapped.items[place - 1];

@@ -9,7 +9,7 @@ typedef struct side_files {
   const char *model_path; // NULL for a model that came from memory
   mapped_file image;      // stands for every side file of a model that came from an image
   ARRAY(mapped_file) mapped;
-  hash_table by_location; // a place in `mapped`, plus one
+  hash_table by_location; // and by real path: a place in `mapped`, plus one
 } side_files;
 
 // Maps the file once, until side_files_close. `location` is as the model gives it, and the message leaves it

@@ -91,6 +91,18 @@ static tn_status parse_attribute_value(tensor_reader *reader, wire_span message,
   return TN_OK;
 }
 
+static tn_status check_unrepeated(const source_attribute *attributes, size_t count, arena *scratch) {
+  hash_table seen = {.memory = scratch};
+  const char *repeated = NULL;
+  for (size_t i = 0; count > 1 && i < count && !repeated; i++) {
+    hash128 key = hash_string((hash128){0}, attributes[i].name);
+    if (hash_table_get(&seen, key)) repeated = attributes[i].name;
+    hash_table_set(&seen, key, 1);
+  }
+  arena_free(scratch);
+  return repeated ? fail(TN_ERROR_MODEL, "the attribute \"%s\" is given twice", repeated) : TN_OK;
+}
+
 static tn_status parse_attributes(tensor_reader *reader, wire_span message, uint32_t number, int depth,
                                   const source_attribute **attributes, size_t *count) {
   *count = wire_count(message, number);
@@ -108,7 +120,7 @@ static tn_status parse_attributes(tensor_reader *reader, wire_span message, uint
       TRY(parse_attribute_value(reader, field, proto, depth, attribute));
     }
   }
-  return TN_OK;
+  return check_unrepeated(*attributes, *count, reader->scratch);
 }
 
 static tn_status parse_node(tensor_reader *reader, wire_span message, int depth, source_node *node) {
@@ -260,6 +272,10 @@ tn_status source_parse(tensor_reader *reader, wire_span file, source_model *mode
   model->ir_version = proto->ir_version;
   model->opsets = index_opsets(reader->memory, proto->opset_import, proto->n_opset_import);
   TRY(parse_graph(reader, graph, 0, &model->graph));
+  // Other declared shapes bind nothing, and exporters leave any number in them.
+  for (const onnx_port *port = model->graph.inputs; port < model->graph.inputs + model->graph.input_count;
+       port++)
+    TRY(fail_context(tensor_check_elements(&port->shape), "input \"%s\"", port->name));
 
   model->function_count = wire_count(file, MODEL_FUNCTION);
   TRY(wire_spend_fields(model->function_count));

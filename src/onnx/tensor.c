@@ -13,17 +13,21 @@
 // A smaller tensor stays in its message when the model is stored.
 #define MIN_STORED_BYTES 1024
 
+tn_status tensor_check_elements(const tn_shape *shape) {
+  uint64_t span = 1;
+  for (int axis = 0; axis < shape->rank; axis++)
+    span = saturating_mul(span, (uint64_t)max_i64(shape->dims[axis], 1));
+  return limit_check(LIMIT_ELEMENTS, span, "its shape spans");
+}
+
 // The limit on elements keeps every count of bits in range.
 static tn_status read_shape(const int64_t *dims, size_t rank, tn_shape *shape) {
   TRY(limit_check(LIMIT_RANK, rank, "it has"));
   *shape = (tn_shape){.rank = (int32_t)rank};
   for (size_t i = 0; i < rank; i++) shape->dims[i] = dims[i];
-  uint64_t bound = 1; // of an empty shape's other axes too
-  for (size_t i = 0; i < rank; i++) {
+  for (size_t i = 0; i < rank; i++)
     if (dims[i] < 0) return fail(TN_ERROR_MODEL, "its shape %s is negative", shape_describe(shape).chars);
-    bound = saturating_mul(bound, (uint64_t)max_i64(dims[i], 1));
-  }
-  return limit_check(LIMIT_ELEMENTS, bound, "its shape spans");
+  return tensor_check_elements(shape);
 }
 
 static size_t element_count(const onnx_tensor *tensor) { return (size_t)shape_elements(&tensor->shape); }
@@ -173,6 +177,8 @@ tn_status tensor_read(tensor_reader *reader, wire_span message, onnx_tensor *ten
   const Tenon__Tensor *proto = decoded;
   *tensor = (onnx_tensor){.name = arena_string(reader->memory, proto->name ? proto->name : "")};
   TRY(name_failure(read_elements(reader, proto, wire_last(message, TENSOR_RAW_DATA), tensor), tensor));
+  // Any number of tensors may name the same bytes of a side file.
+  TRY(limit_check(LIMIT_FILE_BYTES, reader->bytes_read, "the model's tensors have at least"));
   if (tensor->data && proto->data_location == LOCATION_EXTERNAL)
     ARRAY_PUSH(reader->memory, reader->stored, (stored_tensor){message, reader->in_side_file});
   else if (tensor->bytes >= MIN_STORED_BYTES && !onnx_element_describe(tensor->element)->widened)
@@ -208,9 +214,14 @@ static tn_status densify(tensor_reader *reader, const onnx_tensor *values, const
   size_t size = tn_type_size(onnx_element_describe(tensor->element)->type);
   TRY(limit_check_folding(element_count(tensor) * size, values->bytes, "made dense, it grows by"));
   uint8_t *dense = arena_alloc(reader->memory, element_count(tensor), size);
+  hash_table filled = {.memory = reader->scratch};
   for (size_t i = 0; i < (size_t)count; i++) {
     int64_t offset = sparse_offset(indices, i, &tensor->shape);
     if (offset < 0) return fail(TN_ERROR_MODEL, "its sparse index %zu is out of range", i);
+    hash128 key = {(uint64_t)offset};
+    if (hash_table_get(&filled, key))
+      return fail(TN_ERROR_MODEL, "its sparse index %zu repeats an earlier one", i);
+    hash_table_set(&filled, key, 1);
     memcpy(dense + (size_t)offset * size, (const uint8_t *)values->data + i * size, size);
   }
   tensor->data = dense;

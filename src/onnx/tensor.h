@@ -23,6 +23,9 @@ typedef struct tensor_reader {
   wire_span in_side_file; // the last elements that were read from one
 } tensor_reader;
 
+// Holds a shape to the limit on elements. An empty or open axis counts as 1.
+tn_status tensor_check_elements(const tn_shape *shape);
+
 // These need an arena guard.
 tn_status tensor_read(tensor_reader *reader, wire_span message, onnx_tensor *tensor);
 tn_status tensor_read_sparse(tensor_reader *reader, wire_span message, onnx_tensor *tensor);

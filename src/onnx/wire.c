@@ -1,6 +1,7 @@
 #include "onnx/wire.h"
 
 #include "base/limit.h"
+#include "onnx/writer.h"
 
 #include <string.h>
 
@@ -52,28 +53,64 @@ tn_status wire_check(wire_span message) {
   return TN_OK;
 }
 
-// Returns the size of the fields that the descriptor has, and copies them if `kept` is not NULL.
-static size_t keep_described(wire_span message, const ProtobufCMessageDescriptor *descriptor, uint8_t *kept) {
-  size_t bytes = 0;
-  wire_field field;
-  while (wire_take_field(&message, &field)) {
-    if (!protobuf_c_message_descriptor_get_field(descriptor, field.number)) continue;
-    if (kept) memcpy(kept + bytes, field.whole.data, field.whole.bytes);
-    bytes += field.whole.bytes;
-  }
-  return bytes;
+typedef struct census {
+  uint64_t fields; // protobuf-c takes up to a hundred bytes for one of two
+  size_t bytes;
+  bool has_others, has_zero_in_text;
+} census;
+
+static const ProtobufCFieldDescriptor *describe(const ProtobufCMessageDescriptor *descriptor,
+                                                wire_field field) {
+  return protobuf_c_message_descriptor_get_field(descriptor, field.number);
 }
 
-// protobuf-c takes up to a hundred bytes for a field of two. No message holds its own kind, so this ends.
-static uint64_t count_described(wire_span message, const ProtobufCMessageDescriptor *descriptor) {
-  uint64_t count = 0;
-  for (wire_field field; wire_take_field(&message, &field);) {
-    const ProtobufCFieldDescriptor *known = protobuf_c_message_descriptor_get_field(descriptor, field.number);
-    count += known != NULL;
-    if (known && known->type == PROTOBUF_C_TYPE_MESSAGE)
-      count += count_described(field.content, known->descriptor);
+static bool holds(const ProtobufCFieldDescriptor *known, wire_field field, ProtobufCType type) {
+  return known->type == type && field.encoding == WIRE_WITH_LENGTH;
+}
+
+// No message of the schema holds its own kind, which bounds this recursion and the next.
+static bool take_census(wire_span message, const ProtobufCMessageDescriptor *descriptor, census *found) {
+  for (wire_field field; message.bytes;) {
+    if (!wire_take_field(&message, &field)) return false;
+    const ProtobufCFieldDescriptor *known = describe(descriptor, field);
+    found->has_others |= !known;
+    if (!known) continue;
+    found->fields++;
+    found->bytes += field.whole.bytes;
+    if (holds(known, field, PROTOBUF_C_TYPE_STRING))
+      found->has_zero_in_text |= memchr(field.content.data, 0, field.content.bytes) != NULL;
+    if (holds(known, field, PROTOBUF_C_TYPE_MESSAGE) && !take_census(field.content, known->descriptor, found))
+      return false;
   }
-  return count;
+  return true;
+}
+
+// A zero would end the text, and make different names equal. It becomes the symbol for one, U+2400.
+static wire_span spell_zeros(wire_span text, arena *memory) {
+  static const uint8_t symbol[] = {0xE2, 0x90, 0x80};
+  wire_writer copy = {memory};
+  for (const uint8_t *at = text.data; at < text.data + text.bytes; at++)
+    wire_put_raw(&copy, *at ? (wire_span){at, 1} : (wire_span){symbol, sizeof symbol});
+  return wire_written(&copy);
+}
+
+// Only the fields that the descriptor has, which should take no more than `room`.
+static wire_span keep_described(wire_span message, const ProtobufCMessageDescriptor *descriptor, size_t room,
+                                arena *memory) {
+  wire_writer kept = {memory, arena_alloc(memory, room, 1), 0, room};
+  for (wire_field field; wire_take_field(&message, &field);) {
+    const ProtobufCFieldDescriptor *known = describe(descriptor, field);
+    if (!known) continue;
+    if (holds(known, field, PROTOBUF_C_TYPE_MESSAGE))
+      wire_put_bytes(&kept, field.number,
+                     keep_described(field.content, known->descriptor, field.content.bytes, memory));
+    else if (holds(known, field, PROTOBUF_C_TYPE_STRING) &&
+             memchr(field.content.data, 0, field.content.bytes))
+      wire_put_bytes(&kept, field.number, spell_zeros(field.content, memory));
+    else
+      wire_put_raw(&kept, field.whole);
+  }
+  return wire_written(&kept);
 }
 
 tn_status wire_spend_fields(uint64_t count) { return limit_spend(LIMIT_FIELDS, count, "the file has"); }
@@ -87,17 +124,13 @@ static void leave_to_arena(void *memory, void *pointer) {
 
 tn_status wire_decode(wire_span message, const ProtobufCMessageDescriptor *descriptor, arena *memory,
                       void **decoded) {
-  TRY(wire_check(message));
-  TRY(wire_spend_fields(count_described(message, descriptor)));
-  size_t bytes = keep_described(message, descriptor, NULL);
-  const uint8_t *data = message.data;
-  if (bytes != message.bytes) {
-    uint8_t *kept = arena_alloc(memory, bytes, 1);
-    keep_described(message, descriptor, kept);
-    data = kept;
-  }
+  census found = {0};
+  if (!take_census(message, descriptor, &found)) return damaged();
+  TRY(wire_spend_fields(found.fields));
+  if (found.has_others || found.has_zero_in_text)
+    message = keep_described(message, descriptor, found.bytes, memory);
   ProtobufCAllocator allocator = {allocate, leave_to_arena, memory};
-  *decoded = protobuf_c_message_unpack(descriptor, &allocator, bytes, data);
+  *decoded = protobuf_c_message_unpack(descriptor, &allocator, message.bytes, message.data);
   return *decoded ? TN_OK : damaged();
 }
 

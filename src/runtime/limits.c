@@ -101,7 +101,7 @@ static tn_status read_value(void *context) {
 
 static tn_status check_amount(void *context) {
   const limit_call *call = context;
-  return limit_check(call->which, call->amount, "it has");
+  return limit_check(call->which, call->amount, call->which >= LIMIT_HOST_BYTES ? "it needs" : "it has");
 }
 
 uint64_t tn_limits_get(const tn_limits *limits, const char *name) {

@@ -41,6 +41,11 @@ tn_status input_find(const tn_graph *graph, const char *name, size_t *index) {
               names.chars[0] ? names.chars : "none");
 }
 
+tn_status input_find_near(const tn_graph *graph, const char *name, size_t *index) {
+  bool is_there = name && *index < graph->info.input_count && strcmp(graph->ports[*index].name, name) == 0;
+  return is_there ? TN_OK : input_find(graph, name, index);
+}
+
 tn_status input_check(const tn_port *port, tn_type type, const tn_shape *shape, uint64_t *bytes) {
   if (type != port->type)
     return fail(TN_ERROR_ARGUMENT, "input \"%s\" is %s, but the model takes %s", port->name,
@@ -92,9 +97,9 @@ static tn_status add_to_entry(expansion *e, const tn_profile *part) {
     return fail(TN_ERROR_ARGUMENT, "a list of shapes or dimensions is NULL, but its count is not 0");
   for (const tn_input_shape *shape = part->shapes; shape && shape < part->shapes + part->shape_count;
        shape++) {
-    size_t index = 0;
+    size_t index = (size_t)(shape - part->shapes);
     uint64_t bytes;
-    TRY(input_find(e->graph, shape->name, &index));
+    TRY(input_find_near(e->graph, shape->name, &index));
     TRY(input_check(&e->graph->ports[index], e->graph->ports[index].type, &shape->shape, &bytes));
     e->given[index] = &shape->shape;
   }
