@@ -59,22 +59,22 @@ allowance *allowance_adopt(allowance *shared) {
   return before;
 }
 
-uint64_t *limit_field(tn_limits *limits, limit which) {
+uint64_t *limit_field(tn_limits *limits, limit_id which) {
   return (uint64_t *)((char *)limits + rows[which].offset);
 }
 
 // The last quarter is left for the program, its libraries and mapped files.
-static uint64_t default_of(limit which) {
+static uint64_t default_of(limit_id which) {
   if (which != LIMIT_HOST_BYTES) return rows[which].usual;
   uint64_t share = system_memory_bytes() / 4 * 3;
   return share < ANY ? share : ANY;
 }
 
-uint64_t limit_value(limit which) { return in_force ? in_force->values[which] : default_of(which); }
+uint64_t limit_value(limit_id which) { return in_force ? in_force->values[which] : default_of(which); }
 
 tn_limits limits_in_force(void) {
   tn_limits limits = {sizeof limits};
-  for (limit which = 0; which < LIMIT_COUNT; which++) *limit_field(&limits, which) = limit_value(which);
+  for (limit_id which = 0; which < LIMIT_COUNT; which++) *limit_field(&limits, which) = limit_value(which);
   return limits;
 }
 
@@ -82,7 +82,7 @@ tn_status limits_guard(const tn_limits *limits, tn_status (*work)(void *context)
   if (!limits && in_force) return arena_guard(work, context);
   tn_limits given = limits ? *limits : (tn_limits){0};
   allowance own = {0};
-  for (limit which = 0; which < LIMIT_COUNT; which++) {
+  for (limit_id which = 0; which < LIMIT_COUNT; which++) {
     uint64_t value = *limit_field(&given, which);
     own.values[which] = value ? value : default_of(which);
   }
@@ -93,7 +93,7 @@ tn_status limits_guard(const tn_limits *limits, tn_status (*work)(void *context)
 }
 
 // An amount of UINT64_MAX is one that has overflowed.
-static tn_status refuse(limit which, uint64_t amount, bool may_be_more, const char *subject) {
+static tn_status refuse(limit_id which, uint64_t amount, bool may_be_more, const char *subject) {
   const char *name = rows[which].name;
   char advice[160];
   if (limit_value(which) < rows[which].most && amount <= rows[which].most)
@@ -107,11 +107,11 @@ static tn_status refuse(limit which, uint64_t amount, bool may_be_more, const ch
               limit_value(which), advice);
 }
 
-tn_status limit_check(limit which, uint64_t amount, const char *subject) {
+tn_status limit_check(limit_id which, uint64_t amount, const char *subject) {
   return amount <= limit_value(which) ? TN_OK : refuse(which, amount, false, subject);
 }
 
-tn_status limit_spend(limit which, uint64_t amount, const char *subject) {
+tn_status limit_spend(limit_id which, uint64_t amount, const char *subject) {
   if (!in_force) return TN_OK;
   if (amount > ANY) return refuse(which, amount, true, subject);
   int64_t total = atomic_fetch_add(&in_force->totals[which], (int64_t)amount) + (int64_t)amount;
@@ -120,7 +120,7 @@ tn_status limit_spend(limit which, uint64_t amount, const char *subject) {
   return refuse(which, (uint64_t)total, true, subject);
 }
 
-void limit_refund(limit which, uint64_t amount) {
+void limit_refund(limit_id which, uint64_t amount) {
   if (in_force) atomic_fetch_sub(&in_force->totals[which], (int64_t)amount);
 }
 
@@ -131,7 +131,7 @@ tn_status limit_check_folding(uint64_t bytes, uint64_t source_bytes, const char 
 
 const char *tn_limit_name(size_t index) { return index < LIMIT_COUNT ? rows[index].name : NULL; }
 
-tn_status limit_find(const char *name, limit *which) {
+tn_status limit_find(const char *name, limit_id *which) {
   char names[LIMIT_COUNT * 24];
   size_t length = 0;
   for (*which = 0; *which < LIMIT_COUNT; ++*which) {
@@ -143,7 +143,7 @@ tn_status limit_find(const char *name, limit *which) {
   return fail(TN_ERROR_ARGUMENT, "there is no limit \"%s\". The limits are %s.", name ? name : "", names);
 }
 
-tn_status limit_check_setting(limit which, uint64_t value) {
+tn_status limit_check_setting(limit_id which, uint64_t value) {
   if (value <= rows[which].most) return TN_OK;
   return fail(TN_ERROR_ARGUMENT, "the limit \"%s\" can't be %" PRIu64 ". The most is %" PRIu64 ".",
               rows[which].name, value, rows[which].most);

@@ -1,10 +1,23 @@
 #include "base/share.h"
 
-// Where the key is, or else the end of its bucket.
+// Where the key is, or else where it belongs.
 static shared **place_of(share_table *table, hash128 key) {
-  shared **place = &table->buckets[key.low % SHARE_BUCKETS];
-  while (*place && !hash_equal((*place)->key, key)) place = &(*place)->next;
+  shared **place = &table->root;
+  for (uint64_t bits = key.low; *place && !hash_equal((*place)->key, key); bits >>= 1)
+    place = &(*place)->children[bits & 1];
   return place;
+}
+
+// Any leaf below the item may take its place, since their keys start with the same bits.
+static void remove_at(shared **place) {
+  shared *item = *place, **last = place;
+  while ((*last)->children[0] || (*last)->children[1]) last = &(*last)->children[!(*last)->children[0]];
+  shared *leaf = *last;
+  *last = NULL;
+  if (leaf == item) return;
+  leaf->children[0] = item->children[0];
+  leaf->children[1] = item->children[1];
+  *place = leaf;
 }
 
 static shared *find_or_add(share_table *table, hash128 key, shared *item) {
@@ -27,7 +40,7 @@ shared *share_add(share_table *table, shared *item) { return find_or_add(table, 
 bool share_drop(share_table *table, shared *item) {
   mutex_lock(table->lock);
   bool was_last = --item->users == 0;
-  if (was_last) *place_of(table, item->key) = item->next;
+  if (was_last) remove_at(place_of(table, item->key));
   mutex_unlock(table->lock);
   return was_last;
 }

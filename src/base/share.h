@@ -8,15 +8,13 @@
 typedef struct shared {
   hash128 key;
   size_t users;
-  struct shared *next;
+  struct shared *children[2]; // by one more bit of their keys
 } shared;
-
-#define SHARE_BUCKETS 2048
 
 // All zeros but for `lock` is an empty table. Any thread may use it, and it allocates nothing.
 typedef struct share_table {
   mutex *lock;
-  shared *buckets[SHARE_BUCKETS];
+  shared *root; // of a digital search tree, which keys that are hashes keep shallow
 } share_table;
 
 // Counts the caller as a user. NULL if the key is not there.

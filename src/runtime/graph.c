@@ -11,6 +11,7 @@ static void clear_graph(void *self) {
   tn_graph *graph = self;
   free(graph->operators);
   free(graph->ports);
+  free((void *)graph->inputs_by_name);
   onnx_free(graph->model);
   object_release(graph->definitions);
   draft_destroy(graph->draft);
@@ -22,6 +23,21 @@ tn_graph *graph_create_empty(void) {
   tn_graph *made = object_create(sizeof *made, clear_graph, NULL);
   if (made) made->limits = limits_in_force();
   return made;
+}
+
+static int compare_names(const void *a, const void *b) {
+  const tn_port *x = *(const tn_port *const *)a, *y = *(const tn_port *const *)b;
+  int order = strcmp(x->name, y->name);
+  return order ? order : (x > y) - (x < y);
+}
+
+static tn_status sort_inputs(tn_graph *graph) {
+  size_t count = graph->info.input_count;
+  const tn_port **sorted = graph->inputs_by_name = (const tn_port **)calloc(count + 1, sizeof *sorted);
+  if (!sorted) return fail(TN_ERROR_MEMORY, "the host has no memory left for a graph");
+  for (size_t i = 0; i < count; i++) sorted[i] = &graph->ports[i];
+  qsort((void *)sorted, count, sizeof *sorted, compare_names);
+  return TN_OK;
 }
 
 static tn_status summarise(tn_graph *graph) {
@@ -55,6 +71,7 @@ tn_status graph_from_onnx(onnx_model *model, void *keeps, tn_graph **graph) {
   made->model = model;
   made->context = object_retain(keeps);
   tn_status status = summarise(made);
+  if (status == TN_OK) status = sort_inputs(made);
   return OBJECT_FINISH(status, made, graph);
 }
 
@@ -72,7 +89,8 @@ tn_status graph_create_derived(tn_graph *source, const tn_graph_info *info, cons
   size_t count = info->input_count + info->output_count;
   made->ports = calloc(count + 1, sizeof *ports);
   if (made->ports && count) memcpy(made->ports, ports, count * sizeof *ports);
-  tn_status status = made->ports ? TN_OK : fail(TN_ERROR_MEMORY, "the host has no memory left for a graph");
+  tn_status status =
+      made->ports ? sort_inputs(made) : fail(TN_ERROR_MEMORY, "the host has no memory left for a graph");
   return OBJECT_FINISH(status, made, graph);
 }
 

@@ -16,6 +16,7 @@ struct tn_graph {
   tn_graph_info info;
   tn_limits limits; // for limits_guard, around all that lowers or compiles it
   tn_port *ports;   // the inputs, then the outputs; a draft keeps its own
+  const tn_port **inputs_by_name;
   tn_operator_use *operators;
 
   const struct onnx_extension *extension; // for the operators that the user's kernels compute; may be NULL

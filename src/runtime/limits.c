@@ -9,7 +9,7 @@ ENDS_WITH(tn_limits, device_bytes);
 static tn_status run_within(const tn_limits *given, tn_status (*work)(void *context), void *context) {
   tn_limits limits;
   TRY(DESC_READ(tn_limits, given, &limits));
-  for (limit which = 0; which < LIMIT_COUNT; which++)
+  for (limit_id which = 0; which < LIMIT_COUNT; which++)
     TRY(limit_check_setting(which, *limit_field(&limits, which)));
   return limits_guard(&limits, work, context);
 }
@@ -75,7 +75,7 @@ tn_status tn_package_load_memory_with_limits(const void *data, size_t bytes, uin
 }
 
 tn_status tn_limits_set(tn_limits *limits, const char *name, uint64_t value) {
-  limit which;
+  limit_id which;
   tn_limits known;
   if (!limits) return fail(TN_ERROR_ARGUMENT, "the limits are NULL");
   TRY(DESC_READ(tn_limits, limits, &known));
@@ -89,7 +89,7 @@ tn_status tn_limits_set(tn_limits *limits, const char *name, uint64_t value) {
 }
 
 typedef struct limit_call {
-  limit which;
+  limit_id which;
   uint64_t amount;
 } limit_call;
 

@@ -30,9 +30,8 @@ static tn_status list_lengths(const tn_graph *graph, const tn_input_length *give
                               int64_t *lengths) {
   size_t inputs = graph->info.input_count;
   for (size_t i = 0; i < inputs; i++) lengths[i] = NOT_GIVEN;
-  for (size_t i = 0; i < count; i++) {
-    size_t index = i;
-    TRY(input_find_near(graph, given[i].name, &index));
+  for (size_t i = 0, index = 0; i < count; i++) {
+    TRY(input_find(graph, given[i].name, &index));
     if (lengths[index] != NOT_GIVEN)
       return fail(TN_ERROR_ARGUMENT, "input \"%s\" was given two lengths", given[i].name);
     lengths[index] = given[i].length;

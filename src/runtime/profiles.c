@@ -32,18 +32,23 @@ static phrase describe_port(const tn_port *port) {
 
 tn_status input_find(const tn_graph *graph, const char *name, size_t *index) {
   if (!name) return fail(TN_ERROR_ARGUMENT, "an input's name is NULL");
-  for (*index = 0; *index < graph->info.input_count; ++*index)
-    if (strcmp(graph->ports[*index].name, name) == 0) return TN_OK;
+  size_t low = 0, high = graph->info.input_count;
+  while (low < high) {
+    size_t middle = low + (high - low) / 2;
+    if (strcmp(graph->inputs_by_name[middle]->name, name) < 0)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  if (low < graph->info.input_count && strcmp(graph->inputs_by_name[low]->name, name) == 0) {
+    *index = (size_t)(graph->inputs_by_name[low] - graph->ports);
+    return TN_OK;
+  }
   phrase names = {""};
   for (size_t i = 0; i < graph->info.input_count; i++)
     phrase_add(&names, i ? ", \"" : "\"", graph->ports[i].name, "\"");
   return fail(TN_ERROR_ARGUMENT, "the model has no input \"%s\". It has %s.", name,
               names.chars[0] ? names.chars : "none");
-}
-
-tn_status input_find_near(const tn_graph *graph, const char *name, size_t *index) {
-  bool is_there = name && *index < graph->info.input_count && strcmp(graph->ports[*index].name, name) == 0;
-  return is_there ? TN_OK : input_find(graph, name, index);
 }
 
 tn_status input_check(const tn_port *port, tn_type type, const tn_shape *shape, uint64_t *bytes) {
@@ -97,9 +102,9 @@ static tn_status add_to_entry(expansion *e, const tn_profile *part) {
     return fail(TN_ERROR_ARGUMENT, "a list of shapes or dimensions is NULL, but its count is not 0");
   for (const tn_input_shape *shape = part->shapes; shape && shape < part->shapes + part->shape_count;
        shape++) {
-    size_t index = (size_t)(shape - part->shapes);
+    size_t index = 0;
     uint64_t bytes;
-    TRY(input_find_near(e->graph, shape->name, &index));
+    TRY(input_find(e->graph, shape->name, &index));
     TRY(input_check(&e->graph->ports[index], e->graph->ports[index].type, &shape->shape, &bytes));
     e->given[index] = &shape->shape;
   }

@@ -16,6 +16,4 @@ hash128 shapes_key(const tn_shape *shapes, size_t count);
 
 // These name the input when they fail.
 tn_status input_find(const tn_graph *graph, const char *name, size_t *index);
-// The same, but it looks at `*index` first, so that a list in the model's order takes linear time.
-tn_status input_find_near(const tn_graph *graph, const char *name, size_t *index);
 tn_status input_check(const tn_port *port, tn_type type, const tn_shape *shape, uint64_t *bytes);
