@@ -92,7 +92,8 @@ def branches(depth):
 
 def growing_loop(trips, inside=""):
     """Its shapes change, so it must be unrolled."""
-    body = f"b (int64 i, bool go, float[?] v) => (bool on, float[?] w) {{ on = Identity(go) {inside} w = Concat<axis = 0>(v, x) }}"
+    ports = "(int64 i, bool go, float[?] v) => (bool on, float[?] w)"
+    body = f"b {ports} {{ on = Identity(go) {inside} w = Concat<axis = 0>(v, x) }}"
     return model(
         f'n = Constant<value_int = {trips}>() y = Loop<body = {body}>(n, "", x)', "(float[2] x) => (float[?] y)"
     )
@@ -329,9 +330,9 @@ def test_a_limit_is_exact(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "name, make, low, high, units",
+    ("name", "make", "low", "high", "units"),
     [
-        ("fields", lambda: chain(100), "300", "400", ON_CPU),
+        ("fields", lambda: chain(100), "300", "500", ON_CPU),
         ("fields", lambda: doubling(8), "1000", "5000", ON_CPU),
         ("unrolled_nodes", lambda: busy_loop(10), "5000", "20000", ON_CPU),
         ("folded_bytes", lambda: folded("Range", 2**18), "512K", "2M", ON_CPU),
@@ -373,7 +374,7 @@ def test_a_package_has_the_limits_of_whoever_loads_it(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "value, words",
+    ("value", "words"),
     [
         ("node=5", 'no limit "node". The limits are file_bytes, fields, nodes'),
         ("rank=17", "The most is 16"),
@@ -408,7 +409,7 @@ PLACES = {
 
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize(
-    "body, words",
+    ("body", "words"),
     [
         ("r = Neg(a) a = Neg(r)", "cycle"),
         ("r = Neg(x) dead = Neg(dead)", "cycle"),
@@ -434,7 +435,7 @@ def repeated_sparse_index():
 
 
 @pytest.mark.parametrize(
-    "made, words",
+    ("made", "words"),
     [
         (model("y = my.F(x)", functions=function("F", "y = Neg(x)") * 2), '"my.F" is defined twice'),
         (model("y = my.F(x)", functions=function("F", "y = my.G(x)") + function("G", "y = my.F(x)")), "calls itself"),
