@@ -10,7 +10,7 @@ import pytest
 from onnx import numpy_helper
 from onnx.parser import parse_model
 
-from cli_support import ON_CPU, ON_GPU, save_array, tenon, tenon_json
+from cli_support import ON_CPU, ON_GPU, save_array, save_model, tenon, tenon_json
 
 MISCHIEF = b"".join(
     [
@@ -71,7 +71,6 @@ COMMANDS = [
     ("run open.onnx -i samples/x.npy -o out --units cpu", ["out/output_0.npy"], True),
     ("run open.onnx -i samples -o out --units cpu", ["out/x.npy/output_0.npy"], True),
     ("check odd.onnx --units gpu", [], True),
-    ("bench odd.onnx --units gpu --runs 1 --peaks 1,1 --trace t.json", ["t.json"], True),
     ("explain odd.onnx --units gpu --passes", [], True),
     ("explain odd.onnx --units cpu --layers --html p.html", ["p.html"], True),
     ("quantize odd.onnx --samples samples -o q.onnx --units cpu", ["q.onnx"], True),
@@ -153,8 +152,12 @@ def test_the_page_has_the_same_elements(folder):
     assert not re.search(r"innerHTML|outerHTML|insertAdjacentHTML|document\.write|eval\(", odd.text)
 
 
-def test_the_trace_has_the_names(folder):
-    tenon("bench", "odd.onnx", *ON_GPU, "--runs", 1, "--peaks", "1,1", "--trace", "t.json", cwd=folder)
+def test_a_profile_and_its_trace(folder):
+    before = files_in(folder)
+    profile = tenon("bench", "odd.onnx", *ON_GPU, "--runs", 1, "--peaks", "1,1", "--trace", "t.json", cwd=folder).stdout
+    assert_harmless(profile)
+    assert "%s%n" in profile
+    assert files_in(folder) - before == {folder / "t.json"}
     events = json.loads((folder / "t.json").read_text("utf-8"))["traceEvents"]
     assert {name for event in events for name in event["args"]["layers"]} == {AS_JSON + "0", AS_JSON + "1"}
 
@@ -193,7 +196,5 @@ def test_a_zero_byte_does_not_end_a_name(folder):
 def test_one_long_name_does_not_pad_every_row(folder):
     outputs = [f"y{i}" for i in range(200)] + ["y" * 100_000]
     graph = f"(float[1] x) => ({', '.join(outputs)}) {{ {' '.join(f'{y} = Neg(x)' for y in outputs)} }}"
-    (folder / "long.onnx").write_bytes(
-        parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}').SerializeToString()
-    )
+    save_model(folder / "long.onnx", graph)
     assert 100_000 < len(tenon("inspect", "long.onnx", cwd=folder).stdout) < 120_000
