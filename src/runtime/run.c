@@ -2,6 +2,7 @@
 
 #include "ir/shape.h"
 #include "runtime/image.h"
+#include "runtime/overlap.h"
 #include "runtime/profiles.h"
 #include "runtime/queue.h"
 
@@ -101,8 +102,7 @@ static tn_status find_last_stage(run_call *call) {
   }
 }
 
-static tn_status check_room(const specialisation *s, const tn_run_desc *desc, const void *const *inputs,
-                            size_t index) {
+static tn_status check_room(const specialisation *s, const tn_run_desc *desc, size_t index) {
   const tn_host_buffer *room = &desc->outputs[index];
   const tn_binding *output = &s->bindings[s->input_count + index];
   if (room->bytes < output->bytes)
@@ -111,13 +111,20 @@ static tn_status check_room(const specialisation *s, const tn_run_desc *desc, co
                 room->bytes);
   if ((uintptr_t)room->data % tn_type_size(output->type))
     return fail(TN_ERROR_ARGUMENT, "the room for output \"%s\" is not aligned for its type", output->name);
-  for (size_t i = 0; i < output->index; i++) {
-    const void *other = i < s->input_count ? inputs[i] : desc->outputs[i - s->input_count].data;
-    if (other && ranges_overlap((uintptr_t)room->data, output->bytes, (uintptr_t)other, s->bindings[i].bytes))
-      return fail(TN_ERROR_ARGUMENT, "the room for output \"%s\" overlaps \"%s\"", output->name,
-                  s->bindings[i].name);
-  }
   return TN_OK;
+}
+
+static tn_status check_rooms_apart(const specialisation *s, const tn_run_desc *desc,
+                                   const void *const *inputs, arena *memory) {
+  size_t count = s->input_count + desc->output_count, found[2];
+  bound_range *ranges = ARENA_NEW(memory, bound_range, count);
+  for (size_t i = 0; i < count; i++) {
+    const void *data = i < s->input_count ? inputs[i] : desc->outputs[i - s->input_count].data;
+    ranges[i] = (bound_range){(uintptr_t)data, data ? s->bindings[i].bytes : 0, i, i >= s->input_count};
+  }
+  if (!find_overlap(ranges, count, found)) return TN_OK;
+  return fail(TN_ERROR_ARGUMENT, "the room for output \"%s\" overlaps \"%s\"", s->bindings[found[1]].name,
+              s->bindings[found[0]].name);
 }
 
 tn_status run_prepare_result(const specialisation *s, const tn_run_desc *desc, const void *const *inputs,
@@ -132,13 +139,13 @@ tn_status run_prepare_result(const specialisation *s, const tn_run_desc *desc, c
     const tn_binding *output = &s->bindings[s->input_count + i];
     void *data = i < desc->output_count ? desc->outputs[i].data : NULL;
     if (data)
-      TRY(check_room(s, desc, inputs, i));
+      TRY(check_room(s, desc, i));
     else
       data = arena_alloc(&result->memory, output->bytes, 1);
     result->tensors[i] =
         (tn_host_tensor){arena_string(&result->memory, output->name), output->type, output->shape, data};
   }
-  return TN_OK;
+  return desc->output_count ? check_rooms_apart(s, desc, inputs, &result->memory) : TN_OK;
 }
 
 static tn_status compute_outputs(run_call *call) {
