@@ -1,7 +1,7 @@
 // Limits on what a model may ask for, so that a small hostile file can't take all of a process's memory.
 //
-//   tn_graph_load_with_limits("upload.onnx", TN_DESC(tn_limits, .nodes = 5000, .host_bytes = 1 << 30),
-//   &graph);
+//   const tn_limits *limits = TN_DESC(tn_limits, .nodes = 5000, .host_bytes = 1 << 30);
+//   tn_graph_load_with_limits("upload.onnx", limits, &graph);
 //
 // A graph keeps its limits for all its compiles, and hands them on to the graphs that are made from it. Past
 // one, a call fails with TN_ERROR_LIMIT, and the message names the field. A call that takes no limits uses

@@ -8,7 +8,9 @@
 extern "C" {
 #endif
 
-// A counter that starts at 0 and only rises. On a Vulkan device it is a timeline semaphore.
+// A counter that starts at 0 and only rises. On a Vulkan device it is a timeline semaphore. A value that is
+// signalled, or that a pass waits for, is ahead by at most the device's maxTimelineSemaphoreValueDifference,
+// which is 2^31 - 1 or more.
 typedef struct tn_event tn_event;
 
 TN_API tn_status tn_event_create(tn_device *device, tn_event **event);

@@ -128,13 +128,15 @@ TN_API tn_status tn_vulkan_tensor_buffer(const tn_tensor *tensor, tn_vulkan_buff
 // The event's timeline semaphore, for the application's own submits. It lives as long as the event.
 TN_API tn_status tn_vulkan_event_semaphore(const tn_event *event, VkSemaphore *semaphore);
 
-// Records one pass in a command buffer, outside a render pass. On failure nothing is recorded. It allocates
-// nothing and never waits, unless it has to compile a shape just in time. `heap` may be NULL if the pass
-// needs none. The pipeline must run wholly on the gpu and matrix units, with no size that depends on data.
+// Records one pass in a command buffer, outside a render pass and conditional rendering. On failure nothing
+// is recorded. It allocates nothing and never waits, unless it has to compile a shape just in time. `heap`
+// may be NULL if the pass needs none. The pipeline must run wholly on the gpu and matrix units, with no size
+// that depends on data.
 //
 // The pass replaces the bound compute pipeline and the push constants, and may disturb the compute descriptor
-// sets. All its accesses are shader reads and writes in the compute stage. The application owns the barriers
-// before and after it: for the inputs, the outputs, and a heap that another pass uses.
+// sets. All its accesses are shader reads and writes in the compute stage, and uniform reads where a kernel
+// node has a uniform buffer. The application owns the barriers before and after it: for the inputs, the
+// outputs, and a heap that another pass uses.
 //
 // Tenon can't see when the command buffer runs. Until it has finished, keep the arguments, the heap and the
 // tensors alive, and if the shapes were compiled just in time, give these arguments no other shapes.
