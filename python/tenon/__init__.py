@@ -18,7 +18,7 @@ from .errors import (
     TimedOutError,
     UnsupportedError,
 )
-from .graph import Graph
+from .graph import EvaluateOptions, Graph
 from .kernel import Kernel, KernelNode, NodeUse, Sequence
 from .model import CompileOptions, Model, OperatorUse, Plugin, Profile, load
 from .one_operator import run_operator
@@ -89,8 +89,8 @@ from .value import Value, Variable
 __version__: str = _lib.tn_version().decode()
 
 __all__ = [
-    "ArgumentError", "Arguments", "CompileOptions", "Device", "DeviceError", "DeviceInfo", "Error", "Event",
-    "FileError", "FrameOptions", "Graph", "Heap", "Kernel", "KernelNode", "LimitError", "Model", "ModelError",
+    "ArgumentError", "Arguments", "CompileOptions", "Device", "DeviceError", "DeviceInfo", "Error", "EvaluateOptions",
+    "Event", "FileError", "FrameOptions", "Graph", "Heap", "Kernel", "KernelNode", "LimitError", "Model", "ModelError",
     "NodeUse", "OperatorUse", "OutOfMemoryError", "Pipeline", "Plan", "Plugin", "Port", "Preprocessing", "Profile",
     "Quantized", "QuantizedLayer", "Sequence", "Step", "StoppedError", "Stream", "Tensor", "Tiling", "TimedOutError",
     "UnsupportedError", "Value", "Variable", "acos", "acosh", "asin", "asinh", "atan", "atanh", "attention",

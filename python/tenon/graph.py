@@ -3,7 +3,7 @@
 import ctypes
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,6 +19,15 @@ from .value import Operand, Value, Variable
 
 Feeds = Mapping[Any, Any]
 """Arrays, by the inputs that they are for or by their names."""
+
+
+class EvaluateOptions(TypedDict, total=False):
+    operations: Sequence[Value]
+    device: Device | None
+    units: Units
+    precision: Precision
+    seed: int
+    timeout: float | None
 
 
 class Graph(Model):
@@ -178,14 +187,15 @@ class Graph(Model):
         return Model._blank(self.device, self._kept)._create(lib.tn_graph_extract, self, desc)
 
     @overload
-    def evaluate(self, targets: Value, feeds: Feeds | None = None, **options: Any) -> Array: ...
+    def evaluate(self, targets: Value, feeds: Feeds | None = None, **options: Unpack[EvaluateOptions]) -> Array: ...
     @overload
-    def evaluate(self, targets: Sequence[Value] = (), feeds: Feeds | None = None, **options: Any) -> list[Array]: ...
-    def evaluate(self, targets: Value | Sequence[Value] = (), feeds: Feeds | None = None, **options: Any) -> Any:
-        """Runs what the targets and `operations` need, and nothing else. What it compiles is kept.
-
-        The options are `operations`, `device`, `units`, `precision`, `seed` and `timeout`.
-        """
+    def evaluate(
+        self, targets: Sequence[Value] = (), feeds: Feeds | None = None, **options: Unpack[EvaluateOptions]
+    ) -> list[Array]: ...
+    def evaluate(
+        self, targets: Value | Sequence[Value] = (), feeds: Feeds | None = None, **options: Unpack[EvaluateOptions]
+    ) -> Any:
+        """Runs what the targets and `operations` need, and nothing else. What it compiles is kept."""
         outputs = self._evaluate([targets] if isinstance(targets, Value) else list(targets), feeds or {}, **options)
         return outputs[0] if isinstance(targets, Value) else outputs
 
