@@ -64,6 +64,7 @@ ENDS_WITH(tn_submit_desc, signal_value);
 ENDS_WITH(tn_tensor_desc, data);
 ENDS_WITH(tn_vulkan_buffer_desc, bytes);
 ENDS_WITH(tn_vulkan_desc, transfer_queue);
+ENDS_WITH(tn_vulkan_image_desc, read_layout);
 
 tn_status desc_read(const void *given, void *copy, size_t bytes, const char *name) {
   memset(copy, 0, bytes);
@@ -79,6 +80,7 @@ tn_status desc_read(const void *given, void *copy, size_t bytes, const char *nam
       return fail(TN_ERROR_UNSUPPORTED, "%s sets a field that Tenon %s does not have. Update the library.",
                   name, tn_version());
   memcpy(copy, given, given_bytes < bytes ? given_bytes : bytes);
+  memcpy(copy, &bytes, sizeof bytes); // the copy may be handed on to another call
   return TN_OK;
 }
 
