@@ -1,10 +1,9 @@
 #include "onnx/operators/terms.h"
 
+#include "base/limit.h"
 #include "base/number.h"
 
 #include <inttypes.h>
-
-#define MOST_UNROLLED_STEPS 16384
 
 ir_value onnx_pad_axis(ir_graph *g, ir_value x, int axis, int64_t before, int64_t after, double fill) {
   int64_t ahead[TN_MAX_RANK] = {0}, behind[TN_MAX_RANK] = {0};
@@ -101,8 +100,8 @@ int64_t onnx_count_steps(onnx_node *node, const onnx_steps *steps, int axis, int
 }
 
 bool onnx_require_unrollable(onnx_node *node, int64_t steps) {
-  if (steps > MOST_UNROLLED_STEPS)
-    onnx_unsupported(node, "it takes %" PRId64 " steps, and at most %d are unrolled. Run it in pieces", steps,
-                     MOST_UNROLLED_STEPS);
+  if (!onnx_failed(node) && steps > 0)
+    node->graph->status =
+        limit_check(LIMIT_UNROLLED_TRIPS, (uint64_t)steps, "it must be unrolled for at least");
   return !onnx_failed(node);
 }
