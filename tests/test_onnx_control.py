@@ -358,7 +358,7 @@ def test_a_long_recurrence_is_one_loop(check, kind, gates):
                 t = Concat<axis = 0>(s, x)
             }>""",
             Status.UNSUPPORTED,
-            "at most 16384 are unrolled",
+            "unrolled_trips",
         ),
     ],
 )

@@ -195,7 +195,7 @@ REFUSED = [
     (Node("Reshape", 14, IMAGE, [5, -1]), "[5, -1]"),
     (Node("Reshape", 14, IMAGE, [-1, -1]), "negative"),
     (Node("Reshape", 14, IMAGE, [2**62, 2**62]), "too large"),
-    (Node("Reshape", 14, IMAGE, [1] * 16 + [-1]), "rank 17"),
+    (Node("Reshape", 14, IMAGE, [1] * 16 + [-1]), '17 axes, past the limit "rank"'),
     (Node("Transpose", 13, IMAGE, perm=[0, 1, 1, 2]), "twice"),
     (Node("Squeeze", 13, IMAGE, [1]), "not 1"),
     (Node("Unsqueeze", 13, IMAGE, [7]), "axis 7"),

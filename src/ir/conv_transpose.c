@@ -1,5 +1,6 @@
 // A transposed convolution as a plain one. With the window spread out by its dilation, result[q * stride + p]
 // is the sum over t of x[q - t] * window[t * stride + p]: each phase p is a convolution with its own taps.
+#include "base/limit.h"
 #include "base/number.h"
 #include "ir/compose.h"
 #include "ir/node.h"
@@ -18,8 +19,10 @@ typedef struct phased_axis {
 static bool plan_axis(ir_graph *g, int64_t size, int64_t window, ir_conv_attributes *conv, int i,
                       phased_axis *axis) {
   int64_t stride = conv->stride[i], reach = INT64_MAX, travel = INT64_MAX;
-  if (!checked_mul(window - 1, conv->dilation[i], &reach) || !checked_mul(size - 1, stride, &travel))
-    ir_fail(g, TN_ERROR_UNSUPPORTED, "the result of a transposed conv is past the limit of 2^48 elements");
+  if (!checked_mul(window - 1, conv->dilation[i], &reach) || !checked_mul(size - 1, stride, &travel)) {
+    g->status = limit_check(LIMIT_ELEMENTS, UINT64_MAX, "the result of a transposed conv has");
+    return false;
+  }
   if (!node_check_amount(g, "a window", reach) || !node_check_amount(g, "an axis", travel)) return false;
   *axis = (phased_axis){.stride = stride, .spread = stride == 1 ? 1 : conv->dilation[i]};
   axis->length = travel + reach + 1 - conv->before[i] - conv->after[i];

@@ -21,7 +21,7 @@ ir_value onnx_scalar_of(onnx_node *node, onnx_value value, tn_type type, const c
 
 ir_values onnx_tensors_in(ir_graph *g, const onnx_value *values, size_t count) {
   ir_values tensors = {0};
-  for (const onnx_value *each = values; each < values + count; each++) {
+  for (const onnx_value *each = values; each && each < values + count; each++) {
     if (each->value) ARRAY_PUSH(g->memory, tensors, each->value);
     for (size_t i = 0; each->sequence && i < each->sequence->count; i++)
       ARRAY_PUSH(g->memory, tensors, each->sequence->items[i]);

@@ -1,4 +1,5 @@
 // A node's failures, inputs and outputs.
+#include "base/limit.h"
 #include "base/type.h"
 #include "onnx/control.h"
 
@@ -123,6 +124,10 @@ static const program_slot *output_slot(const onnx_node *node, int index) {
   return &node->binding->lowering->program->slots.items[slot_at(node->binding->step->outputs, index)];
 }
 
+bool onnx_names_output(const onnx_node *node, int index) {
+  return slot_at(node->binding->step->outputs, index) != 0;
+}
+
 bool onnx_wants_output(const onnx_node *node, int index) { return output_slot(node, index)->wanted; }
 
 void onnx_output_any(onnx_node *node, int index, onnx_value result) {
@@ -176,11 +181,13 @@ ir_axes onnx_axes_of(onnx_node *node, onnx_int_list axes, int rank) {
   return set;
 }
 
+bool onnx_require_rank_fits(onnx_node *node, size_t rank, const char *subject) {
+  if (rank > TN_MAX_RANK && !onnx_failed(node)) node->graph->status = limit_check(LIMIT_RANK, rank, subject);
+  return !onnx_failed(node);
+}
+
 tn_shape onnx_shape_of(onnx_node *node, onnx_int_list dims) {
-  if (dims.count > TN_MAX_RANK) {
-    onnx_unsupported(node, "its result has rank %zu, and the most is %d", dims.count, TN_MAX_RANK);
-    return (tn_shape){0};
-  }
+  if (!onnx_require_rank_fits(node, dims.count, "its result has")) return (tn_shape){0};
   tn_shape shape = {.rank = (int32_t)dims.count};
   for (size_t i = 0; i < dims.count; i++) {
     if (!onnx_require(node, dims.items[i] >= 0, "the size %" PRId64 " is negative", dims.items[i]))

@@ -59,6 +59,8 @@ double onnx_known_float(onnx_node *node, int index, double fallback);
 
 // Outputs.
 
+// False if the output is left out.
+bool onnx_names_output(const onnx_node *node, int index);
 // False if the output is left out, or nothing reads it.
 bool onnx_wants_output(const onnx_node *node, int index);
 // Does nothing for an output that is not wanted. The driver refuses a node that leaves a wanted one unset.
@@ -112,5 +114,7 @@ int onnx_axis(onnx_node *node, const char *name, int64_t fallback, int rank);
 
 // Fails if an axis is out of range or repeated.
 ir_axes onnx_axes_of(onnx_node *node, onnx_int_list axes, int rank);
+// Fails with TN_ERROR_LIMIT past TN_MAX_RANK. `subject` is like "its result has". True if nothing has failed.
+bool onnx_require_rank_fits(onnx_node *node, size_t rank, const char *subject);
 // Fails, and gives a scalar's shape, if the list is too long or a size is negative.
 tn_shape onnx_shape_of(onnx_node *node, onnx_int_list dims);

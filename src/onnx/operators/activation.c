@@ -2,6 +2,8 @@
 #include "onnx/operators/named_activation.h"
 #include "onnx/operators/terms.h"
 
+#include <float.h>
+
 ir_value onnx_clamp(ir_graph *g, ir_value x, double low, double high) {
   return ir_min(g, ir_max(g, x, ir_number_like(g, x, low)), ir_number_like(g, x, high));
 }
@@ -77,24 +79,23 @@ static void lower_prelu(onnx_node *node) {
   onnx_output(node, 0, y);
 }
 
-static ir_value clip_bound(onnx_node *node, ir_value x, int index, const char *attribute) {
-  ir_graph *g = node->graph;
-  if (onnx_has(node, attribute)) return ir_number_like(g, x, onnx_float(node, attribute, 0));
-  return onnx_scalar_input(node, index, attribute);
+static void lower_clip_by_attributes(onnx_node *node) {
+  double low = onnx_float(node, "min", -FLT_MAX), high = onnx_float(node, "max", FLT_MAX);
+  onnx_output(node, 0, onnx_clamp(node->graph, onnx_input(node, 0), low, high));
 }
 
 // Where the bounds cross, the upper one wins.
 static void lower_clip(onnx_node *node) {
   ir_graph *g = node->graph;
   ir_value x = onnx_input(node, 0);
-  ir_value low = clip_bound(node, x, 1, "min"), high = clip_bound(node, x, 2, "max");
+  ir_value low = onnx_scalar_input(node, 1, "min"), high = onnx_scalar_input(node, 2, "max");
   if (low) x = ir_max(g, x, low);
   onnx_output(node, 0, high ? ir_min(g, x, high) : x);
 }
 
 static const onnx_operator operators[] = {
     {"Celu", lower_celu, 12, 1, "alpha"},
-    {"Clip", lower_clip, 6, 1, "max min", .last_opset = 10},
+    {"Clip", lower_clip_by_attributes, 6, 1, "max min", .last_opset = 10},
     {"Clip", lower_clip, 11, 3},
     {"Elu", lower_named, 6, 1, "alpha"},
     {"Gelu", lower_gelu, 20, 1, "approximate"},

@@ -1,6 +1,8 @@
 // Attention, and rotary position embeddings.
 #include "onnx/operators/heads.h"
 
+#include "base/type.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -53,14 +55,24 @@ bool onnx_match_heads(onnx_node *node, ir_value q, ir_value *k, ir_value *v, ir_
 
 enum { Q, K, V, MASK, PAST_KEY, PAST_VALUE, VALID_KEYS };
 
+// A mask that is too short hides the last keys. Opset 23 has no such rule, so there one column broadcasts.
+static ir_value mask_bias(onnx_node *node, tn_type type, int64_t keys) {
+  ir_graph *g = node->graph;
+  ir_value mask = onnx_optional_input(node, MASK);
+  if (type_is_integer(ir_type(g, mask)))
+    return onnx_unsupported(node, "the standard gives no meaning to a mask of %s. Cast it to bool or a float",
+                            tn_type_name(ir_type(g, mask)));
+  ir_value bias = onnx_add_bias(g, IR_NONE, mask, type, -INFINITY);
+  int64_t columns = ir_dim(g, bias, -1);
+  if (ir_rank(g, bias) == 0 || columns >= keys || (columns == 1 && node->opset < 24)) return bias;
+  return onnx_pad_axis(g, bias, ir_rank(g, bias) - 1, 0, keys - columns, -INFINITY);
+}
+
 static ir_value attention_bias(onnx_node *node, ir_value q, int64_t keys) {
   ir_graph *g = node->graph;
   tn_type type = ir_type(g, q);
   int64_t queries = ir_dim(g, q, 2);
-  ir_value bias = onnx_add_bias(g, IR_NONE, onnx_optional_input(node, MASK), type, -INFINITY);
-  if (ir_rank(g, bias) > 0 && ir_dim(g, bias, -1) < keys)
-    bias = onnx_pad_axis(g, bias, ir_rank(g, bias) - 1, 0, keys - ir_dim(g, bias, -1), -INFINITY);
-
+  ir_value bias = mask_bias(node, type, keys);
   ir_value past = onnx_optional_input(node, PAST_KEY), valid = onnx_optional_input(node, VALID_KEYS);
   ir_value offset = ir_integer(g, TN_TYPE_I64, past ? ir_dim(g, past, 2) : 0);
   if (valid) {

@@ -91,6 +91,7 @@ static void crop_transposed(onnx_node *node, const tn_shape *input, onnx_window 
   onnx_int_list asked = onnx_ints(node, "output_shape");
   if (asked.count == (size_t)input->rank) asked = (onnx_int_list){asked.items + 2, asked.count - 2};
   tn_shape sizes = onnx_shape_of(node, asked);
+  for (int i = 0; i < sizes.rank; i++) onnx_size(node, sizes.dims[i], 0, "output_shape");
   onnx_require(node, !sizes.rank || sizes.rank == window->rank,
                "\"output_shape\" needs a size for each spatial axis");
   for (int i = 0; i < window->rank; i++) {

@@ -1,6 +1,8 @@
 // Einsum, as diagonals, sums, and a product for each operand after the first.
 #include "onnx/operators/terms.h"
 
+#include "base/number.h"
+
 #include <inttypes.h>
 
 // A label is a letter, in ASCII's order, or one of the axes of the ellipsis, counted from its end.
@@ -107,7 +109,7 @@ static label_list read_result(equation *e) {
       if (e->uses[label] == 1) append(&list, label);
   }
   onnx_require(e->node, peek(e) == 0, "the equation can't be read from \"%.40s\" on", e->next);
-  if (list.count > TN_MAX_RANK) onnx_unsupported(e->node, "the result has more than %d axes", TN_MAX_RANK);
+  onnx_require_rank_fits(e->node, (size_t)list.count, "its result has at least");
   for (int i = 0; i < list.count; i++)
     onnx_require(e->node, e->uses[list.labels[i]]++ > 0 && find(&list, list.labels[i]) == i,
                  "the result's labels must differ, and each must appear in an input's term");
@@ -203,9 +205,8 @@ static operand contract(equation *e, operand a, operand b) {
     if (find(&a.axes, b.axes.labels[i]) < 0) append(&columns, b.axes.labels[i]);
 
   operand result = {IR_NONE, chain(chain(batch, &rows), &columns)};
-  if (result.axes.count > TN_MAX_RANK || batch.count + 2 > TN_MAX_RANK)
-    onnx_unsupported(e->node, "a product on the way needs more than %d axes", TN_MAX_RANK);
-  if (onnx_failed(e->node)) return result;
+  size_t rank = (size_t)max_i64(result.axes.count, batch.count + 2);
+  if (!onnx_require_rank_fits(e->node, rank, "a product on the way has")) return result;
   ir_value left = as_matrices(e, &a, &batch, &rows, &inner);
   ir_value right = as_matrices(e, &b, &batch, &inner, &columns);
   tn_shape shape = sizes_of(e, &result.axes);

@@ -1,5 +1,5 @@
 // Arithmetic, comparisons, logic and bitwise operators.
-#include "onnx/operators/common.h"
+#include "onnx/operators/terms.h"
 
 #include "base/type.h"
 
@@ -78,12 +78,22 @@ static tn_type power_type(ir_graph *g, ir_value base, ir_value power) {
   return whole ? TN_TYPE_I64 : TN_TYPE_F64;
 }
 
+// An odd power that has more digits than fp32 was rounded to an even one, which lost the sign.
+static ir_value with_sign_of_odd_power(ir_graph *g, ir_value result, ir_value base, ir_value power) {
+  double number;
+  bool is_exact = ir_uniform_number(g, power, &number) && fabs(number) <= 0x1p24;
+  if (is_exact || !type_is_integer(ir_type(g, power)) || !type_is_float(ir_type(g, result))) return result;
+  ir_value is_odd = ir_cast(g, with(g, IR_AND, power, 1), TN_TYPE_BOOL);
+  ir_value has_no_sign = both(g, with(g, IR_LESS, base, 0), ir_less(g, ir_number_like(g, result, 0), result));
+  return ir_select(g, both(g, is_odd, has_no_sign), ir_unary(g, IR_NEG, result), result);
+}
+
 static void lower_pow(onnx_node *node) {
   ir_graph *g = node->graph;
   ir_value base = onnx_input(node, 0), power = onnx_input(node, 1);
   tn_type type = power_type(g, base, power);
   ir_value result = ir_binary(g, IR_POW, ir_cast(g, base, type), ir_cast(g, power, type));
-  onnx_output(node, 0, ir_cast(g, result, ir_type(g, base)));
+  onnx_output(node, 0, ir_cast(g, with_sign_of_odd_power(g, result, base, power), ir_type(g, base)));
 }
 
 // The remainder with the divisor's sign.

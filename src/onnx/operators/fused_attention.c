@@ -119,6 +119,8 @@ static void lower_multi_head_attention(onnx_node *node) {
   for (int i = 0; i < 3; i++) {
     qkv[i] = unpacked_heads(node, i, heads);
     int64_t size = ir_dim(g, qkv[i], 3);
+    if (!onnx_require(node, ir_dim(g, qkv[i], 1) == heads, "its input %d does not have num_heads heads", i))
+      return;
     if (bias && (i == 0 || !cached))
       qkv[i] =
           ir_add(g, qkv[i], ir_reshape(g, ir_narrow(g, bias, 0, start, heads * size), SHAPE(heads, 1, size)));

@@ -129,7 +129,8 @@ static onnx_trip scan_trip(const onnx_loop *loop, ir_value number, const onnx_va
   for (size_t i = 0; i < body->scanned_count; i++) {
     // A scan of no rows still lowers one trip, for its shapes.
     ir_value x = body->scanned[i], rows = ir_dim(g, x, 0) ? x : onnx_pad_axis(g, x, 0, 0, 1, 0);
-    inputs[loop->carried_count + i].value = ir_take(g, rows, number, 0);
+    size_t at = loop->carried_count + i;
+    inputs[at] = (onnx_value){ir_take(g, rows, number, 0), .widened = loop->initial[at].widened};
   }
   onnx_trip trip;
   lower_trip(loop, number, carried, inputs, &trip);
@@ -206,7 +207,7 @@ static void scan_batch_item(onnx_loop loop, loop_body *body, int64_t index, int6
                             size_t stride) {
   onnx_node *node = loop.node;
   ir_graph *g = node->graph;
-  onnx_value *initial = ARENA_NEW(g->memory, onnx_value, loop.carried_count);
+  onnx_value *initial = ARENA_NEW(g->memory, onnx_value, loop.carried_count + body->scanned_count);
   ir_value *scanned = ARENA_NEW(g->memory, ir_value, body->scanned_count);
   for (size_t i = 0; i < loop.carried_count; i++)
     initial[i].value = item(g, onnx_input(node, 1 + (int)i), 0, index);

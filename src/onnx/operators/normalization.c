@@ -72,11 +72,18 @@ static ir_value train_batch(onnx_node *node, ir_value x, ir_value scale, ir_valu
   return ir_add(g, ir_mul(g, ir_sub(g, x, mean), ir_div(g, scale, deviation_of(node, variance))), bias);
 }
 
+// Before opset 14, a node trains if it has an output for a statistic.
+static bool is_training(onnx_node *node) {
+  for (int i = 1; i < node->output_count && node->opset < 14; i++)
+    if (onnx_names_output(node, i)) return true;
+  return onnx_flag(node, "training_mode", false);
+}
+
 static void lower_batch_normalization(onnx_node *node) {
   ir_graph *g = node->graph;
   ir_value input = onnx_input(node, 0), x = onnx_widen_half(g, input), y;
   ir_value scale = batch_parameter(node, 1, x), bias = batch_parameter(node, 2, x);
-  if (node->opset < 14 ? node->output_count > 1 : onnx_flag(node, "training_mode", false)) {
+  if (is_training(node)) {
     y = train_batch(node, x, scale, bias);
   } else {
     ir_value factor = ir_div(g, scale, deviation_of(node, batch_parameter(node, 4, x)));

@@ -21,13 +21,23 @@ static int64_t count_windows(const onnx_window *window, int axis, int64_t size, 
   return count - starts_behind_input;
 }
 
+// Where the stride is longer than the window, the standard's padding for SAME may be negative. It is split as
+// in ONNX Runtime.
+static void crop_for_same(onnx_window *window, int axis, int64_t size) {
+  int64_t stride = window->stride[axis];
+  int64_t total = (divide_up(size, stride) - 1) * stride + onnx_window_extent(window, axis) - size;
+  if (total < 0 && size > 0) window->before[axis] = (total + (window->auto_pad == AUTO_PAD_SAME_LOWER)) / 2;
+}
+
 static bool read_pool(onnx_node *node, ir_value x, pool *p) {
   *p = (pool){0};
   const onnx_window *window = &p->window;
   if (!onnx_read_window(node, x, IR_NONE, &p->window)) return false;
   bool round_up_count = onnx_flag(node, "ceil_mode", false) && window->auto_pad == AUTO_PAD_NONE;
   for (int i = 0; i < window->rank; i++) {
-    int64_t size = ir_dim(node->graph, x, i + 2), count = count_windows(window, i, size, round_up_count);
+    int64_t size = ir_dim(node->graph, x, i + 2);
+    if (window->auto_pad >= AUTO_PAD_SAME_UPPER) crop_for_same(&p->window, i, size);
+    int64_t count = count_windows(window, i, size, round_up_count);
     onnx_require(node, count > 0, "its window is larger than its input %s",
                  shape_describe(ir_shape(node->graph, x)).chars);
     p->before[i + 2] = window->before[i];
@@ -199,6 +209,7 @@ static void lower_lrn(onnx_node *node) {
   int64_t size = onnx_int(node, "size", 0);
   spatial_axes(node, x);
   if (!onnx_require(node, size >= 1 && size <= INT32_MAX, "\"size\" is missing or out of range")) return;
+  if (ir_elements(g, x) == 0) size = 1; // no window fits an axis of no channels
   pool p = {.before[1] = (size - 1) / 2, .after[1] = size / 2};
   ir_stencil_attributes across_channels = {.combine = IR_COMBINE_SUM, .window[1] = (int32_t)size};
   ir_value sum = ir_stencil(g, pad(g, &p, ir_mul(g, wide, wide), IR_NONE), &across_channels);

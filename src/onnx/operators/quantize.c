@@ -140,8 +140,9 @@ static ir_value block_weights(onnx_node *node, int64_t n, int64_t k) {
   ir_graph *g = node->graph;
   int bits = code_bits(node);
   int64_t block = onnx_size_attribute(node, "block_size", 0, 1), blocks = divide_up(k, block);
+  onnx_require(node, block * bits % 8 == 0, "a block of %" PRId64 " codes does not fill whole bytes", block);
   ir_value zero = onnx_optional_input(node, 3), groups = onnx_optional_input(node, 4);
-  ir_value codes = ir_reshape(g, onnx_input(node, 1), SHAPE(n, blocks * divide_up(block * bits, 8)));
+  ir_value codes = ir_reshape(g, onnx_input(node, 1), SHAPE(n, blocks * (block * bits / 8)));
   codes = ir_cast(g, ir_narrow(g, onnx_unpack_bits(g, codes, bits), 1, 0, k), TN_TYPE_F32);
   if (!zero) zero = ir_full(g, TN_TYPE_F32, SHAPE(n, blocks), 1 << (bits - 1));
   if (ir_type(g, zero) == TN_TYPE_U8)

@@ -62,7 +62,9 @@ static void output_reduced(onnx_node *node, ir_value y, ir_axes axes) {
 static void lower_reduce(onnx_node *node) {
   ir_graph *g = node->graph;
   ir_value x = onnx_input(node, 0);
-  ir_axes axes = onnx_axes_of(node, onnx_ints_or_input(node, "axes", 1), ir_rank(g, x));
+  onnx_int_list named = onnx_ints_or_input(node, "axes", 1);
+  ir_axes axes = 0; // the standard lets a reduction name an axis twice
+  for (size_t i = 0; i < named.count; i++) axes |= 1u << ir_resolve_axis(g, named.items[i], ir_rank(g, x));
   if (!axes && !onnx_flag(node, "noop_with_empty_axes", false)) axes = onnx_axes_from(0, ir_rank(g, x));
   output_reduced(node, ir_cast(g, reductions[node->variant](g, x, axes), ir_type(g, x)), axes);
 }

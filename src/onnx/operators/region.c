@@ -51,7 +51,7 @@ static aligned_axis align_axis(onnx_node *node, int column, int axis, int64_t bi
   ir_value regions = onnx_input(node, 1);
   bool half_pixel =
       onnx_choice(node, "coordinate_transformation_mode", "half_pixel output_half_pixel") == 0 &&
-      node->opset >= 16;
+      (node->opset >= 16 || onnx_has(node, "coordinate_transformation_mode"));
   double scale = onnx_float(node, "spatial_scale", 1), shift = half_pixel ? -0.5 : 0;
   int64_t ratio = onnx_int(node, "sampling_ratio", 0);
   ir_value start = plus(g, times(g, region_column(g, regions, column), scale), shift);

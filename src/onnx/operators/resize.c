@@ -67,6 +67,7 @@ static void apply_sizes(onnx_node *node, ir_value x, onnx_int_list sizes, resizi
 
 static void apply_crop(onnx_node *node, resizing *r) {
   onnx_float_list region = onnx_known_floats(node, 1);
+  if (!region.count) return; // the whole image
   if (!onnx_require(node, region.count == 2 * r->count,
                     "its region needs a start and an end for each resized axis"))
     return;

@@ -182,7 +182,8 @@ static ir_value overlap_add(ir_graph *g, ir_value x, const onnx_steps *steps, in
   ir_value lands =
       both(g, within(g, start, 0, last * stride), with(g, IR_EQUAL, with(g, IR_REM, start, stride), 0));
   ir_value terms = ir_gather(g, x, kept_or(g, lands, over(g, start, stride), 0), 3);
-  return ir_reduce(g, kept_or(g, lands, terms, 0), IR_COMBINE_SUM, 1u << 1);
+  ir_combine add = ir_type(g, x) == TN_TYPE_BOOL ? IR_COMBINE_MAX : IR_COMBINE_SUM;
+  return ir_reduce(g, kept_or(g, lands, terms, 0), add, 1u << 1);
 }
 
 static void lower_col2im(onnx_node *node) {

@@ -73,7 +73,7 @@ static void lower_split(onnx_node *node) {
   int axis = onnx_axis(node, "axis", 0, ir_rank(g, x));
   int64_t size = ir_dim(g, x, axis), start = 0;
   onnx_int_list parts = onnx_ints_or_input(node, "split", 1);
-  if (!parts.count) parts = equal_parts(node, size);
+  if (!parts.count && node->output_count) parts = equal_parts(node, size);
   if (!onnx_require(node, parts.count == (size_t)node->output_count, "it has %zu sizes for %d outputs",
                     parts.count, node->output_count))
     return;
