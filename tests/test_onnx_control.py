@@ -357,7 +357,7 @@ def test_a_long_recurrence_is_one_loop(check, kind, gates):
                 again = Identity(go)
                 t = Concat<axis = 0>(s, x)
             }>""",
-            Status.UNSUPPORTED,
+            Status.LIMIT,
             "unrolled_trips",
         ),
     ],

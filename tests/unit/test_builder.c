@@ -142,7 +142,7 @@ static void sizes_that_would_overflow_are_refused(ir_graph *g) {
                      "limit");
   ASSERT_BUILD_FAILS(ir_slice(h, a, (int64_t[]){0, 0}, (int64_t[]){1, INT64_MIN}, SHAPE(2, 3)), "runs off");
   ASSERT_BUILD_FAILS(ir_repeat(h, a, 0, INT64_MAX), "limit");
-  ASSERT_BUILD_FAILS(ir_unsqueeze(h, float_input(h, &(tn_shape){TN_MAX_RANK}), 0), "rank 17");
+  ASSERT_BUILD_FAILS(ir_unsqueeze(h, float_input(h, &(tn_shape){TN_MAX_RANK}), 0), "17 axes");
   ASSERT_BUILD_FAILS(ir_conv_transpose(h, float_input(h, SHAPE(1, 1, big)), float_input(h, SHAPE(1, 1, 1)),
                                        &(ir_conv_attributes){.stride = {big}}),
                      "limit");
