@@ -119,6 +119,7 @@ tn_status tn_graph_load_memory(const void *data, size_t bytes, tn_graph **graph)
   CLEAR_RESULT(graph);
   if (!data && bytes) return fail(TN_ERROR_ARGUMENT, "the model's data is NULL");
   tn_status status = TN_OK;
+  TRY(limit_check(LIMIT_FILE_BYTES, bytes, "the model has"));
   if (package_load_graph_memory(data, bytes, graph, &status)) return status;
   onnx_model *model;
   TRY(onnx_load_memory(data ? data : "", bytes, &model));
