@@ -121,7 +121,7 @@ static bool drop_if_idle(orderer *o, move *m) {
 }
 
 static void propose_moves(orderer *o, ir_scope scope, move_list *moves) {
-  for (move *m = moves->items; m < moves->items + moves->count; m++) {
+  for (move *m = moves->items; m && m < moves->items + moves->count; m++) {
     o->writer_of[*m->slot]->is_done = true;
     m->writer = o->writer_of[source_of(o, m)];
     if (!drop_if_idle(o, m) && m->old != IR_NONE) o->move_over[m->old] = m;
@@ -132,7 +132,7 @@ static void propose_moves(orderer *o, ir_scope scope, move_list *moves) {
       move *m = o->move_over[tasks->items[i]->reads.items[k]];
       if (m && m->writer != tasks->items[i]) ARRAY_PUSH(o->scratch, m->readers, tasks->items[i]);
     }
-  for (move *m = moves->items; m < moves->items + moves->count; m++) {
+  for (move *m = moves->items; m && m < moves->items + moves->count; m++) {
     o->move_over[m->old] = NULL;
     if (m->writer->is_done) continue;
     if (!is_worth_trying(o, m, o->graph->scopes.items[scope].is_loop)) {
@@ -170,7 +170,7 @@ static size_t emit(orderer *o, plan_step step, plan_step_kind kind) {
 }
 
 static void emit_moves(orderer *o, const move_list *moves, plan_step_kind kind) {
-  for (const move *m = moves->items; m < moves->items + moves->count; m++) {
+  for (const move *m = moves->items; m && m < moves->items + moves->count; m++) {
     if (m->writer) continue;
     plan_step step = o->writer_of[*m->slot]->step;
     step.replaces = m->old;
@@ -190,7 +190,7 @@ static void emit_branch(orderer *o, const plan_step *step) {
   block->begin = emit(o, *step, PLAN_IF);
   for (int side = 0; side < 2; side++) {
     move_list moves = {0};
-    for (plan_link *link = block->links.items; link < block->links.items + block->links.count; link++)
+    for (plan_link *link = block->links.items; link && link < block->links.items + block->links.count; link++)
       ARRAY_PUSH(o->scratch, moves,
                  (move){side ? &link->second : &link->first, link->result, o->replaced_by[link->result]});
     order_scope(o, ir_at(o->graph, step->root)->block->scopes[side], &moves);
@@ -203,7 +203,7 @@ static void emit_branch(orderer *o, const plan_step *step) {
 static void emit_loop(orderer *o, const plan_step *step) {
   plan_block *block = step->block;
   move_list moves = {0};
-  for (plan_link *link = block->links.items; link < block->links.items + block->links.count; link++) {
+  for (plan_link *link = block->links.items; link && link < block->links.items + block->links.count; link++) {
     share(o, link->first, link->parameter);
     share(o, link->result, link->parameter);
     ARRAY_PUSH(o->scratch, moves, (move){&link->second, link->parameter, link->parameter});
