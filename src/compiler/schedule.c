@@ -64,6 +64,7 @@ typedef struct scheduler {
   task *tasks, **writer_of, **replacer_of;
   size_t count;
   profile live;
+  bool spends_heap; // else only the steps that write none move, and `live` is not kept
   int64_t budget;
   task **ready; // a binary heap
   size_t ready_count;
@@ -72,7 +73,8 @@ typedef struct scheduler {
 } scheduler;
 
 static void add_live(scheduler *s, size_t first, size_t end, int64_t bytes) {
-  if (first < end) profile_add(&s->live, 1, (span){0, s->live.leaves}, (span){first, end}, bytes);
+  if (s->spends_heap && first < end)
+    profile_add(&s->live, 1, (span){0, s->live.leaves}, (span){first, end}, bytes);
 }
 
 // A step that writes no heap can only free some, so it goes first.
@@ -137,11 +139,12 @@ static void fill_interval(scheduler *s, size_t now) {
   take(s, &s->tasks[now], now);
   task *refused[MAX_REFUSALS];
   int refusals = 0;
-  while (s->ready_count && refusals < MAX_REFUSALS) {
+  while (s->ready_count && refusals < MAX_REFUSALS && (s->spends_heap || s->ready[0]->bytes == 0)) {
     task *t = pop_ready(s);
     if (t->is_scheduled) continue;
-    int64_t live = profile_largest(&s->live, 1, (span){0, s->live.leaves}, (span){now, t->place});
-    if (t->bytes == 0 || live + t->bytes <= s->budget)
+    if (t->bytes == 0 ||
+        profile_largest(&s->live, 1, (span){0, s->live.leaves}, (span){now, t->place}) + t->bytes <=
+            s->budget)
       take(s, t, now);
     else
       refused[refusals++] = t;
@@ -159,14 +162,14 @@ static void finish(scheduler *s, const task *t, size_t now) {
   }
 }
 
-// Without `spends_heap`, only the steps that write none move.
 static void schedule(plan *p, bool spends_heap, task_tables tables, arena *memory) {
   scheduler s = {.memory = memory,
                  .writer_of = tables.writer_of,
                  .replacer_of = tables.replacer_of,
                  .count = p->steps.count,
+                 .spends_heap = spends_heap,
                  .live.leaves = 1};
-  while (s.live.leaves < s.count) s.live.leaves *= 2;
+  while (spends_heap && s.live.leaves < s.count) s.live.leaves *= 2;
   s.live.added = ARENA_NEW(memory, int64_t, 2 * s.live.leaves);
   s.live.largest = ARENA_NEW(memory, int64_t, 2 * s.live.leaves);
   s.tasks = ARENA_NEW(memory, task, s.count);
@@ -174,7 +177,7 @@ static void schedule(plan *p, bool spends_heap, task_tables tables, arena *memor
   s.order = ARENA_NEW(memory, task *, s.count);
   add_tasks(&s, p);
   int64_t peak = s.live.largest[1];
-  if (spends_heap) s.budget = peak + max_i64(SPARE_BYTES, peak / SPARE_SHARE);
+  s.budget = peak + max_i64(SPARE_BYTES, peak / SPARE_SHARE);
 
   plan_step *steps = ARENA_NEW(memory, plan_step, s.count);
   for (size_t now = 0; now < s.count; now++) {
