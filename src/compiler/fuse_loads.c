@@ -89,6 +89,7 @@ static void store_costly(fusion *f) {
     fusion_value *value = &f->values[v];
     if (!value->needed || node->is_constant) continue;
     demand d = demands[v];
+    value->is_repeated = d.repeated;
     if (value->root == IR_NONE && node->operand_count > 0) {
       if (f->compilation->options->no_fusion) value->stored |= node->op != IR_RESHAPE;
       if (node->op == IR_GATHER) value->stored |= d.reread;
@@ -126,8 +127,8 @@ static expression combine(const fusion *f, const expression *expressions, const 
     }
     for (int j = 0; j < part->read_count; j++) add_read(&e, part->reads[j]);
     if (part->depth >= e.depth) e.depth = part->depth + 1;
-    // The users of a map that is not stored are all in one step, and share it.
-    bool shared = is_worth_storing(f->graph, v) && f->values[v].users.count > 0;
+    // The users of a map that is not stored are all in one step. They share it if they read the same element.
+    bool shared = is_worth_storing(f->graph, v) && !f->values[v].is_repeated && f->values[v].users.count > 0;
     e.weight += part->weight / (shared ? (double)f->values[v].users.count : 1);
   }
   return e;

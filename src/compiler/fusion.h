@@ -6,7 +6,8 @@
 typedef struct fusion_value {
   bool needed; // an output depends on it, and not through a constant that is folded
   bool is_output;
-  bool is_pinned; // an output, or what a block or an assignment needs in memory
+  bool is_pinned;   // an output, or what a block or an assignment needs in memory
+  bool is_repeated; // a step would compute it at several places for one element
   bool stored;
   ir_value root;   // for an anchor and its store expression: the value that their step writes
   ir_value anchor; // for such a root
