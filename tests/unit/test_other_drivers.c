@@ -319,7 +319,7 @@ static void shaders_do_without_the_scope_of_the_device(void **state) {
              (uint8_t[]){8, 16, 24}, 3);
   tn_device_release(device);
   REAL(DestroyDevice)(desc.device, NULL);
-  tn_vulkan_features_free(features);
+  tn_vulkan_features_release(features);
   assert_int_equal(tn_device_counter(gpu_device, TN_COUNTER_MESSAGES), 0);
 }
 
