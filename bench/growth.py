@@ -40,8 +40,9 @@ class Failure(Exception):
 class Rig:
     program: Path
     folder: Path
-    repeats: int = 3
-    timeout: float = 600
+    repeats: int
+    enough_seconds: float
+    timeout: float
     graphs: dict[tuple[str, int], tuple[str, growth_graphs.Array]] = dataclasses.field(default_factory=dict)
 
     def graph(self, kind: str, nodes: int) -> tuple[str, growth_graphs.Array]:
@@ -67,8 +68,10 @@ class Rig:
 
     def measure(self, kind: str, nodes: int, units: str) -> Cost:
         """The median of some runs. The first may also have compiled shaders, which the others find in the cache."""
-        costs = [dataclasses.astuple(self.run_once(kind, nodes, units)) for _ in range(self.repeats)]
-        return Cost(*map(statistics.median_low, zip(*costs, strict=True)))
+        costs: list[Cost] = []
+        while len(costs) < self.repeats and sum(cost.seconds for cost in costs) < self.enough_seconds:
+            costs.append(self.run_once(kind, nodes, units))
+        return Cost(*map(statistics.median_low, zip(*map(dataclasses.astuple, costs), strict=True)))
 
 
 def growth(nodes: list[int], costs: list[float]) -> float:
@@ -97,7 +100,8 @@ def main() -> int:
     parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(growth_graphs.KINDS))
     parser.add_argument("--nodes", default="1000,10000,100000")
     parser.add_argument("--units", default="cpu,gpu,all", help="fp16 is the gpu unit in that precision, unchecked")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--enough", type=float, default=10, help="seconds of one graph, after which it is not repeated")
     parser.add_argument("--most-time-growth", type=float, default=MOST_GROWTH, help="raise it on a busy machine")
     parser.add_argument("--timeout", type=float, default=600, help="in seconds, for one run")
     parser.add_argument("--program", type=Path, default=Path(__file__).parent.parent / "build/bench/growth")
@@ -111,7 +115,7 @@ def main() -> int:
     verdicts = []
     for kind in options.kinds or growth_graphs.KINDS:
         with tempfile.TemporaryDirectory(prefix="tenon-growth-") as folder:
-            rig = Rig(options.program, Path(folder), options.repeats, options.timeout)
+            rig = Rig(options.program, Path(folder), options.repeats, options.enough, options.timeout)
             for units in options.units.split(","):
                 verdicts.append(print_row(rig, kind, units, nodes, options.most_time_growth))
     return 0 if all(verdicts) else 1
