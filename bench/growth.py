@@ -115,7 +115,7 @@ def main() -> int:
     verdicts = []
     for kind in options.kinds or growth_graphs.KINDS:
         with tempfile.TemporaryDirectory(prefix="tenon-growth-") as folder:
-            rig = Rig(options.program, Path(folder), options.repeats, options.enough, options.timeout)
+            rig = Rig(options.program.resolve(), Path(folder), options.repeats, options.enough, options.timeout)
             for units in options.units.split(","):
                 verdicts.append(print_row(rig, kind, units, nodes, options.most_time_growth))
     return 0 if all(verdicts) else 1

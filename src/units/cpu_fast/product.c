@@ -13,6 +13,9 @@
 #define FEWEST_PRODUCTS 2048
 // Below this many, one thread has finished before the others have started.
 #define FEWEST_SHARED_PRODUCTS 100000
+// oneDNN shares a description, of some hundred kilobytes, only once it has made the code. So only this many
+// products leave their code to jobs. Those of a longer model mostly repeat.
+#define MOST_WAITING_PRODUCTS 64
 // Without instructions for dot products, two products of bytes are summed in 16 bits, which then saturate.
 #define LARGEST_SAFE_WEIGHT 64
 
@@ -182,7 +185,11 @@ static fast_product *add_product(fast_builder *b, ir_value v, const product_form
       count_products(b->graph, form) < FEWEST_SHARED_PRODUCTS ? NULL : program->options.threads;
   *product = (fast_product){b->graph, *form, ir_type(b->graph, v), threads, is_blocked};
   ARRAY_PUSH(b->memory, program->products, product);
-  if (product_choose_method(product)) return product;
+  if (product_choose_method(product)) {
+    // If this fails, its job tries again and reports it.
+    if (program->products.count > MOST_WAITING_PRODUCTS) (void)fast_product_make_code(product);
+    return product;
+  }
   fast_product_destroy(program->products.items[--program->products.count]);
   return NULL;
 }

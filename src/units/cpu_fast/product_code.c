@@ -184,6 +184,7 @@ bool product_choose_method(fast_product *p) {
 }
 
 tn_status fast_product_make_code(fast_product *p) {
+  if (p->code) return TN_OK;
   int threads_before = onednn_swap_threads(thread_pool_size(p->threads));
   dnnl_status_t status = onednn_get()->primitive_create(&p->code, p->description);
   onednn_swap_threads(threads_before);
