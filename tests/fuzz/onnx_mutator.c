@@ -266,7 +266,30 @@ static const struct {
     {IS_DIMENSION, remove_field},  {IS_DIMENSION, repeat_field},   {IS_ATTRIBUTE, remove_field},
 };
 
+static bool is_read(const field *definer, const field_list *uses) {
+  for (const field *name = definer->first; name; name = name->next)
+    for (size_t i = 0; name->role == IS_DEFINED_NAME && i < uses->count; i++)
+      if (same_bytes(name->bytes, uses->items[i]->bytes)) return true;
+  return false;
+}
+
+// Without this, models fill up with parts that nothing reads, and most changes have no effect.
+static void prune(edit *e) {
+  const field *main = tree_child(e->model, MODEL_GRAPH);
+  for (bool has_changed = main != NULL; has_changed;) {
+    has_changed = false;
+    field_list uses = tree_list(&e->memory, e->model, IS_USED_NAME);
+    for (field *each = main->first; each; each = each->next) {
+      bool defines = each->role == IS_NODE || each->role == IS_INPUT || each->role == IS_TENSOR;
+      if (!defines || is_read(each, &uses)) continue;
+      tree_remove(each);
+      has_changed = true;
+    }
+  }
+}
+
 static tn_status write_result(edit *e) {
+  if (below(e, 16)) prune(e);
   wire_span made = tree_write(&e->memory, e->model);
   e->written = made.bytes <= e->room ? made.bytes : 0;
   if (e->written) memcpy(e->result, made.data, made.bytes);
@@ -276,7 +299,7 @@ static tn_status write_result(edit *e) {
 static tn_status mutate(void *context) {
   edit *e = context;
   e->model = tree_read(&e->memory, e->given);
-  for (size_t wanted = 1 + below(e, 3) / 2, tries = 0; wanted && tries < 8; tries++) {
+  for (size_t wanted = 1 + below(e, 5) / 4, tries = 0; wanted && tries < 8; tries++) {
     size_t change = below(e, COUNT_OF(changes));
     field *chosen = any_in(e, e->model, changes[change].role);
     if (chosen) changes[change].apply(e, chosen);

@@ -15,8 +15,9 @@
 
 enum { MOST_QUESTIONS = 3, MOST_KERNELS = 12, MOST_RUN_ELEMENTS = 20000, RUN_NANOSECONDS = 5000000 };
 
-const tn_limits fuzz_limits = {sizeof(tn_limits),    .expanded_nodes = 500,   .unrolled_nodes = 500,
-                               .unrolled_trips = 40, .folded_bytes = 1 << 16, .host_bytes = 4 << 20};
+const tn_limits fuzz_limits = {
+    sizeof(tn_limits),    .expanded_nodes = 500,   .unrolled_nodes = 500, .elements = (uint64_t)1 << 48,
+    .unrolled_trips = 40, .folded_bytes = 1 << 16, .host_bytes = 4 << 20};
 
 #define ANY_DEVICE .max_groups = {65535, 65535, 65535}, .storage8 = true, .storage16 = true, .int64 = true
 #define MATRICES(m) .float16 = true, .matrix_m = (m), .matrix_n = 16, .matrix_k = 16, .max_invocations = 1024

@@ -36,6 +36,10 @@ GRAPHS = [
     """(float[1,32,40,40] x, float[32,32,3,3] w) => (y) {
         c = Conv <pads = [1,1,1,1]> (x, w) s = Sigmoid(c) m = Mul(c, s) a = Add(m, x)
         y = DepthToSpace <blocksize = 2> (a) }""",
+    """(float[1,3,64,64] x) => (y) <float[16,3,2,2] w = {RAMP192}> { y = Conv <strides = [2,2]> (x, w) }""",
+    """(float[2,3000000] x) => (y) <int64[1] last = {-1}> { y = ReduceSum(x, last) }""",
+    """(float[2,1024,1] x) => (y) { y = DFT(x) }""",
+    """(float[2,521,2] x) => (y) { y = DFT(x) }""",
     """(float[6,4096] x, float[4096,5] w) => (y, z) { y = MatMul(x, w) e = Exp(x) t = ReduceSum(e) z = Div(e, t) }""",
     """(float[2,2,6,5] x) => (y) <int8[8,2,2,2] w = {RAMP64}, float s = {0.1}, uint8 z = {3}, float[8] each = {RAMP8}> {
         q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) k = DequantizeLinear <axis = 0> (w, each)
@@ -95,7 +99,7 @@ def store_raw(model):
 
 
 def parse(text, opset=22):
-    for count in (64, 32, 8):
+    for count in (192, 64, 32, 8):
         text = text.replace(f"RAMP{count}", ",".join(map(str, range(1, count + 1))))
     return store_raw(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]> g {text}'))
 
