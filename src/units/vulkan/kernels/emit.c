@@ -147,10 +147,13 @@ static const char *spell_index(function *f, expr *e) {
   bool is_wide = wide_index(s, e) || wide_index(s, e->args[0]) || wide_holds(s, e->number);
   const char *x = index_as(f, e->args[0], is_wide), *type = wide_type(s, e);
   if (e->kind == EXPR_MAGNITUDE) return arena_format(s->memory, "%s(abs(%s))", type, x);
-  const char *number = wide_number(s, e->number, is_wide), *natural = is_wide ? "uint64_t" : "uint";
+  const char *number = wide_number(s, e->number, is_wide);
   if (e->kind == EXPR_CLAMPED) return arena_format(s->memory, "%s(clamp(%s, 0, %s))", type, x, number);
-  return arena_format(s->memory, "%s(%s(%s) %c %s(%s))", type, natural, x,
-                      e->kind == EXPR_QUOTIENT ? '/' : '%', natural, number);
+  if (is_wide)
+    return arena_format(s->memory, "%s(%s(uint64_t(%s), uint64_t(%s)))", type,
+                        e->kind == EXPR_QUOTIENT ? "divide" : "remainder", x, number);
+  return arena_format(s->memory, "int(uint(%s) %c uint(%s))", x, e->kind == EXPR_QUOTIENT ? '/' : '%',
+                      number);
 }
 
 static const char *spell_operation(function *f, expr *e) {

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const char glsl_prelude[], glsl_math[], glsl_math_double[], glsl_math_integer[];
+extern const char glsl_prelude[], glsl_math[], glsl_math_double[], glsl_math_integer[], glsl_math_long[];
 
 // In an outline, "$i3" and "$f3" stand for size 3 as an int and as a float, and "$d" for the declarations
 // of the sizes that vary.
@@ -75,6 +75,7 @@ static void add_library(const shader *s, text *out) {
   text_add(out, glsl_math);
   texel_declare(s, out);
   if (uses(s, TN_TYPE_F64, TN_TYPE_F64)) text_add(out, glsl_math_double);
+  if (uses(s, TN_TYPE_I64, TN_TYPE_U64)) text_add(out, glsl_math_long);
   add_integer_math(out, "int", true, 32);
   add_integer_math(out, "uint", false, 32);
   if (uses(s, TN_TYPE_I64, TN_TYPE_U64)) {

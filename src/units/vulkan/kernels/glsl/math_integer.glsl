@@ -10,8 +10,12 @@ INTEGER larger(INTEGER x, INTEGER y) { return max(x, y); }
 
 INTEGER divide(INTEGER x, INTEGER y) {
   if (y == INTEGER(0)) return y;
-  if (MINUS_ONE(y)) return -x;
-  return x / y;
+#if BITS == 64
+  INTEGER whole = INTEGER(quotient(uint64_t(magnitude(x)), uint64_t(magnitude(y))));
+  return (x < INTEGER(0)) != (y < INTEGER(0)) ? -whole : whole;
+#else
+  return MINUS_ONE(y) ? -x : x / y;
+#endif
 }
 
 INTEGER remainder(INTEGER x, INTEGER y) { return y == INTEGER(0) ? y : x - divide(x, y) * y; }

@@ -66,10 +66,6 @@ WORDS(Read4, Write4, uint, 4)
 WORDS(Read8, Write8, uvec2, 8)
 WORDS(Read16, Write16, uvec4, 16)
 
-#if HAS_INT64
-uvec2 far(uvec2 address, int64_t bytes) { return unpackUint2x32(packUint2x32(address) + uint64_t(bytes)); }
-#endif
-
 // Vulkan does not tie subgroups to gl_LocalInvocationIndex.
 #if SUBGROUP
 #define thread int(gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID)
