@@ -2,7 +2,8 @@
 
 Usage: python bench/torch_backend.py [resnet18] [distilbert] [--precision fp16] [--units LIST]
 
-Both are medians from host memory to host memory. The models have seeded weights.
+Both are medians from host memory to host memory, taken by turns in several rounds, since other work on the machine
+slows Python most. The models have seeded weights.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -43,34 +45,62 @@ class DistilBert(nn.Module):  # type: ignore[misc]
         return self.bert(input_ids=ids).last_hidden_state
 
 
-def own_wall_ms(model: nn.Module, x: Tensor, flags: argparse.Namespace) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        path = f"{folder}/model.onnx"
-        torch.onnx.export(model, (x,), path, dynamo=False)  # the older exporter is the quicker
-        options = ["--precision", "fp16" if flags.precision == "fp16" else "fp32", "--units", flags.units, "--json"]
-        report = subprocess.run([ROOT / "build" / "tenon", "bench", path, *options], check=True, stdout=subprocess.PIPE)
+def own_wall_ms(path: str, flags: argparse.Namespace) -> float:
+    options = ["--precision", "fp16" if flags.precision == "fp16" else "fp32", "--units", flags.units, "--json"]
+    report = subprocess.run([ROOT / "build" / "tenon", "bench", path, *options], check=True, capture_output=True)
     return float(json.loads(report.stdout)["wall_ms"])
 
 
-def call_ms(model: nn.Module, x: Tensor, compiler: Any, options: dict[str, Any] | None) -> tuple[float, Tensor]:
+def call_ms(compiled: Any, x: Tensor) -> float:
+    times_within(0.3, 3, lambda: compiled(x))  # for the GPU's clocks to rise
+    return 1e3 * statistics.median(times_within(0.2, 3, lambda: compiled(x)))
+
+
+class TimedBackend:
+    """Tenon's, with a clock around what it compiles."""
+
+    def __init__(self) -> None:
+        self.seconds: list[float] = []
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        compiled = backend(*arguments, **options)
+
+        def timed(*inputs: Any) -> Any:
+            start = time.perf_counter()
+            results = compiled(*inputs)
+            self.seconds.append(time.perf_counter() - start)
+            return results
+
+        return timed
+
+    def median_ms(self, compiled: Any, x: Tensor) -> float:
+        self.seconds.clear()
+        call_ms(compiled, x)
+        return 1e3 * statistics.median(self.seconds)
+
+
+def measure(name: str, model: nn.Module, x: Tensor, path: str, flags: argparse.Namespace) -> bool:
+    torch.onnx.export(model, (x,), path, dynamo=False)  # the older exporter is the quicker
+    expected, options = model(x), {"precision": flags.precision, "units": flags.units}
     torch.compiler.reset()
-    compiled = torch.compile(model, backend=compiler, fullgraph=True, options=options)
-    y = compiled(x)
-    times_within(1, 3, lambda: compiled(x))  # as long as `tenon bench` gives the clocks to rise
-    return 1e3 * statistics.median(times_within(0.3, 3, lambda: compiled(x))), y
-
-
-def measure(name: str, model: nn.Module, x: Tensor, flags: argparse.Namespace) -> bool:
-    own = own_wall_ms(model, x, flags)
-    print(f"{name}: Tenon's own wall_ms is {own:.3f}, so the aim is under {ALLOWED_FACTOR * own + ALLOWED_MS:.3f}")
-    expected, errors = model(x), []
-    for setting, extra in SETTINGS.items():
-        ms, y = call_ms(model, x, backend, {"precision": flags.precision, "units": flags.units} | extra)
-        errors.append(float((y - expected).abs().max() / expected.abs().max()))
-        print(f"{name}: {ms:.3f} ms through torch.compile {setting}, with an error of {errors[-1]:.1e}")
-    idle, _ = call_ms(model, x, lambda *_: lambda *_: [expected], None)
-    print(f"{name}: {idle:.3f} ms through torch.compile as it comes, to a back end that does nothing")
-    return all(error <= LARGEST_ERROR[flags.precision] for error in errors)
+    ways = {
+        f"torch.compile {setting}": torch.compile(model, backend=backend, fullgraph=True, options=options | extra)
+        for setting, extra in SETTINGS.items()
+    }
+    error = max(float((way(x) - expected).abs().max() / expected.abs().max()) for way in ways.values())
+    clock = TimedBackend()
+    clocked = torch.compile(model, backend=clock, fullgraph=True, options=options)
+    clocked(x)
+    rounds = [
+        [own_wall_ms(path, flags), *(call_ms(way, x) for way in ways.values()), clock.median_ms(clocked, x)]
+        for _ in range(flags.rounds)
+    ]
+    names = ["tenon bench", *ways, "the back end alone, within torch.compile as it comes"]
+    for way, times in zip(names, zip(*rounds, strict=True), strict=True):
+        print(f"{name}: {statistics.median(times):.3f} ms ({min(times):.3f} to {max(times):.3f}) through {way}")
+    aim = ALLOWED_FACTOR * statistics.median(times[0] for times in rounds) + ALLOWED_MS
+    print(f"{name}: the aim is under {aim:.3f} ms; the largest error is {error:.1e}")
+    return error <= LARGEST_ERROR[flags.precision]
 
 
 def main() -> None:
@@ -82,12 +112,14 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", choices=[*cases, []])
     parser.add_argument("--precision", choices=LARGEST_ERROR, default="fp16")
     parser.add_argument("--units", default="gpu,matrix")
+    parser.add_argument("--rounds", type=int, default=5)
     flags = parser.parse_args()
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     warnings.simplefilter("ignore")
     warnings.simplefilter("error", FallbackWarning)
-    results = [measure(name, *cases[name](), flags) for name in flags.cases or cases]
+    with tempfile.TemporaryDirectory() as folder:
+        results = [measure(name, *cases[name](), f"{folder}/{name}.onnx", flags) for name in flags.cases or cases]
     sys.exit(0 if all(results) else 1)
 
 

@@ -4,6 +4,7 @@ import copy
 import logging
 import sys
 import tomllib
+import traceback
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,8 @@ from torch.nn import functional
 
 from graph_support import shared_device
 from tenon.torch import FallbackWarning, backend
+from tenon.torch.segment import CALLS_TO_TRUST
+from tenon.torch.weights import Snapshot
 
 pytestmark = pytest.mark.filterwarnings("error::tenon.torch.FallbackWarning")
 
@@ -133,6 +136,37 @@ def test_weights_that_change_reach_the_device(caplog):
             change()
             assert_close([ours(x), ours(x[:2])], [model(x), model(x[:2])])
     assert [message.split()[-1] for message in caplog.messages] == ["constants", "variables", "variables"]
+
+
+@pytest.mark.parametrize("units", ["cpu", "gpu"])
+@torch.no_grad()
+def test_a_pass_that_started_on_old_weights_is_made_again(units):
+    model, x = nn.Linear(3, 4), torch.randn(3, 5).T
+    ours = compiled(model, units)
+    for _ in range(2):
+        earlier = [ours(x) for _ in range(CALLS_TO_TRUST + 3)]
+        expected = model(x)
+        model.weight[1, 1].add_(1)
+        assert_close([ours(x), *earlier], [model(x), *[expected] * len(earlier)])
+
+
+@torch.no_grad()
+def test_an_interrupt_while_the_gpu_works_is_raised(monkeypatch):
+    model, x = nn.Linear(3, 4), torch.randn(5, 3)
+    ours, callers = compiled(model, "gpu"), []
+    for _ in range(CALLS_TO_TRUST + 2):
+        ours(x)
+
+    def interrupted(*_):
+        callers.extend(frame.name for frame in traceback.extract_stack())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Snapshot, "matches", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        ours(x)
+    monkeypatch.undo()
+    assert "_does_chores" in callers
+    assert_close(ours(x), model(x))
 
 
 @torch.no_grad()

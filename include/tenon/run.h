@@ -21,6 +21,9 @@ typedef struct tn_host_buffer {
   size_t bytes;
 } tn_host_buffer;
 
+// It must not call Tenon, or touch the run's outputs.
+typedef void (*tn_waiting_fn)(void *user);
+
 typedef struct tn_run_desc {
   size_t struct_size;
   const tn_host_tensor *inputs; // one for each of the model's inputs
@@ -31,6 +34,10 @@ typedef struct tn_run_desc {
   size_t output_count;
   uint32_t seed;       // for the model's random operators; 0 draws anew at each run
   uint64_t timeout_ns; // for each wait on the GPU; 0 means no limit
+  // For a short job of yours that can overlap the GPU's. A call that blocks makes it on its own thread, once
+  // the GPU has a whole model's work. A stream never does, nor does a plan that uses another unit.
+  tn_waiting_fn while_waiting;
+  void *user;
 } tn_run_desc;
 
 // Tensors in host memory. It needs neither its pipeline nor its device to stay alive.

@@ -41,6 +41,14 @@ class Run:
         """The caller keeps the arrays alive. Outputs that are left out go in the result."""
         for tensor, array in zip(self._inputs, inputs):  # noqa: B905 (strict=False costs a tenth of the call)
             tensor.data = _pointer_at(id(array) + _DATA_OFFSET)
+        self._bind_outputs(outputs)
+
+    def bind_addresses(self, inputs: Sequence[int], outputs: Sequence[Array]) -> None:
+        for tensor, address in zip(self._inputs, inputs):  # noqa: B905
+            tensor.data = address
+        self._bind_outputs(outputs)
+
+    def _bind_outputs(self, outputs: Sequence[Array]) -> None:
         for room, array in zip(self._rooms, outputs):  # noqa: B905
             room.data = _pointer_at(id(array) + _DATA_OFFSET)
             room.bytes = array.nbytes

@@ -64,8 +64,12 @@ tn_status run_read_inputs(const tn_pipeline *pipeline, const tn_run_desc *desc, 
 }
 
 static tn_status run_stage(run_call *call, void *const *outputs) {
-  host_pass pass = {call->inputs, outputs, call->seed,
-                    call->desc.timeout_ns ? call->desc.timeout_ns : TN_FOREVER};
+  host_pass pass = {call->inputs,
+                    outputs,
+                    call->seed,
+                    call->desc.timeout_ns ? call->desc.timeout_ns : TN_FOREVER,
+                    .while_waiting = call->stage->question ? NULL : call->desc.while_waiting,
+                    .user = call->desc.user};
   TRY(runner_run(call->runner, call->pipeline, call->stage, &pass));
   call->result->units |= call->stage->units;
   return call->observe ? call->observe(call->context, call->stage, call->runner, &pass) : TN_OK;

@@ -242,6 +242,7 @@ static tn_status submit_and_wait(runner *r, const host_pass *pass, uint64_t *las
     TRY(vulkan_submit(device, &(vulkan_work){.commands = submit->commands}, &submit->ticket));
     *last = submit->ticket;
   }
+  if (pass->while_waiting) pass->while_waiting(pass->user);
   for (int i = r->first_out; i < r->submit_count; i++) {
     TRY(interrupt_wait(wait_for, &(awaited){device, r->submits[i].ticket}, pass->timeout_ns));
     copy_part(r, pass, r->submits[i].out);

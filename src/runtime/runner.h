@@ -13,6 +13,8 @@ typedef struct host_pass {
   uint64_t timeout_ns;
   void *heap;    // in host memory, for a plan that is not on the device; NULL means the runner's own
   bool is_trial; // part of a compile, whose lock may be held
+  tn_waiting_fn while_waiting;
+  void *user;
 } host_pass;
 
 tn_status runner_take(tn_pipeline *pipeline, runner **result);

@@ -252,6 +252,7 @@ tn_status run_job_create(tn_pipeline *pipeline, const tn_run_desc *desc, job **r
   if (!work) return TN_ERROR_MEMORY;
   work->pipeline = object_retain(pipeline);
   tn_status status = DESC_READ(tn_run_desc, desc, &work->desc);
+  work->desc.while_waiting = NULL;
   if (status == TN_OK) status = arena_guard(prepare, work);
   return OBJECT_FINISH(status, &work->base, result);
 }

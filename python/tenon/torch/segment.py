@@ -1,6 +1,5 @@
 """Runs a stretch of a graph in Tenon. It is lowered and compiled at its first call with each set of shapes."""
 
-import dataclasses
 import itertools
 import logging
 import operator
@@ -18,14 +17,15 @@ from ..device import Device
 from ..errors import OutOfMemoryError
 from ..graph import Graph
 from ..model import CompileOptions
-from ..pipeline import Pipeline
 from ..value import Value, Variable
-from .lowering import DTYPES, NOT_COMPUTED, REFUSALS, Lowering, require
+from .call import Call, to_array
+from .lowering import NOT_COMPUTED, REFUSALS, Lowering, require
 from .nodes import is_random, memory_order, value_of
 from .weights import Snapshot, is_weight
 
 MOST_SHAPES = 64
-BFLOAT = DTYPES[torch.bfloat16]
+# After this many calls with the same weights, a pass starts before they have been looked at.
+CALLS_TO_TRUST = 8
 
 _numbers = itertools.count()  # the inputs of all shapes are in one graph
 log = logging.getLogger("tenon.torch")
@@ -35,33 +35,9 @@ class FallbackWarning(UserWarning):
     """A part of the model stays in PyTorch."""
 
 
-def to_array(tensor: torch.Tensor) -> Array:
-    array: Array = (tensor.view(torch.uint16) if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
-    return array.view(BFLOAT) if tensor.dtype is torch.bfloat16 else array
-
-
-def to_tensor(array: Array) -> torch.Tensor:
-    if array.dtype == BFLOAT:
-        return torch.from_numpy(array.view(np.uint16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
 def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     """Gives the items at some places, faster than a loop would."""
     return operator.itemgetter(*places) if len(places) > 1 else lambda items: [items[i] for i in places]
-
-
-@dataclasses.dataclass
-class Compiled:
-    pipeline: Pipeline | None  # None if every result is a number
-    fed: list[int]  # the places of its inputs among the segment's
-    # For each result: a number, or the order of axes that turns the pipeline's next output into it. An output is
-    # laid out as PyTorch's own would be, since the views that follow rely on that.
-    results: list[Any]
-
-    def run(self, inputs: Sequence[Any], seed: int) -> list[Any]:
-        arrays = iter(self.pipeline.run([to_array(inputs[i]) for i in self.fed], seed=seed) if self.pipeline else ())
-        return [to_tensor(next(arrays).transpose(x)) if type(x) is list else x for x in self.results]
 
 
 class Segment:
@@ -88,7 +64,8 @@ class Segment:
         self.other_places: list[int] = []
         self.pick_weights = picker([])
         self.snapshot: Snapshot | None = None
-        self.compiled: dict[tuple[Any, ...], Compiled | None] = {}  # None for shapes that stay in PyTorch
+        self.unchanged_calls = 0
+        self.compiled: dict[tuple[Any, ...], Call | None] = {}  # None for shapes that stay in PyTorch
         self.may_take_constants = True
         self.constant_shapes: Any = None  # those that took the weights as constants
         self.shared: Graph | None = None
@@ -98,15 +75,22 @@ class Segment:
         with self.lock:
             if self.snapshot is None:
                 self._find_weights(inputs)
-            if self.snapshot is None or not (self.frozen or self.snapshot.matches(self.pick_weights(inputs))):
-                self._take_weights(self.pick_weights(inputs))
             shapes = tuple([getattr(inputs[i], "shape", inputs[i]) for i in self.other_places])
+            seed = int(torch.randint(1, 2**32, ())) if self.draws else 0
+            call = self.compiled.get(shapes) if self.unchanged_calls >= CALLS_TO_TRUST else None
+            if call and (results := call(inputs, seed, self._has_same_weights)) is not None:
+                return results
+            if self._has_same_weights(inputs):
+                self.unchanged_calls += 1
+            else:
+                self._take_weights(self.pick_weights(inputs))
             if shapes not in self.compiled:
                 self.compiled[shapes] = self._compile_or_warn(inputs, shapes)
-            compiled = self.compiled[shapes]
-            if compiled is None:
-                return self._run_in_pytorch(inputs)
-            return compiled.run(inputs, int(torch.randint(1, 2**32, ())) if self.draws else 0)
+            call = self.compiled[shapes]
+            return (call and call(inputs, seed, None)) or self._run_in_pytorch(inputs)
+
+    def _has_same_weights(self, inputs: Sequence[Any]) -> bool:
+        return self.snapshot is not None and (self.frozen or self.snapshot.matches(self.pick_weights(inputs)))
 
     def _find_weights(self, inputs: Sequence[Any]) -> None:
         for place, x in enumerate(inputs):
@@ -115,7 +99,7 @@ class Segment:
 
     def _take_weights(self, weights: Sequence[torch.Tensor]) -> None:
         self.compiled.pop(self.constant_shapes, None)
-        self.constant_shapes = None
+        self.constant_shapes, self.unchanged_calls = None, 0
         if any(variable.shape != weight.shape for variable, weight in zip(self.variables, weights, strict=False)):
             self._forget()
         for variable, weight in zip(self.variables, weights, strict=False):
@@ -136,7 +120,7 @@ class Segment:
             self.variables = [self.shared.variable(f"weight_{i}", weight) for i, weight in enumerate(weights)]
         return self.shared, self.variables
 
-    def _compile_or_warn(self, inputs: Sequence[Any], shapes: tuple[Any, ...]) -> Compiled | None:
+    def _compile_or_warn(self, inputs: Sequence[Any], shapes: tuple[Any, ...]) -> Call | None:
         if len(self.compiled) >= MOST_SHAPES:
             self._forget()
         try:
@@ -148,7 +132,7 @@ class Segment:
         warnings.warn(message, FallbackWarning, stacklevel=2)
         return None
 
-    def _compile(self, inputs: Sequence[Any], shapes: tuple[Any, ...]) -> Compiled:
+    def _compile(self, inputs: Sequence[Any], shapes: tuple[Any, ...]) -> Call:
         graph, weights = self._graph_and_weights([to_array(inputs[i]) for i in self.weight_places], shapes)
         lowering = Lowering(graph)
         values: dict[fx.Node, Any] = {self.inputs[i]: x for i, x in zip(self.weight_places, weights, strict=True)}
@@ -165,12 +149,12 @@ class Segment:
                 targets.append(results[i].transpose(order))
                 results[i] = np.argsort(order).tolist()
         if not targets:
-            return Compiled(None, [], results)
+            return Call(None, [], results)
         places = {x.name: i for i in self.other_places if isinstance(x := values[self.inputs[i]], Value)}
         pipeline = graph.extract(targets).compile(**self.options)
         kept = "variables" if graph is self.shared else "constants"
         log.info("%d operators on %s, with %d weights as %s", len(self.nodes), pipeline.units, len(weights), kept)
-        return Compiled(pipeline, [places[port.name] for port in pipeline.inputs], results)
+        return Call(pipeline, [places[port.name] for port in pipeline.inputs], results)
 
     def _run_in_pytorch(self, inputs: Sequence[Any]) -> list[Any]:
         values = dict(zip(self.inputs, inputs, strict=True))
