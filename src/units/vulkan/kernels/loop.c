@@ -102,7 +102,7 @@ static bool find_state(loop_draft *d, const plan_block *block) {
 static bool locate(loop_draft *d, const plan_tensor *tensor, loop_home *where) {
   const plan_tensor *home = plan_home(tensor);
   arena *memory = d->whole->memory;
-  for (const held_run *run = d->runs.items; run < d->runs.items + d->runs.count; run++) {
+  for (const held_run *run = d->runs.items; run && run < d->runs.items + d->runs.count; run++) {
     if (!overlaps(home, run->begin, run->end)) continue;
     *where = (loop_home){.place = (int64_t)(run->place + home->offset - run->begin)};
     return run->begin <= home->offset && home->offset + home->bytes <= run->end;
@@ -175,7 +175,7 @@ static bool add_steps(loop_draft *d) {
 static void define_state(loop_draft *d, const plan_block *block) {
   shader *whole = d->whole;
   text runs = {.memory = whole->memory};
-  for (const held_run *run = d->runs.items; run < d->runs.items + d->runs.count; run++)
+  for (const held_run *run = d->runs.items; run && run < d->runs.items + d->runs.count; run++)
     text_format(&runs, " f(%uu, %d, %d);", (unsigned)run->begin, (int)run->place / 4,
                 (int)(run->end - run->begin) / 4);
   shader_setting_text(whole, "EACH_RUN(f)", text_string(&runs));
