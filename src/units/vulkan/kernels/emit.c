@@ -88,6 +88,14 @@ static const char *address_of(shader *s, int tensor) {
   return s->homes ? s->homes[tensor].address : arena_format(s->memory, "args.tensors[%d]", tensor);
 }
 
+// A scatter reads what it has written, and a step may write over what it reads. Neither read is `restrict`.
+static bool is_written(const shader *s, int tensor) {
+  const plan_tensor *read = plan_home(shader_tensor(s, tensor)), *root = plan_home(shader_tensor(s, 0));
+  return read == root ||
+         (read->space == PLAN_HEAP && root->space == PLAN_HEAP && read->offset < root->offset + root->bytes &&
+          root->offset < read->offset + read->bytes);
+}
+
 static const char *spell_read(function *f, expr *words) {
   if (is_texel(f->shader, words))
     return texel_spell_fetch(f->shader, (int)words->number, texel_place(f, words));
@@ -97,9 +105,8 @@ static const char *spell_read(function *f, expr *words) {
   const char *index = name_of(f, words->args[0]);
   if (is_held(s, tensor))
     return arena_format(s->memory, "held%zu(%s)", bytes, held_place(s, tensor, index, bytes));
-  // A scatter reads what it has written, so the root is not read-only.
-  const char *word = wide_word(s, tensor == 0 ? "Write" : "Read", bytes, tensor, address_of(s, tensor),
-                               words->args[0], index);
+  const char *word = wide_word(s, is_written(s, tensor) ? "Write" : "Read", bytes, tensor,
+                               address_of(s, tensor), words->args[0], index);
   return arena_format(s->memory, "%s(%s)", spell_words_type(bytes), word);
 }
 
