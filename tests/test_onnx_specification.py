@@ -6,9 +6,10 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+from cli_support import ON_CPU, assert_refused, tenon
 from support import Status, TenonError
 from support.examples import DRAWS, EXAMPLES
-from support.nodes import Node, assert_same, floats, integers, label, noise
+from support.nodes import Node, assert_same, floats, integers, label, model_of, noise
 
 LINE, IMAGE = noise(1, 2, 7), noise(2, 4, 7, 6)
 HEADS = [noise(2, 2, 3, 4), noise(2, 2, 5, 4), noise(2, 2, 5, 4, seed=1)]
@@ -121,3 +122,13 @@ def test_what_has_no_meaning_is_refused_by_name(cpu_device, node, status, words)
     with pytest.raises(TenonError, match=f'"n".*{words}') as caught:
         node.on(cpu_device)
     assert caught.value.status == status
+
+
+def test_the_steps_of_unrolled_layers_add_up(tmp_path):
+    """Each layer is within `unrolled_trips`, and a small file may hold a million of them."""
+    names = [f"y{i}" for i in range(4)]
+    nodes = [onnx.helper.make_node("Det", ["x"], [name]) for name in names]
+    onnx.save(model_of(nodes, {"x": noise(3, 3)}, names), tmp_path / "four.onnx")
+    command = ["explain", tmp_path / "four.onnx", *ON_CPU, "--limit"]
+    tenon(*command, "unrolled_nodes=12")
+    assert_refused([*command, "unrolled_nodes=11"], "y3", "unrolled_nodes")

@@ -25,7 +25,7 @@ static void lower_det(onnx_node *node) {
   int64_t n = ir_dim(g, x, -1);
   onnx_require(node, shape.rank >= 2 && ir_dim(g, x, -2) == n, "the input %s doesn't hold square matrices",
                shape_describe(&shape).chars);
-  if (!onnx_require_unrollable(node, n)) return;
+  if (!onnx_spend_steps(node, n)) return;
   shape.rank -= 2;
   ir_value matrix = ir_reshape(g, onnx_widen_half(g, x), SHAPE(shape_elements(&shape), n, n));
   ir_value product = ir_full(g, ir_type(g, matrix), SHAPE(shape_elements(&shape), 1, 1), 1);

@@ -101,7 +101,7 @@ static void lower_linear_attention(onnx_node *node) {
   int64_t depth = ir_dim(g, queries, 3), width = ir_dim(g, streams.values, 3);
   ir_value past = onnx_optional_input(node, PAST_STATE);
   onnx_require_shape(node, past, SHAPE(batch, heads, depth, width), "past_state");
-  if (!onnx_require_unrollable(node, time)) return;
+  if (!onnx_spend_steps(node, time)) return;
 
   tn_type type = ir_type(g, onnx_input(node, QUERY)), state_type = past ? ir_type(g, past) : type;
   ir_value state =

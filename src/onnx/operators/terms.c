@@ -2,6 +2,7 @@
 
 #include "base/limit.h"
 #include "base/number.h"
+#include "onnx/binding.h"
 
 #include <inttypes.h>
 
@@ -103,5 +104,10 @@ bool onnx_require_unrollable(onnx_node *node, int64_t steps) {
   if (!onnx_failed(node) && steps > 0)
     node->graph->status =
         limit_check(LIMIT_UNROLLED_TRIPS, (uint64_t)steps, "it must be unrolled for at least");
+  return !onnx_failed(node);
+}
+
+bool onnx_spend_steps(onnx_node *node, int64_t steps) {
+  if (onnx_require_unrollable(node, steps)) onnx_spend(node->binding->lowering, (size_t)steps);
   return !onnx_failed(node);
 }

@@ -81,3 +81,5 @@ int64_t onnx_count_steps(onnx_node *node, const onnx_steps *steps, int axis, int
 
 // Fails unless an operator that is unrolled over `steps` steps gives a graph of a workable size.
 bool onnx_require_unrollable(onnx_node *node, int64_t steps);
+// The same for an operator with no body, whose steps also count towards the model's unrolled nodes.
+bool onnx_spend_steps(onnx_node *node, int64_t steps);
