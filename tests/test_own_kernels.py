@@ -110,7 +110,8 @@ def test_a_random_sequence_does_what_numpy_does_in_order(gpu):
     steps = [(rng.integers(5), *rng.permutation(4)[:2], rng.integers(3), rng.uniform(-1, 1)) for _ in range(60)]
     for kind, i, j, h, a in steps:
         if kind < 2:
-            sequence.record(["upload", "download"][kind], tensors[i], address(hosts[h]), hosts[h].nbytes)
+            ends = [tensors[i], address(hosts[h])]
+            sequence.record(["upload", "download"][kind], *(ends[::-1] if kind else ends), hosts[h].nbytes)
         elif kind == 2:
             sequence.record("copy", tensors[i], tensors[j])
         else:
