@@ -23,12 +23,34 @@ function(tenon_sanitized_program name objects)
 endfunction()
 
 # The code that owns objects.
+set(checks address,undefined,float-cast-overflow)
 file(GLOB_RECURSE owners CONFIGURE_DEPENDS src/runtime/*.c)
 file(GLOB owners_below CONFIGURE_DEPENDS src/units/vulkan/*.c src/base/thread.c src/base/share.c)
-tenon_sanitized_objects(checked_owners address -O0 ${owners} ${owners_below})
+tenon_sanitized_objects(checked_owners ${checks} -O0 ${owners} ${owners_below})
 
 file(GLOB scenes CONFIGURE_DEPENDS tests/lifetimes/*.c)
 tenon_sanitized_program(lifetimes checked_owners ${scenes})
+
+# With the code that reads files and compiles them, these replay the fuzzers' corpus.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  include(tests/fuzz/harnesses.cmake)
+  file(GLOB_RECURSE readers CONFIGURE_DEPENDS src/onnx/*.c src/ir/*.c src/compiler/*.c src/plan/*.c)
+  file(GLOB readers_below CONFIGURE_DEPENDS src/base/*.c)
+  list(REMOVE_ITEM readers_below ${owners_below})
+  add_library(checked_readers OBJECT EXCLUDE_FROM_ALL ${readers} ${readers_below})
+  add_library(replay_support STATIC EXCLUDE_FROM_ALL ${fuzz_support_sources} tests/fuzz/replay.c tests/fuzz/harness.c)
+  tenon_fuzz_support(replay_support)
+  target_include_directories(checked_readers PRIVATE $<TARGET_PROPERTY:tenon_internal,INCLUDE_DIRECTORIES>)
+  foreach(part checked_readers replay_support)
+    add_dependencies(${part} tenon_internal)
+    target_compile_options(${part} PRIVATE $<TARGET_PROPERTY:checked_owners,INTERFACE_COMPILE_OPTIONS>)
+  endforeach()
+  set_target_properties(checked_readers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  foreach(source ${fuzz_harnesses})
+    string(REGEX REPLACE ".*/fuzz_(.*)\\.c" "replay_\\1" name ${source})
+    tenon_sanitized_program(${name} "replay_support;checked_owners;checked_readers" ${source})
+  endforeach()
+endif()
 
 # The rest of the programs but `failures` are for scripts/check_reliability.
 file(GLOB sweep CONFIGURE_DEPENDS tests/failures/*.c)

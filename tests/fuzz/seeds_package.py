@@ -1,0 +1,55 @@
+"""Packages of one small built graph for each kind of call, of its gradient, and of ONNX with every option."""
+
+import contextlib
+
+import numpy as np
+
+import package_support
+import tenon
+import test_build_stored as stored
+from cli_support import parse_model
+
+MOST_BYTES = 8192
+OPTIONS = [
+    b"",
+    b"units,,1,precision,,2,no_fusion,,1,loop_bound,,5,fp32_layer,y_layer,,dim,n,3,",
+    b"just_in_time,,1,cache_capacity,,2,bounded_outputs,,1,layer_outputs,,1,shape,x,3;4,pin,*,1,",
+    b"placement,,2,data_home,,1,profile,,,dim,n,1;3,profile,,,shape,x,2;4,",
+    b"image,x,1,placement_budget_ns,,9,",
+]
+OPTIONS = [text.replace(b",", b"\0").replace(b";", b",") for text in OPTIONS]
+WORDS = [word + b"\0" for text in OPTIONS for word in text.split(b"\0") if len(word) > 1] + [b"4294967296", b"-1"]
+
+
+def packaged(graph, options=b"", more=()):
+    first, _ = package_support.parse(stored.portable(graph))
+    data = package_support.join([first, (b"options", 1, b"", options), *more])
+    return data[:60] + b"\1" + data[61:] if options else data  # the harness then compiles with them
+
+
+def built(cases, shape):
+    count = len(list(cases(g := tenon.Graph(), g.input("x", stored.X.shape))))
+    for index in range(count):
+        g = tenon.Graph()
+        x = g.input("x", shape)
+        with contextlib.suppress(tenon.Error):
+            y = next(value for at, (value, _) in enumerate(cases(g, x)) if at == index)
+            yield packaged(g.extract([y]), OPTIONS[index % len(OPTIONS)] if "n" in shape else b"")
+            if "n" not in shape:
+                yield packaged(g.extract([tenon.gradients(y, x)]))
+
+
+def seeds():
+    for cases in (stored.views, stored.layers, stored.state, stored.choices):
+        yield from built(cases, stored.X.shape)
+        yield from built(cases, ("n", 4))
+    yield (stored.STORED / "kernel.tenon").read_bytes()
+    cache = [
+        (kind, 0, kind, b"a\0b\0tuned\0") for kind in (b"target", b"spirv", b"driver", b"weight", b"timing", b"new")
+    ]
+    model = parse_model("(float[n, 4] x) => (float[n, 64] y) { y = MatMul(x, w) }", w=np.ones((4, 64), np.float32))
+    for options in OPTIONS:
+        yield packaged(tenon.Model(model.SerializeToString()), options, cache)
+    sequence = parse_model("(seq(float[2]) s) => (float[n] y) { y = ConcatFromSequence<axis = 0>(s) }")
+    kind, flags, key, image = package_support.parse(packaged(tenon.Model(sequence.SerializeToString())))[0]
+    yield package_support.join([(kind, flags, key, np.int64([8, 2]).tobytes() + image[8:])])
