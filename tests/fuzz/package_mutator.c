@@ -82,7 +82,7 @@ static void take_port(mutation *m) {
   take_many(m, TEXT, rank);
 }
 
-static void take_call(mutation *m) {
+static void take_one_call(mutation *m) {
   token kind = take(m, KIND);
   take_many(m, TEXT, 2);
   take_many(m, VALUE, take(m, COUNT).number);
@@ -103,7 +103,7 @@ static bool take_record(mutation *m) {
   int64_t inputs = take(m, COUNT).number;
   for (int64_t left = inputs + take(m, COUNT).number; left && !m->in.has_failed; left--) take_port(m);
   m->call_count_at = m->tokens.count;
-  for (int64_t left = take(m, COUNT).number; left && !m->in.has_failed; left--) take_call(m);
+  for (int64_t left = take(m, COUNT).number; left && !m->in.has_failed; left--) take_one_call(m);
   m->outputs_at = m->tokens.count;
   take_many(m, VALUE, take(m, COUNT).number);
   return !m->in.has_failed;
