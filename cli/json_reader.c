@@ -1,4 +1,5 @@
 #include "json_reader.h"
+#include "bounds.h"
 #include "unicode.h"
 
 #include <stdlib.h>
@@ -8,6 +9,7 @@ enum { MAX_DEPTH = 64 };
 
 typedef struct parser {
   const char *path, *start, *at;
+  uint64_t values;
 } parser;
 
 static _Noreturn void expected(const parser *in, const char *what) {
@@ -40,7 +42,7 @@ static uint32_t parse_escape(parser *in) {
   uint32_t code = parse_hex(in);
   if (!code) expected(in, "text with no zero character");
   if (!utf16_is_lead(code) || strncmp(in->at, "\\u", 2) != 0) return code;
-  parser ahead = {in->path, in->start, in->at + 2};
+  parser ahead = {in->path, in->start, in->at + 2, in->values};
   uint32_t next = parse_hex(&ahead);
   if (!utf16_is_trail(next)) return code;
   *in = ahead;
@@ -88,6 +90,7 @@ static void parse_children(parser *in, json_node *parent, char closing, int dept
 
 static json_node *parse_value(parser *in, int depth) {
   if (depth > MAX_DEPTH) expected(in, "less nesting");
+  require_within("fields", ++in->values, in->path);
   json_node *node = keep(1, sizeof *node);
   if (take(in, '"')) {
     *node = (json_node){.kind = JSON_STRING, .text = parse_string(in)};

@@ -1,4 +1,5 @@
 #include "npy.h"
+#include "bounds.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -52,7 +53,7 @@ static void parse_type(const char *path, const char *at, npy_header *header) {
 static void parse_shape(const char *path, const char *at, tn_shape *shape) {
   if (*at != '(') damaged(path, "its shape is not a tuple");
   for (at = skip_spaces(at + 1); *at != ')'; at += strspn(at, "L, ")) {
-    if (shape->rank == TN_MAX_RANK) quit(EXIT_BAD_INPUT, "%s has more than %d dimensions", path, TN_MAX_RANK);
+    require_within("rank", (uint64_t)shape->rank + 1, path);
     char *end = NULL;
     errno = 0;
     shape->dims[shape->rank++] = strtoll(at, &end, 10);
@@ -111,6 +112,7 @@ array npy_read(const file_bytes *file) {
   if (bytes > present)
     quit(EXIT_BAD_INPUT, "%s is cut off: %s %s takes %zu bytes, and it has %zu", file->path,
          tn_type_name(header.type), shape_text(&header.shape), bytes, present);
+  require_within("elements", bytes / tn_type_size(header.type), file->path);
   array values = array_create(header.type, &header.shape);
   if (header.big_endian || header.fortran_order)
     copy_reordered(&header, file->data + offset, &values);

@@ -1,5 +1,6 @@
 #include "npz.h"
 #include "attempt.h"
+#include "bounds.h"
 #include "npy.h"
 
 #include <stdlib.h>
@@ -137,6 +138,7 @@ array npz_read(const file_bytes *file, const npz_member *member) {
   if (member->method == STORED ? member->bytes != member->stored_bytes
                                : member->bytes / MOST_GROWTH > member->stored_bytes)
     damaged(file, text_of("\"%s\" has a size that it can't have", member->name));
+  require_within("host_bytes", member->bytes, file->path);
   file_bytes npy = {text_of("%s, array \"%s\"", file->path, member->name), allocate(member->bytes + 1, 1),
                     member->bytes};
   guard(free, npy.data);

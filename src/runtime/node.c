@@ -18,6 +18,9 @@ typedef struct node_recipe {
   tn_node_tensor outputs[];
 } node_recipe;
 
+STORED_BYTES(node_recipe, 88);
+STORED_BYTES(tn_node_tensor, 144);
+
 // A recipe and the function that goes with it. For an operator, it leads the graph's list of them.
 typedef struct node_definition {
   object base;
@@ -77,8 +80,11 @@ static tn_status write_recipe(node_definition *definition, const tn_node_desc *d
   node_recipe *recipe = definition->recipe = calloc(1, definition->recipe_bytes);
   if (!recipe) return fail(TN_ERROR_MEMORY, "the host has no memory left for a node");
   *recipe = head;
-  for (size_t i = 0; i < desc->output_count; i++)
-    recipe->outputs[i] = desc->outputs ? desc->outputs[i] : (tn_node_tensor){.shape.rank = -1};
+  for (size_t i = 0; i < desc->output_count; i++) {
+    recipe->outputs[i].type = desc->outputs ? desc->outputs[i].type : TN_TYPE_NONE;
+    recipe->outputs[i].shape = desc->outputs ? desc->outputs[i].shape : (tn_shape){.rank = -1};
+    shape_clear_unused(&recipe->outputs[i].shape);
+  }
   if (desc->push) memcpy(push_of(recipe), desc->push, kernel->facts.push_bytes);
   memcpy(words_of(recipe), kernel->words, kernel->word_count * sizeof(uint32_t));
   return TN_OK;

@@ -34,6 +34,7 @@ typedef struct packing {
   onnx_image image;
   package_file *file;
   uint8_t *data;
+  tn_package **package;
 } packing;
 
 static bool is_new(packing *p, hash128 key) {
@@ -156,11 +157,18 @@ static tn_status pack(void *context) {
   p->seen.memory = &p->memory;
   TRY(add_graph_and_options(p));
   TRY(p->device ? add_compiled(p) : check_uncompiled(p));
-  TRY(package_file_create(format_lay_out(&p->contents), &p->file, &p->data));
+  uint64_t bytes = format_lay_out(&p->contents);
+  TRY(limit_check(LIMIT_HOST_BYTES, bytes, "its package needs"));
+  TRY(package_file_create(bytes, &p->file, &p->data));
   copy_sections(p);
   if (p->device) TRY(jobs_run(p->device->threads, p->ingredients.count, pack_weight, p));
   format_seal(&p->contents, p->data, p->file->bytes, &p->memory);
   return TN_OK;
+}
+
+static tn_status open_packed(void *context) {
+  const packing *p = context;
+  return package_open(p->file, 0, p->package);
 }
 
 tn_status tn_package_create(tn_device *device, tn_graph *graph, const tn_compile_desc *desc,
@@ -177,7 +185,8 @@ tn_status tn_package_create(tn_device *device, tn_graph *graph, const tn_compile
   object_release(p.graph);
   arena_free(&p.journal.memory);
   arena_free(&p.memory);
-  if (status == TN_OK) return package_open(p.file, 0, package);
+  p.package = package;
+  if (status == TN_OK) return limits_guard(&graph->limits, open_packed, &p);
   object_release(p.file);
   return status;
 }
