@@ -156,8 +156,8 @@ def test_every_elementwise_operation_is_stored():
     assert {name for name in names if name.encode().ljust(16, b"\0") not in stored} == set()
 
 
-def portable(graph):
-    package = _Package()._create(lib.tn_package_create, None, graph, None)
+def portable(graph, desc=None):
+    package = _Package()._create(lib.tn_package_create, None, graph, desc)
     info = lib.tn_package_get_info(package).contents
     return ctypes.string_at(info.data, info.bytes)
 

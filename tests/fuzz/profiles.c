@@ -6,6 +6,13 @@ static const tn_port ports[] = {{"x", TN_TYPE_F32, {4, {-1, 3, -1, -1}}, {"n", N
                                 {"ids", TN_TYPE_I64, {2, {-1, -1}}, {"n", "seq"}},
                                 {"any", TN_TYPE_U8, {1, {-1}}}};
 
+static const tn_graph *model(void) {
+  static tn_graph *graph;
+  tn_graph_info info = {.input_count = COUNT_OF(ports)};
+  if (!graph) HOLDS(graph_create_derived(NULL, &info, ports, NULL, NULL, &graph) == TN_OK);
+  return graph;
+}
+
 typedef struct expansion {
   const tn_compile_desc *desc;
   arena memory;
@@ -13,9 +20,8 @@ typedef struct expansion {
 
 static tn_status expand(void *context) {
   expansion *e = context;
-  tn_graph graph = {.info = {.input_count = COUNT_OF(ports)}, .ports = (tn_port *)ports};
   profile_list profiles = {0};
-  TRY(profiles_expand(&graph, e->desc, &e->memory, &profiles));
+  TRY(profiles_expand(model(), e->desc, &e->memory, &profiles));
   HOLDS(profiles.count || e->desc->just_in_time);
   for (size_t i = 0; i < profiles.count; i++) {
     const tn_shape *shapes = profiles.items[i];

@@ -8,6 +8,7 @@ import package_support
 import tenon
 import test_build_stored as stored
 from cli_support import parse_model
+from tenon._library import struct
 
 MOST_BYTES = 8192
 OPTIONS = [
@@ -22,7 +23,7 @@ WORDS = [word + b"\0" for text in OPTIONS for word in text.split(b"\0") if len(w
 
 
 def packaged(graph, options=b"", more=()):
-    first, _ = package_support.parse(stored.portable(graph))
+    first, _ = package_support.parse(stored.portable(graph, struct("tn_compile_desc", just_in_time=True)))
     data = package_support.join([first, (b"options", 1, b"", options), *more])
     return data[:60] + b"\1" + data[61:] if options else data  # the harness then compiles with them
 
