@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -13,6 +14,18 @@ void sleep_seconds(double seconds) {
   nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
 }
 
+// A container sees all of the machine's memory, and is killed for using more than its share.
+static uint64_t container_bytes(void) {
+  static _Atomic(uint64_t) known;
+  if (known) return known;
+  char line[32] = "";
+  int file = open("/sys/fs/cgroup/memory.max", O_RDONLY | O_CLOEXEC);
+  uint64_t bytes = file >= 0 && read(file, line, sizeof line - 1) > 0 ? strtoull(line, NULL, 10) : 0;
+  if (file >= 0) close(file);
+  known = bytes ? bytes : UINT64_MAX;
+  return known;
+}
+
 uint64_t system_memory_bytes(void) {
   long pages = sysconf(_SC_PHYS_PAGES), page_bytes = sysconf(_SC_PAGESIZE);
   uint64_t bytes = pages > 0 && page_bytes > 0 ? (uint64_t)pages * (uint64_t)page_bytes : UINT64_MAX;
@@ -21,7 +34,7 @@ uint64_t system_memory_bytes(void) {
     struct rlimit cap;
     if (getrlimit(caps[i], &cap) == 0 && cap.rlim_cur < bytes) bytes = cap.rlim_cur;
   }
-  return bytes;
+  return bytes < container_bytes() ? bytes : container_bytes();
 }
 
 void folder_visit(const char *path, void (*visit)(void *context, const folder_entry *entry), void *context) {
