@@ -331,6 +331,7 @@ typedef struct tn_host_buffer {
   void *data;
   size_t bytes;
 } tn_host_buffer;
+typedef void (*tn_waiting_fn)(void *user);
 typedef struct tn_run_desc {
   size_t struct_size;
   const tn_host_tensor *inputs;
@@ -339,6 +340,8 @@ typedef struct tn_run_desc {
   size_t output_count;
   uint32_t seed;
   uint64_t timeout_ns;
+  tn_waiting_fn while_waiting;
+  void *user;
 } tn_run_desc;
 typedef struct tn_result tn_result;
 TN_API tn_status tn_run(tn_pipeline *pipeline, const tn_run_desc *desc, tn_result **result);
