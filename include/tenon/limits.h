@@ -33,10 +33,11 @@ typedef struct tn_limits {
   // Of a constant that is computed from others, or from a sparse one, beyond 16 times their bytes: 8 GiB.
   uint64_t folded_bytes;
   uint64_t pixels; // of an image that the command decodes, or that you check with tn_limits_check: 2^28
-  // That one load, or the compile of one shape, holds. Also of a plan's weights, heap, inputs and outputs, if
-  // they are in the host's memory. Three quarters of the machine's memory, or of the process's own limit.
+  // That one load, or the compile of one shape, holds. Also of a plan's tensors, if they are in the host's
+  // memory. Three quarters of the machine's memory, or of the process's own limit.
   uint64_t host_bytes;
-  uint64_t device_bytes; // of a plan's weights, heap, inputs and outputs on a Vulkan device: 256 GiB
+  // Of a plan's tensors on a Vulkan device: its weights, variables, heap, inputs and outputs. 256 GiB.
+  uint64_t device_bytes;
 } tn_limits;
 
 // Each is as the function without "_with_limits". `limits` may be NULL.
