@@ -139,9 +139,10 @@ ir_value ir_unfold(ir_graph *g, ir_value x, int axis, int64_t window, int64_t st
   node.shape.dims[axis] = (node.shape.dims[axis] - (window - 1) * dilation - 1) / stride + 1;
   node.shape.dims[last] = window;
   if (window == 1 && stride == 1) return ir_reshape(g, x, &node.shape);
-  // A step that is never taken may be of any size.
+  // A step that is never taken may be of any size, but must still leave one window when the node is built
+  // again.
   node.unfold.axis = axis;
-  node.unfold.stride = node.shape.dims[axis] > 1 ? stride : 1;
+  node.unfold.stride = node.shape.dims[axis] > 1 ? stride : ir_dim(g, x, axis) - (window - 1) * dilation;
   node.unfold.dilation = window > 1 ? dilation : 1;
   return node_check_shape(g, &node.shape) ? add_view(g, &node) : IR_NONE;
 }
