@@ -1,5 +1,6 @@
 #include "runtime/steps.h"
 
+#include "base/number.h"
 #include "ir/shape.h"
 #include "runtime/placement/placement.h"
 #include "runtime/placement/split.h"
@@ -44,7 +45,7 @@ static tn_step *add_step(lister *l, tn_step shown, plan_values values) {
     const ir_node *node = ir_at(g, values.items[i]);
     if (node->is_constant) continue;
     const ir_layer *layer = &g->layers.items[node->layer];
-    step.shown.flops += cost_flops(g, values.items[i]);
+    step.shown.flops = saturating_add(step.shown.flops, cost_flops(g, values.items[i]));
     if (ir_is_anchor(node->op)) step.anchor_layer = layer->place;
     if (l->named_by[node->layer] == list->steps.count + 1) continue;
     l->named_by[node->layer] = list->steps.count + 1;
@@ -58,7 +59,7 @@ static tn_step *add_step(lister *l, tn_step shown, plan_values values) {
   step.shown.reason = arena_string(list->memory, is_pinned ? "it is pinned" : shown.reason);
   step.shown.kernel = arena_string(list->memory, shown.kernel);
   step.shown.ms = NO_TIME;
-  list->totals.flops += step.shown.flops;
+  list->totals.flops = saturating_add(list->totals.flops, step.shown.flops);
   ARRAY_PUSH(list->memory, list->steps, step);
   return &list->steps.items[list->steps.count - 1].shown;
 }

@@ -1,5 +1,6 @@
 // The cost model: a start, plus the operations and the bytes of a node at a unit's rates. The rates below are
 // scaled by the unit's cores, and then by what placement has measured on this machine before.
+#include "base/number.h"
 #include "ir/shape.h"
 #include "plan/traits.h"
 #include "runtime/placement/placement.h"
@@ -40,13 +41,16 @@ uint64_t cost_flops(const ir_graph *g, ir_value v) {
   switch (node->op) {
   case IR_MAP: // an exponential counts as one operation, like a sum
     return node->scalar == IR_COPY || node->scalar == IR_CAST || node->scalar == IR_BITCAST ? 0 : elements;
-  case IR_MATMUL: return 2 * elements * ir_dim(g, operands[0], -1);
-  case IR_CONV: return 2 * elements * shape_span(ir_shape(g, operands[1]), 1, ir_rank(g, operands[1]));
+  case IR_MATMUL: return saturating_mul(2 * elements, ir_dim(g, operands[0], -1));
+  case IR_CONV:
+    return saturating_mul(2 * elements, shape_span(ir_shape(g, operands[1]), 1, ir_rank(g, operands[1])));
   case IR_ATTENTION:
-    return 2 * shape_span(&node->shape, 0, node->shape.rank - 1) * ir_dim(g, operands[1], -2) *
-           (ir_dim(g, operands[1], -1) + ir_dim(g, v, -1));
+    return saturating_mul(
+        saturating_mul(2 * shape_span(&node->shape, 0, node->shape.rank - 1), ir_dim(g, operands[1], -2)),
+        ir_dim(g, operands[1], -1) + ir_dim(g, v, -1));
   case IR_STENCIL:
-    for (int axis = 0; axis < node->shape.rank; axis++) elements *= node->stencil.window[axis];
+    for (int axis = 0; axis < node->shape.rank; axis++)
+      elements = saturating_mul(elements, node->stencil.window[axis]);
     return elements;
   default: return ir_is_anchor(node->op) ? ir_elements(g, operands[0]) : 0;
   }
