@@ -61,7 +61,10 @@ static ir_graph *lower(trial *t) {
   ir_graph *g = ir_graph_create(&t->memory, cpu_evaluator(NULL));
   for (size_t i = 0; i < t->answer_count; i++) ARRAY_PUSH(g->memory, g->answers, t->answers[i]);
   g->loop_bound = t->loop_bound;
-  if (SUCCEEDS(graph_lower(t->graph, &t->request, g))) return g;
+  if (SUCCEEDS(graph_lower(t->graph, &t->request, g))) {
+    HOLDS(ir_verify(g) == TN_OK);
+    return g;
+  }
   if (g->question == IR_NONE) return NULL;
   ir_value question = g->question;
   g->status = TN_OK;
