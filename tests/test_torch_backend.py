@@ -267,3 +267,17 @@ def typed_operators(x, n):
 def test_types_and_their_promotion():
     x, n = torch.randn(3, 4), torch.arange(-4, 8).view(3, 4)
     torch.testing.assert_close(compiled(typed_operators)(x, n), typed_operators(x, n), equal_nan=True)
+
+
+def on_special_values(x):
+    names = (
+        "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor log log1p log2 reciprocal relu round"
+    )
+    names += " rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"
+    return [*(getattr(torch, name)(x) for name in names.split()), *(x**y for y in (0, 0.5, -0.5, 2, 3, -1, -2, 1.5))]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_infinities_zeros_and_nan(dtype):
+    x = torch.tensor([torch.nan, torch.inf, -torch.inf, 0.0, -0.0, 1, -1], dtype=dtype)
+    torch.testing.assert_close(compiled(on_special_values)(x), on_special_values(x), equal_nan=True)

@@ -13,8 +13,8 @@ from .lowering import Lowering, Operand, Value, lowers, require
 FUNCTIONS = {
     "abs": "Abs", "acos": "Acos", "acosh": "Acosh", "asin": "Asin", "asinh": "Asinh", "atan": "Atan", "atanh": "Atanh",
     "cos": "Cos", "cosh": "Cosh", "erf": "Erf", "exp": "Exp", "log": "Log", "neg": "Neg", "reciprocal": "Reciprocal",
-    "relu": "Relu", "sigmoid": "Sigmoid", "sign": "Sign", "sin": "Sin", "sinh": "Sinh", "sqrt": "Sqrt", "tan": "Tan",
-    "tanh": "Tanh", "mul": "Mul", "pow": "Pow", "minimum": "Min", "maximum": "Max",
+    "relu": "Relu", "sigmoid": "Sigmoid", "sin": "Sin", "sinh": "Sinh", "sqrt": "Sqrt", "tan": "Tan",
+    "tanh": "Tanh", "mul": "Mul", "minimum": "Min", "maximum": "Max",
 }  # fmt: skip
 ROUNDINGS = {"ceil": "Ceil", "floor": "Floor", "round.default": "Round"}
 COMPARISONS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
@@ -72,6 +72,22 @@ def _add(c: Lowering, x: Operand, y: Operand, alpha: float = 1, kind: str = "Add
 @lowers("sub")
 def _subtract(c: Lowering, x: Operand, y: Operand, alpha: float = 1) -> Value:
     return _add(c, x, y, alpha, "Sub")
+
+
+@lowers("sign")
+def _sign(c: Lowering, x: Value) -> Value:
+    """PyTorch's is 0 for NaN."""
+    x, zero = c.promoted(x, 0)
+    return c.op("Where", c.op("IsNaN", x), zero, c.op("Sign", x)) if c.dtype.is_floating_point else c.op("Sign", x)
+
+
+@lowers("pow")
+def _power(c: Lowering, x: Operand, y: Operand) -> Value:
+    """PyTorch takes these two numbers as roots, which differ from powers at -0 and at minus infinity."""
+    if not isinstance(y, float) or abs(y) != 0.5 or c.dtype == torch.float16:
+        return c.op("Pow", *c.promoted(x, y))
+    root = c.op("Sqrt", *c.promoted(x))
+    return root if y > 0 else c.op("Reciprocal", root)
 
 
 @lowers("trunc")
