@@ -5,6 +5,8 @@
 // These bound the size of a shader, and the generator's recursion.
 #define MAX_WEIGHT 160
 #define MAX_DEPTH 64
+// Each goes through the whole graph, so this keeps the pass linear.
+#define MOST_REFITS 8
 // Below this many elements, computing a broadcast value again for each costs less than a dispatch.
 #define SMALL_KERNEL 65536
 
@@ -140,7 +142,8 @@ static double burden(const expression *e, const expression *whole) {
 }
 
 // Stores operands, the heaviest first, until their expressions fit one kernel.
-static expression fit(fusion *f, const expression *expressions, const plan_values *operands) {
+static expression fit(fusion *f, const expression *expressions, const plan_values *operands,
+                      bool *has_stored) {
   for (;;) {
     expression whole = combine(f, expressions, operands);
     if (whole.read_count <= PLAN_MAX_READS && whole.depth <= MAX_DEPTH && whole.weight <= MAX_WEIGHT)
@@ -153,7 +156,15 @@ static expression fit(fusion *f, const expression *expressions, const plan_value
         heaviest = v;
     }
     if (heaviest == IR_NONE) return whole;
-    f->values[heaviest].stored = true;
+    f->values[heaviest].stored = *has_stored = true;
+  }
+}
+
+// After this, a value is in one expression only, so storing it upsets no other.
+static void store_shared(fusion *f, const plan_values *roots) {
+  for (size_t i = 0; i < roots->count; i++) {
+    fusion_value *value = &f->values[roots->items[i]];
+    value->stored |= value->users.count > 1 && !ir_at(f->graph, roots->items[i])->is_constant;
   }
 }
 
@@ -162,6 +173,8 @@ static void store_oversized(fusion *f) {
   expression *expressions = ARENA_NEW(f->scratch, expression, count);
   // An anchor and its store expression are fitted as one, at their root.
   plan_values *operands = ARENA_NEW(f->scratch, plan_values, count);
+  plan_values roots = {0};
+  bool has_stored = false;
   for (ir_value v = 1; v < count; v++) {
     const ir_node *node = ir_at(f->graph, v);
     const fusion_value *value = &f->values[v];
@@ -170,7 +183,16 @@ static void store_oversized(fusion *f) {
     for (int i = 0; i < node->operand_count; i++)
       if (f->values[node->operands[i]].root != root)
         ARRAY_PUSH(f->scratch, operands[root], node->operands[i]);
-    if (v == root) expressions[v] = fit(f, expressions, &operands[v]);
+    if (v != root) continue;
+    expressions[v] = fit(f, expressions, &operands[v], &has_stored);
+    ARRAY_PUSH(f->scratch, roots, v);
+  }
+  // What is stored for one expression is one more read for an earlier one, which may read its operands too.
+  for (int round = 0; has_stored; round++) {
+    has_stored = false;
+    if (round == MOST_REFITS) store_shared(f, &roots);
+    for (size_t i = 0; i < roots.count; i++)
+      expressions[roots.items[i]] = fit(f, expressions, &operands[roots.items[i]], &has_stored);
   }
 }
 
