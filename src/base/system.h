@@ -4,7 +4,8 @@
 #include "base/status.h"
 
 void sleep_seconds(double seconds);
-// The machine's memory, or what the process or its container may use if that is less. UINT64_MAX if neither is known.
+// The machine's memory, or what the process or its container may use if that is less. UINT64_MAX if neither
+// is known.
 uint64_t system_memory_bytes(void);
 
 typedef struct folder_entry {

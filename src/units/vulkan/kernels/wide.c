@@ -11,7 +11,8 @@
 
 static bool is_large(const shader *s, ir_value v) {
   const plan_tensor *tensor = s->plan->tensor_of[v];
-  if (tensor && (tensor->bytes > NEAR_BYTES || tensor->bytes > INT32_MAX * tn_type_size(tensor->type))) return true;
+  if (tensor && (tensor->bytes > NEAR_BYTES || tensor->bytes > INT32_MAX * tn_type_size(tensor->type)))
+    return true;
   return ir_elements(s->graph, v) > PLAN_LONGEST_COUNT;
 }
 
