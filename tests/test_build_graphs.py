@@ -280,6 +280,8 @@ def test_a_file_that_is_refused_changes_no_variable(host, tmp_path):
         safetensors.numpy.save({"a": normal(1), "b": np.int32([1])}): "the file has int32",
         whole.replace(b"[4,8]", b"[4,9]"): "offsets",
         whole.replace(b'"dtype":', b'"dtype";'): "header",
+        whole.replace(b'"b"', b'"a"'): 'two tensors named "a"',
+        safetensors.numpy.save({"abcdef": normal(1)}).replace(b"abcdef", rb"\ude00"): "header",
         **{whole[:size]: "cut short|ends before" for size in range(len(whole))},
         safetensors.numpy.save({"a": normal(1)}): 'no tensor for variable "b"',
     }
@@ -292,6 +294,20 @@ def test_a_file_that_is_refused_changes_no_variable(host, tmp_path):
     assert a.numpy() == normal(1)
     with pytest.raises(OSError, match="missing"):
         host.save_variables(tmp_path / "missing" / "state.safetensors")
+    host.variable("__metadata__", 1.0)
+    with pytest.raises(tenon.Error, match="Rename that variable"):
+        host.save_variables(path)
+
+
+def test_a_bool_that_is_neither_0_nor_1_is_refused(host):
+    two = np.uint8([2]).view(bool)
+    for make in (
+        host.constant,
+        lambda data: host.variable("v", data),
+        lambda data: host.operator("Constant", value=data),
+    ):
+        with pytest.raises(tenon.Error, match="neither 0 nor 1"):
+            make(two)
 
 
 def test_recording_is_linear():

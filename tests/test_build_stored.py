@@ -108,6 +108,28 @@ def choices(g, x):
     yield g.operator("Constant", value_floats=[0.5, 2.0]), np.float32([0.5, 2])
 
 
+def frames(g, x):
+    def preprocess(pixels, width, height, params=0, **fields):
+        desc = struct("tn_preprocess_desc", result=struct("tn_extent", width=width, height=height), **fields)
+        return g._add("tn_preprocess", g.constant(pixels), params, desc)
+
+    def rect(*sides):
+        return struct("tn_rect", **dict(zip(("x", "y", "width", "height"), sides, strict=True)))
+
+    grey, nv12, bicubic, nearest, uint8, letterbox, full_range = 4, 5, 1, 2, 10, 1, 1
+    ramp, flat = np.arange(24, dtype=np.uint8).reshape(1, 4, 6, 1), np.full((1, 6, 4), 128, np.uint8)
+    one_channel = {"format": grey, "channels": 1, "filter": nearest}
+    frame = struct("tn_frame_desc", crop=rect(1, 2, 3, 2), place=rect(2, 1, 3, 2), fill=[99])
+    placed = np.pad(ramp[0, 2:4, 1:4, 0], [(1, 0), (2, 1)], constant_values=99)
+    yield preprocess(ramp, 6, 3, **one_channel, type=uint8, frame=frame), placed[None, None]
+    frame = struct("tn_frame_desc", size=struct("tn_extent", width=4, height=2), pitch=5, fit=letterbox)
+    yield preprocess(ramp, 4, 4, **one_channel, frame=frame), [[[[0] * 4, [0, 1, 2, 3], [5, 6, 7, 8], [0] * 4]]]
+    frame = struct("tn_frame_desc", yuv=full_range)
+    yield preprocess(flat, 2, 2, format=nv12, filter=bicubic, antialias=True, frame=frame), np.full((1, 3, 2, 2), 128)
+    params = np.float32([[0, 6, 4, 0, 1, 0, 2, 2, 0, 0, 2, 2, *[0] * 4, *[1] * 4, *[0] * 16]])
+    yield preprocess(ramp, 2, 2, g.constant(params), **one_channel, dynamic=True), [[[[1, 2], [7, 8]]]]
+
+
 def kernel(g, x):
     source = """#version 450
     layout(local_size_x = 4) in;
@@ -120,7 +142,7 @@ def kernel(g, x):
     yield node(x), 3 * X + 1
 
 
-GRAPHS = {views: "cpu", layers: "cpu", state: "cpu", scalars: "cpu", choices: "cpu", kernel: "gpu"}
+GRAPHS = {views: "cpu", layers: "cpu", state: "cpu", scalars: "cpu", choices: "cpu", frames: "cpu", kernel: "gpu"}
 
 
 def build(cases):

@@ -106,6 +106,8 @@ def test_damaged_npy(tmp_path):
         (whole[:-1], "cut off"),
         (whole.replace(b"(2,", b"(-2"), "shape"),
         (whole.replace(b"4), }" + b" " * 18, b"9" * 18 + b"4), }"), "shape"),
+        (whole.replace(b"(2, 3, 4), }" + b" " * 18, b"(0, 3, " + b"8" * 18 + b"4), }"), "too large"),
+        (whole.replace(b"False", b"1    "), "fortran_order"),
         (whole.replace(b"descr", b"other"), "descr"),
         (b"1,2,3\n4,5,6\n", "not a .npy"),
     ]:
@@ -343,6 +345,8 @@ def test_labels(tmp_path, form):
         (b"[PAD]\n\n[CLS]\n", ["[PAD]", "", "[CLS]"]),
         (b"a\ncaf\xe9\n\x80\n", ["a", "café", "€"]),
         (b'["null", null, 7]', ["null", "", "7"]),
+        (rb'["\ud83d", "\ud83d\u0041", "\ude00b"]', ["\ufffd", "\ufffdA", "\ufffdb"]),
+        ("\ufeff\ud83d\na\n\ude00".encode("utf-16-le", "surrogatepass"), ["\ufffd", "a", "\ufffd"]),
     ],
 )
 def test_odd_labels(tmp_path, content, names):
@@ -362,6 +366,7 @@ def test_odd_labels(tmp_path, content, names):
         (b"{0: 'a', 1: 'b', 2: 'c'}", ["double quotes"]),
         (b'{"1": "a", "2": "b", "3": "c"}', ['"3"', "0 to 2"]),
         (b"[" * 100000, ["nesting"]),
+        (rb'["a", "b\u0000c", "d"]', ["zero character"]),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )

@@ -74,9 +74,9 @@ def call(kind, operands, data=b"", results=1):
     return [kind, "tn_" + kind, kind, len(operands), *operands, 0, results, data]
 
 
-def record(calls, result, inputs=(("x", F32, 2, 1, 1024, "", ""),)):
+def record(calls, result, inputs=(("x", F32, 2, 1, 1024, "", ""),), variables=(0,)):
     ports = [item for port in (*inputs, ("y", 0, -1)) for item in port]
-    items = [1, 0, len(inputs), 1, *ports, len(calls), *(item for one in calls for item in one), 1, result]
+    items = [1, *variables, len(inputs), 1, *ports, len(calls), *(item for one in calls for item in one), 1, result]
     return [(b"built", BINDS, b"", packed(*items))]
 
 
@@ -108,6 +108,15 @@ UNSOUND = {
 @pytest.mark.parametrize("fault", UNSOUND)
 def test_a_record_that_no_builder_could_make_is_refused_as_it_loads(tmp_path, fault):
     assert_refused(["inspect", write(tmp_path / "m.tenon", UNSOUND[fault])], "damaged")
+
+
+@pytest.mark.parametrize("units", ["cpu", "gpu"])
+def test_a_vast_variable_in_a_small_file_is_past_a_limit(tmp_path, units):
+    size, one = 1 << 38, struct.unpack("<q", struct.pack("<d", 1))[0]
+    head = struct.pack("<qq120xqqq", 1, size, F32, 0, 0)
+    calls = [call("variable", [], head), call("slice", [1], settings(0, 0, 4, 1))]
+    package = write(tmp_path / "m.tenon", record(calls, 2, (), (1, "v", F32, 1, size, "", one, b"")))
+    assert_refused(["bench", package, "--units", units], '_bytes"')
 
 
 def test_the_page_says_what_becomes_of_every_compile_option():

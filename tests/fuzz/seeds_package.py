@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+import onnx
 
 import package_support
 import tenon
@@ -40,8 +41,24 @@ def built(cases, shape):
                 yield packaged(g.extract([tenon.gradients(y, x)]))
 
 
+def operator(schema):
+    """A call with the operator's least inputs, and its attributes that have no default. It need not be valid."""
+    # By ONNX's types: the tn_attribute_kind, and the items.
+    one = np.int64(1).tobytes()
+    kinds = {1: [1, 1, np.float64(1).tobytes()], 3: [2, 1, "a"], 4: [6, 1, 9, 1, 1, one], 7: [3, 2, one * 2]}
+    chosen = [a for a in schema.attributes.values() if a.required]
+    attributes = [item for a in chosen for item in (a.name, *kinds.get(int(a.type), [0, 1, one]))]
+    data = package_support.packed(schema.name, schema.since_version, len(chosen), *attributes)
+    ports = ["x", 1, 4, 1, 2, 2, 2, "", "", "", "", "i", 9, 1, 2, "", "y", 0, -1]
+    operands = [1 + ("int" in next(iter(sorted(i.types))) and len(i.types) < 3) for i in schema.inputs]
+    operands = operands[: schema.min_input]
+    call = ["operator", "tn_operator", "y", len(operands), *operands, 0, max(schema.min_output, 1), data]
+    return package_support.join([(b"built", 1, b"", package_support.packed(1, 0, 2, 1, *ports, 1, *call, 1, 3))])
+
+
 def seeds():
-    for cases in (stored.views, stored.layers, stored.state, stored.choices):
+    yield from (operator(schema) for schema in onnx.defs.get_all_schemas() if not schema.domain)
+    for cases in (stored.views, stored.layers, stored.state, stored.choices, stored.frames):
         yield from built(cases, stored.X.shape)
         yield from built(cases, ("n", 4))
     yield (stored.STORED / "kernel.tenon").read_bytes()
