@@ -299,6 +299,11 @@ def test_a_file_that_is_refused_changes_no_variable(host, tmp_path):
         host.save_variables(path)
 
 
+def test_the_gradient_of_a_pool_whose_one_window_leaves_elements_over(g):
+    x, feeds = fed(g, np.float32([[[1, 4, 9], [5, 2, 7]]]))
+    check(g, feeds, (tenon.gradients(tenon.max_pool(x, 2), x), [[[0, 1, 0], [1, 0, 0]]]))
+
+
 def test_a_bool_that_is_neither_0_nor_1_is_refused(host):
     two = np.uint8([2]).view(bool)
     for make in (

@@ -112,11 +112,12 @@ def test_a_record_that_no_builder_could_make_is_refused_as_it_loads(tmp_path, fa
 
 @pytest.mark.parametrize("units", ["cpu", "gpu"])
 def test_a_vast_variable_in_a_small_file_is_past_a_limit(tmp_path, units):
-    size, one = 1 << 38, struct.unpack("<q", struct.pack("<d", 1))[0]
+    size, one = 1 << 29, struct.unpack("<q", struct.pack("<d", 1))[0]
     head = struct.pack("<qq120xqqq", 1, size, F32, 0, 0)
     calls = [call("variable", [], head), call("slice", [1], settings(0, 0, 4, 1))]
     package = write(tmp_path / "m.tenon", record(calls, 2, (), (1, "v", F32, 1, size, "", one, b"")))
-    assert_refused(["bench", package, "--units", units], '_bytes"')
+    low = ["--limit", "host_bytes=1G", "--limit", "device_bytes=1G"]
+    assert_refused(["bench", package, "--units", units, *low], "past the limit")
 
 
 def test_the_page_says_what_becomes_of_every_compile_option():
