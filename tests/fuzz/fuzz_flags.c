@@ -25,14 +25,13 @@ static void check_shapes(const options *given) {
 static void parse(void *text) {
   static const command commands[] = {{"most", "MODEL", "", "", ~(unsigned)FLAGS_BENCH},
                                      {"bench", "MODEL", "", "", FLAGS_BENCH | FLAGS_TARGET | FLAGS_INPUT}};
-  char *words[MOST_WORDS];
-  int count = 0;
-  for (char *word = text; word && count < MOST_WORDS;) {
-    words[count++] = word;
-    word = strchr(word, '\n');
-    if (word) *word++ = 0;
+  char *words[MOST_WORDS] = {text};
+  int count = 1;
+  for (char *end = strchr(text, '\n'); end && count < MOST_WORDS; end = strchr(end + 1, '\n')) {
+    *end = 0;
+    words[count++] = end + 1;
   }
-  options given = parse_options(&commands[*words[0] == 'b'], words, count);
+  options given = parse_options(&commands[*(char *)text == 'b'], words, count);
   check_shapes(&given);
   if (!given.shape_count && !given.dim_count) return;
   check_profiles(TN_DESC(tn_compile_desc, .shapes = given.shapes, .shape_count = given.shape_count,

@@ -38,20 +38,16 @@ const char *fuzz_file(const void *data, size_t size) {
 }
 
 void fuzz_touch(const void *data, size_t size) {
-  static char sink[4096];
-  for (size_t at = 0; at < size; at += sizeof sink) {
-    memcpy(sink, (const char *)data + at, size - at < sizeof sink ? size - at : sizeof sink);
-    __asm__ volatile("" : : "r"(sink) : "memory");
-  }
+  for (size_t at = 0; at < size; at++) (void)((const volatile char *)data)[at];
 }
 
 // The command ends the process so for all but bad input, which would look like a clean end.
-void __wrap__Exit(int status);
-void __real__Exit(int status);
-void __wrap__Exit(int status) {
+void checked_exit(int status) __asm__("__wrap__Exit");
+void real_exit(int status) __asm__("__real__Exit");
+void checked_exit(int status) {
   enum { HOST_FAILED = 3 };
   HOLDS(status != HOST_FAILED);
-  __real__Exit(status);
+  real_exit(status);
 }
 
 static void report_hang(int signal_number) {

@@ -5,9 +5,12 @@
 #include <math.h>
 
 #define FIELD(type, name) {TN_TYPE_##type, offsetof(recipe, name)}
-#define FOUR(type, name) \
-  FIELD(type, name[0]), FIELD(type, name[1]), FIELD(type, name[2]), FIELD(type, name[3])
-#define RECT(name) FIELD(I32, name.x), FIELD(I32, name.y), FIELD(I32, name.width), FIELD(I32, name.height)
+#define FOUR(type, name)                                                              \
+  FIELD(type, frame.name[0]), FIELD(type, frame.name[1]), FIELD(type, frame.name[2]), \
+      FIELD(type, frame.name[3])
+#define RECT(name)                                                                  \
+  FIELD(I32, frame.name.x), FIELD(I32, frame.name.y), FIELD(I32, frame.name.width), \
+      FIELD(I32, frame.name.height)
 
 // The order is part of the package format.
 // clang-format off
@@ -19,8 +22,8 @@ static const struct {
     FIELD(I32, desc.channels), FIELD(I32, desc.type), FIELD(I32, desc.filter), FIELD(BOOL, desc.antialias),
     FIELD(BOOL, desc.bgr), FIELD(BOOL, desc.channels_last), FIELD(BOOL, desc.dynamic),
     FIELD(I32, frame.size.width), FIELD(I32, frame.size.height), FIELD(I32, frame.pitch),
-    FIELD(I32, frame.chroma_row), FIELD(I32, frame.yuv), RECT(frame.crop), FIELD(I32, frame.fit),
-    RECT(frame.place), FOUR(F32, frame.mean), FOUR(F32, frame.scale), FOUR(U8, frame.fill)};
+    FIELD(I32, frame.chroma_row), FIELD(I32, frame.yuv), RECT(crop), FIELD(I32, frame.fit),
+    RECT(place), FOUR(F32, mean), FOUR(F32, scale), FOUR(U8, fill)};
 // clang-format on
 
 _Static_assert(COUNT_OF(fields) == RECIPE_FIELDS, "each field has its place");
