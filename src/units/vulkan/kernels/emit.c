@@ -149,29 +149,16 @@ static const char *spell_either(function *f, expr *e) {
   return text_string(&out);
 }
 
-static const char *spell_index(function *f, expr *e) {
-  shader *s = f->shader;
-  bool is_wide = wide_index(s, e) || wide_index(s, e->args[0]) || wide_holds(s, e->number);
-  const char *x = index_as(f, e->args[0], is_wide), *type = wide_type(s, e);
-  if (e->kind == EXPR_MAGNITUDE) return arena_format(s->memory, "%s(abs(%s))", type, x);
-  const char *number = wide_number(s, e->number, is_wide);
-  if (e->kind == EXPR_CLAMPED) return arena_format(s->memory, "%s(clamp(%s, 0, %s))", type, x, number);
-  if (is_wide)
-    return arena_format(s->memory, "%s(%s(uint64_t(%s), uint64_t(%s)))", type,
-                        e->kind == EXPR_QUOTIENT ? "divide" : "remainder", x, number);
-  return arena_format(s->memory, "int(uint(%s) %c uint(%s))", x, e->kind == EXPR_QUOTIENT ? '/' : '%',
-                      number);
-}
-
 static const char *spell_operation(function *f, expr *e) {
   shader *s = f->shader;
   const char *args[3] = {0};
   for (int i = 0; i < e->count; i++) args[i] = name_of(f, e->args[i]);
   switch (e->kind) {
-  case EXPR_POSITION:
-    return arena_format(s->memory, "%s(%sposition(%s, %s, %s))", wide_type(s, e),
-                        wide_holds(s, e->number) ? "wide_" : "", args[0],
-                        wide_number(s, e->number, wide_holds(s, e->number)), args[1]);
+  case EXPR_QUOTIENT:
+  case EXPR_REMAINDER:
+  case EXPR_CLAMPED:
+  case EXPR_MAGNITUDE: return wide_operation(s, e, args[0]);
+  case EXPR_POSITION: return wide_position(s, e, args[0], args[1]);
   case EXPR_NOT_NEGATIVE: return arena_format(s->memory, "%s >= 0", args[0]);
   case EXPR_OF_INDEX: return arena_format(s->memory, "%s(%s)", spell_type(s, e->type), args[0]);
   default: return spell_scalar(s, e, args);
@@ -184,10 +171,6 @@ static const char *new_name(function *f, expr *e) {
   case EXPR_VARIABLE: return wide_variable(f->shader, e);
   case EXPR_NAMED: return e->name;
   case EXPR_ASSUMED: return index_as(f, e->args[0], wide_index(f->shader, e));
-  case EXPR_QUOTIENT:
-  case EXPR_REMAINDER:
-  case EXPR_CLAMPED:
-  case EXPR_MAGNITUDE: value = spell_index(f, e); break;
   case EXPR_WORDS: return declare_words(f, e);
   case EXPR_LITERAL: value = spell_literal(f->shader, e); break;
   case EXPR_SUM: value = spell_sum(f, e); break;

@@ -25,12 +25,12 @@ void wide_decide(shader *s) {
   s->overflows = large && !s->caps->int64;
 }
 
-bool wide_holds(const shader *s, int64_t number) {
+static bool needs_int64(const shader *s, int64_t number) {
   return s->largest_int && (number > s->largest_int || number < -s->largest_int);
 }
 
 bool wide_index(const shader *s, const expr *e) {
-  return e->kind <= EXPR_POSITION && (wide_holds(s, e->low) || wide_holds(s, e->high));
+  return e->kind <= EXPR_POSITION && (needs_int64(s, e->low) || needs_int64(s, e->high));
 }
 
 const char *wide_type(shader *s, const expr *e) {
@@ -65,4 +65,22 @@ const char *wide_word(shader *s, const char *kind, size_t bytes, int tensor, con
     return arena_format(s->memory, "%s%zu(%s).at[uint(%s)]", kind, bytes, address, name);
   return arena_format(s->memory, "%s%zu(far(%s, int64_t(%s) * %zu)).at[0]", kind, bytes, address, name,
                       bytes);
+}
+
+const char *wide_operation(shader *s, const expr *e, const char *operand) {
+  bool is_wide = wide_index(s, e) || wide_index(s, e->args[0]) || needs_int64(s, e->number);
+  const char *x = wide_convert(s, e->args[0], operand, is_wide), *type = wide_type(s, e);
+  if (e->kind == EXPR_MAGNITUDE) return arena_format(s->memory, "%s(abs(%s))", type, x);
+  const char *number = wide_number(s, e->number, is_wide);
+  if (e->kind == EXPR_CLAMPED) return arena_format(s->memory, "%s(clamp(%s, 0, %s))", type, x, number);
+  bool divides = e->kind == EXPR_QUOTIENT;
+  if (!is_wide) return arena_format(s->memory, "int(uint(%s) %c uint(%s))", x, divides ? '/' : '%', number);
+  return arena_format(s->memory, "%s(%s(uint64_t(%s), uint64_t(%s)))", type, divides ? "divide" : "remainder",
+                      x, number);
+}
+
+const char *wide_position(shader *s, const expr *e, const char *index, const char *wanted) {
+  bool is_wide = needs_int64(s, e->number);
+  return arena_format(s->memory, "%s(%sposition(%s, %s, %s))", wide_type(s, e), is_wide ? "wide_" : "", index,
+                      wide_number(s, e->number, is_wide), wanted);
 }

@@ -11,7 +11,6 @@ void wide_decide(shader *s);
 // variable and size of a template is an int.
 void wide_counter(shader *s, const char *variable, const char *name, int64_t count);
 
-bool wide_holds(const shader *s, int64_t number);
 bool wide_index(const shader *s, const expr *e);
 // The GLSL type of an expression.
 const char *wide_type(shader *s, const expr *e);
@@ -23,3 +22,6 @@ const char *wide_variable(shader *s, const expr *variable);
 // The `index`th word of `bytes` bytes from a tensor's `address`, through the reference type `kind`.
 const char *wide_word(shader *s, const char *kind, size_t bytes, int tensor, const char *address,
                       const expr *index, const char *name);
+// A quotient, a remainder, a clamp or a magnitude.
+const char *wide_operation(shader *s, const expr *e, const char *operand);
+const char *wide_position(shader *s, const expr *e, const char *index, const char *wanted);
