@@ -111,6 +111,14 @@ def with_sparse_weights():
     return model
 
 
+def with_many_reads():
+    """As many tensors as a step can read, on their way into a product and out of it."""
+    names = [f"x{i}" for i in range(12)]
+    ports, first, second = (", ".join(part) for part in ([f"float[4,4] {x}" for x in names], names[:6], names[6:]))
+    return parse(f"""({ports}) => (y, z) {{ a = Sum({first}) b = Concat <axis = 1> ({second}) p = MatMul(a, b)
+        y = Max(p, b) z = Sum(a, {second}) }}""")
+
+
 def seeds():
     nodes = [*EXAMPLES, *DRAWS, *core.AS_ONNX_RUNTIME, *fused.NODES, *quantized.NODES]
     nodes += [*more.AS_ONNX_RUNTIME, *more.ON_THE_HOST, *more.AS_THE_REFERENCE, *map(more.packed, more.GGUF_FORMATS)]
@@ -118,6 +126,6 @@ def seeds():
         model = onnx.ModelProto(model_version=CHOICES[number % 2])
         model.MergeFrom(node.model)
         yield model.SerializeToString()
-    for model in [*map(parse, GRAPHS), parse(BATCHED_SCAN, 8), with_sparse_weights()]:
+    for model in [*map(parse, GRAPHS), parse(BATCHED_SCAN, 8), with_sparse_weights(), with_many_reads()]:
         for model.model_version in CHOICES:
             yield model.SerializeToString()
