@@ -129,8 +129,8 @@ ir_value ir_unfold(ir_graph *g, ir_value x, int axis, int64_t window, int64_t st
   ir_node node = view_of(g, IR_UNFOLD, x, ir_shape(g, x));
   axis = ir_resolve_axis(g, axis, node.shape.rank);
   int last = node.shape.rank++;
-  if (last >= TN_MAX_RANK) node_check_shape(g, &node.shape);
-  if (g->status != TN_OK) return IR_NONE;
+  if (last >= TN_MAX_RANK) node_check_shape(g, &node.shape); // for its message
+  if (last >= TN_MAX_RANK || g->status != TN_OK) return IR_NONE;
   if (window < 1 || stride < 1 || dilation < 1 || !slice_fits(node.shape.dims[axis], 0, dilation, window))
     return ir_fail(g, TN_ERROR_MODEL,
                    "a window of %" PRId64 " with stride %" PRId64 " and dilation %" PRId64

@@ -177,8 +177,9 @@ static tn_status check_stages(void *context) {
   ir_graph *g = lower(t);
   for (; g && g->is_partial && t->answer_count < MOST_QUESTIONS; g = lower(t)) {
     plan *question = compile(t, g, NULL);
-    if (!question || !(t->answers[t->answer_count] = run_portably(t, question))) break;
-    t->answer_count++;
+    const void *answer = question ? run_portably(t, question) : NULL;
+    if (!answer) break;
+    t->answers[t->answer_count++] = answer;
   }
   if (!g) return TN_OK;
   plan *p = g->is_partial ? NULL : compile(t, g, NULL);
