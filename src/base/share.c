@@ -9,10 +9,12 @@ static shared **place_of(share_table *table, hash128 key) {
 }
 
 // Any leaf below the item may take its place, since their keys start with the same bits.
-static void remove_at(shared **place) {
-  shared *item = *place, **last = place;
-  while ((*last)->children[0] || (*last)->children[1]) last = &(*last)->children[!(*last)->children[0]];
-  shared *leaf = *last;
+static void remove_at(shared **place, shared *item) {
+  shared *leaf = item, **last = place;
+  while (leaf->children[0] || leaf->children[1]) {
+    last = &leaf->children[!leaf->children[0]];
+    leaf = *last;
+  }
   *last = NULL;
   if (leaf == item) return;
   leaf->children[0] = item->children[0];
@@ -40,7 +42,7 @@ shared *share_add(share_table *table, shared *item) { return find_or_add(table, 
 bool share_drop(share_table *table, shared *item) {
   mutex_lock(table->lock);
   bool was_last = --item->users == 0;
-  if (was_last) remove_at(place_of(table, item->key));
+  if (was_last) remove_at(place_of(table, item->key), item);
   mutex_unlock(table->lock);
   return was_last;
 }
