@@ -20,4 +20,7 @@ SMALL: dict[str, tuple[str, tuple[int, ...]]] = {
     "denoiser-small": ("denoiser", (1, 9, 48, 80)),
 }
 
-CASES = FULL_SIZE | SMALL
+# The model of `make demo`, on its photograph. Its weights come from the model hub.
+TRAINED: dict[str, tuple[str, tuple[int, ...]]] = {"resnet50-trained": ("trained-resnet50", (1, 3, 224, 224))}
+
+CASES = TRAINED | FULL_SIZE | SMALL

@@ -14,7 +14,8 @@ from processes import Record
 CUDA_PEERS = ("graph", "compiled")
 VULKAN_PEERS = ("ncnn", "mnn", "webgpu")
 TENON_COLUMNS = ("tenon", "tuned")
-BOUNDS = {"fp32": 1e-4, "fp16": 1e-2}
+FP32_COLUMNS = ("default", "shader cores")
+BOUNDS = {"model": 1e-4, "fp32": 1e-4, "fp16": 1e-2}
 COLOURS = {
     "tenon": "#0072b2",
     "tuned": "#56b4e9",
@@ -41,7 +42,9 @@ def check_error(check: Record) -> float:
 
 def faults(case: Record, units: str) -> list[str]:
     """What Tenon got wrong in this case. A peer's failure is not among them."""
-    records = {name: case[name] for name in ("export", *TENON_COLUMNS) if name in case} | case.get("checks", {})
+    records = {name: case[name] for name in ("export", *TENON_COLUMNS, *FP32_COLUMNS) if name in case} | case.get(
+        "checks", {}
+    )
     found = [f"{name}: {record['failure']}" for name, record in records.items() if "failure" in record]
     for name, record in records.items():
         if stray := set(record.get("units", [])) - set(units.split(",")):
@@ -86,6 +89,13 @@ def timing_table(cases: Cases, figure: str, peer_names: tuple[str, ...]) -> str:
         means = [mean_cell(values, len(cases)) for values in ratios.values()]
         rows.append(["Geometric mean", *[""] * len(ours + peers), *means])
     return markdown_table(rows)
+
+
+def fp32_table(cases: Cases) -> str:
+    times = {name: [case.get(column, {}).get("gpu_ms") for column in FP32_COLUMNS] for name, case in cases.items()}
+    return markdown_table(
+        [["Case", *FP32_COLUMNS], *([name, *(cell(ms, ".3f") for ms in times[name])] for name in cases)]
+    )
 
 
 def mean_cell(ratios: list[float], case_count: int) -> str:
@@ -134,6 +144,8 @@ def markdown(results: Record) -> str:
     cases = results["cases"]
     sections = [f"{device_name(cases)}; fp16; median milliseconds.\n"]
     sections += [f"### {title}\n\n{timing_table(cases, *how)}" for title, how in COMPARISONS.items()]
+    if present(cases, FP32_COLUMNS):
+        sections.append(f"### In fp32, on the device\n\n{fp32_table(cases)}")
     sections.append(f"### Accuracy against PyTorch in fp32, and the plan\n\n{plan_table(cases)}")
     if failures := failure_list(cases, results["units"]):
         sections.append(f"### Failures\n\n{failures}")
@@ -182,7 +194,11 @@ def profile(name: str, run: Record) -> str:
 
 def write(results: Record, folder: Path) -> None:
     cases = results["cases"]
-    runs = {f"{name} {column}": case.get(column, {}) for name, case in cases.items() for column in TENON_COLUMNS}
+    runs = {
+        f"{name} {column}": case.get(column, {})
+        for name, case in cases.items()
+        for column in TENON_COLUMNS + FP32_COLUMNS
+    }
     texts = {
         "results.json": json.dumps(results, indent=1) + "\n",
         "results.md": markdown(results),

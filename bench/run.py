@@ -13,7 +13,7 @@ from pathlib import Path
 
 import processes
 import report
-from cases import CASES, FULL_SIZE, SMALL
+from cases import CASES, FULL_SIZE, SMALL, TRAINED
 from processes import HERE, Peer, Record
 
 PEERS = report.CUDA_PEERS + report.VULKAN_PEERS
@@ -24,15 +24,16 @@ def parse_arguments() -> argparse.Namespace:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help=f"default: {', '.join(FULL_SIZE)}")
+    add("cases", nargs="*", metavar="CASE", help=f"default: {', '.join(TRAINED | FULL_SIZE)}")
     add("--small", action="store_true", help=f"default to cases for a software driver: {', '.join(SMALL)}")
     add("--out", type=Path, default=HERE.parent / "build/bench", help="the folder for results (default: build/bench)")
     add("--zoo", type=Path, default=cache / "tenon/zoo", help="where exports are kept (default: %(default)s)")
     add("--tenon", type=Path, default=HERE.parent / "build/tenon", help="the command (default: build/tenon)")
     add("--peers", default="graph", help=f"some of {','.join(PEERS)}, or all, or none (default: graph)")
-    add("--checks", default="fp32,fp16", help="the precisions to check, or none (default: fp32,fp16)")
+    add("--checks", default="model,fp16", help="the precisions to check, or none (default: model,fp16)")
     add("--no-timing", action="store_true", help="only export and check")
     add("--tuned", action="store_true", help="also time Tenon with --tune")
+    add("--default-precision", action="store_true", help="also time the models in fp32, with and without tensor cores")
     add("--profile", action="store_true", help="write each step's time to profiles.txt")
     add("--units", default="gpu,matrix", help="Tenon's units (default: gpu,matrix)")
     add("--jobs", type=int, default=CORES, help="processes at once, outside timings (default: one for each core)")
@@ -44,7 +45,7 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"{', '.join(sorted(unknown))} is not among {', '.join(known)}")
         return [name for name in known if name in names or "all" in names]
 
-    args.cases = chosen(args.cases or list(SMALL if args.small else FULL_SIZE), tuple(CASES))
+    args.cases = chosen(args.cases or list(SMALL if args.small else TRAINED | FULL_SIZE), tuple(CASES))
     args.peers = chosen(args.peers.split(","), PEERS)
     args.checks = chosen(args.checks.split(","), tuple(report.BOUNDS))
     if not os.access(args.tenon, os.X_OK):
@@ -91,9 +92,9 @@ class Benchmark:
         for precision in self.args.checks if self.is_exported(case) else []:
             self.check(case, precision, "--precision", precision)
 
-    def time_tenon(self, case: str, column: str, *flags: str) -> None:
+    def time_tenon(self, case: str, column: str, *flags: str, precision: str = "fp16") -> None:
         folder = self.args.zoo / case
-        model = [folder / "model.onnx", "-i", folder / "test_data_set_0/input_0.pb", "--precision", "fp16"]
+        model = [folder / "model.onnx", "-i", folder / "test_data_set_0/input_0.pb", "--precision", precision]
         result = self.tenon("bench", *model, *flags, *(["--profile", *self.peaks] if self.args.profile else []))
         if "peaks" in result:
             self.peaks = ["--peaks", ",".join(map(str, result["peaks"].values()))]
@@ -117,6 +118,9 @@ class Benchmark:
         cases = [] if self.args.no_timing else [case for case in self.cases if self.is_exported(case)]
         for case in cases:
             self.time_tenon(case, "tenon")
+        for case in cases if self.args.default_precision else []:
+            self.time_tenon(case, "default", precision="model")
+            self.time_tenon(case, "shader cores", precision="fp32")
         for case in cases if self.args.tuned else []:
             self.time_tenon(case, "tuned", "--tune")
         if self.args.tuned and "fp16" in self.args.checks:

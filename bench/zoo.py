@@ -1,4 +1,4 @@
-"""The benchmark models, with seeded weights, so that any machine can rebuild them offline.
+"""The benchmark models. All but one have seeded weights, so that any machine can rebuild them offline.
 
 Usage: python zoo.py OUT_DIR CASE ... writes OUT_DIR/CASE/ in the ONNX test-data layout: model.onnx, and in
 test_data_set_0/ an input and PyTorch's fp32 result.
@@ -16,7 +16,8 @@ import torchvision
 import transformers
 from torch import Tensor, nn
 
-from cases import CASES
+import trained
+from cases import CASES, TRAINED
 
 
 def conv_relu(*widths: int) -> nn.Sequential:
@@ -86,6 +87,8 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
 
 def build(case: str) -> tuple[nn.Module, Tensor]:
     """Returns the model and an input. Weights keep activations near 1, so a wrong layer shows in the output."""
+    if case in TRAINED:
+        return trained.build()
     name, shape = CASES[case]
     torch.manual_seed(0)
     model = MODELS[name]()
@@ -114,7 +117,10 @@ def export(case: str, folder: Path) -> None:
     data.mkdir(parents=True, exist_ok=True)
     onnx.save_tensor(onnx.numpy_helper.from_array(x.numpy(), "input"), data / "input_0.pb")
     onnx.save_tensor(onnx.numpy_helper.from_array(model(x).numpy()), data / "output_0.pb")
-    export_model(model, x, partial / "model.onnx")
+    if case in TRAINED:
+        shutil.copyfile(trained.MODEL, partial / "model.onnx")
+    else:
+        export_model(model, x, partial / "model.onnx")
     shutil.rmtree(folder, ignore_errors=True)
     partial.rename(folder)
 

@@ -78,6 +78,7 @@ exit_status bench_command(const options *given) {
   measurements found = measure(&work, pipeline);
   if (given->trace) profile_write_trace(given->trace, found.plan, &found.best);
   job_note_device(&work, tn_plan_get_info(found.plan)->units);
+  note_widenings(pipeline);
   (given->json ? print_json : print_table)(&work, &found);
   tn_plan_release(found.plan);
   tn_pipeline_release(pipeline);

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define FULL_TOLERANCE 1e-4
-#define HALF_TOLERANCE 1e-2
+#define MOST_LISTED 12
 #define QUOTE "'\\''" // within single quotes, for a shell
 
 typedef struct checked_output {
@@ -72,6 +72,7 @@ static void check_set(job *work, const char *set, verdict *all) {
   tn_compile_desc desc = job_compile_desc(work);
   tn_pipeline *pipeline = job_compile(work, &desc);
   tn_result *result = job_run(work, pipeline);
+  note_widenings(pipeline);
   make_room(all, &expected, work, result);
   all->units |= tn_result_units(result);
   all->in_half_precision = rounds_to_half(work, pipeline, result);
@@ -150,11 +151,17 @@ static void print_cause(const verdict *all) {
            printable(cause->first_layer), cause->first_difference.error, cause->first_difference.where);
   else
     puts("Taken one by one, no layer departs from the cpu unit in fp32.");
-  if (cause->fp32_layers.count) {
+  if (cause->error_with_samples >= 0)
+    printf("With these inputs as samples, a compile gave some layers more digits, and the error was %.3g.\n"
+           "To have that, give --samples DIR, with typical inputs in it.\n",
+           cause->error_with_samples);
+  if (cause->fp32_layers.count > MOST_LISTED) {
+    printf("--json lists %zu layers for --keep-fp32, which do as well.\n", cause->fp32_layers.count);
+  } else if (cause->fp32_layers.count) {
     printf("A run with these layers kept in fp32 had an error of %.3g:\n  --keep-fp32 ",
            cause->error_with_them);
     print_layer_list(cause->fp32_layers);
-  } else if (all->in_half_precision) {
+  } else if (all->in_half_precision && cause->error_with_samples < 0) {
     puts("Keeping every layer in fp32 does not end the difference.");
   }
 }

@@ -109,6 +109,8 @@ static tn_compile_desc package_desc(job *work) {
 static void write_package(job *work) {
   const options *given = work->given;
   if (given->portable && given->tune) quit(EXIT_BAD_INPUT, "--tune needs a device. Leave out --portable.");
+  if (given->portable && given->samples)
+    quit(EXIT_BAD_INPUT, "--samples needs a device. Leave out --portable.");
   tn_compile_desc desc = package_desc(work);
   tn_device *device = given->portable ? NULL : job_device(work);
   tn_package *package = NULL;

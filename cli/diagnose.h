@@ -1,4 +1,4 @@
-// Finds where a difference from fp32 begins, and which layers to keep in fp32 to end it.
+// Finds where a difference from fp32 begins, and what ends it.
 #pragma once
 
 #include "compare.h"
@@ -17,6 +17,7 @@ typedef struct diagnosis {
   difference first_difference;
   word_list fp32_layers; // a run that kept these was within the tolerance; empty if none was
   double error_with_them;
+  double error_with_samples; // with the inputs as the sample; negative unless that was within the tolerance
 } diagnosis;
 
 // The job as the cpu unit computes it, in fp32. The caller releases it.

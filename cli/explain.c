@@ -98,6 +98,7 @@ exit_status explain_command(const options *given) {
   const tn_plan_info *info = tn_plan_get_info(plan);
   if (given->html) write_page(&work, plan);
   job_note_device(&work, info->units);
+  note_widenings(pipeline);
   if (given->json) {
     write_json(job_json(&work, info->units), plan);
   } else {

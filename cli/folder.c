@@ -317,6 +317,7 @@ exit_status run_folder(job *work, const char *const *files, size_t input) {
   }
   run_waiting(&r);
   if (r.runs) job_note_device(work, r.units);
+  if (r.runs) note_widenings(r.pipeline);
   note("Ran %zu of %zu files in %zu batch%s, in %.1f s.", all.count - r.failures, all.count, r.runs,
        r.runs == 1 ? "" : "es", (now_ms() - start) / 1e3);
   if (r.runs) preprocessor_check_used(&r.engine, &given->image);

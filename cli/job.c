@@ -27,6 +27,7 @@ void job_read_inputs(job *work, const char *const *files) {
 
 void job_close(job *work) {
   inputs_free(&work->inputs);
+  samples_free(&work->samples);
   tn_tiling_release(work->tiling);
   tn_plugin_release(work->plugin);
   tn_graph_release(work->graph);
@@ -49,8 +50,9 @@ static void show_pass(void *user, const char *text) {
   }
 }
 
-tn_compile_desc job_compile_desc(const job *work) {
+tn_compile_desc job_compile_desc(job *work) {
   const options *given = work->given;
+  if (!work->samples.count) work->samples = samples_read(given, work->graph);
   tn_compile_desc desc = {
       .struct_size = sizeof(tn_compile_desc),
       .units = given->units,
@@ -65,7 +67,10 @@ tn_compile_desc job_compile_desc(const job *work) {
       .tune = given->tune,
       .on_progress = show_compile_progress,
       .on_trace = given->passes ? show_pass : NULL,
+      .samples = work->samples.samples,
+      .sample_count = work->samples.count,
   };
+  if (desc.sample_count) desc.tolerance = given->tolerance ? given->tolerance : HALF_TOLERANCE;
   steering_complete(given, work->plugin, &desc);
   if (given->package) package_complete(given->package, &desc);
   return desc;
@@ -181,6 +186,15 @@ void job_note_device(const job *work, tn_units units) {
   if (tiles) note("Tiles: %zu, in %s.", tiles->tile_count, bytes_text(tiles->memory_bytes));
   if (units == TN_UNIT_CPU && work->given->precision == TN_PRECISION_FP16)
     note("The cpu unit computes in fp32, so --precision fp16 had no effect.");
+}
+
+void note_widenings(const tn_pipeline *pipeline) {
+  enum { MOST_NOTES = 8 };
+  size_t count = 0;
+  const tn_widening *each;
+  for (size_t i = 0; (each = tn_pipeline_widening(pipeline, i)); i++)
+    if (each->note && count++ < MOST_NOTES) note("Note: %s", printable(each->note));
+  if (count > MOST_NOTES) note("Note: and %zu more such.", count - MOST_NOTES);
 }
 
 json job_json(const job *work, tn_units units) {

@@ -25,7 +25,7 @@ static const command commands[] = {
     {"check", "MODEL|DIR", "Compare a model's outputs with a reference",
      "The reference is the cpu unit in fp32, or a folder in the ONNX test-data layout.\n"
      "After a difference, it names the first layer that departs from fp32 and finds\n"
-     "layers to keep in fp32. Inputs without a file are generated.\n\n"
+     "those that need more digits. Inputs without a file are generated.\n\n"
      "  tenon check model.onnx --precision fp16 -i input.npy\n",
      MODEL_FLAGS | FLAGS_CHECK, check_command},
     {"bench", "MODEL", "Time a model",

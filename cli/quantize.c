@@ -2,6 +2,7 @@
 #include "job.h"
 #include "model.h"
 #include "ports.h"
+#include "samples.h"
 #include "table.h"
 
 #include <string.h>
@@ -12,36 +13,6 @@ typedef struct samples {
   job *work;
   word_list paths;
 } samples;
-
-// A folder's file for an input has its name, or is input_N as in the ONNX test-data layout.
-static const char *file_for(const char *folder, word_list entries, const tn_port *port, size_t index) {
-  const char *stems[] = {text_of("%s.", port->name), text_of("input_%zu.", index)};
-  for (size_t i = 0; i < COUNT_OF(stems); i++)
-    for (size_t at = 0; at < entries.count; at++) {
-      const char *name = strrchr(entries.words[at], '/') + 1;
-      size_t length = strlen(stems[i]);
-      if (strncmp(name, stems[i], length) == 0 && !strchr(name + length, '.')) return entries.words[at];
-    }
-  quit(EXIT_BAD_INPUT, "%s has no file for input \"%s\". Name it %s.npy or input_%zu.npy.", folder,
-       port->name, port->name, index);
-}
-
-static const char **files_of_sample(const tn_graph *graph, const char *path) {
-  size_t count = tn_graph_get_info(graph)->input_count;
-  const char **files = keep(count, sizeof *files);
-  if (is_folder(path)) {
-    word_list entries = folder_entries(path);
-    for (size_t i = 0; i < count; i++) files[i] = file_for(path, entries, tn_graph_input(graph, i), i);
-  } else if (count == 1) {
-    files[0] = path;
-  } else {
-    quit(EXIT_BAD_INPUT,
-         "%s is one file, and the model has %zu inputs. Make each sample a folder, with a file for each "
-         "input.",
-         path, count);
-  }
-  return files;
-}
 
 static tn_status read_sample(void *user, size_t index, tn_host_tensor *tensors) {
   const samples *all = user;
@@ -117,6 +88,7 @@ static void check_flags(const options *given) {
   if (is_same_file(given->model, given->output_file))
     quit(EXIT_BAD_INPUT, "%s is the model itself. Give -o another name.", given->output_file);
   if (given->inputs.count) quit(EXIT_BAD_INPUT, "quantize reads its inputs from --samples. Leave out -i.");
+  if (given->tolerance) quit(EXIT_BAD_INPUT, "quantize has no tolerance to meet. Leave out --tolerance.");
   if (given->precision)
     quit(EXIT_BAD_INPUT, "quantize calibrates in the model's own precision. Leave out --precision.");
 }
@@ -124,15 +96,7 @@ static void check_flags(const options *given) {
 exit_status quantize_command(const options *given) {
   check_flags(given);
   job work = job_open(given);
-  samples all = {&work, folder_entries(given->samples)};
-  if (!all.paths.count)
-    quit(EXIT_BAD_INPUT, "%s has no samples. Put images, .npy or .pb files in it.", given->samples);
-  for (size_t i = 0; i < tn_graph_get_info(work.graph)->input_count; i++)
-    if (tn_graph_input_kind(work.graph, i) & TN_PORT_SEQUENCE)
-      quit(EXIT_BAD_INPUT,
-           "%s: input \"%s\" is a sequence, which samples can't give. Call tn_quantize on a graph with "
-           "lengths.",
-           given->model, tn_graph_input(work.graph, i)->name);
+  samples all = {&work, sample_paths(given, work.graph)};
   // Opened first, so that a path that can't be written is refused before the long part.
   FILE *stream = draft_open(given->output_file);
   require(tn_device_create(TN_DESC(tn_device_desc, .index = (uint32_t)given->device, .units = given->units,

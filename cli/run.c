@@ -53,6 +53,7 @@ static exit_status run_once(job *work, const char *const *files) {
   if (given->output_folder) outputs_write(all, given->output_folder);
   tn_units units = tn_result_units(result);
   job_note_device(work, units);
+  note_widenings(pipeline);
   note("Compiled in %.0f ms. Ran in %.2f ms, from host memory to host memory.", work->compile_ms, wall_ms);
   if (given->json) {
     json out = job_json(work, units);

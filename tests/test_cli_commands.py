@@ -251,13 +251,13 @@ def test_check_compares_integers_exactly(tmp_path):
 
 
 @pytest.mark.parametrize("units", [ON_GPU, ()])
-def test_check_names_the_layer_that_overflows_and_what_to_keep(tmp_path, units):
-    """No weight looks large, but the third product is 250000 times its input; the fourth brings it back."""
-    graph = """(float[16, 16] x) => (float[16, 16] y) {
-        a = MatMul(x, one) b = MatMul(a, up) c = MatMul(b, up) d = MatMul(c, down) y = MatMul(d, down)
+def test_check_names_the_layer_that_loses_digits_and_what_to_keep(tmp_path, units):
+    """The first product takes differences of numbers that are far larger than those."""
+    graph = """(float[16, 32] x) => (float[16, 32] y) {
+        a = Relu(x) b = Add(a, lift) c = MatMul(b, differences) y = MatMul(c, one)
     }"""
-    one = np.eye(16, dtype=np.float32)
-    parsed = parse_model(graph, one=one, up=one * 500, down=one / 500)
+    one = np.eye(32, dtype=np.float32)
+    parsed = parse_model(graph, one=one, lift=np.float32(200), differences=one - np.roll(one, 1, 0))
     name = parsed.graph.node[2].name = "it's\ta, \\x41 é"
     model = tmp_path / "m.onnx"
     onnx.save(parsed, model)

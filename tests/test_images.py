@@ -155,7 +155,8 @@ def test_a_network_reads_and_writes_images_in_its_own_kernels(rig, name, precisi
     assert_holds(y.read(), y.format, expected, 4e-3 if precision == "fp16" else 2e-5)
     # A softmax spreads a row over threads, so a map gathers its texels.
     anchors = sum(n.op_type in {"Conv", "ConvTranspose", "MaxPool", "MatMul", "Softmax"} for n in nodes)
-    assert pipeline.plan().dispatches == anchors + (name == "softmax")
+    verdicts = precision == "fp16"
+    assert pipeline.plan().dispatches == anchors + (name == "softmax") + verdicts
 
 
 def test_images_and_tensors_mix_in_one_kernel(rig):

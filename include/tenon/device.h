@@ -63,6 +63,7 @@ typedef enum tn_hide {
   TN_HIDE_MAPPING = 1024,  // memory that is shared with the host, so that tensors are staged
   TN_HIDE_TRANSFER = 2048, // queues that only copy
   TN_HIDE_INDEX32 = 4096,  // 32-bit indices, so that small tensors are reached as those over 4 GiB are
+  TN_HIDE_BF16 = 8192,     // bf16 factors on the matrix unit
   TN_HIDE_ALL = 0x7fffffff,
 } tn_hide;
 

@@ -87,6 +87,7 @@ typedef struct tn_layer {
   size_t option_count;
   const size_t *sources; // the layers whose results it reads
   size_t source_count;
+  uint32_t needs; // the tn_need bits for which it was widened
 } tn_layer;
 
 // A plan that placement considered. Times are from host memory to host memory.

@@ -5,6 +5,7 @@
 #include <tenon/device.h>
 #include <tenon/graph.h>
 #include <tenon/placement.h>
+#include <tenon/precision.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -32,8 +33,8 @@ typedef struct tn_profile {
   size_t dim_count;
 } tn_profile;
 
-// `stage` is "graph" (`total` counts profiles), "tuning" (candidates), "kernels" (shaders and weights) or
-// "placement" (plans that are timed).
+// `stage` is "graph" (`total` counts profiles), "tuning" (candidates), "kernels" (shaders and weights),
+// "placement" (plans that are timed) or "precision" (the most trials on the samples).
 // Calls come from any thread, one at a time, and only during tn_compile. They must not call Tenon.
 typedef void (*tn_progress_fn)(void *user, const char *stage, size_t done, size_t total);
 
@@ -90,6 +91,16 @@ typedef struct tn_compile_desc {
 
   const struct tn_image_binding *images; // the inputs and outputs that are images: see <tenon/image.h>
   size_t image_count;
+
+  // These three count in the fp16 and int8 precisions. The compile runs the samples, and widens the layers
+  // whose range fp16 lacks. With a tolerance, it also finds layers to give more digits, until no output is
+  // further from what it is without fp16 than that share of its largest element. The answer is kept in the
+  // cache folder. A graph that assigns variables takes no samples.
+  const tn_sample *samples;
+  size_t sample_count;
+  double tolerance;
+  const tn_widening *widenings; // what another pipeline has learnt
+  size_t widening_count;
 } tn_compile_desc;
 
 // `desc` may be NULL. The pipeline keeps the graph alive. Its weights are on the device when this returns.

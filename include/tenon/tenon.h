@@ -47,6 +47,7 @@
 #include <tenon/pipeline.h>
 #include <tenon/placement.h>
 #include <tenon/ports.h>
+#include <tenon/precision.h>
 #include <tenon/preprocess.h>
 #include <tenon/quantize.h>
 #include <tenon/queue.h>

@@ -38,6 +38,7 @@ typedef enum tn_status {
   TN_ERROR_TIMEOUT,     // the work had not finished in time; it may still finish
   TN_ERROR_LIMIT,       // the input is past a limit that an option can raise; the message names it
   TN_ERROR_INTERRUPTED, // the work was given up: by tn_set_interrupt, or at the timeout of a stream's job
+  TN_ERROR_RANGE, // fp16 did not serve a layer, in a pass that Tenon can't repeat: see tn_pipeline_repair
 } tn_status;
 
 // The message of this thread's last failure. It lives until this thread's next failure.

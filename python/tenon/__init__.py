@@ -14,6 +14,7 @@ from .errors import (
     LimitError,
     ModelError,
     OutOfMemoryError,
+    RangeError,
     StoppedError,
     TimedOutError,
     UnsupportedError,
@@ -77,7 +78,7 @@ from .ops import (
     tanh,
     where,
 )  # fmt: skip # isort: skip
-from .pipeline import Arguments, Pipeline, Port
+from .pipeline import Arguments, Pipeline, Port, Widening
 from .plan import Plan, Step
 from .preprocessing import FrameOptions, Preprocessing
 from .quantization import Quantized, QuantizedLayer, quantize
@@ -92,13 +93,13 @@ __all__ = [
     "ArgumentError", "Arguments", "CompileOptions", "Device", "DeviceError", "DeviceInfo", "Error", "EvaluateOptions",
     "Event", "FileError", "FrameOptions", "Graph", "Heap", "Kernel", "KernelNode", "LimitError", "Model", "ModelError",
     "NodeUse", "OperatorUse", "OutOfMemoryError", "Pipeline", "Plan", "Plugin", "Port", "Preprocessing", "Profile",
-    "Quantized", "QuantizedLayer", "Sequence", "Step", "StoppedError", "Stream", "Tensor", "Tiling", "TimedOutError",
-    "UnsupportedError", "Value", "Variable", "acos", "acosh", "asin", "asinh", "atan", "atanh", "attention",
-    "average_pool", "batch_norm", "ceil", "clip", "concat", "cond", "conv", "conv_transpose", "cos", "cosh",
-    "cross_entropy", "default_device", "devices", "do_while", "dropout", "embedding", "erf", "exp", "expm1", "floor",
-    "for_loop", "full_like", "gather", "gelu", "gradients", "is_inf", "is_nan", "layer_norm", "load", "log", "log1p",
-    "log_softmax", "max_pool", "maximum", "minimize", "minimum", "normalize", "pad", "positions", "quantize",
-    "random_normal", "random_uniform", "relu", "round", "run_operator", "scatter", "sigmoid", "sign", "sin", "sinh",
-    "softmax", "sqrt", "squared_error", "stack", "stencil", "stop_gradient", "take", "tan", "tanh", "where",
+    "Quantized", "QuantizedLayer", "RangeError", "Sequence", "Step", "StoppedError", "Stream", "Tensor", "Tiling",
+    "TimedOutError", "UnsupportedError", "Value", "Variable", "Widening", "acos", "acosh", "asin", "asinh", "atan",
+    "atanh", "attention", "average_pool", "batch_norm", "ceil", "clip", "concat", "cond", "conv", "conv_transpose",
+    "cos", "cosh", "cross_entropy", "default_device", "devices", "do_while", "dropout", "embedding", "erf", "exp",
+    "expm1", "floor", "for_loop", "full_like", "gather", "gelu", "gradients", "is_inf", "is_nan", "layer_norm", "load",
+    "log", "log1p", "log_softmax", "max_pool", "maximum", "minimize", "minimum", "normalize", "pad", "positions",
+    "quantize", "random_normal", "random_uniform", "relu", "round", "run_operator", "scatter", "sigmoid", "sign", "sin",
+    "sinh", "softmax", "sqrt", "squared_error", "stack", "stencil", "stop_gradient", "take", "tan", "tanh", "where",
     "while_loop",
 ]  # fmt: skip

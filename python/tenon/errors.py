@@ -41,6 +41,10 @@ class StoppedError(Error, RuntimeError):
     """A stream's job was given up at its timeout, so there is no use in waiting again."""
 
 
+class RangeError(Error, ArithmeticError):
+    """fp16 did not serve a layer, in a pass that can't be repeated. See `Pipeline.repair`."""
+
+
 BY_STATUS: dict[int, type[Error]] = {
     1: ArgumentError,
     2: FileError,
@@ -51,4 +55,5 @@ BY_STATUS: dict[int, type[Error]] = {
     7: TimedOutError,
     8: LimitError,
     9: StoppedError,
+    10: RangeError,
 }

@@ -7,10 +7,11 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
+from ._arrays import Array, host_tensor
 from ._library import Handle, chars, check, choice, convert, found, headers, lib, nanoseconds, struct, text
 from .device import Device, Units, default_device, unit_bits
 from .errors import Error
-from .pipeline import Pipeline, Port
+from .pipeline import Inputs, Pipeline, Port, Widening, input_arrays
 
 if TYPE_CHECKING:
     from .kernel import KernelNode
@@ -77,6 +78,9 @@ class CompileOptions(TypedDict, total=False):
     placement_budget: float
     pins: Mapping[str, str]
     plugin: Plugin
+    samples: Sequence[Inputs]
+    tolerance: float
+    widenings: Sequence[Widening]
 
 
 def _dim(name: str, sizes: int | Iterable[int]) -> Any:
@@ -91,6 +95,8 @@ _LISTS: dict[str, Any] = {
     "pins": lambda pins: [struct("tn_pin", layers=layers, unit=choice("tn_unit", pins[layers])) for layers in pins],
     "profiles": lambda profiles: [struct("tn_profile", **_list_fields(profile)) for profile in profiles],
     "fp32_layers": list,
+    "samples": list,
+    "widenings": lambda widenings: [widening._struct() for widening in widenings],
 }
 
 
@@ -100,19 +106,29 @@ def _list_fields(options: Mapping[str, Any]) -> dict[str, Any]:
     return lists | {f"{name[:-1]}_count": len(items) for name, items in lists.items()}
 
 
-def compile_desc(options: CompileOptions) -> Any:
+def _sample(arrays: Sequence[Array]) -> Any:
+    return struct("tn_sample", inputs=[host_tensor(array) for array in arrays], input_count=len(arrays))
+
+
+def compile_desc(options: CompileOptions, model: "Model | None" = None) -> Any:
+    """Samples need the model, whose inputs they are."""
+    if "samples" in options and model is None:
+        raise TypeError("samples can't be given here")
+    samples = [input_arrays(model.inputs, inputs) for inputs in options.get("samples", ()) if model]
     fields: dict[str, Any] = {"just_in_time": True}
     for name, value in dict[str, Any](options).items():
         if name not in CompileOptions.__annotations__:
             raise TypeError(f"{name!r} is not an option. They are {', '.join(CompileOptions.__annotations__)}.")
         if name in _LISTS:
-            fields |= _list_fields({name: value})
+            fields |= _list_fields({name: map(_sample, samples) if name == "samples" else value})
         elif name == "placement_budget":
             fields["placement_budget_ns"] = nanoseconds(value, 0)
         else:
             fields[name] = choice(_ENUMS[name], value) if name in _ENUMS else value
     fields["units"] = unit_bits(options.get("units"))
-    return struct("tn_compile_desc", **fields)
+    desc = struct("tn_compile_desc", **fields)
+    desc.kept = samples
+    return desc
 
 
 @dataclasses.dataclass(frozen=True)
@@ -185,12 +201,12 @@ class Model(Handle):
 
     def compile(self, device: Device | None = None, **options: Unpack[CompileOptions]) -> Pipeline:
         device = self._device(device, options.get("units"))
-        return Pipeline(device, self, lib.tn_compile, compile_desc(options))
+        return Pipeline(device, self, lib.tn_compile, compile_desc(options, self))
 
     def save_package(self, path: Path, device: Device | None = None, **options: Unpack[CompileOptions]) -> None:
         """Compiles it, and writes a .tenon file for `load`."""
         device = self._device(device, options.get("units"))
-        with _Package()._create(lib.tn_package_create, device, self, compile_desc(options)) as package:
+        with _Package()._create(lib.tn_package_create, device, self, compile_desc(options, self)) as package:
             check(lib.tn_package_save(package, chars(path)))
 
     def save_variables(self, path: Path, device: Device | None = None) -> None:
@@ -234,7 +250,7 @@ def _compile_package(package: _Package, device: Device | None, options: CompileO
         lib.tn_graph_retain(info.graph)
         model = Model._blank(device, [])._adopt(info.graph)
         desc = type(info.options.contents).from_buffer_copy(info.options.contents)
-        changes = compile_desc(options)
+        changes = compile_desc(options, model)
         for name in [*options, *(f"{name[:-1]}_count" for name in options if name in _LISTS)]:
             field = "placement_budget_ns" if name == "placement_budget" else name
             setattr(desc, field, getattr(changes, field))

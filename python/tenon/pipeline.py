@@ -1,13 +1,27 @@
 """Pipelines, and the ways to run them."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from ._arrays import DTYPES, Array, as_array, as_room
-from ._library import Handle, chars, check, found, lib, nanoseconds, raise_status, sizes_of, struct, text
+from ._library import (
+    Handle,
+    chars,
+    check,
+    choice,
+    choice_name,
+    found,
+    lib,
+    nanoseconds,
+    raise_status,
+    sizes_of,
+    struct,
+    text,
+)
 from ._run import Result, Run, run_once
 from .device import Device, Heap, Point, Tensor, point_fields, unit_names
 from .errors import ArgumentError
@@ -20,6 +34,7 @@ Inputs = Sequence[Any] | Mapping[str, Any]
 """NumPy arrays, DLPack tensors in host memory, or numbers and lists: in the model's order, or by name."""
 
 _MOST_SIGNATURES = 256
+_log = logging.getLogger("tenon")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +52,19 @@ class Port:
             size if size >= 0 else (names and text(names[i])) or None for i, size in enumerate(sizes_of(port.shape))
         ]
         return cls(text(port.name), DTYPES.get(port.type), tuple(sizes) if port.shape.rank >= 0 else None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Widening:
+    """Layers that fp16 does not serve, as in tn_widening. `need` is "large", "small", "digits" or "spread"."""
+
+    layer: str
+    need: str
+    reach: int = 0
+    note: str | None = None
+
+    def _struct(self) -> Any:
+        return struct("tn_widening", layer=self.layer, need=choice("tn_need", self.need), reach=self.reach)
 
 
 def in_order(ports: Sequence[Port], first: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
@@ -74,6 +102,32 @@ class Pipeline(Handle):
         added = range(info.input_count + len(self.outputs), info.input_count + info.output_count)  # by options
         self.outputs += [Port._of(found(lib.tn_pipeline_binding(self, index))) for index in added]
         self._runs: dict[Any, Run] = {}
+        self._may_widen = desc is None or desc.precision >= choice("tn_precision", "fp16")
+        self._noted = self._repairs = 0
+        self._log_notes()
+
+    def _log_notes(self) -> None:
+        while self._may_widen and (widening := lib.tn_pipeline_widening(self._as_parameter_, self._noted)):
+            self._noted += 1
+            if note := widening.contents.note:
+                _log.warning("%s", text(note))
+
+    @property
+    def widenings(self) -> list[Widening]:
+        """What it has learnt of fp16. The option of this name gives that to another compile, or to a package."""
+        every: list[Widening] = []
+        while pointer := lib.tn_pipeline_widening(self, len(every)):
+            each = pointer.contents
+            every.append(
+                Widening(text(each.layer), choice_name("tn_need", each.need), each.reach, each.note and text(each.note))
+            )
+        return every
+
+    def repair(self) -> None:
+        """After a RangeError: widens its layer and all later ones. The pass can then be made again."""
+        check(lib.tn_pipeline_repair(self))
+        self._repairs += 1
+        self._log_notes()
 
     @property
     def units(self) -> tuple[str, ...]:
@@ -111,6 +165,8 @@ class Pipeline(Handle):
         if seed or timeout is not None:
             run.desc.seed = run.desc.timeout_ns = 0
         self._runs[signature] = run
+        if self._may_widen:
+            self._log_notes()
         return outputs
 
     def _run_unknown(self, run: Run, arrays: Sequence[Array], out: Sequence[Any] | None) -> list[Array]:
@@ -133,11 +189,14 @@ class Pipeline(Handle):
     def run_named(self, inputs: Inputs = (), *, seed: int = 0, timeout: float | None = None) -> dict[str, Array]:
         """The outputs by name, with those that options and sequences add."""
         result = run_once(lib.tn_run, self, input_arrays(self.inputs, inputs), seed, timeout)
+        self._log_notes()
         return {text(found(lib.tn_result_output(result, i)).name): array for i, array in enumerate(result.arrays())}
 
     def run_batches(self, inputs: Inputs, *, seed: int = 0, timeout: float | None = None) -> list[Array]:
         """As `run`, for any number of items along the first axis, in the batch sizes that were compiled ahead."""
-        return run_once(lib.tn_run_batches, self, input_arrays(self.inputs, inputs), seed, timeout).arrays()
+        result = run_once(lib.tn_run_batches, self, input_arrays(self.inputs, inputs), seed, timeout)
+        self._log_notes()
+        return result.arrays()
 
     def explain(
         self, inputs: Inputs | None = None, *, profile: int = 0, timed_runs: int = 0, time_steps: bool = False
@@ -202,7 +261,9 @@ class Arguments(Handle):
         self.outputs = [self._new_output(index) for index in indices] if outputs is None else list(outputs)
         for index, tensor in enumerate(self.outputs, len(inputs)):
             check(lib.tn_arguments_set_at(self, index, tensor))
+        self._owns_heap = heap is None
         self.heap = heap or Heap(lib.tn_arguments_heap_size(self), pipeline.device)
+        self._repairs = pipeline._repairs
 
     def _new_output(self, index: int) -> Tensor:
         binding = found(lib.tn_arguments_binding(self, index))
@@ -214,11 +275,15 @@ class Arguments(Handle):
     def submit(self, *, wait: Point | None = None, signal: Point | None = None, seed: int = 0) -> None:
         """Puts the pass on the device's queue, and returns at once. `wait` and `signal` are (event, value)."""
         check(lib.tn_arguments_set_seed(self, seed))
+        if self._owns_heap and self._repairs != self.pipeline._repairs:
+            check(lib.tn_arguments_prepare(self))
+            self.heap = Heap(lib.tn_arguments_heap_size(self), self.pipeline.device)
+            self._repairs = self.pipeline._repairs
         desc = struct(
             "tn_submit_desc", pipeline=self.pipeline, arguments=self, heap=self.heap, **point_fields(wait, signal)
         )
         check(lib.tn_submit(self.pipeline.device, desc))
 
     def check_fault(self) -> None:
-        """Once its passes have finished: raises if one met a bad index, or a loop reached its bound."""
+        """Once its passes have finished: raises for a bad index, a loop at its bound, or a layer that fp16 failed."""
         check(lib.tn_arguments_check_fault(self))

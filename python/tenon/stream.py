@@ -86,6 +86,7 @@ class Stream(Handle):
         run = pipeline._new_run(arrays)
         run.desc.seed, run.desc.timeout_ns = seed, nanoseconds(timeout, 0)
         job = _Job(Future(), check, (arrays, pipeline))
+        pipeline._log_notes()  # of the earlier jobs
         return self._start(job, lib.tn_stream_run, pipeline, run.desc, wait=wait, signal=signal)
 
     def evaluate(self, sequence: Sequence, *, wait: Point | None = None, signal: Point | None = None) -> Future[None]:

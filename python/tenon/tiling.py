@@ -22,7 +22,7 @@ class Tiling(Handle):
         self, model: Model, memory_budget: int, device: Device | None = None, **options: Unpack[CompileOptions]
     ) -> None:
         self.device, self.model = model._device(device, options.get("units")), model
-        desc = struct("tn_tiling_desc", compile=compile_desc(options), memory_budget=memory_budget)
+        desc = struct("tn_tiling_desc", compile=compile_desc(options, model), memory_budget=memory_budget)
         self._create(lib.tn_tiling_create, self.device, model, desc)
 
     @property

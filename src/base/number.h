@@ -29,6 +29,7 @@ static inline uint64_t saturating_mul(uint64_t a, uint64_t b) {
 }
 
 #define HALF_MAX 65504.0
+#define HALF_NORMAL_MIN 0x1p-14
 
 // Narrowing rounds to nearest, ties to even.
 float half_to_float(uint16_t half);

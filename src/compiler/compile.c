@@ -52,6 +52,7 @@ static const pass planning_passes[] = {
     {"early totals", pass_early_totals, TRACE_NOTHING},
     {"shape kernels", pass_shape_kernels, TRACE_GRAPH},
     {"patches", pass_patches, TRACE_GRAPH},
+    {"level weights", pass_level_weights, TRACE_NOTHING},
     {"copy weights", pass_copy_weights, TRACE_NOTHING},
     {"images", pass_images, TRACE_NOTHING},
     {"isolate blocks", pass_isolate_blocks, TRACE_NOTHING},
@@ -64,7 +65,8 @@ static const pass planning_passes[] = {
     {"place", pass_place, TRACE_NOTHING},
     {"layout", pass_layout, TRACE_PLAN},
     {"schedule", pass_schedule, TRACE_NOTHING},
-    {"memory", pass_memory, TRACE_PLAN},
+    {"memory", pass_memory, TRACE_NOTHING},
+    {"watch", pass_watch, TRACE_PLAN},
     {"verify plan", verify_plan, TRACE_NOTHING},
 };
 

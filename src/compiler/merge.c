@@ -48,6 +48,11 @@ static bool has_store_to_lose(const merger *m, ir_value v) {
   return false;
 }
 
+static bool is_widened(const compilation *c, ir_value v) {
+  uint32_t layer = ir_at(c->graph, v)->layer;
+  return c->layer_keeps_fp32[layer] || c->graph->layers.items[layer].needs;
+}
+
 static bool match_member(const merger *m, ir_value v, member *found) {
   const ir_graph *g = m->c->graph;
   const ir_node *node = ir_at(g, v);
@@ -61,9 +66,7 @@ static bool match_member(const merger *m, ir_value v, member *found) {
     found->bias = bias;
     found->result = m->reader[v];
   }
-  const bool *keeps_fp32 = m->c->layer_keeps_fp32;
-  return !keeps_fp32[node->layer] && !keeps_fp32[ir_at(g, found->result)->layer] &&
-         !has_store_to_lose(m, found->result);
+  return !is_widened(m->c, v) && !is_widened(m->c, found->result) && !has_store_to_lose(m, found->result);
 }
 
 // Equal for products that differ only in their weights and in how many channels they give.

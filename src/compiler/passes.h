@@ -3,17 +3,26 @@
 
 #include "compiler/compile.h"
 
+// What a product of floats needs of its factors.
+typedef enum factor_need {
+  FACTORS_EXACT,  // fp32
+  FACTORS_DIGITS, // most of its digits
+  FACTORS_RANGE,  // its range
+  FACTORS_HALF,
+} factor_need;
+
 typedef struct compilation {
   ir_graph *graph;
   const compile_options *options;
   bool on_device; // else on the cpu unit
   const char *side_reason;
-  // For each value, once the graph no longer changes: it is a float that is stored as fp16, and may be
-  // rounded to fp16 as the operand of a product.
-  bool *is_half;
+  // For each value, once the graph no longer changes.
+  bool *is_half; // it is a float that is stored as fp16
+  factor_need *factors;
   plan *plan;
   ARRAY(plan_step) blocks;      // a step for each branch, loop and custom node, in the order of their roots
   const bool *layer_keeps_fp32; // for each layer: the options name it
+  hash_table magnitudes;        // stands in for the options' `constant_magnitudes`
   arena scratch;                // freed after each pass
 } compilation;
 
@@ -50,6 +59,9 @@ tn_status pass_bytes(compilation *c);
 // For the matrix unit: turns a strided convolution of few channels into one of stride 1 over blocks of
 // pixels.
 tn_status pass_patches(compilation *c);
+// Where weights are rounded to fp16: brings the channels of uneven ones to one size, by powers of two that
+// the result gives back.
+tn_status pass_level_weights(compilation *c);
 // Ends each assignment, each side of a branch and each trip in moves, and lists the `blocks`. No later pass
 // may rewrite the graph.
 tn_status pass_isolate_blocks(compilation *c);
@@ -60,7 +72,7 @@ tn_status pass_isolate_outputs(compilation *c);
 
 // Computes the constants that very many weights are made from.
 tn_status pass_keep_constants(compilation *c);
-// Sets `is_half`.
+// Sets `is_half` and `factors`.
 tn_status pass_precision(compilation *c);
 // Makes the tensors, with their spaces and types, and the steps, in an order that is valid.
 tn_status pass_fuse(compilation *c);
@@ -74,3 +86,5 @@ tn_status pass_layout(compilation *c);
 tn_status pass_schedule(compilation *c);
 // Gives each tensor in the heap its offset, by lifetime between barriers.
 tn_status pass_memory(compilation *c);
+// Gives each step its watches, and those their place in the heap.
+tn_status pass_watch(compilation *c);

@@ -1,4 +1,5 @@
 // Chooses the host or the device for the graph, and then a unit for each step.
+#include "base/type.h"
 #include "compiler/obstacle.h"
 #include "compiler/passes.h"
 #include "plan/traits.h"
@@ -76,6 +77,26 @@ static bool is_kept_off_matrix(compilation *c, const plan_step *step) {
   return false;
 }
 
+static bool must_use_matrix(const compilation *c, const ir_node *node) {
+  const tn_units *layer_units = c->options->layer_units;
+  return !(c->options->target.units & TN_UNIT_GPU) ||
+         (layer_units && layer_units[node->layer] == TN_UNIT_MATRIX);
+}
+
+// Why factors that need more than fp16 can't be split for the matrix unit; NULL if they can.
+static const char *split_obstacle(const compilation *c, const ir_node *node, factor_need need) {
+  if (!type_is_float(node->type) || node->type == TN_TYPE_F64)
+    return "the matrix unit does not take its type";
+  if (node->op == IR_ATTENTION) return "the matrix unit takes attention in fp16, and an operand is not fp16";
+  if (need != FACTORS_EXACT) return NULL;
+  if (c->options->precision == TN_PRECISION_FP32) return "the fp32 precision stays on the shader cores";
+  if (!c->options->target.matrix_takes_bf16)
+    return "the matrix unit takes fp16, and has no bf16 to split fp32 into";
+  return product_repays_splitting(c->graph, node) || must_use_matrix(c, node)
+             ? NULL
+             : "it is fp32, and too small to gain from the matrix unit";
+}
+
 // Why a step is not on the matrix unit; NULL if it is.
 static const char *matrix_obstacle(const compilation *c, const plan_step *step) {
   const ir_node *node = ir_at(c->graph, step->anchor);
@@ -86,9 +107,15 @@ static const char *matrix_obstacle(const compilation *c, const plan_step *step) 
   if (!(c->options->target.units & TN_UNIT_MATRIX)) return "the matrix unit is not allowed or not present";
   if (!attention && node_is_byte_product(c->graph, node))
     return c->options->target.matrix_takes_int8 ? NULL : "this device's matrix unit does not take int8";
-  for (int i = 0; i < (attention ? 3 : 2); i++)
-    if (!c->is_half[node->operands[i]]) return "the matrix unit takes fp16, and an operand is not fp16";
-  return NULL;
+  factor_need need = c->factors[step->anchor];
+  return need == FACTORS_HALF ? NULL : split_obstacle(c, node, need);
+}
+
+static plan_factors factors_of(const compilation *c, const plan_step *step) {
+  factor_need need = c->factors[step->anchor];
+  if (need == FACTORS_HALF || !type_is_float(ir_type(c->graph, step->anchor))) return PLAN_WHOLE;
+  if (!c->options->target.matrix_takes_bf16) return PLAN_TWO_HALVES;
+  return need == FACTORS_RANGE ? PLAN_TWO_BFLOATS : PLAN_THREE_BFLOATS;
 }
 
 tn_status pass_place(compilation *c) {
@@ -99,7 +126,10 @@ tn_status pass_place(compilation *c) {
     if (!cause && is_kept_off_matrix(c, step))
       cause = "a layer in it is pinned to the gpu unit, or is faster there";
     step->unit = !c->on_device ? TN_UNIT_CPU : cause ? TN_UNIT_GPU : TN_UNIT_MATRIX;
-    step->reason = cause ? cause : "a matrix product of fp16 or int8 operands";
+    if (!cause) step->factors = factors_of(c, step);
+    step->reason = cause                         ? cause
+                   : step->factors == PLAN_WHOLE ? "a matrix product of fp16 or int8 operands"
+                                                 : "a matrix product of wide operands, split into terms";
     if (!(c->options->target.units & step->unit))
       refuse(&r, c->graph, step->anchor != IR_NONE ? step->anchor : step->root,
              arena_format(&c->scratch, "can't use it: %s", cause));

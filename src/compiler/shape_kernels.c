@@ -2,6 +2,7 @@
 #include "base/number.h"
 #include "base/type.h"
 #include "compiler/merge.h"
+#include "compiler/range.h"
 #include "compiler/rewrite.h"
 #include "compiler/split_depth.h"
 
@@ -18,6 +19,8 @@
 #define SHORTEST_COLUMN_PART 256
 // An axis that is there already makes the parts if they are at least this long.
 #define SHORTEST_LINE 32
+// Attention that is spelled out stores its scores, so it may have this many.
+#define MOST_SCORES (1 << 26)
 
 static int64_t row_length(const tn_shape *shape, ir_axes axes) {
   int64_t length = 1;
@@ -152,9 +155,21 @@ static ir_value shape_normalize(ir_graph *g, ir_value v) {
   return ir_reshape(g, y, ir_shape(g, v));
 }
 
+// The matrix unit splits the factors of products, but not those of attention.
+static bool needs_split_factors(const rewriter *r, const ir_node *node) {
+  const ir_graph *g = r->graph;
+  const range *ranges = r->context;
+  const ir_node *original = ir_at(g, r->original);
+  int64_t queries = shape_span(&node->shape, 0, node->shape.rank - 1);
+  return ranges && !rewrite_keeps_fp32(r, r->original) &&
+         queries <= MOST_SCORES / ir_dim(g, node->operands[1], -2) &&
+         (g->layers.items[original->layer].needs || factors_need_range(g, ranges, original));
+}
+
 static bool kernel_holds_attention(const rewriter *r, const ir_node *node) {
   int64_t width = max_i64(ir_dim(r->graph, node->operands[0], -1), ir_dim(r->graph, node->operands[2], -1));
-  return width <= r->c->options->target.gpu_attention_width && node->type != TN_TYPE_F64;
+  return width <= r->c->options->target.gpu_attention_width && node->type != TN_TYPE_F64 &&
+         !needs_split_factors(r, node);
 }
 
 static ir_value spell_attention(rewriter *r, ir_value v) {
@@ -179,5 +194,7 @@ static ir_value shape_anchor(rewriter *r, ir_value v) {
 tn_status pass_shape_kernels(compilation *c) {
   if (!c->on_device) return TN_OK;
   TRY(merge_products(c));
-  return rewrite_graph(c, shape_anchor, NULL);
+  magnitudes constants = magnitudes_start(c);
+  bool may_split = c->options->target.units & TN_UNIT_MATRIX && precision_narrows(c->options->precision);
+  return rewrite_graph(c, shape_anchor, may_split ? find_ranges(c, &constants) : NULL);
 }

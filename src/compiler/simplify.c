@@ -5,10 +5,10 @@
 #include "compiler/detail.h"
 #include "compiler/rewrite.h"
 
-// A scale outside these limits stays a map, as it could take the weights out of fp16's range. Above the
+// A scale outside these limits stays a map, as it could take the weights out of fp32's range. Above the
 // last, the order in which terms are added shows in the result.
-#define MIN_FOLDED_SCALE 0x1p-7
-#define MAX_FOLDED_SCALE 0x1p9
+#define MIN_FOLDED_SCALE 0x1p-40
+#define MAX_FOLDED_SCALE 0x1p40
 #define MAX_MERGED_TERM 0x1p10
 // How far back a sign is traced.
 #define MAX_SIGN_DEPTH 8

@@ -80,6 +80,12 @@ const char *ir_node_name(const ir_node *node) {
   return node->op == IR_MAP ? ir_scalar_describe(node->scalar)->name : names[node->op];
 }
 
+bool ir_assigns_variables(const ir_graph *g) {
+  for (size_t i = 0; i < g->variables.count; i++)
+    if (ir_is_assigned(g->variables.items[i])) return true;
+  return false;
+}
+
 bool ir_can_fault(const ir_node *node) {
   return node->op == IR_GATHER || node->op == IR_SCATTER || (node->op == IR_MAP && node->scalar == IR_CHECK);
 }

@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "ir/scalar.h"
 
+#include <tenon/precision.h>
+
 // A node and its one result. A node's operands have smaller ids, so ids are a topological order.
 typedef uint32_t ir_value;
 
@@ -178,7 +180,7 @@ typedef struct ir_port {
 
 // What fp16 precision does with a layer's values.
 typedef enum ir_layer_precision {
-  IR_LAYER_ESTIMATED,
+  IR_LAYER_ORDINARY,
   IR_LAYER_WIDE,   // as if it were among the options' fp32_layers
   IR_LAYER_SCALED, // gradients that a loss scale keeps in range
 } ir_layer_precision;
@@ -188,6 +190,7 @@ typedef struct ir_layer {
   const char *kind; // the model's name for the operator
   ir_layer_precision precision;
   uint32_t place; // among the layers of the whole graph, of which this one may be a part: see ir/extract.h
+  uint32_t needs; // tn_need bits
 } ir_layer;
 
 typedef struct ir_scope_info {
@@ -261,6 +264,7 @@ static inline bool ir_needs_memory(ir_op op) {
   return op <= IR_CONSTANT || (op >= IR_VARIABLE && op <= IR_RESULT);
 }
 static inline bool ir_is_block(ir_op op) { return op == IR_IF || op == IR_LOOP || op == IR_CUSTOM; }
+bool ir_assigns_variables(const ir_graph *g);
 // True if the node can raise the run's fault.
 bool ir_can_fault(const ir_node *node);
 // True if `inner` is `outer`, or lies within it.

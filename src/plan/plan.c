@@ -1,5 +1,7 @@
 #include "plan/plan.h"
 
+#include "base/type.h"
+
 #include <stdlib.h>
 
 #include "ir/block.h"
@@ -29,6 +31,24 @@ hash128 plan_weight_key(const plan *p, const plan_tensor *weight) {
 
 bool plan_is_literal(const plan *p, ir_value v) {
   return !p->tensor_of[v] && ir_at(p->graph, v)->is_constant && ir_elements(p->graph, v) == 1;
+}
+
+bool plan_may_fail_by_rounding(const plan *p, const ir_node *node) {
+  if (!p->is_rounded || node->op != IR_MAP || !type_is_float(node->type) || node->type == TN_TYPE_F64)
+    return false;
+  switch (node->scalar) {
+  case IR_DIV:
+  case IR_REM: return p->is_rounded[node->operands[1]];
+  case IR_SQRT:
+  case IR_LOG:
+  case IR_LOG1P:
+  case IR_POW:
+  case IR_ASIN:
+  case IR_ACOS:
+  case IR_ACOSH:
+  case IR_ATANH: return p->is_rounded[node->operands[0]];
+  default: return false;
+  }
 }
 
 static int compare_values(const void *a, const void *b) {

@@ -5,7 +5,7 @@
 // are its store expression.
 #pragma once
 
-#include "ir/graph.h"
+#include "plan/watch.h"
 
 // What fits 128 bytes of push constants.
 #define PLAN_MAX_READS 12
@@ -81,6 +81,18 @@ typedef struct plan_block {
   plan_values operands, results; // of a custom step, which has nothing else
 } plan_block;
 
+// How the matrix unit takes a product's floats. A split factor is a sum of 16-bit terms.
+typedef enum plan_factors {
+  PLAN_WHOLE,         // rounded to fp16; and any step that is not such a product
+  PLAN_TWO_HALVES,    // 22 bits, under a power of two that each tile finds for itself
+  PLAN_TWO_BFLOATS,   // 16 bits, with fp32's range
+  PLAN_THREE_BFLOATS, // all of fp32
+} plan_factors;
+
+static inline int plan_terms(plan_factors factors) {
+  return factors == PLAN_WHOLE ? 1 : factors == PLAN_THREE_BFLOATS ? 3 : 2;
+}
+
 typedef struct plan_step {
   tn_unit unit;
   const char *reason; // why this unit
@@ -96,6 +108,9 @@ typedef struct plan_step {
   // The value whose bytes the root takes, or IR_NONE. If the step reads it, it reads each element only for
   // that element of the root, or is a scatter that leaves the other elements alone.
   ir_value replaces;
+  plan_factors factors;
+  uint32_t watched;     // bit `1 << subject` for each of its watches
+  uint32_t first_watch; // among the plan's
 } plan_step;
 
 typedef struct plan {
@@ -104,11 +119,24 @@ typedef struct plan {
   ARRAY(plan_tensor *) tensors;
   ARRAY(plan_step) steps;
   uint64_t heap_bytes;
-  // Where the heap's last part starts, in which a device keeps its predicates: PLAN_LEVEL_BYTES for each of
+  // Where the heap's tensors end, and a device keeps its predicates: PLAN_LEVEL_BYTES for each of
   // the `levels` of nesting, and then PLAN_GATE_BYTES for each step. With no predicate, `levels` is 0.
   uint64_t control_offset;
   int levels;
+  ARRAY(plan_watch) watches; // in the order of their steps, and then of their subjects
+  uint64_t marks_offset;     // in the heap: WATCH_MARKS_BYTES for each watch
+  const bool *is_rounded;    // for each value: fp16 has had a part in it. NULL without watches.
 } plan;
+
+static inline bool plan_step_watches(const plan_step *step, watch_subject subject) {
+  return step->watched >> subject & 1;
+}
+// The place of a watch among its step's.
+static inline int plan_watch_place(const plan_step *step, watch_subject subject) {
+  return __builtin_popcount(step->watched & ((1U << subject) - 1));
+}
+// True for a map whose rounded operands may make it NaN or infinite.
+bool plan_may_fail_by_rounding(const plan *p, const ir_node *node);
 
 #define PLAN_LEVEL_BYTES 1280
 #define PLAN_GATE_BYTES 32

@@ -35,7 +35,8 @@ static void print_step(const plan *p, size_t index, text *out) {
     if (!plan_is_literal(p, values.items[i]))
       text_format(out, values.items[i] == step->anchor ? " [%s]" : " %s",
                   ir_node_name(ir_at(p->graph, values.items[i])));
-  text_add(out, "\n");
+  if (step->factors != PLAN_WHOLE) text_format(out, ", in %d terms", plan_terms(step->factors));
+  text_add(out, step->watched ? ", watched\n" : "\n");
 }
 
 void plan_print(const plan *p, text *out) {

@@ -10,7 +10,7 @@ typedef struct plan_target {
   tn_units units;     // those that the caller allows and the device has
   uint32_t gpu_types; // bit `1 << type` for each type that shaders can store and compute
   bool gpu_is_software;
-  bool matrix_takes_int8;
+  bool matrix_takes_int8, matrix_takes_bf16;
   int64_t gpu_attention_width; // the widest head that the attention kernels hold
   int64_t gpu_suppress_boxes;  // the most boxes in one row of an IR_SUPPRESS
   uint64_t gpu_fp64_scalars;   // bit `1 << scalar` for each ir_scalar that shaders have for fp64

@@ -33,7 +33,7 @@ static tn_status verify_tensor(const plan *p, const plan_tensor *tensor) {
   if (tensor->space == PLAN_WEIGHT && !node->is_constant) return fail(UNSOUND, "a weight must be constant");
   if (!is_stored_alike(g, tensor, tensor->home) || !is_stored_alike(g, tensor, tensor->twin))
     return fail(UNSOUND, "it is not stored as its home or its twin is");
-  uint64_t end = p->levels ? p->control_offset : p->heap_bytes;
+  uint64_t end = p->levels || p->watches.count ? p->control_offset : p->heap_bytes;
   if (tensor->space == PLAN_HEAP &&
       (tensor->offset % PLAN_ALIGNMENT || tensor->offset > end || tensor->bytes > end - tensor->offset))
     return fail(UNSOUND, "it is misaligned, or outside the heap");

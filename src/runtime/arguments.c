@@ -134,13 +134,14 @@ static tn_status check_is_one_pass(const tn_arguments *arguments, const speciali
 
 tn_status tn_arguments_prepare(tn_arguments *arguments) {
   TRY(object_check(arguments, "argument table"));
-  if (arguments->is_prepared) return TN_OK;
   tn_pipeline *pipeline = arguments->pipeline;
+  uint32_t repairs = pipeline->repairs;
+  if (arguments->is_prepared && arguments->repairs == repairs) return TN_OK;
   for (size_t i = 0; i < pipeline->info.input_count; i++)
     if (!arguments->tensors[i])
       return fail(TN_ERROR_ARGUMENT, "input \"%s\" has no tensor. Set one.", pipeline->bindings[i].name);
   specialisation_request request = {shapes_key(arguments->shapes, pipeline->info.input_count),
-                                    arguments->shapes};
+                                    arguments->shapes, .keeps_profile = true};
   specialisation *s;
   TRY(pipeline_specialise(pipeline, &request, &s));
   tn_status status = check_is_one_pass(arguments, s);
@@ -149,6 +150,8 @@ tn_status tn_arguments_prepare(tn_arguments *arguments) {
   arguments->chosen = s;
   arguments->count = s->input_count + s->output_count;
   arguments->is_prepared = true;
+  arguments->is_checked = false;
+  arguments->repairs = repairs;
   return TN_OK;
 }
 
@@ -161,6 +164,7 @@ tn_status arguments_copy(tn_arguments *arguments, tn_arguments **copy) {
   memcpy(made->shapes, arguments->shapes, arguments->pipeline->info.input_count * sizeof *made->shapes);
   made->chosen = object_retain(arguments->chosen);
   made->is_prepared = true;
+  made->repairs = arguments->repairs;
   made->seed = arguments->seed;
   return TN_OK;
 }

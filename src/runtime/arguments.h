@@ -15,8 +15,9 @@ struct tn_arguments {
   tn_shape *shapes;       // of the inputs
   specialisation *chosen; // for those shapes, if `is_prepared`; else the last one
   bool is_prepared;
-  bool is_checked; // the tensors fit `chosen`, and `bases` has their addresses
-  uint64_t *bases; // as in vulkan_pass
+  uint32_t repairs; // the pipeline's, when it was prepared
+  bool is_checked;  // the tensors fit `chosen`, and `bases` has their addresses
+  uint64_t *bases;  // as in vulkan_pass
   uint32_t seed;
   vulkan_range fault;
   phrase host_fault; // the message, if a pass on the cpu unit met a bad value

@@ -9,15 +9,24 @@
 #define QUESTIONS_PER_LEAF 256
 #define PROFILES_IN_A_MESSAGE 8
 
-static specialisation *find_among(specialisation *const *items, size_t count, hash128 key) {
-  for (size_t i = 0; i < count; i++)
-    if (hash_equal(items[i]->key, key)) return object_retain(items[i]);
+static specialisation *find_profile(const tn_pipeline *pipeline, hash128 key) {
+  for (size_t i = 0; i < pipeline->info.profile_count; i++) {
+    specialisation *s = pipeline->profiles[i];
+    if (hash_equal(s->key, key)) return s;
+  }
   return NULL;
 }
 
+static bool is_current(const tn_pipeline *pipeline, const specialisation *s) {
+  return s->generation == pipeline->widenings.generation;
+}
+
 static specialisation *find_in_cache(tn_pipeline *pipeline, hash128 key) {
+  specialisation *found = NULL;
   mutex_lock(pipeline->cache_lock);
-  specialisation *found = find_among(pipeline->cache, pipeline->cache_count, key);
+  for (size_t i = 0; i < pipeline->cache_count && !found; i++)
+    if (hash_equal(pipeline->cache[i]->key, key) && is_current(pipeline, pipeline->cache[i]))
+      found = object_retain(pipeline->cache[i]);
   if (found) found->last_used = ++pipeline->clock;
   mutex_unlock(pipeline->cache_lock);
   return found;
@@ -98,19 +107,28 @@ static tn_status fail_outside_profiles(const tn_pipeline *pipeline, const tn_sha
 
 tn_status pipeline_specialise(tn_pipeline *pipeline, const specialisation_request *request,
                               specialisation **result) {
-  *result = find_among(pipeline->profiles, pipeline->info.profile_count, request->key);
-  if (!*result) *result = find_in_cache(pipeline, request->key);
+  specialisation *profile = find_profile(pipeline, request->key);
+  bool serves = profile && (request->keeps_profile || is_current(pipeline, profile));
+  *result = serves ? object_retain(profile) : find_in_cache(pipeline, request->key);
   if (*result) return TN_OK;
-  if (!pipeline->just_in_time && request->answer_count == 0)
+  if (!profile && !pipeline->just_in_time && request->answer_count == 0)
     return fail_outside_profiles(pipeline, request->shapes);
   tn_status status = TN_OK;
   mutex_lock(pipeline->compile_lock);
   // Another thread may have compiled it while this one waited.
   *result = find_in_cache(pipeline, request->key);
   if (!*result) {
-    status = specialisation_create(pipeline, request, NULL, result);
+    status = specialisation_create(pipeline, request, profile ? &(tn_compile_desc){0} : NULL, result);
     if (status == TN_OK) add_to_cache(pipeline, *result);
   }
   mutex_unlock(pipeline->compile_lock);
   return status;
+}
+
+tn_status pipeline_renew_profile(tn_pipeline *pipeline, size_t index, arena *scratch,
+                                 specialisation **result) {
+  const specialisation *profile = pipeline->profiles[index];
+  tn_shape *shapes = ARENA_NEW(scratch, tn_shape, profile->input_count);
+  for (size_t i = 0; i < profile->input_count; i++) shapes[i] = profile->bindings[i].shape;
+  return pipeline_specialise(pipeline, &(specialisation_request){profile->key, shapes}, result);
 }

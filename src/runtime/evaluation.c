@@ -157,9 +157,9 @@ static tn_status after_finish(const evaluation *e, const operation *op) {
     device_copy_on_host(op->base.device, op->host, e->staging.mapped + op->staging,
                         op->tensors[0]->info.bytes);
   if (op->kind != OPERATION_PASS) return call_hook(op->user.after, op, "after");
-  uint32_t fault;
-  memcpy(&fault, e->staging.mapped + op->staging, sizeof fault);
-  return pipeline_report_fault(op->table->pipeline, fault);
+  uint32_t code;
+  memcpy(&code, e->staging.mapped + op->staging, sizeof code);
+  return pipeline_report_fault(op->table->pipeline, code);
 }
 
 static tn_status submit_stretch(evaluation *e, size_t first, size_t end) {

@@ -16,6 +16,7 @@ typedef struct explain_call {
   tn_pipeline *pipeline;
   tn_explain_desc desc;
   tn_plan *report;
+  specialisation *profile;
   arena scratch;
 } explain_call;
 
@@ -89,6 +90,7 @@ static void describe_layers(explain_call *call, const specialisation *s, size_t 
                         places[i].step,
                         places[i].ms,
                         places[i].ms >= 0};
+    layer->needs = named->needs;
     describe_options(p, &p->layers[i], layer, &report->memory);
     describe_sources(&p->layers[i], shown_as, layer, &report->memory);
     shown_as[i] = ++report->info.layer_count;
@@ -123,6 +125,10 @@ static tn_status add_stage(void *context, specialisation *s, runner *r, const ho
   explain_call *call = context;
   tn_plan *report = call->report;
   const tn_explain_desc *desc = &call->desc;
+  if (!s) {
+    report->list = (step_list){.memory = &report->memory};
+    return TN_OK;
+  }
   size_t first_step = report->list.steps.count;
   step_timing timing = {call->pipeline, r, pass, desc->warmup_runs, desc->timed_runs, desc->time_steps};
   TRY(steps_add(&report->list, s, r ? &timing : NULL));
@@ -144,9 +150,9 @@ static tn_status explain_profile(void *context) {
     return fail(TN_ERROR_ARGUMENT,
                 "the pipeline has no plan until it is given shapes. Set `run` in the tn_explain_desc.");
   TRY(index_check(call->desc.profile, pipeline->info.profile_count, "profile"));
-  specialisation *s = pipeline->profiles[call->desc.profile];
-  call->report->info.is_partial = s->question != NULL;
-  return s->plan ? add_stage(call, s, NULL, NULL) : TN_OK;
+  TRY(pipeline_renew_profile(call->pipeline, call->desc.profile, &call->scratch, &call->profile));
+  call->report->info.is_partial = call->profile->question != NULL;
+  return call->profile->plan ? add_stage(call, call->profile, NULL, NULL) : TN_OK;
 }
 
 static void clear_plan(void *self) { arena_free(&((tn_plan *)self)->memory); }
@@ -163,6 +169,7 @@ tn_status tn_explain(tn_pipeline *pipeline, const tn_explain_desc *desc, tn_plan
   call.report->info = (tn_plan_info){.gpu_ms = NO_TIME, .encode_us = NO_TIME, .decision = ""};
   tn_status status = call.desc.run ? run_observed(pipeline, call.desc.run, add_stage, &call, NULL)
                                    : arena_guard(explain_profile, &call);
+  object_release(call.profile);
   arena_free(&call.scratch);
   return OBJECT_FINISH(status, call.report, report);
 }

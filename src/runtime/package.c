@@ -204,6 +204,10 @@ tn_status tn_package_compile(tn_device *device, const tn_package *package, const
   TRY(object_check(package, "package"));
   TRY(DESC_READ(tn_compile_desc, desc ? desc : &package->options, &options));
   options.struct_size = sizeof options;
+  if (!options.widening_count) {
+    options.widenings = package->options.widenings;
+    options.widening_count = package->options.widening_count;
+  }
   options.tune |= package->info.is_tuned && hash_equal(package->target, package_target_key(device));
   cache_loan *loan =
       device->vulkan && package->cache.count ? disk_cache_lend(&device->vulkan->disk, &package->cache) : NULL;

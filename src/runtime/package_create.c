@@ -47,8 +47,8 @@ static void add_section(packing *p, section_kind kind, hash128 key, const void *
   ARRAY_PUSH(&p->memory, p->contents.sections, (section){kind, key, data, bytes});
 }
 
-// The graph is the first section.
-static tn_status add_graph_and_options(packing *p) {
+// The graph is the first section, and the options are the second.
+static tn_status add_graph(packing *p) {
   const onnx_model *model = p->graph->model;
   if (p->graph->extension)
     return fail(TN_ERROR_UNSUPPORTED, "a package can't hold operators that your own kernels compute");
@@ -60,6 +60,18 @@ static tn_status add_graph_and_options(packing *p) {
     size_t bytes;
     TRY(graph_save_record(p->graph, &p->memory, &record, &bytes));
     add_section(p, SECTION_BUILT, (hash128){0}, record, bytes);
+  }
+  return TN_OK;
+}
+
+// With what the compile has learnt, if there was one.
+static tn_status add_options(packing *p) {
+  if (p->pipeline) {
+    ARRAY(tn_widening) learnt = {0};
+    for (const tn_widening *each; (each = tn_pipeline_widening(p->pipeline, learnt.count));)
+      ARRAY_PUSH(&p->memory, learnt, *each);
+    p->desc.widenings = learnt.items;
+    p->desc.widening_count = learnt.count;
   }
   text options = {.memory = &p->memory};
   TRY(options_write(&p->desc, &options));
@@ -105,6 +117,7 @@ static tn_status add_compiled(packing *p) {
   tn_status status = tn_compile(p->device, p->graph, &p->desc, &p->pipeline);
   disk_cache_journal(NULL);
   TRY(status);
+  TRY(add_options(p));
   add_target(p);
   pipeline_visit_programs(p->pipeline, take_program, p);
   TRY(jobs_run(p->device->threads, p->ingredients.count, examine, p));
@@ -127,6 +140,8 @@ static tn_status add_compiled(packing *p) {
 // Without a compile, at least the options should suit the graph.
 static tn_status check_uncompiled(packing *p) {
   profile_list profiles = {0};
+  if (p->desc.sample_count) return fail(TN_ERROR_ARGUMENT, "samples need a device to run on. Give one.");
+  TRY(add_options(p));
   TRY(tn_graph_check(p->graph));
   return profiles_expand(p->graph, &p->desc, &p->memory, &profiles);
 }
@@ -155,7 +170,7 @@ static void copy_sections(const packing *p) {
 static tn_status pack(void *context) {
   packing *p = context;
   p->seen.memory = &p->memory;
-  TRY(add_graph_and_options(p));
+  TRY(add_graph(p));
   TRY(p->device ? add_compiled(p) : check_uncompiled(p));
   uint64_t bytes = format_lay_out(&p->contents);
   TRY(limit_check(LIMIT_HOST_BYTES, bytes, "its package needs"));

@@ -84,6 +84,11 @@ tn_status options_write(const tn_compile_desc *desc, text *out) {
   TRY(check_list((const void *)desc->fp32_layers, desc->fp32_layer_count));
   for (size_t i = 0; i < desc->fp32_layer_count; i++)
     TRY(put(out, (option){"fp32_layer", desc->fp32_layers[i]}));
+  TRY(check_list(desc->widenings, desc->widening_count));
+  for (size_t i = 0; i < desc->widening_count; i++) {
+    const tn_widening *each = &desc->widenings[i];
+    TRY(put(out, (option){"widening", each->layer, (int64_t[]){each->need, each->reach}, 2}));
+  }
   TRY(check_list(desc->pins, desc->pin_count));
   for (size_t i = 0; i < desc->pin_count; i++)
     TRY(put(out, (option){"pin", desc->pins[i].layers, &(int64_t){desc->pins[i].unit}, 1}));
@@ -103,6 +108,7 @@ typedef struct reading {
   arena *memory;
   tn_compile_desc *desc;
   ARRAY(const char *) fp32_layers;
+  ARRAY(tn_widening) widenings;
   ARRAY(tn_pin) pins;
   ARRAY(tn_image_binding) images;
   ARRAY(tn_profile) profiles; // the first is what all have in common
@@ -160,6 +166,12 @@ static tn_status take(reading *r, const option *found) {
     end_profile(r);
   } else if (strcmp(found->key, "fp32_layer") == 0) {
     ARRAY_PUSH(r->memory, r->fp32_layers, found->name);
+  } else if (strcmp(found->key, "widening") == 0) {
+    if (found->count != 2 || (uint64_t)found->numbers[0] > INT32_MAX ||
+        found->numbers[1] != (int32_t)found->numbers[1])
+      return damaged();
+    ARRAY_PUSH(r->memory, r->widenings,
+               (tn_widening){found->name, (tn_need)found->numbers[0], (int32_t)found->numbers[1]});
   } else if (strcmp(found->key, "pin") == 0) {
     if (found->count != 1 || (uint64_t)found->numbers[0] > INT32_MAX) return damaged();
     ARRAY_PUSH(r->memory, r->pins, (tn_pin){found->name, (tn_unit)found->numbers[0]});
@@ -199,6 +211,8 @@ tn_status options_read(const char *data, size_t bytes, arena *memory, tn_compile
   desc->profile_count = r.profiles.count - 1;
   desc->images = r.images.items;
   desc->image_count = r.images.count;
+  desc->widenings = r.widenings.items;
+  desc->widening_count = r.widenings.count;
   desc->pins = r.pins.items;
   desc->pin_count = r.pins.count;
   desc->fp32_layers = r.fp32_layers.items;

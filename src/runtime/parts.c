@@ -26,7 +26,7 @@ static const plan_step *step_of(const vulkan_program *program, size_t dispatch) 
 static double cost_of(const vulkan_program *program, size_t dispatch) {
   const plan *p = program->plan;
   const plan_step *step = step_of(program, dispatch);
-  if (step->kind != PLAN_COMPUTE) return DISPATCH_COST;
+  if (step->kind != PLAN_COMPUTE || program->dispatches.items[dispatch].is_verdict) return DISPATCH_COST;
   double cost = DISPATCH_COST + (double)p->tensor_of[step->root]->bytes;
   for (int i = 0; i < step->read_count; i++) cost += (double)p->tensor_of[step->reads[i]]->bytes;
   return step->anchor ? cost + multiply_adds(p->graph, step->anchor) / MULTIPLY_ADDS_PER_BYTE : cost;

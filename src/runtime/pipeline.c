@@ -13,6 +13,7 @@
 typedef struct compile_call {
   tn_pipeline *pipeline;
   const tn_compile_desc *desc;
+  tn_pipeline *trial; // on which the samples ran
 } compile_call;
 
 static void clear_pipeline(void *self) {
@@ -63,6 +64,7 @@ static tn_status take_options(tn_pipeline *pipeline, const tn_compile_desc *desc
   target->gpu_is_software = device->info.kind == TN_DEVICE_SOFTWARE;
   TRY(steering_take_options(pipeline, desc));
   TRY(images_take_options(pipeline, desc->images, desc->image_count));
+  TRY(widenings_take_options(pipeline, desc));
   return copy_fp32_layers(pipeline, desc);
 }
 
@@ -70,12 +72,14 @@ static tn_status compile_profiles(tn_pipeline *pipeline, const tn_compile_desc *
   profile_list list = {0};
   TRY(tn_graph_check(pipeline->graph));
   TRY(profiles_expand(pipeline->graph, desc, &pipeline->memory, &list));
-  pipeline->profiles = ARENA_NEW(&pipeline->memory, specialisation *, list.count);
+  pipeline->profiles = ARENA_NEW(&pipeline->memory, _Atomic(specialisation *), list.count);
   for (size_t i = 0; i < list.count; i++) {
     if (desc->on_progress) desc->on_progress(desc->user, "graph", i, list.count);
     specialisation_request request = {shapes_key(list.items[i], pipeline->graph->info.input_count),
                                       list.items[i]};
-    TRY(specialisation_create(pipeline, &request, desc, &pipeline->profiles[i]));
+    specialisation *made;
+    TRY(specialisation_create(pipeline, &request, desc, &made));
+    pipeline->profiles[i] = made;
     pipeline->info.profile_count++;
   }
   if (desc->on_progress && list.count) desc->on_progress(desc->user, "graph", list.count, list.count);
@@ -117,12 +121,13 @@ static void reflect(tn_pipeline *pipeline) {
 }
 
 static tn_status compile(void *context) {
-  const compile_call *call = context;
+  compile_call *call = context;
   tn_pipeline *pipeline = call->pipeline;
   TRY(mutex_create(&pipeline->compile_lock));
   TRY(mutex_create(&pipeline->cache_lock));
   TRY(weight_store_create(pipeline->base.device, &pipeline->store));
   TRY(take_options(pipeline, call->desc));
+  TRY(widenings_from_samples(pipeline, call->desc, &call->trial));
   TRY(compile_profiles(pipeline, call->desc));
   reflect(pipeline);
   return TN_OK;
@@ -138,8 +143,9 @@ tn_status tn_compile(tn_device *device, tn_graph *graph, const tn_compile_desc *
   tn_pipeline *made = object_create(sizeof *made, clear_pipeline, device);
   if (!made) return TN_ERROR_MEMORY;
   tn_status status = graph_settle(graph, &made->graph);
-  if (status == TN_OK)
-    status = device_check_messages(device, arena_guard(compile, &(compile_call){made, &options}));
+  compile_call call = {made, &options};
+  if (status == TN_OK) status = device_check_messages(device, arena_guard(compile, &call));
+  object_release(call.trial);
   return OBJECT_FINISH(status, made, pipeline);
 }
 

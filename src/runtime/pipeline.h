@@ -4,6 +4,7 @@
 #include "compiler/compile.h"
 #include "runtime/fault.h"
 #include "runtime/placement/steering.h"
+#include "runtime/precision/widenings.h"
 #include "runtime/specialisation.h"
 
 struct tn_pipeline {
@@ -14,13 +15,17 @@ struct tn_pipeline {
   onnx_request lowering;
   compile_options options;
   bool just_in_time, tune;
+  bool runs_samples; // for another pipeline's compile
   int64_t loop_bound;
   steering steering;
 
   tn_pipeline_info info;
-  specialisation **profiles;
   tn_binding *bindings;
-  uint64_t heap_bytes;
+  // A repair changes these.
+  _Atomic(specialisation *) *profiles;
+  _Atomic(uint64_t) heap_bytes;
+  atomic_uint repairs;
+  widenings widenings;
 
   mutex *compile_lock; // guards these three, and lets one shape compile at a time
   size_history history;
@@ -41,6 +46,9 @@ static inline bool pipeline_takes_one_shape(const tn_pipeline *pipeline) {
 // Finds a specialisation, or compiles it if the pipeline may. The caller gets a reference.
 tn_status pipeline_specialise(tn_pipeline *pipeline, const specialisation_request *request,
                               specialisation **result);
+// The same for a profile, with all that the pipeline has learnt since it was compiled. Needs an arena guard.
+tn_status pipeline_renew_profile(tn_pipeline *pipeline, size_t index, arena *scratch,
+                                 specialisation **result);
 void pipeline_clear_cache(tn_pipeline *pipeline);
 
 // Visits each program of each profile that runs on the Vulkan device.

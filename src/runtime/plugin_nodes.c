@@ -13,7 +13,7 @@ static bool keeps_fp32(const plugin_view *view, uint32_t layer) {
   const ir_layer *named = &view->graph->layers.items[layer];
   for (size_t i = 0; i < view->options->fp32_layer_count; i++)
     if (strcmp(view->options->fp32_layers[i], named->name) == 0) return true;
-  return named->precision == IR_LAYER_WIDE;
+  return named->precision == IR_LAYER_WIDE || named->needs;
 }
 
 static bool takes_type(const plugin_view *view, tn_type type) {

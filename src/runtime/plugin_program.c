@@ -71,7 +71,8 @@ static void describe_bindings(const handover *h) {
 static tn_precision precision_for(const plugin_view *view) {
   // A plug-in can't be told of single layers.
   for (size_t i = 0; i < view->graph->layers.count; i++)
-    if (view->graph->layers.items[i].precision == IR_LAYER_WIDE) return TN_PRECISION_MODEL;
+    if (view->graph->layers.items[i].precision == IR_LAYER_WIDE || view->graph->layers.items[i].needs)
+      return TN_PRECISION_MODEL;
   return view->options->fp32_layer_count ? TN_PRECISION_MODEL : view->options->precision;
 }
 

@@ -70,6 +70,10 @@ static tn_status run_stage(run_call *call, void *const *outputs) {
                     call->desc.timeout_ns ? call->desc.timeout_ns : TN_FOREVER,
                     .while_waiting = call->stage->question ? NULL : call->desc.while_waiting,
                     .user = call->desc.user};
+  if (call->stage->assigns_variables && call->pipeline->runs_samples)
+    return fail(TN_ERROR_UNSUPPORTED,
+                "the graph assigns variables, which a sample would change. Give no samples.");
+  if (pass.while_waiting && call->stage->on_device) call->desc.while_waiting = NULL;
   TRY(runner_run(call->runner, call->pipeline, call->stage, &pass));
   call->result->units |= call->stage->units;
   return call->observe ? call->observe(call->context, call->stage, call->runner, &pass) : TN_OK;
@@ -160,12 +164,32 @@ static tn_status compute_outputs(run_call *call) {
   return run_stage(call, outputs);
 }
 
+static tn_status run_stages(run_call *call) {
+  TRY(find_last_stage(call));
+  return compute_outputs(call);
+}
+
+// An earlier stage's answer may change once its layers are wider.
+static tn_status start_again(run_call *call) {
+  object_release(call->found);
+  call->found = NULL;
+  call->answers.count = 0;
+  arena_free(&call->result->memory);
+  call->result->units = 0;
+  return call->observe ? call->observe(call->context, NULL, NULL, NULL) : TN_OK;
+}
+
 static tn_status run(void *context) {
   run_call *call = context;
   TRY(run_read_inputs(call->pipeline, &call->desc, &call->scratch, &call->inputs, &call->shapes));
   TRY(runner_take(call->pipeline, &call->runner));
-  TRY(find_last_stage(call));
-  return compute_outputs(call);
+  for (int repairs = 0;; repairs++) {
+    uint32_t generation = call->pipeline->widenings.generation;
+    tn_status status = run_stages(call);
+    if (status != TN_ERROR_RANGE || call->stage->assigns_variables) return status;
+    TRY(widenings_learn(call->pipeline, generation, repairs));
+    TRY(start_again(call));
+  }
 }
 
 tn_status run_observed(tn_pipeline *pipeline, const tn_run_desc *desc, stage_observer observe, void *context,

@@ -25,7 +25,7 @@ tn_status run_read_inputs(const tn_pipeline *pipeline, const tn_run_desc *desc, 
 tn_status run_prepare_result(const specialisation *s, const tn_run_desc *desc, const void *const *inputs,
                              tn_result *result);
 
-// Called after each plan has run, under an arena guard.
+// Called after each plan has run, under an arena guard; and with NULLs when a repair starts the run again.
 typedef tn_status (*stage_observer)(void *context, specialisation *s, runner *r, const host_pass *pass);
 
 // `observe` and `result` may be NULL.

@@ -258,9 +258,11 @@ static tn_status run_on_device(runner *r, tn_pipeline *pipeline, specialisation 
   r->is_in_flight = status != TN_OK && last;
   if (r->is_in_flight) queue_hold(r->base.device, r, last);
   TRY(status);
-  uint32_t fault = *staging_fault(&r->room);
-  if (fault && pass->is_trial) return fail(TN_ERROR_ARGUMENT, "a made-up input is out of range");
-  TRY(pipeline_report_fault(pipeline, fault));
+  uint32_t code = *staging_fault(&r->room);
+  // Made-up inputs say nothing of fp16, and take as long if it does not serve.
+  if (code && pass->is_trial && !fault_is_of_fp16(&pipeline->faults, code))
+    return fail(TN_ERROR_ARGUMENT, "a made-up input is out of range");
+  TRY(pipeline_report_fault(pipeline, pass->is_trial ? 0 : code));
   return r->base.device->validates ? check_guards(r, s) : TN_OK;
 }
 

@@ -21,6 +21,7 @@ typedef struct build {
 
 static void clear_specialisation(void *self) {
   specialisation *s = self;
+  object_release(s->replaced);
   object_release(s->from_host);
   object_release(s->placement);
   for (size_t i = 0; i < s->segments.count; i++) object_release(s->segments.items[i]->part);
@@ -40,6 +41,7 @@ tn_status specialisation_start(const compile_job *job, specialisation **s) {
   made->graph = object_retain(pipeline->graph);
   made->store = object_retain(pipeline->store);
   made->key = job->request->key;
+  made->generation = pipeline->widenings.generation;
   made->trace.memory = &made->memory;
   made->ir = ir_graph_create(&made->memory, cpu_evaluator(pipeline->base.device->threads));
   return TN_OK;
@@ -124,6 +126,8 @@ tn_status specialisation_lower(const compile_job *job, specialisation *s) {
   specialisation_describe_bindings(s);
   if (find_question_input(s, s->ir)) s->ir = NULL;
   if (!s->ir) return TN_OK;
+  s->assigns_variables = ir_assigns_variables(s->ir);
+  widenings_apply(job->pipeline, s->ir);
   compile_options options = options_for(job, s);
   if (options.precision == TN_PRECISION_INT8) TRY(check_is_quantised(s->ir));
   if (job->keeps_quantisers) options.precision = TN_PRECISION_MODEL;
@@ -207,8 +211,10 @@ static tn_status link_weights(build *b) {
   }
   if (!s->on_device) return TN_OK;
   TRY(variables_link(s->graph, b->device, p, addresses));
-  return vulkan_program_link(&s->program, addresses,
-                             fault_codes_assign(&b->job->pipeline->faults, p, &b->scratch));
+  fault_codes *codes = &b->job->pipeline->faults;
+  const uint32_t *of_steps = fault_codes_assign(codes, p, &b->scratch);
+  return vulkan_program_link(&s->program, addresses, of_steps,
+                             fault_codes_of_watches(codes, p, s->generation, &b->scratch));
 }
 
 static tn_status run_fast_job(void *context, size_t index, int worker) {

@@ -25,16 +25,19 @@ typedef struct specialisation_request {
   const tn_shape *shapes; // one for each input
   const answer *answers;
   size_t answer_count;
+  bool keeps_profile; // even if the pipeline has learnt more since: the caller's heap was made for it
 } specialisation_request;
 
-// Never changes once it is made, but for `last_used`.
+// Never changes once it is made, but for `last_used` and `replaced`.
 typedef struct specialisation {
   object base;
   tn_graph *graph;
   weight_store *store;
   arena memory;
   hash128 key;
-  uint64_t last_used; // belongs to the pipeline's cache
+  uint64_t last_used;              // belongs to the pipeline's cache
+  uint32_t generation;             // of the pipeline's widenings
+  struct specialisation *replaced; // the profile whose place it took
 
   const char *question;  // names the layer that asks; NULL for a leaf
   size_t question_input; // the input that is the answer, if there is no plan
@@ -44,7 +47,7 @@ typedef struct specialisation {
   tn_binding *bindings; // the inputs, then the outputs; a question has one output
   size_t input_count, output_count;
   tn_units units;
-  bool on_device, uses_seed;
+  bool on_device, uses_seed, assigns_variables;
 
   weight **weights;          // for each of the plan's tensors; NULL for one that is not in the store
   const void **host_weights; // the same, for the cpu unit

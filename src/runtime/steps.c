@@ -156,9 +156,11 @@ static void describe_dispatches(step_list *list, const vulkan_program *program, 
     const vulkan_dispatch *dispatch = &program->dispatches.items[i];
     if (dispatch->pipeline == VK_NULL_HANDLE) continue;
     tn_step *step = &list->steps.items[first_step + dispatch->step].shown;
-    step->kernel = step->dispatches++
-                       ? arena_format(list->memory, "%s, then %s", step->kernel, dispatch->name)
-                       : arena_string(list->memory, dispatch->name);
+    if (!dispatch->is_verdict)
+      step->kernel = step->dispatches
+                         ? arena_format(list->memory, "%s, then %s", step->kernel, dispatch->name)
+                         : arena_string(list->memory, dispatch->name);
+    step->dispatches++;
     list->totals.dispatches++;
     list->totals.barriers += dispatch->barrier && i > 0;
   }

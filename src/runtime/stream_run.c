@@ -157,11 +157,31 @@ static tn_status start_in_slot(job *self, run_slots **slots) {
   return TN_OK;
 }
 
-static tn_status collect_outputs(const run_job *work) {
+// The caller may have changed the inputs since, but the slot still has them.
+static tn_status run_again(void *context) {
+  run_job *work = context;
+  const specialisation *s = work->chosen;
+  tn_host_tensor *inputs = ARENA_NEW(&work->memory, tn_host_tensor, s->input_count);
+  for (size_t i = 0; i < s->input_count; i++)
+    inputs[i] = (tn_host_tensor){NULL, s->bindings[i].type, s->bindings[i].shape,
+                                 staging_on_host(&work->slot->room, i)};
+  tn_host_buffer *outputs = ARENA_NEW(&work->memory, tn_host_buffer, s->output_count);
+  for (size_t i = 0; i < s->output_count; i++)
+    outputs[i] =
+        (tn_host_buffer){(void *)work->base.result->tensors[i].data, s->bindings[s->input_count + i].bytes};
+  TRY(widenings_learn(work->pipeline, s->generation, 0));
+  tn_run_desc again = {sizeof again,    inputs,           s->input_count,       outputs,
+                       s->output_count, work->slot->seed, work->desc.timeout_ns};
+  return tn_run(work->pipeline, &again, NULL);
+}
+
+static tn_status collect_outputs(run_job *work) {
   tn_device *device = work->base.base.device;
   const specialisation *s = work->chosen;
   TRY(wait_for_slot(device->vulkan, work->slot, timeout_of(work)));
-  TRY(pipeline_report_fault(work->pipeline, *staging_fault(&work->slot->room)));
+  tn_status status = pipeline_report_fault(work->pipeline, *staging_fault(&work->slot->room));
+  if (status == TN_ERROR_RANGE && !s->assigns_variables) return arena_guard(run_again, work);
+  TRY(status);
   for (size_t i = 0, at = s->input_count; i < s->output_count; i++, at++)
     device_copy_on_host(device, (void *)work->base.result->tensors[i].data,
                         staging_on_host(&work->slot->room, at), s->bindings[at].bytes);

@@ -14,14 +14,16 @@ ROOT = Path(__file__).resolve().parents[2]
 LIBRARY = Path(os.environ.get("TENON_LIBRARY", ROOT / "build" / "libtenon.so"))
 MAX_RANK = 16
 
-Status = enum.IntEnum("Status", "OK ARGUMENT FILE MODEL UNSUPPORTED MEMORY DEVICE TIMEOUT LIMIT INTERRUPTED", start=0)
+Status = enum.IntEnum(
+    "Status", "OK ARGUMENT FILE MODEL UNSUPPORTED MEMORY DEVICE TIMEOUT LIMIT INTERRUPTED RANGE", start=0
+)
 Counter = enum.IntEnum(
     "Counter", "MESSAGES SHADERS_COMPILED SHADERS_FROM_DISK SPECIALISATIONS SUBMITS MEMORY_BYTES", start=0
 )
 Hide = enum.IntFlag(
     "Hide",
     "MATRIX SUBGROUPS FP16 INT64 FP64 LIMITS CONDITIONAL INTEGER_DOT FORMATLESS PUSH_DESCRIPTORS MAPPING TRANSFER "
-    "INDEX32",
+    "INDEX32 BF16",
 )
 UNITS = {"cpu": 1, "gpu": 2, "matrix": 4}
 PRECISIONS = {"model": 0, "fp32": 1, "fp16": 2, "int8": 3}
@@ -95,6 +97,7 @@ compile_desc = description(
     bounded_outputs=c_bool, layer_outputs=c_bool, tune=c_bool, on_progress=c_void_p, on_trace=MessageFunction,
     user=c_void_p, loop_bound=c_int64, placement=c_int, data_home=c_int, placement_budget_ns=c_uint64, pins=c_void_p,
     pin_count=c_size_t, plugin=c_void_p, on_obstacle=c_void_p, images=c_void_p, image_count=c_size_t,
+    samples=c_void_p, sample_count=c_size_t, tolerance=c_double, widenings=c_void_p, widening_count=c_size_t,
 )  # fmt: skip
 PipelineInfo = struct(
     input_count=c_size_t, output_count=c_size_t, profile_count=c_size_t, units=c_uint32, needs_host=c_bool

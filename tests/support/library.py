@@ -8,7 +8,7 @@ import os
 import numpy as np
 
 from . import abi
-from .abi import Handle, Shape, call, check
+from .abi import Handle, Shape, Status, TenonError, call, check
 
 GUARD_BYTES = 256
 POISON = 0xFF  # NaN in every float type
@@ -227,11 +227,16 @@ class Pipeline(Handle):
         """Takes a dict, or a list in the model's order, and gives a list.
 
         A guarded run is submitted with its heap and outputs full of NaNs, and with guard bytes around them and the
-        inputs. Other runs go through tn_run, and so do those whose sizes may depend on data.
+        inputs, and again after a repair if fp16 did not serve. Other runs go through tn_run, and so do those whose sizes may depend on data.
         """
         inputs = _by_name(self.inputs, inputs)
         try:
             return self.submit(inputs, seed) if guarded and self._can_submit else self._run(inputs, seed)
+        except TenonError as error:
+            if error.status != Status.RANGE:
+                raise
+            check("tn_pipeline_repair", self)
+            return self.submit(inputs, seed)
         finally:
             self.device.check_messages()
 

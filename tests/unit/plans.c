@@ -93,7 +93,9 @@ static void make_program(test_plan *t) {
   for (size_t i = 0; i < t->program.missing.count; i++) require(vulkan_program_compile(&t->program, i));
   uint64_t *addresses = ARENA_NEW(p->graph->memory, uint64_t, p->graph->nodes.count);
   place_tensors(t, addresses);
-  require(vulkan_program_link(&t->program, addresses, fault_codes));
+  watch_codes *watch_faults = ARENA_NEW(p->graph->memory, watch_codes, p->watches.count);
+  for (size_t i = 0; i < p->watches.count; i++) watch_faults[i] = (watch_codes){1, 1};
+  require(vulkan_program_link(&t->program, addresses, fault_codes, watch_faults));
 }
 
 test_plan *test_plan_create(ir_graph *g, test_side side, tn_precision precision) {

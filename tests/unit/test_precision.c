@@ -6,7 +6,7 @@
 #include <float.h>
 #include <string.h>
 
-static const bool *halves_with(ir_graph *g, const compile_options *options) {
+static compilation precision_of(ir_graph *g, const compile_options *options) {
   compilation c = {.graph = g,
                    .options = options,
                    .on_device = true,
@@ -14,14 +14,14 @@ static const bool *halves_with(ir_graph *g, const compile_options *options) {
   assert_int_equal(pass_isolate_outputs(&c), TN_OK);
   assert_int_equal(pass_precision(&c), TN_OK);
   arena_free(&c.scratch);
-  return c.is_half;
+  return c;
 }
 
 // Makes `v` an output, and runs the pass alone, so that values keep their ids.
 static const bool *halves(ir_graph *g, ir_value v, tn_precision precision) {
   ir_output(g, "y", v);
   compile_options options = device_options(precision);
-  return halves_with(g, &options);
+  return precision_of(g, &options).is_half;
 }
 
 static ir_value activation(ir_graph *g) { return dense_layer(g, float_input(g, SHAPE(4, 32)), 32); }
@@ -69,21 +69,61 @@ static void a_mask_stays_wide_until_its_softmax(ir_graph *g) {
   assert_true(is_half[weights] && is_half[clipped]);
 }
 
-static void what_may_leave_the_range_stays_wide_even_for_a_product(ir_graph *g) {
-  ir_value x = activation(g);
-  const ir_value risky[] = {ir_mul(g, x, x),
-                            with_number(g, IR_POW, x, 4),
-                            ir_unary(g, IR_EXP, x),
-                            ir_reduce(g, x, IR_COMBINE_SUM, 2),
-                            ir_scan(g, x, IR_COMBINE_SUM, 1),
-                            ir_div(g, ir_number_like(g, x, 1), x),
-                            with_number(g, IR_MUL, x, 1e-7),
-                            with_number(g, IR_MUL, x, 1e5),
-                            with_number(g, IR_ADD, from_integers(g, TN_TYPE_I32), 0.5)};
-  for (size_t i = 0; i < COUNT_OF(risky); i++) ir_output(g, "y", dense_layer(g, risky[i], 8));
-  const bool *is_half = halves(g, x, TN_PRECISION_FP16);
-  for (size_t i = 0; i < COUNT_OF(risky); i++)
-    if (is_half[risky[i]]) fail_msg("value %zu is half", i);
+static void what_stretches_is_stored_wide_unless_a_product_takes_it(ir_graph *g) {
+  for (int has_product = 0; has_product < 2; has_product++) {
+    ir_graph *h = another_graph(g);
+    ir_value x = activation(h);
+    const ir_value stretched[] = {ir_mul(h, x, x),
+                                  with_number(h, IR_POW, x, 4),
+                                  ir_reduce(h, x, IR_COMBINE_SUM, 2),
+                                  ir_scan(h, x, IR_COMBINE_SUM, 1),
+                                  ir_div(h, ir_number_like(h, x, 1), x),
+                                  with_number(h, IR_MUL, x, 1e3),
+                                  with_number(h, IR_ADD, from_integers(h, TN_TYPE_I32), 0.5)};
+    for (size_t i = 0; i < COUNT_OF(stretched); i++)
+      ir_output(h, "y", has_product ? dense_layer(h, stretched[i], 8) : ir_add(h, stretched[i], x));
+    const bool *is_half = halves(h, x, TN_PRECISION_FP16);
+    for (size_t i = 0; i < COUNT_OF(stretched); i++)
+      if (is_half[stretched[i]] != has_product) fail_msg("value %zu, with %d products", i, has_product);
+  }
+}
+
+static void what_cannot_fit_is_split_for_the_matrix_unit(ir_graph *g) {
+  for (int has_bf16 = 0; has_bf16 < 2; has_bf16++) {
+    ir_graph *h = another_graph(g);
+    ir_value x = ir_unary(h, IR_ABS, float_input(h, SHAPE(4, 32)));
+    ir_output(h, "y", dense_layer(h, ir_unary(h, IR_EXP, x), 8));
+    ir_output(h, "z", dense_layer(h, with_number(h, IR_MUL, x, 1e5), 8));
+    compile_options options = device_options(TN_PRECISION_FP16);
+    options.target.matrix_takes_bf16 = has_bf16;
+    const plan *p = compile_with(h, &options);
+    assert_int_equal(count_steps(p, TN_UNIT_MATRIX), 2);
+    for (const plan_step *step = p->steps.items; step < p->steps.items + p->steps.count; step++)
+      if (step->unit == TN_UNIT_MATRIX)
+        assert_int_equal(step->factors, has_bf16 ? PLAN_TWO_BFLOATS : PLAN_TWO_HALVES);
+  }
+}
+
+static void the_default_precision_splits_large_products_into_bf16(ir_graph *g) {
+  const struct {
+    int64_t rows;
+    tn_precision precision;
+    bool has_bf16;
+    plan_factors factors;
+  } cases[] = {{512, TN_PRECISION_MODEL, true, PLAN_THREE_BFLOATS},
+               {512, TN_PRECISION_MODEL, false, PLAN_WHOLE},
+               {512, TN_PRECISION_FP32, true, PLAN_WHOLE},
+               {1, TN_PRECISION_MODEL, true, PLAN_WHOLE}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    ir_graph *h = another_graph(g);
+    ir_output(h, "y", dense_layer(h, float_input(h, SHAPE(cases[i].rows, 256)), 256));
+    compile_options options = device_options(cases[i].precision);
+    options.target.matrix_takes_bf16 = cases[i].has_bf16;
+    const plan *p = compile_with(h, &options);
+    assert_int_equal(p->steps.items->factors, cases[i].factors);
+    assert_int_equal(count_steps(p, TN_UNIT_MATRIX), cases[i].factors != PLAN_WHOLE);
+    assert_int_equal(p->watches.count, 0);
+  }
 }
 
 static void small_integers_and_masked_activations_reach_the_matrix_unit(ir_graph *g) {
@@ -137,7 +177,7 @@ static void a_second_compile_does_not_read_the_weights_again(ir_graph *g) {
     ir_graph *h = another_graph(g);
     ir_value weights = ir_swap_axes(h, ir_constant_borrowed(h, TN_TYPE_F32, SHAPE(128, 128), elements), 0, 1);
     ir_output(h, "y", ir_matmul(h, float_input(h, SHAPE(rows, 128)), weights));
-    assert_int_equal(halves_with(h, &options)[weights], rows < 3);
+    assert_int_equal(precision_of(h, &options).is_half[weights], rows < 3);
     elements[5] = 1e9F;
     if (rows == 2) options.constant_magnitudes = NULL;
   }
@@ -173,7 +213,8 @@ static void a_named_layer_keeps_fp32_through_rewrites(ir_graph *g) {
 
   options.fp32_layers = (const char *[]){"v"};
   p = compile_with(named_attention(g), &options);
-  assert_int_equal(count_op(p->graph, IR_MATMUL), 3);
+  // Q, K and V, and the two of an attention that has a wide operand.
+  assert_int_equal(count_op(p->graph, IR_MATMUL), 5);
 
   options.fp32_layers = (const char *[]){"missing"};
   assert_int_equal(compile_graph(named_attention(g), &options, &p), TN_ERROR_ARGUMENT);
@@ -185,7 +226,9 @@ int main(void) {
       GRAPH_TEST(activations_and_weights_are_half_and_biases_wide),
       GRAPH_TEST(the_precision_decides_for_each_type),
       GRAPH_TEST(a_mask_stays_wide_until_its_softmax),
-      GRAPH_TEST(what_may_leave_the_range_stays_wide_even_for_a_product),
+      GRAPH_TEST(what_stretches_is_stored_wide_unless_a_product_takes_it),
+      GRAPH_TEST(what_cannot_fit_is_split_for_the_matrix_unit),
+      GRAPH_TEST(the_default_precision_splits_large_products_into_bf16),
       GRAPH_TEST(small_integers_and_masked_activations_reach_the_matrix_unit),
       GRAPH_TEST(what_leads_to_a_rounding_or_a_phase_stays_wide),
       GRAPH_TEST(a_scale_made_from_data_stays_wide),

@@ -31,7 +31,7 @@ static void a_matmul_takes_the_scales_of_its_columns_only(ir_graph *g) {
 }
 
 static void extreme_scales_and_shared_products_are_not_folded(ir_graph *g) {
-  const double scales[] = {INFINITY, NAN, 1e-6, 1e6};
+  const double scales[] = {INFINITY, NAN, 1e-20, 1e20};
   ir_value x = float_input(g, SHAPE(4, 6));
   for (size_t i = 0; i < COUNT_OF(scales); i++)
     ir_output(g, "y", with_number(g, IR_MUL, dense_layer(g, x, 5), scales[i]));

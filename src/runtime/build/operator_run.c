@@ -140,7 +140,13 @@ static tn_status run_tensors(operator_run *run) {
   TRY(tn_submit(run->device, TN_DESC(tn_submit_desc, .pipeline = run->pipeline, .arguments = run->arguments,
                                      .heap = run->heap)));
   TRY(tn_device_wait(run->device, TN_FOREVER));
-  return tn_arguments_check_fault(run->arguments);
+  status = tn_arguments_check_fault(run->arguments);
+  if (status != TN_ERROR_RANGE) return status;
+  for (size_t i = 0; i < run->output_count; i++) {
+    tn_tensor_release(run->outputs[i]);
+    run->outputs[i] = NULL;
+  }
+  return run_through_host(run); // which repairs the pipeline
 }
 
 static tn_status find_and_run(void *context) {

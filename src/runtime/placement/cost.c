@@ -1,6 +1,7 @@
 // The cost model: a start, plus the operations and the bytes of a node at a unit's rates. The rates below are
 // scaled by the unit's cores, and then by what placement has measured on this machine before.
 #include "base/number.h"
+#include "base/type.h"
 #include "ir/shape.h"
 #include "plan/traits.h"
 #include "runtime/placement/placement.h"
@@ -30,6 +31,7 @@ static const rates fast_cpu = {1.5, 0.15, 70, 20};
 static const rates portable_cpu = {1.5, 0.6, 30, 5};
 static const rates shader_cores = {4, 0.3, 100, 15, 40, 8};
 static const rates tensor_cores = {4, 0.3, 900, 30, 40, 8};
+static const rates split_tensor_cores = {4, 0.3, 300, 15, 40, 8};
 static const rates software_driver = {40, 3, 1.5, 0.5, 150, 4};
 // Nothing is known of a plug-in until it has been timed.
 static const rates plugin_guess = {5, 0.5, 1000, 20, 200, 5};
@@ -93,6 +95,11 @@ static bool is_narrow(const tn_pipeline *pipeline, const ir_graph *g, const ir_n
   return precision >= TN_PRECISION_FP16 && g->layers.items[node->layer].precision != IR_LAYER_WIDE;
 }
 
+static bool can_be_split(const tn_pipeline *pipeline, const ir_node *node) {
+  return pipeline->options.target.matrix_takes_bf16 && pipeline->options.precision != TN_PRECISION_FP32 &&
+         node->op != IR_ATTENTION && type_is_float(node->type) && node->type != TN_TYPE_F64;
+}
+
 // The matrix unit's time stays 0 for a layer without products, and is negative if they are too wide.
 void cost_add_node(const tn_pipeline *pipeline, const ir_graph *g, ir_value v, double trips,
                    placed_layer *layer) {
@@ -105,12 +112,16 @@ void cost_add_node(const tn_pipeline *pipeline, const ir_graph *g, ir_value v, d
   ms[AT_CPU] += work * asked->calibration[AT_CPU];
   if (asked->plugin)
     ms[AT_NPU] += (start_ms(node, &plugin_guess) + work_ms(g, v, &plugin_guess)) * asked->calibration[AT_NPU];
+  layer->has_product |= node->op == IR_ATTENTION || node_is_product(g, node);
   if (!(asked->present & TN_UNIT_GPU)) return;
   ms[AT_GPU] += trips * on_device(pipeline, g, v, &shader_cores) * asked->calibration[AT_GPU];
   if (node->op != IR_ATTENTION && !node_is_product(g, node)) return;
-  if (is_narrow(pipeline, g, node))
-    ms[AT_MATRIX] = fmax(ms[AT_MATRIX], 0) +
-                    trips * on_device(pipeline, g, v, &tensor_cores) * asked->calibration[AT_MATRIX];
+  const rates *at = is_narrow(pipeline, g, node)   ? &tensor_cores
+                    : can_be_split(pipeline, node) ? &split_tensor_cores
+                                                   : NULL;
+  if (at)
+    ms[AT_MATRIX] =
+        fmax(ms[AT_MATRIX], 0) + trips * on_device(pipeline, g, v, at) * asked->calibration[AT_MATRIX];
   else if (ms[AT_MATRIX] == 0)
     ms[AT_MATRIX] = NO_TIME;
 }

@@ -21,7 +21,7 @@ typedef struct layer_times {
 } layer_times;
 
 typedef struct placed_layer {
-  bool is_live;
+  bool is_live, has_product;
   tn_type type;      // of its last value
   const tn_pin *pin; // the unit is read here, and the text only during the compile
   tn_unit pinned_to;

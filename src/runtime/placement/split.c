@@ -47,7 +47,11 @@ static tn_status build_on(const splitter *split, specialisation *s, tn_units sid
   if (side == TN_UNIT_NPU) return build_on_plugin(split->job, s);
   const ir_graph *g = s->ir;
   tn_units *layer_units = ARENA_NEW(&s->memory, tn_units, g->layers.count);
-  for (size_t i = 0; i < g->layers.count; i++) layer_units[i] = split->assignment[g->layers.items[i].place];
+  for (size_t i = 0; i < g->layers.count; i++) {
+    uint32_t place = g->layers.items[i].place;
+    layer_units[i] =
+        split->p->layers[place].pinned_to == TN_UNIT_MATRIX ? TN_UNIT_MATRIX : split->assignment[place];
+  }
   TRY(specialisation_plan(split->job, s, side == DEVICE_UNITS ? split->device_units : side, layer_units));
   if (s->on_device) TRY(placement_check_steps(split->job, s->plan, split->p));
   return specialisation_finish(split->job, s);

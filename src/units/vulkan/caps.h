@@ -19,6 +19,7 @@ typedef struct vulkan_caps {
   uint32_t subgroup_size;
   // The largest subgroup-scope shape with fp16 factors and an fp32 sum. All 0 without the matrix unit.
   uint32_t matrix_m, matrix_n, matrix_k;
+  bool matrix_bf16; // that shape takes bf16 factors too
   // The same with int8 factors and an int32 sum. All 0 where there is none.
   uint32_t matrix8_m, matrix8_n, matrix8_k;
   uint32_t shared_bytes;

@@ -124,6 +124,7 @@ static kernel_arguments arguments_of(const encoder *e, const vulkan_dispatch *di
                                             ? (uint32_t)min_i64(dispatch->trips, context->trips_left)
                                             : dispatch->fault_code,
                                 .seed = e->pass->seed};
+  if (dispatch->marks.base != BASE_ABSOLUTE) arguments.fault = encoder_address(e, &dispatch->marks, 0);
   for (int n = 0; n < dispatch->operand_count; n++)
     arguments.tensors[n] = encoder_address(e, &dispatch->operands[n], context->swaps);
   if (dispatch->writes_again && context->again)
@@ -146,7 +147,9 @@ void encoder_dispatch(encoder *e, size_t index, const trip_context *context) {
     return;
   }
   kernel_arguments arguments = arguments_of(e, dispatch, context);
-  if (!vulkan_images_bind(program->device, e->buffer, program->plan, dispatch->step, &arguments)) return;
+  if (!dispatch->is_verdict &&
+      !vulkan_images_bind(program->device, e->buffer, program->plan, dispatch->step, &arguments))
+    return;
   push(e, dispatch->pipeline, &arguments, sizeof arguments);
   if (indirect.buffer)
     program->device->vk.CmdDispatchIndirect(e->buffer, indirect.buffer, indirect.offset);

@@ -20,6 +20,9 @@ typedef struct feature_row {
 #define FLOAT_ATOMICS(member)                                                             \
   #member, PLACE(SHADER_ATOMIC_FLOAT_FEATURES_EXT, ShaderAtomicFloatFeaturesEXT, member), \
       VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME
+#define BFLOAT16(member)                                                           \
+  #member, PLACE(SHADER_BFLOAT16_FEATURES_KHR, ShaderBfloat16FeaturesKHR, member), \
+      VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME
 
 static const feature_row rows[] = {
     [FEATURE_ADDRESS] = {{CORE12(bufferDeviceAddress), true, "shaders reach every tensor by its address"},
@@ -84,6 +87,11 @@ static const feature_row rows[] = {
                                cooperativeMatrix),
                          VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, false, "the matrix unit"}},
 #endif
+#ifdef VK_KHR_shader_bfloat16
+    [FEATURE_BFLOAT16] = {{BFLOAT16(shaderBFloat16Type), false, "fp32 products on the matrix unit"}},
+    [FEATURE_BFLOAT16_MATRIX] = {{BFLOAT16(shaderBFloat16CooperativeMatrix), false,
+                                  "fp32 products on the matrix unit"}},
+#endif
 };
 
 size_t vulkan_feature_count(void) { return COUNT_OF(rows); }
@@ -123,6 +131,9 @@ void vulkan_features_to_chain(vulkan_features features, vulkan_feature_chain *ch
 #ifdef VK_KHR_cooperative_matrix
   link_extension(chain, features, FEATURE_MATRIX, FEATURE_MATRIX, &chain->matrix);
 #endif
+#ifdef VK_KHR_shader_bfloat16
+  link_extension(chain, features, FEATURE_BFLOAT16, FEATURE_BFLOAT16_MATRIX, &chain->bfloat16);
+#endif
   for (size_t i = 0; i < COUNT_OF(rows); i++) {
     VkBool32 *member = find_member(&chain->core, rows[i].facts.structure, rows[i].facts.offset);
     if (member) *member = (features & FEATURE_BIT(i)) != 0;
@@ -149,6 +160,8 @@ tn_status vulkan_features_check(vulkan_features features) {
 
 vulkan_features vulkan_features_hide(vulkan_features features, uint32_t hide) {
   if (hide & (TN_HIDE_MATRIX | TN_HIDE_SUBGROUPS | TN_HIDE_FP16)) features &= ~FEATURE_BIT(FEATURE_MATRIX);
+  if (hide & TN_HIDE_BF16 || !(features & FEATURE_BIT(FEATURE_MATRIX)))
+    features &= ~(FEATURE_BIT(FEATURE_BFLOAT16) | FEATURE_BIT(FEATURE_BFLOAT16_MATRIX));
   if (hide & TN_HIDE_SUBGROUPS)
     features &= ~(FEATURE_BIT(FEATURE_SUBGROUP_TYPES) | FEATURE_BIT(FEATURE_SUBGROUP_SIZE) |
                   FEATURE_BIT(FEATURE_FULL_SUBGROUPS));

@@ -29,7 +29,10 @@ typedef enum vulkan_feature {
   FEATURE_INT64_ATOMICS,
   FEATURE_FLOAT_ATOMICS,
   FEATURE_FLOAT_ATOMIC_ADD,
-  FEATURE_MATRIX, // last, because old Vulkan headers lack it
+  // These come last, because old Vulkan headers lack them.
+  FEATURE_MATRIX,
+  FEATURE_BFLOAT16,
+  FEATURE_BFLOAT16_MATRIX,
 } vulkan_feature;
 
 // Bit i stands for feature i.
@@ -51,7 +54,10 @@ typedef struct vulkan_feature_chain {
 #ifdef VK_KHR_cooperative_matrix
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
 #endif
-  const char *extensions[8]; // with room for those that have no feature
+#ifdef VK_KHR_shader_bfloat16
+  VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
+#endif
+  const char *extensions[10]; // with room for those that have no feature
   uint32_t extension_count;
 } vulkan_feature_chain;
 

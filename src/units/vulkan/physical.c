@@ -1,6 +1,7 @@
 #include "units/vulkan/physical.h"
 
 #include "base/number.h"
+#include "units/vulkan/spirv.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -176,6 +177,20 @@ static void consider_shape(const VkCooperativeMatrixPropertiesKHR *s, uint32_t s
   *n = s->NSize;
   *k = s->KSize;
 }
+
+// True for the fp16 shape with bf16 factors.
+static bool is_bf16_twin(const vulkan_physical *physical, const VkCooperativeMatrixPropertiesKHR *s) {
+  const vulkan_caps *caps = &physical->caps;
+  uint32_t m = 0, n = 0, k = 0;
+#ifdef VK_KHR_shader_bfloat16
+  consider_shape(s, caps->subgroup_size, VK_COMPONENT_TYPE_BFLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR, &m,
+                 &n, &k);
+#else
+  (void)s;
+#endif
+  return m && m == caps->matrix_m && n == caps->matrix_n && k == caps->matrix_k && spirv_has_bfloat16() &&
+         has(physical, FEATURE_BFLOAT16) && has(physical, FEATURE_BFLOAT16_MATRIX);
+}
 #endif
 
 static void choose_matrix_shape(const vulkan_instance *instance, vulkan_physical *physical) {
@@ -200,6 +215,8 @@ static void choose_matrix_shape(const vulkan_instance *instance, vulkan_physical
       consider_shape(s, caps->subgroup_size, VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR,
                      &caps->matrix8_m, &caps->matrix8_n, &caps->matrix8_k);
   }
+  for (const VkCooperativeMatrixPropertiesKHR *s = shapes; s < shapes + count; s++)
+    caps->matrix_bf16 |= is_bf16_twin(physical, s);
 #else
   (void)instance, (void)physical;
 #endif

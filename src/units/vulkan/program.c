@@ -218,6 +218,22 @@ static void add_gate(generation *work) {
            sizeof program->dispatches.items->groups);
 }
 
+static void add_verdict(generation *work) {
+  vulkan_program *program = work->program;
+  const plan *p = program->plan;
+  vulkan_dispatch verdict = {
+      .groups = {1, 1, 1},
+      .fault_code = (uint32_t)p->watches.count,
+      .is_verdict = true,
+      .sizes = reserve_sizes(program, p->watches.count * sizeof(verdict_row) / sizeof(int32_t)),
+      .operand_count = 1,
+      .operands = {{BASE_HEAP, .offset = p->marks_offset}},
+      .step = p->steps.count - 1,
+      .name = "verdict",
+      .shader = add_shader(work, (shader_source){verdict_source(&program->drafts)})};
+  ARRAY_PUSH(&program->memory, program->dispatches, verdict);
+}
+
 static tn_status generate(void *context) {
   generation *work = context;
   vulkan_program *program = work->program;
@@ -226,6 +242,7 @@ static tn_status generate(void *context) {
   work->kernels = ARENA_NEW(&program->drafts, step_kernels, step_count);
   TRY(jobs_run(work->threads, step_count, generate_step, work));
   TRY(add_steps(work, 0, step_count, IR_NONE));
+  if (program->plan->watches.count) add_verdict(work);
   if (program->plan->levels) add_gate(work);
   control_measure(program);
   return TN_OK;
@@ -313,6 +330,9 @@ static void link_loop(vulkan_program *program, vulkan_dispatch *dispatch, const 
 static void link_kernel(const plan *p, vulkan_dispatch *dispatch, const uint64_t *weights) {
   const plan_step *step = &p->steps.items[dispatch->step];
   dispatch->operand_count = 1 + step->read_count;
+  if (step->watched)
+    dispatch->marks = (vulkan_operand){BASE_HEAP, .offset = p->marks_offset +
+                                                            (uint64_t)step->first_watch * WATCH_MARKS_BYTES};
   dispatch->operands[0] = locate(p, step, step->root, weights);
   for (int read = 0; read < step->read_count; read++)
     dispatch->operands[1 + read] = locate(p, step, step->reads[read], weights);
@@ -322,12 +342,30 @@ static VkPipeline pipeline_of(const vulkan_program *program, size_t shader) {
   return program->shaders.items[shader].shader->pipeline.pipeline;
 }
 
-tn_status vulkan_program_link(vulkan_program *program, const uint64_t *weights, const uint32_t *fault_codes) {
+// It runs beside the last steps, unless one of them may leave a mark or raise the flag.
+static void link_verdict(vulkan_program *program, vulkan_dispatch *verdict, const uint32_t *fault_codes,
+                         const watch_codes *codes) {
+  const plan *p = program->plan;
+  for (size_t i = p->steps.count; i-- > 0;) {
+    verdict->barrier |= p->steps.items[i].watched || p->steps.items[i].block || fault_codes[i];
+    if (p->steps.items[i].barrier) break;
+  }
+  verdict->pipeline = pipeline_of(program, verdict->shader);
+  verdict_fill_rows(p, codes, (verdict_row *)(program->size_values.items + verdict->sizes / sizeof(int32_t)));
+  program->can_fault = true;
+}
+
+tn_status vulkan_program_link(vulkan_program *program, const uint64_t *weights, const uint32_t *fault_codes,
+                              const watch_codes *codes_of_watches) {
   const plan *p = program->plan;
   if (p->levels) program->gate = pipeline_of(program, program->gate_shader);
   for (size_t i = 0; i < p->steps.count; i++) program->can_fault |= fault_codes[i] != 0;
   for (size_t i = 0; i < program->dispatches.count; i++) {
     vulkan_dispatch *dispatch = &program->dispatches.items[i];
+    if (dispatch->is_verdict) {
+      link_verdict(program, dispatch, fault_codes, codes_of_watches);
+      continue;
+    }
     dispatch->fault_code = fault_codes[dispatch->step];
     if (dispatch->kind != PLAN_COMPUTE) {
       link_marker(program, dispatch, weights);

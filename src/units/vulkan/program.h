@@ -5,6 +5,7 @@
 #include "units/vulkan/memory.h"
 #include "units/vulkan/shader.h"
 #include "units/vulkan/size_history.h"
+#include "units/vulkan/verdict.h"
 
 // An address is bases[base] + offset: see vulkan_pass.
 typedef struct vulkan_operand {
@@ -22,7 +23,9 @@ typedef struct vulkan_dispatch {
   uint32_t groups[3];
   bool barrier;
   uint32_t fault_code;
-  uint64_t sizes; // an offset in the program's sizes
+  bool is_verdict;      // it follows the last step, and counts as a part of it
+  vulkan_operand marks; // where the step's watches have theirs; BASE_ABSOLUTE if it has none
+  uint64_t sizes;       // an offset in the program's sizes
   int operand_count;
   vulkan_operand operands[PLAN_MAX_READS + 1];
 
@@ -74,8 +77,9 @@ tn_status vulkan_program_generate(vulkan_program *program, vulkan_device *device
 // Compiles one of the `missing` shaders. Threads may each take one.
 tn_status vulkan_program_compile(vulkan_program *program, size_t index);
 // Takes the address of each value that is a weight or a variable, and for each step what it writes to the
-// fault flag, which is 0 for a step that can't.
-tn_status vulkan_program_link(vulkan_program *program, const uint64_t *weights, const uint32_t *fault_codes);
+// fault flag, which is 0 for a step that can't; and the same for each watch.
+tn_status vulkan_program_link(vulkan_program *program, const uint64_t *weights, const uint32_t *fault_codes,
+                              const watch_codes *codes_of_watches);
 void vulkan_program_destroy(vulkan_program *program);
 
 // The entries of a pass's `bases`. The first is always 0. The inputs are followed by the outputs.

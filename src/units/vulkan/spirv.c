@@ -104,3 +104,5 @@ hash128 spirv_key(const char *source) {
   hash128 key = hash_string(hash_bytes((hash128){0}, settings, sizeof settings), source);
   return strstr(source, "tenon/matmul.glsl") ? hash_string(key, glsl_matmul) : key;
 }
+
+bool spirv_has_bfloat16(void) { return GLSLANG_VERSION_MAJOR * 100 + GLSLANG_VERSION_MINOR >= 1503; }

@@ -9,3 +9,5 @@ typedef enum spirv_stage { SPIRV_COMPUTE, SPIRV_VERTEX, SPIRV_FRAGMENT } spirv_s
 tn_status spirv_compile_stage(const char *source, spirv_stage stage, blob *spirv);
 // Equal where spirv_compile gives the same words.
 hash128 spirv_key(const char *source);
+// False for a glslang that lacks GL_EXT_bfloat16.
+bool spirv_has_bfloat16(void);

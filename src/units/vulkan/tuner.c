@@ -109,6 +109,7 @@ static tn_status compile_candidates(tuner *t) {
   ARRAY(int) variants = {0};
   t->trial = *t->plan;
   t->trial.levels = 0;
+  t->trial.watches.count = 0;
   memset(&t->trial.steps, 0, sizeof t->trial.steps);
   for (size_t i = 0; i < t->open.count; i++) {
     contest *c = t->open.items[i];
@@ -220,7 +221,7 @@ static tn_status tune(void *context) {
   tuner *t = context;
   TRY(find_contests(t));
   TRY(compile_candidates(t));
-  TRY(vulkan_range_create(t->device, MEMORY_DEVICE, sizeof(uint32_t), &t->fault));
+  TRY(vulkan_range_create(t->device, MEMORY_DEVICE, (uint64_t)WATCH_SUBJECTS * WATCH_MARKS_BYTES, &t->fault));
   for (size_t i = 0; i < t->open.count; i++)
     TRY(hold_contest(t, t->open.items[i], i == 0 ? FIRST_WARMUP_SECONDS : WARMUP_SECONDS));
   for (size_t i = 0; i < t->plan->steps.count; i++)

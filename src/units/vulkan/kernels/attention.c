@@ -69,7 +69,7 @@ static void emit_attention(shader *s, const attention *a, const attention_tile *
     for (int lane = 0; lane < lanes; lane++)
       values[lane] = element_or_zero(s, node->operands[operand], &sites[lane]);
     if (s->step->unit == TN_UNIT_MATRIX && operand < 3)
-      emit_word(s, names[operand], parameters, TN_TYPE_F16, values, MAX_LANES);
+      emit_word(s, operand, names[operand], parameters, TN_TYPE_F16, values, MAX_LANES);
     else
       emit_values(s, names[operand], parameters, values, lanes);
   }

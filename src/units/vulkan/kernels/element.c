@@ -70,9 +70,13 @@ static expr *apply(shader *s, const ir_node *node, expr **args, expr *guard) {
                 ir_type(s->graph, node->operands[0]) == TN_TYPE_I8;
   expr *loaded = widens ? loaded_as(&s->pool, args[0], node->type) : NULL;
   if (loaded) return loaded;
-  if (node->scalar != IR_CHECK)
-    return expr_scalar(&s->pool, node->scalar, node->type, args, node->operand_count);
-  return expr_scalar(&s->pool, IR_CHECK, node->type, (expr *[]){args[0], args[1], guard}, 3);
+  if (node->scalar == IR_CHECK)
+    return expr_scalar(&s->pool, IR_CHECK, node->type, (expr *[]){args[0], args[1], guard}, 3);
+  expr *result = expr_scalar(&s->pool, node->scalar, node->type, args, node->operand_count);
+  if (!plan_step_watches(s->step, WATCH_ARITHMETIC) || !plan_may_fail_by_rounding(s->plan, node))
+    return result;
+  expr *watched[] = {result, args[0], args[node->operand_count - 1], guard};
+  return expr_intern(&s->pool, (expr){EXPR_WATCHED, node->type, .args = watched, .count = 4});
 }
 
 static expr *map(shader *s, const ir_node *node, const site *where) {

@@ -3,6 +3,7 @@
 #include "units/vulkan/kernels/access.h"
 #include "units/vulkan/kernels/spelling.h"
 #include "units/vulkan/kernels/texel.h"
+#include "units/vulkan/kernels/watch.h"
 #include "units/vulkan/kernels/wide.h"
 
 // The most loads that a store expression starts early; each holds registers until it is used.
@@ -151,7 +152,7 @@ static const char *spell_either(function *f, expr *e) {
 
 static const char *spell_operation(function *f, expr *e) {
   shader *s = f->shader;
-  const char *args[3] = {0};
+  const char *args[4] = {0};
   for (int i = 0; i < e->count; i++) args[i] = name_of(f, e->args[i]);
   switch (e->kind) {
   case EXPR_QUOTIENT:
@@ -161,6 +162,9 @@ static const char *spell_operation(function *f, expr *e) {
   case EXPR_POSITION: return wide_position(s, e, args[0], args[1]);
   case EXPR_NOT_NEGATIVE: return arena_format(s->memory, "%s >= 0", args[0]);
   case EXPR_OF_INDEX: return arena_format(s->memory, "%s(%s)", spell_type(s, e->type), args[0]);
+  case EXPR_WATCHED:
+    return arena_format(s->memory, "watch_result(peak%d, %s, %s, %s, %s)", WATCH_ARITHMETIC, args[0], args[1],
+                        args[2], args[3]);
   default: return spell_scalar(s, e, args);
   }
 }
@@ -191,10 +195,10 @@ static const char *name_of(function *f, expr *e) {
 }
 
 static void write_results(function *f, const char *name, const char *parameters, expr *const *values,
-                          int count) {
+                          int count, const char *notes) {
   shader *s = f->shader;
-  text_format(&s->functions, "void %s(%s, out %s results[%d]) {\n", name, parameters,
-              spell_type(s, values[0]->type), count);
+  text_format(&s->functions, "void %s(%s, out %s results[%d]) {%s\n", name, parameters,
+              spell_type(s, values[0]->type), count, notes);
   for (int i = 0; i < count; i++)
     text_format(&s->functions, "  results[%d] = %s;\n", i, name_of(f, values[i]));
   text_add(&s->functions, "}\n");
@@ -202,7 +206,7 @@ static void write_results(function *f, const char *name, const char *parameters,
 
 void emit_values(shader *s, const char *name, const char *parameters, expr *const *values, int count) {
   function f = begin(s, values, count);
-  write_results(&f, name, parameters, values, count);
+  write_results(&f, name, parameters, values, count, "");
 }
 
 int emit_cost(shader *s, expr *const *values, int count) {
@@ -271,10 +275,23 @@ static expr *take_padding(function *f, expr **lanes, int width) {
   return inside;
 }
 
+static void write_floats(function *f, const char *name, const char *parameters, expr *const *values) {
+  shader *s = f->shader;
+  text_format(&s->functions, "mat2x4 %s(%s) {\n", name, parameters);
+  text lanes = {.memory = s->memory};
+  for (int lane = 0; lane < MAX_LANES; lane++)
+    text_format(&lanes, "%s%s", lane ? ", " : "", name_of(f, values[lane]));
+  text_format(&s->functions, "  return mat2x4(%s);\n}\n", text_string(&lanes));
+}
+
 // Vectors that are only moved go straight to the result, so a prefetch doesn't wait for them.
-void emit_word(shader *s, const char *name, const char *parameters, tn_type type, expr *const *values,
-               int width) {
+void emit_word(shader *s, int factor, const char *name, const char *parameters, tn_type type,
+               expr *const *values, int width) {
   function f = begin(s, values, width);
+  if (type == TN_TYPE_F32) {
+    write_floats(&f, name, parameters, values);
+    return;
+  }
   text_format(&s->functions, "uvec4 %s(%s) {\n  uvec4 result = uvec4(0);\n", name, parameters);
   expr *lanes[MAX_FACTOR_LANES] = {0}, *const * loads;
   for (int lane = 0; lane < width; lane++) lanes[lane] = values[lane];
@@ -295,9 +312,18 @@ void emit_word(shader *s, const char *name, const char *parameters, tn_type type
     f.block = ++f.block_count;
     const char *names[MAX_FACTOR_LANES];
     for (int lane = 0; lane < width; lane++) names[lane] = name_of(&f, lanes[lane]);
-    text_format(&s->functions, "    result%s = %s;\n  }\n", rest, spell_pack(s, type, names, width));
+    text_format(&s->functions, "    result%s = %s;%s\n  }\n", rest, spell_pack(s, type, names, width),
+                watch_spell_notes(s, (watch_subject)(WATCH_FIRST_FACTOR + factor), names, width));
   }
   text_add(&s->functions, "  return result;\n}\n");
+}
+
+static void write_notes(function *f, expr *guard, watch_subject subject, const char *const *values,
+                        int count) {
+  const char *notes = watch_spell_notes(f->shader, subject, values, count);
+  if (!notes[0]) return;
+  const char *when = condition(f, guard);
+  text_format(&f->shader->functions, "  %s{%s }\n", when, notes);
 }
 
 static void write_words(function *f, expr *guard, expr *group, const char *const *values, int lanes) {
@@ -307,6 +333,7 @@ static void write_words(function *f, expr *guard, expr *group, const char *const
   const char *when = condition(f, guard), *index = name_of(f, group);
   const char *narrow = bytes == 1 ? "uint8_t" : bytes == 2 ? "uint16_t" : "";
   const char *bits = spell_pack(s, stored, values, lanes);
+  write_notes(f, guard, WATCH_ROOT, values, lanes);
   if (is_held(s, 0))
     text_format(&s->functions, "  %shold%zu(%s, %s);\n", when, bytes, held_place(s, 0, index, bytes), bits);
   else
@@ -327,6 +354,8 @@ static void write_group(function *f, const access_plan *groups, expr *words, exp
     members[a->lane] = stores[i];
     all = expr_and(&s->pool, all, stores[i]->args[1]);
   }
+  for (int lane = 0; lane < words->lanes; lane++)
+    if (members[lane]) write_notes(f, members[lane]->args[1], WATCH_OUTPUT, &values[lane], 1);
   if (is_texel(s, words)) {
     const char *when = condition(f, all), *place = texel_place(f, words);
     text_format(&s->functions, "  %s%s;\n", when, texel_spell_store(s, place, values));
@@ -395,16 +424,20 @@ static void write_prepare(function *finish, const char *parameters) {
 void emit_epilogue(shader *s, const char *parameters, const site *places, int count) {
   expr *results[MAX_LANES] = {0};
   site moved[MAX_LANES];
+  const char *values[MAX_LANES];
   for (int i = 0; i < count; i++) {
     moved[i] = places[i];
-    expr *value = expr_named(&s->pool, s->anchor->type, arena_format(s->memory, "values[%d]", i));
+    values[i] = arena_format(s->memory, "values[%d]", i);
+    expr *value = expr_named(&s->pool, s->anchor->type, values[i]);
     results[i] = element_after_anchor(s, value, &moved[i]);
   }
   function finish = begin(s, results, count);
   write_prepare(&finish, parameters);
   const char *type = spell_type(s, s->anchor->type);
+  // A sum past the end is 0 or another's, so it needs no guard. Split sums are noted before they are scaled.
+  const char *notes = s->step->factors == PLAN_WHOLE ? watch_spell_notes(s, WATCH_SUMS, values, count) : "";
   write_results(&finish, "finish",
                 arena_format(s->memory, "%s, Sides sides, %s values[%d]", parameters, type, count), results,
-                count);
+                count, notes);
   emit_store(s, parameters, moved, count);
 }

@@ -6,9 +6,10 @@
 
 // void name(parameters, out T results[count])
 void emit_values(shader *s, const char *name, const char *parameters, expr *const *values, int count);
-// uvec4 name(parameters): the values as `type`, which is fp16 or int8, and zeros after them.
-void emit_word(shader *s, const char *name, const char *parameters, tn_type type, expr *const *values,
-               int width);
+// uvec4 name(parameters): values of one of the anchor's factors as `type`, which is fp16 or int8, and zeros
+// after them. For fp32 it gives a mat2x4.
+void emit_word(shader *s, int factor, const char *name, const char *parameters, tn_type type,
+               expr *const *values, int width);
 // void store(parameters, ROOT results[count]), to these places in the root.
 void emit_store(shader *s, const char *parameters, const site *places, int count);
 

@@ -24,11 +24,12 @@ typedef enum expr_kind {
   EXPR_LITERAL, // `number` holds the bits of a double for floats, else the integer
   EXPR_NAMED,
   EXPR_OF_INDEX,
-  EXPR_LOAD,   // element args[0] of tensor `number` where args[1] holds, else zero
-  EXPR_EITHER, // loads whose guards exclude each other
-  EXPR_WORDS,  // the raw bits of `lanes` elements of tensor `number`, from args[0] * lanes, where args[1]
-               // holds
-  EXPR_SCALAR, // an ir_scalar in `number`
+  EXPR_LOAD,    // element args[0] of tensor `number` where args[1] holds, else zero
+  EXPR_EITHER,  // loads whose guards exclude each other
+  EXPR_WORDS,   // the raw bits of `lanes` elements of tensor `number`, from args[0] * lanes, where args[1]
+                // holds
+  EXPR_SCALAR,  // an ir_scalar in `number`
+  EXPR_WATCHED, // args[0], which is noted if it is not finite, args[1] and args[2] are, and args[3] holds
 } expr_kind;
 
 typedef struct expr {

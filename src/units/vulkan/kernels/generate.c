@@ -20,6 +20,7 @@ void kernel_describe_target(const vulkan_caps *caps, plan_target *target) {
   if (caps->float64) types |= 1u << TN_TYPE_F64;
   target->gpu_types = types;
   target->matrix_takes_int8 = caps->matrix8_k == 8 || (caps->matrix8_k && caps->matrix8_k % 16 == 0);
+  target->matrix_takes_bf16 = caps->matrix_bf16;
   target->gpu_attention_width = ATTENTION_MAX_WIDTH;
   target->gpu_suppress_boxes = SUPPRESS_MAX_BOXES;
   target->gpu_fp64_scalars = ~UINT64_C(0);
@@ -55,6 +56,7 @@ void define_matrix_shape(shader *s, int packed) {
   bool bytes = s->anchor->type == TN_TYPE_I32;
   s->full_subgroups = true;
   shader_setting(s, "MATRIX_BYTES", bytes);
+  shader_setting(s, "MATRIX_BFLOATS", s->step->factors >= PLAN_TWO_BFLOATS);
   shader_setting(s, "PACKED", packed);
   shader_setting(s, "MATRIX_M", s->caps->matrix_m);
   shader_setting(s, "MATRIX_N", s->caps->matrix_n);

@@ -7,7 +7,9 @@
 
 // Every kernel has these 128 bytes of push constants.
 typedef struct kernel_arguments {
-  uint64_t fault; // the address of a uint32 that takes `step` when an index is bad or a check fails
+  // The address of a uint32 that takes `step` when an index is bad or a check fails. For a step with watches,
+  // that of their marks.
+  uint64_t fault;
   uint64_t sizes; // the address of the kernel's sizes as int32s; read only for those that are not literals
   uint32_t step;  // a code for the step's layers
   uint32_t seed;

@@ -125,7 +125,7 @@ static void add_part(loop_draft *d, const char *source, size_t number) {
   static const char *const declared[] = {
       "main",        "compute",     "store",        "prepare",    "finish",   "Sides",
       "merge",       "team_merge",  "partial",      "load_terms", "load_row", "find_present",
-      "load_update", "load_target", "IndexedTotal", "SUM",        "LARGEST"};
+      "load_update", "load_target", "IndexedTotal", "SUM",        "LARGEST",  "report"};
   text part = {.memory = d->whole->memory}, *out = &d->whole->functions;
   for (size_t i = 0; i < COUNT_OF(declared); i++)
     text_format(&part, "#define %s %s_%zu\n", declared[i], declared[i], number);
@@ -154,6 +154,8 @@ static bool add_kernel(loop_draft *d, const plan_step *step, bool is_scatter, bo
   add_part(d, kernel_source(&k, NULL, whole->memory), number);
   text_format(&d->trip, "%s  running = %zu;\n  for (group = 0; group < %u; group++) main_%zu();\n",
               barrier ? "  barrier();\n" : "", index, k.groups[0], number);
+  if (step->watched) text_format(&d->trip, "  report_%zu();\n", number);
+  whole->has_watches |= s->has_watches;
   whole->types |= s->types;
   whole->full_subgroups |= s->full_subgroups;
   d->team_bytes += s->team_bytes;
@@ -197,7 +199,9 @@ bool kernel_generate_loop(const vulkan_caps *caps, const plan *p, const plan_blo
   if (d.step_count == 0 || d.step_count > MOST_STEPS || p->heap_bytes > UINT32_MAX ||
       !plan_step_has_kernel(d.steps))
     return false;
-  d.whole = shader_create(caps, p, d.steps, memory);
+  plan_step *unwatched = arena_copy(memory, d.steps, sizeof *d.steps);
+  unwatched->watched = 0;
+  d.whole = shader_create(caps, p, unwatched, memory);
   text_add(&d.whole->functions, glsl_loop_state);
   if (!find_state(&d, block) || !add_steps(&d)) return false;
   define_state(&d, block);

@@ -1,8 +1,10 @@
 // Products on the matrix unit.
 #include "base/number.h"
 #include "units/vulkan/kernels/matrix_tile.h"
+#include "units/vulkan/kernels/watch.h"
 
-extern const char glsl_matrix_sums[], glsl_matrix_product[], glsl_matrix_halo[], glsl_matrix_store[];
+extern const char glsl_matrix_sums[], glsl_matrix_product[], glsl_matrix_halo[], glsl_matrix_store[],
+    glsl_matrix_terms[];
 
 // The variables of a convolution that is tiled as patches of the image.
 typedef struct patches {
@@ -30,7 +32,7 @@ static void emit_image(shader *s, const patches *t) {
     where.place.at[1] = index_mul_add(pool, t->batch, t->weights->dims[1], channel);
     values[lane] = element_or_zero(s, s->anchor->operands[0], &where);
   }
-  product_emit_word(s, p, "load_image", "int batch, int item, int y, int x, int k", values);
+  product_emit_word(s, p, 0, "load_image", "int batch, int item, int y, int x, int k", values);
 }
 
 static void emit_weights(shader *s, const patches *t) {
@@ -52,7 +54,7 @@ static void emit_weights(shader *s, const patches *t) {
     tap.place.at[3] = index_variable(pool, "x", t->weights->dims[3]);
     values[lane] = element_or_zero(s, s->anchor->operands[1], &tap);
   }
-  product_emit_word(s, p, "load_weights", "int batch, int column, int y, int x, int k", values);
+  product_emit_word(s, p, 1, "load_weights", "int batch, int column, int y, int x, int k", values);
 }
 
 static void emit_pixels(shader *s, const patches *t) {
@@ -141,6 +143,10 @@ kernel generate_matrix_product(shader *s, variant_choice *variant) {
   shader_setting(s, "FRAGMENTS_N", t->fragments_n);
   shader_setting(s, "FRAGMENTS_K", t->fragments_k);
   shader_setting(s, "AHEAD", t->ahead);
+  shader_setting(s, "TERMS", plan_terms(s->step->factors));
+  shader_setting(s, "FINDS_SCALES", s->step->factors == PLAN_TWO_HALVES);
+  shader_setting(s, "WATCHED_EXPONENT", WATCH_WEIGHT_EXPONENT);
+  shader_setting_text(s, "NOTE_SUM(x)", watch_spell_notes(s, WATCH_SUMS, (const char *[]){"x"}, 1));
   shader_repeat(s, "EACH_SLOT", t->ahead);
   shader_repeat(s, "EACH_STEP", (int64_t)t->fragments_k * max_i64(t->halo_columns, 1));
   shader_repeat(s, "EACH_ROUND", t->fragments_m / matrix_tile_store_round(s->caps, t));
@@ -148,7 +154,8 @@ kernel generate_matrix_product(shader *s, variant_choice *variant) {
   shader_setting(s, "STORE_ROUND", matrix_tile_store_round(s->caps, t));
   int64_t groups =
       t->halo_columns ? emit_halo(s, &p, t) : product_emit(s, &p, matrix_tile_extent(s->caps, t));
-  const char *templates[] = {glsl_matrix_sums, t->halo_columns ? glsl_matrix_halo : glsl_matrix_product,
-                             glsl_matrix_store, NULL};
+  const char *templates[] = {glsl_matrix_sums, glsl_matrix_terms,
+                             t->halo_columns ? glsl_matrix_halo : glsl_matrix_product, glsl_matrix_store,
+                             NULL};
   return shader_finish(s, describe(s, &p, t), matrix_tile_threads(s->caps, t), groups, templates);
 }

@@ -12,6 +12,8 @@ typedef struct demand {
   double multiplies, fragment_loads, fetched_bytes;
   double requests;   // for lines of the cache
   double held_bytes; // in registers, on their way to shared memory
+  double split_elements;
+  int terms;
 } demand;
 
 product_tile matrix_tile_extent(const vulkan_caps *caps, const matrix_tile *t) {
@@ -85,6 +87,21 @@ static demand halo_demand(const shader *s, const product_problem *p, const matri
   return d;
 }
 
+// Split factors come as fp32, and are multiplied term by term.
+static demand with_terms(demand d, plan_factors factors) {
+  int terms = plan_terms(factors);
+  d.terms = terms;
+  if (terms == 1) return d;
+  d.shared_bytes *= terms;
+  d.multiplies *= terms * (terms + 1) / 2.0;
+  d.fragment_loads *= terms;
+  d.split_elements = d.fetched_bytes / 2;
+  d.fetched_bytes *= 2;
+  d.requests *= 2;
+  d.held_bytes *= 2;
+  return d;
+}
+
 // The cycles of one core. The constants are fitted to 3,500 timings of 40 products on an H200.
 static double core_cycles(const vulkan_caps *caps, const matrix_tile *t, demand d, double sums,
                           double registers) {
@@ -97,7 +114,8 @@ static double core_cycles(const vulkan_caps *caps, const matrix_tile *t, demand 
   double multiply = 3.26 * d.multiplies * caps->matrix_m * caps->matrix_n * caps->matrix_k / 4096;
   // A halo finds the rest of a partly read cache line still there for its next slice.
   double request_cycles = t->halo_columns || matrix_tile_extent(caps, t).depth >= 64 ? 1.44 : 1.88;
-  double traffic = 3.33 * d.fragment_loads + d.fetched_bytes / 102 + request_cycles * d.requests;
+  double traffic = 3.33 * d.fragment_loads + d.fetched_bytes / 102 + request_cycles * d.requests +
+                   0.03 * d.terms * d.split_elements;
   // A stage is bound by the core's throughput, by its own chain of work, or by the wait for memory.
   double throughput = together * (fmax(multiply, traffic) + 0.77 * fmin(multiply, traffic)) + 69;
   double chain = 1.51 * multiply * few_subgroups + 0.163 * traffic + 551;
@@ -116,10 +134,11 @@ static double estimate(const vulkan_caps *caps, const matrix_tile *t, demand d) 
   product_tile e = matrix_tile_extent(caps, t);
   double threads = (double)matrix_tile_threads(caps, t);
   d.shared_bytes = max_i64(d.shared_bytes, store_bytes(caps, t, matrix_tile_store_round(caps, t)));
+  if (d.terms > 1) d.shared_bytes += 16; // for the scales
   if (d.shared_bytes > caps->shared_bytes || threads > caps->max_invocations) return 0;
   double sums = (double)(e.rows * e.columns * t->subgroups_k), words = d.held_bytes / 16 / threads;
   double registers = (t->halo_columns ? 34 : 19) + 0.8 * sums / threads + (4.37 + 0.94 / t->ahead) * words +
-                     8 * (t->fragments_m + t->fragments_n);
+                     8 * (t->fragments_m + t->fragments_n) + 4 * (d.terms - 1) * (t->fragments_m + 3);
   if (words > 24 || registers > 255 || registers * threads > 65536) return 0;
   if (!caps->software) return core_cycles(caps, t, d, sums, registers);
   // A software driver's time goes into compiling, so there the shortest shader is the best.
@@ -134,7 +153,8 @@ typedef struct ranking {
 static void consider(const shader *s, const product_problem *p, matrix_tile t, ranking *best) {
   product_tile e = matrix_tile_extent(s->caps, &t);
   if (e.rows % 8 != 0 || e.columns % 8 != 0 || e.depth % 8 != 0) return;
-  demand d = t.halo_columns ? halo_demand(s, p, &t) : plain_demand(s->caps, p, &t);
+  demand d =
+      with_terms(t.halo_columns ? halo_demand(s, p, &t) : plain_demand(s->caps, p, &t), s->step->factors);
   if (t.ahead > d.stages) return;
   t.cycles = estimate(s->caps, &t, d);
   if (t.cycles == 0) return;

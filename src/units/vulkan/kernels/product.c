@@ -119,8 +119,13 @@ product_problem product_of(shader *s, int lanes) {
 
 const char *product_describe(shader *s, const product_problem *p) {
   const char *batches = p->batches > 1 ? arena_format(s->memory, "%lld of ", (long long)p->batches) : "";
-  return arena_format(s->memory, "%s%s %s%lldx%lldx%lld", p->bytes ? "int8 " : "", ir_node_name(s->anchor),
-                      batches, (long long)p->rows, (long long)p->columns, (long long)p->depth);
+  static const char *const splits[] = {[PLAN_WHOLE] = "",
+                                       [PLAN_TWO_HALVES] = "2xfp16 ",
+                                       [PLAN_TWO_BFLOATS] = "2xbf16 ",
+                                       [PLAN_THREE_BFLOATS] = "3xbf16 "};
+  return arena_format(s->memory, "%s%s %s%lldx%lldx%lld", p->bytes ? "int8 " : splits[s->step->factors],
+                      ir_node_name(s->anchor), batches, (long long)p->rows, (long long)p->columns,
+                      (long long)p->depth);
 }
 
 static void emit_results(shader *s, const product_problem *p, product_tile tile) {
@@ -144,9 +149,10 @@ static void emit_results(shader *s, const product_problem *p, product_tile tile)
   emit_epilogue(s, "int batch, int row, int column", sites, lanes);
 }
 
-void product_emit_word(shader *s, const product_problem *p, const char *name, const char *parameters,
-                       expr *const *values) {
-  emit_word(s, name, parameters, p->bytes ? TN_TYPE_I8 : TN_TYPE_F16, values, p->lanes);
+void product_emit_word(shader *s, const product_problem *p, int factor, const char *name,
+                       const char *parameters, expr *const *values) {
+  tn_type type = p->bytes ? TN_TYPE_I8 : s->step->factors == PLAN_WHOLE ? TN_TYPE_F16 : TN_TYPE_F32;
+  emit_word(s, factor, name, parameters, type, values, p->lanes);
 }
 
 int64_t product_emit(shader *s, const product_problem *p, product_tile tile) {
@@ -156,7 +162,7 @@ int64_t product_emit(shader *s, const product_problem *p, product_tile tile) {
     expr *values[MAX_FACTOR_LANES];
     operand_lanes(s, p, operand, p->along_depth[operand], tile, values);
     if (s->step->unit == TN_UNIT_MATRIX || p->bytes)
-      product_emit_word(s, p, names[operand], parameters, values);
+      product_emit_word(s, p, operand, names[operand], parameters, values);
     else
       emit_values(s, names[operand], parameters, values, p->lanes);
   }

@@ -28,9 +28,9 @@ const char *product_describe(shader *s, const product_problem *p);
 // (batch, row, column), where `column` counts vectors. Returns the number of tiles.
 int64_t product_emit(shader *s, const product_problem *p, product_tile tile);
 
-// Writes a function that gives one load's lanes as a word of 16 bytes.
-void product_emit_word(shader *s, const product_problem *p, const char *name, const char *parameters,
-                       expr *const *values);
+// Writes a function that gives one load's lanes as a word of 16 bytes, or as floats if they are to be split.
+void product_emit_word(shader *s, const product_problem *p, int factor, const char *name,
+                       const char *parameters, expr *const *values);
 
 // How far along `axis` an operand can be read with no mask: a weight's padding is zero.
 int64_t product_readable(const shader *s, int operand, int axis);

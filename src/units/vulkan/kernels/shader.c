@@ -2,13 +2,15 @@
 
 #include "base/number.h"
 #include "units/vulkan/kernels/texel.h"
+#include "units/vulkan/kernels/watch.h"
 #include "units/vulkan/kernels/wide.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-extern const char glsl_prelude[], glsl_math[], glsl_math_double[], glsl_math_integer[], glsl_math_long[];
+extern const char glsl_prelude[], glsl_math[], glsl_math_double[], glsl_math_integer[], glsl_math_long[],
+    glsl_watch[];
 
 // In an outline, "$i3" and "$f3" stand for size 3 as an int and as a float, and "$d" for the declarations
 // of the sizes that vary.
@@ -20,6 +22,7 @@ shader *shader_create(const vulkan_caps *caps, const plan *p, const plan_step *s
   s->pool.memory = s->elements.memory = s->settings.memory = s->functions.memory = memory;
   s->anchor = step->anchor == IR_NONE ? NULL : ir_at(p->graph, step->anchor);
   s->values = plan_step_values(p, step, memory);
+  s->has_watches = step->watched;
   wide_decide(s);
   return s;
 }
@@ -70,9 +73,11 @@ static void add_integer_math(text *out, const char *type, bool is_signed, int bi
 }
 
 static void add_library(const shader *s, text *out) {
+  if (s->has_watches) watch_define_marks(out);
   text_add(out, glsl_prelude);
   text_format(out, "%cd\n", MARK);
   text_add(out, glsl_math);
+  if (s->has_watches) text_add(out, glsl_watch);
   texel_declare(s, out);
   if (uses(s, TN_TYPE_F64, TN_TYPE_F64)) text_add(out, glsl_math_double);
   if (uses(s, TN_TYPE_I64, TN_TYPE_U64)) text_add(out, glsl_math_long);
@@ -115,13 +120,18 @@ kernel shader_finish(shader *s, const char *name, int64_t threads, int64_t group
   k.groups[0] = (uint32_t)divide_up(groups, k.groups[1]);
 
   shader_setting(s, "SUBGROUP", s->full_subgroups ? caps->subgroup_size : 0);
+  if (s->step->watched) watch_emit_report(s);
   text out = {.memory = s->memory};
   if (s->homes)
     text_add(&out, text_string(&s->settings));
   else
     add_head(s, threads, groups, k.groups[1] > 1, &out);
   text_add(&out, text_string(&s->functions));
+  // A template may return early. A loop's shader calls `report` itself.
+  bool reports = s->step->watched && !s->homes;
+  if (reports) text_add(&out, "#define main run_template\n");
   for (; *templates; templates++) text_add(&out, *templates);
+  if (reports) text_add(&out, "#undef main\nvoid main() {\n  run_template();\n  report();\n}\n");
   k.outline = text_string(&out);
   k.sizes = s->sizes.items;
   k.size_count = s->sizes.count;

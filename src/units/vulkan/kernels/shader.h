@@ -30,6 +30,7 @@ typedef struct shader {
   ARRAY(int32_t) sizes;
   uint32_t types; // bit `1 << type` for each type that the source names
   bool full_subgroups;
+  bool has_watches;
   bool splits_texels;     // a store to an image lacked some of a texel's channels
   const loop_home *homes; // for each tensor; NULL unless the step is part of a loop's shader
   int64_t team_bytes;     // the most shared memory that its teams take

@@ -24,6 +24,11 @@ int head, first_query;
     ivec2 at = spot(i, width); \
     next[i] = load(head, first + at.x, at.y); \
   }
+#define STASH(tile, start, next, words, width) \
+  EACH_WORD(i, words) { \
+    ivec2 at = spot(i, width); \
+    tile[start + at.x * PITCH(width) + at.y] = next[i]; \
+  }
 
 void fetch(int first_key) {
   FETCH(next_keys, load_key, first_key, TILE_KEYS, KEY_WORDS)

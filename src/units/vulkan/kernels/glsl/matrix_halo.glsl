@@ -7,9 +7,10 @@ const int WIDTH = TILE_DEPTH / 8, TURNS = WINDOW_WIDTH / STAGE_WIDTH, STAGE_TAPS
 const int IMAGE_WORDS = HALO_PIXELS * WIDTH, WEIGHT_WORDS = STAGE_TAPS * TILE_COLUMNS * WIDTH;
 const int WEIGHT_START = HALO_PIXELS * PITCH(WIDTH);
 const int TAP_LINES = RIGHT_ALONG_DEPTH == 1 ? TILE_COLUMNS : TILE_DEPTH, TAP_WIDTH = TILE_COLUMNS * WIDTH / TAP_LINES;
-shared uvec4 tiles[LARGER(WEIGHT_START + STAGE_TAPS * TAP_LINES * PITCH(TAP_WIDTH), SUM_WORDS)];
+const int STAGE_WORDS = WEIGHT_START + STAGE_TAPS * TAP_LINES * PITCH(TAP_WIDTH);
+shared uvec4 tiles[LARGER(TERMS * STAGE_WORDS, SUM_WORDS)];
 
-uvec4 next_image[DIVIDE_UP(IMAGE_WORDS, THREADS)], next_weights[DIVIDE_UP(WEIGHT_WORDS, THREADS)];
+Word next_image[DIVIDE_UP(IMAGE_WORDS, THREADS)], next_weights[DIVIDE_UP(WEIGHT_WORDS, THREADS)];
 int batch, item, first_y, first_x, first_column;
 #define AT(row, vector) batch, item, first_y + over(row, MATRIX_M), first_x + modulo(row, MATRIX_M), over(first_column, 8) + (vector)
 
@@ -30,26 +31,25 @@ void fetch_weights(int slice, int turn) {
   }
 }
 
-
 void multiply(const int turn, const int step) {
   int dx = step / FRAGMENTS_K, k = step % FRAGMENTS_K * MATRIX_K;
   int image = subgroup_m * FRAGMENTS_M * HALO_WIDTH * PITCH(WIDTH);
   int weights = WEIGHT_START + word_at(subgroup_n * FRAGMENTS_N * MATRIX_N, 0, TAP_WIDTH, RIGHT_ALONG_DEPTH);
-  Left x[FRAGMENTS_M + WINDOW_HEIGHT - 1];
+  Left x[FRAGMENTS_M + WINDOW_HEIGHT - 1][TERMS];
   UNROLL(i, FRAGMENTS_M + WINDOW_HEIGHT - 1)
-    coopMatLoad(x[i], tiles, image + ((i * HALO_WIDTH + turn * STAGE_WIDTH + dx) * PITCH(WIDTH) + k / 8), PITCH(WIDTH), BY_ROWS);
+    LOAD_TERMS(x[i], image + ((i * HALO_WIDTH + turn * STAGE_WIDTH + dx) * PITCH(WIDTH) + k / 8), PITCH(WIDTH), BY_ROWS);
   UNROLL(dy, WINDOW_HEIGHT) UNROLL(j, FRAGMENTS_N) {
-    Right y;
+    Right y[TERMS];
     int word = (dy * STAGE_WIDTH + dx) * TAP_LINES * PITCH(TAP_WIDTH) + word_at(j * MATRIX_N, k, TAP_WIDTH, RIGHT_ALONG_DEPTH);
-    coopMatLoad(y, tiles, weights + word, PITCH(TAP_WIDTH), RIGHT_ALONG_DEPTH == 1 ? BY_COLUMNS : BY_ROWS);
-    UNROLL(i, FRAGMENTS_M) sums[i][j] = coopMatMulAdd(x[i + dy], y, sums[i][j]);
+    LOAD_TERMS(y, weights + word, PITCH(TAP_WIDTH), RIGHT_ALONG_DEPTH == 1 ? BY_COLUMNS : BY_ROWS);
+    UNROLL(i, FRAGMENTS_M) ADD_PRODUCT(sums[i][j], x[i + dy], y);
   }
 }
 
 void run_stage(int slice, const int turn) {
   barrier();
-  if (turn == 0) STASH(tiles, 0, next_image, IMAGE_WORDS, WIDTH)
-  STASH(tiles, WEIGHT_START, next_weights, WEIGHT_WORDS, TAP_WIDTH)
+  if (turn == 0) STASH_FACTOR(0, 0, next_image, IMAGE_WORDS, WIDTH)
+  STASH_FACTOR(1, WEIGHT_START, next_weights, WEIGHT_WORDS, TAP_WIDTH)
   barrier();
   if (turn + 1 < TURNS) {
     fetch_weights(slice, turn + 1);
@@ -58,7 +58,7 @@ void run_stage(int slice, const int turn) {
     fetch_weights(slice + 1, 0);
   }
 #define MULTIPLY(step) multiply(turn, step)
-  EACH_STEP(MULTIPLY)
+  if (has_scales) { EACH_STEP(MULTIPLY) }
 }
 
 void start() {

@@ -4,9 +4,9 @@ const int LEFT_WIDTH = (LEFT_ALONG_DEPTH == 1 ? TILE_DEPTH : TILE_ROWS) / 8, LEF
 const int RIGHT_WIDTH = (RIGHT_ALONG_DEPTH == 1 ? TILE_DEPTH : TILE_COLUMNS) / 8, RIGHT_WORDS = TILE_COLUMNS * TILE_DEPTH / 8;
 const int RIGHT_START = LEFT_WORDS / LEFT_WIDTH * PITCH(LEFT_WIDTH);
 const int STAGE_WORDS = RIGHT_START + RIGHT_WORDS / RIGHT_WIDTH * PITCH(RIGHT_WIDTH);
-shared uvec4 tiles[LARGER(STAGE_WORDS, SUM_WORDS)];
+shared uvec4 tiles[LARGER(TERMS * STAGE_WORDS, SUM_WORDS)];
 
-uvec4 next_left[AHEAD][DIVIDE_UP(LEFT_WORDS, THREADS)], next_right[AHEAD][DIVIDE_UP(RIGHT_WORDS, THREADS)];
+Word next_left[AHEAD][DIVIDE_UP(LEFT_WORDS, THREADS)], next_right[AHEAD][DIVIDE_UP(RIGHT_WORDS, THREADS)];
 int batch, first_row, first_column;
 #define AT(row, vector) batch, first_row + (row), over(first_column, 8) + (vector)
 
@@ -29,25 +29,25 @@ void multiply(const int step) {
   int k = subgroup_k * FRAGMENTS_K * MATRIX_K;
   int left = word_at(subgroup_m * FRAGMENTS_M * MATRIX_M, k, LEFT_WIDTH, LEFT_ALONG_DEPTH);
   int right = RIGHT_START + word_at(subgroup_n * FRAGMENTS_N * MATRIX_N, k, RIGHT_WIDTH, RIGHT_ALONG_DEPTH);
-  Left x[FRAGMENTS_M];
+  Left x[FRAGMENTS_M][TERMS];
   UNROLL(i, FRAGMENTS_M)
-    coopMatLoad(x[i], tiles, left + word_at(i * MATRIX_M, step * MATRIX_K, LEFT_WIDTH, LEFT_ALONG_DEPTH), PITCH(LEFT_WIDTH),
-                LEFT_ALONG_DEPTH == 1 ? BY_ROWS : BY_COLUMNS);
+    LOAD_TERMS(x[i], left + word_at(i * MATRIX_M, step * MATRIX_K, LEFT_WIDTH, LEFT_ALONG_DEPTH), PITCH(LEFT_WIDTH),
+               LEFT_ALONG_DEPTH == 1 ? BY_ROWS : BY_COLUMNS);
   UNROLL(j, FRAGMENTS_N) {
-    Right y;
-    coopMatLoad(y, tiles, right + word_at(j * MATRIX_N, step * MATRIX_K, RIGHT_WIDTH, RIGHT_ALONG_DEPTH), PITCH(RIGHT_WIDTH),
-                RIGHT_ALONG_DEPTH == 1 ? BY_COLUMNS : BY_ROWS);
-    UNROLL(i, FRAGMENTS_M) sums[i][j] = coopMatMulAdd(x[i], y, sums[i][j]);
+    Right y[TERMS];
+    LOAD_TERMS(y, right + word_at(j * MATRIX_N, step * MATRIX_K, RIGHT_WIDTH, RIGHT_ALONG_DEPTH), PITCH(RIGHT_WIDTH),
+               RIGHT_ALONG_DEPTH == 1 ? BY_COLUMNS : BY_ROWS);
+    UNROLL(i, FRAGMENTS_M) ADD_PRODUCT(sums[i][j], x[i], y);
   }
 }
 
 void run_stage(const int slot, int stage) {
   barrier();
-  STASH(tiles, 0, next_left[slot], LEFT_WORDS, LEFT_WIDTH)
-  STASH(tiles, RIGHT_START, next_right[slot], RIGHT_WORDS, RIGHT_WIDTH)
+  STASH_FACTOR(0, 0, next_left[slot], LEFT_WORDS, LEFT_WIDTH)
+  STASH_FACTOR(1, RIGHT_START, next_right[slot], RIGHT_WORDS, RIGHT_WIDTH)
   barrier();
   if (stage + AHEAD < STAGES) fetch(slot, stage + AHEAD);
-  EACH_STEP(multiply)
+  if (has_scales) { EACH_STEP(multiply) }
 }
 
 void start() {

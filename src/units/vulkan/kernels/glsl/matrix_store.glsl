@@ -2,7 +2,7 @@
 // a time. Each thread then takes eight neighbouring columns through the store expression.
 const int ROUND_VECTORS = SUBGROUPS_M * ROUND_ROWS * TILE_COLUMNS / 8, ROUNDS = FRAGMENTS_M / STORE_ROUND;
 // Small tiles have registers to spare, and wait longest for memory.
-const bool PREPARES_EARLY = FRAGMENTS_M * FRAGMENTS_N <= 8;
+const bool PREPARES_EARLY = FRAGMENTS_M * FRAGMENTS_N <= 8 && FINDS_SCALES == 0;
 
 int tile_row(int line, int turn) {
   return over(line, ROUND_ROWS) * FRAGMENTS_M * MATRIX_M + turn * ROUND_ROWS + modulo(line, ROUND_ROWS);
@@ -28,6 +28,7 @@ void store_round(int turn) {
       low += TERMS_OF(tiles[word]);
       high += TERMS_OF(tiles[word + 1]);
     }
+    low = unscaled(low), high = unscaled(high);
     finish(AT(tile_row(at.x, turn), at.y), sides[i], Term[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w), results[i]);
   }
   if (turn + 1 < ROUNDS) prepare_round(turn + 1);
@@ -46,9 +47,17 @@ void share_sums(const int turn) {
 void main() {
   SKIP_SPARE_GROUP;
   UNROLL(i, FRAGMENTS_M) UNROLL(j, FRAGMENTS_N) sums[i][j] = Sum(0);
+#if FINDS_SCALES
+  [[dont_unroll]] for (int round = 0; round < 2; round++) {
+    start();
+    accumulate();
+    if (round == 0) find_scales();
+  }
+#else
   start();
   if (PREPARES_EARLY) prepare_round(0);
   accumulate();
+#endif
   if (!PREPARES_EARLY) prepare_round(0);
 #define SHARE(round) if (turn == round) share_sums(round)
   [[dont_unroll]] for (int turn = 0; turn < ROUNDS; turn++) {

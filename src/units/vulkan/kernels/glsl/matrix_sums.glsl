@@ -6,7 +6,11 @@
 #define Terms ivec4
 #define TERMS_OF ivec4
 #else
+#if MATRIX_BFLOATS
+#define Factor bfloat16_t
+#else
 #define Factor float16_t
+#endif
 #define Term float
 #define Terms vec4
 #define TERMS_OF uintBitsToFloat
@@ -27,11 +31,6 @@ ivec2 spot(int i, int width) {
 }
 #define EACH_WORD(i, words) \
   UNROLL(i, DIVIDE_UP(words, THREADS)) if ((i + 1) * THREADS <= (words) || thread + i * THREADS < (words))
-#define STASH(tile, start, next, words, width) \
-  EACH_WORD(i, words) { \
-    ivec2 at = spot(i, width); \
-    tile[start + at.x * PITCH(width) + at.y] = next[i]; \
-  }
 
 // Where an element of a row or a column lies in its block.
 int word_at(int line, int k, int width, int along_depth) {

@@ -22,6 +22,9 @@
 #endif
 #if HAS_MATRIX
 #extension GL_KHR_cooperative_matrix : require
+#if MATRIX_BFLOATS
+#extension GL_EXT_bfloat16 : require
+#endif
 #if MATRIX_BYTES
 #extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
 #endif
@@ -97,5 +100,9 @@ int running; // the step of a loop
 #endif
 
 void check(bool holds) {
+#ifdef INDEX_WATCH
+  if (!holds) Write4(args.fault).at[INDEX_WATCH * MARK_LINES * MARK_LINE_WORDS + MARK_HIGH] = MARK;
+#else
   if (!holds) Write4(args.fault).at[0] = FAULT_CODE;
+#endif
 }

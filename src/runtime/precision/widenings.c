@@ -1,0 +1,138 @@
+#include "base/number.h"
+#include "base/type.h"
+#include "compiler/passes.h"
+#include "runtime/package_options.h"
+#include "runtime/pipeline.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define NEED_BITS 4
+// A model is known by the start of each weight. Smaller constants may depend on the shapes.
+#define FEWEST_ELEMENTS 256
+#define SAMPLED_BYTES 256
+
+void widenings_add(tn_pipeline *pipeline, tn_widening added, widening_origin origin) {
+  widenings *all = &pipeline->widenings;
+  for (size_t i = 0; i < all->list.count && origin != WIDENED_BY_CALLER; i++) {
+    const tn_widening *known = &all->list.items[i]->shown;
+    if (known->need == added.need && known->reach == added.reach && strcmp(known->layer, added.layer) == 0)
+      return;
+  }
+  added.layer = arena_string(&pipeline->memory, added.layer);
+  if (added.note) added.note = arena_string(&pipeline->memory, added.note);
+  widening *kept = arena_copy(&pipeline->memory, &(widening){added, origin}, sizeof *kept);
+  size_t capacity = all->list.capacity;
+  widening **items = (widening **)array_reserve(&pipeline->memory, (void *)all->list.items, all->list.count,
+                                                &capacity, sizeof *items);
+  mutex_lock(pipeline->cache_lock);
+  all->list.items = items;
+  all->list.capacity = capacity;
+  items[all->list.count++] = kept;
+  mutex_unlock(pipeline->cache_lock);
+}
+
+static bool is_need(tn_need need) { return need > 0 && need < 1 << NEED_BITS && !(need & (need - 1)); }
+
+tn_status widenings_take_options(tn_pipeline *pipeline, const tn_compile_desc *desc) {
+  for (size_t i = 0; i < desc->widening_count; i++) {
+    if (!desc->widenings || !desc->widenings[i].layer)
+      return fail(TN_ERROR_ARGUMENT, "the layer of widening %zu is NULL", i);
+    tn_widening given = desc->widenings[i];
+    if (!is_need(given.need))
+      return fail(TN_ERROR_ARGUMENT, "widening %zu has the need %d, which is none", i, (int)given.need);
+    given.note = NULL;
+    widenings_add(pipeline, given, WIDENED_BY_CALLER);
+  }
+  return TN_OK;
+}
+
+void widenings_remember(tn_pipeline *pipeline, hash128 key, widening_origin origin, arena *scratch) {
+  ARRAY(tn_widening) chosen = {0};
+  for (size_t i = 0; i < pipeline->widenings.list.count; i++)
+    if (pipeline->widenings.list.items[i]->origin == origin)
+      ARRAY_PUSH(scratch, chosen, pipeline->widenings.list.items[i]->shown);
+  text out = {.memory = scratch};
+  // The precision keeps an entry with no widening from being empty.
+  tn_compile_desc stored = {
+      .precision = TN_PRECISION_FP16, .widenings = chosen.items, .widening_count = chosen.count};
+  if (options_write(&stored, &out) == TN_OK)
+    disk_cache_write(device_disk_cache(pipeline->base.device), key, (blob){out.chars, out.length});
+}
+
+bool widenings_recall(tn_pipeline *pipeline, hash128 key, widening_origin origin, arena *scratch) {
+  blob found = disk_cache_read(device_disk_cache(pipeline->base.device), key);
+  char *kept = found.data ? arena_try_alloc(scratch, found.bytes, 1) : NULL;
+  if (kept) memcpy(kept, found.data, found.bytes);
+  free(found.data);
+  tn_compile_desc stored;
+  if (!kept || options_read(kept, found.bytes, scratch, &stored) != TN_OK) return false;
+  for (size_t i = 0; i < stored.widening_count; i++) {
+    tn_widening known = stored.widenings[i];
+    known.note = arena_format(
+        scratch, "layer \"%s\" is wider than fp16, as the cache folder says it must be.", known.layer);
+    if (is_need(known.need)) widenings_add(pipeline, known, origin);
+  }
+  return true;
+}
+
+static hash128 key_of_model(const ir_graph *g) {
+  hash128 key = hash_string(hash_string((hash128){0}, "widenings"), tn_version());
+  for (size_t i = 0; i < g->layers.count; i++)
+    key = hash_string(hash_string(key, g->layers.items[i].name), g->layers.items[i].kind);
+  for (ir_value v = 1; v < g->nodes.count; v++) {
+    const ir_node *node = ir_at(g, v);
+    bool is_weight = type_is_float(node->type) || tn_type_size(node->type) == 1;
+    if (node->op == IR_CONSTANT && is_weight && ir_elements(g, v) >= FEWEST_ELEMENTS)
+      key = hash_bytes(key, node->data, SAMPLED_BYTES);
+  }
+  return key;
+}
+
+typedef struct named_widening {
+  const tn_widening *widening;
+  const struct named_widening *next; // with the same name
+} named_widening;
+
+void widenings_apply(tn_pipeline *pipeline, ir_graph *g) {
+  widenings *all = &pipeline->widenings;
+  if (!precision_narrows(pipeline->options.precision)) return;
+  if (!all->has_model_key) {
+    all->model_key = key_of_model(g);
+    all->has_model_key = true;
+    widenings_recall(pipeline, all->model_key, WIDENED_BY_FAULT, g->memory);
+  }
+  if (!all->list.count) return;
+  hash_table by_name = {.memory = g->memory};
+  for (size_t i = 0; i < all->list.count; i++) {
+    hash128 name = hash_string((hash128){0}, all->list.items[i]->shown.layer);
+    named_widening link = {&all->list.items[i]->shown,
+                           (const named_widening *)hash_table_get(&by_name, name)};
+    hash_table_set(&by_name, name, (uintptr_t)arena_copy(g->memory, &link, sizeof link));
+  }
+  // For each layer and need: where the furthest stretch that starts there ends.
+  int64_t count = (int64_t)g->layers.count, (*ends)[NEED_BITS] = arena_alloc(g->memory, count, sizeof *ends);
+  for (int64_t i = 0; i < count; i++) {
+    const named_widening *link =
+        (const named_widening *)hash_table_get(&by_name, hash_string((hash128){0}, g->layers.items[i].name));
+    for (; link; link = link->next) {
+      int64_t reach = link->widening->reach;
+      int64_t *end = &ends[max_i64(i + min_i64(reach, 0), 0)][__builtin_ctz(link->widening->need)];
+      *end = max_i64(*end, reach == INT32_MIN ? count : i + max_i64(reach, 0) + 1);
+    }
+  }
+  for (int bit = 0; bit < NEED_BITS; bit++)
+    for (int64_t i = 0, end = 0; i < count; i++) {
+      end = max_i64(end, ends[i][bit]);
+      if (i < end) g->layers.items[i].needs |= 1U << bit;
+    }
+}
+
+const tn_widening *tn_pipeline_widening(const tn_pipeline *pipeline, size_t index) {
+  if (object_check(pipeline, "pipeline") != TN_OK) return NULL;
+  mutex_lock(pipeline->cache_lock);
+  const widenings *all = &pipeline->widenings;
+  const tn_widening *found = index < all->list.count ? &all->list.items[index]->shown : NULL;
+  mutex_unlock(pipeline->cache_lock);
+  return found;
+}

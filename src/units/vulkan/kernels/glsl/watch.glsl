@@ -1,0 +1,27 @@
+// What a thread has seen of each subject that its step watches.
+uint peak0 = 0u, peak1 = 0u, peak2 = 0u, peak3 = 0u, peak4 = 0u, peak5 = 0u, peak6 = 0u;
+
+// In the order of the magnitudes. Infinities and NaN wrap round to below zero's, so they never count.
+uint size_key(float x) { return (floatBitsToUint(x) << 1) + 0x01000000u; }
+void note_size(inout uint peak, float x) { peak = max(peak, size_key(x)); }
+void note_unless_finite(inout uint peak, float x) { if (!is_finite(x)) peak = 1u; }
+
+float watch_result(inout uint peak, float result, float x, float y, bool exists) {
+  if (!is_finite(result) && is_finite(x) && is_finite(y) && exists) peak = 1u;
+  return result;
+}
+
+void mark(uvec2 marks, int watch, int word) {
+  Write4(marks).at[(watch * MARK_LINES + int(gl_WorkGroupID.x % MARK_LINES)) * MARK_LINE_WORDS + word] = MARK;
+}
+
+void mark_size(uvec2 marks, int watch, inout uint peak, float least, float end) {
+  bool is_high = is_finite(end) && peak >= size_key(end);
+  if (peak > size_key(0.0)) mark(marks, watch, is_high ? MARK_HIGH : peak >= size_key(least) ? MARK_FITS : MARK_LOW);
+  peak = 0u;
+}
+
+void mark_if_noted(uvec2 marks, int watch, inout uint peak) {
+  if (peak != 0u) mark(marks, watch, MARK_HIGH);
+  peak = 0u;
+}

@@ -1,0 +1,51 @@
+#include "units/vulkan/kernels/watch.h"
+
+#include "base/number.h"
+
+#include <math.h>
+
+// A factor loses up to 2^-25 at the foot of fp16's range. Times a levelled weight, that is 2^-12 of this.
+#define LEAST_SUM (0x1p-13 * (1 << WATCH_WEIGHT_EXPONENT))
+// A second term takes the foot down by 2^11.
+#define LEAST_SPLIT_SUM (LEAST_SUM * 0x1p-11)
+// From here on, a number rounds to infinity in fp16.
+#define HALF_END 65520.0
+
+// The heap is never cleared, so a mark is a word that it won't hold by chance: a signalling NaN, as fp32 and
+// as two fp16s. The verdict wipes the marks that it reads.
+void watch_define_marks(text *out) {
+  text_format(out,
+              "#define MARK 0x7fb57d3bu\n#define MARK_FITS 0\n#define MARK_LOW 1\n#define MARK_HIGH 2\n"
+              "#define MARK_LINES %d\n#define MARK_LINE_WORDS %d\n",
+              WATCH_LINES, WATCH_LINE_BYTES / 4);
+}
+
+const char *watch_spell_notes(shader *s, watch_subject subject, const char *const *values, int count) {
+  text out = {.memory = s->memory};
+  for (int i = 0; i < count && shader_watches(s, subject); i++)
+    text_format(&out, " %s(peak%d, %s);", subject == WATCH_OUTPUT ? "note_unless_finite" : "note_size",
+                subject, values[i]);
+  return text_string(&out);
+}
+
+void watch_emit_report(shader *s) {
+  const plan_step *step = s->step;
+  uint64_t offset = s->plan->marks_offset + (uint64_t)step->first_watch * WATCH_MARKS_BYTES;
+  const char *marks = s->homes ? arena_format(s->memory, "in_heap(%uu)", (unsigned)offset) : "args.fault";
+  text_add(&s->functions, "void report() {\n");
+  for (watch_subject subject = 0; subject < WATCH_INDICES; subject++) {
+    if (!shader_watches(s, subject)) continue;
+    int place = plan_watch_place(step, subject);
+    if (subject > WATCH_SUMS) {
+      text_format(&s->functions, "  mark_if_noted(%s, %d, peak%d);\n", marks, place, subject);
+      continue;
+    }
+    double least_sum = step->factors == PLAN_WHOLE ? LEAST_SUM : LEAST_SPLIT_SUM;
+    text_format(&s->functions, "  mark_size(%s, %d, peak%d, %s, %s);\n", marks, place, subject,
+                shader_float(s, (float)(subject == WATCH_SUMS ? least_sum : HALF_NORMAL_MIN)),
+                shader_float(s, subject == WATCH_SUMS ? INFINITY : (float)HALF_END));
+  }
+  text_add(&s->functions, "}\n");
+  if (!s->homes && shader_watches(s, WATCH_INDICES))
+    shader_setting(s, "INDEX_WATCH", plan_watch_place(step, WATCH_INDICES));
+}
