@@ -79,8 +79,7 @@ static bool is_kept_off_matrix(compilation *c, const plan_step *step) {
 
 static bool must_use_matrix(const compilation *c, const ir_node *node) {
   const tn_units *layer_units = c->options->layer_units;
-  return !(c->options->target.units & TN_UNIT_GPU) ||
-         (layer_units && layer_units[node->layer] == TN_UNIT_MATRIX);
+  return layer_units && layer_units[node->layer] == TN_UNIT_MATRIX;
 }
 
 // Why factors that need more than fp16 can't be split for the matrix unit; NULL if they can.

@@ -31,7 +31,7 @@ enum {
 
 enum {
   TRAIT_STRETCHED = 1, // made of nothing but constants and what `stretches`
-  TRAIT_GIVEN = 2,     // made of something that the caller gives, with no anchor between
+  TRAIT_MASKED = 2, // it may hold a mask: it is given, a sum or a choice, or made of one with no anchor between
 };
 
 typedef struct chooser {
@@ -202,14 +202,16 @@ static bool stretches(chooser *p, ir_value v) {
 
 static uint8_t traits_of(chooser *p, ir_value v) {
   const ir_node *node = ir_at(p->graph, v);
-  if (ir_needs_memory(node->op)) return TRAIT_GIVEN;
+  if (ir_needs_memory(node->op)) return TRAIT_MASKED;
   uint8_t any = 0, all = TRAIT_STRETCHED;
   for (int i = 0; i < node->operand_count; i++) {
     any |= p->traits[node->operands[i]];
     if (!ir_at(p->graph, node->operands[i])->is_constant) all &= p->traits[node->operands[i]];
   }
   uint8_t own = type_is_float(node->type) && stretches(p, v) ? TRAIT_STRETCHED : 0;
-  return ir_is_anchor(node->op) ? own : own | (map_is_bounded(node) ? 0 : all | (any & TRAIT_GIVEN));
+  if (node->op == IR_MAP && (node->scalar == IR_ADD || node->scalar == IR_SUB || node->scalar == IR_SELECT))
+    any |= TRAIT_MASKED;
+  return ir_is_anchor(node->op) ? own : own | (map_is_bounded(node) ? 0 : all | (any & TRAIT_MASKED));
 }
 
 static bool constant_is_half(chooser *p, ir_value v) {
@@ -235,7 +237,7 @@ static bool value_is_half(chooser *p, ir_value v) {
   if (!narrows_fp32(p)) return false;
   if (needs & (NEED_FACTOR | NEED_NEAR_FACTOR)) return true;
   if (value_is_scaled(p->graph, v) && ir_elements(p->graph, v) < LARGE_GRADIENT) return false;
-  if ((needs & NEED_SCORE) && (traits & TRAIT_GIVEN)) return false;
+  if ((needs & NEED_SCORE) && (traits & TRAIT_MASKED)) return false;
   if (weights_measure(&p->constants, node).spread == WEIGHTS_LEVELLED) return false;
   return !(needs & (NEED_DETAIL | NEED_FOOT)) && !(traits & TRAIT_STRETCHED);
 }

@@ -138,6 +138,6 @@ tn_status pass_watch(compilation *c) {
     if (step->kind == PLAN_COMPUTE) watch_step(&w, step);
   if (!p->watches.count) return TN_OK;
   p->marks_offset = (uint64_t)round_up((int64_t)p->heap_bytes, PLAN_ALIGNMENT);
-  p->heap_bytes = p->marks_offset + p->watches.count * WATCH_MARKS_BYTES;
+  p->heap_bytes = p->marks_offset + (uint64_t)round_up((int64_t)p->watches.count * WATCH_MARKS_BYTES, PLAN_ALIGNMENT);
   return TN_OK;
 }

@@ -21,14 +21,12 @@ bool value_is_bytes(const ir_graph *g, ir_value v) {
 }
 
 bool product_repays_splitting(const ir_graph *g, const ir_node *node) {
-  enum { SHORTEST_SIDE = 16, FEWEST_MULTIPLICATIONS = 1 << 20 };
+  // Measured on an H200, where a split product of 64 deep is up to a third slower, and one of 256 never is.
+  enum { SHORTEST_DEPTH = 128, FEWEST_ROWS = 4, FEWEST_RESULTS = 1024 };
   if (!node_is_product(g, node) || !type_is_float(node->type) || node->type == TN_TYPE_F64) return false;
   ir_value right = node->operands[1];
   bool is_conv = node->op == IR_CONV;
-  int64_t columns = is_conv ? ir_dim(g, right, 0) / node->conv.groups : ir_dim(g, right, -1);
   int64_t depth = is_conv ? shape_span(ir_shape(g, right), 1, node->shape.rank) : ir_dim(g, right, -2);
-  double multiplications = (double)shape_elements(&node->shape) * (double)depth;
-  double rows = multiplications / (double)ir_elements(g, right);
-  return rows >= SHORTEST_SIDE && columns >= SHORTEST_SIDE && depth >= SHORTEST_SIDE &&
-         multiplications >= FEWEST_MULTIPLICATIONS;
+  int64_t results = shape_elements(&node->shape);
+  return depth >= SHORTEST_DEPTH && results >= FEWEST_RESULTS && results / (ir_elements(g, right) / depth) >= FEWEST_ROWS;
 }

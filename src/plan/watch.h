@@ -4,8 +4,8 @@
 
 #include "ir/graph.h"
 
-// A watch's marks are spread over several lines of memory, or all threads would queue at one.
-#define WATCH_LINES 8
+// A watch has a line of memory for each of its three marks, and one to spare.
+#define WATCH_LINES 4
 #define WATCH_LINE_BYTES 32
 #define WATCH_MARKS_BYTES (WATCH_LINES * WATCH_LINE_BYTES)
 
@@ -15,6 +15,7 @@
 
 typedef enum watch_subject {
   // These fail if a finite element is too large for fp16, or if none is a normal fp16 and some are not 0.
+  // A vector of up to eight elements that holds an infinity is passed over.
   WATCH_FIRST_FACTOR, // as the matrix unit loads it
   WATCH_SECOND_FACTOR,
   WATCH_THIRD_FACTOR,

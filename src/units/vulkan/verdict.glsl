@@ -22,15 +22,14 @@ layout(buffer_reference, std430, buffer_reference_align = 16) buffer Rows { uvec
 
 shared uint first_rank, output_failed;
 
-// For each of a watch's words, whether any line has the mark.
-bvec4 take_marks(uint watch) {
-  uvec4 found = uvec4(0);
-  uint first = watch * MARK_LINES * (MARK_LINE_WORDS / 4);
-  [[unroll]] for (uint line = 0; line < MARK_LINES; line++)
-    found |= uvec4(equal(Rows(args.marks).at[first + line * (MARK_LINE_WORDS / 4)], uvec4(MARK)));
-  [[unroll]] for (uint line = 0; line < MARK_LINES; line++)
-    Rows(args.marks).at[first + line * (MARK_LINE_WORDS / 4)] = uvec4(0);
-  return bvec4(found);
+bvec3 take_marks(uint watch) {
+  const uint LINE_ROWS = MARK_LINE_WORDS / 4;
+  uint first = watch * MARK_LINES * LINE_ROWS;
+  uvec3 found = uvec3(0);
+  [[unroll]] for (uint i = 0; i < 3 * LINE_ROWS; i++)
+    found[i / LINE_ROWS] |= uint(any(equal(Rows(args.marks).at[first + i], uvec4(MARK))));
+  [[unroll]] for (uint i = 0; i < 3 * LINE_ROWS; i++) Rows(args.marks).at[first + i] = uvec4(0);
+  return bvec3(found);
 }
 
 void main() {
@@ -41,7 +40,7 @@ void main() {
   for (uint watch = gl_LocalInvocationIndex; watch < args.count; watch += THREADS) {
     uvec4 row = Rows(args.table).at[watch];
     uint subject = row.x, rank = row.y;
-    bvec4 has = take_marks(watch);
+    bvec3 has = take_marks(watch);
     if (!has[MARK_HIGH] && (has[MARK_FITS] || !has[MARK_LOW])) continue;
     uvec2 fault = uvec2(rank, has[MARK_HIGH] ? row.z : row.w);
     if (subject == WATCH_OUTPUT) atomicOr(output_failed, 1u, IN_WORKGROUP);

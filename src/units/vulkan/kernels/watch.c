@@ -20,11 +20,20 @@ void watch_define_marks(text *out) {
               WATCH_LINES, WATCH_LINE_BYTES / 4);
 }
 
+static const char *spell_largest(shader *s, const char *const *values, int count) {
+  if (count == 1) return arena_format(s->memory, "abs(%s)", values[0]);
+  const char *first = spell_largest(s, values, count / 2);
+  return arena_format(s->memory, "larger_number(%s, %s)", first, spell_largest(s, values + count / 2, count - count / 2));
+}
+
 const char *watch_spell_notes(shader *s, watch_subject subject, const char *const *values, int count) {
+  if (!shader_watches(s, subject)) return "";
+  // One sum that is large enough is proof, and levelled channels are alike.
+  if (subject == WATCH_SUMS && count > 2) return watch_spell_notes(s, subject, (const char *[]){values[0], values[count - 1]}, 2);
+  if (subject != WATCH_OUTPUT)
+    return arena_format(s->memory, " note_size(peak%d, %s);", subject, spell_largest(s, values, count));
   text out = {.memory = s->memory};
-  for (int i = 0; i < count && shader_watches(s, subject); i++)
-    text_format(&out, " %s(peak%d, %s);", subject == WATCH_OUTPUT ? "note_unless_finite" : "note_size",
-                subject, values[i]);
+  for (int i = 0; i < count; i++) text_format(&out, " note_unless_finite(peak%d, %s);", subject, values[i]);
   return text_string(&out);
 }
 

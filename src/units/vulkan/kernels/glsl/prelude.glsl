@@ -101,7 +101,7 @@ int running; // the step of a loop
 
 void check(bool holds) {
 #ifdef INDEX_WATCH
-  if (!holds) Write4(args.fault).at[INDEX_WATCH * MARK_LINES * MARK_LINE_WORDS + MARK_HIGH] = MARK;
+  if (!holds) Write4(args.fault).at[(INDEX_WATCH * MARK_LINES + MARK_HIGH) * MARK_LINE_WORDS] = MARK;
 #else
   if (!holds) Write4(args.fault).at[0] = FAULT_CODE;
 #endif

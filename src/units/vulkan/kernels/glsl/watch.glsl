@@ -1,7 +1,11 @@
-// What a thread has seen of each subject that its step watches.
+// What a thread has seen of each subject that its step watches: the key of the largest size, or 1 for a failure.
+// Short kernels pay for each instruction and each branch here.
 uint peak0 = 0u, peak1 = 0u, peak2 = 0u, peak3 = 0u, peak4 = 0u, peak5 = 0u, peak6 = 0u;
 
-// In the order of the magnitudes. Infinities and NaN wrap round to below zero's, so they never count.
+// NMax, which passes over NaN.
+spirv_instruction(set = "GLSL.std.450", id = 80) float larger_number(float x, float y);
+
+// In the order of the magnitudes. Infinities and NaN wrap round to below zero's key, so they never count.
 uint size_key(float x) { return (floatBitsToUint(x) << 1) + 0x01000000u; }
 void note_size(inout uint peak, float x) { peak = max(peak, size_key(x)); }
 void note_unless_finite(inout uint peak, float x) { if (!is_finite(x)) peak = 1u; }
@@ -11,8 +15,9 @@ float watch_result(inout uint peak, float result, float x, float y, bool exists)
   return result;
 }
 
-void mark(uvec2 marks, int watch, int word) {
-  Write4(marks).at[(watch * MARK_LINES + int(gl_WorkGroupID.x % MARK_LINES)) * MARK_LINE_WORDS + word] = MARK;
+// Neighbours fill a line together, which memory takes sooner than a part of one.
+void mark(uvec2 marks, int watch, int line) {
+  Write4(marks).at[(watch * MARK_LINES + line) * MARK_LINE_WORDS + int(gl_LocalInvocationIndex % MARK_LINE_WORDS)] = MARK;
 }
 
 void mark_size(uvec2 marks, int watch, inout uint peak, float least, float end) {
