@@ -13,6 +13,7 @@ class Step:
     reason: str
     dispatches: int
     depth: int
+    flops: int
     unit: str
     layers: tuple[str, ...]
     shape: tuple[int, ...]
@@ -21,7 +22,7 @@ class Step:
     @classmethod
     def _of(cls, step: Any) -> Self:
         return cls(
-            **fields_of(step, ["kernel", "reason", "dispatches", "depth"]),
+            **fields_of(step, ["kernel", "reason", "dispatches", "depth", "flops"]),
             unit=choice_name("tn_unit", step.unit),
             layers=tuple(map(text, step.layers[: step.layer_count])),
             shape=sizes_of(step.shape),

@@ -24,8 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--units", default="all", help="cpu, gpu, gpu,matrix or all")
-    parser.add_argument("--precision", default="fp32", choices=["fp32", "fp16", "both"])
-    parser.add_argument("--keep-fp32", metavar="PREFIX", help="keep in fp32 the products whose names start so")
+    parser.add_argument("--precision", default="model", choices=[*BOUNDS, "both"], help="both is model and fp16")
     parser.add_argument("--exporter", default="dynamo", choices=["dynamo", "torchscript"])
     parser.add_argument("--seeded", action="store_true", help="use seeded weights, and download nothing")
     parser.add_argument("--folder", type=Path, default=cache, help="where exports are kept")
@@ -43,7 +42,9 @@ def check(name: str, source: Source, comparison: Comparison) -> bool:
         comparison.error = math.inf
         comparison.notes.append(str(error))
     error_text = f"error {comparison.error:.1e} (bound {comparison.bound:.0e})"
-    columns = f"{name:16} {comparison.precision} {'ok' if comparison.passed else 'FAILED':6} {error_text}"
+    if comparison.precision == "fp16":
+        error_text += f", {comparison.error_without_samples:.1e} without samples"
+    columns = f"{name:16} {comparison.precision:5} {'ok' if comparison.passed else 'FAILED':6} {error_text}"
     print(columns, f"{time.monotonic() - start:4.0f} s", "; ".join(comparison.notes), flush=True)
     return comparison.passed
 
@@ -51,13 +52,14 @@ def check(name: str, source: Source, comparison: Comparison) -> bool:
 def main() -> int:
     arguments = parse_arguments()
     source = Source(arguments.folder, arguments.seeded, arguments.exporter)
-    with Device(arguments.units) as device:
+    # With no cache folder, nothing is known from an earlier run.
+    with Device(units=None if arguments.units == "all" else arguments.units, cache_dir="") as device:
         weights = "seeded" if source.seeded else "trained"
-        print(f"{device.name}, units {arguments.units}, {weights} weights, {source.exporter} exporter", flush=True)
+        print(f"{device.info.name}, units {arguments.units}, {weights} weights, {source.exporter} exporter", flush=True)
         results = [
-            check(name, source, Comparison(device, arguments.units, precision, arguments.keep_fp32))
+            check(name, source, Comparison(device, arguments.units, precision))
             for name in arguments.models or CASES
-            for precision in (BOUNDS if arguments.precision == "both" else [arguments.precision])
+            for precision in (["model", "fp16"] if arguments.precision == "both" else [arguments.precision])
         ]
     return 0 if all(results) else 1
 

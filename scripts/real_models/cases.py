@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import transformers
 from torch import Tensor
 
 from .compare import Array, Comparison, Pair, Reference, relative_error
+from .interpolator import Interpolator
 from .pieces import compare_pieces
 from .source import Architecture, Input, Source
 
@@ -42,6 +44,13 @@ VITS = Architecture(
     "VitsModel",
     lambda: {"noise_scale": 0.0, "noise_scale_duration": 0.0, "upsample_initial_channel": 256},
 )
+T5 = Architecture(
+    "google/flan-t5-small",
+    "T5EncoderModel",
+    lambda: {"d_ff": 1024, "num_layers": 8, "num_heads": 6, "feed_forward_proj": "gated-gelu"},
+)
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+PHONEMES = "həlˈoʊ wˈɜːld"  # noqa: RUF001
 PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 SENTENCES = [
@@ -91,7 +100,7 @@ def distilbert_int8(source: Source, comparison: Comparison) -> None:
     inputs = list(source.tokenize(DISTILBERT.repository, SENTENCES))
     path = source.quantize("distilbert-int8", export_distilbert(source, *inputs))
     compare_pieces(comparison, path, inputs)
-    whole = Comparison(comparison.device, comparison.units, comparison.precision, comparison.fp32_prefix)
+    whole = Comparison(comparison.device, comparison.units, comparison.precision)
     _, (theirs,) = Pair(whole, path).run(inputs)
     spread = relative_error(Reference(path, optimised=False).run(inputs)[0], theirs)
     comparison.require(
@@ -169,12 +178,48 @@ def piper(source: Source, comparison: Comparison) -> None:
     else:
         path = source.download(VITS.repository, PIPER_VOICE)
         codes = json.loads(source.download(VITS.repository, f"{PIPER_VOICE}.json").read_bytes())["phoneme_id_map"]
-        phonemes = "^" + "".join(f"_{phoneme}" for phoneme in "həlˈoʊ wˈɜːld") + "_$"  # noqa: RUF001
+        phonemes = "^" + "".join(f"_{phoneme}" for phoneme in PHONEMES) + "_$"
         ids = np.array([[code for phoneme in phonemes for code in codes[phoneme]]])
         noise, slowness, duration_noise = 0, 1, 0
         inputs = [ids, np.array([ids.shape[1]]), np.array([noise, slowness, duration_noise], np.float32)]
     (ours, *_), (theirs, *_) = Pair(comparison, path).run(inputs)
     comparison.require(ours.shape == theirs.shape, f"{ours.size} samples, for {theirs.size}")
+
+
+def spectrum_error(actual: Array, expected: Array) -> float:
+    """Of the magnitudes in windows of 1024 samples. A waveform's phases drift with the least change in its pitch."""
+
+    def spectrum(wave: Array) -> Array:
+        windows = np.lib.stride_tricks.sliding_window_view(wave.ravel(), 1024)[::256]
+        return np.abs(np.fft.rfft(windows * np.hanning(1024)))
+
+    return relative_error(spectrum(actual), spectrum(expected))
+
+
+def kokoro(source: Source, comparison: Comparison) -> None:
+    """It is published only as ONNX. Its voice is seeded here, and its weights are always the trained ones."""
+    codes = json.loads(source.download(KOKORO, "tokenizer.json").read_bytes())["model"]["vocab"]
+    ids = np.array([[0, *(codes[phoneme] for phoneme in PHONEMES), 0]])
+    voice = (0.1 * np.random.default_rng(0).standard_normal((1, 256))).astype(np.float32)
+    pair = Pair(comparison, source.download(KOKORO, "onnx/model.onnx"), spectrum_error)
+    pair.run([ids, voice, np.ones(1, np.float32)])
+
+
+def t5_encoder(source: Source, comparison: Comparison) -> None:
+    def forward(model: Any, ids: Tensor, mask: Tensor) -> list[Tensor]:
+        return [model(input_ids=ids, attention_mask=mask).last_hidden_state]
+
+    ids, mask = source.tokenize(T5.repository, SENTENCES)
+    path = source.export("flan-t5-encoder", T5, forward, {"ids": Input(ids, TEXT_AXES), "mask": Input(mask, TEXT_AXES)})
+    Pair(comparison, path).run([ids, mask])
+
+
+def interpolator(source: Source, comparison: Comparison) -> None:
+    first = waves(1, 3, 256, 448) / 2 + 0.5
+    frames = {"first": first, "second": np.roll(first, 3, -1)}
+    torch.manual_seed(0)
+    path = source.export_module("interpolator", Interpolator(), {name: Input(x) for name, x in frames.items()})
+    Pair(comparison, path).run(list(frames.values()))
 
 
 def embed(states: Array, mask: Array) -> Array:
@@ -201,7 +246,7 @@ CASES: dict[str, Case] = {
     "resnet50": vision("resnet50", RESNET, ["logits"]),
     "vit": vision("vit", VIT, ["logits"]),
     "dinov2": vision("dinov2", DINOV2, ["last_hidden_state"]),
-    "detr": vision("detr", DETR, ["logits", "pred_boxes"], (256, 320)),
+    "detr": vision("detr", DETR, ["logits", "pred_boxes"], (300, 427)),
     "distilbert": distilbert,
     "distilbert-int8": distilbert_int8,
     "gpt2": gpt2,
@@ -209,4 +254,7 @@ CASES: dict[str, Case] = {
     "whisper-decoder": whisper_decoder,
     "piper": piper,
     "minilm": minilm,
+    "flan-t5-encoder": t5_encoder,
+    "kokoro": kokoro,
+    "interpolator": interpolator,
 }

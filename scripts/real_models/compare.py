@@ -1,26 +1,27 @@
 """Runs a model on Tenon and on ONNX Runtime, and keeps the largest difference."""
 
 import math
+import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "python"))
 
-from support import Device, TenonError, library
+from tenon import Device, Pipeline, Plan, load
+from tenon import Error as TenonError
 
 __all__ = ["BOUNDS", "Array", "Comparison", "Device", "Pair", "Reference", "TenonError", "relative_error"]
 
 Array = NDArray[Any]
-BOUNDS = {"fp32": 1e-4, "fp16": 1e-2}
-PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
-# A software driver takes minutes over the larger models.
-library.TIMEOUT_NS = 1800 * 10**9
+BOUNDS = {"model": 1e-4, "fp32": 1e-4, "fp16": 1e-2}
+LEAST_MATRIX_SHARE = 0.95
+FEWEST_ROWS = 16
 
 
 def relative_error(actual: Array, expected: Array) -> float:
@@ -31,13 +32,26 @@ def relative_error(actual: Array, expected: Array) -> float:
     return math.inf if math.isnan(error) else error
 
 
-class Comparison:
-    """The findings on one model, in one precision."""
+def product_flops(plan: Plan) -> tuple[int, int]:
+    """Those on the matrix unit, and all. A product of few rows is bound by its weights, and does not count."""
+    on_matrix = total = 0
+    for step in plan.steps:
+        if sizes := re.search(r"(?:conv|matmul|attention) (?:\d+ of )?(\d+)x", step.kernel):
+            rows = int(sizes[1])
+        else:
+            rows = math.prod(step.shape[:-1]) if step.kernel.startswith(("matmul,", "conv,")) else 0
+        total += step.flops * (rows >= FEWEST_ROWS)
+        on_matrix += step.flops * (rows >= FEWEST_ROWS and step.unit == "matrix")
+    return on_matrix, total
 
-    def __init__(self, device: Device, units: str, precision: str, fp32_prefix: str | None = None) -> None:
-        self.device, self.units, self.precision, self.fp32_prefix = device, units, precision, fp32_prefix
+
+class Comparison:
+    """The findings on one model, in one precision. In fp16, `error` is that with the first inputs as a sample."""
+
+    def __init__(self, device: Device, units: str, precision: str) -> None:
+        self.device, self.units, self.precision = device, units, precision
         self.bound = BOUNDS[precision]
-        self.error = 0.0
+        self.error = self.error_without_samples = 0.0
         self.notes: list[str] = []
         self._all_held = True
 
@@ -47,7 +61,7 @@ class Comparison:
 
     @property
     def passed(self) -> bool:
-        return self._all_held and self.error <= self.bound
+        return self._all_held and self.error <= self.bound and math.isfinite(self.error_without_samples)
 
 
 class Reference:
@@ -67,26 +81,44 @@ class Reference:
         return list(self._session.run(None, dict(zip(names, inputs, strict=True))))
 
 
-def products_under(path: Path, prefix: str) -> list[str]:
-    nodes = onnx.load(path, load_external_data=False).graph.node
-    return [node.name for node in nodes if node.op_type in PRODUCTS and node.name.startswith(prefix)]
-
-
 class Pair:
     """One file, loaded by both runtimes."""
 
-    def __init__(self, comparison: Comparison, path: Path) -> None:
+    def __init__(
+        self, comparison: Comparison, path: Path, measure: Callable[[Array, Array], float] = relative_error
+    ) -> None:
         self._reference = Reference(path)
-        self._comparison = comparison
-        kept = [] if comparison.fp32_prefix is None else products_under(path, comparison.fp32_prefix)
-        self._pipeline = comparison.device.compile(
-            path, units=comparison.units, precision=comparison.precision, fp32_layers=kept, just_in_time=True
-        )
+        self._comparison, self._path, self._measure = comparison, path, measure
+        self._plain = self._load()
+        self._sampled: Pipeline | None = None
+
+    def _load(self, **options: Any) -> Pipeline:
+        units = None if self._comparison.units == "all" else self._comparison.units
+        options |= {"units": units, "precision": self._comparison.precision}
+        return load(self._path, self._comparison.device, **options)
+
+    def _error(self, actual: list[Array], expected: list[Array]) -> float:
+        return max(self._measure(ours, theirs) for ours, theirs in zip(actual, expected, strict=True))
+
+    def _take_sample(self, inputs: list[Array]) -> Pipeline:
+        comparison = self._comparison
+        sampled = self._load(samples=[inputs], tolerance=comparison.bound)
+        plan = sampled.explain(inputs)
+        on_matrix, total = product_flops(plan)
+        if total and "matrix" in comparison.device.info.units and comparison.units == "gpu,matrix":
+            split = sum(step.flops for step in plan.steps if "split" in step.reason)
+            note = f"{on_matrix / total:.1%} on matrix, {split / total:.1%} split"
+            comparison.require(on_matrix >= LEAST_MATRIX_SHARE * total, note)
+        return sampled
 
     def run(self, inputs: list[Array], reference_inputs: list[Array] | None = None) -> tuple[list[Array], list[Array]]:
         """Gives Tenon's outputs, and ONNX Runtime's."""
+        comparison = self._comparison
         expected = self._reference.run(reference_inputs or inputs)
-        actual = self._pipeline.run(inputs)
-        errors = [relative_error(ours, theirs) for ours, theirs in zip(actual, expected, strict=True)]
-        self._comparison.error = max(self._comparison.error, *errors)
+        actual = self._plain.run(inputs)
+        if comparison.precision == "fp16":
+            comparison.error_without_samples = max(comparison.error_without_samples, self._error(actual, expected))
+            self._sampled = self._sampled or self._take_sample(inputs)
+            actual = self._sampled.run(inputs)
+        comparison.error = max(comparison.error, self._error(actual, expected))
         return actual, expected

@@ -66,6 +66,10 @@ class Source:
     def export(self, name: str, architecture: Architecture, forward: Forward, inputs: dict[str, Input]) -> Path:
         return self._cached(name, lambda path: self._export(Wrapper(self._build(architecture), forward), inputs, path))
 
+    def export_module(self, name: str, module: nn.Module, inputs: dict[str, Input]) -> Path:
+        """For a network that has only seeded weights."""
+        return dataclasses.replace(self, seeded=True)._cached(name, lambda path: self._export(module, inputs, path))
+
     def quantize(self, name: str, model: Path) -> Path:
         return self._cached(name, lambda path: quantize_dynamic(model, path))
 
