@@ -14,6 +14,7 @@ from torch import Tensor
 
 from .compare import Array, Comparison, Pair, Reference, relative_error
 from .interpolator import Interpolator
+from .kokoro import PHONEMES, kokoro
 from .pieces import compare_pieces
 from .source import Architecture, Input, Source
 
@@ -49,8 +50,6 @@ T5 = Architecture(
     "T5EncoderModel",
     lambda: {"d_ff": 1024, "num_layers": 8, "num_heads": 6, "feed_forward_proj": "gated-gelu"},
 )
-KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
-PHONEMES = "həlˈoʊ wˈɜːld"  # noqa: RUF001
 PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 SENTENCES = [
@@ -184,25 +183,6 @@ def piper(source: Source, comparison: Comparison) -> None:
         inputs = [ids, np.array([ids.shape[1]]), np.array([noise, slowness, duration_noise], np.float32)]
     (ours, *_), (theirs, *_) = Pair(comparison, path).run(inputs)
     comparison.require(ours.shape == theirs.shape, f"{ours.size} samples, for {theirs.size}")
-
-
-def spectrum_error(actual: Array, expected: Array) -> float:
-    """Of the magnitudes in windows of 1024 samples. A waveform's phases drift with the least change in its pitch."""
-
-    def spectrum(wave: Array) -> Array:
-        windows = np.lib.stride_tricks.sliding_window_view(wave.ravel(), 1024)[::256]
-        return np.abs(np.fft.rfft(windows * np.hanning(1024)))
-
-    return relative_error(spectrum(actual), spectrum(expected))
-
-
-def kokoro(source: Source, comparison: Comparison) -> None:
-    """It is published only as ONNX. Its voice is seeded here, and its weights are always the trained ones."""
-    codes = json.loads(source.download(KOKORO, "tokenizer.json").read_bytes())["model"]["vocab"]
-    ids = np.array([[0, *(codes[phoneme] for phoneme in PHONEMES), 0]])
-    voice = (0.1 * np.random.default_rng(0).standard_normal((1, 256))).astype(np.float32)
-    pair = Pair(comparison, source.download(KOKORO, "onnx/model.onnx"), spectrum_error)
-    pair.run([ids, voice, np.ones(1, np.float32)])
 
 
 def t5_encoder(source: Source, comparison: Comparison) -> None:

@@ -3,7 +3,6 @@
 import math
 import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +31,10 @@ def relative_error(actual: Array, expected: Array) -> float:
     return math.inf if math.isnan(error) else error
 
 
+def largest_error(actual: list[Array], expected: list[Array]) -> float:
+    return max(relative_error(ours, theirs) for ours, theirs in zip(actual, expected, strict=True))
+
+
 def product_flops(plan: Plan) -> tuple[int, int]:
     """Those on the matrix unit, and all. A product of few rows is bound by its weights, and does not count."""
     on_matrix = total = 0
@@ -54,6 +57,10 @@ class Comparison:
         self.error = self.error_without_samples = 0.0
         self.notes: list[str] = []
         self._all_held = True
+
+    def load(self, path: Path, **options: Any) -> Pipeline:
+        options |= {"units": None if self.units == "all" else self.units, "precision": self.precision}
+        return load(path, self.device, **options)
 
     def require(self, holds: bool, note: str) -> None:
         self._all_held &= holds
@@ -84,25 +91,15 @@ class Reference:
 class Pair:
     """One file, loaded by both runtimes."""
 
-    def __init__(
-        self, comparison: Comparison, path: Path, measure: Callable[[Array, Array], float] = relative_error
-    ) -> None:
+    def __init__(self, comparison: Comparison, path: Path) -> None:
         self._reference = Reference(path)
-        self._comparison, self._path, self._measure = comparison, path, measure
-        self._plain = self._load()
+        self._comparison, self._path = comparison, path
+        self._plain = comparison.load(path)
         self._sampled: Pipeline | None = None
-
-    def _load(self, **options: Any) -> Pipeline:
-        units = None if self._comparison.units == "all" else self._comparison.units
-        options |= {"units": units, "precision": self._comparison.precision}
-        return load(self._path, self._comparison.device, **options)
-
-    def _error(self, actual: list[Array], expected: list[Array]) -> float:
-        return max(self._measure(ours, theirs) for ours, theirs in zip(actual, expected, strict=True))
 
     def _take_sample(self, inputs: list[Array]) -> Pipeline:
         comparison = self._comparison
-        sampled = self._load(samples=[inputs], tolerance=comparison.bound)
+        sampled = comparison.load(self._path, samples=[inputs], tolerance=comparison.bound)
         plan = sampled.explain(inputs)
         on_matrix, total = product_flops(plan)
         if total and "matrix" in comparison.device.info.units and comparison.units == "gpu,matrix":
@@ -117,8 +114,8 @@ class Pair:
         expected = self._reference.run(reference_inputs or inputs)
         actual = self._plain.run(inputs)
         if comparison.precision == "fp16":
-            comparison.error_without_samples = max(comparison.error_without_samples, self._error(actual, expected))
+            comparison.error_without_samples = max(comparison.error_without_samples, largest_error(actual, expected))
             self._sampled = self._sampled or self._take_sample(inputs)
             actual = self._sampled.run(inputs)
-        comparison.error = max(comparison.error, self._error(actual, expected))
+        comparison.error = max(comparison.error, largest_error(actual, expected))
         return actual, expected

@@ -45,6 +45,8 @@ class Interpolator(nn.Module):
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
         state = self.coarsest(torch.cat([first, second], 1))
         for level in self.finer:
-            state = state + level(torch.cat([first, second, warp(first, state[:, :2]), warp(second, state[:, 2:4]), state], 1))
+            state = state + level(
+                torch.cat([first, second, warp(first, state[:, :2]), warp(second, state[:, 2:4]), state], 1)
+            )
         share = torch.sigmoid(state[:, 4:])
         return warp(first, state[:, :2]) * share + warp(second, state[:, 2:4]) * (1 - share)
