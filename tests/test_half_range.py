@@ -12,9 +12,11 @@ from support.text import Text
 WEIGHTS = {name: noise(32, 32, scale=0.3, seed=seed) for seed, name in enumerate(["w", "w1", "w2", "w3", "w4"])}
 WEIGHTS["large"] = WEIGHTS["w"] * 3000
 WEIGHTS["tiny"] = WEIGHTS["w"] * 1e-9
+WEIGHTS["ones"] = np.ones(32, np.float32)
 LAYERS = """ a = Relu(h) b = MatMul(a, w1) c = Relu(b) d = MatMul(c, w2) e = Relu(d) f = MatMul(e, w3)
     n = LpNormalization(f) y = MatMul(n, w4)"""
 NUMBERS = {"thousand": 1000.0, "full": 32768.0, "first": [0], "zero": 0, "six": 6.0, "lift": 0.5, "little": 1e-11}
+NUMBERS["million"] = 1e6
 X = noise(8, 32, scale=30)
 AUDIO = integers(-32768, 32767, 8, 32, dtype=np.int16)
 
@@ -40,6 +42,10 @@ CASES = {
         "t = Transpose(x) s = MatMul(x, t) u = Mul(s, little) p = Softmax(u) h = MatMul(p, x)",
         noise(24, 32, scale=1e5),
     ),
+    "biased": ("p = MatMul(x, large) o = Add(p, six) h = Relu(o)", X),
+    "wide-limits": ("p = MatMul(x, large) o = Add(p, six) h = Clip(o, lift, million)", X),
+    "normalised-and-scaled": ("p = MatMul(x, w) m = LayerNormalization(p, ones) h = Mul(m, full)", X),
+    "normalised-and-shrunk": ("p = MatMul(x, w) m = LayerNormalization(p, ones) h = Mul(m, little)", X),
     "gram": ("p = MatMul(x, w) r = Relu(p) t = Transpose(r) h = MatMul(t, r)", noise(4096, 32, scale=5)),
 }
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from PIL import Image
 from torch import Tensor
 
 from .compare import Array, Comparison, Pair, Reference, relative_error
@@ -69,13 +70,22 @@ def waves(*shape: int) -> Array:
     return np.asarray(smooth + 0.1 * random.standard_normal(shape), np.float32)
 
 
-def vision(name: str, architecture: Architecture, outputs: list[str], size: tuple[int, int] = (224, 224)) -> Case:
+def photograph(height: int, width: int) -> Array:
+    """The demo's cat, normalised as for ImageNet."""
+    image = Image.open(Path(__file__).resolve().parents[2] / "demo/cat.png").convert("RGB").resize((width, height))
+    pixels = (np.asarray(image) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)
+
+
+def vision(name: str, architecture: Architecture, outputs: list[str], size: tuple[int, int] | None = None) -> Case:
+    """With a size, its input is the photograph."""
+
     def forward(model: Any, pixels: Tensor) -> list[Tensor]:
         result = model(pixel_values=pixels)
         return [result[output] for output in outputs]
 
     def case(source: Source, comparison: Comparison) -> None:
-        pixels = waves(1, 3, *size)
+        pixels = photograph(*size) if size else waves(1, 3, 224, 224)
         Pair(comparison, source.export(name, architecture, forward, {"pixels": Input(pixels)})).run([pixels])
 
     return case

@@ -1,7 +1,7 @@
 // Finds where each step rounds to fp16: see plan/watch.h.
 #include "base/number.h"
 #include "base/type.h"
-#include "compiler/magnitude.h"
+#include "compiler/bounds.h"
 #include "compiler/rewrite.h"
 #include "compiler/training.h"
 #include "plan/traits.h"
@@ -107,7 +107,10 @@ static void watch_step(watcher *w, plan_step *step) {
   step->first_watch = (uint32_t)p->watches.count;
   for (int i = 0; i < WATCH_ROOT; i++)
     if (rounds_factor(w, step, i)) add_watch(p, step, (watch_subject)i, step->anchor);
-  if (rounds_root(w, step->root)) add_watch(p, step, WATCH_ROOT, step->root);
+  if (rounds_root(w, step->root) && root_may_underflow(p, step, &w->constants))
+    add_watch(p, step, WATCH_ROOT, step->root);
+  else if (rounds_root(w, step->root) && root_may_overflow(p, step, &w->constants))
+    add_watch(p, step, WATCH_CEILING, step->root);
   if (watches_sums(w, step)) add_watch(p, step, WATCH_SUMS, step->anchor);
   add_watch(p, step, WATCH_ARITHMETIC, find_node(p, values, plan_may_fail_by_rounding));
   plan_space space = plan_home(p->tensor_of[step->root])->space;
@@ -138,6 +141,7 @@ tn_status pass_watch(compilation *c) {
     if (step->kind == PLAN_COMPUTE) watch_step(&w, step);
   if (!p->watches.count) return TN_OK;
   p->marks_offset = (uint64_t)round_up((int64_t)p->heap_bytes, PLAN_ALIGNMENT);
-  p->heap_bytes = p->marks_offset + (uint64_t)round_up((int64_t)p->watches.count * WATCH_MARKS_BYTES, PLAN_ALIGNMENT);
+  p->heap_bytes =
+      p->marks_offset + (uint64_t)round_up((int64_t)p->watches.count * WATCH_MARKS_BYTES, PLAN_ALIGNMENT);
   return TN_OK;
 }

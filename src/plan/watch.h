@@ -20,6 +20,7 @@ typedef enum watch_subject {
   WATCH_SECOND_FACTOR,
   WATCH_THIRD_FACTOR,
   WATCH_ROOT,
+  WATCH_CEILING, // the root, where it can only be too large
   // The sums of a product whose factors were scaled. It fails if all are so small that what the factors lost
   // at the foot of fp16's range shows in them.
   WATCH_SUMS,

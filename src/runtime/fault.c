@@ -57,6 +57,7 @@ const uint32_t *fault_codes_assign(fault_codes *codes, const plan *p, arena *scr
 static fault fault_of_watch(const plan *p, plan_watch watch, bool is_high) {
   switch (watch.subject) {
   case WATCH_ROOT:
+  case WATCH_CEILING:
     return is_high ? (fault){"its result is too large for fp16", TN_NEEDS_LARGE}
                    : (fault){"its result is too small for fp16", TN_NEEDS_SMALL};
   case WATCH_SUMS:

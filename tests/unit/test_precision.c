@@ -183,6 +183,31 @@ static void a_second_compile_does_not_read_the_weights_again(ir_graph *g) {
   }
 }
 
+static uint32_t watches_of(ir_graph *g, ir_value v) {
+  const plan *p = compile_checked(g, dense_layer(g, v, 8), TN_PRECISION_FP16);
+  return p->steps.items[p->steps.count - 2].watched & (1U << WATCH_ROOT | 1U << WATCH_CEILING);
+}
+
+static ir_value plain_product(ir_graph *g) {
+  return ir_matmul(g, float_input(g, SHAPE(4, 32)), float_weights(g, SHAPE(32, 32)));
+}
+
+static void a_root_is_watched_for_what_its_step_does_not_rule_out(ir_graph *g) {
+  ir_graph *h = another_graph(g);
+  assert_int_equal(watches_of(h, with_number(h, IR_MAX, plain_product(h), 0)), 1U << WATCH_ROOT);
+  h = another_graph(g);
+  assert_int_equal(watches_of(h, with_number(h, IR_ADD, plain_product(h), 1e-9)), 1U << WATCH_ROOT);
+  h = another_graph(g);
+  assert_int_equal(watches_of(h, with_number(h, IR_MAX, activation(h), 0)), 1U << WATCH_CEILING);
+  h = another_graph(g);
+  assert_int_equal(watches_of(h, with_number(h, IR_MIN, with_number(h, IR_MAX, activation(h), 0), 6)), 0);
+  h = another_graph(g);
+  assert_int_equal(watches_of(h, ir_normalize(h, activation(h), 2, true, 1e-5)), 0);
+  h = another_graph(g);
+  assert_int_equal(watches_of(h, ir_normalize(h, float_input(h, SHAPE(4, 32)), 2, true, 1e-5)),
+                   1U << WATCH_ROOT);
+}
+
 static ir_graph *named_attention(ir_graph *g) {
   ir_graph *h = another_graph(g);
   ir_value x = float_input(h, SHAPE(4, 32)), parts[3];
@@ -234,6 +259,7 @@ int main(void) {
       GRAPH_TEST(a_scale_made_from_data_stays_wide),
       GRAPH_TEST(weights_are_half_only_if_they_fit),
       GRAPH_TEST(a_second_compile_does_not_read_the_weights_again),
+      GRAPH_TEST(a_root_is_watched_for_what_its_step_does_not_rule_out),
       GRAPH_TEST(a_named_layer_keeps_fp32_through_rewrites),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

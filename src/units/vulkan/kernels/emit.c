@@ -333,7 +333,7 @@ static void write_words(function *f, expr *guard, expr *group, const char *const
   const char *when = condition(f, guard), *index = name_of(f, group);
   const char *narrow = bytes == 1 ? "uint8_t" : bytes == 2 ? "uint16_t" : "";
   const char *bits = spell_pack(s, stored, values, lanes);
-  write_notes(f, guard, WATCH_ROOT, values, lanes);
+  write_notes(f, guard, shader_watches(s, WATCH_ROOT) ? WATCH_ROOT : WATCH_CEILING, values, lanes);
   if (is_held(s, 0))
     text_format(&s->functions, "  %shold%zu(%s, %s);\n", when, bytes, held_place(s, 0, index, bytes), bits);
   else

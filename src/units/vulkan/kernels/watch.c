@@ -23,13 +23,15 @@ void watch_define_marks(text *out) {
 static const char *spell_largest(shader *s, const char *const *values, int count) {
   if (count == 1) return arena_format(s->memory, "abs(%s)", values[0]);
   const char *first = spell_largest(s, values, count / 2);
-  return arena_format(s->memory, "larger_number(%s, %s)", first, spell_largest(s, values + count / 2, count - count / 2));
+  return arena_format(s->memory, "larger_number(%s, %s)", first,
+                      spell_largest(s, values + count / 2, count - count / 2));
 }
 
 const char *watch_spell_notes(shader *s, watch_subject subject, const char *const *values, int count) {
   if (!shader_watches(s, subject)) return "";
   // One sum that is large enough is proof, and levelled channels are alike.
-  if (subject == WATCH_SUMS && count > 2) return watch_spell_notes(s, subject, (const char *[]){values[0], values[count - 1]}, 2);
+  if (subject == WATCH_SUMS && count > 2)
+    return watch_spell_notes(s, subject, (const char *[]){values[0], values[count - 1]}, 2);
   if (subject != WATCH_OUTPUT)
     return arena_format(s->memory, " note_size(peak%d, %s);", subject, spell_largest(s, values, count));
   text out = {.memory = s->memory};
@@ -45,8 +47,11 @@ void watch_emit_report(shader *s) {
   for (watch_subject subject = 0; subject < WATCH_INDICES; subject++) {
     if (!shader_watches(s, subject)) continue;
     int place = plan_watch_place(step, subject);
-    if (subject > WATCH_SUMS) {
-      text_format(&s->functions, "  mark_if_noted(%s, %d, peak%d);\n", marks, place, subject);
+    if (subject == WATCH_CEILING || subject > WATCH_SUMS) {
+      text_format(&s->functions, "  mark_from(%s, %d, peak%d, %s);\n", marks, place, subject,
+                  subject == WATCH_CEILING
+                      ? arena_format(s->memory, "size_key(%s)", shader_float(s, (float)HALF_END))
+                      : "1u");
       continue;
     }
     double least_sum = step->factors == PLAN_WHOLE ? LEAST_SUM : LEAST_SPLIT_SUM;

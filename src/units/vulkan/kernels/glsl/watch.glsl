@@ -1,6 +1,6 @@
 // What a thread has seen of each subject that its step watches: the key of the largest size, or 1 for a failure.
 // Short kernels pay for each instruction and each branch here.
-uint peak0 = 0u, peak1 = 0u, peak2 = 0u, peak3 = 0u, peak4 = 0u, peak5 = 0u, peak6 = 0u;
+uint peak0 = 0u, peak1 = 0u, peak2 = 0u, peak3 = 0u, peak4 = 0u, peak5 = 0u, peak6 = 0u, peak7 = 0u;
 
 // NMax, which passes over NaN.
 spirv_instruction(set = "GLSL.std.450", id = 80) float larger_number(float x, float y);
@@ -26,7 +26,7 @@ void mark_size(uvec2 marks, int watch, inout uint peak, float least, float end) 
   peak = 0u;
 }
 
-void mark_if_noted(uvec2 marks, int watch, inout uint peak) {
-  if (peak != 0u) mark(marks, watch, MARK_HIGH);
+void mark_from(uvec2 marks, int watch, inout uint peak, uint failing) {
+  if (peak >= failing) mark(marks, watch, MARK_HIGH);
   peak = 0u;
 }
