@@ -119,6 +119,9 @@ static void write_package(job *work) {
   double compile_ms = now_ms() - start;
   const tn_package_info *info = tn_package_get_info(package);
   json out = publish(given, &(product){"file", given->output_file, info->data, info->bytes}, 1);
+  if (info->options->widening_count)
+    note("Note: it keeps %zu stretches of layers wider than fp16. \"tenon explain\" shows their steps.",
+         info->options->widening_count);
   if (given->json) {
     json_number(&out, "compile_ms", compile_ms);
     package_json(&out, package);

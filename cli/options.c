@@ -384,6 +384,8 @@ options parse_options(const command *chosen, char **words, int word_count) {
   }
   if (chosen->operand && !given.model)
     quit(EXIT_BAD_INPUT, "\"%s\" needs a model: tenon %s %s", chosen->name, chosen->name, chosen->operand);
+  if (given.tolerance && !given.samples && !(chosen->flag_groups & FLAGS_CHECK))
+    quit(EXIT_BAD_INPUT, "--tolerance is measured on samples. Give --samples DIR too.");
   return given;
 }
 

@@ -152,7 +152,7 @@ def test_a_quotient_that_only_fp16_makes_nan_is_repaired(forgetful):
     case = Text("a = MatMul(x, d) b = Abs(a) c = Add(b, b) q = Div(b, c) y = Atan(q)", {"d": difference}, x=x)
     pipeline = load(case, forgetful)
     assert_right(pipeline, case)
-    assert {widening.need for widening in pipeline.widenings} == {"digits"}
+    assert {widening.need for widening in pipeline.widenings} == {"fp32"}
 
 
 def test_a_quotient_that_is_nan_in_fp32_too_stays_so(forgetful):

@@ -119,7 +119,6 @@ def test_a_run_that_assigns_variables_is_not_repeated(forgetful):
     pipeline = graph.compile(**HALF)
     with pytest.raises(tenon.RangeError, match="too small"):
         pipeline(X * 1e-9)
-    pipeline.repair()
     y, runs = pipeline(X * 1e-9)
     assert (error_of(y, (X * 1e-9) @ WEIGHTS["w0"]) <= 1e-2, runs) == (True, 2)
     with pytest.raises(tenon.UnsupportedError, match="assigns variables"):
@@ -234,3 +233,4 @@ def test_the_command_takes_samples_and_check_finds_what_helps(files, tmp_path):
     command("compile", model, *FLAGS, "--samples", samples, "-o", tmp_path / "m.tenon")
     assert tenon_json("check", tmp_path / "m.tenon", "-i", samples / "x.npy")["passed"]
     assert_refused(["run", model, "--samples", samples, "-i", samples / "x.npy"], "--precision fp16")
+    assert_refused(["explain", model, *FLAGS, "--tolerance", "0.1"], "--samples")

@@ -1,7 +1,8 @@
 // What a pipeline in the fp16 or the int8 precision learns of the layers that fp16 does not serve.
 //
 // Its kernels watch what they round. tn_run and streams answer a fault by widening layers, compiling and
-// running again. Any other pass reports TN_ERROR_RANGE, and so does a run that assigns variables.
+// running again. Any other pass reports TN_ERROR_RANGE, and so does a run that assigns variables,
+// though the run after it is repaired.
 #ifndef TENON_PRECISION_H
 #define TENON_PRECISION_H
 
@@ -17,7 +18,7 @@ typedef enum tn_need {
   TN_NEEDS_LARGE = 1,  // larger numbers
   TN_NEEDS_SMALL = 2,  // smaller ones
   TN_NEEDS_DIGITS = 4, // more digits
-  TN_NEEDS_SPREAD = 8, // numbers that lie further apart than any scale can mend
+  TN_NEEDS_FP32 = 8,   // the very arithmetic of the default precision
 } tn_need;
 
 // Layers whose results are stored in fp32, and whose products split their operands for the matrix unit.

@@ -56,7 +56,7 @@ class Port:
 
 @dataclasses.dataclass(frozen=True)
 class Widening:
-    """Layers that fp16 does not serve, as in tn_widening. `need` is "large", "small", "digits" or "spread"."""
+    """Layers that fp16 does not serve, as in tn_widening. `need` is "large", "small", "digits" or "fp32"."""
 
     layer: str
     need: str

@@ -136,7 +136,7 @@ def gpt2_cache(length: int) -> list[Array]:
 
 def gpt2(source: Source, comparison: Comparison) -> None:
     """Each runtime feeds on its own cache, so errors may build up as they would in use."""
-    ids, _ = source.tokenize(GPT2.repository, ["The carpenter picked up a chisel and"])
+    ids, _ = source.tokenize(GPT2.repository, [f"{SENTENCES[0]} The carpenter picked up a chisel and"])
     axes = {"ids": {1: "new"}, "mask": {1: "total"}, "positions": {1: "new"}}
     axes |= {f"past_{i}": {2: "past"} for i in range(24)}
     examples = gpt2_inputs(ids, gpt2_cache(3))

@@ -5,7 +5,6 @@ runs in fp32 give different waveforms. So the model is also cut there, and the d
 """
 
 import json
-import math
 import tempfile
 from pathlib import Path
 
@@ -67,4 +66,7 @@ def kokoro(source: Source, comparison: Comparison) -> None:
     compare_pieces(comparison, path, inputs)
     (ours,), (theirs,) = comparison.load(path).run(inputs), Reference(path).run(inputs)
     error, spread = (spectrum_error(wave, theirs) for wave in (ours, *Reference(path, optimised=False).run(inputs)))
-    comparison.require(math.isfinite(error), f"uncut, spectrum {error:.1e}, and ONNX Runtime from itself {spread:.1e}")
+    comparison.require(
+        bool(np.isfinite(ours).all()), "uncut, finite" if np.isfinite(ours).all() else "uncut, not finite"
+    )
+    comparison.notes.append(f"its spectrum {error:.1e}, and ONNX Runtime from itself {spread:.1e}")

@@ -31,7 +31,8 @@ enum {
 
 enum {
   TRAIT_STRETCHED = 1, // made of nothing but constants and what `stretches`
-  TRAIT_MASKED = 2, // it may hold a mask: it is given, a sum or a choice, or made of one with no anchor between
+  TRAIT_MASKED =
+      2, // it may hold a mask: it is given, a sum or a choice, or made of one with no anchor between
 };
 
 typedef struct chooser {
@@ -51,7 +52,7 @@ static uint32_t learnt(const chooser *p, const ir_node *node) {
 }
 
 static bool keeps_digits(const chooser *p, const ir_node *node) {
-  return p->c->layer_keeps_fp32[node->layer] || learnt(p, node) & TN_NEEDS_DIGITS;
+  return p->c->layer_keeps_fp32[node->layer] || learnt(p, node) & (TN_NEEDS_DIGITS | TN_NEEDS_FP32);
 }
 
 // Widening adds nothing that fp16 lacks.
@@ -85,8 +86,7 @@ static factor_need need_of_factors(chooser *p, ir_value v) {
   for (int i = 0; i < node_factor_count(node); i++) are_halves &= holds_halves(p->graph, node->operands[i]);
   bool is_short = node->op == IR_MATMUL && ir_dim(p->graph, node->operands[0], -1) <= SHORT_PRODUCT;
   if (!(may_round || are_halves) || node->type == TN_TYPE_F64 || p->c->layer_keeps_fp32[node->layer] ||
-      learnt(p, node) & TN_NEEDS_SPREAD ||
-      (is_short && node->type == TN_TYPE_F32 && p->needs[v] & NEED_DETAIL))
+      learnt(p, node) & TN_NEEDS_FP32 || (is_short && node->type == TN_TYPE_F32 && p->needs[v] & NEED_DETAIL))
     return FACTORS_EXACT;
   if (learnt(p, node) & TN_NEEDS_DIGITS) return FACTORS_DIGITS;
   bool fit = !factors_need_range(p->graph, p->ranges, node) && constant_factors_fit(p, node);
@@ -129,7 +129,7 @@ static bool amplifies(chooser *p, ir_value v) {
 
 static uint8_t needs_of_factor(chooser *p, ir_value v) {
   const ir_node *node = ir_at(p->graph, v);
-  if (learnt(p, node) & (TN_NEEDS_SMALL | TN_NEEDS_SPREAD) || amplifies(p, v)) return NEED_RANGE;
+  if (learnt(p, node) & (TN_NEEDS_SMALL | TN_NEEDS_FP32) || amplifies(p, v)) return NEED_RANGE;
   if (p->c->factors[v] == FACTORS_HALF) return NEED_FACTOR;
   // With no matrix unit to suit, uneven weights are simply left as they are.
   return p->c->factors[v] == FACTORS_RANGE && !node_is_product(p->graph, node) && !learnt(p, node)

@@ -64,10 +64,11 @@ static fault fault_of_watch(const plan *p, plan_watch watch, bool is_high) {
     if (is_high) return (fault){0};
     return p->steps.items[watch.step].factors == PLAN_WHOLE
                ? (fault){"its weights magnify inputs that are too small for fp16", TN_NEEDS_SMALL}
-               : (fault){"its operands lie too far apart for fp16", TN_NEEDS_SPREAD};
+               : (fault){"its operands lie too far apart for fp16", TN_NEEDS_FP32};
   case WATCH_ARITHMETIC:
-    return is_high ? (fault){"it made NaN or an infinity of numbers that fp16 had rounded", TN_NEEDS_DIGITS}
-                   : (fault){0};
+    return is_high
+               ? (fault){"it made NaN or an infinity of numbers that fp16 had rounded", TN_NEEDS_FP32, true}
+               : (fault){0};
   case WATCH_OUTPUT:
   case WATCH_INDICES: return (fault){0};
   default:
@@ -90,7 +91,7 @@ const watch_codes *fault_codes_of_watches(fault_codes *codes, const plan *p, uin
       const char *message =
           arena_format(scratch, "layer \"%s\" (%s): %s", layer->name, layer->kind, found.message);
       *(is_high ? &assigned[i].high : &assigned[i].low) =
-          code_of(codes, (fault){message, found.need, layer->name, generation});
+          code_of(codes, (fault){message, found.need, found.has_earlier_cause, layer->name, generation});
     }
   }
   return assigned;

@@ -8,6 +8,7 @@ typedef struct fault {
   const char *message;
   // For a fault of fp16; else 0.
   tn_need need;
+  bool has_earlier_cause;
   const char *layer;
   uint32_t generation; // of the pipeline's widenings, when the plan was made
   bool is_reported;

@@ -186,8 +186,11 @@ static tn_status run(void *context) {
   for (int repairs = 0;; repairs++) {
     uint32_t generation = call->pipeline->widenings.generation;
     tn_status status = run_stages(call);
-    if (status != TN_ERROR_RANGE || call->stage->assigns_variables) return status;
-    TRY(widenings_learn(call->pipeline, generation, repairs));
+    if (status != TN_ERROR_RANGE) return status;
+    // The variables have changed, so only the next run can be right.
+    bool is_last = call->stage->assigns_variables;
+    TRY(widenings_learn(call->pipeline, generation, is_last ? NO_MORE_REPAIRS : repairs));
+    if (is_last) return status;
     TRY(start_again(call));
   }
 }

@@ -4,19 +4,18 @@
 // A run's first repairs widen one layer each. From then on each takes in twice as many as the last, so that a
 // model whose every layer fails is mended in few compiles.
 #define NARROW_REPAIRS 6
-#define MOST_REPAIRS 64
 // What made an operand 0 is seldom the layer before.
 #define FIRST_LAYERS_BEFORE 16
 
 typedef struct lesson {
   tn_pipeline *pipeline;
-  int earlier_repairs; // MOST_REPAIRS if there will be no other
+  int earlier_repairs;
   arena scratch;
 } lesson;
 
-static int32_t reach_of(tn_need need, int earlier_repairs) {
+static int32_t reach_of(const fault *reported, int earlier_repairs) {
   enum { LONGEST_SHIFT = 24 };
-  if (need == TN_NEEDS_DIGITS)
+  if (reported->has_earlier_cause)
     return earlier_repairs > LONGEST_SHIFT ? INT32_MIN : -(FIRST_LAYERS_BEFORE << earlier_repairs);
   if (earlier_repairs < NARROW_REPAIRS) return 0;
   return earlier_repairs > LONGEST_SHIFT ? INT32_MAX : 4 << (earlier_repairs - NARROW_REPAIRS);
@@ -37,7 +36,7 @@ static tn_status learn(void *context) {
   for (size_t i = 0; i < pipeline->faults.faults.count; i++) {
     const fault *each = &pipeline->faults.faults.items[i];
     if (!each->is_reported || each->generation != pipeline->widenings.generation) continue;
-    int32_t reach = reach_of(each->need, l->earlier_repairs);
+    int32_t reach = reach_of(each, l->earlier_repairs);
     const char *note =
         arena_format(&l->scratch, "%s. %s now wider.", each->message, describe_reach(reach, &l->scratch));
     widenings_add(pipeline, (tn_widening){each->layer, each->need, reach, note}, WIDENED_BY_FAULT);
@@ -60,8 +59,8 @@ static tn_status learn_under_lock(tn_pipeline *pipeline, uint32_t generation, in
 }
 
 tn_status widenings_learn(tn_pipeline *pipeline, uint32_t generation, int earlier_repairs) {
-  return earlier_repairs < MOST_REPAIRS ? learn_under_lock(pipeline, generation, earlier_repairs)
-                                        : TN_ERROR_RANGE;
+  return earlier_repairs <= NO_MORE_REPAIRS ? learn_under_lock(pipeline, generation, earlier_repairs)
+                                            : TN_ERROR_RANGE;
 }
 
 // The old one lives on, since a command buffer may hold it.
@@ -91,7 +90,7 @@ static tn_status renew_profiles(void *context) {
 
 tn_status tn_pipeline_repair(tn_pipeline *pipeline) {
   TRY(object_check(pipeline, "pipeline"));
-  TRY(learn_under_lock(pipeline, pipeline->widenings.generation, MOST_REPAIRS));
+  TRY(learn_under_lock(pipeline, pipeline->widenings.generation, NO_MORE_REPAIRS));
   lesson l = {pipeline};
   tn_status status = arena_guard(renew_profiles, &l);
   arena_free(&l.scratch);

@@ -34,6 +34,7 @@ bool widenings_recall(tn_pipeline *pipeline, hash128 key, widening_origin origin
 
 // For a run that met TN_ERROR_RANGE, after `earlier_repairs` of its own. `generation` is from before it
 // began. If this succeeds, the run is worth making again. Needs neither guard nor lock.
+#define NO_MORE_REPAIRS 64 // so this one widens all that might fail
 tn_status widenings_learn(tn_pipeline *pipeline, uint32_t generation, int earlier_repairs);
 
 // Gives `pipeline`, which has no plan yet, what the description's samples show. `*trial` is NULL or a
