@@ -134,7 +134,7 @@ def test_a_pin_chooses_between_the_devices_units(tmp_path):
     ids=lambda words: " ".join(words),
 )
 def test_what_cant_be_honoured_is_named(tmp_path, flags, words):
-    assert_refused(["explain", save_mixed(tmp_path), *flags], *words)
+    assert_refused(["explain", save_mixed(tmp_path), *flags], *words, environment={"TENON_HIDE": "bf16"})
 
 
 def test_a_pin_on_a_folded_layer_is_refused(tmp_path):

@@ -1,7 +1,6 @@
 // The cost model: a start, plus the operations and the bytes of a node at a unit's rates. The rates below are
 // scaled by the unit's cores, and then by what placement has measured on this machine before.
 #include "base/number.h"
-#include "base/type.h"
 #include "ir/shape.h"
 #include "plan/traits.h"
 #include "runtime/placement/placement.h"
@@ -95,9 +94,9 @@ static bool is_narrow(const tn_pipeline *pipeline, const ir_graph *g, const ir_n
   return precision >= TN_PRECISION_FP16 && g->layers.items[node->layer].precision != IR_LAYER_WIDE;
 }
 
-static bool can_be_split(const tn_pipeline *pipeline, const ir_node *node) {
+static bool is_split(const tn_pipeline *pipeline, const ir_graph *g, const ir_node *node) {
   return pipeline->options.target.matrix_takes_bf16 && pipeline->options.precision != TN_PRECISION_FP32 &&
-         node->op != IR_ATTENTION && type_is_float(node->type) && node->type != TN_TYPE_F64;
+         product_repays_splitting(g, node);
 }
 
 // The matrix unit's time stays 0 for a layer without products, and is negative if they are too wide.
@@ -116,9 +115,9 @@ void cost_add_node(const tn_pipeline *pipeline, const ir_graph *g, ir_value v, d
   if (!(asked->present & TN_UNIT_GPU)) return;
   ms[AT_GPU] += trips * on_device(pipeline, g, v, &shader_cores) * asked->calibration[AT_GPU];
   if (node->op != IR_ATTENTION && !node_is_product(g, node)) return;
-  const rates *at = is_narrow(pipeline, g, node)   ? &tensor_cores
-                    : can_be_split(pipeline, node) ? &split_tensor_cores
-                                                   : NULL;
+  const rates *at = is_narrow(pipeline, g, node)  ? &tensor_cores
+                    : is_split(pipeline, g, node) ? &split_tensor_cores
+                                                  : NULL;
   if (at)
     ms[AT_MATRIX] =
         fmax(ms[AT_MATRIX], 0) + trips * on_device(pipeline, g, v, at) * asked->calibration[AT_MATRIX];
