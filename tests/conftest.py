@@ -4,6 +4,7 @@ import functools
 
 import pytest
 
+import tenon
 from support import TARGETS, Devices
 from support.targets import BARE, WEAK
 
@@ -42,6 +43,13 @@ def weak_device(devices):
 def bare_device(devices):
     """The weak device, without 64-bit types either."""
     return devices.get(hide=BARE)
+
+
+@pytest.fixture(scope="session")
+def forgetful():
+    """One of the Python package's, with no cache folder, so that no test learns of fp16 from another."""
+    with tenon.Device(cache_dir="", validate=True) as device:
+        yield device
 
 
 @pytest.fixture(params=list(TARGETS))

@@ -1,18 +1,11 @@
-"""What the tests of fp16 share. Their device has no cache folder, so that no test learns from another."""
+"""What the tests of fp16 share."""
 
 import numpy as np
-import pytest
 
 import tenon
 
 HALF = {"units": "gpu,matrix", "precision": "fp16"}
 PRODUCTS = ("conv ", "matmul ", "attention ")
-
-
-@pytest.fixture(scope="module")
-def forgetful():
-    with tenon.Device(cache_dir="", validate=True) as device:
-        yield device
 
 
 def load(case, device, **options):

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from half_support import assert_on_matrix, assert_right, count_split, forgetful, load  # noqa: F401
+from half_support import assert_on_matrix, assert_right, count_split, load
 from support.nodes import integers, noise
 from support.text import Text
 
@@ -145,11 +145,12 @@ def test_an_overflow_is_seen_beside_an_infinity(forgetful):
     assert [widening.need for widening in pipeline.widenings] == ["large"]
 
 
-def test_a_quotient_that_only_fp16_makes_nan_is_repaired(forgetful):
+@pytest.mark.parametrize("last", ["Atan(q)", "IsNaN(q)"])
+def test_a_quotient_that_only_fp16_makes_nan_is_repaired(forgetful, last):
     """The inputs differ by less than fp16 can tell, so both differences are 0 in it."""
     x = 1 + noise(16, 32, scale=2e-5)
     difference = np.eye(32, dtype=np.float32) - np.roll(np.eye(32, dtype=np.float32), 1, 0)
-    case = Text("a = MatMul(x, d) b = Abs(a) c = Add(b, b) q = Div(b, c) y = Atan(q)", {"d": difference}, x=x)
+    case = Text(f"a = MatMul(x, d) b = Abs(a) c = Add(b, b) q = Div(b, c) y = {last}", {"d": difference}, x=x)
     pipeline = load(case, forgetful)
     assert_right(pipeline, case)
     assert {widening.need for widening in pipeline.widenings} == {"fp32"}

@@ -11,7 +11,7 @@ import pytest
 import tenon
 from cli_support import ON_GPU, assert_refused, save_array, tenon_json
 from cli_support import tenon as command
-from half_support import HALF, assert_on_matrix, assert_right, count_split, error_of, forgetful, load  # noqa: F401
+from half_support import HALF, assert_on_matrix, assert_right, count_split, error_of, load
 from support.nodes import noise
 from support.text import Text
 
@@ -104,6 +104,14 @@ def test_a_table_keeps_its_heap_and_its_plan_when_a_run_learns(forgetful):
     assert len(pipeline.widenings) == 1
 
 
+def test_a_sequence_reports_the_layer_too(forgetful):
+    arguments = load(overflowing(), forgetful).bind([tenon.Tensor(X, forgetful)])
+    sequence = tenon.Sequence(forgetful)
+    sequence.run(arguments)
+    with pytest.raises(tenon.RangeError, match='layer "big"'):
+        sequence.evaluate()
+
+
 def test_a_bad_index_is_still_named_by_a_step_that_watches(forgetful):
     text = "h = MatMul(x, w0) g = Gather(h, i) r = Tanh(g) y = MatMul(r, w1)"
     case = named(Text(text, WEIGHTS, x=X, i=np.array([3, 99])))
@@ -168,8 +176,8 @@ def test_a_package_keeps_what_samples_or_a_pipeline_have_shown(forgetful, tmp_pa
 def sensitive(x=X):
     """One pair of layers adds a large offset to small values, and takes it off again."""
     constants = WEIGHTS | {"lift": np.full(32, 400, np.float32), "same": np.eye(32, dtype=np.float32)}
-    text = f"""{chain("x", 0, 4)} p = MatMul(a3, w8) lifted = Add(p, lift) moved = MatMul(lifted, same) back = Sub(moved, lift)
-        {chain("back", 4, 8)} y = Neg(a7)"""
+    text = f"""{chain("x", 0, 4)} p = MatMul(a3, w8) lifted = Add(p, lift) moved = MatMul(lifted, same)
+        back = Sub(moved, lift) {chain("back", 4, 8)} y = Neg(a7)"""
     return named(Text(text, constants, x=x / 8))
 
 

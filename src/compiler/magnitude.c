@@ -140,7 +140,7 @@ typedef struct weight_table {
 } weight_table;
 
 static weight_table table_of(const ir_graph *g, const ir_node *product) {
-  int side = weights_operand(g, product);
+  int side = weights_operand(g, product) == 1;
   ir_value v = product->operands[side];
   const ir_node *node = ir_at(g, v);
   if (product->op == IR_CONV)
@@ -181,7 +181,7 @@ static float least_above_zero(const float *sizes, int64_t count) {
 }
 
 static hash128 weights_key(const ir_graph *g, const ir_node *product) {
-  int role[] = {product->op, weights_operand(g, product)};
+  int role[] = {product->op, weights_operand(g, product) == 1};
   return hash_bytes(ir_at(g, product->operands[role[1]])->key, role, sizeof role);
 }
 

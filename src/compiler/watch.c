@@ -134,6 +134,9 @@ tn_status pass_watch(compilation *c) {
                ARENA_NEW(&c->scratch, bool, g->nodes.count)};
   follow_rounding(&w);
   p->is_rounded = w.is_rounded;
+  for (size_t i = 0; i < g->outputs.count; i++)
+    p->hides_nan |=
+        w.is_rounded[g->outputs.items[i].value] && !type_is_float(ir_type(g, g->outputs.items[i].value));
   const uint32_t *uses = ir_count_uses(g, &c->scratch);
   for (ir_value v = 1; v < g->nodes.count; v++)
     w.watches_arithmetic |= uses[v] && plan_may_fail_by_rounding(p, ir_at(g, v));

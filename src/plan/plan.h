@@ -126,6 +126,7 @@ typedef struct plan {
   ARRAY(plan_watch) watches; // in the order of their steps, and then of their subjects
   uint64_t marks_offset;     // in the heap: WATCH_MARKS_BYTES for each watch
   const bool *is_rounded;    // for each value: fp16 has had a part in it. NULL without watches.
+  bool hides_nan;            // an output that is no float, such as an index, is made of rounded values
 } plan;
 
 static inline bool plan_step_watches(const plan_step *step, watch_subject subject) {

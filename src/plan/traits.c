@@ -28,5 +28,6 @@ bool product_repays_splitting(const ir_graph *g, const ir_node *node) {
   bool is_conv = node->op == IR_CONV;
   int64_t depth = is_conv ? shape_span(ir_shape(g, right), 1, node->shape.rank) : ir_dim(g, right, -2);
   int64_t results = shape_elements(&node->shape);
-  return depth >= SHORTEST_DEPTH && results >= FEWEST_RESULTS && results / (ir_elements(g, right) / depth) >= FEWEST_ROWS;
+  return depth >= SHORTEST_DEPTH && results >= FEWEST_RESULTS &&
+         results / (ir_elements(g, right) / depth) >= FEWEST_ROWS;
 }

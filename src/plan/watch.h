@@ -24,7 +24,8 @@ typedef enum watch_subject {
   // The sums of a product whose factors were scaled. It fails if all are so small that what the factors lost
   // at the foot of fp16's range shows in them.
   WATCH_SUMS,
-  // A map made NaN or an infinity of finite operands. That counts only if an output has one too.
+  // A map made NaN or an infinity of finite operands. That counts only if an output has one too, or could not
+  // show it.
   WATCH_ARITHMETIC,
   WATCH_OUTPUT,
   // A step with watches can't reach the fault flag, so it marks a bad index too.

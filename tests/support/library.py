@@ -227,7 +227,8 @@ class Pipeline(Handle):
         """Takes a dict, or a list in the model's order, and gives a list.
 
         A guarded run is submitted with its heap and outputs full of NaNs, and with guard bytes around them and the
-        inputs, and again after a repair if fp16 did not serve. Other runs go through tn_run, and so do those whose sizes may depend on data.
+        inputs, and again after a repair if fp16 did not serve. Other runs go through tn_run, and so do those
+        whose sizes may depend on data.
         """
         inputs = _by_name(self.inputs, inputs)
         try:

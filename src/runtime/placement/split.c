@@ -49,7 +49,8 @@ static tn_status build_on(const splitter *split, specialisation *s, tn_units sid
   tn_units *layer_units = ARENA_NEW(&s->memory, tn_units, g->layers.count);
   for (size_t i = 0; i < g->layers.count; i++) {
     uint32_t place = g->layers.items[i].place;
-    bool has_no_choice = !(split->p->layers[place].units & TN_UNIT_GPU) && split->assignment[place] == DEVICE_UNITS;
+    bool has_no_choice =
+        !(split->p->layers[place].units & TN_UNIT_GPU) && split->assignment[place] == DEVICE_UNITS;
     layer_units[i] = has_no_choice ? TN_UNIT_MATRIX : split->assignment[place];
   }
   TRY(specialisation_plan(split->job, s, side == DEVICE_UNITS ? split->device_units : side, layer_units));

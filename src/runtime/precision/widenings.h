@@ -32,9 +32,10 @@ void widenings_apply(tn_pipeline *pipeline, ir_graph *g);
 void widenings_remember(tn_pipeline *pipeline, hash128 key, widening_origin origin, arena *scratch);
 bool widenings_recall(tn_pipeline *pipeline, hash128 key, widening_origin origin, arena *scratch);
 
+// As a count of earlier repairs: none will follow, so this one widens all that might fail.
+#define NO_MORE_REPAIRS 64
 // For a run that met TN_ERROR_RANGE, after `earlier_repairs` of its own. `generation` is from before it
 // began. If this succeeds, the run is worth making again. Needs neither guard nor lock.
-#define NO_MORE_REPAIRS 64 // so this one widens all that might fail
 tn_status widenings_learn(tn_pipeline *pipeline, uint32_t generation, int earlier_repairs);
 
 // Gives `pipeline`, which has no plan yet, what the description's samples show. `*trial` is NULL or a

@@ -20,6 +20,8 @@ void verdict_fill_rows(const plan *p, const watch_codes *codes, verdict_row *row
     plan_watch watch = p->watches.items[i];
     uint32_t stage = watch.subject < WATCH_ARITHMETIC ? 0 : watch.subject == WATCH_INDICES ? 2 : 1;
     uint32_t place = stage * (uint32_t)p->graph->layers.count + watch.layer;
-    rows[i] = (verdict_row){watch.subject, place * WATCH_SUBJECTS + watch.subject, codes[i]};
+    bool is_certain = watch.subject == WATCH_ARITHMETIC && p->hides_nan;
+    rows[i] = (verdict_row){is_certain ? WATCH_ROOT : watch.subject, place * WATCH_SUBJECTS + watch.subject,
+                            codes[i]};
   }
 }

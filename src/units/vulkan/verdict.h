@@ -10,8 +10,8 @@ typedef struct watch_codes {
 
 // One for each watch.
 typedef struct verdict_row {
-  uint32_t subject;
-  uint32_t rank; // of several faults, the one with the lowest is raised
+  uint32_t subject; // it says only whether the fault needs an output to confirm it, or is that output
+  uint32_t rank;    // of several faults, the one with the lowest is raised
   watch_codes codes;
 } verdict_row;
 

@@ -75,7 +75,7 @@ static expr *apply(shader *s, const ir_node *node, expr **args, expr *guard) {
   expr *result = expr_scalar(&s->pool, node->scalar, node->type, args, node->operand_count);
   if (!plan_step_watches(s->step, WATCH_ARITHMETIC) || !plan_may_fail_by_rounding(s->plan, node))
     return result;
-  expr *watched[] = {result, args[0], args[node->operand_count - 1], guard};
+  expr *watched[] = {result, args[0], args[node->operand_count > 1], guard};
   return expr_intern(&s->pool, (expr){EXPR_WATCHED, node->type, .args = watched, .count = 4});
 }
 

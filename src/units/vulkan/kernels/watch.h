@@ -10,7 +10,8 @@ static inline bool shader_watches(const shader *s, watch_subject subject) {
 
 // The macros that kernels share with the verdict.
 void watch_define_marks(text *out);
-// Statements that note a vector's floats, with a space before each. Empty unless the step watches the subject.
+// Statements that note a vector's floats, with a space before each. Empty unless the step watches the
+// subject.
 const char *watch_spell_notes(shader *s, watch_subject subject, const char *const *values, int count);
 // Writes `void report()`, for the end of the kernel.
 void watch_emit_report(shader *s);
