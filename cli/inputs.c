@@ -203,7 +203,8 @@ inputs inputs_read_on(struct job *work, const options *given, const tn_graph *gr
       quit(EXIT_BAD_INPUT, "%s has the shape %s, and --shape gives input \"%s\" %s", files[i],
            shape_text(&all.values[i].shape), port->name, shape_text(flagged[i]));
   }
-  preprocessor_check_used(&engine, &given->image);
+  // The flags may be for the samples alone.
+  if (!given->samples || !all.lacks_files) preprocessor_check_used(&engine, &given->image);
   preprocessor_free(&engine);
   for (size_t i = 0; i < count; i++) {
     const tn_port *port = tn_graph_input(graph, i);

@@ -44,7 +44,7 @@ static const command commands[] = {
      "Every command takes one as its MODEL, on any device.\n\n"
      "  tenon compile resnet50.onnx -o resnet50.tenon --precision fp16 --dim batch=1,8\n"
      "  tenon compile texture.onnx --glsl -o texture.glsl --name decode\n",
-     FLAGS_GENERAL | FLAGS_TARGET | FLAGS_COMPILE | FLAGS_PACKAGE, compile_command},
+     MODEL_FLAGS | FLAGS_PACKAGE, compile_command},
 };
 
 static void print_help(void) {

@@ -25,7 +25,7 @@ def test_a_failure_is_named_and_the_rest_go_on(tmp_path):
     command = [sys.executable, ROOT / "bench/run.py", "resnet50-small", "minilm-small", *flags]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1, done.stderr
-    assert "**Tenon, resnet50-small**, fp32: the error is 0.5, over 0.0001" in done.stdout
+    assert "**Tenon, resnet50-small**, model: the error is 0.5, over 0.0001" in done.stdout
     assert "Tenon, minilm-small" not in done.stdout
     assert "- mnn on resnet50-small, minilm-small: " in done.stdout
     assert json.loads((tmp_path / "results.json").read_text())["cases"]["minilm-small"]["tenon"]["gpu_ms"] > 0
