@@ -46,7 +46,7 @@ add_library(tenon_internal STATIC ${library_sources})
 target_include_directories(tenon_internal PUBLIC include src)
 
 include(cmake/onnx.cmake)
-set_source_files_properties(src/runtime/object.c PROPERTIES COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(src/runtime/objects/object.c PROPERTIES COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/cmake/exports.map)
 add_library(tenon SHARED $<TARGET_OBJECTS:tenon_internal>)

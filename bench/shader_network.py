@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from shader_support import FORMS, matrix_unit, perceptron, shade, write_function  # type: ignore[import-not-found]
+from support.shaders import FORMS, matrix_unit, perceptron, shade, write_function  # type: ignore[import-not-found]
 
 GOAL_MS = 0.5
 BODY = """vec2 p = vec2(pixel % {0}, pixel / {0}) / vec2({0}, {1}) * 2.0 - 1.0;

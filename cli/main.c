@@ -1,7 +1,7 @@
-#include "bounds.h"
-#include "commands.h"
-#include "describe.h"
-#include "package.h"
+#include "commands/commands.h"
+#include "report/describe.h"
+#include "support/bounds.h"
+#include "support/package.h"
 
 #include <errno.h>
 #include <signal.h>

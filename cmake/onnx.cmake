@@ -7,7 +7,7 @@ if(NOT PROTOC MATCHES "protoc-c$")
   set(protoc_plugin --plugin=${PROTOC_GEN_C})
 endif()
 
-set(schema_folder ${PROJECT_SOURCE_DIR}/src/onnx)
+set(schema_folder ${PROJECT_SOURCE_DIR}/src/frontend/onnx)
 set(schema_code ${PROJECT_BINARY_DIR}/generated/schema)
 add_custom_command(
   OUTPUT ${schema_code}/schema.pb-c.c ${schema_code}/schema.pb-c.h

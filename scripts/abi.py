@@ -1,4 +1,4 @@
-"""Compares today's interface with the record of what has been released, in tests/abi/.
+"""Compares today's interface with the record of what has been released, in tests/project/abi/.
 
     python scripts/abi.py            says what has been removed or changed
     python scripts/abi.py --record   if nothing has, adds what is new to the record
@@ -20,8 +20,8 @@ from xml.etree import ElementTree
 import abi_names
 
 ROOT = Path(__file__).resolve().parent.parent
-RECORD = ROOT / "tests/abi/libtenon.abi"
-NAMES = ROOT / "tests/abi/names.txt"
+RECORD = ROOT / "tests/project/abi/libtenon.abi"
+NAMES = ROOT / "tests/project/abi/names.txt"
 
 # Tenon allocates these, and never in an array, so they may gain fields at their end as descriptions may.
 GROWING = re.compile(

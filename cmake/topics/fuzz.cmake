@@ -10,7 +10,7 @@ target_compile_definitions(tenon_internal PUBLIC __SANITIZE_ADDRESS__=1)
 target_compile_options(tenon_internal PUBLIC -fsanitize=fuzzer-no-link,${checks} -fno-sanitize-recover=all
                                              -fno-omit-frame-pointer -O1 -gline-tables-only)
 # To trace arithmetic would slow the search and teach it nothing.
-file(GLOB_RECURSE arithmetic src/units/cpu/*.c src/units/cpu_fast/*.c src/base/hash.c src/base/convert.c src/base/arena.c)
+file(GLOB_RECURSE arithmetic src/units/cpu/portable/*.c src/units/cpu/fast/*.c src/base/hash.c src/base/convert.c src/base/arena.c)
 set_property(SOURCE ${arithmetic} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
 
 include(tests/fuzz/harnesses.cmake)

@@ -4,8 +4,8 @@ if(NOT TENON_BUILD_TESTS OR NOT VULKAN_LOADER)
 endif()
 
 # The tests and the benchmark of images need an application that has some.
-add_library(image_rig SHARED tests/image_rig/rig.c)
-target_include_directories(image_rig PUBLIC tests/image_rig)
+add_library(image_rig SHARED tests/support/image_rig/rig.c)
+target_include_directories(image_rig PUBLIC tests/support/image_rig)
 target_link_libraries(image_rig PUBLIC tenon::tenon PRIVATE ${VULKAN_LOADER})
 set_target_properties(image_rig PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 
@@ -16,7 +16,7 @@ set_target_properties(bench_images PROPERTIES OUTPUT_NAME images BUILD_RPATH_USE
                                               RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
 if(TARGET upscaler_main)
-  add_executable(upscaler_spied tests/image_rig/spy.c $<TARGET_OBJECTS:upscaler_main> $<TARGET_OBJECTS:upscaler_parts>)
+  add_executable(upscaler_spied tests/support/image_rig/spy.c $<TARGET_OBJECTS:upscaler_main> $<TARGET_OBJECTS:upscaler_parts>)
   target_link_libraries(upscaler_spied PRIVATE tenon_internal PkgConfig::UPSCALER ${VULKAN_LOADER})
   foreach(name malloc calloc realloc aligned_alloc vkGetInstanceProcAddr vkQueueSubmit vkWaitForFences vkWaitSemaphores
                vkQueueWaitIdle vkDeviceWaitIdle vkAllocateCommandBuffers vkAllocateDescriptorSets vkAllocateMemory

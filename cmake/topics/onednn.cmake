@@ -7,7 +7,7 @@ if(TENON_WITH_ONEDNN AND ONEDNN_INCLUDE_DIR)
 endif()
 
 if(onednn_is_usable)
-  add_library(tenon_onednn_pool OBJECT src/units/cpu_fast/onednn_pool.cpp)
+  add_library(tenon_onednn_pool OBJECT src/units/cpu/fast/onednn_pool.cpp)
   set_target_properties(tenon_onednn_pool PROPERTIES COMPILE_OPTIONS "-Wall;-Wextra;-fno-exceptions;-fno-rtti"
                         CXX_STANDARD 11 CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_include_directories(tenon_onednn_pool PRIVATE src)
@@ -16,8 +16,8 @@ if(onednn_is_usable)
   target_sources(tenon PRIVATE $<TARGET_OBJECTS:tenon_onednn_pool>)
   target_link_libraries(tenon_internal PUBLIC stdc++)
   target_include_directories(tenon_internal SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
-  set_source_files_properties(src/units/cpu_fast/onednn.c src/units/cpu_fast/product.c
-                              src/units/cpu_fast/product_code.c PROPERTIES COMPILE_DEFINITIONS TENON_ONEDNN)
+  set_source_files_properties(src/units/cpu/fast/onednn.c src/units/cpu/fast/product.c
+                              src/units/cpu/fast/product_code.c PROPERTIES COMPILE_DEFINITIONS TENON_ONEDNN)
 else()
   message(STATUS "Without oneDNN, the cpu unit's products run on the portable kernels")
 endif()

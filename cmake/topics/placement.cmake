@@ -1,5 +1,5 @@
 if(TENON_BUILD_CLI)
-  set(page ${PROJECT_SOURCE_DIR}/cli/explain_page.html)
+  set(page ${PROJECT_SOURCE_DIR}/cli/report/explain_page.html)
   set(embedded ${PROJECT_BINARY_DIR}/generated/explain_page.c)
   add_custom_command(
     OUTPUT ${embedded} DEPENDS ${page} cmake/embed.cmake
@@ -12,7 +12,7 @@ endif()
 # A plug-in for the tests, and the same with the wrong version.
 if(TENON_BUILD_TESTS)
   foreach(name test_plugin outdated_plugin)
-    add_library(${name} MODULE tests/plugin/test_plugin.c)
+    add_library(${name} MODULE tests/support/plugin/test_plugin.c)
     target_link_libraries(${name} PRIVATE tenon::tenon m)
     target_compile_definitions(${name} PRIVATE _POSIX_C_SOURCE=200809L)
   endforeach()

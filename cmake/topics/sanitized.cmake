@@ -5,10 +5,10 @@ endif()
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 function(tenon_sanitized_objects name sanitizer level)
-  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARGN} tests/unit/api.c)
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARGN} tests/support/api.c)
   add_dependencies(${name} tenon_internal)
   set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF) # or each file would be linted again
-  target_include_directories(${name} PRIVATE $<TARGET_PROPERTY:tenon_internal,INCLUDE_DIRECTORIES> PUBLIC tests/unit)
+  target_include_directories(${name} PRIVATE $<TARGET_PROPERTY:tenon_internal,INCLUDE_DIRECTORIES> PUBLIC tests/support)
   target_compile_definitions(${name} PUBLIC EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
   target_compile_options(${name} PUBLIC -fsanitize=${sanitizer} -fno-omit-frame-pointer ${level})
   # A sanitizer calls dlopen for the program, and only the older kind of search path holds for that call.
@@ -24,17 +24,17 @@ endfunction()
 
 # The code that owns objects.
 set(checks address,undefined,float-cast-overflow)
-file(GLOB_RECURSE owners CONFIGURE_DEPENDS src/runtime/*.c)
+file(GLOB_RECURSE owners CONFIGURE_DEPENDS src/runtime/*.c src/frontend/builder/*.c src/formats/*.c src/tools/*.c)
 file(GLOB owners_below CONFIGURE_DEPENDS src/units/vulkan/*.c src/base/thread.c src/base/share.c)
 tenon_sanitized_objects(checked_owners ${checks} -O0 ${owners} ${owners_below})
 
-file(GLOB scenes CONFIGURE_DEPENDS tests/lifetimes/*.c)
+file(GLOB scenes CONFIGURE_DEPENDS tests/robustness/lifetimes/*.c)
 tenon_sanitized_program(lifetimes checked_owners ${scenes})
 
 # With the code that reads files and compiles them, these replay the fuzzers' corpus.
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   include(tests/fuzz/harnesses.cmake)
-  file(GLOB_RECURSE readers CONFIGURE_DEPENDS src/onnx/*.c src/ir/*.c src/compiler/*.c src/plan/*.c)
+  file(GLOB_RECURSE readers CONFIGURE_DEPENDS src/frontend/onnx/*.c src/ir/*.c src/compiler/*.c src/plan/*.c)
   file(GLOB readers_below CONFIGURE_DEPENDS src/base/*.c)
   list(REMOVE_ITEM readers_below ${owners_below})
   add_library(checked_readers OBJECT EXCLUDE_FROM_ALL ${readers} ${readers_below})
@@ -53,7 +53,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
 endif()
 
 # The rest of the programs but `failures` are for scripts/check_reliability.
-file(GLOB sweep CONFIGURE_DEPENDS tests/failures/*.c)
+file(GLOB sweep CONFIGURE_DEPENDS tests/robustness/failures/*.c)
 tenon_sanitized_program(failures checked_owners ${sweep})
 tenon_sanitized_program(failures_in_arenas checked_owners EXCLUDE_FROM_ALL ${sweep} src/base/arena.c)
 set_target_properties(failures_in_arenas PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
@@ -66,4 +66,4 @@ foreach(program failures failures_in_arenas)
 endforeach()
 
 tenon_sanitized_objects(raced_library thread "-O1;-g1" ${library_sources})
-tenon_sanitized_program(races raced_library EXCLUDE_FROM_ALL tests/unit/test_api_load.c)
+tenon_sanitized_program(races raced_library EXCLUDE_FROM_ALL tests/runtime/test_api_load.c)

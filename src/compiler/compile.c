@@ -1,7 +1,7 @@
 // Runs the passes in order.
-#include "compiler/images.h"
 #include "compiler/passes.h"
-#include "compiler/training.h"
+#include "compiler/rewrite/images.h"
+#include "compiler/rewrite/training.h"
 
 static tn_status verify_graph(compilation *c) { return ir_verify(c->graph); }
 static tn_status verify_plan(compilation *c) { return plan_verify(c->plan, &c->scratch); }

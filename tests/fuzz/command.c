@@ -1,6 +1,6 @@
 #include "command.h"
-#include "cli/attempt.h"
-#include "cli/bounds.h"
+#include "support/attempt.h"
+#include "support/bounds.h"
 
 void fuzz_attempt(void (*work)(void *context), void *context) {
   bounds_adopt(TN_DESC(tn_limits, .fields = 400, .elements = 1 << 16, .host_bytes = 1 << 20));

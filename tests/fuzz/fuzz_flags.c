@@ -1,7 +1,7 @@
 // The command's flags, a word a line, and the profiles that --shape and --dim then make for a model.
-#include "cli/options.h"
 #include "command.h"
 #include "profiles.h"
+#include "support/options.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // The command's reader of labels, in lines or JSON and in any encoding.
-#include "cli/labels.h"
-#include "cli/unicode.h"
 #include "command.h"
+#include "formats/labels.h"
+#include "formats/unicode.h"
 
 static void read_labels(void *path) {
   labels found = labels_read(path);

@@ -1,8 +1,8 @@
 // The command's readers of .npy and .npz files, and the conversions that follow them.
-#include "cli/attempt.h"
-#include "cli/npy.h"
-#include "cli/npz.h"
 #include "command.h"
+#include "formats/npy.h"
+#include "formats/npz.h"
+#include "support/attempt.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 // The readers of ONNX's tensors, sequences and optional values, as the command uses them on a .pb file.
-#include "cli/input_file.h"
 #include "command.h"
+#include "formats/input_file.h"
 
 #include <stdlib.h>
 #include <tenon/ports.h>

@@ -1,8 +1,8 @@
 // The reader of checkpoints.
 #include "base/type.h"
+#include "formats/safetensors.h"
 #include "harness.h"
 #include "ir/shape.h"
-#include "runtime/build/safetensors.h"
 
 #include <string.h>
 

@@ -2,8 +2,8 @@
 
 #include "base/number.h"
 #include "base/type.h"
-#include "onnx/fields.h"
-#include "onnx/program.h"
+#include "frontend/onnx/fields.h"
+#include "frontend/onnx/program.h"
 #include "onnx_tree.h"
 
 #include <math.h>
@@ -158,7 +158,7 @@ static void show_value(edit *e, field *graph) {
 
 static const onnx_family *const families[] = {
 #define ONNX_FAMILY(name) &onnx_##name##_family,
-#include "onnx/operators/families.h"
+#include "frontend/onnx/operators/families.h"
 #undef ONNX_FAMILY
 };
 

@@ -1,6 +1,6 @@
 #include "onnx_tree.h"
 
-#include "onnx/fields.h"
+#include "frontend/onnx/fields.h"
 
 enum { DEEPEST = 40, LAST_NUMBER = 25 };
 

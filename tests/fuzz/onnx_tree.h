@@ -1,7 +1,7 @@
 // An ONNX model as a tree of protobuf fields that can be edited. All of it needs an arena guard.
 #pragma once
 
-#include "onnx/writer.h"
+#include "frontend/onnx/writer.h"
 
 // What a field means. Those up to IS_OPSET are messages.
 typedef enum field_role {

@@ -1,7 +1,7 @@
 #include "package_mutator.h"
-#include "runtime/build/packing.h"
-#include "runtime/package_format.h"
-#include "runtime/train/calls.h"
+#include "formats/package_format.h"
+#include "frontend/builder/calls/packing.h"
+#include "frontend/builder/train/calls.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -5,8 +5,8 @@
 #include "compiler/compile.h"
 #include "harness.h"
 #include "ir/build.h"
-#include "runtime/graph.h"
-#include "units/cpu_fast/fast.h"
+#include "runtime/objects/graph.h"
+#include "units/cpu/fast/fast.h"
 #include "units/vulkan/kernels/loop.h"
 
 #include <tenon/ports.h>

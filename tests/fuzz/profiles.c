@@ -1,6 +1,6 @@
 #include "profiles.h"
 #include "harness.h"
-#include "runtime/profiles.h"
+#include "runtime/pipeline/profiles.h"
 
 static const tn_port ports[] = {{"x", TN_TYPE_F32, {4, {-1, 3, -1, -1}}, {"n", NULL, "h", "w"}},
                                 {"ids", TN_TYPE_I64, {2, {-1, -1}}, {"n", "seq"}},

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-FLAGS = sorted(set(re.findall(r'"(--[a-z0-9-]+)"', (Path(__file__).parents[2] / "cli" / "options.c").read_text())))
+FLAGS = sorted(set(re.findall(r'"(--[a-z0-9-]+)"', (Path(__file__).parents[2] / "cli/support/options.c").read_text())))
 VALUES = ["3", "1x3x8", "0.5,1e3,2", "512MiB", "cpu,gpu", "a\\x2c\\,b", "fp16", "nodes=9", "imagenet", "bicubic"]
 MOST_BYTES = 256
 WORDS = [f"\n{flag}\n".encode() for flag in FLAGS] + [value.encode() for value in VALUES]

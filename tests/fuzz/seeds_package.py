@@ -5,10 +5,10 @@ import contextlib
 import numpy as np
 import onnx
 
-import package_support
 import tenon
 import test_build_stored as stored
-from cli_support import parse_model
+from support import packages
+from support.command import parse_model
 from tenon._library import struct
 
 MOST_BYTES = 8192
@@ -24,8 +24,8 @@ WORDS = [word + b"\0" for text in OPTIONS for word in text.split(b"\0") if len(w
 
 
 def packaged(graph, options=b"", more=()):
-    first, _ = package_support.parse(stored.portable(graph, struct("tn_compile_desc", just_in_time=True)))
-    data = package_support.join([first, (b"options", 1, b"", options), *more])
+    first, _ = packages.parse(stored.portable(graph, struct("tn_compile_desc", just_in_time=True)))
+    data = packages.join([first, (b"options", 1, b"", options), *more])
     return data[:60] + b"\1" + data[61:] if options else data  # the harness then compiles with them
 
 
@@ -48,12 +48,12 @@ def operator(schema):
     kinds = {1: [1, 1, np.float64(1).tobytes()], 3: [2, 1, "a"], 4: [6, 1, 9, 1, 1, one], 7: [3, 2, one * 2]}
     chosen = [a for a in schema.attributes.values() if a.required]
     attributes = [item for a in chosen for item in (a.name, *kinds.get(int(a.type), [0, 1, one]))]
-    data = package_support.packed(schema.name, schema.since_version, len(chosen), *attributes)
+    data = packages.packed(schema.name, schema.since_version, len(chosen), *attributes)
     ports = ["x", 1, 4, 1, 2, 2, 2, "", "", "", "", "i", 9, 1, 2, "", "y", 0, -1]
     operands = [1 + ("int" in next(iter(sorted(i.types))) and len(i.types) < 3) for i in schema.inputs]
     operands = operands[: schema.min_input]
     call = ["operator", "tn_operator", "y", len(operands), *operands, 0, max(schema.min_output, 1), data]
-    return package_support.join([(b"built", 1, b"", package_support.packed(1, 0, 2, 1, *ports, 1, *call, 1, 3))])
+    return packages.join([(b"built", 1, b"", packages.packed(1, 0, 2, 1, *ports, 1, *call, 1, 3))])
 
 
 def seeds():
@@ -69,5 +69,5 @@ def seeds():
     for options in OPTIONS:
         yield packaged(tenon.Model(model.SerializeToString()), options, cache)
     sequence = parse_model("(seq(float[2]) s) => (float[n] y) { y = ConcatFromSequence<axis = 0>(s) }")
-    kind, flags, key, image = package_support.parse(packaged(tenon.Model(sequence.SerializeToString())))[0]
-    yield package_support.join([(kind, flags, key, np.int64([8, 2]).tobytes() + image[8:])])
+    kind, flags, key, image = packages.parse(packaged(tenon.Model(sequence.SerializeToString())))[0]
+    yield packages.join([(kind, flags, key, np.int64([8, 2]).tobytes() + image[8:])])

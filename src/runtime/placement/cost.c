@@ -4,7 +4,7 @@
 #include "ir/shape.h"
 #include "plan/traits.h"
 #include "runtime/placement/placement.h"
-#include "runtime/plugin.h"
+#include "runtime/plugin/plugin.h"
 
 #include <math.h>
 #include <stdlib.h>

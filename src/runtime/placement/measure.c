@@ -1,8 +1,8 @@
 // Times a plan on made-up inputs.
 #include "base/type.h"
 #include "ir/shape.h"
+#include "runtime/pipeline/steps.h"
 #include "runtime/placement/placement.h"
-#include "runtime/steps.h"
 
 #include <math.h>
 #include <string.h>

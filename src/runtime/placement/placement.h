@@ -6,8 +6,8 @@
 // fastest whole plan is kept.
 #pragma once
 
-#include "compiler/obstacle.h"
-#include "runtime/pipeline.h"
+#include "compiler/planning/obstacle.h"
+#include "runtime/pipeline/pipeline.h"
 
 #include <tenon/explain.h>
 

@@ -3,7 +3,7 @@
 #include "base/number.h"
 #include "ir/extract.h"
 #include "runtime/placement/placement.h"
-#include "runtime/plugin.h"
+#include "runtime/plugin/plugin.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 // what passes between segments lies in host memory.
 #pragma once
 
-#include "runtime/runner.h"
+#include "runtime/execute/runner.h"
 
 // Where one of a segment's bindings lies: in one of the whole's, or else in the whole's heap.
 typedef struct segment_link {

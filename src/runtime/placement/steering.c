@@ -1,6 +1,6 @@
 #include "runtime/placement/steering.h"
 
-#include "runtime/pipeline.h"
+#include "runtime/pipeline/pipeline.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 // moves.
 #include "ir/block.h"
 #include "runtime/placement/placement.h"
-#include "runtime/plugin.h"
+#include "runtime/plugin/plugin.h"
 
 typedef struct surveyor {
   const tn_pipeline *pipeline;

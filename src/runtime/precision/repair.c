@@ -1,5 +1,5 @@
 // Turns the faults of fp16 that were reported into widenings.
-#include "runtime/pipeline.h"
+#include "runtime/pipeline/pipeline.h"
 
 // A run's first repairs widen one layer each. From then on each takes in twice as many as the last, so that a
 // model whose every layer fails is mended in few compiles.

@@ -6,8 +6,8 @@
 #include "base/type.h"
 #include "compiler/passes.h"
 #include "ir/shape.h"
+#include "runtime/execute/run.h"
 #include "runtime/placement/placement.h"
-#include "runtime/run.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 #include "base/number.h"
 #include "base/type.h"
 #include "compiler/passes.h"
-#include "runtime/package_options.h"
-#include "runtime/pipeline.h"
+#include "formats/package_options.h"
+#include "runtime/pipeline/pipeline.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,0 +1,148 @@
+// tenon compile: a package, or with --glsl a function for a shader.
+#include "commands/commands.h"
+#include "support/files.h"
+#include "support/job.h"
+#include "support/package.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <tenon/glsl.h>
+
+// Where the ending of a path's last part starts, or else the path's end.
+static int stem_length(const char *path) {
+  const char *dot = strrchr(path, '.'), *slash = strrchr(path, '/');
+  return (int)(dot && dot > (slash ? slash + 1 : path) ? (size_t)(dot - path) : strlen(path));
+}
+
+static void refuse_overwriting_model(const options *given, const char *path) {
+  struct stat model, output;
+  if (!given->package && stat(given->model, &model) == 0 && stat(path, &output) == 0 &&
+      model.st_dev == output.st_dev && model.st_ino == output.st_ino)
+    quit(EXIT_BAD_INPUT, "%s is the model itself. Give -o another name.", path);
+}
+
+typedef struct product {
+  const char *key, *path; // the key is that of the path in the JSON report
+  const void *data;
+  size_t bytes;
+} product;
+
+// Writes files of one folder, all or none. With --json, it begins the report, which the caller ends.
+static json publish(const options *given, const product *files, size_t count) {
+  const char *slash = strrchr(files->path, '/');
+  if (slash && slash > files->path) make_folder(text_of("%.*s", (int)(slash - files->path), files->path));
+  for (size_t i = 0; i < count; i++) {
+    fwrite(files[i].data, 1, files[i].bytes, draft_open(files[i].path)); // closing it reports a failure
+    draft_close();
+  }
+  drafts_publish();
+  progress_clear();
+  json out = {.stream = stdout};
+  if (!given->json) return out;
+  json_object(&out, NULL);
+  json_string(&out, "model", given->model);
+  for (size_t i = 0; i < count; i++) json_string(&out, files[i].key, files[i].path);
+  return out;
+}
+
+static tn_glsl_desc glsl_desc(job *work) {
+  const options *given = work->given;
+  tn_glsl_desc desc = {sizeof desc,        given->function_name, given->shapes,
+                       given->shape_count, given->dims,          given->dim_count};
+  if (given->matrix.is_given) {
+    memcpy(desc.matrix_shape, given->matrix.shape, sizeof desc.matrix_shape);
+    desc.subgroup_size = given->matrix.subgroup_size;
+  } else if (!given->portable) {
+    const tn_device_info *device = tn_device_get_info(job_device(work));
+    memcpy(desc.matrix_shape, device->matrix_shape, sizeof desc.matrix_shape);
+    desc.subgroup_size = device->matrix_shape[0] ? device->subgroup_size : 0;
+  }
+  return desc;
+}
+
+static void write_glsl(job *work) {
+  const options *given = work->given;
+  const char *path = given->output_file, *weights = text_of("%.*s.bin", stem_length(path), path);
+  if (strcmp(path, weights) == 0)
+    quit(EXIT_BAD_INPUT, "%s would also be the weights' name. Give -o FILE.glsl.", path);
+  refuse_overwriting_model(given, weights);
+  tn_glsl_desc desc = glsl_desc(work);
+  tn_glsl *glsl = NULL;
+  require_of(given->model, tn_glsl_create(work->graph, &desc, &glsl));
+  const tn_glsl_info *info = tn_glsl_get_info(glsl);
+  product files[] = {{"file", path, info->source, strlen(info->source)},
+                     {"weights_file", weights, info->weights, info->weight_bytes}};
+  json out = publish(given, files, COUNT_OF(files));
+  if (given->json) {
+    json_integer(&out, "weight_bytes", (int64_t)info->weight_bytes);
+    json_integer(&out, "multiply_adds", (int64_t)info->multiply_adds);
+    json_object_end(&out);
+  } else {
+    printf("%s: a function of %" PRIu64 " multiply-adds\n%s: %s of weights\n", printable(path),
+           info->multiply_adds, printable(weights), bytes_text(info->weight_bytes));
+  }
+  tn_glsl_release(glsl);
+}
+
+static tn_compile_desc package_desc(job *work) {
+  const options *given = work->given;
+  if (!given->just_in_time && !given->package) job_read_inputs(work, assign_input_files(given, work->graph));
+  tn_compile_desc desc = job_compile_desc(work);
+  desc.just_in_time |= given->just_in_time;
+  // The other commands have no images, so only this one takes them over.
+  const tn_compile_desc *own = given->package ? tn_package_get_info(given->package)->options : NULL;
+  if (own) {
+    desc.images = own->images;
+    desc.image_count = own->image_count;
+  }
+  if (own && !given->has_own_shapes) {
+    job_take_shapes(&desc, &(tn_profile){own->shapes, own->shape_count, own->dims, own->dim_count});
+    desc.profiles = own->profiles;
+    desc.profile_count = own->profile_count;
+  } else if (!work->inputs.count) {
+    job_take_shapes(&desc, &(tn_profile){given->shapes, given->shape_count, given->dims, given->dim_count});
+  }
+  return desc;
+}
+
+static void write_package(job *work) {
+  const options *given = work->given;
+  if (given->portable && given->tune) quit(EXIT_BAD_INPUT, "--tune needs a device. Leave out --portable.");
+  if (given->portable && given->samples)
+    quit(EXIT_BAD_INPUT, "--samples needs a device. Leave out --portable.");
+  tn_compile_desc desc = package_desc(work);
+  tn_device *device = given->portable ? NULL : job_device(work);
+  tn_package *package = NULL;
+  double start = now_ms();
+  require_of(given->model, tn_package_create(device, work->graph, &desc, &package));
+  double compile_ms = now_ms() - start;
+  const tn_package_info *info = tn_package_get_info(package);
+  json out = publish(given, &(product){"file", given->output_file, info->data, info->bytes}, 1);
+  if (info->options->widening_count)
+    note("Note: it keeps %zu stretches of layers wider than fp16. \"tenon explain\" shows their steps.",
+         info->options->widening_count);
+  if (given->json) {
+    json_number(&out, "compile_ms", compile_ms);
+    package_json(&out, package);
+    json_object_end(&out);
+  } else {
+    printf("%s: %s\n", printable(given->output_file), package_text(package));
+  }
+  tn_package_release(package);
+}
+
+exit_status compile_command(const options *given) {
+  if (!given->output_file)
+    quit(EXIT_BAD_INPUT, "\"compile\" needs a file to write. Give -o FILE.%s.",
+         given->glsl ? "glsl" : "tenon");
+  if (!given->glsl && (given->function_name || given->matrix.is_given))
+    quit(EXIT_BAD_INPUT, "--name and --matrix-shape are for a shader's function. Give --glsl too.");
+  if (is_folder(given->output_file))
+    quit(EXIT_BAD_INPUT, "%s is a folder. Give -o a file's name.", given->output_file);
+  refuse_overwriting_model(given, given->output_file);
+  job work = job_open(given);
+  (given->glsl ? write_glsl : write_package)(&work);
+  job_close(&work);
+  return EXIT_DONE;
+}

@@ -1,0 +1,132 @@
+#include "commands/commands.h"
+#include "report/table.h"
+#include "support/job.h"
+#include "support/model.h"
+#include "support/ports.h"
+#include "support/samples.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <tenon/quantize.h>
+
+typedef struct samples {
+  job *work;
+  word_list paths;
+} samples;
+
+static tn_status read_sample(void *user, size_t index, tn_host_tensor *tensors) {
+  const samples *all = user;
+  job *work = all->work;
+  inputs_free(&work->inputs);
+  work->inputs = inputs_read(work->given, work->graph, files_of_sample(work->graph, all->paths.words[index]));
+  tn_run_desc run = inputs_complete(&work->inputs, work->given);
+  memcpy(tensors, run.inputs, run.input_count * sizeof *tensors);
+  return TN_OK;
+}
+
+static void show_progress(void *user, const char *stage, size_t done, size_t total) {
+  (void)user;
+  progress("Running the %s: %zu of %zu", stage, done, total);
+}
+
+static void print_json(const options *given, const tn_quantized *made, size_t sample_count) {
+  const tn_quantized_info *info = tn_quantized_get_info(made);
+  json out = {.stream = stdout};
+  json_object(&out, NULL);
+  json_string(&out, "model", given->model);
+  json_string(&out, "file", given->output_file);
+  json_integer(&out, "bytes", (int64_t)info->bytes);
+  json_integer(&out, "samples", (int64_t)sample_count);
+  json_integer(&out, "compared", (int64_t)info->compared_count);
+  json_bool(&out, "per_channel", info->per_channel);
+  json_number(&out, "output_error", info->output_error);
+  json_list(&out, "layers");
+  for (size_t i = 0; i < info->layer_count; i++) {
+    const tn_quantized_layer *layer = tn_quantized_layer_at(made, i);
+    json_object(&out, NULL);
+    json_string(&out, "name", layer->name);
+    json_string(&out, "kind", layer->kind);
+    json_number(&out, "weight_error", layer->weight_error);
+    json_number(&out, "input_error", layer->input_error);
+    json_number(&out, "output_error", layer->output_error);
+    json_object_end(&out);
+  }
+  json_list_end(&out);
+  json_object_end(&out);
+}
+
+static const char *percent(double share) { return text_of("%.2f%%", 100 * share); }
+
+static void print_table(const options *given, const tn_quantized *made) {
+  const tn_quantized_info *info = tn_quantized_get_info(made);
+  table rows = {.alignment = "llrrr"};
+  TABLE_ROW(&rows, "layer", "operator", "weights", "input", "result");
+  for (size_t i = 0; i < info->layer_count; i++) {
+    const tn_quantized_layer *layer = tn_quantized_layer_at(made, i);
+    TABLE_ROW(&rows, layer->name, layer->kind, percent(layer->weight_error), percent(layer->input_error),
+              percent(layer->output_error));
+  }
+  table_print(&rows);
+  printf("\nThese are root mean square errors against fp32, on %zu of the samples. A result's includes all "
+         "before it.\n"
+         "The model's outputs are off by %s. Wrote %s (%s).\n",
+         info->compared_count, percent(info->output_error), printable(given->output_file),
+         bytes_text(info->bytes));
+}
+
+static bool is_same_file(const char *a, const char *b) {
+  struct stat first, second;
+  return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
+static void check_flags(const options *given) {
+  if (!given->samples) quit(EXIT_BAD_INPUT, "quantize needs samples to calibrate on. Give --samples DIR.");
+  if (!given->output_file) quit(EXIT_BAD_INPUT, "quantize needs a file to write. Give -o FILE.onnx.");
+  if (is_folder(given->output_file))
+    quit(EXIT_BAD_INPUT, "%s is a folder. Give -o FILE.onnx.", given->output_file);
+  if (is_same_file(given->model, given->output_file))
+    quit(EXIT_BAD_INPUT, "%s is the model itself. Give -o another name.", given->output_file);
+  if (given->inputs.count) quit(EXIT_BAD_INPUT, "quantize reads its inputs from --samples. Leave out -i.");
+  if (given->tolerance) quit(EXIT_BAD_INPUT, "quantize has no tolerance to meet. Leave out --tolerance.");
+  if (given->precision)
+    quit(EXIT_BAD_INPUT, "quantize calibrates in the model's own precision. Leave out --precision.");
+}
+
+exit_status quantize_command(const options *given) {
+  check_flags(given);
+  job work = job_open(given);
+  samples all = {&work, sample_paths(given, work.graph)};
+  // Opened first, so that a path that can't be written is refused before the long part.
+  FILE *stream = draft_open(given->output_file);
+  require(tn_device_create(TN_DESC(tn_device_desc, .index = (uint32_t)given->device, .units = given->units,
+                                   .threads = (uint32_t)given->threads, .validate = given->validate),
+                           &work.device));
+  tn_quantize_desc desc = {.struct_size = sizeof desc,
+                           .sample = read_sample,
+                           .sample_count = all.paths.count,
+                           .units = given->units,
+                           .calibration = given->min_max ? TN_CALIBRATION_MIN_MAX : TN_CALIBRATION_MSE,
+                           .symmetric = given->symmetric,
+                           .fp32_layers = given->fp32_layers.words,
+                           .fp32_layer_count = given->fp32_layers.count,
+                           .on_progress = show_progress,
+                           .user = &all};
+  tn_quantized *made = NULL;
+  require_of(given->model, tn_quantize(work.device, work.graph, &desc, &made));
+  progress_clear();
+  const tn_quantized_info *info = tn_quantized_get_info(made);
+  fwrite(info->data, 1, info->bytes, stream);
+  draft_close();
+  drafts_publish();
+  if (!info->per_channel)
+    note("Before opset 13 a layer's weights have one scale. For one a channel, export the model with a newer "
+         "opset.");
+  if (given->json)
+    print_json(given, made, all.paths.count);
+  else
+    print_table(given, made);
+  tn_quantized_release(made);
+  job_close(&work);
+  return EXIT_DONE;
+}

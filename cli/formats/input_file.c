@@ -1,0 +1,109 @@
+#include "formats/input_file.h"
+#include "formats/formats.h"
+#include "formats/image.h"
+#include "formats/npy.h"
+#include "formats/npz.h"
+#include "support/attempt.h"
+
+#include <stdlib.h>
+
+enum { NAMES_SHOWN = 20 };
+
+// numpy.savez names an array by its keyword, or else by its place.
+static const npz_member *member_for(npz_index index, const char *name, size_t place) {
+  const npz_member *member = npz_find(index, name);
+  return member ? member : npz_find(index, text_of("arr_%zu", place));
+}
+
+static array decode_archive(const file_bytes *file, const char *name, size_t place) {
+  npz_index index = npz_list(file);
+  if (index.count == 1) return npz_read(file, index.members);
+  const npz_member *member = member_for(index, name, place);
+  if (member) return npz_read(file, member);
+  const char *names = "";
+  for (size_t i = 0; i < index.count && i < NAMES_SHOWN; i++)
+    names = listed(names, text_of("\"%s\"", index.members[i].name));
+  quit(EXIT_BAD_INPUT, "%s has no array \"%s\". It has %s. Name each after its input.", file->path, name,
+       names);
+}
+
+static array decode_tensor(const file_bytes *file, const char *name, size_t place) {
+  if (starts_with(file, NPY_MAGIC)) return npy_read(file);
+  if (starts_with(file, ZIP_MAGIC)) return decode_archive(file, name, place);
+  if (!file->size) quit(EXIT_BAD_INPUT, "%s is empty", file->path);
+  tn_result *result = NULL;
+  tn_status status = tn_result_from_onnx_tensor(file->data, file->size, &result);
+  if (status != TN_OK) {
+    refuse_stand_in(file);
+    refuse_other_format(file);
+  }
+  if (status == TN_ERROR_MODEL)
+    quit(EXIT_BAD_INPUT, "%s is not a .npy, .npz, PNG or JPEG file, nor a whole ONNX tensor (%s)", file->path,
+         tn_last_error());
+  require_of(file->path, status);
+  array values = array_copy(tn_result_output(result, 0));
+  tn_result_release(result);
+  return values;
+}
+
+array read_tensor_file(const char *path) {
+  file_bytes file = read_file(path);
+  guard(free, file.data);
+  array values = decode_tensor(&file, "arr_0", 0);
+  unguard();
+  free(file.data);
+  return values;
+}
+
+static bool same_kind(tn_type a, tn_type b) {
+  return is_float(a) == is_float(b) && (a == TN_TYPE_BOOL) == (b == TN_TYPE_BOOL);
+}
+
+// NumPy makes fp64 unless it is told otherwise, its integers' width depends on the system, and it has no
+// bf16.
+static bool converts_unasked(tn_type from, tn_type to) {
+  return !is_float(from) || from == TN_TYPE_F64 || (from == TN_TYPE_F32 && to == TN_TYPE_BF16);
+}
+
+static void take_type(array *values, const options *given, const tn_port *port, const char *path) {
+  if (values->type == port->type) return;
+  if (!same_kind(values->type, port->type))
+    quit(EXIT_BAD_INPUT, "%s holds the type %s, and input \"%s\" takes %s. Convert the file.", path,
+         tn_type_name(values->type), port->name, tn_type_name(port->type));
+  if (!given->convert && !converts_unasked(values->type, port->type))
+    quit(EXIT_BAD_INPUT,
+         "%s holds the type %s, and input \"%s\" takes %s. Give --convert, or a file of that type.", path,
+         tn_type_name(values->type), port->name, tn_type_name(port->type));
+  array_convert(values, port->type, text_of("%s, for input \"%s\"", path, port->name));
+}
+
+array read_input_file(preprocessor *engine, const options *given, const tn_port *port, size_t place,
+                      const tn_shape *declared, const char *path) {
+  file_bytes file = read_file(path);
+  guard(free, file.data);
+  array values = is_image(&file) ? preprocess(engine, &file, &given->image, port->name, port->type, declared)
+                                 : decode_tensor(&file, port->name, place);
+  unguard();
+  free(file.data);
+  guard(free, values.data);
+  take_type(&values, given, port, path);
+  unguard();
+  return values;
+}
+
+bool share_archive(const char *path, const tn_graph *graph, const char **files) {
+  if (!file_starts_with(path, ZIP_MAGIC)) return false;
+  file_bytes file = read_file(path);
+  guard(free, file.data);
+  npz_index index = npz_list(&file);
+  unguard();
+  free(file.data);
+  bool is_shared = false;
+  for (size_t i = 0; i < tn_graph_get_info(graph)->input_count; i++) {
+    const char *name = tn_graph_input(graph, i)->name;
+    if (files[i] || !(index.count == 1 ? npz_find(index, name) : member_for(index, name, i))) continue;
+    files[i] = path;
+    is_shared = true;
+  }
+  return is_shared;
+}

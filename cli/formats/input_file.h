@@ -1,0 +1,15 @@
+// One file as a tensor, whatever its name says that it is.
+#pragma once
+
+#include "support/options.h"
+
+#include <tenon/graph.h>
+
+// A .npy, .npz or .pb file, as it is.
+array read_tensor_file(const char *path);
+// With the port's type. `declared` is the port's shape, or the one that --shape gives.
+array read_input_file(preprocessor *engine, const options *given, const tn_port *port, size_t place,
+                      const tn_shape *declared, const char *path);
+// If the file is an .npz whose arrays are named after inputs, gives it to those that have no file yet, and
+// returns true.
+bool share_archive(const char *path, const tn_graph *graph, const char **files);

@@ -1,0 +1,12 @@
+// NumPy's .npy files, versions 1 to 3.
+#pragma once
+
+#include "support/array.h"
+#include "support/files.h"
+
+#define NPY_MAGIC "\x93NUMPY"
+
+// Takes either byte order and either axis order.
+array npy_read(const file_bytes *file);
+// The type must not be bf16, which NumPy lacks.
+void npy_write(FILE *stream, const array *values);

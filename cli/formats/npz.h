@@ -1,0 +1,25 @@
+// Reads NumPy's .npz files: zip archives of .npy files, stored or deflated.
+#pragma once
+
+#include "support/array.h"
+#include "support/files.h"
+
+#define ZIP_MAGIC "PK\3\4"
+
+typedef struct npz_member {
+  const char *name; // without ".npy"
+  uint64_t offset, stored_bytes, bytes;
+  uint32_t checksum, method;
+} npz_member;
+
+// Its memory is kept.
+typedef struct npz_index {
+  npz_member *members;
+  size_t count;
+} npz_index;
+
+// Quits if the archive is damaged, or holds no arrays.
+npz_index npz_list(const file_bytes *file);
+// NULL if there is none.
+const npz_member *npz_find(npz_index index, const char *name);
+array npz_read(const file_bytes *file, const npz_member *member);

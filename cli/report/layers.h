@@ -1,0 +1,29 @@
+// A plan's layers and how they were placed, as `explain` and `bench --matrix` show them.
+#pragma once
+
+#include "formats/json.h"
+
+#include <tenon/explain.h>
+
+typedef struct unit_share {
+  tn_unit unit;
+  size_t layers;
+  double of_layers, of_time;
+} unit_share;
+
+// The units that have a layer. Copies count as no unit's time.
+typedef struct shares {
+  unit_share units[4];
+  size_t count;
+} shares;
+
+shares shares_of(const tn_plan *plan);
+// "cpu 10%, gpu 90%", of the layers.
+const char *layer_shares_text(const shares *all);
+void json_shares(json *out, const shares *all);
+
+// Writes "layers", "shares", "decision" and "candidates" into an object that is open.
+void json_placement_fields(json *out, const tn_plan *plan);
+void print_layers(const tn_plan *plan);
+// The shares, and the plans that were considered.
+void print_placement(const tn_plan *plan);

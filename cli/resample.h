@@ -1,9 +1,0 @@
-// Runs the library's preprocessing on one decoded image.
-#pragma once
-
-#include "image.h"
-#include "preprocess.h"
-
-// `desc` has all but the source and the frame. The caller gives the result its shape.
-array resample(preprocessor *engine, const char *path, const image *picture, tn_preprocess_desc desc,
-               tn_frame_desc frame);

@@ -1,0 +1,28 @@
+// Reading files whole, and writing them whole or not at all. A failure ends the process.
+#pragma once
+
+#include "support/support.h"
+
+typedef struct file_bytes {
+  const char *path;
+  uint8_t *data; // followed by a zero byte; the caller frees it
+  size_t size;
+} file_bytes;
+
+// Reads pipes too.
+file_bytes read_file(const char *path);
+bool starts_with(const file_bytes *file, const char *magic);
+// False for anything but a plain file, since a pipe can be read only once. The magic has up to 16 bytes.
+bool file_starts_with(const char *path, const char *magic);
+bool path_exists(const char *path);
+bool is_folder(const char *path);
+// Makes the missing parents too.
+void make_folder(const char *path);
+
+// A file that is written under another name. If the process quits first, it is removed.
+FILE *draft_open(const char *path);
+// Ends the latest draft.
+void draft_close(void);
+// Gives every draft its real name. All of them are closed.
+void drafts_publish(void);
+void drafts_discard(void);

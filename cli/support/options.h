@@ -1,0 +1,108 @@
+// The command line: commands, their flags, and the help that describes both.
+#pragma once
+
+#include "support/preprocess.h"
+
+#include <tenon/limits.h>
+
+// A command takes the flags of the groups that it names.
+typedef enum flag_group {
+  FLAGS_GENERAL = 1,
+  FLAGS_COMPILE = 2,
+  FLAGS_INPUT = 4,
+  FLAGS_RUN = 8,
+  FLAGS_CHECK = 16,
+  FLAGS_BENCH = 32,
+  FLAGS_EXPLAIN = 64,
+  FLAGS_TARGET = 128,
+  FLAGS_PACKAGE = 1 << 12,
+  FLAGS_MODEL = 1 << 13,
+  FLAGS_QUANTIZE = 1 << 20,
+} flag_group;
+
+// What a device can do at best.
+typedef struct peaks {
+  double gbytes_per_s, gpu_tflops, matrix_tflops;
+} peaks;
+
+// What a shader's function assumes of the matrix unit.
+typedef struct matrix_unit {
+  bool is_given;
+  uint32_t shape[3], subgroup_size;
+} matrix_unit;
+
+typedef struct word_list {
+  const char **words;
+  size_t count;
+} word_list;
+
+// Zero is each flag's default. All that it points to is kept memory.
+typedef struct options {
+  const char *model;
+  bool json, untrusted;
+  tn_limits limits;
+  // Set by package_adopt.
+  tn_package *package;
+  double package_ms;
+  bool has_own_shapes;
+
+  tn_units units;
+  bool has_units, has_precision;
+  tn_precision precision;
+  int64_t device, threads;
+  tn_input_shape *shapes;
+  size_t shape_count;
+  tn_dim *dims;
+  size_t dim_count;
+  word_list fp32_layers;
+  bool no_fusion, tune, validate;
+  const char *placement, *plugin, *plugin_options;
+  int64_t budget_ms;
+  word_list pins;
+
+  word_list inputs;
+  bool convert;
+  preprocess_options image;
+  int64_t seed;
+
+  const char *output_folder, *labels;
+  int64_t top, batch;
+  uint64_t memory_budget;
+
+  double tolerance;
+  bool outputs_only;
+
+  int64_t runs;
+  bool profile;
+  const char *trace;
+  peaks peaks;
+  bool as_matrix;
+  word_list more_models;
+
+  bool passes, layers;
+  const char *html;
+
+  const char *samples;
+  bool min_max, symmetric;
+
+  const char *output_file, *function_name;
+  bool portable, just_in_time, glsl;
+  matrix_unit matrix;
+} options;
+
+typedef struct command {
+  const char *name, *operand, *summary, *details; // `operand` is NULL if it takes no model
+  unsigned flag_groups;
+  exit_status (*run)(const options *given);
+} command;
+
+// `words` follow the command's name.
+options parse_options(const command *chosen, char **words, int word_count);
+
+typedef struct flag_help {
+  const char *name, *short_name, *value_name, *help; // the second and third may be NULL
+} flag_help;
+
+// Goes through a command's flags, from an `at` of 0. False after the last.
+bool next_flag(const command *chosen, size_t *at, flag_help *found);
+void print_command_help(const command *chosen);

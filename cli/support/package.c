@@ -1,0 +1,105 @@
+#include "support/package.h"
+
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+static bool is_named_as_package(const char *path) {
+  size_t length = strlen(path), ending = strlen(".tenon");
+  return length > ending && strcasecmp(path + length - ending, ".tenon") == 0;
+}
+
+// Reading from a pipe would use it up.
+static bool is_package(const char *path) {
+  struct stat facts;
+  FILE *file = stat(path, &facts) == 0 && S_ISREG(facts.st_mode) ? fopen(path, "rb") : NULL;
+  if (!file) return false;
+  char start[sizeof TN_PACKAGE_MAGIC] = "";
+  bool found = fread(start, sizeof start - 1, 1, file) == 1 && strcmp(start, TN_PACKAGE_MAGIC) == 0;
+  (void)fclose(file);
+  return found || is_named_as_package(path);
+}
+
+// It stops at more names than the model can have, one of which the compile then refuses.
+static void add_shapes(options *given, const tn_profile *more, size_t inputs) {
+  for (size_t i = 0; i < more->shape_count && given->shape_count <= inputs; i++) {
+    size_t at = 0;
+    while (at < given->shape_count && strcmp(given->shapes[at].name, more->shapes[i].name) != 0) at++;
+    given->shapes[at] = more->shapes[i];
+    given->shape_count += at == given->shape_count;
+  }
+  for (size_t i = 0; i < more->dim_count && given->dim_count <= inputs * TN_MAX_RANK; i++) {
+    size_t at = 0;
+    while (at < given->dim_count && strcmp(given->dims[at].name, more->dims[i].name) != 0) at++;
+    given->dims[at] = more->dims[i];
+    given->dim_count += at == given->dim_count;
+  }
+}
+
+// A command works on one set of shapes, so it takes the first profile.
+static void adopt_shapes(options *given, const tn_compile_desc *own, size_t inputs) {
+  tn_profile first = own->profile_count ? own->profiles[0] : (tn_profile){0};
+  given->shapes = keep(own->shape_count + first.shape_count, sizeof *given->shapes);
+  given->dims = keep(own->dim_count + first.dim_count, sizeof *given->dims);
+  add_shapes(given, &(tn_profile){own->shapes, own->shape_count, own->dims, own->dim_count}, inputs);
+  add_shapes(given, &first, inputs);
+}
+
+void package_adopt(options *given) {
+  if (!given->model || !is_package(given->model)) return;
+  double start = now_ms();
+  // What passes for an ONNX model is taken to be only data, so it must not bring code.
+  bool is_trusted = !given->untrusted && is_named_as_package(given->model);
+  require_of(given->model, tn_package_load_with_limits(given->model, is_trusted ? 0 : TN_PACKAGE_UNTRUSTED,
+                                                       &given->limits, &given->package));
+  given->package_ms = now_ms() - start;
+  const tn_package_info *info = tn_package_get_info(given->package);
+  const tn_compile_desc *own = info->options;
+  if (!given->has_units) given->units = own->units;
+  if (!given->has_precision) given->precision = own->precision;
+  if (!given->fp32_layers.count)
+    given->fp32_layers = (word_list){(const char **)own->fp32_layers, own->fp32_layer_count};
+  given->no_fusion |= own->no_fusion;
+  given->has_own_shapes = given->shape_count || given->dim_count || given->inputs.count;
+  size_t inputs = tn_graph_get_info(info->graph)->input_count;
+  if (!given->shape_count && !given->dim_count && given->inputs.count < inputs)
+    adopt_shapes(given, own, inputs);
+}
+
+void package_complete(const tn_package *package, tn_compile_desc *desc) {
+  const tn_compile_desc *own = tn_package_get_info(package)->options;
+  desc->just_in_time |= own->just_in_time;
+  desc->cache_capacity = own->cache_capacity;
+  desc->bounded_outputs |= own->bounded_outputs;
+  if (!desc->loop_bound) desc->loop_bound = own->loop_bound;
+  if (!desc->placement) desc->placement = own->placement;
+  if (!desc->data_home) desc->data_home = own->data_home;
+  if (!desc->placement_budget_ns) desc->placement_budget_ns = own->placement_budget_ns;
+  if (desc->pin_count) return;
+  desc->pins = own->pins;
+  desc->pin_count = own->pin_count;
+}
+
+const char *package_text(const tn_package *package) {
+  const tn_package_info *info = tn_package_get_info(package);
+  const char *start = text_of("a package of %s, from Tenon %s", bytes_text(info->bytes), info->version);
+  if (!*info->device) return text_of("%s, compiled for no device", start);
+  return text_of("%s, %s for %s, with %zu shaders and %s of packed weights", start,
+                 info->is_tuned ? "tuned" : "compiled", printable(info->device), info->shader_count,
+                 bytes_text(info->weight_bytes));
+}
+
+void package_json(json *out, const tn_package *package) {
+  const tn_package_info *info = tn_package_get_info(package);
+  json_object(out, "package");
+  json_integer(out, "bytes", (int64_t)info->bytes);
+  json_integer(out, "format", info->format);
+  json_string(out, "version", info->version);
+  json_string(out, "device", *info->device ? info->device : NULL);
+  json_string(out, "driver", *info->driver ? info->driver : NULL);
+  json_bool(out, "tuned", info->is_tuned);
+  json_integer(out, "shaders", (int64_t)info->shader_count);
+  json_integer(out, "shader_bytes", (int64_t)info->shader_bytes);
+  json_integer(out, "packed_weight_bytes", (int64_t)info->weight_bytes);
+  json_object_end(out);
+}

@@ -1,0 +1,202 @@
+#include "compiler/planning/fusion.h"
+#include "compiler/rewrite/quantised.h"
+#include "compiler/rewrite/training.h"
+
+// These bound the size of a shader, and the generator's recursion.
+#define MAX_WEIGHT 160
+#define MAX_DEPTH 64
+// Each goes through the whole graph, so this keeps the pass linear.
+#define MOST_REFITS 8
+// Below this many elements, computing a broadcast value again for each costs less than a dispatch.
+#define SMALL_KERNEL 65536
+
+// In training, backward needs forward's statistics again. Up to this size, they are computed again too.
+#define FEW_ELEMENTS 4096
+
+#define MANY_STEPS UINT32_MAX
+
+// How a value would be computed if it were not stored.
+typedef struct demand {
+  ir_value step; // the root of the step that would compute it, or MANY_STEPS
+  bool reread;   // by an anchor that reads each element many times
+  bool looped;   // at each trip of a loop that it is outside of
+  bool moved;    // through a view
+  bool repeated; // at more than one place for each element of the step
+} demand;
+
+// Views, isolated copies and casts between floats cost nothing, one number is cheaper to compute again than
+// to wait for, and int8 is cheaper to widen again than to read wide.
+static bool is_worth_storing(const ir_graph *g, ir_value v) {
+  return ir_at(g, v)->op == IR_MAP && !ir_at(g, v)->is_isolated && !match_float_cast(g, v) &&
+         !value_is_dequantised(g, v) && ir_elements(g, v) > 1;
+}
+
+// One multiplication of a tensor, by itself or by a number, costs less to repeat than the loads that it
+// follows.
+static bool is_square_or_scale(const ir_graph *g, ir_value v) {
+  const ir_node *node = ir_at(g, v);
+  if (node->op != IR_MAP || node->scalar != IR_MUL) return false;
+  ir_value x = node->operands[0], y = node->operands[1];
+  return x == y || (ir_at(g, y)->is_constant && ir_elements(g, y) == 1);
+}
+
+static bool is_cheap_to_repeat(const ir_graph *g, ir_value v) {
+  return is_square_or_scale(g, v) && !is_square_or_scale(g, ir_at(g, v)->operands[0]);
+}
+
+static bool rereads(const ir_node *node, int operand) {
+  if (node->op == IR_ATTENTION) return operand < 3;
+  if (node->op == IR_SUPPRESS) return operand == 0;
+  return node->op == IR_MATMUL || node->op == IR_CONV || node->op == IR_STENCIL || node->op == IR_SORT;
+}
+
+static bool enters_loop(const ir_graph *g, ir_scope from, ir_scope to) {
+  for (; to > from; to = g->scopes.items[to].parent)
+    if (g->scopes.items[to].is_loop) return true;
+  return false;
+}
+
+static void pass_demand_on(const fusion *f, demand *demands, ir_value v) {
+  const ir_node *node = ir_at(f->graph, v);
+  const fusion_value *value = &f->values[v];
+  demand own = value->root != IR_NONE ? (demand){value->root} : value->stored ? (demand){v} : demands[v];
+  int64_t elements = ir_elements(f->graph, v);
+  for (int i = 0; i < node->operand_count; i++) {
+    ir_value operand = node->operands[i];
+    demand *d = &demands[operand];
+    d->step = d->step == IR_NONE || d->step == own.step ? own.step : MANY_STEPS;
+    d->looped |= own.looped || enters_loop(f->graph, ir_at(f->graph, operand)->scope, node->scope);
+    d->reread |= own.reread || rereads(node, i) || d->looped;
+    d->moved |= node->op != IR_MAP;
+    d->repeated |= own.repeated || (d->moved && f->values[operand].users.count > 1);
+    d->repeated |= elements >= SMALL_KERNEL && elements >= 4 * ir_elements(f->graph, operand);
+  }
+}
+
+// A stored tensor, shifted or scaled by a far smaller one, is as cheap to read as its result would be.
+static bool is_cheap_for_each_step(const fusion *f, ir_value v, bool trains) {
+  const ir_graph *g = f->graph;
+  if (trains && ir_elements(g, v) <= FEW_ELEMENTS) return true;
+  const ir_node *node = ir_at(g, v);
+  bool is_affine = node->scalar == IR_ADD || node->scalar == IR_SUB || node->scalar == IR_MUL;
+  if (!is_affine || !f->values[value_behind_views(g, node->operands[0])].stored) return false;
+  return ir_elements(g, node->operands[1]) == 1 || ir_elements(g, node->operands[1]) * 8 <= ir_elements(g, v);
+}
+
+static void store_costly(fusion *f) {
+  bool trains = graph_trains(f->graph);
+  demand *demands = ARENA_NEW(f->scratch, demand, f->graph->nodes.count);
+  for (ir_value v = (ir_value)f->graph->nodes.count - 1; v > IR_NONE; v--) {
+    const ir_node *node = ir_at(f->graph, v);
+    fusion_value *value = &f->values[v];
+    if (!value->needed || node->is_constant) continue;
+    demand d = demands[v];
+    value->is_repeated = d.repeated;
+    if (value->root == IR_NONE && node->operand_count > 0) {
+      if (f->compilation->options->no_fusion) value->stored |= node->op != IR_RESHAPE;
+      if (node->op == IR_GATHER) value->stored |= d.reread;
+      if (node->op == IR_MAP && ir_elements(f->graph, v) == 1) value->stored |= d.looped;
+      if (is_worth_storing(f->graph, v))
+        value->stored |= (d.step == MANY_STEPS && !is_cheap_for_each_step(f, v, trains)) || d.reread ||
+                         (d.repeated && !is_cheap_to_repeat(f->graph, v));
+    }
+    pass_demand_on(f, demands, v);
+  }
+}
+
+// The expression that computes a value from tensors.
+typedef struct expression {
+  ir_value reads[PLAN_MAX_READS + 1];
+  int read_count; // stops at one too many
+  int depth;
+  double weight;
+} expression;
+
+static void add_read(expression *e, ir_value v) {
+  for (int i = 0; i < e->read_count; i++)
+    if (e->reads[i] == v) return;
+  if (e->read_count <= PLAN_MAX_READS) e->reads[e->read_count++] = v;
+}
+
+static expression combine(const fusion *f, const expression *expressions, const plan_values *operands) {
+  expression e = {.weight = 1};
+  for (size_t i = 0; i < operands->count; i++) {
+    ir_value v = operands->items[i];
+    const expression *part = &expressions[v];
+    if (f->values[v].stored) {
+      add_read(&e, v);
+      continue;
+    }
+    for (int j = 0; j < part->read_count; j++) add_read(&e, part->reads[j]);
+    if (part->depth >= e.depth) e.depth = part->depth + 1;
+    // The users of a map that is not stored are all in one step. They share it if they read the same element.
+    bool shared = is_worth_storing(f->graph, v) && !f->values[v].is_repeated && f->values[v].users.count > 0;
+    e.weight += part->weight / (shared ? (double)f->values[v].users.count : 1);
+  }
+  return e;
+}
+
+static double burden(const expression *e, const expression *whole) {
+  if (whole->read_count > PLAN_MAX_READS) return e->read_count;
+  return whole->depth > MAX_DEPTH ? e->depth : e->weight;
+}
+
+// Stores operands, the heaviest first, until their expressions fit one kernel.
+static expression fit(fusion *f, const expression *expressions, const plan_values *operands,
+                      bool *has_stored) {
+  for (;;) {
+    expression whole = combine(f, expressions, operands);
+    if (whole.read_count <= PLAN_MAX_READS && whole.depth <= MAX_DEPTH && whole.weight <= MAX_WEIGHT)
+      return whole;
+    ir_value heaviest = IR_NONE;
+    for (size_t i = 0; i < operands->count; i++) {
+      ir_value v = operands->items[i];
+      if (f->values[v].stored || ir_at(f->graph, v)->is_constant) continue;
+      if (heaviest == IR_NONE || burden(&expressions[v], &whole) > burden(&expressions[heaviest], &whole))
+        heaviest = v;
+    }
+    if (heaviest == IR_NONE) return whole;
+    f->values[heaviest].stored = *has_stored = true;
+  }
+}
+
+// After this, a value is in one expression only, so storing it upsets no other.
+static void store_shared(fusion *f, const plan_values *roots) {
+  for (size_t i = 0; i < roots->count; i++) {
+    fusion_value *value = &f->values[roots->items[i]];
+    value->stored |= value->users.count > 1 && !ir_at(f->graph, roots->items[i])->is_constant;
+  }
+}
+
+static void store_oversized(fusion *f) {
+  size_t count = f->graph->nodes.count;
+  expression *expressions = ARENA_NEW(f->scratch, expression, count);
+  // An anchor and its store expression are fitted as one, at their root.
+  plan_values *operands = ARENA_NEW(f->scratch, plan_values, count);
+  plan_values roots = {0};
+  bool has_stored = false;
+  for (ir_value v = 1; v < count; v++) {
+    const ir_node *node = ir_at(f->graph, v);
+    const fusion_value *value = &f->values[v];
+    if (!value->needed || (node->is_constant && (value->stored || ir_elements(f->graph, v) == 1))) continue;
+    ir_value root = value->root != IR_NONE ? value->root : v;
+    for (int i = 0; i < node->operand_count; i++)
+      if (f->values[node->operands[i]].root != root)
+        ARRAY_PUSH(f->scratch, operands[root], node->operands[i]);
+    if (v != root) continue;
+    expressions[v] = fit(f, expressions, &operands[v], &has_stored);
+    ARRAY_PUSH(f->scratch, roots, v);
+  }
+  // What is stored for one expression is one more read for an earlier one, which may read its operands too.
+  for (int round = 0; has_stored; round++) {
+    has_stored = false;
+    if (round == MOST_REFITS) store_shared(f, &roots);
+    for (size_t i = 0; i < roots.count; i++)
+      expressions[roots.items[i]] = fit(f, expressions, &operands[roots.items[i]], &has_stored);
+  }
+}
+
+void fuse_loads(fusion *f) {
+  store_costly(f);
+  store_oversized(f);
+}

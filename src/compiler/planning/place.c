@@ -1,0 +1,139 @@
+// Chooses the host or the device for the graph, and then a unit for each step.
+#include "base/type.h"
+#include "compiler/passes.h"
+#include "compiler/planning/obstacle.h"
+#include "plan/traits.h"
+
+#define MOST_NAMED 8
+
+typedef struct refusals {
+  text message;
+  bool *named; // for each layer
+  size_t count;
+} refusals;
+
+static refusals no_refusals(compilation *c) {
+  return (refusals){.message = {.memory = &c->scratch},
+                    .named = ARENA_NEW(&c->scratch, bool, c->graph->layers.count)};
+}
+
+static void refuse(refusals *r, const ir_graph *g, ir_value v, const char *cause) {
+  uint32_t index = ir_at(g, v)->layer;
+  if (r->named[index]) return;
+  r->named[index] = true;
+  const ir_layer *layer = &g->layers.items[index];
+  if (r->count++ < MOST_NAMED)
+    text_format(&r->message, "%slayer \"%s\" (%s) %s", r->count > 1 ? "; " : "", layer->name, layer->kind,
+                cause);
+}
+
+static const char *refusal_text(refusals *r) {
+  if (r->count > MOST_NAMED) text_format(&r->message, "; and %zu more layers", r->count - MOST_NAMED);
+  return text_string(&r->message);
+}
+
+static tn_status choose_host(compilation *c, const char *reason) {
+  c->side_reason = reason;
+  return TN_OK;
+}
+
+tn_status pass_choose_side(compilation *c) {
+  const ir_graph *g = c->graph;
+  const plan_target *target = &c->options->target;
+  bool host_allowed = target->units & TN_UNIT_CPU;
+  if (host_allowed && target->units == TN_UNIT_CPU)
+    return choose_host(c, "the only unit that is allowed and present");
+  if (host_allowed && !(target->units & TN_UNIT_GPU))
+    return choose_host(c, "the matrix unit needs the gpu unit beside it");
+
+  const uint32_t *uses = ir_count_uses(g, &c->scratch);
+  refusals r = no_refusals(c);
+  for (ir_value v = 1; v < g->nodes.count; v++) {
+    const ir_node *node = ir_at(g, v);
+    const char *cause = uses[v] && !node->is_constant && node->op != IR_INPUT
+                            ? device_obstacle(g, target, v, &c->scratch).cause
+                            : NULL;
+    if (cause) refuse(&r, g, v, cause);
+  }
+  for (size_t i = 0; i < g->outputs.count && r.count == 0; i++) {
+    const char *cause = device_tensor_obstacle(g, target, g->outputs.items[i].value, &c->scratch).cause;
+    if (cause) refuse(&r, g, g->outputs.items[i].value, cause);
+  }
+  c->on_device = r.count == 0;
+  if (c->on_device) return TN_OK;
+  if (host_allowed)
+    return choose_host(c, arena_format(g->memory, "the device can't run the model: %s", refusal_text(&r)));
+  return fail(TN_ERROR_UNSUPPORTED, "the gpu unit can't run the model: %s. Allow the cpu unit.",
+              refusal_text(&r));
+}
+
+static bool is_kept_off_matrix(compilation *c, const plan_step *step) {
+  const tn_units *layer_units = c->options->layer_units;
+  plan_values values = layer_units ? plan_step_values(c->plan, step, &c->scratch) : (plan_values){0};
+  for (size_t i = 0; i < values.count; i++) {
+    const ir_node *node = ir_at(c->graph, values.items[i]);
+    if (!node->is_constant && layer_units[node->layer] == TN_UNIT_GPU) return true;
+  }
+  return false;
+}
+
+static bool must_use_matrix(const compilation *c, const ir_node *node) {
+  const tn_units *layer_units = c->options->layer_units;
+  return layer_units && layer_units[node->layer] == TN_UNIT_MATRIX;
+}
+
+// Why factors that need more than fp16 can't be split for the matrix unit; NULL if they can.
+static const char *split_obstacle(const compilation *c, const ir_node *node, factor_need need) {
+  if (!type_is_float(node->type) || node->type == TN_TYPE_F64)
+    return "the matrix unit does not take its type";
+  if (node->op == IR_ATTENTION) return "the matrix unit takes attention in fp16, and an operand is not fp16";
+  if (need != FACTORS_EXACT) return NULL;
+  if (c->options->precision == TN_PRECISION_FP32) return "the fp32 precision stays on the shader cores";
+  if (!c->options->target.matrix_takes_bf16)
+    return "the matrix unit takes fp16, and has no bf16 to split fp32 into";
+  return product_repays_splitting(c->graph, node) || must_use_matrix(c, node)
+             ? NULL
+             : "it is fp32, and too small to gain from the matrix unit";
+}
+
+// Why a step is not on the matrix unit; NULL if it is.
+static const char *matrix_obstacle(const compilation *c, const plan_step *step) {
+  const ir_node *node = ir_at(c->graph, step->anchor);
+  bool attention = node->op == IR_ATTENTION;
+  if (step->anchor == IR_NONE || (!attention && !node_is_product(c->graph, node)))
+    return node->op == IR_CONV ? "its groups are too narrow for matrix products"
+                               : "it is not a matrix product";
+  if (!(c->options->target.units & TN_UNIT_MATRIX)) return "the matrix unit is not allowed or not present";
+  if (!attention && node_is_byte_product(c->graph, node))
+    return c->options->target.matrix_takes_int8 ? NULL : "this device's matrix unit does not take int8";
+  factor_need need = c->factors[step->anchor];
+  return need == FACTORS_HALF ? NULL : split_obstacle(c, node, need);
+}
+
+static plan_factors factors_of(const compilation *c, const plan_step *step) {
+  factor_need need = c->factors[step->anchor];
+  if (need == FACTORS_HALF || !type_is_float(ir_type(c->graph, step->anchor))) return PLAN_WHOLE;
+  if (!c->options->target.matrix_takes_bf16) return PLAN_TWO_HALVES;
+  return need == FACTORS_RANGE ? PLAN_TWO_BFLOATS : PLAN_THREE_BFLOATS;
+}
+
+tn_status pass_place(compilation *c) {
+  refusals r = no_refusals(c);
+  for (size_t i = 0; i < c->plan->steps.count; i++) {
+    plan_step *step = &c->plan->steps.items[i];
+    const char *cause = c->on_device ? matrix_obstacle(c, step) : c->side_reason;
+    if (!cause && is_kept_off_matrix(c, step))
+      cause = "a layer in it is pinned to the gpu unit, or is faster there";
+    step->unit = !c->on_device ? TN_UNIT_CPU : cause ? TN_UNIT_GPU : TN_UNIT_MATRIX;
+    if (!cause) step->factors = factors_of(c, step);
+    step->reason = cause                         ? cause
+                   : step->factors == PLAN_WHOLE ? "a matrix product of fp16 or int8 operands"
+                                                 : "a matrix product of wide operands, split into terms";
+    if (!(c->options->target.units & step->unit))
+      refuse(&r, c->graph, step->anchor != IR_NONE ? step->anchor : step->root,
+             arena_format(&c->scratch, "can't use it: %s", cause));
+  }
+  if (r.count == 0) return TN_OK;
+  return fail(TN_ERROR_UNSUPPORTED, "only the matrix unit is allowed, but %s. Allow the gpu unit too.",
+              refusal_text(&r));
+}

@@ -1,0 +1,120 @@
+// Saves and loads a graph's variables.
+#include "base/file.h"
+#include "base/type.h"
+#include "formats/safetensors.h"
+#include "frontend/builder/calls/record.h"
+#include "frontend/builder/calls/storage.h"
+#include "frontend/builder/calls/trial.h"
+#include "runtime/objects/device.h"
+
+#include <string.h>
+
+typedef struct checkpoint {
+  tn_device *device;
+  const tn_graph *graph;
+  const char *path;
+  bool is_partial;
+  mapped_file file;
+  arena scratch, elements; // the second holds one tensor's at a time
+} checkpoint;
+
+static tn_status save(void *context) {
+  checkpoint *c = context;
+  host_tensors tensors = {0};
+  ARRAY(graph_variable *) order = {0};
+  size_t bytes = 0, head_bytes;
+  // The widest types come first, so that every tensor is aligned with no gap before it.
+  for (size_t size = sizeof(uint64_t); size; size /= 2) {
+    for (size_t i = 0; i < c->graph->variable_count; i++) {
+      graph_variable *v = c->graph->variables[i];
+      if (tn_type_size(v->port.type) != size) continue;
+      if (strcmp(v->port.name, SAFETENSORS_METADATA) == 0)
+        return fail(TN_ERROR_ARGUMENT, "the format keeps the name \"%s\" for itself. Rename that variable.",
+                    v->port.name);
+      ARRAY_PUSH(&c->scratch, tensors, (tn_host_tensor){v->port.name, v->port.type, v->port.shape});
+      ARRAY_PUSH(&c->scratch, order, v);
+      bytes += v->bytes;
+    }
+  }
+  const void *head = safetensors_head(&tensors, &c->scratch, &head_bytes);
+  uint8_t *file = arena_alloc(&c->scratch, head_bytes + bytes, 1), *at = file + head_bytes;
+  memcpy(file, head, head_bytes);
+  for (size_t i = 0; i < order.count; at += order.items[i++]->bytes) {
+    tn_tensor *tensor;
+    TRY(variable_tensor(order.items[i], c->device, &tensor));
+    TRY(tn_tensor_read(tensor, NULL, at, order.items[i]->bytes));
+  }
+  return file_write(c->path, file, head_bytes + bytes);
+}
+
+static tn_status check_fit(const graph_variable *v, const tn_host_tensor *from) {
+  bool converts =
+      from->type == v->port.type || (from->type && type_is_float(from->type) && type_is_float(v->port.type));
+  if (converts && shape_equal(&from->shape, &v->port.shape)) return TN_OK;
+  return fail(TN_ERROR_ARGUMENT, "variable \"%s\" is %s, but the file has %s%s", v->port.name,
+              port_describe(&v->port).chars, port_describe(&(tn_port){NULL, from->type, from->shape}).chars,
+              from->type ? "" : " of another type");
+}
+
+static tn_status load_variable(checkpoint *c, graph_variable *v, const tn_host_tensor *from) {
+  size_t count = (size_t)shape_elements(&from->shape);
+  uint8_t *data = arena_copy(&c->elements, from->data, count * tn_type_size(from->type)); // now aligned
+  if (from->type != v->port.type) {
+    void *converted = arena_alloc(&c->elements, v->bytes, 1);
+    type_convert(v->port.type, converted, from->type, data, count);
+    data = converted;
+  }
+  for (size_t i = 0; from->type == TN_TYPE_BOOL && i < count; i++) data[i] = data[i] != 0;
+  tn_tensor *tensor;
+  TRY(variable_tensor(v, c->device, &tensor));
+  TRY(tn_tensor_write(tensor, NULL, data, v->bytes));
+  arena_free(&c->elements);
+  return TN_OK;
+}
+
+static tn_status load(void *context) {
+  checkpoint *c = context;
+  const tn_graph *g = c->graph;
+  host_tensors tensors = {0};
+  TRY(file_map(c->path, &c->file));
+  TRY(safetensors_read(c->file.data, c->file.bytes, &c->scratch, &tensors));
+  hash_table places = {.memory = &c->scratch};
+  for (size_t i = 0; i < tensors.count; i++) {
+    hash128 key = hash_string((hash128){0}, tensors.items[i].name);
+    if (hash_table_get(&places, key))
+      return fail(TN_ERROR_MODEL, "it has two tensors named \"%s\"", tensors.items[i].name);
+    hash_table_set(&places, key, i + 1);
+  }
+  size_t *place_of = ARENA_NEW(&c->scratch, size_t, g->variable_count);
+  for (size_t i = 0; i < g->variable_count; i++) {
+    place_of[i] = hash_table_get(&places, hash_string((hash128){0}, g->variables[i]->port.name));
+    if (place_of[i])
+      TRY(check_fit(g->variables[i], &tensors.items[place_of[i] - 1]));
+    else if (!c->is_partial)
+      return fail(TN_ERROR_ARGUMENT, "it has no tensor for variable \"%s\"", g->variables[i]->port.name);
+  }
+  for (size_t i = 0; i < g->variable_count; i++)
+    if (place_of[i]) TRY(load_variable(c, g->variables[i], &tensors.items[place_of[i] - 1]));
+  return TN_OK;
+}
+
+static tn_status run(tn_status (*work)(void *context), checkpoint c) {
+  TRY(device_check(c.device));
+  TRY(object_check(c.graph, "graph"));
+  if (!c.path) return fail(TN_ERROR_ARGUMENT, "the path is NULL");
+  tn_status status = fail_context(arena_guard(work, &c), "%s", c.path);
+  file_unmap(&c.file);
+  arena_free(&c.elements);
+  arena_free(&c.scratch);
+  return status;
+}
+
+tn_status tn_variables_save(tn_device *device, tn_graph *g, const char *path) {
+  return run(save, (checkpoint){device, g, path});
+}
+
+tn_status tn_variables_load(tn_device *device, tn_graph *g, const char *path, uint32_t flags) {
+  if (flags & ~(uint32_t)TN_VARIABLES_PARTIAL)
+    return fail(TN_ERROR_ARGUMENT, "%u has bits that are no tn_variables_flag", (unsigned)flags);
+  return run(load, (checkpoint){device, g, path, flags & TN_VARIABLES_PARTIAL});
+}

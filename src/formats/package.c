@@ -1,0 +1,241 @@
+// Opens packages, and compiles from them.
+#include "formats/package.h"
+
+#include "formats/package_options.h"
+#include "frontend/builder/calls/archive.h"
+#include "frontend/builder/calls/excerpt.h"
+#include "frontend/builder/calls/kinds.h"
+#include "frontend/onnx/image.h"
+#include "runtime/objects/graph.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(TN_PACKAGE_ALIGNMENT % ONNX_IMAGE_ALIGNMENT == 0, "a model is used in place");
+
+struct tn_package {
+  object base;
+  package_file *file;
+  arena memory;
+  bool is_trusted;
+  tn_package_info info;
+  tn_compile_desc options;
+  hash128 target;
+  hash_table cache; // of blobs
+};
+
+static void clear_file(void *self) {
+  package_file *file = self;
+  file_unmap(&file->mapping);
+  free(file->allocation);
+}
+
+tn_status package_file_create(uint64_t bytes, package_file **file, uint8_t **data) {
+  package_file *made = object_create(sizeof *made, clear_file, NULL);
+  if (!made) return TN_ERROR_MEMORY;
+  if (bytes <= SIZE_MAX - TN_PACKAGE_ALIGNMENT) made->allocation = calloc(bytes + TN_PACKAGE_ALIGNMENT, 1);
+  if (!made->allocation) {
+    object_release(made);
+    fail(TN_ERROR_MEMORY, "the host has no memory left for a package of %" PRIu64 " bytes", bytes);
+    return TN_ERROR_MEMORY;
+  }
+  made->data = *data = (uint8_t *)made->allocation + -(uintptr_t)made->allocation % TN_PACKAGE_ALIGNMENT;
+  made->bytes = bytes;
+  *file = made;
+  return TN_OK;
+}
+
+static void clear_package(void *self) {
+  tn_package *package = self;
+  object_release(package->info.graph);
+  arena_free(&package->memory);
+  object_release(package->file);
+}
+
+DECLARE_KIND(kernel_node)
+
+// A built graph may hold the SPIR-V of its author's own kernels.
+static tn_status refuse_kernels(const tn_graph *built) {
+  const excerpt *calls = built->context;
+  for (size_t i = 0; i < calls->calls.count; i++)
+    if (calls->calls.items[i].kind == &kernel_node_call)
+      return fail(TN_ERROR_UNSUPPORTED,
+                  "layer \"%s\" is a kernel that the package brings with it, so it can be loaded only as a "
+                  "trusted package",
+                  calls->calls.items[i].name);
+  return TN_OK;
+}
+
+static tn_status open_graph(tn_package *package, const section *stored) {
+  if (package->info.graph) return fail(TN_ERROR_MODEL, "the package is damaged: it has two graphs");
+  if (stored->kind == SECTION_BUILT) {
+    TRY(graph_load_record(stored->data, stored->bytes, package->file, &package->info.graph));
+    return package->is_trusted ? TN_OK : refuse_kernels(package->info.graph);
+  }
+  onnx_model *model;
+  TRY(onnx_load_image(stored->data, stored->bytes, &model));
+  return graph_from_onnx(model, package->file, &package->info.graph);
+}
+
+static void take_target(tn_package *package, const section *stored) {
+  const char *names = (const char *)stored->data, *end = names + stored->bytes;
+  const char *gap = memchr(names, 0, stored->bytes);
+  if (!gap || gap + 1 == end || end[-1]) return;
+  package->info.device = names;
+  package->info.driver = gap + 1;
+  const char *third = gap + 1 + strlen(gap + 1) + 1;
+  package->info.is_tuned = package->is_trusted && third < end && strcmp(third, "tuned") == 0;
+  package->target = stored->key;
+}
+
+static void take_cached(tn_package *package, const section *stored) {
+  if (!package->is_trusted || !stored->bytes) return;
+  blob *entry = ARENA_NEW(&package->memory, blob, 1);
+  *entry = (blob){(void *)stored->data, stored->bytes};
+  hash_table_set(&package->cache, stored->key, (uintptr_t)entry);
+  package->info.shader_count += stored->kind == SECTION_SPIRV;
+  if (stored->kind == SECTION_SPIRV || stored->kind == SECTION_DRIVER)
+    package->info.shader_bytes += stored->bytes;
+  if (stored->kind == SECTION_WEIGHT) package->info.weight_bytes += stored->bytes;
+}
+
+static tn_status read_package(void *context) {
+  tn_package *package = context;
+  const package_file *file = package->file;
+  package_contents contents;
+  TRY(format_read(file->data, file->bytes, &package->memory, &contents));
+  package->info = (tn_package_info){
+      file->data, file->bytes, contents.format, contents.version, "", "", .options = &package->options};
+  package->options.struct_size = sizeof package->options;
+  package->cache.memory = &package->memory;
+  bool has_options = false;
+  for (size_t i = 0; i < contents.sections.count; i++) {
+    const section *each = &contents.sections.items[i];
+    switch (each->kind) {
+    case SECTION_ONNX:
+    case SECTION_BUILT: TRY(open_graph(package, each)); break;
+    case SECTION_OPTIONS:
+      if (has_options) return fail(TN_ERROR_MODEL, "the package is damaged: it has two sets of options");
+      has_options = true;
+      TRY(options_read((const char *)each->data, each->bytes, &package->memory, &package->options));
+      break;
+    case SECTION_TARGET: take_target(package, each); break;
+    default: take_cached(package, each);
+    }
+  }
+  return package->info.graph ? TN_OK : fail(TN_ERROR_MODEL, "the package is damaged: it has no graph");
+}
+
+tn_status package_open(package_file *file, uint32_t flags, tn_package **package) {
+  tn_package *made = object_create(sizeof *made, clear_package, NULL);
+  if (!made) {
+    object_release(file);
+    return TN_ERROR_MEMORY;
+  }
+  made->file = file;
+  made->is_trusted = !(flags & TN_PACKAGE_UNTRUSTED);
+  tn_status status = limits_guard(NULL, read_package, made);
+  return OBJECT_FINISH(status, made, package);
+}
+
+static tn_status check_flags(uint32_t flags) {
+  if (flags <= (TN_PACKAGE_UNTRUSTED | TN_PACKAGE_BORROW)) return TN_OK;
+  return fail(TN_ERROR_ARGUMENT, "%" PRIu32 " is not a set of tn_package_flag bits", flags);
+}
+
+tn_status tn_package_load(const char *path, uint32_t flags, tn_package **package) {
+  CLEAR_RESULT(package);
+  if (!path) return fail(TN_ERROR_ARGUMENT, "the package's path is NULL");
+  TRY(check_flags(flags));
+  mapped_file mapping;
+  TRY(file_map(path, &mapping));
+  package_file *file = object_create(sizeof *file, clear_file, NULL);
+  if (!file) {
+    file_unmap(&mapping);
+    return TN_ERROR_MEMORY;
+  }
+  file->mapping = mapping;
+  file->data = mapping.data;
+  file->bytes = mapping.bytes;
+  return package_open(file, flags, package);
+}
+
+tn_status tn_package_load_memory(const void *data, size_t bytes, uint32_t flags, tn_package **package) {
+  CLEAR_RESULT(package);
+  if (!data && bytes) return fail(TN_ERROR_ARGUMENT, "the package's data is NULL");
+  TRY(check_flags(flags));
+  bool borrows = flags & TN_PACKAGE_BORROW;
+  if (borrows && (uintptr_t)data % TN_PACKAGE_ALIGNMENT)
+    return fail(TN_ERROR_ARGUMENT, "borrowed memory must be aligned to %d bytes", TN_PACKAGE_ALIGNMENT);
+  package_file *file = NULL;
+  uint8_t *copy = NULL;
+  TRY(package_file_create(borrows ? 0 : bytes, &file, &copy));
+  file->bytes = bytes;
+  if (borrows)
+    file->data = data;
+  else if (bytes)
+    memcpy(copy, data, bytes);
+  return package_open(file, flags, package);
+}
+
+tn_status tn_package_save(const tn_package *package, const char *path) {
+  TRY(object_check(package, "package"));
+  if (!path) return fail(TN_ERROR_ARGUMENT, "the package's path is NULL");
+  return file_write(path, package->file->data, package->file->bytes);
+}
+
+void tn_package_retain(tn_package *package) { object_retain(package); }
+void tn_package_release(tn_package *package) { object_release(package); }
+
+const tn_package_info *tn_package_get_info(const tn_package *package) {
+  return object_check(package, "package") == TN_OK ? &package->info : NULL;
+}
+
+hash128 package_target_key(const tn_device *device) {
+  return hash_string(device->vulkan ? device->vulkan->physical.driver_key : (hash128){0}, tn_version());
+}
+
+tn_status tn_package_compile(tn_device *device, const tn_package *package, const tn_compile_desc *desc,
+                             tn_pipeline **pipeline) {
+  CLEAR_RESULT(pipeline);
+  tn_compile_desc options;
+  TRY(device_check(device));
+  TRY(object_check(package, "package"));
+  TRY(DESC_READ(tn_compile_desc, desc ? desc : &package->options, &options));
+  options.struct_size = sizeof options;
+  if (!options.widening_count) {
+    options.widenings = package->options.widenings;
+    options.widening_count = package->options.widening_count;
+  }
+  options.tune |= package->info.is_tuned && hash_equal(package->target, package_target_key(device));
+  cache_loan *loan =
+      device->vulkan && package->cache.count ? disk_cache_lend(&device->vulkan->disk, &package->cache) : NULL;
+  tn_status status = tn_compile(device, package->info.graph, &options, pipeline);
+  disk_cache_recall(loan);
+  return status;
+}
+
+static void take_graph(tn_package *package, tn_graph **graph) {
+  *graph = package ? object_retain(package->info.graph) : NULL;
+  object_release(package);
+}
+
+bool package_load_graph(const char *path, tn_graph **graph, tn_status *status) {
+  mapped_file file;
+  bool is_package = file_map(path, &file) == TN_OK && format_is_package(file.data, file.bytes);
+  file_unmap(&file);
+  if (!is_package) return false;
+  tn_package *package = NULL;
+  *status = tn_package_load(path, TN_PACKAGE_UNTRUSTED, &package);
+  take_graph(package, graph);
+  return true;
+}
+
+bool package_load_graph_memory(const void *data, size_t bytes, tn_graph **graph, tn_status *status) {
+  if (!format_is_package(data, bytes)) return false;
+  tn_package *package = NULL;
+  *status = tn_package_load_memory(data, bytes, TN_PACKAGE_UNTRUSTED, &package);
+  take_graph(package, graph);
+  return true;
+}

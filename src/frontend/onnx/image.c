@@ -1,0 +1,83 @@
+// An image is the inputs' lengths (if it has any) and the skeleton, each after its size in 8 bytes, and then
+// the weights, each aligned. The skeleton is the model's own message, in which those tensors name a side
+// file: all that follows it.
+#include "frontend/onnx/fields.h"
+#include "frontend/onnx/program.h"
+#include "frontend/onnx/writer.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static uint64_t padding_after(uint64_t bytes) { return -bytes % ONNX_IMAGE_ALIGNMENT; }
+
+static void put_entry(wire_writer *tensor, const char *key, const char *value) {
+  wire_writer entry = {tensor->memory};
+  wire_put_string(&entry, ENTRY_KEY, key);
+  wire_put_string(&entry, ENTRY_VALUE, value);
+  wire_put_bytes(tensor, TENSOR_EXTERNAL, wire_written(&entry));
+}
+
+static void put_reference(void *context, wire_writer *tensor, wire_span elements) {
+  uint64_t *offset = context;
+  put_entry(tensor, "location", "image");
+  put_entry(tensor, "offset", arena_format(tensor->memory, "%" PRIu64, *offset));
+  wire_put_integer(tensor, TENSOR_LOCATION, LOCATION_EXTERNAL);
+  *offset += elements.bytes + padding_after(elements.bytes);
+}
+
+wire_span onnx_make_skeleton(const onnx_model *model, arena *memory) {
+  uint64_t offset = 0;
+  return stored_rewrite(&model->stored, model->message, memory, put_reference, &offset);
+}
+
+onnx_image onnx_make_image(const onnx_model *model, arena *memory) {
+  static const uint8_t zeros[ONNX_IMAGE_ALIGNMENT];
+  wire_span skeleton = model->skeleton.data ? model->skeleton : onnx_make_skeleton(model, memory);
+  uint64_t sizes[] = {model->lengths ? model->program.main.inputs.count * sizeof(int64_t) : 0,
+                      skeleton.bytes};
+  wire_writer head = {memory};
+  wire_put_raw(&head, (wire_span){(const uint8_t *)&sizes[0], sizeof *sizes});
+  wire_put_raw(&head, (wire_span){(const uint8_t *)model->lengths, sizes[0]});
+  wire_put_raw(&head, (wire_span){(const uint8_t *)&sizes[1], sizeof *sizes});
+  onnx_piece *pieces = ARENA_NEW(memory, onnx_piece, 2 + 2 * model->stored.count);
+  onnx_image image = {pieces, 2, head.bytes + skeleton.bytes};
+  pieces[0] = (onnx_piece){head.data, head.bytes};
+  pieces[1] = (onnx_piece){skeleton.data, skeleton.bytes};
+  for (size_t i = 0; i < model->stored.count; i++) {
+    wire_span elements = model->stored.items[i].elements;
+    size_t padding = padding_after(image.bytes);
+    if (padding) pieces[image.count++] = (onnx_piece){zeros, padding};
+    if (elements.bytes) pieces[image.count++] = (onnx_piece){elements.data, elements.bytes};
+    image.bytes += padding + elements.bytes;
+  }
+  return image;
+}
+
+const void *onnx_join_image(onnx_image image, arena *memory) {
+  uint8_t *start = arena_alloc(memory, image.bytes + ONNX_IMAGE_ALIGNMENT, 1);
+  start += padding_after((uintptr_t)start);
+  for (size_t i = 0, at = 0; i < image.count; at += image.pieces[i++].bytes)
+    memcpy(start + at, image.pieces[i].data, image.pieces[i].bytes);
+  return start;
+}
+
+static bool take_part(wire_span image, uint64_t *at, wire_span *part) {
+  uint64_t size;
+  if (image.bytes - *at < sizeof size) return false;
+  memcpy(&size, image.data + *at, sizeof size);
+  *at += sizeof size;
+  if (size > image.bytes - *at) return false;
+  *part = (wire_span){image.data + *at, size};
+  *at += size;
+  return true;
+}
+
+tn_status onnx_split_image(wire_span image, wire_span *lengths, wire_span *skeleton, mapped_file *weights) {
+  uint64_t at = 0;
+  if (!take_part(image, &at, lengths) || !take_part(image, &at, skeleton))
+    return fail(TN_ERROR_MODEL, "the stored model is cut off or damaged");
+  at += padding_after(at);
+  if (at > image.bytes) at = image.bytes;
+  *weights = (mapped_file){image.data + at, image.bytes - at};
+  return TN_OK;
+}

@@ -1,0 +1,173 @@
+// Loads a model, or says what the file is instead.
+#include "base/limit.h"
+#include "frontend/onnx/program.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define SIGNATURE(offset, bytes) (offset), (bytes), sizeof(bytes) - 1
+
+static const struct {
+  size_t offset;
+  const char *bytes;
+  size_t length;
+  const char *what, *advice;
+} impostors[] = {
+    {SIGNATURE(0, "version https://git-lfs"), "a Git LFS pointer", "Run \"git lfs pull\" to get the model"},
+    {SIGNATURE(0, "PK\3\4"), "a zip archive or a PyTorch checkpoint",
+     "Unpack it, or export it with torch.onnx.export"},
+    {SIGNATURE(0, "\x80\x02"), "a Python pickle or a PyTorch checkpoint", "Export it with torch.onnx.export"},
+    {SIGNATURE(0, "\x80\x03"), "a Python pickle or a PyTorch checkpoint", "Export it with torch.onnx.export"},
+    {SIGNATURE(0, "\x80\x05"), "a Python pickle or a PyTorch checkpoint", "Export it with torch.onnx.export"},
+    {SIGNATURE(0, "\x80\x04"), "a Python pickle or a PyTorch checkpoint", "Export it with torch.onnx.export"},
+    {SIGNATURE(4, "\0\0\0\0{\""), "a safetensors file, which has weights but no graph",
+     "Export the model to ONNX"},
+    {SIGNATURE(0, "GGUF"), "a GGUF file", "Export the model to ONNX"},
+    {SIGNATURE(4, "TFL3"), "a TensorFlow Lite model", "Convert it to ONNX"},
+    {SIGNATURE(4, "ORTM"), "a model in ONNX Runtime's own format",
+     "Use the .onnx file that it was made from"},
+    {SIGNATURE(0, "\x89HDF"), "an HDF5 or Keras file", "Convert it to ONNX"},
+    {SIGNATURE(0, "\x1f\x8b"), "a gzip archive", "Unpack it first"},
+    {SIGNATURE(0, "\x93NUMPY"), "a NumPy array", "Give the model's file"},
+    {SIGNATURE(0, "\x89PNG"), "a PNG image", "Give the model's file"},
+    {SIGNATURE(0, "\xff\xd8\xff"), "a JPEG image", "Give the model's file"},
+};
+
+static bool is_markup(wire_span file) {
+  for (size_t i = 0; i < file.bytes && i < 64; i++) {
+    if (!file.data[i] || !strchr(" \t\r\n\xef\xbb\xbf", file.data[i])) return file.data[i] == '<';
+  }
+  return false;
+}
+
+static tn_status check_format(wire_span file) {
+  if (!file.bytes) return fail(TN_ERROR_MODEL, "the file is empty. Download or export the model again");
+  for (size_t i = 0; i < COUNT_OF(impostors); i++) {
+    if (file.bytes >= impostors[i].offset + impostors[i].length &&
+        memcmp(file.data + impostors[i].offset, impostors[i].bytes, impostors[i].length) == 0) {
+      return fail(TN_ERROR_MODEL, "this is not an ONNX model but %s. %s", impostors[i].what,
+                  impostors[i].advice);
+    }
+  }
+  if (is_markup(file)) {
+    return fail(TN_ERROR_MODEL,
+                "this is not an ONNX model but an HTML page. Download the raw file, not its page");
+  }
+  // Writers start with the IR version, so such a file is a model, even if it turns out to be damaged.
+  const uint8_t ir_version_tag = 0x08;
+  if (file.data[0] == ir_version_tag || wire_check(file) == TN_OK) return TN_OK;
+  return fail(TN_ERROR_MODEL, "this is not an ONNX model. Give a .onnx file");
+}
+
+typedef struct load_job {
+  onnx_model *model;
+  const char *path; // NULL for a model in memory
+  wire_span file;
+  mapped_file image; // the weights of a model in an image
+  arena scratch;
+} load_job;
+
+static tn_status read_model(void *context) {
+  load_job *job = context;
+  onnx_model *model = job->model;
+  TRY(limit_spend(LIMIT_FILE_BYTES, job->file.bytes, "the model has"));
+  TRY(check_format(job->file));
+  model->users = ARENA_NEW(&model->memory, atomic_size_t, 1);
+  atomic_init(model->users, 1);
+  model->side_files = (side_files){.memory = &model->memory,
+                                   .model_path = job->path ? arena_string(&model->memory, job->path) : NULL,
+                                   .image = job->image,
+                                   .by_location.memory = &model->memory};
+  bool lasts = job->path || job->image.data;
+  tensor_reader reader = {&model->memory, &job->scratch, &model->side_files, .may_borrow = lasts};
+  TRY(source_parse(&reader, job->file, &model->source));
+  TRY(program_link(&model->source, &model->memory, &model->program));
+  model->summary.weight_bytes = reader.bytes_read;
+  program_summarise(model);
+  model->stored = reader.stored;
+  stored_sort(&model->stored);
+  model->message = job->file;
+  if (lasts) return TN_OK;
+  wire_span skeleton = onnx_make_skeleton(model, &job->scratch);
+  model->skeleton = (wire_span){arena_copy(&model->memory, skeleton.data, skeleton.bytes), skeleton.bytes};
+  model->message = (wire_span){0};
+  return TN_OK;
+}
+
+static tn_status load(const char *path, wire_span data, mapped_file image, onnx_model **result) {
+  *result = NULL;
+  onnx_model *model = calloc(1, sizeof *model);
+  if (!model) return fail(TN_ERROR_MEMORY, "out of memory");
+  tn_status status = path ? file_map(path, &model->file) : TN_OK;
+  load_job job = {model, path, path ? (wire_span){model->file.data, model->file.bytes} : data, image};
+  if (status == TN_OK) status = limits_guard(NULL, read_model, &job);
+  arena_free(&job.scratch);
+  if (status == TN_OK) {
+    *result = model;
+  } else {
+    onnx_free(model);
+  }
+  return status;
+}
+
+tn_status onnx_load_file(const char *path, onnx_model **model) {
+  return load(path, (wire_span){0}, (mapped_file){0}, model);
+}
+
+tn_status onnx_load_memory(const void *data, size_t bytes, onnx_model **model) {
+  return load(NULL, (wire_span){data, bytes}, (mapped_file){0}, model);
+}
+
+tn_status onnx_load_image(const void *data, size_t bytes, onnx_model **model) {
+  *model = NULL;
+  wire_span lengths = {0}, skeleton = {0};
+  mapped_file weights = {0};
+  TRY(onnx_split_image((wire_span){data, bytes}, &lengths, &skeleton, &weights));
+  if (!lengths.bytes) return load(NULL, skeleton, weights, model);
+  onnx_model *base;
+  tn_status status = load(NULL, skeleton, weights, &base);
+  if (!base) return status;
+  bool fits = lengths.bytes == base->summary.input_count * sizeof(int64_t);
+  status = fits ? onnx_with_lengths(base, (const void *)lengths.data, model)
+                : fail(TN_ERROR_MODEL, "the stored model is cut off or damaged");
+  onnx_free(base);
+  return status;
+}
+
+void onnx_free(onnx_model *model) {
+  while (model && (!model->users || atomic_fetch_sub(model->users, 1) == 1)) {
+    onnx_model *base = model->base;
+    if (!base) {
+      side_files_close(&model->side_files);
+      file_unmap(&model->file);
+    }
+    arena_free(&model->memory);
+    free(model);
+    model = base;
+  }
+}
+
+typedef struct tensor_job {
+  wire_span message;
+  arena *memory;
+  onnx_tensor tensor;
+} tensor_job;
+
+static tn_status read_lone_tensor(void *context) {
+  tensor_job *job = context;
+  side_files none = {.memory = job->memory};
+  return tensor_read(&(tensor_reader){job->memory, job->memory, &none}, job->message, &job->tensor);
+}
+
+tn_status onnx_read_tensor(const void *data, size_t bytes, arena *memory, tn_host_tensor *result) {
+  if (!bytes) return fail(TN_ERROR_MODEL, "the file is empty");
+  tensor_job job = {{data, bytes}, memory};
+  TRY(limits_guard(NULL, read_lone_tensor, &job));
+  onnx_tensor tensor = job.tensor;
+  const onnx_element_info *element = onnx_element_describe(tensor.element);
+  if (!element->type || element->widened) {
+    return fail(TN_ERROR_UNSUPPORTED, "tensors of the type %s are not supported", element->name);
+  }
+  *result = (tn_host_tensor){tensor.name, element->type, tensor.shape, tensor.data};
+  return TN_OK;
+}

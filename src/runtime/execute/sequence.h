@@ -1,0 +1,83 @@
+// A sequence's operations, and its evaluations.
+//
+// The operations fall into stretches. Each is one command buffer, or one operation of the host's. Uploads are
+// staged before their stretch is submitted, and downloads are copied out after it has finished.
+#pragma once
+
+#include "runtime/execute/encode.h"
+#include "runtime/objects/kernel.h"
+
+#include <tenon/sequence.h>
+
+typedef enum operation_kind {
+  OPERATION_UPLOAD,
+  OPERATION_DOWNLOAD,
+  OPERATION_COPY,
+  OPERATION_DISPATCH,
+  OPERATION_PASS,
+  OPERATION_USER
+} operation_kind;
+
+// Bytes of the device's memory or of the host's.
+typedef struct memory_use {
+  uint64_t address, bytes;
+  bool writes;
+} memory_use;
+
+#define ALL_MEMORY(writes) ((memory_use){0, UINT64_MAX, (writes)})
+
+// Never changes once it is in a sequence.
+typedef struct operation {
+  object base;
+  operation_kind kind;
+  bool is_on_host;
+  bool starts_stretch, needs_barrier;
+  bool touches_all; // of the device's memory
+  uint64_t staging; // the offset of its data, or of its fault flag
+
+  tn_tensor **tensors; // those that it reads, then those that it writes; a dispatch's are in their order
+  size_t tensor_count, read_count;
+  void *host; // of an upload or a download
+
+  tn_kernel *kernel;
+  kernel_call call;
+  kernel_span *spans;
+
+  tn_arguments *table, *callers_table;
+  tn_heap *heap;
+  vulkan_pass pass;
+  mutex *table_lock; // if it is on the host
+
+  tn_sequence_step_desc user;
+} operation;
+
+// A sequence as it stood at one time. Any thread may evaluate it.
+typedef struct script {
+  object base;
+  operation **operations;
+  size_t count;
+  uint64_t staging_bytes;
+  bool uses_any_stage; // and not only those of shaders and copies
+  bool draws_seeds;
+  bool waits_midway; // or has work for the host, so that starting it is more than a submit
+  memory_use *host_uses;
+  size_t host_use_count;
+  mutex *lock; // guards the spares
+  struct evaluation *spares;
+} script;
+
+// The caller gets a reference. Fails with the sequence's first failure.
+tn_status sequence_script(tn_sequence *s, script **result);
+// Takes a reference to each operation.
+tn_status script_create(tn_device *device, operation *const *operations, size_t count, uint64_t staging_bytes,
+                        script **result);
+
+// The staging memory and command buffers of one evaluation in flight.
+typedef struct evaluation evaluation;
+
+// Does all but wait for the last stretch. After a failure nothing is in flight.
+tn_status evaluation_start(script *from, evaluation **started);
+// Waits, copies the downloads out, and keeps the evaluation for another time.
+tn_status evaluation_finish(evaluation *started);
+// For an application's command buffer. On failure nothing is recorded, unless the user's own `record` failed.
+tn_status script_encode(const script *from, VkCommandBuffer buffer);

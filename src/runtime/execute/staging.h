@@ -1,0 +1,29 @@
+// Where the inputs and outputs of a run from host memory lie: on the device, and on their way there and back.
+#pragma once
+
+#include "runtime/pipeline/specialisation.h"
+
+// All zeros is empty.
+typedef struct staging {
+  // The bindings lie at the same offsets in both, the inputs first. The fault flag follows them in `host`.
+  vulkan_range device, host;
+  bool is_direct; // the host reaches `device` itself, so nothing is copied, and `host` has only the flag
+  uint64_t input_bytes, all_bytes;
+  uint64_t *bases; // for a pass
+} staging;
+
+typedef struct staging_layout {
+  uint64_t guard_bytes; // before and after each output
+  bool may_be_direct;
+} staging_layout;
+
+// Lays the bindings out anew, in the memory that it has if that is large enough.
+tn_status staging_place(staging *room, const specialisation *s, staging_layout layout);
+void staging_free(vulkan_device *vulkan, staging *room);
+// It holds until the next staging_place, and keeps the pointer to the heap.
+vulkan_pass staging_pass(staging *room, const vulkan_range *heap, uint32_t seed);
+
+uint64_t staging_offset(const staging *room, size_t binding);
+// Where the host writes an input, and reads an output.
+uint8_t *staging_on_host(const staging *room, size_t binding);
+uint32_t *staging_fault(const staging *room);

@@ -1,0 +1,106 @@
+// Runs a pass on Tenon's own queue.
+#include "runtime/execute/encode.h"
+#include "runtime/execute/runner.h"
+#include "runtime/objects/queue.h"
+
+typedef struct host_submit {
+  tn_device *device;
+  tn_arguments *arguments;
+  tn_heap *heap;
+  uint32_t seed;
+  arena scratch;
+} host_submit;
+
+// Moves the part of a tensor that the pass uses between the Vulkan device and the host.
+static tn_status copy_binding(tn_tensor *tensor, const tn_binding *binding, void *data) {
+  tn_tensor *used;
+  TRY(tn_tensor_view(tensor, 0, &binding->shape, &used));
+  tn_status status = binding->is_output ? tn_tensor_write(used, NULL, data, binding->bytes)
+                                        : tn_tensor_read(used, NULL, data, binding->bytes);
+  tn_tensor_release(used);
+  return fail_context(status, "\"%s\", for the cpu unit", binding->name);
+}
+
+static tn_status run_on_host(void *context) {
+  host_submit *call = context;
+  tn_arguments *arguments = call->arguments;
+  const specialisation *s = arguments->chosen;
+  bool is_staged = call->device->vulkan != NULL;
+  void **data = ARENA_NEW(&call->scratch, void *, arguments->count);
+  for (size_t i = 0; i < arguments->count; i++) {
+    data[i] =
+        is_staged ? arena_alloc(&call->scratch, s->bindings[i].bytes, 1) : arguments->tensors[i]->memory.host;
+    if (is_staged && i < s->input_count) TRY(copy_binding(arguments->tensors[i], &s->bindings[i], data[i]));
+  }
+  void *heap = call->heap && !is_staged ? call->heap->memory.host : NULL;
+  host_pass pass = {(const void *const *)data, data + s->input_count, call->seed, TN_FOREVER, heap};
+  tn_status status = runner_run_once(arguments->pipeline, arguments->chosen, &pass);
+  // A bad value is reported as it is from a shader.
+  if (status == TN_ERROR_ARGUMENT) {
+    if (!arguments->host_fault.chars[0]) phrase_add(&arguments->host_fault, "", tn_last_error(), "");
+    return TN_OK;
+  }
+  TRY(status);
+  for (size_t i = s->input_count; is_staged && i < arguments->count; i++)
+    TRY(copy_binding(arguments->tensors[i], &s->bindings[i], data[i]));
+  return TN_OK;
+}
+
+// For a pass on the cpu unit, or one with a loop that the host watches.
+static tn_status finish_now(tn_device *device, const tn_submit_desc *desc, const submission *work,
+                            const vulkan_pass *pass) {
+  TRY(submission_check(work));
+  if (desc->wait) TRY(tn_event_wait(desc->wait, desc->wait_value, TN_FOREVER));
+  const specialisation *s = desc->arguments->chosen;
+  if (s->on_device) return vulkan_program_stream(&s->program, pass, TN_FOREVER);
+  host_submit call = {device, desc->arguments, desc->heap, pass->seed};
+  mutex_lock(device->host_lock);
+  tn_status status = arena_guard(run_on_host, &call);
+  mutex_unlock(device->host_lock);
+  arena_free(&call.scratch);
+  return status;
+}
+
+static tn_status record_on_device(tn_device *device, const tn_submit_desc *desc, submission *work,
+                                  const vulkan_pass *pass) {
+  tn_arguments *arguments = desc->arguments;
+  TRY(pass_check_encoding(arguments->chosen, pass));
+  submission_hold(work, arguments);
+  submission_hold(work, arguments->chosen);
+  submission_hold(work, desc->heap);
+  for (size_t i = 0; i < arguments->count; i++) submission_hold(work, arguments->tensors[i]);
+  TRY(vulkan_commands_take(device->vulkan, &work->commands));
+  TRY(vulkan_commands_begin(device->vulkan, work->commands));
+  vulkan_program_encode(&arguments->chosen->program, work->commands->buffer, pass);
+  return vulkan_commands_end(device->vulkan, work->commands);
+}
+
+// A long loop is faster when the host watches it, but the caller may be the one to signal the event.
+static bool goes_whole(const tn_submit_desc *desc, const vulkan_pass *pass) {
+  const specialisation *s = desc->arguments->chosen;
+  return specialisation_is_recordable(s) ||
+         (s->on_device && desc->wait && pass_check_encoding(s, pass) == TN_OK);
+}
+
+tn_status tn_submit(tn_device *device, const tn_submit_desc *desc) {
+  tn_submit_desc submit;
+  vulkan_pass pass;
+  TRY(device_check(device));
+  TRY(DESC_READ(tn_submit_desc, desc, &submit));
+  TRY(object_check_on(submit.pipeline, "pipeline", device));
+  if (submit.wait) TRY(object_check_on(submit.wait, "event to wait for", device));
+  if (submit.signal) TRY(object_check_on(submit.signal, "event to signal", device));
+  TRY(arguments_resolve(submit.arguments, submit.pipeline, submit.heap, &pass));
+  TRY(event_collect(submit.wait, submit.wait_value));
+  TRY(event_collect(submit.signal, submit.signal_value));
+  queue_retire(device);
+  enum { TABLE_SPECIALISATION_AND_HEAP = 3 };
+  submission *work =
+      submission_create(device, &submit, submit.arguments->count + TABLE_SPECIALISATION_AND_HEAP);
+  if (!work) return TN_ERROR_MEMORY;
+  tn_status status = goes_whole(&submit, &pass) ? record_on_device(device, &submit, work, &pass)
+                                                : finish_now(device, &submit, work, &pass);
+  if (status == TN_OK) status = queue_submit(device, work);
+  object_release(work);
+  return status;
+}

@@ -1,0 +1,72 @@
+// Sequences and optionals among a graph's inputs and outputs.
+#include "runtime/objects/ports.h"
+
+#include "runtime/pipeline/profiles.h"
+
+#include <stdlib.h>
+#include <tenon/ports.h>
+
+#define NOT_GIVEN INT64_MIN
+
+tn_status graph_of_view(tn_graph *source, onnx_model *view, tn_graph **graph) {
+  TRY(graph_from_onnx(view, source, graph));
+  (*graph)->limits = source->limits;
+  (*graph)->extension = source->extension;
+  (*graph)->definitions = object_retain(source->definitions);
+  return TN_OK;
+}
+
+tn_port_kind tn_graph_input_kind(const tn_graph *graph, size_t index) {
+  if (!tn_graph_input(graph, index) || !graph->model) return TN_PORT_TENSOR;
+  return onnx_summarise(graph->model)->inputs[index].kind;
+}
+
+tn_port_kind tn_graph_output_kind(const tn_graph *graph, size_t index) {
+  if (!tn_graph_output(graph, index) || !graph->model) return TN_PORT_TENSOR;
+  return onnx_summarise(graph->model)->outputs[index].kind;
+}
+
+static tn_status list_lengths(const tn_graph *graph, const tn_input_length *given, size_t count,
+                              int64_t *lengths) {
+  size_t inputs = graph->info.input_count;
+  for (size_t i = 0; i < inputs; i++) lengths[i] = NOT_GIVEN;
+  for (size_t i = 0, index = 0; i < count; i++) {
+    TRY(input_find(graph, given[i].name, &index));
+    if (lengths[index] != NOT_GIVEN)
+      return fail(TN_ERROR_ARGUMENT, "input \"%s\" was given two lengths", given[i].name);
+    lengths[index] = given[i].length;
+  }
+  for (size_t i = 0; i < inputs; i++) {
+    if (lengths[i] != NOT_GIVEN) continue;
+    if (tn_graph_input_kind(graph, i) & TN_PORT_SEQUENCE)
+      return fail(TN_ERROR_ARGUMENT, "input \"%s\" is a sequence, and was given no length",
+                  graph->ports[i].name);
+    lengths[i] = 1;
+  }
+  return TN_OK;
+}
+
+tn_status tn_graph_with_lengths(tn_graph *graph, const tn_input_length *lengths, size_t count,
+                                tn_graph **result) {
+  CLEAR_RESULT(result);
+  TRY(object_check(graph, "graph"));
+  if (!graph->model) return fail(TN_ERROR_ARGUMENT, "only a loaded ONNX model has sequences and optionals");
+  if (count && !lengths)
+    return fail(TN_ERROR_ARGUMENT, "the list of lengths is NULL, but its count is not 0");
+  int64_t *all = calloc(graph->info.input_count + 1, sizeof *all);
+  if (!all) return fail(TN_ERROR_MEMORY, "the host has no memory left for a graph");
+  onnx_model *view = NULL;
+  tn_status status = list_lengths(graph, lengths, count, all);
+  if (status == TN_OK) status = onnx_with_lengths(graph->model, all, &view);
+  free(all);
+  return status == TN_OK ? graph_of_view(graph, view, result) : status;
+}
+
+tn_status tn_split_onnx_value(const void *data, size_t bytes, tn_port_kind kind,
+                              tn_onnx_tensor_bytes *tensors, size_t capacity, int64_t *length) {
+  if ((bytes && !data) || (capacity && !tensors) || !length)
+    return fail(TN_ERROR_ARGUMENT, "the value's data, or the room for its tensors or its length, is NULL");
+  if (kind < TN_PORT_SEQUENCE || kind > TN_PORT_OPTIONAL_SEQUENCE)
+    return fail(TN_ERROR_ARGUMENT, "the kind %d is not a sequence or an optional", (int)kind);
+  return onnx_split_value(data, bytes, kind, tensors, capacity, length);
+}

@@ -1,0 +1,59 @@
+// The profiles and the cache of specialisations behind tn_pipeline.
+#pragma once
+
+#include "compiler/compile.h"
+#include "runtime/pipeline/fault.h"
+#include "runtime/pipeline/specialisation.h"
+#include "runtime/placement/steering.h"
+#include "runtime/precision/widenings.h"
+
+struct tn_pipeline {
+  object base;
+  tn_graph *graph;
+  weight_store *store;
+  arena memory;
+  onnx_request lowering;
+  compile_options options;
+  bool just_in_time, tune;
+  bool runs_samples; // for another pipeline's compile
+  int64_t loop_bound;
+  steering steering;
+
+  tn_pipeline_info info;
+  tn_binding *bindings;
+  // A repair changes these.
+  _Atomic(specialisation *) *profiles;
+  _Atomic(uint64_t) heap_bytes;
+  atomic_uint repairs;
+  widenings widenings;
+
+  mutex *compile_lock; // guards these three, and lets one shape compile at a time
+  size_history history;
+  fault_codes faults;
+  hash_table constant_magnitudes;
+
+  mutex *cache_lock; // guards the rest, and is never held for long
+  specialisation **cache;
+  size_t cache_count, cache_capacity;
+  uint64_t clock;
+  struct runner *idle_runners;
+};
+
+static inline bool pipeline_takes_one_shape(const tn_pipeline *pipeline) {
+  return !pipeline->just_in_time && pipeline->info.profile_count == 1 && !pipeline->info.needs_host;
+}
+
+// Finds a specialisation, or compiles it if the pipeline may. The caller gets a reference.
+tn_status pipeline_specialise(tn_pipeline *pipeline, const specialisation_request *request,
+                              specialisation **result);
+// The same for a profile, with all that the pipeline has learnt since it was compiled. Needs an arena guard.
+tn_status pipeline_renew_profile(tn_pipeline *pipeline, size_t index, arena *scratch,
+                                 specialisation **result);
+void pipeline_clear_cache(tn_pipeline *pipeline);
+
+// Visits each program of each profile that runs on the Vulkan device.
+void pipeline_visit_programs(const tn_pipeline *pipeline,
+                             void (*visit)(void *context, const vulkan_program *program), void *context);
+
+// Fails, naming the layer, unless `code` is 0.
+tn_status pipeline_report_fault(tn_pipeline *pipeline, uint32_t code);

@@ -1,0 +1,229 @@
+#include "runtime/pipeline/profiles.h"
+
+#include "ir/shape.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define MOST_PROFILES 4096
+
+typedef struct expansion {
+  const tn_graph *graph;
+  bool just_in_time;
+  arena *memory;
+  profile_list *profiles;
+  hash_table seen;
+  // Of the entry in hand.
+  const tn_shape **given; // for each input; NULL if it has none
+  ARRAY(tn_dim) dims;
+} expansion;
+
+static phrase describe_port(const tn_port *port) {
+  phrase out = {"["};
+  for (int axis = 0; axis < port->shape.rank; axis++) {
+    char size[24] = "?";
+    if (port->shape.dims[axis] >= 0) snprintf(size, sizeof size, "%" PRId64, port->shape.dims[axis]);
+    phrase_add(&out, axis ? ", " : "", port->dim_names[axis] ? port->dim_names[axis] : size, "");
+  }
+  phrase_add(&out, "", "]", "");
+  return out;
+}
+
+tn_status input_find(const tn_graph *graph, const char *name, size_t *index) {
+  if (!name) return fail(TN_ERROR_ARGUMENT, "an input's name is NULL");
+  size_t low = 0, high = graph->info.input_count;
+  while (low < high) {
+    size_t middle = low + (high - low) / 2;
+    if (strcmp(graph->inputs_by_name[middle]->name, name) < 0)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  if (low < graph->info.input_count && strcmp(graph->inputs_by_name[low]->name, name) == 0) {
+    *index = (size_t)(graph->inputs_by_name[low] - graph->ports);
+    return TN_OK;
+  }
+  phrase names = {""};
+  for (size_t i = 0; i < graph->info.input_count; i++)
+    phrase_add(&names, i ? ", \"" : "\"", graph->ports[i].name, "\"");
+  return fail(TN_ERROR_ARGUMENT, "the model has no input \"%s\". It has %s.", name,
+              names.chars[0] ? names.chars : "none");
+}
+
+tn_status input_check(const tn_port *port, tn_type type, const tn_shape *shape, uint64_t *bytes) {
+  if (type != port->type)
+    return fail(TN_ERROR_ARGUMENT, "input \"%s\" is %s, but the model takes %s", port->name,
+                tn_type_name(type), tn_type_name(port->type));
+  TRY(fail_context(tensor_bytes(type, shape, bytes), "input \"%s\"", port->name));
+  bool fits = port->shape.rank < 0 || port->shape.rank == shape->rank;
+  for (int axis = 0; fits && axis < port->shape.rank; axis++)
+    fits = port->shape.dims[axis] < 0 || port->shape.dims[axis] == shape->dims[axis];
+  if (fits) return TN_OK;
+  return fail(TN_ERROR_ARGUMENT, "input \"%s\" has the shape %s, but the model takes %s", port->name,
+              shape_describe(shape).chars, describe_port(port).chars);
+}
+
+hash128 shapes_key(const tn_shape *shapes, size_t count) {
+  hash128 key = hash_string((hash128){0}, "shapes");
+  for (size_t i = 0; i < count; i++) {
+    key = hash_bytes(key, &shapes[i].rank, sizeof shapes[i].rank);
+    key = hash_bytes(key, shapes[i].dims, shapes[i].rank * sizeof(int64_t));
+  }
+  return key;
+}
+
+static bool is_named(const tn_port *port, int axis, const char *name) {
+  return port->dim_names[axis] && strcmp(port->dim_names[axis], name) == 0;
+}
+
+static tn_status check_dim(const tn_graph *graph, const tn_dim *dim) {
+  if (!dim->name) return fail(TN_ERROR_ARGUMENT, "a dimension's name is NULL");
+  if (!dim->values || !dim->value_count)
+    return fail(TN_ERROR_ARGUMENT, "the dimension \"%s\" has no sizes", dim->name);
+  for (size_t i = 0; i < dim->value_count; i++)
+    if (dim->values[i] < 0)
+      return fail(TN_ERROR_ARGUMENT, "the dimension \"%s\" has the negative size %" PRId64, dim->name,
+                  dim->values[i]);
+  phrase inputs = {""};
+  for (const tn_port *port = graph->ports; port < graph->ports + graph->info.input_count; port++) {
+    for (int axis = 0; axis < port->shape.rank; axis++)
+      if (is_named(port, axis, dim->name)) return TN_OK;
+    phrase_add(&inputs, inputs.chars[0] ? ", \"" : " Its inputs are \"", port->name, "\" ");
+    phrase_add(&inputs, "", describe_port(port).chars, "");
+  }
+  return fail(TN_ERROR_ARGUMENT, "the model has no open dimension \"%s\".%s%s", dim->name, inputs.chars,
+              inputs.chars[0] ? "." : "");
+}
+
+// What comes later replaces what came before under the same name.
+static tn_status add_to_entry(expansion *e, const tn_profile *part) {
+  if ((part->shape_count && !part->shapes) || (part->dim_count && !part->dims))
+    return fail(TN_ERROR_ARGUMENT, "a list of shapes or dimensions is NULL, but its count is not 0");
+  for (const tn_input_shape *shape = part->shapes; shape && shape < part->shapes + part->shape_count;
+       shape++) {
+    size_t index = 0;
+    uint64_t bytes;
+    TRY(input_find(e->graph, shape->name, &index));
+    TRY(input_check(&e->graph->ports[index], e->graph->ports[index].type, &shape->shape, &bytes));
+    e->given[index] = &shape->shape;
+  }
+  for (const tn_dim *dim = part->dims; dim && dim < part->dims + part->dim_count; dim++) {
+    TRY(check_dim(e->graph, dim));
+    size_t at = 0;
+    while (at < e->dims.count && strcmp(e->dims.items[at].name, dim->name) != 0) at++;
+    if (at < e->dims.count)
+      e->dims.items[at] = *dim;
+    else
+      ARRAY_PUSH(e->memory, e->dims, *dim);
+  }
+  return TN_OK;
+}
+
+// The size that the first given shape has for a named dimension, or -1. Exporters often give one name to axes
+// that differ, so shapes that disagree with each other are left for the model's operators to judge.
+static int64_t size_from_shapes(const expansion *e, const char *name, const tn_port **port) {
+  for (size_t i = 0; i < e->graph->info.input_count; i++) {
+    *port = &e->graph->ports[i];
+    for (int axis = 0; e->given[i] && axis < (*port)->shape.rank; axis++)
+      if (is_named(*port, axis, name)) return e->given[i]->dims[axis];
+  }
+  return -1;
+}
+
+// A shape picks one of the sizes of each dimension in it.
+static tn_status narrow_dims(expansion *e) {
+  for (size_t i = 0; i < e->dims.count; i++) {
+    tn_dim *dim = &e->dims.items[i];
+    const tn_port *port = NULL;
+    int64_t size = size_from_shapes(e, dim->name, &port);
+    if (size < 0) continue;
+    size_t at = 0;
+    while (at < dim->value_count && dim->values[at] != size) at++;
+    if (at == dim->value_count)
+      return fail(TN_ERROR_ARGUMENT,
+                  "input \"%s\" has %s=%" PRId64 ", which is not among the sizes given for that dimension",
+                  port->name, dim->name, size);
+    *dim = (tn_dim){dim->name, &dim->values[at], 1};
+  }
+  return TN_OK;
+}
+
+// Combinations are numbered with the last dimension changing fastest.
+static int64_t size_of_dim(const expansion *e, const char *name, size_t combination) {
+  for (size_t i = e->dims.count; i-- > 0;) {
+    const tn_dim *dim = &e->dims.items[i];
+    if (strcmp(dim->name, name) == 0) return dim->values[combination % dim->value_count];
+    combination /= dim->value_count;
+  }
+  const tn_port *port;
+  return size_from_shapes(e, name, &port);
+}
+
+static tn_status fill_shape(const expansion *e, const tn_port *port, size_t combination, tn_shape *shape) {
+  *shape = port->shape;
+  if (shape->rank < 0)
+    return fail(TN_ERROR_ARGUMENT, "input \"%s\" declares no shape. Give it one, or compile just in time.",
+                port->name);
+  for (int axis = 0; axis < shape->rank; axis++) {
+    const char *name = port->dim_names[axis];
+    if (shape->dims[axis] < 0 && name) shape->dims[axis] = size_of_dim(e, name, combination);
+    if (shape->dims[axis] >= 0) continue;
+    if (name)
+      return fail(TN_ERROR_ARGUMENT,
+                  "input \"%s\" has the open dimension \"%s\". Give it a size, or compile just in time.",
+                  port->name, name);
+    return fail(TN_ERROR_ARGUMENT,
+                "input \"%s\" has an open dimension with no name: %s. Give the input a shape, or compile "
+                "just in time.",
+                port->name, describe_port(port).chars);
+  }
+  return TN_OK;
+}
+
+static tn_status add_combination(expansion *e, size_t combination) {
+  size_t count = e->graph->info.input_count;
+  tn_shape *shapes = ARENA_NEW(e->memory, tn_shape, count);
+  for (size_t i = 0; i < count; i++) {
+    const tn_port *port = &e->graph->ports[i];
+    if (e->given[i])
+      shapes[i] = *e->given[i];
+    else if (fill_shape(e, port, combination, &shapes[i]) != TN_OK)
+      return e->just_in_time ? TN_OK : TN_ERROR_ARGUMENT;
+    uint64_t bytes;
+    TRY(input_check(port, port->type, &shapes[i], &bytes));
+  }
+  hash128 key = shapes_key(shapes, count);
+  if (hash_table_get(&e->seen, key)) return TN_OK;
+  hash_table_set(&e->seen, key, 1);
+  ARRAY_PUSH(e->memory, *e->profiles, shapes);
+  return TN_OK;
+}
+
+static tn_status expand_entry(expansion *e, const tn_profile *common, const tn_profile *entry) {
+  e->given = ARENA_NEW(e->memory, const tn_shape *, e->graph->info.input_count);
+  e->dims.count = 0;
+  TRY(add_to_entry(e, common));
+  TRY(add_to_entry(e, entry));
+  TRY(narrow_dims(e));
+  size_t combinations = 1;
+  for (size_t i = 0; i < e->dims.count && combinations <= MOST_PROFILES; i++)
+    combinations *= e->dims.items[i].value_count;
+  if (combinations > MOST_PROFILES - e->profiles->count)
+    return fail(TN_ERROR_ARGUMENT,
+                "the dimensions make more than %d profiles. List fewer, or compile just in time.",
+                MOST_PROFILES);
+  for (size_t i = 0; i < combinations; i++) TRY(add_combination(e, i));
+  return TN_OK;
+}
+
+tn_status profiles_expand(const tn_graph *graph, const tn_compile_desc *desc, arena *memory,
+                          profile_list *profiles) {
+  expansion e = {graph, desc->just_in_time, memory, profiles, {.memory = memory}};
+  tn_profile common = {desc->shapes, desc->shape_count, desc->dims, desc->dim_count};
+  if (!desc->profile_count) return expand_entry(&e, &common, &(tn_profile){0});
+  if (!desc->profiles) return fail(TN_ERROR_ARGUMENT, "the list of profiles is NULL, but its count is not 0");
+  for (size_t i = 0; i < desc->profile_count; i++)
+    TRY(fail_context(expand_entry(&e, &common, &desc->profiles[i]), "profile %zu", i));
+  return TN_OK;
+}

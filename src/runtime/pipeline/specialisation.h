@@ -1,0 +1,90 @@
+// A model compiled for one set of input shapes.
+//
+// Where a size depends on data, lowering stops with a question. The specialisation then computes only that
+// value, and each answer leads to another one. So they form a tree, whose leaves compute the model's outputs.
+//
+// It runs on one side: the Vulkan device, the cpu unit or a plug-in. Or it is split into segments, each of
+// which is a specialisation on one side. Only one that is `on_device` can be recorded in a command buffer.
+#pragma once
+
+#include "base/jobs.h"
+#include "runtime/objects/graph.h"
+#include "runtime/pipeline/weights.h"
+#include "units/cpu/fast/fast.h"
+#include "units/vulkan/program.h"
+
+#include <tenon/pipeline.h>
+
+typedef struct answer {
+  const void *data;
+  uint64_t bytes;
+} answer;
+
+typedef struct specialisation_request {
+  hash128 key;            // of the shapes and the answers
+  const tn_shape *shapes; // one for each input
+  const answer *answers;
+  size_t answer_count;
+  bool keeps_profile; // even if the pipeline has learnt more since: the caller's heap was made for it
+} specialisation_request;
+
+// Never changes once it is made, but for `last_used` and `replaced`.
+typedef struct specialisation {
+  object base;
+  tn_graph *graph;
+  weight_store *store;
+  arena memory;
+  hash128 key;
+  uint64_t last_used;              // belongs to the pipeline's cache
+  uint32_t generation;             // of the pipeline's widenings
+  struct specialisation *replaced; // the profile whose place it took
+
+  const char *question;  // names the layer that asks; NULL for a leaf
+  size_t question_input; // the input that is the answer, if there is no plan
+  ir_graph *ir;
+  text trace;
+  plan *plan;           // for a plug-in or a split it has no steps, only the size of the heap
+  tn_binding *bindings; // the inputs, then the outputs; a question has one output
+  size_t input_count, output_count;
+  tn_units units;
+  bool on_device, uses_seed, assigns_variables;
+
+  weight **weights;          // for each of the plan's tensors; NULL for one that is not in the store
+  const void **host_weights; // the same, for the cpu unit
+  uint64_t weight_bytes;
+  vulkan_program program;
+  fast_program fast; // if it has a graph, the cpu unit runs this and not the plan's steps
+  struct plugin_program *plugged;
+  ARRAY(struct segment *) segments;
+
+  struct placement *placement;      // why each layer is where it is; NULL in a segment
+  struct specialisation *from_host; // NULL, or another plan that is faster from host memory
+} specialisation;
+
+// The caller holds the pipeline's compile lock, or has the only handle. `ahead` is the description if this is
+// a profile, and NULL if it is compiled just in time.
+tn_status specialisation_create(tn_pipeline *pipeline, const specialisation_request *request,
+                                const tn_compile_desc *ahead, specialisation **result);
+
+// The stages of that, which placement goes through for each plan that it tries. All need an arena guard.
+
+typedef struct compile_job {
+  tn_pipeline *pipeline;
+  const specialisation_request *request;
+  const tn_compile_desc *ahead;
+  bool keeps_quantisers; // as the model spells them, and not in the form that shaders take
+} compile_job;
+
+// Sets `*s`, with an empty graph, even if it then fails.
+tn_status specialisation_start(const compile_job *job, specialisation **s);
+// Fills in the graph, and runs the passes that all units share. There is no graph if there is to be no plan.
+tn_status specialisation_lower(const compile_job *job, specialisation *s);
+void specialisation_describe_bindings(specialisation *s);
+// `units` are those of one side. `layer_units` is as in compile_options.
+tn_status specialisation_plan(const compile_job *job, specialisation *s, tn_units units,
+                              const tn_units *layer_units);
+// Makes the code and the weights of a plan.
+tn_status specialisation_finish(const compile_job *job, specialisation *s);
+// For a plug-in or a split.
+void specialisation_plan_nothing(specialisation *s, uint64_t heap_bytes);
+progress compile_job_meter(const compile_job *job);

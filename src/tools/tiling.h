@@ -1,0 +1,30 @@
+// What lies behind tn_tiling.
+#pragma once
+
+#include "compiler/tiling/tiles.h"
+#include "runtime/pipeline/pipeline.h"
+
+#include <tenon/tiling.h>
+
+// The windows along one axis.
+typedef struct tile_row {
+  int64_t pixels, alignment, smallest;
+  int64_t window, step, count;
+} tile_row;
+
+typedef struct tiled_binding {
+  tn_shape whole;
+  tn_type type;
+  tile_reach reaches[MOST_CUTS];
+} tiled_binding;
+
+struct tn_tiling {
+  object base;
+  tn_graph *graph;
+  arena memory;
+  tn_tiling_info info;
+  tile_row rows[MOST_CUTS];
+  int row_count;
+  tiled_binding *bindings; // the inputs, then the outputs
+  size_t input_count, binding_count;
+};

@@ -1,0 +1,95 @@
+#include "units/cpu/portable/cpu.h"
+
+#include "ir/constant.h"
+#include "units/cpu/portable/copy.h"
+
+#include <string.h>
+
+static tn_status write_constant(const cpu_task *task) {
+  cpu_finish_result(task, task->node->type, task->node->data);
+  return TN_OK;
+}
+
+static tn_status write_seed(const cpu_task *task) {
+  *(uint32_t *)task->out = task->seed;
+  return TN_OK;
+}
+
+static cpu_kernel *const kernels[IR_OP_COUNT] = {
+    [IR_CONSTANT] = write_constant, [IR_IOTA] = cpu_iota,
+    [IR_SEED] = write_seed,         [IR_MAP] = cpu_map,
+    [IR_RESHAPE] = cpu_reshape,     [IR_TRANSPOSE] = cpu_transpose,
+    [IR_SLICE] = cpu_slice,         [IR_BROADCAST] = cpu_broadcast,
+    [IR_UNFOLD] = cpu_unfold,       [IR_PAD] = cpu_pad,
+    [IR_CONCAT] = cpu_concat,       [IR_GATHER] = cpu_gather,
+    [IR_MATMUL] = cpu_matmul,       [IR_CONV] = cpu_conv,
+    [IR_STENCIL] = cpu_stencil,     [IR_REDUCE] = cpu_reduce,
+    [IR_SOFTMAX] = cpu_softmax,     [IR_NORMALIZE] = cpu_normalize,
+    [IR_ATTENTION] = cpu_attention, [IR_SCAN] = cpu_scan,
+    [IR_SORT] = cpu_sort,           [IR_SCATTER] = cpu_scatter,
+    [IR_SUPPRESS] = cpu_suppress,
+};
+
+static tn_status run_kernel(void *context) {
+  const cpu_task *task = context;
+  cpu_kernel *kernel = kernels[task->node->op];
+  if (!kernel) return fail(TN_ERROR_UNSUPPORTED, "the cpu unit can't compute %s", ir_node_name(task->node));
+  return kernel(task);
+}
+
+tn_status cpu_compute(thread_pool *threads, uint32_t seed, const ir_graph *g, ir_value value,
+                      const void *const *operands, void *result) {
+  if (ir_elements(g, value) == 0) return TN_OK;
+  const ir_node *node = ir_at(g, value);
+  arena scratch = {0};
+  cpu_task task = {threads, &scratch, node, .out = result, .seed = seed};
+  for (int i = 0; i < node->operand_count; i++)
+    task.in[i] = (cpu_operand){ir_type(g, node->operands[i]), ir_shape(g, node->operands[i]), operands[i]};
+  tn_status status = arena_guard(run_kernel, &task);
+  arena_free(&scratch);
+  if (node->layer >= g->layers.count) return status;
+  const ir_layer *layer = &g->layers.items[node->layer];
+  return fail_context(status, "node \"%s\" (%s)", layer->name, layer->kind);
+}
+
+static tn_status evaluate(void *threads, const ir_graph *g, ir_value value, const void *const *operands,
+                          void *result) {
+  return cpu_compute(threads, 0, g, value, operands, result);
+}
+
+ir_evaluator cpu_evaluator(thread_pool *threads) { return (ir_evaluator){evaluate, threads}; }
+
+typedef struct packing {
+  cpu_task task;
+  const ir_graph *graph;
+  const plan_tensor *weight;
+} packing;
+
+static tn_status pack(void *context) {
+  const packing *p = context;
+  const cpu_task *task = &p->task;
+  const plan_tensor *weight = p->weight;
+  cpu_operand dense = {task->node->type, &task->node->shape};
+  TRY(ir_constant_compute(p->graph, weight->value, task->scratch, &dense.data));
+
+  size_t size = tn_type_size(weight->type);
+  int64_t elements = shape_elements(dense.shape);
+  if (weight->bytes > (uint64_t)elements * size) memset(task->out, 0, weight->bytes);
+  cpu_strides strides = {0};
+  plan_strides(dense.shape, weight->layout, strides.of);
+  cpu_walk order = cpu_walk_create(dense.shape, 1, &strides);
+  if (order.rank == 1 && cpu_walk_step(&order, 0) == 1)
+    cpu_convert(task, weight->type, task->out, dense);
+  else
+    cpu_copy(task, size, dense.shape, task->out, strides, cpu_operand_as(task, dense, weight->type).data,
+             cpu_dense_strides(dense.shape));
+  return TN_OK;
+}
+
+tn_status cpu_pack_weight(thread_pool *threads, const plan *p, const plan_tensor *weight, void *packed) {
+  arena scratch = {0};
+  packing job = {{threads, &scratch, ir_at(p->graph, weight->value), .out = packed}, p->graph, weight};
+  tn_status status = arena_guard(pack, &job);
+  arena_free(&scratch);
+  return status;
+}

@@ -1,1 +1,0 @@
-"""What tests/test_docs.py needs to read the manual and run its code."""

@@ -1,0 +1,90 @@
+"""No way of loading a package as untrusted uses its shaders, its driver's code or its packed weights."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import tenon
+from support import Counter, Device, command
+from support.abi import Handle
+from support.command import assert_refused, save_array, save_model
+from support.packages import read, write
+from test_build_stored import STORED
+
+W = np.arange(4096, dtype=np.float32).reshape(1024, 4) % 7
+X = np.ones((1, 1024), np.float32)
+UNTRUSTED = 1
+
+
+@pytest.fixture(scope="module")
+def sections(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compiled")
+    model = save_model(folder / "m.onnx", "(float[1, 1024] x) => (float[1, 4] y) { y = MatMul(x, w) }", w=W)
+    command.tenon("compile", model, "-o", folder / "m.tenon", "--units", "gpu", "--precision", "fp16")
+    found = read(folder / "m.tenon")
+    assert {b"spirv", b"weight"} <= {kind for kind, *_ in found}
+    return found
+
+
+def zeroed(sections, path, kinds=(b"spirv", b"driver", b"weight", b"timing")):
+    return write(path, [(*row, bytes(len(content)) if row[0] in kinds else content) for *row, content in sections])
+
+
+def run_command(package, *flags):
+    folder = package.parent
+    x = save_array(folder / "x.npy", X)
+    command.tenon("run", package, "-i", x, "-o", folder, *flags, environment={"TENON_CACHE_DIR": ""})
+    return np.load(folder / "output_0.npy").tolist()
+
+
+def test_a_trusted_package_is_used_as_it_is(sections, tmp_path):
+    package = zeroed(sections, tmp_path / "m.TENON", [b"weight"])
+    assert run_command(package) == [[0] * 4]
+    assert tenon.load(package).run([X])[0].tolist() == [[0] * 4]
+
+
+@pytest.mark.parametrize(("name", "flags"), [("m.tenon", ["--untrusted"]), ("m.onnx", [])])
+def test_the_command_takes_only_the_graph(sections, tmp_path, name, flags):
+    assert run_command(zeroed(sections, tmp_path / name), *flags) == (X @ W).tolist()
+
+
+def test_a_package_that_is_made_from_an_untrusted_one_has_none_of_its_code(sections, tmp_path):
+    command.tenon("compile", zeroed(sections, tmp_path / "m.tenon"), "--untrusted", "-o", tmp_path / "clean.tenon")
+    assert run_command(tmp_path / "clean.tenon") == (X @ W).tolist()
+
+
+def test_python_takes_only_the_graph(sections, tmp_path):
+    package, disguised = zeroed(sections, tmp_path / "m.tenon"), zeroed(sections, tmp_path / "m.onnx")
+    device = tenon.Device(units="gpu", cache_dir="")
+    for pipeline in (
+        tenon.load(package, device, untrusted=True),
+        tenon.load(disguised, device),
+        tenon.load(package.read_bytes(), device),
+        tenon.Model(package).compile(device, precision="fp16"),
+    ):
+        assert pipeline.run([X])[0].tolist() == (X @ W).tolist()
+
+
+def test_the_library_makes_every_shader_again_and_caches_nothing_of_the_package(sections, tmp_path):
+    path = zeroed(sections, tmp_path / "m.tenon")
+    with (
+        Device(validate=True, cache_dir=str(tmp_path / "cache")) as device,
+        Handle("package", "tn_package_load", bytes(path), UNTRUSTED) as package,
+        Handle("pipeline", "tn_package_compile", device, package, None),
+    ):
+        assert device.counter(Counter.SHADERS_FROM_DISK) == 0
+        assert device.counter(Counter.SHADERS_COMPILED) > 0
+    cached = [file.read_bytes()[16:] for file in (tmp_path / "cache").iterdir()]
+    assert cached
+    assert all(any(content) for content in cached)
+
+
+def test_a_graph_with_kernels_of_its_own_is_refused_by_every_way(tmp_path):
+    kernel, disguised = STORED / "kernel.tenon", tmp_path / "model.onnx"
+    disguised.write_bytes(kernel.read_bytes())
+    assert_refused(["inspect", kernel, "--untrusted"], "trusted package")
+    assert_refused(["inspect", disguised], "trusted package")
+    for load, path in ((partial(tenon.load, untrusted=True), kernel), (tenon.load, disguised), (tenon.Model, kernel)):
+        with pytest.raises(tenon.Error, match="trusted package"):
+            load(path)

@@ -1,0 +1,283 @@
+"""torch.compile(backend="tenon") gives what eager PyTorch does. A fallback is an error, unless a test expects it."""
+
+import copy
+import logging
+import sys
+import tomllib
+import traceback
+from pathlib import Path
+
+import pytest
+import torch
+import torchvision
+import transformers
+from torch import nn
+from torch._dynamo.backends import registry
+from torch.nn import functional
+
+from support.built import shared_device
+from tenon.torch import FallbackWarning, backend
+from tenon.torch.segment import CALLS_TO_TRUST
+from tenon.torch.weights import Snapshot
+
+pytestmark = pytest.mark.filterwarnings("error::tenon.torch.FallbackWarning")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def compiled(model, units="cpu", dynamic=None, **options):
+    options |= {"device": shared_device(units), "units": units}
+    return torch.compile(model, backend=backend, fullgraph=True, dynamic=dynamic, options=options)
+
+
+def assert_close(ours, theirs, bound=1e-4):
+    torch.testing.assert_close(ours, theirs, rtol=bound, atol=bound, equal_nan=True)
+
+
+@torch.no_grad()
+def test_resnet18(caplog):
+    model, x = torchvision.models.resnet18(), torch.randn(2, 3, 64, 48)
+    model(x)  # for running statistics that are not 0 and 1
+    with caplog.at_level(logging.INFO, "tenon.torch"):
+        assert_close(compiled(model.eval())(x), model(x))
+    assert len(caplog.messages) == 1
+    assert caplog.messages[0].endswith("with 102 weights as constants")
+
+
+@pytest.mark.parametrize(("units", "precision", "bound"), [("cpu", "model", 1e-4), ("gpu,matrix", "fp16", 1e-2)])
+@torch.inference_mode()
+def test_distilbert(units, precision, bound):
+    config = transformers.DistilBertConfig(vocab_size=99, n_layers=2, dim=32, n_heads=2, hidden_dim=48)
+    model = transformers.DistilBertModel(config).eval()
+    inputs = {
+        "input_ids": torch.randint(99, (2, 7)),
+        "attention_mask": (torch.arange(7) < torch.tensor([[7], [4]])) * 1,
+    }
+    assert_close(compiled(model, units, precision=precision)(**inputs)[0], model(**inputs)[0], bound)
+
+
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(2, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(True), nn.MaxPool2d(2))
+        self.norm, self.head = nn.LayerNorm(8), nn.Linear(8, 5)
+
+    def forward(self, x):
+        x = self.norm(self.stem(x).flatten(2).transpose(1, 2))[:, None]
+        return self.head(functional.gelu(functional.scaled_dot_product_attention(x, x, x)).mean((1, 2)))
+
+
+@pytest.fixture
+def _entry_point(tmp_path, monkeypatch):
+    """The package's own, as an install would leave it."""
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    (folder := tmp_path / "installed-1.dist-info").mkdir()
+    target = project["entry-points"]["torch_dynamo_backends"]["tenon"]
+    (folder / "entry_points.txt").write_text(f"[torch_dynamo_backends]\ntenon = {target}\n")
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
+    for search in (registry._lazy_import, registry._discover_entrypoint_backends):
+        search.cache_clear()  # PyTorch looks once
+
+
+@pytest.mark.usefixtures("_entry_point")
+def test_an_ordinary_training_script():
+    def losses_of(model):
+        optimizer, losses = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9), []
+        for x, labels in batches:
+            optimizer.zero_grad()
+            loss = functional.cross_entropy(model(x), labels)
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.detach())
+        return losses
+
+    batches = [(torch.randn(4, 2, 6, 6), torch.randint(5, (4,))) for _ in range(20)]
+    model = Classifier()
+    eager = copy.deepcopy(model)
+    assert_close(losses_of(torch.compile(model, backend="tenon")), losses_of(eager))
+    assert_close(model.state_dict(), eager.state_dict())
+
+
+def test_two_forward_passes_before_backward_with_changing_sizes():
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Tanh())
+    eager, x = copy.deepcopy(model), torch.randn(9, 3)
+    for each in (compiled(model, dynamic=True), eager):
+        (each(x[:4]).sum() * each(x[4:]).prod()).backward()
+    assert_close([p.grad for p in model.parameters()], [p.grad for p in eager.parameters()])
+    assert_close(model.state_dict(), eager.state_dict())
+
+
+def test_dropout_is_seeded_and_backward_sees_the_same_mask():
+    drop, x = compiled(lambda x: functional.dropout(x, 0.25)), torch.ones(4000, requires_grad=True)
+    (y := drop(x)).sum().backward()
+    assert_close(x.grad, y)
+    assert abs((y == 0).float().mean() - 0.25) < 0.03
+    draws = [drop(x) if torch.manual_seed(seed) else None for seed in (1, 1, 2)]
+    assert draws[0].equal(draws[1])
+    assert not draws[0].equal(draws[2])
+
+
+@torch.no_grad()
+def test_weights_that_change_reach_the_device(caplog):
+    model, x = nn.Linear(3, 4), torch.randn(5, 3)
+    ours = compiled(model, dynamic=True)
+    changes = [
+        lambda: None,
+        lambda: model.weight[1, 1].add_(1),
+        lambda: model.bias.data.mul_(2),
+        lambda: setattr(model.weight, "data", torch.randn(4, 3)),
+        lambda: setattr(model, "bias", nn.Parameter(torch.randn(4))),
+    ]
+    with caplog.at_level(logging.INFO, "tenon.torch"):
+        for change in changes:
+            change()
+            assert_close([ours(x), ours(x[:2])], [model(x), model(x[:2])])
+    assert [message.split()[-1] for message in caplog.messages] == ["constants", "variables", "variables"]
+
+
+@pytest.mark.parametrize("units", ["cpu", "gpu"])
+@torch.no_grad()
+def test_a_pass_that_started_on_old_weights_is_made_again(units):
+    model, x = nn.Linear(3, 4), torch.randn(3, 5).T
+    ours = compiled(model, units)
+    for _ in range(2):
+        earlier = [ours(x) for _ in range(CALLS_TO_TRUST + 3)]
+        expected = model(x)
+        model.weight[1, 1].add_(1)
+        assert_close([ours(x), *earlier], [model(x), *[expected] * len(earlier)])
+
+
+@torch.no_grad()
+def test_an_interrupt_while_the_gpu_works_is_raised(monkeypatch):
+    model, x = nn.Linear(3, 4), torch.randn(5, 3)
+    ours, callers = compiled(model, "gpu"), []
+    for _ in range(CALLS_TO_TRUST + 2):
+        ours(x)
+
+    def interrupted(*_):
+        callers.extend(frame.name for frame in traceback.extract_stack())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Snapshot, "matches", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        ours(x)
+    monkeypatch.undo()
+    assert "_does_chores" in callers
+    assert_close(ours(x), model(x))
+
+
+@torch.no_grad()
+def test_frozen_weights_are_taken_once():
+    model, x = nn.Sequential(nn.Linear(3, 4)), torch.randn(5, 3)
+    ours, expected = compiled(model, frozen=True, guard_filter_fn=torch.compiler.keep_tensor_guards_unsafe), model(x)
+    assert_close(ours(x), expected)
+    model[0].bias.add_(1)
+    assert_close(ours(x), expected)
+
+
+def test_what_it_lacks_stays_in_pytorch_and_is_named():
+    def function(x):
+        return torch.special.i0(x.sin().T).view(-1, 1, 4).cos() + torch.fft.rfft(x * 2).abs().sum()
+
+    x = torch.randn(4, 3, requires_grad=True)
+    with pytest.warns(FallbackWarning) as warned:
+        results = [(y := f(x), torch.autograd.grad(y.sum(), x)) for f in (compiled(function), function)]
+    assert_close(*results)
+    assert "1 of aten.i0.default (Tenon lacks it)" in str(warned.pop(FallbackWarning).message)
+
+
+def test_views_share_memory_and_results_keep_their_strides():
+    def function(x, state):
+        state.add_(1)
+        y = x.T * 2
+        return x[1:, ::2], y, y[1], state.sum()
+
+    x, state = torch.randn(3, 4), torch.zeros(2)
+    ours, theirs = compiled(function)(x, state), function(x, torch.zeros(2))
+    torch.testing.assert_close(ours, theirs, check_stride=True)
+    assert (ours[0].data_ptr(), ours[2].data_ptr()) == (x[1:].data_ptr(), ours[1][1].data_ptr())
+    assert state.tolist() == [1, 1]
+
+
+def test_inputs_that_change_and_results_that_repeat():
+    def function(x, y):
+        y.mul_(2)
+        return x + y
+
+    x, y = torch.ones(2), torch.ones(2)
+    assert (compiled(function)(x, y).tolist(), y.tolist()) == ([3, 3], [2, 2])
+    first, _, again = compiled(lambda x, y: (z := y - x, x * 5, z))(x, y)
+    assert first is again
+    assert first.tolist() == [1, 1]
+
+
+def test_numbers_that_change_between_calls():
+    scaled = compiled(lambda x, times, term: x * times + term)
+    assert [scaled(torch.ones(1), n, n / 4).item() for n in (2, 3, 4)] == [2.5, 3.75, 5]
+
+
+def test_mistakes_are_raised():
+    with pytest.raises(ValueError, match="is out of range"):
+        compiled(lambda ids, table: functional.embedding(ids, table))(torch.tensor([3]), torch.ones(3, 2))
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="'unit' is not an option"):
+        compiled(lambda x: x + 1, unit="gpu")(torch.ones(1))
+
+
+def smooth_operators(x, w, ids):
+    low = x.abs() + 0.5
+    return [
+        *(f(x) for f in (torch.expm1, torch.erf, torch.atan, functional.silu, functional.elu, functional.softplus)),
+        low.rsqrt() + low.log1p() + low.log2() + low**x, torch.add(x, low, alpha=2) / low, x.clamp(-1, 0.5),
+        functional.leaky_relu(x, 0.2), functional.relu6(4 * x), functional.gelu(x, approximate="tanh"),
+        x.var((0, 2)), x.amax(1), x.min(2, keepdim=True)[0], x.cumsum(-1), x.log_softmax(1), x.topk(2)[0],
+        x.flip(1, 3).repeat(2, 1, 1, 1), torch.cat(x.split([1, 3], 1)[::-1], 1), x[:, 1, ::2], x[:, ids],
+        x[ids % 2, :, ids], x[:, ids, ids[0]], functional.pad(x, (1, -2), value=3), x[0, 0].gather(1, ids),
+        functional.embedding(ids, x[0, 0]), functional.group_norm(x, 2), functional.pixel_shuffle(x, 2),
+        functional.conv2d(x, w, w[:, 0, 0, 0], 2, 1, groups=2), functional.conv_transpose2d(x, w, None, 2, 1, 1),
+        functional.max_pool2d(x, 3, 2, 1, ceil_mode=True), functional.avg_pool2d(x[0], 2, 2, 1, True, False),
+        functional.adaptive_avg_pool2d(x, (2, 4)), functional.interpolate(x, scale_factor=2),
+        functional.interpolate(x, (4, 7), mode="bilinear"), functional.pad(x, (2, 1, 0, 1), "reflect"),
+        functional.scaled_dot_product_attention(x, x.cos(), x, x[:1, :1, :, :5].detach() > 0.5),
+    ]  # fmt: skip
+
+
+def test_operators_and_their_gradients():
+    inputs = torch.randn(2, 4, 5, 6, requires_grad=True), torch.randn(4, 2, 3, 3, requires_grad=True)
+    ids = torch.tensor([[3, 0, 3], [1, 2, 0]])
+    ours, theirs = (f(*inputs, ids) for f in (compiled(smooth_operators), smooth_operators))
+    assert_close(ours, theirs)
+    seeds = [torch.randn_like(y) for y in theirs]
+    assert_close(*(torch.autograd.grad(ys, inputs, seeds) for ys in (ours, theirs)))
+
+
+def typed_operators(x, n):
+    return [
+        n // 3, n % -3, n.fmod(3), torch.div(n, -2, rounding_mode="trunc"), n / 2, n * 0.5, n > 0.5, n & 5, ~n, n**2,
+        x // 0, x // -torch.inf, (n * 32).to(torch.int8) // 3,
+        x // 0.3, x % -0.7, x.trunc(), x.round(), x.long(), x.argmax(), x.argmin(0), *x.sort(descending=True),
+        (n > 0) + (x > 0), (n > 0).sum(), (n > 6).any(1), (n != 0).all(), torch.where(n > 0, n, x), n.to(torch.uint8),
+        x.half() * 1e5 * 1e-7, x.bfloat16() + 1, x.double().exp(), torch.arange(1, 2, 0.3), x.tril(), x.log().isnan(),
+        x.index_put((n[0] % 3,), x[1], accumulate=True), x.scatter(0, n[:1] % 3, 7), x.masked_fill(n < 0, -torch.inf),
+    ]  # fmt: skip
+
+
+def test_types_and_their_promotion():
+    x, n = torch.randn(3, 4), torch.arange(-4, 8).view(3, 4)
+    torch.testing.assert_close(compiled(typed_operators)(x, n), typed_operators(x, n), equal_nan=True)
+
+
+def on_special_values(x):
+    names = (
+        "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor log log1p log2 reciprocal relu round"
+    )
+    names += " rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"
+    return [*(getattr(torch, name)(x) for name in names.split()), *(x**y for y in (0, 0.5, -0.5, 2, 3, -1, -2, 1.5))]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_infinities_zeros_and_nan(dtype):
+    x = torch.tensor([torch.nan, torch.inf, -torch.inf, 0.0, -0.0, 1, -1], dtype=dtype)
+    torch.testing.assert_close(compiled(on_special_values)(x), on_special_values(x), equal_nan=True)

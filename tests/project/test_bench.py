@@ -1,0 +1,48 @@
+"""The benchmark's driver and its report, on a model that stands in for an export."""
+
+import json
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import onnx
+
+from support.command import ROOT, TENON, save_model
+
+
+def export(folder, output):
+    (folder / "test_data_set_0").mkdir(parents=True)
+    save_model(folder / "model.onnx", "(float[2] input) => (float[2] y) { y = Neg(input) }")
+    for name, values in {"input_0": [1, 2], "output_0": output}.items():
+        onnx.save_tensor(onnx.numpy_helper.from_array(np.float32(values)), folder / f"test_data_set_0/{name}.pb")
+
+
+def test_a_failure_is_named_and_the_rest_go_on(tmp_path):
+    export(tmp_path / "resnet50-small", [-1, -4])
+    export(tmp_path / "minilm-small", [-1, -2])
+    flags = ["--zoo", tmp_path, "--out", tmp_path, "--tenon", TENON, "--peers", "mnn"]
+    command = [sys.executable, ROOT / "bench/run.py", "resnet50-small", "minilm-small", *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1, done.stderr
+    assert "**Tenon, resnet50-small**, model: the error is 0.5, over 0.0001" in done.stdout
+    assert "Tenon, minilm-small" not in done.stdout
+    assert "- mnn on resnet50-small, minilm-small: " in done.stdout
+    assert json.loads((tmp_path / "results.json").read_text())["cases"]["minilm-small"]["tenon"]["gpu_ms"] > 0
+
+
+def test_the_report_compares_like_with_like(tmp_path):
+    check = {"precision": "fp16", "units": ["gpu"], "outputs": [{"error": 0.02}]}
+    cases = {
+        "a": {"tenon": {"gpu_ms": 1, "wall_ms": 3}, "graph": {"ms": 4, "error": 0.03}, "checks": {"fp16": check}},
+        "b": {"tenon": {"gpu_ms": 2, "wall_ms": 5, "units": ["cpu"]}, "graph": {"ms": 2, "error": 0.001}},
+    }
+    cases["a"] |= {"ncnn": {"ms": 30}, "webgpu": {"ms": 12}}
+    cases["b"] |= {"ncnn": {"failure": "crashed"}}
+    (tmp_path / "results.json").write_text(json.dumps({"units": "gpu,matrix", "cases": cases}))
+    subprocess.run([sys.executable, ROOT / "bench/report.py", tmp_path], check=True)
+    table = (tmp_path / "results.md").read_text()
+    assert "| Geometric mean |  |  | **0.50** |" in table
+    assert "| Geometric mean |  |  |  | **0.25** (1 of 2 cases) |" in table
+    assert table.endswith("### Failures\n\n- **Tenon, b**, tenon: steps ran on cpu\n- ncnn on b: crashed\n")
+    assert "12 webgpu" in "".join(ElementTree.parse(tmp_path / "results.svg").getroot().itertext())

@@ -1,0 +1,75 @@
+"""Runs the tenon command on small models."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+
+from support.abi import LIBRARY
+
+ROOT = Path(__file__).parents[2]
+TENON = LIBRARY.resolve().parent / "tenon"
+ON_CPU = ("--units", "cpu")
+ON_GPU = ("--units", "gpu,matrix")
+
+
+def tenon(*arguments, status=0, environment=None, **options):
+    done = subprocess.run(
+        [TENON, *map(str, arguments)],
+        env=os.environ | {"TENON_VALIDATE": "1"} | (environment or {}),
+        capture_output=True,
+        encoding="utf-8",
+        timeout=300,
+        **options,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def tenon_json(*arguments, **options):
+    def refuse(word):
+        raise ValueError(f"{word} is not JSON")
+
+    return json.loads(tenon(*arguments, "--json", **options).stdout, parse_constant=refuse)
+
+
+def assert_refused(arguments, *words, status=2, **options):
+    """One line on standard error, with all of the words, and nothing else."""
+    done = tenon(*arguments, status=status, **options)
+    assert done.stdout == ""
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("tenon: ")
+    assert [word for word in words if str(word) not in line] == [], line
+
+
+def parse_model(graph, **weights):
+    """From ONNX's text syntax. Each node is named after its result."""
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17, "my" : 1]> g {graph}')
+    for node in model.graph.node:
+        node.name = f"{node.output[0]}_layer"
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in weights.items())
+    return model
+
+
+def save_model(path, graph, **weights):
+    onnx.save(parse_model(graph, **weights), path)
+    return path
+
+
+def save_array(path, values, dtype=np.float32):
+    np.save(path, np.asarray(values, dtype))
+    return path
+
+
+def identity_model(folder, declared):
+    return save_model(folder / "identity.onnx", f"({declared} x) => ({declared} y) {{ y = Identity(x) }}")
+
+
+def as_read(path, declared, *flags):
+    """The tensor that the command makes of a file, for an input that is declared so."""
+    tenon("run", identity_model(path.parent, declared), "-i", path, "-o", path.parent / "out", *ON_CPU, *flags)
+    return np.load(path.parent / "out/output_0.npy")
