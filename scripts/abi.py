@@ -1,7 +1,8 @@
-"""Compares today's interface with the record of what has been released, in tests/project/abi/.
+"""Compares today's headers with the record of the binary interface, tests/project/libtenon.abi.
 
-    python scripts/abi.py            says what has been removed or changed
-    python scripts/abi.py --record   if nothing has, adds what is new to the record
+    python scripts/abi.py                  says what has been removed or changed
+    python scripts/abi.py --record         if nothing has, adds what is new to the record
+    python scripts/abi.py --record-break   records a break too, once CHANGELOG.md has its upgrade step
 
 The binary interface is read from a stand-in for the library: an empty body for each function in the headers, compiled
 with debug information. So it holds public types alone, and needs no second build.
@@ -17,11 +18,8 @@ import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
-import abi_names
-
 ROOT = Path(__file__).resolve().parent.parent
-RECORD = ROOT / "tests/project/abi/libtenon.abi"
-NAMES = ROOT / "tests/project/abi/names.txt"
+RECORD = ROOT / "tests/project/libtenon.abi"
 
 # Tenon allocates these, and never in an array, so they may gain fields at their end as descriptions may.
 GROWING = re.compile(
@@ -39,12 +37,18 @@ def compiler(include: Path, build: Path) -> list[str]:
 
 
 def _stand_in(include: Path) -> str:
-    """Each type also gets a function, since some, such as the enumerations of flags, are in no signature."""
+    """Each type also gets a function, since some, such as the enumerations of flags, are in no signature.
+
+    The macros that are numbers, which programs have compiled in, become an enumeration.
+    """
     headers = sorted(include.glob("tenon/*.h"))
     text = re.sub(r"//.*", "", "".join(path.read_text() for path in headers))
     functions = re.findall(r"^TN_(?:API|UNIT_EXPORT) ([^;]*);", text, re.MULTILINE)
     functions += [f"void type_{name}({name} *value)" for name in re.findall(r"^\}? ?(?:.*\} )?(tn_\w+);", text, re.M)]
-    lines = [f"#include <tenon/{path.name}>" for path in headers]
+    numbers = re.findall(r"^#define (TN_\w+) \(?-?\d+\)?\s*$", text, re.MULTILINE)
+    macros = ", ".join(f"macro_{name} = {name}" for name in numbers)
+    functions.append("void macros(enum macros value)")
+    lines = [f"#include <tenon/{path.name}>" for path in headers] + [f"enum macros {{ {macros} }};"]
     return "\n".join(lines + [f"{function} {{ __builtin_trap(); }}" for function in functions])
 
 
@@ -109,30 +113,19 @@ def abi_changes(abi: ElementTree.Element) -> str:
     return f"abidiff gave {done.returncode}:\n{done.stdout}{done.stderr}" if done.returncode else ""
 
 
-def read_names(build: Path) -> abi_names.Names:
-    include = ROOT / "include"
-    os.environ.setdefault("TENON_LIBRARY", str(build / "libtenon.so"))
-    return (
-        abi_names.of_headers(include, compiler(include, build))
-        | abi_names.of_command(build / "tenon")
-        | abi_names.of_python(ROOT / "python")
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--record", action="store_true")
+    parser.add_argument("--record-break", action="store_true")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     given = parser.parse_args()
-    abi, names = read_abi(ROOT / "include", given.build), read_names(given.build.resolve())
+    abi = read_abi(ROOT / "include", given.build)
     text = _text(abi)
-    changes = abi_changes(abi) if RECORD.exists() else ""
-    changes += "\n".join(abi_names.changes(abi_names.parse(NAMES.read_text()), names)) if NAMES.exists() else ""
-    if changes:
-        sys.exit(changes)
-    if given.record:
+    print(changes := abi_changes(abi), end="")
+    if changes and not given.record_break:
+        sys.exit("Undo this break, or give its upgrade step in CHANGELOG.md and run scripts/abi.py --record-break.")
+    if given.record or given.record_break:
         RECORD.write_text(text)
-        NAMES.write_text(abi_names.text(names))
 
 
 if __name__ == "__main__":

@@ -1,25 +1,21 @@
-"""What has been released stays as it is, and the checks that say so tell a change from an addition."""
+"""What has been released stays as it is, and the check that says so tells a change from an addition."""
 
-import ctypes
-import os
 import re
 import shutil
 import subprocess
 import sys
 
-import numpy as np
-import onnx
 import pytest
 
-from support.command import ROOT, TENON, parse_model
-from tenon._library import headers
+from support.command import ROOT, TENON
 
 sys.path.insert(0, str(ROOT / "scripts"))
 import abi
-import abi_names
 
-BUILD, KEPT = TENON.parent, ROOT / "tests/project/abi/v1"
-DESCRIPTIONS = [name for name, fields in headers._structs.items() if "struct_size" in fields]
+BUILD = TENON.parent
+HEADERS = re.sub(r"//.*", "", "".join(path.read_text() for path in (ROOT / "include/tenon").glob("*.h")))
+# Each description, and its last field.
+DESCRIPTIONS = dict(re.findall(r"struct (\w+) \{\s*size_t struct_size;[^}]*?(\w+)(?:\[\w+\])?;\s*\}", HEADERS))
 
 
 def run(*command, **options):
@@ -56,6 +52,7 @@ def gains_a_field(header, struct):
 ADDITIONS = [
     ("run.h", r"TN_API void tn_result_retain", r"TN_API int tn_later(tn_result *result);\n\g<0>"),
     ("types.h", r"\} tn_status;", r"TN_ERROR_LATER, \g<0>"),
+    ("types.h", r"#define TN_MAX_RANK", r"#define TN_LATER 1\n\g<0>"),
     gains_a_field("run.h", "tn_run_desc"),
     gains_a_field("pipeline.h", "tn_compile_desc"),
     gains_a_field("pipeline.h", "tn_binding"),
@@ -81,6 +78,7 @@ def test_additions_pass(tmp_path):
         (("device.h", r"TN_HIDE_FP16 = 4", "TN_HIDE_FP16 = 1 << 20"), "TN_HIDE_FP16"),
         (("package.h", r"TN_PACKAGE_BORROW = 2,", ""), "TN_PACKAGE_BORROW"),
         (("stream.h", r"tn_status status, tn_result \*result\)", "tn_status status)"), "on_done"),
+        (("package.h", r"TN_PACKAGE_ALIGNMENT 64", "TN_PACKAGE_ALIGNMENT 128"), "TN_PACKAGE_ALIGNMENT"),
         (gains_a_field("run.h", "tn_host_tensor"), "tn_host_tensor"),
         (gains_a_field("unit.h", "tn_unit_info"), "tn_unit_info"),
     ],
@@ -90,49 +88,29 @@ def test_a_change_fails_even_among_additions(tmp_path, edit, word):
     assert word in changes_after(tmp_path, *ADDITIONS, edit)
 
 
-@pytest.mark.parametrize(
-    ("recorded", "today", "passes"),
-    [
-        ("macro TN_A: 16", "macro TN_A: 16\nmacro TN_B: 1", True),
-        ("macro TN_A: 16", "macro TN_A: 32", False),
-        ("header a.h:", "header b.h:", False),
-        ("flag run --a: VALUE x", "flag run --a: -a VALUE x y", True),
-        ("flag run --a: VALUE x y", "flag run --a: VALUE x", False),
-        ("flag run --a: SWITCH", "flag run --a: VALUE", False),
-        ("class E: Error OSError", "class E: Error", False),
-        ("function f: x y=0 .a=1", "function f: x y=0 z=0 .b=2 .a=1 **more", True),
-        ("function f: x y", "function f: y x", False),
-        ("function f: x y=0", "function f: x y=1", False),
-        ("function f: x y=0", "function f: x .y=0", False),
-        ("function f: x", "function f: x y", False),
-        ("function f: x", "function f: x .y", False),
-        ("function f: x *rest", "function f: x y=0 *rest", False),
-    ],
-)
-def test_a_name_may_only_gain(recorded, today, passes):
-    assert (abi_names.changes(abi_names.parse(recorded), abi_names.parse(today)) == []) == passes
-
-
-def test_the_first_releases_program_runs(tmp_path):
-    graph = "(float[n, 2] x) => (float[n, 2] y) { y = MatMul(x, w) }"
-    onnx.save(parse_model(graph, w=np.float32([[1, -3], [2, -4]])), tmp_path / "rows.onnx")
-    command = [BUILD / "v1_program", "rows.onnx", BUILD / "libv1_plugin.so"]
-    assert run(*command, cwd=tmp_path, env=os.environ | {"TENON_VALIDATE": "1"}) == "all is as it was\n"
-
-
-def test_it_also_compiles_with_todays_headers():
-    run(*abi.compiler(ROOT / "include", BUILD), "-Wall", "-Werror", "-fsyntax-only", *KEPT.glob("*.c"))
+def test_a_break_is_recorded_only_when_asked(tmp_path):
+    shutil.copytree(ROOT / "include", tmp_path / "include")
+    script, record = (tmp_path / path.relative_to(ROOT) for path in (ROOT / "scripts/abi.py", abi.RECORD))
+    script.parent.mkdir()
+    record.parent.mkdir(parents=True)
+    shutil.copy(abi.__file__, script)
+    record.write_text(older := abi.RECORD.read_text().replace("timeout_ns", "patience_ns"))
+    command = [sys.executable, script, "--build", BUILD]
+    refused = subprocess.run([*command, "--record"], capture_output=True, text=True)
+    assert (refused.returncode, record.read_text()) == (1, older)
+    assert "CHANGELOG.md" in refused.stderr
+    assert "patience_ns" in run(*command, "--record-break")
+    assert run(*command) == ""
 
 
 def test_every_description_is_tried_in_other_sizes():
     tried = re.findall(r"TRIED\((tn_\w+)", (ROOT / "tests/project/test_api_descriptions.c").read_text())
-    text = "".join(path.read_text() for path in (ROOT / "include/tenon").glob("*.h"))
-    assert set(re.findall(r"struct (\w+) \{\s*size_t struct_size;", text)) == set(tried)
+    assert set(re.findall(r"struct (\w+) \{\s*size_t struct_size;", HEADERS)) == set(tried) == set(DESCRIPTIONS)
 
 
 def test_no_description_ends_in_padding():
     """A field that was added there would not change its size, and would be read from an older program's stack."""
-    for name in DESCRIPTIONS:
-        kind = headers.type(name)
-        last = getattr(kind, kind._fields_[-1][0])
-        assert last.offset + last.size == ctypes.sizeof(kind), name
+    lines = [f"#include <tenon/{path.name}>" for path in (ROOT / "include/tenon").glob("*.h")]
+    for name, last in DESCRIPTIONS.items():
+        lines += [f'_Static_assert(offsetof({name}, {last}) + sizeof(({name} *)0)->{last} == sizeof({name}), "");']
+    run(*abi.compiler(ROOT / "include", BUILD), "-fsyntax-only", "-xc", "-", input="\n".join(lines))

@@ -85,6 +85,9 @@ static void devices(void **state) {
   TRY_FORMS(open_device(NULL, reshaped(&lent, sizeof lent)));
   TRY_FORMS((lent.options = TRIED(tn_device_desc, .cache_dir = ""), open_device(NULL, &lent)));
   TRY_FORMS(tn_plugin_load(TRIED(tn_plugin_desc, PLUGIN), MADE));
+  OK(tn_plugin_load(TN_DESC(tn_plugin_desc, PLUGIN), MADE));
+  assert_string_equal(tn_plugin_get_info(made)->device, "an interpreter");
+  OK(finish(TN_OK));
 }
 
 // The ONNX model y = MatMul(x [1, 1], [[1]]).

@@ -11,6 +11,7 @@ static void bindings_are_reflected(void **state) {
   tn_pipeline *pipeline = compile_edges(device_of(state));
   const tn_binding *output = tn_pipeline_find_binding(pipeline, "edges");
   assert_ptr_equal(output, tn_pipeline_binding(pipeline, 1));
+  assert_int_equal(output->layout, TN_LAYOUT_DENSE);
   assert_true(output->index == 1 && output->is_output && output->type == TN_TYPE_F32);
   assert_true(output->shape.rank == 4 && output->shape.dims[3] == SIDE &&
               output->bytes == PIXELS * sizeof(float));
