@@ -1,4 +1,4 @@
-"""Exports Keras and TensorFlow models as docs/pytorch.md says to, and compares Tenon's results with their own.
+"""Exports Keras and TensorFlow models as docs/frameworks.md says to, and compares Tenon's results with theirs.
 
 Usage: python scripts/check_keras.py [FLAG ...], in a Python that has tensorflow and tf2onnx. The flags go to
 `tenon run`. TensorFlow is too heavy for the test suite.

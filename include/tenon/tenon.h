@@ -21,9 +21,11 @@
 //   One from a later release's headers works while the fields that this library lacks are zero.
 // - A struct that Tenon returns by pointer, or shows to your callback, belongs to Tenon. It may gain fields
 //   at its end, so it is never part of an array. Those that you allocate and that don't start with their
-//   size, such as tn_shape and tn_host_tensor, never change.
+//   size, such as tn_shape and tn_host_tensor, don't grow.
 // - An enumeration may gain values, so take any status but TN_OK as a failure.
 // - Threads may share a handle unless its header says otherwise.
+// - A program that follows the docs keeps working in later releases, unless users gain from a break, whose
+//   upgrade step is then in the changelog. Stored files always open.
 #ifndef TENON_TENON_H
 #define TENON_TENON_H
 

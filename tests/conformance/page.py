@@ -1,6 +1,7 @@
 """Writes a run's results into docs/operators.md, below the line that marks their start."""
 
 import collections
+import textwrap
 
 import onnx
 from onnx import helper
@@ -86,23 +87,19 @@ def _is_supported(schema):
         return not loaded.unsupported
 
 
+def _names(title, names):
+    return textwrap.fill(f"{title}: {', '.join(names)}.", 120)
+
+
 def _operators(report):
-    tests = collections.defaultdict(list)
-    for name, operator in report["operators"].items():
-        tests[operator].append(name)
-    rows = []
-    for operator, names in sorted(tests.items()):
-        passes = [sum(run["results"][name]["outcome"] == "passed" for name in names) for run in report["runs"].values()]
-        rows.append([operator, len(names), *passes])
     schemas = {schema.name: schema for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
-    missing = [name for name in sorted(schemas) if not _is_supported(schemas[name])]
-    untested = sorted(schemas.keys() - tests.keys() - set(missing))
+    missing = {name for name, schema in schemas.items() if not _is_supported(schema)}
+    tested = set(report["operators"].values())
     return [
-        "### By operator",
-        "Tests passed. A test that spells out an operator's function body is listed under that operator.",
-        _table(["Operator", "Tests", *map(_title, report["runs"])], rows),
-        f"Supported, with no node test that counts: {', '.join(untested)}.",
-        f"Not supported: {', '.join(missing)}.",
+        "## The operators",
+        _names("Supported", sorted(tested - missing)),
+        _names("Supported, with no node test that counts", sorted(schemas.keys() - tested - missing)),
+        _names("Not supported", sorted(missing)),
     ]
 
 

@@ -26,7 +26,7 @@ NOT_RUN = {
     r"ray\.data": "needs Ray: see scripts/check_ray.py",
 }
 # The blocks of these pages are alternatives, so each has a process of its own.
-ALTERNATIVES = {"onnxruntime.md"}
+ALTERNATIVES = {"frameworks.md"}
 
 # The reference's blocks are the headers themselves.
 BLOCKS = [block for page in PAGES.values() if page is not REFERENCE for block in page.blocks]

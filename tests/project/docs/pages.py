@@ -59,5 +59,5 @@ class Page:
         return [((self.path.parent / name).resolve() if name else self.path, anchor) for name, _, anchor in targets]
 
 
-PAGES = {path: Page(path) for path in [ROOT / "README.md", ROOT / "demo/README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path: Page(path) for pattern in ("*.md", "demo/*.md", "docs/*.md") for path in sorted(ROOT.glob(pattern))}
 README, REFERENCE = PAGES[ROOT / "README.md"], PAGES[ROOT / "docs/reference.md"]

@@ -4,7 +4,7 @@
 
 extern tn_device *device;
 extern tn_graph *graph, *model, *g;
-extern tn_pipeline *pipeline, *network;
+extern tn_pipeline *pipeline;
 extern tn_arguments *arguments;
 extern tn_heap *heap;
 extern tn_result *result;
@@ -23,12 +23,25 @@ extern tn_host_tensor frames[];
 extern size_t count;
 void show(void *frame, const tn_host_tensor *output);
 
-#elif defined(PAGE_images)
+#elif defined(PAGE_control_flow)
+extern const tn_compile_desc *desc;
+extern const tn_run_desc *run;
+
+#elif defined(PAGE_frames)
 enum { FACES = 4 };
+extern struct frame {
+  tn_image *small;
+  tn_arguments *arguments;
+  tn_heap *heap;
+} *frame;
 extern VkImage colour;
 extern VkImageUsageFlags colour_usage;
-extern tn_image *frame;
 extern tn_rect faces[FACES];
+extern tn_compile_desc options;
+extern tn_run_desc run;
+extern uint32_t frame_number;
+void draw_scene(VkCommandBuffer commands);
+void draw_overlay(VkCommandBuffer commands);
 
 #elif defined(PAGE_kernels) && defined(UNDER_in_a_graph)
 extern tn_value x;
@@ -37,21 +50,4 @@ extern tn_value x;
 extern const char *source;
 extern tn_tensor *x, *y;
 bool read_next(float *input);
-
-#elif defined(PAGE_long_passes)
-extern tn_compile_desc options;
-extern tn_run_desc run;
-extern uint32_t frame;
-
-#elif defined(PAGE_onnx_control_flow)
-extern const tn_compile_desc *desc;
-extern const tn_run_desc *run;
-
-#elif defined(PAGE_renderer)
-extern struct frame {
-  tn_arguments *arguments;
-  tn_heap *heap;
-} *frame;
-void draw_scene(VkCommandBuffer commands);
-void draw_overlay(VkCommandBuffer commands);
 #endif

@@ -20,7 +20,7 @@ def with_a_head():
     return {"g": g, "head": head, "images": g.input("images", (4, 8)), "labels": g.input("labels", (4,), np.int32)}
 
 
-BY_SECTION = {"in-onnx-runtime": with_onnxruntime, "fine-tuning-an-onnx-model": with_a_head}
+BY_SECTION = {"onnx-runtime": with_onnxruntime, "fine-tuning-an-onnx-model": with_a_head}
 
 if __name__ == "__main__":
     names = {"tenon": tenon}
