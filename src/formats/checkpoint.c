@@ -3,9 +3,9 @@
 #include "base/type.h"
 #include "formats/safetensors.h"
 #include "frontend/builder/calls/record.h"
-#include "frontend/builder/calls/storage.h"
 #include "frontend/builder/calls/trial.h"
 #include "runtime/objects/device.h"
+#include "runtime/objects/variable.h"
 
 #include <string.h>
 

@@ -215,27 +215,3 @@ tn_status tn_package_compile(tn_device *device, const tn_package *package, const
   disk_cache_recall(loan);
   return status;
 }
-
-static void take_graph(tn_package *package, tn_graph **graph) {
-  *graph = package ? object_retain(package->info.graph) : NULL;
-  object_release(package);
-}
-
-bool package_load_graph(const char *path, tn_graph **graph, tn_status *status) {
-  mapped_file file;
-  bool is_package = file_map(path, &file) == TN_OK && format_is_package(file.data, file.bytes);
-  file_unmap(&file);
-  if (!is_package) return false;
-  tn_package *package = NULL;
-  *status = tn_package_load(path, TN_PACKAGE_UNTRUSTED, &package);
-  take_graph(package, graph);
-  return true;
-}
-
-bool package_load_graph_memory(const void *data, size_t bytes, tn_graph **graph, tn_status *status) {
-  if (!format_is_package(data, bytes)) return false;
-  tn_package *package = NULL;
-  *status = tn_package_load_memory(data, bytes, TN_PACKAGE_UNTRUSTED, &package);
-  take_graph(package, graph);
-  return true;
-}

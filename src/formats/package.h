@@ -22,8 +22,3 @@ tn_status package_file_create(uint64_t bytes, package_file **file, uint8_t **dat
 tn_status package_open(package_file *file, uint32_t flags, tn_package **package);
 // Equal where a package's tuning results hold.
 hash128 package_target_key(const tn_device *device);
-
-// For tn_graph_load and tn_graph_load_memory, which take only the graph of a package. These give false, and
-// leave `status` alone, for anything else.
-bool package_load_graph(const char *path, tn_graph **graph, tn_status *status);
-bool package_load_graph_memory(const void *data, size_t bytes, tn_graph **graph, tn_status *status);

@@ -1,9 +1,8 @@
 #include "runtime/execute/arguments.h"
 
-#include "frontend/builder/calls/record.h"
-#include "frontend/builder/calls/storage.h"
 #include "ir/shape.h"
 #include "runtime/execute/image.h"
+#include "runtime/objects/variable.h"
 #include "runtime/pipeline/profiles.h"
 
 #include <inttypes.h>

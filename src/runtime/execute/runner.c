@@ -2,9 +2,9 @@
 
 #include "base/interrupt.h"
 #include "base/number.h"
-#include "frontend/builder/calls/storage.h"
 #include "runtime/execute/staging.h"
 #include "runtime/objects/queue.h"
+#include "runtime/objects/variable.h"
 #include "runtime/placement/split.h"
 #include "runtime/plugin/plugin.h"
 

@@ -1,7 +1,5 @@
 #include "runtime/objects/graph.h"
 
-#include "formats/package.h"
-#include "frontend/builder/calls/excerpt.h"
 #include "frontend/onnx/call.h"
 
 #include <stdlib.h>
@@ -14,7 +12,7 @@ static void clear_graph(void *self) {
   free((void *)graph->inputs_by_name);
   onnx_free(graph->model);
   object_release(graph->definitions);
-  draft_destroy(graph->draft);
+  if (graph->draft) graph->drafter->destroy(graph->draft);
   object_release(graph->context);
   object_release(graph->source);
 }
@@ -100,30 +98,9 @@ tn_status graph_derive(tn_graph *source, const tn_port *ports, graph_lowering lo
 }
 
 tn_status graph_settle(tn_graph *graph, tn_graph **settled) {
-  if (graph->draft) return excerpt_of_outputs(graph, settled);
+  if (graph->draft) return graph->drafter->settle(graph, settled);
   *settled = object_retain(graph);
   return TN_OK;
-}
-
-tn_status tn_graph_load(const char *path, tn_graph **graph) {
-  CLEAR_RESULT(graph);
-  if (!path) return fail(TN_ERROR_ARGUMENT, "the model's path is NULL");
-  tn_status status = TN_OK;
-  if (package_load_graph(path, graph, &status)) return status;
-  onnx_model *model;
-  TRY(onnx_load_file(path, &model));
-  return graph_from_onnx(model, NULL, graph);
-}
-
-tn_status tn_graph_load_memory(const void *data, size_t bytes, tn_graph **graph) {
-  CLEAR_RESULT(graph);
-  if (!data && bytes) return fail(TN_ERROR_ARGUMENT, "the model's data is NULL");
-  tn_status status = TN_OK;
-  TRY(limit_check(LIMIT_FILE_BYTES, bytes, "the model has"));
-  if (package_load_graph_memory(data, bytes, graph, &status)) return status;
-  onnx_model *model;
-  TRY(onnx_load_memory(data ? data : "", bytes, &model));
-  return graph_from_onnx(model, NULL, graph);
 }
 
 void tn_graph_retain(tn_graph *graph) { object_retain(graph); }
@@ -135,13 +112,13 @@ const tn_graph_info *tn_graph_get_info(const tn_graph *graph) {
 
 const tn_port *tn_graph_input(const tn_graph *graph, size_t index) {
   if (!tn_graph_get_info(graph) || index_check(index, graph->info.input_count, "input") != TN_OK) return NULL;
-  return graph->draft ? draft_input(graph->draft, index) : &graph->ports[index];
+  return graph->draft ? graph->drafter->port(graph->draft, false, index) : &graph->ports[index];
 }
 
 const tn_port *tn_graph_output(const tn_graph *graph, size_t index) {
   if (!tn_graph_get_info(graph) || index_check(index, graph->info.output_count, "output") != TN_OK)
     return NULL;
-  return graph->draft ? graph->draft->output_ports.items[index]
+  return graph->draft ? graph->drafter->port(graph->draft, true, index)
                       : &graph->ports[graph->info.input_count + index];
 }
 
@@ -154,7 +131,7 @@ const tn_operator_use *tn_graph_operator(const tn_graph *graph, size_t index) {
 
 tn_status tn_graph_check(const tn_graph *graph) {
   TRY(object_check(graph, "graph"));
-  if (graph->draft) return draft_check(graph->draft);
+  if (graph->draft) return graph->drafter->check(graph->draft);
   return graph->model ? onnx_check_extended(graph->model, graph->extension) : TN_OK;
 }
 

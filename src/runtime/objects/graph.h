@@ -7,7 +7,17 @@
 
 #include <tenon/graph.h>
 
+struct draft;
+
 typedef tn_status (*graph_lowering)(void *context, const onnx_request *request, ir_graph *g);
+
+// What the builder answers for a graph that can still be added to.
+typedef struct draft_calls {
+  void (*destroy)(struct draft *d);
+  tn_status (*check)(const struct draft *d);
+  const tn_port *(*port)(const struct draft *d, bool is_output, size_t index);
+  tn_status (*settle)(tn_graph *graph, tn_graph **settled);
+} draft_calls;
 
 // Never changes once it is made, unless it has a draft.
 struct tn_graph {
@@ -22,7 +32,8 @@ struct tn_graph {
   const struct onnx_extension *extension; // for the operators that the user's kernels compute; may be NULL
   struct node_definition *definitions;    // an object, which holds `extension`
 
-  struct draft *draft;  // while it can be added to
+  struct draft *draft; // while it can be added to
+  const draft_calls *drafter;
   graph_lowering lower; // of a derived graph
   void *context;        // an object that it keeps alive
   tn_graph *source;     // from which it was derived; may be NULL

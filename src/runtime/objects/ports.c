@@ -1,12 +1,59 @@
-// Sequences and optionals among a graph's inputs and outputs.
 #include "runtime/objects/ports.h"
 
-#include "runtime/pipeline/profiles.h"
+#include "ir/shape.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <tenon/ports.h>
 
 #define NOT_GIVEN INT64_MIN
+
+phrase port_spell_shape(const tn_port *port) {
+  phrase out = {"["};
+  for (int axis = 0; axis < port->shape.rank; axis++) {
+    char size[24] = "?";
+    if (port->shape.dims[axis] >= 0) snprintf(size, sizeof size, "%" PRId64, port->shape.dims[axis]);
+    phrase_add(&out, axis ? ", " : "", port->dim_names[axis] ? port->dim_names[axis] : size, "");
+  }
+  phrase_add(&out, "", "]", "");
+  return out;
+}
+
+tn_status input_find(const tn_graph *graph, const char *name, size_t *index) {
+  if (!name) return fail(TN_ERROR_ARGUMENT, "an input's name is NULL");
+  size_t low = 0, high = graph->info.input_count;
+  while (low < high) {
+    size_t middle = low + (high - low) / 2;
+    if (strcmp(graph->inputs_by_name[middle]->name, name) < 0)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  if (low < graph->info.input_count && strcmp(graph->inputs_by_name[low]->name, name) == 0) {
+    *index = (size_t)(graph->inputs_by_name[low] - graph->ports);
+    return TN_OK;
+  }
+  phrase names = {""};
+  for (size_t i = 0; i < graph->info.input_count; i++)
+    phrase_add(&names, i ? ", \"" : "\"", graph->ports[i].name, "\"");
+  return fail(TN_ERROR_ARGUMENT, "the model has no input \"%s\". It has %s.", name,
+              names.chars[0] ? names.chars : "none");
+}
+
+tn_status input_check(const tn_port *port, tn_type type, const tn_shape *shape, uint64_t *bytes) {
+  if (type != port->type)
+    return fail(TN_ERROR_ARGUMENT, "input \"%s\" is %s, but the model takes %s", port->name,
+                tn_type_name(type), tn_type_name(port->type));
+  TRY(fail_context(tensor_bytes(type, shape, bytes), "input \"%s\"", port->name));
+  bool fits = port->shape.rank < 0 || port->shape.rank == shape->rank;
+  for (int axis = 0; fits && axis < port->shape.rank; axis++)
+    fits = port->shape.dims[axis] < 0 || port->shape.dims[axis] == shape->dims[axis];
+  if (fits) return TN_OK;
+  return fail(TN_ERROR_ARGUMENT, "input \"%s\" has the shape %s, but the model takes %s", port->name,
+              shape_describe(shape).chars, port_spell_shape(port).chars);
+}
 
 tn_status graph_of_view(tn_graph *source, onnx_model *view, tn_graph **graph) {
   TRY(graph_from_onnx(view, source, graph));

@@ -1,6 +1,6 @@
 // The calls of <tenon/vulkan.h>, but for importing a device and encoding.
-#include "runtime/execute/arguments.h"
 #include "runtime/objects/queue.h"
+#include "runtime/objects/tensor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

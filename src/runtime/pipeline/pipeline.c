@@ -1,8 +1,8 @@
 #include "runtime/pipeline/pipeline.h"
 
-#include "frontend/builder/calls/storage.h"
 #include "runtime/execute/image.h"
 #include "runtime/execute/runner.h"
+#include "runtime/objects/variable.h"
 #include "runtime/pipeline/profiles.h"
 #include "runtime/placement/split.h"
 

@@ -3,7 +3,6 @@
 #include "ir/shape.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #define MOST_PROFILES 4096
@@ -18,51 +17,6 @@ typedef struct expansion {
   const tn_shape **given; // for each input; NULL if it has none
   ARRAY(tn_dim) dims;
 } expansion;
-
-static phrase describe_port(const tn_port *port) {
-  phrase out = {"["};
-  for (int axis = 0; axis < port->shape.rank; axis++) {
-    char size[24] = "?";
-    if (port->shape.dims[axis] >= 0) snprintf(size, sizeof size, "%" PRId64, port->shape.dims[axis]);
-    phrase_add(&out, axis ? ", " : "", port->dim_names[axis] ? port->dim_names[axis] : size, "");
-  }
-  phrase_add(&out, "", "]", "");
-  return out;
-}
-
-tn_status input_find(const tn_graph *graph, const char *name, size_t *index) {
-  if (!name) return fail(TN_ERROR_ARGUMENT, "an input's name is NULL");
-  size_t low = 0, high = graph->info.input_count;
-  while (low < high) {
-    size_t middle = low + (high - low) / 2;
-    if (strcmp(graph->inputs_by_name[middle]->name, name) < 0)
-      low = middle + 1;
-    else
-      high = middle;
-  }
-  if (low < graph->info.input_count && strcmp(graph->inputs_by_name[low]->name, name) == 0) {
-    *index = (size_t)(graph->inputs_by_name[low] - graph->ports);
-    return TN_OK;
-  }
-  phrase names = {""};
-  for (size_t i = 0; i < graph->info.input_count; i++)
-    phrase_add(&names, i ? ", \"" : "\"", graph->ports[i].name, "\"");
-  return fail(TN_ERROR_ARGUMENT, "the model has no input \"%s\". It has %s.", name,
-              names.chars[0] ? names.chars : "none");
-}
-
-tn_status input_check(const tn_port *port, tn_type type, const tn_shape *shape, uint64_t *bytes) {
-  if (type != port->type)
-    return fail(TN_ERROR_ARGUMENT, "input \"%s\" is %s, but the model takes %s", port->name,
-                tn_type_name(type), tn_type_name(port->type));
-  TRY(fail_context(tensor_bytes(type, shape, bytes), "input \"%s\"", port->name));
-  bool fits = port->shape.rank < 0 || port->shape.rank == shape->rank;
-  for (int axis = 0; fits && axis < port->shape.rank; axis++)
-    fits = port->shape.dims[axis] < 0 || port->shape.dims[axis] == shape->dims[axis];
-  if (fits) return TN_OK;
-  return fail(TN_ERROR_ARGUMENT, "input \"%s\" has the shape %s, but the model takes %s", port->name,
-              shape_describe(shape).chars, describe_port(port).chars);
-}
 
 hash128 shapes_key(const tn_shape *shapes, size_t count) {
   hash128 key = hash_string((hash128){0}, "shapes");
@@ -90,7 +44,7 @@ static tn_status check_dim(const tn_graph *graph, const tn_dim *dim) {
     for (int axis = 0; axis < port->shape.rank; axis++)
       if (is_named(port, axis, dim->name)) return TN_OK;
     phrase_add(&inputs, inputs.chars[0] ? ", \"" : " Its inputs are \"", port->name, "\" ");
-    phrase_add(&inputs, "", describe_port(port).chars, "");
+    phrase_add(&inputs, "", port_spell_shape(port).chars, "");
   }
   return fail(TN_ERROR_ARGUMENT, "the model has no open dimension \"%s\".%s%s", dim->name, inputs.chars,
               inputs.chars[0] ? "." : "");
@@ -176,7 +130,7 @@ static tn_status fill_shape(const expansion *e, const tn_port *port, size_t comb
     return fail(TN_ERROR_ARGUMENT,
                 "input \"%s\" has an open dimension with no name: %s. Give the input a shape, or compile "
                 "just in time.",
-                port->name, describe_port(port).chars);
+                port->name, port_spell_shape(port).chars);
   }
   return TN_OK;
 }

@@ -1,7 +1,7 @@
 // From the shapes and dimensions that a caller lists to whole sets of input shapes.
 #pragma once
 
-#include "runtime/objects/graph.h"
+#include "runtime/objects/ports.h"
 
 #include <tenon/pipeline.h>
 
@@ -13,7 +13,3 @@ tn_status profiles_expand(const tn_graph *graph, const tn_compile_desc *desc, ar
                           profile_list *profiles);
 
 hash128 shapes_key(const tn_shape *shapes, size_t count);
-
-// These name the input when they fail.
-tn_status input_find(const tn_graph *graph, const char *name, size_t *index);
-tn_status input_check(const tn_port *port, tn_type type, const tn_shape *shape, uint64_t *bytes);

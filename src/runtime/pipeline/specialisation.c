@@ -1,7 +1,7 @@
 #include "runtime/pipeline/specialisation.h"
 
-#include "frontend/builder/calls/storage.h"
 #include "ir/build.h"
+#include "runtime/objects/variable.h"
 #include "runtime/pipeline/footprint.h"
 #include "runtime/pipeline/pipeline.h"
 #include "runtime/placement/split.h"

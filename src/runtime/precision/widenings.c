@@ -1,7 +1,6 @@
 #include "base/number.h"
 #include "base/type.h"
 #include "compiler/passes.h"
-#include "formats/package_options.h"
 #include "runtime/pipeline/pipeline.h"
 
 #include <stdlib.h>
@@ -47,33 +46,33 @@ tn_status widenings_take_options(tn_pipeline *pipeline, const tn_compile_desc *d
   return TN_OK;
 }
 
+// An entry is a row of strings, "need reach layer". The first is no widening, so that no entry is empty.
 void widenings_remember(tn_pipeline *pipeline, hash128 key, widening_origin origin, arena *scratch) {
-  ARRAY(tn_widening) chosen = {0};
-  for (size_t i = 0; i < pipeline->widenings.list.count; i++)
-    if (pipeline->widenings.list.items[i]->origin == origin)
-      ARRAY_PUSH(scratch, chosen, pipeline->widenings.list.items[i]->shown);
   text out = {.memory = scratch};
-  // The precision keeps an entry with no widening from being empty.
-  tn_compile_desc stored = {
-      .precision = TN_PRECISION_FP16, .widenings = chosen.items, .widening_count = chosen.count};
-  if (options_write(&stored, &out) == TN_OK)
-    disk_cache_write(device_disk_cache(pipeline->base.device), key, (blob){out.chars, out.length});
+  text_add(&out, "0");
+  for (size_t i = 0; i < pipeline->widenings.list.count; i++) {
+    const widening *each = pipeline->widenings.list.items[i];
+    if (each->origin != origin) continue;
+    out.length++; // keeps the last string's zero
+    text_format(&out, "%d %d %s", (int)each->shown.need, each->shown.reach, each->shown.layer);
+  }
+  disk_cache_write(device_disk_cache(pipeline->base.device), key, (blob){out.chars, out.length});
 }
 
 bool widenings_recall(tn_pipeline *pipeline, hash128 key, widening_origin origin, arena *scratch) {
   blob found = disk_cache_read(device_disk_cache(pipeline->base.device), key);
-  char *kept = found.data ? arena_try_alloc(scratch, found.bytes, 1) : NULL;
+  char *kept = found.data ? arena_try_alloc(scratch, found.bytes + 2, 1) : NULL;
   if (kept) memcpy(kept, found.data, found.bytes);
   free(found.data);
-  tn_compile_desc stored;
-  if (!kept || options_read(kept, found.bytes, scratch, &stored) != TN_OK) return false;
-  for (size_t i = 0; i < stored.widening_count; i++) {
-    tn_widening known = stored.widenings[i];
+  for (char *at = kept; at && *at; at += strlen(at) + 1) {
+    tn_widening known = {.need = (tn_need)strtol(at, &at, 10)};
+    known.reach = (int32_t)strtol(at, &at, 10);
+    known.layer = at + (*at == ' ');
     known.note = arena_format(
         scratch, "layer \"%s\" is wider than fp16, as the cache folder says it must be.", known.layer);
     if (is_need(known.need)) widenings_add(pipeline, known, origin);
   }
-  return true;
+  return kept != NULL;
 }
 
 static hash128 key_of_model(const ir_graph *g) {

@@ -1,7 +1,7 @@
 #include "frontend/builder/calls/record.h"
 
+#include "frontend/builder/calls/excerpt.h"
 #include "frontend/builder/calls/pipeline_cache.h"
-#include "frontend/builder/calls/storage.h"
 #include "frontend/builder/calls/trial.h"
 
 #include <stdarg.h>
@@ -28,16 +28,22 @@ void record_attach(record *r, void *attachment) {
   if (attachment) ARRAY_PUSH(&r->memory, r->attachments, object_retain(attachment));
 }
 
-void draft_destroy(draft *d) {
-  if (!d) return;
+static void destroy_draft(draft *d) {
   object_release(d->pipelines);
   object_release(d->record);
   free(d);
 }
 
+static const tn_port *port_of_draft(const draft *d, bool is_output, size_t index) {
+  return is_output ? d->output_ports.items[index] : draft_input(d, index);
+}
+
+static const draft_calls drafter = {destroy_draft, draft_check, port_of_draft, excerpt_of_outputs};
+
 static tn_status start_draft(void *context) {
   static atomic_uint graphs_made;
   tn_graph *g = context;
+  g->drafter = &drafter;
   draft *d = g->draft = calloc(1, sizeof *d);
   if (!d) return fail(TN_ERROR_MEMORY, "the host has no memory left for a graph");
   TRY(record_create(&d->record));

@@ -3,6 +3,7 @@
 
 #include "base/thread.h"
 #include "frontend/builder/calls/call.h"
+#include "runtime/objects/variable.h"
 
 // The low half of a tn_value; the high half tells graphs apart. 0 is none.
 typedef uint32_t value_id;
@@ -24,18 +25,6 @@ typedef struct call {
   value_id first; // its results are numbered from here
   uint32_t result_count;
 } call;
-
-typedef struct variable {
-  uint64_t id; // its place among the graph's variables
-  tn_port port;
-  uint64_t bytes;
-  const void *data; // to start with; if NULL, every element is `fill`
-  double fill;
-  bool is_frozen;
-  value_id value;
-  mutex *lock;                  // the record's
-  struct variable_copy *copies; // one for each device; guarded by the lock
-} graph_variable;
 
 // What lives for as long as anything that was made from the graph.
 typedef struct record {
@@ -87,7 +76,6 @@ typedef struct draft {
   struct pipeline_cache *pipelines; // for tn_evaluate
 } draft;
 
-void draft_destroy(draft *d); // takes NULL
 // Gives the first failure, or fails if a block has not ended.
 tn_status draft_check(const draft *d);
 // Fails, naming `role`, unless x is one of this graph's values that a call may use here.

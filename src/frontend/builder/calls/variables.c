@@ -143,3 +143,14 @@ size_t record_weights_behind(tn_graph *g, const char *function, tn_value x, tn_v
   arena_free(&s.scratch);
   return s.count;
 }
+
+tn_status tn_variable_tensor(tn_device *device, tn_graph *g, tn_value variable, tn_tensor **tensor) {
+  CLEAR_RESULT(tensor);
+  TRY(device_check(device));
+  if (!record_is_variable(g, variable))
+    return fail(TN_ERROR_ARGUMENT, "that is not a variable of this graph");
+  tn_tensor *found;
+  TRY(variable_tensor(draft_facts(g->draft, variable)->variable, device, &found));
+  *tensor = object_retain(found);
+  return TN_OK;
+}

@@ -1,8 +1,6 @@
-#include "frontend/builder/calls/storage.h"
+#include "runtime/objects/variable.h"
 
 #include "base/type.h"
-#include "frontend/builder/calls/record.h"
-#include "runtime/objects/tensor.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -60,17 +58,6 @@ void variable_release_copies(graph_variable *v) {
     tn_tensor_release(gone->tensor);
     free(gone);
   }
-}
-
-tn_status tn_variable_tensor(tn_device *device, tn_graph *g, tn_value variable, tn_tensor **tensor) {
-  CLEAR_RESULT(tensor);
-  TRY(device_check(device));
-  if (!record_is_variable(g, variable))
-    return fail(TN_ERROR_ARGUMENT, "that is not a variable of this graph");
-  tn_tensor *found;
-  TRY(variable_tensor(draft_facts(g->draft, variable)->variable, device, &found));
-  *tensor = object_retain(found);
-  return TN_OK;
 }
 
 // NULL if the plan's tensor is not a variable.

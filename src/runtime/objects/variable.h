@@ -2,14 +2,25 @@
 #pragma once
 
 #include "runtime/objects/graph.h"
+#include "runtime/objects/tensor.h"
 #include "units/cpu/portable/cpu.h"
 
-#include <tenon/tensor.h>
+typedef struct variable {
+  uint64_t id; // its place among the graph's variables
+  tn_port port;
+  uint64_t bytes;
+  const void *data; // to start with; if NULL, every element is `fill`
+  double fill;
+  bool is_frozen;
+  uint32_t value;               // in the graph that declared it
+  mutex *lock;                  // the record's
+  struct variable_copy *copies; // one for each device; guarded by the lock
+} graph_variable;
 
 // The copy is made when it is first asked for, and lives as long as the variable. None of these needs a
 // guard.
-tn_status variable_tensor(struct variable *v, tn_device *device, tn_tensor **tensor);
-void variable_release_copies(struct variable *v);
+tn_status variable_tensor(graph_variable *v, tn_device *device, tn_tensor **tensor);
+void variable_release_copies(graph_variable *v);
 
 // For a plan on the Vulkan device: sets `addresses[tensor->value]` for each of its variables.
 tn_status variables_link(const tn_graph *graph, tn_device *device, const plan *p, uint64_t *addresses);
