@@ -50,3 +50,9 @@ void hash_table_set(hash_table *table, hash128 key, uintptr_t value) {
   if (!slot->value) table->count++;
   *slot = (hash_slot){key, value};
 }
+
+bool hash_table_add(hash_table *table, hash128 key, uintptr_t value) {
+  bool is_new = !hash_table_get(table, key);
+  if (is_new) hash_table_set(table, key, value);
+  return is_new;
+}

@@ -79,15 +79,12 @@ static tn_status load(void *context) {
   TRY(file_map(c->path, &c->file));
   TRY(safetensors_read(c->file.data, c->file.bytes, &c->scratch, &tensors));
   hash_table places = {.memory = &c->scratch};
-  for (size_t i = 0; i < tensors.count; i++) {
-    hash128 key = hash_string((hash128){0}, tensors.items[i].name);
-    if (hash_table_get(&places, key))
+  for (size_t i = 0; i < tensors.count; i++)
+    if (!hash_table_add(&places, hash_name(tensors.items[i].name), i + 1))
       return fail(TN_ERROR_MODEL, "it has two tensors named \"%s\"", tensors.items[i].name);
-    hash_table_set(&places, key, i + 1);
-  }
   size_t *place_of = ARENA_NEW(&c->scratch, size_t, g->variable_count);
   for (size_t i = 0; i < g->variable_count; i++) {
-    place_of[i] = hash_table_get(&places, hash_string((hash128){0}, g->variables[i]->port.name));
+    place_of[i] = hash_table_get(&places, hash_name(g->variables[i]->port.name));
     if (place_of[i])
       TRY(check_fit(g->variables[i], &tensors.items[place_of[i] - 1]));
     else if (!c->is_partial)

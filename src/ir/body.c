@@ -17,8 +17,7 @@ static ir_values part_of(const ir_graph *g, const ir_value *values, size_t count
 
 static void reach(const ir_graph *g, ir_body *body, hash_table *seen, ir_value v) {
   const ir_node *node = ir_at(g, v);
-  if (node->is_constant || hash_table_get(seen, node->key)) return;
-  hash_table_set(seen, node->key, 1);
+  if (node->is_constant || !hash_table_add(seen, node->key, 1)) return;
   if (!ir_scope_within(g, node->scope, body->scope))
     ARRAY_PUSH(g->memory, body->captures, v);
   else if (node->op != IR_PARAMETER)

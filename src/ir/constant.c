@@ -83,8 +83,7 @@ static tn_status check_growth(fold *f) {
     const ir_node *node = ir_at(f->graph, f->order.items[i]->value);
     for (int at = 0; at < node->operand_count; at++) {
       const ir_node *source = source_of(f->graph, node->operands[at]);
-      if (!source->data || hash_table_get(&counted, source->key)) continue;
-      hash_table_set(&counted, source->key, 1);
+      if (!source->data || !hash_table_add(&counted, source->key, 1)) continue;
       source_bytes = saturating_add(source_bytes, bytes_of(source));
     }
   }

@@ -18,10 +18,7 @@ hash128 ir_content_key(const ir_graph *g, ir_value constant, arena *scratch) {
       own = hash_bytes(own, node->data, (size_t)shape_elements(&node->shape) * tn_type_size(node->type));
     for (int i = 0; i < node->operand_count; i++) {
       hash128 operand = ir_at(g, node->operands[i])->key;
-      if (!hash_table_get(&places, operand)) {
-        hash_table_set(&places, operand, met.count);
-        ARRAY_PUSH(scratch, met, node->operands[i]);
-      }
+      if (hash_table_add(&places, operand, met.count)) ARRAY_PUSH(scratch, met, node->operands[i]);
       uint64_t place = hash_table_get(&places, operand);
       own = hash_bytes(own, &place, sizeof place);
     }

@@ -11,10 +11,8 @@ ir_extraction ir_extraction_start(const ir_graph *whole, ir_graph *part, arena *
 static void enter_layer(ir_extraction *e, uint32_t layer) {
   ir_graph *part = e->part;
   hash128 key = {layer};
-  if (layer && !hash_table_get(&e->layers, key)) {
-    hash_table_set(&e->layers, key, part->layers.count);
+  if (layer && hash_table_add(&e->layers, key, part->layers.count))
     ARRAY_PUSH(part->memory, part->layers, e->whole->layers.items[layer]);
-  }
   part->current_layer = (uint32_t)hash_table_get(&e->layers, key);
 }
 

@@ -23,15 +23,12 @@ bool node_check_shape(ir_graph *g, const tn_shape *shape) {
   if (shape->rank < 0) return ir_fail(g, TN_ERROR_MODEL, "a tensor has rank %d", shape->rank);
   // A lower limit is for the model's own tensors: a lowering may add axes.
   if (shape->rank > TN_MAX_RANK) g->status = limit_check(LIMIT_RANK, (uint64_t)shape->rank, "a tensor has");
-  uint64_t product = 1; // of an empty shape's other axes too, so that no span of axes overflows
-  for (int axis = 0; axis < shape->rank && g->status == TN_OK; axis++) {
+  for (int axis = 0; axis < shape->rank && g->status == TN_OK; axis++)
     if (shape->dims[axis] < 0)
       ir_fail(g, TN_ERROR_MODEL, "the shape %s has a negative dimension", shape_describe(shape).chars);
-    product = saturating_mul(product, (uint64_t)max_i64(shape->dims[axis], 1));
-  }
-  if (g->status == TN_OK && product > limit_value(LIMIT_ELEMENTS))
-    g->status = fail_context(limit_check(LIMIT_ELEMENTS, product, "it spans"), "the shape %s",
-                             shape_describe(shape).chars);
+  if (g->status == TN_OK && shape_widest_span(shape) > limit_value(LIMIT_ELEMENTS))
+    g->status = fail_context(limit_check(LIMIT_ELEMENTS, shape_widest_span(shape), "it spans"),
+                             "the shape %s", shape_describe(shape).chars);
   return g->status == TN_OK;
 }
 

@@ -1,5 +1,7 @@
 #include "ir/shape.h"
 
+#include "base/number.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -9,6 +11,13 @@ int64_t shape_span(const tn_shape *shape, int first, int end) {
   int64_t product = 1;
   for (int axis = first; axis < end; axis++) product *= shape->dims[axis];
   return product;
+}
+
+uint64_t shape_widest_span(const tn_shape *shape) {
+  uint64_t span = 1;
+  for (int axis = 0; axis < shape->rank; axis++)
+    span = saturating_mul(span, (uint64_t)max_i64(shape->dims[axis], 1));
+  return span;
 }
 
 void shape_strides(const tn_shape *shape, int64_t strides[TN_MAX_RANK]) {

@@ -10,6 +10,9 @@
 int64_t shape_elements(const tn_shape *shape);
 // The product of the dimensions in [first, end).
 int64_t shape_span(const tn_shape *shape, int first, int end);
+// For any shape, checked or not: the most that a span of its axes could be. An empty or open axis counts
+// as 1.
+uint64_t shape_widest_span(const tn_shape *shape);
 // Row-major, in elements.
 void shape_strides(const tn_shape *shape, int64_t strides[TN_MAX_RANK]);
 bool shape_equal(const tn_shape *a, const tn_shape *b);

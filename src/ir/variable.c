@@ -27,8 +27,7 @@ variable_list flow_changed_variables(ir_graph *g, size_t first) {
   for (size_t i = first; i < flow->changes.count; i++) {
     size_t variable = flow->changes.items[i].variable;
     hash128 key = ir_at(g, g->variables.items[variable].source)->key;
-    if (!hash_table_get(&seen, key)) ARRAY_PUSH(g->memory, list, variable);
-    hash_table_set(&seen, key, 1);
+    if (hash_table_add(&seen, key, 1)) ARRAY_PUSH(g->memory, list, variable);
   }
   return list;
 }
@@ -40,9 +39,7 @@ void flow_undo(ir_graph *g, size_t first) {
   }
 }
 
-static hash128 key_of_id(uint64_t id) {
-  return hash_bytes(hash_string((hash128){0}, "variable"), &id, sizeof id);
-}
+static hash128 key_of_id(uint64_t id) { return hash_bytes(hash_name("variable"), &id, sizeof id); }
 
 ir_value ir_variable(ir_graph *g, uint64_t id, tn_type type, const tn_shape *shape) {
   if (!node_check_type(g, "a variable", type, IR_ANY_TYPE) || !node_check_shape(g, shape)) return IR_NONE;

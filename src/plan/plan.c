@@ -65,9 +65,7 @@ plan_values plan_step_values(const plan *p, const plan_step *step, arena *memory
     const ir_node *node = ir_at(p->graph, values.items[next]);
     for (int i = 0; i < node->operand_count; i++) {
       ir_value operand = node->operands[i];
-      hash128 key = ir_at(p->graph, operand)->key;
-      if (p->tensor_of[operand] || hash_table_get(&seen, key)) continue;
-      hash_table_set(&seen, key, 1);
+      if (p->tensor_of[operand] || !hash_table_add(&seen, ir_at(p->graph, operand)->key, 1)) continue;
       ARRAY_PUSH(memory, values, operand);
     }
   }

@@ -5,6 +5,13 @@
 
 // The most that a kernel counts with a 32-bit integer: tiles and padding reach a little past the end.
 #define PLAN_LONGEST_COUNT (INT64_C(1) << 30)
+// Vulkan lets a driver work out an offset from one address in 32 bits.
+#define PLAN_NEAR_BYTES (UINT64_C(1) << 32)
+
+// Whether a shader needs 64-bit indices for a value of `elements` that takes `bytes`, with any padding.
+static inline bool plan_is_large(tn_type type, int64_t elements, uint64_t bytes) {
+  return elements > PLAN_LONGEST_COUNT || bytes > PLAN_NEAR_BYTES || bytes > INT32_MAX * tn_type_size(type);
+}
 
 typedef struct plan_target {
   tn_units units;     // those that the caller allows and the device has

@@ -11,7 +11,7 @@ static const char smaller[] = "use a smaller batch, or tiles";
 
 static bool is_large(const ir_graph *g, ir_value v) {
   int64_t elements = ir_elements(g, v);
-  return elements > PLAN_LONGEST_COUNT || elements * (int64_t)tn_type_size(ir_type(g, v)) > INT64_C(1) << 32;
+  return plan_is_large(ir_type(g, v), elements, (uint64_t)elements * tn_type_size(ir_type(g, v)));
 }
 
 // Along one axis, and along all the others together.

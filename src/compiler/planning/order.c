@@ -42,9 +42,8 @@ static void read_from_outside(orderer *o, task *t, hash_table *seen, const ir_va
   for (size_t i = 0; i < count; i++) {
     const ir_node *node = ir_at(o->graph, values[i]);
     if (values[i] == IR_NONE || node->scope > ir_at(o->graph, t->step.root)->scope ||
-        hash_table_get(seen, node->key))
+        !hash_table_add(seen, node->key, 1))
       continue;
-    hash_table_set(seen, node->key, 1);
     ARRAY_PUSH(o->scratch, t->reads, values[i]);
   }
 }

@@ -111,8 +111,7 @@ static size_t add_link(lowering *l, draft *d, ir_value first, ir_value second, i
   ARRAY_PUSH(l->scratch, d->second, second);
   ARRAY_PUSH(l->graph->memory, d->parameters, parameter);
   d->places.memory = l->scratch;
-  hash128 key = key_of_elements(l->graph, second);
-  if (!hash_table_get(&d->places, key)) hash_table_set(&d->places, key, d->first.count);
+  hash_table_add(&d->places, key_of_elements(l->graph, second), d->first.count);
   return d->first.count - 1;
 }
 

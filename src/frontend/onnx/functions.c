@@ -24,7 +24,7 @@ static tn_status measure_nodes(const survey *s, const source_node *nodes, size_t
                                extent *total);
 
 static hash128 function_key(const char *kind, const char *overload) {
-  return hash_string(hash_string((hash128){0}, kind), overload);
+  return hash_string(hash_name(kind), overload);
 }
 
 const source_function *program_callee(const source_model *source, const hash_table *functions,
@@ -85,9 +85,8 @@ tn_status program_index_functions(const source_model *source, hash_table *functi
   if (!source->function_count) return TN_OK;
   for (size_t i = 0; i < source->function_count; i++) {
     hash128 key = function_key(source->functions[i].kind, source->functions[i].overload);
-    if (hash_table_get(functions, key))
+    if (!hash_table_add(functions, key, i + 1))
       return fail(TN_ERROR_MODEL, "the function \"%s\" is defined twice", source->functions[i].kind);
-    hash_table_set(functions, key, i + 1);
   }
   survey s = {source, functions, ARENA_NEW(functions->memory, measure, source->function_count)};
   extent total = {0};

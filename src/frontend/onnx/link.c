@@ -29,8 +29,6 @@ typedef struct scope {
 static tn_status link_graph(linker *l, const source_graph *graph, scope *s);
 static tn_status link_nodes(linker *l, const source_node *nodes, size_t count, scope *s);
 
-static hash128 key_of(const char *name) { return hash_string((hash128){0}, name); }
-
 // Each call of a function reads its names again. A long one counts as several.
 static tn_status charge(const scope *s, const char *name) {
   if (!s->function) return TN_OK;
@@ -38,13 +36,13 @@ static tn_status charge(const scope *s, const char *name) {
 }
 
 static bool is_defined_here(const scope *s, const char *name) {
-  return hash_table_get(&s->slots, key_of(name));
+  return hash_table_get(&s->slots, hash_name(name));
 }
 
 static tn_status bind(scope *s, const char *name, slot_id id) {
   TRY(charge(s, name));
-  if (is_defined_here(s, name)) return fail(TN_ERROR_MODEL, "the value \"%s\" is defined twice", name);
-  hash_table_set(&s->slots, key_of(name), (uintptr_t)id + 1);
+  if (!hash_table_add(&s->slots, hash_name(name), (uintptr_t)id + 1))
+    return fail(TN_ERROR_MODEL, "the value \"%s\" is defined twice", name);
   return TN_OK;
 }
 
@@ -57,7 +55,7 @@ static tn_status resolve(const scope *s, const char *name, slot_id *id) {
   TRY(charge(s, name));
   *id = 0;
   if (!*name) return TN_OK;
-  for (hash128 key = key_of(name); s; s = s->outer) {
+  for (hash128 key = hash_name(name); s; s = s->outer) {
     uintptr_t found = hash_table_get(&s->slots, key);
     if (!found) continue;
     *id = (slot_id)(found - 1);
@@ -78,14 +76,13 @@ static tn_status resolve_all(linker *l, const scope *s, source_names names, slot
 }
 
 static const char *unique_name(linker *l, const char *name) {
-  hash128 key = key_of(name);
+  hash128 key = hash_name(name);
   const char *unique = name;
-  while (hash_table_get(&l->step_names, key_of(unique))) {
+  while (!hash_table_add(&l->step_names, hash_name(unique), 1)) {
     uintptr_t count = hash_table_get(&l->step_names, key) + 1;
     hash_table_set(&l->step_names, key, count);
     unique = arena_format(l->memory, "%s#%zu", name, (size_t)count);
   }
-  hash_table_set(&l->step_names, key_of(unique), 1);
   return unique;
 }
 
@@ -112,7 +109,7 @@ static tn_status dereference(const scope *s, const source_attribute *attribute,
   TRY(charge(s, attribute->reference));
   if (!s->function)
     return fail(TN_ERROR_MODEL, "attribute \"%s\" is a reference outside a function", attribute->name);
-  uintptr_t found = hash_table_get(&s->arguments, key_of(attribute->reference));
+  uintptr_t found = hash_table_get(&s->arguments, hash_name(attribute->reference));
   *value = (const source_attribute *)found; // NOLINT(performance-no-int-to-ptr)
   if (!*value || (*value)->type != ATTRIBUTE_GRAPH) return TN_OK;
   return fail(TN_ERROR_UNSUPPORTED, "a graph as a function's attribute (\"%s\") is not supported",
@@ -182,7 +179,7 @@ static tn_status pass_arguments(const scope *caller, const source_node *call, sc
     const source_attribute *given =
         is_default ? &function->defaults[i] : &call->attributes[i - function->default_count];
     TRY(dereference(is_default ? body : caller, given, &value));
-    if (value) hash_table_set(&body->arguments, key_of(given->name), (uintptr_t)value);
+    if (value) hash_table_set(&body->arguments, hash_name(given->name), (uintptr_t)value);
   }
   return TN_OK;
 }
@@ -224,7 +221,7 @@ static tn_status link_node(linker *l, const scope *s, const source_node *node) {
 // it.
 static tn_status check_unshadowed(const linker *l, const scope *s, const char *name) {
   for (const scope *outer = s->outer; outer; outer = outer->outer) {
-    uintptr_t found = hash_table_get(&outer->slots, key_of(name));
+    uintptr_t found = hash_table_get(&outer->slots, hash_name(name));
     if (found && (found - 1 < outer->first_output || l->program->slots.items[found - 1].producer))
       return fail(TN_ERROR_MODEL, "the value \"%s\" is defined twice: a graph around this one has it too",
                   name);
@@ -262,7 +259,7 @@ static tn_status define_inputs(linker *l, const source_graph *graph, scope *s) {
   size_t first_input = l->program->slots.count;
   for (size_t i = 0; i < graph->input_count; i++) {
     const char *name = graph->inputs[i].name;
-    uintptr_t found = hash_table_get(&s->slots, key_of(name));
+    uintptr_t found = hash_table_get(&s->slots, hash_name(name));
     if (found && found - 1 < first_input) continue;
     TRY(define(l, s, name, NULL));
     ARRAY_PUSH(l->memory, s->block->inputs, (slot_id)(l->program->slots.count - 1));

@@ -88,7 +88,7 @@ tn_status side_files_open(side_files *files, const char *location, mapped_file *
   if (!files->model_path) {
     return fail(TN_ERROR_ARGUMENT, "data in memory has no folder to find it in. Load the model by its path");
   }
-  hash128 key = hash_string((hash128){0}, location);
+  hash128 key = hash_name(location);
   uintptr_t place = hash_table_get(&files->by_location, key);
   if (!place) {
     const char *path = NULL;

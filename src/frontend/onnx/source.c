@@ -23,7 +23,7 @@ static source_names names_of(char **items, size_t count) {
 }
 
 int64_t source_opset(const hash_table *opsets, const char *domain) {
-  return (int64_t)hash_table_get(opsets, hash_string((hash128){0}, domain));
+  return (int64_t)hash_table_get(opsets, hash_name(domain));
 }
 
 const char *source_node_label(const source_node *node) {
@@ -35,7 +35,7 @@ static hash_table index_opsets(arena *memory, Tenon__Opset *const *imports, size
   hash_table opsets = {.memory = memory};
   for (size_t i = 0; i < count; i++) {
     if (imports[i]->version <= 0) continue;
-    hash128 key = hash_string((hash128){0}, domain_of(imports[i]->domain));
+    hash128 key = hash_name(domain_of(imports[i]->domain));
     hash_table_set(&opsets, key, (uintptr_t)imports[i]->version);
   }
   return opsets;
@@ -94,11 +94,8 @@ static tn_status parse_attribute_value(tensor_reader *reader, wire_span message,
 static tn_status check_unrepeated(const source_attribute *attributes, size_t count, arena *scratch) {
   hash_table seen = {.memory = scratch};
   const char *repeated = NULL;
-  for (size_t i = 0; count > 1 && i < count && !repeated; i++) {
-    hash128 key = hash_string((hash128){0}, attributes[i].name);
-    if (hash_table_get(&seen, key)) repeated = attributes[i].name;
-    hash_table_set(&seen, key, 1);
-  }
+  for (size_t i = 0; count > 1 && i < count && !repeated; i++)
+    if (!hash_table_add(&seen, hash_name(attributes[i].name), 1)) repeated = attributes[i].name;
   arena_free(scratch);
   return repeated ? fail(TN_ERROR_MODEL, "the attribute \"%s\" is given twice", repeated) : TN_OK;
 }

@@ -14,10 +14,7 @@
 #define MIN_STORED_BYTES 1024
 
 tn_status tensor_check_elements(const tn_shape *shape) {
-  uint64_t span = 1;
-  for (int axis = 0; axis < shape->rank; axis++)
-    span = saturating_mul(span, (uint64_t)max_i64(shape->dims[axis], 1));
-  return limit_check(LIMIT_ELEMENTS, span, "its shape spans");
+  return limit_check(LIMIT_ELEMENTS, shape_widest_span(shape), "its shape spans");
 }
 
 // The limit on elements keeps every count of bits in range.
@@ -218,10 +215,8 @@ static tn_status densify(tensor_reader *reader, const onnx_tensor *values, const
   for (size_t i = 0; i < (size_t)count; i++) {
     int64_t offset = sparse_offset(indices, i, &tensor->shape);
     if (offset < 0) return fail(TN_ERROR_MODEL, "its sparse index %zu is out of range", i);
-    hash128 key = {(uint64_t)offset};
-    if (hash_table_get(&filled, key))
+    if (!hash_table_add(&filled, (hash128){(uint64_t)offset}, 1))
       return fail(TN_ERROR_MODEL, "its sparse index %zu repeats an earlier one", i);
-    hash_table_set(&filled, key, 1);
     memcpy(dense + (size_t)offset * size, (const uint8_t *)values->data + i * size, size);
   }
   tensor->data = dense;

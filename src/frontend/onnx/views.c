@@ -77,7 +77,7 @@ tn_status onnx_with_lengths(onnx_model *model, const int64_t *lengths, onnx_mode
 }
 
 slot_id program_find(const program *p, const char *name) {
-  uintptr_t found = hash_table_get(&p->names, hash_string((hash128){0}, name));
+  uintptr_t found = hash_table_get(&p->names, hash_name(name));
   return found ? (slot_id)(found - 1) : 0;
 }
 

@@ -138,10 +138,10 @@ static void round_ahead_of_pools(scheme *s) {
 static tn_status mark_kept(const program *p, const char *const *kept, size_t count, hash_table *names) {
   hash_table layers = {.memory = names->memory};
   for (size_t i = 0; i < p->main.steps.count; i++)
-    hash_table_set(&layers, hash_string((hash128){0}, p->main.steps.items[i]->name), 1);
+    hash_table_set(&layers, hash_name(p->main.steps.items[i]->name), 1);
   for (size_t i = 0; i < count; i++) {
     if (!kept || !kept[i]) return fail(TN_ERROR_ARGUMENT, "the name of fp32 layer %zu is NULL", i);
-    hash128 key = hash_string((hash128){0}, kept[i]);
+    hash128 key = hash_name(kept[i]);
     if (!hash_table_get(&layers, key))
       return fail(TN_ERROR_ARGUMENT, "the model has no layer \"%s\" to keep in fp32", kept[i]);
     hash_table_set(names, key, 1);
@@ -169,7 +169,7 @@ tn_status scheme_choose(const onnx_model *model, const char *const *kept, size_t
     const program_step *step = result->producer;
     scheme_layer layer;
     if (!step || !result->wanted || !read_layer(s, step, &layer) ||
-        hash_table_get(&floats, hash_string((hash128){0}, step->name)))
+        hash_table_get(&floats, hash_name(step->name)))
       continue;
     layer.node = i;
     layer.input = add_value(s, step->inputs.items[0]);

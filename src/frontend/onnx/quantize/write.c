@@ -19,11 +19,9 @@ typedef struct writing {
   const char **rounded; // for each value: its name after rounding, once that is written
 } writing;
 
-static hash128 key_of(const char *name) { return hash_string((hash128){0}, name); }
-
 static void note_names(writing *w, source_names names, bool are_read) {
   for (size_t i = 0; i < names.count; i++) {
-    hash_table_set(&w->names, key_of(names.items[i]), 1);
+    hash_table_set(&w->names, hash_name(names.items[i]), 1);
     w->readers[program_find(&w->model->program, names.items[i])] += are_read;
   }
 }
@@ -37,7 +35,7 @@ static void note_graph(writing *w, const source_graph *graph) {
   for (size_t i = 0; i < graph->initializer_count; i++)
     note_names(w, (source_names){&graph->initializers[i].name, 1}, false);
   for (const source_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-    hash_table_set(&w->names, key_of(node->name), 1);
+    hash_table_set(&w->names, hash_name(node->name), 1);
     note_names(w, node->inputs, true);
     note_names(w, node->outputs, false);
     for (const source_attribute *each = node->attributes; each < node->attributes + node->attribute_count;
@@ -59,9 +57,8 @@ static void release_constant(writing *w, const char *name) {
 
 static const char *new_name(writing *w, const char *stem, const char *ending) {
   const char *name = arena_format(w->memory, "%s_%s", stem, ending);
-  for (size_t i = w->names.count; hash_table_get(&w->names, key_of(name)); i++)
+  for (size_t i = w->names.count; !hash_table_add(&w->names, hash_name(name), 1); i++)
     name = arena_format(w->memory, "%s_%s_%zu", stem, ending, i);
-  hash_table_set(&w->names, key_of(name), 1);
   return name;
 }
 

@@ -31,8 +31,7 @@ expr *expr_intern(expr_pool *pool, expr draft) {
   if (draft.factors)
     e->factors = arena_copy(pool->memory, draft.factors, (size_t)draft.count * sizeof(int64_t));
   e->reads_memory = draft.kind == EXPR_LOAD;
-  if (draft.kind == EXPR_VARIABLE)
-    e->variables = UINT64_C(1) << (hash_string((hash128){0}, draft.name).low & 63);
+  if (draft.kind == EXPR_VARIABLE) e->variables = UINT64_C(1) << (hash_name(draft.name).low & 63);
   for (int i = 0; i < draft.count; i++) {
     e->args[i] = draft.args[i];
     e->variables |= draft.args[i]->variables;

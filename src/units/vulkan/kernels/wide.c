@@ -4,16 +4,13 @@
 
 #include <string.h>
 
-// Vulkan lets a driver work out an offset from one address in 32 bits.
-#define NEAR_BYTES (UINT64_C(1) << 32)
 // On a device that hides 32-bit indices. Some stay narrow, so that the two kinds meet as they really would.
 #define HIDDEN_LARGEST_INT 20
 
 static bool is_large(const shader *s, ir_value v) {
   const plan_tensor *tensor = s->plan->tensor_of[v];
-  if (tensor && (tensor->bytes > NEAR_BYTES || tensor->bytes > INT32_MAX * tn_type_size(tensor->type)))
-    return true;
-  return ir_elements(s->graph, v) > PLAN_LONGEST_COUNT;
+  return plan_is_large(tensor ? tensor->type : ir_type(s->graph, v), ir_elements(s->graph, v),
+                       tensor ? tensor->bytes : 0);
 }
 
 void wide_decide(shader *s) {
@@ -61,7 +58,7 @@ const char *wide_variable(shader *s, const expr *variable) {
 
 const char *wide_word(shader *s, const char *kind, size_t bytes, int tensor, const char *address,
                       const expr *index, const char *name) {
-  if (!wide_index(s, index) && shader_tensor(s, tensor)->bytes <= NEAR_BYTES)
+  if (!wide_index(s, index) && shader_tensor(s, tensor)->bytes <= PLAN_NEAR_BYTES)
     return arena_format(s->memory, "%s%zu(%s).at[uint(%s)]", kind, bytes, address, name);
   return arena_format(s->memory, "%s%zu(far(%s, int64_t(%s) * %zu)).at[0]", kind, bytes, address, name,
                       bytes);
