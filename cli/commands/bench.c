@@ -1,5 +1,5 @@
 #include "commands/commands.h"
-#include "commands/matrix.h"
+#include "commands/survey.h"
 #include "commands/timing.h"
 #include "report/profile.h"
 #include "report/steps.h"
@@ -64,7 +64,7 @@ static void print_table(const job *work, const measurements *found) {
 }
 
 exit_status bench_command(const options *given) {
-  if (given->as_matrix) return matrix_command(given);
+  if (given->as_survey) return survey_command(given);
   if (given->more_models.count)
     quit(EXIT_BAD_INPUT, "\"%s\" was not expected here. Only --matrix takes several models.",
          given->more_models.words[0]);

@@ -54,7 +54,7 @@ static reference expected_outputs(job *work, const char *set) {
   return expected;
 }
 
-// A sequence's tensors follow the model's own outputs. If their number differs, so does a length among those.
+// A list's tensors follow the model's own outputs. If their number differs, so does a length among those.
 static void make_room(verdict *all, reference *expected, const job *work, const tn_result *result) {
   if (expected->count != tn_result_count(result)) {
     while (expected->count > tn_graph_get_info(work->graph)->output_count)

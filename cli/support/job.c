@@ -95,7 +95,7 @@ tn_device *job_device(job *work) {
 }
 
 // A tiling is for the one set of shapes that the inputs have.
-static tn_status compile_tiles(job *work, tn_compile_desc desc, tn_pipeline **pipeline) {
+static tn_status compile_tiling(job *work, tn_compile_desc desc, tn_pipeline **pipeline) {
   tn_input_shape *shapes = keep(work->inputs.count, sizeof *shapes);
   for (size_t i = 0; i < work->inputs.count; i++)
     shapes[i] = (tn_input_shape){tn_graph_input(work->graph, i)->name, work->inputs.values[i].shape};
@@ -111,7 +111,7 @@ static tn_status compile_tiles(job *work, tn_compile_desc desc, tn_pipeline **pi
 }
 
 static tn_status compile_model(job *work, const tn_compile_desc *desc, tn_pipeline **pipeline) {
-  if (work->given->memory_budget) return compile_tiles(work, *desc, pipeline);
+  if (work->given->memory_budget) return compile_tiling(work, *desc, pipeline);
   if (work->given->package) return tn_package_compile(work->device, work->given->package, desc, pipeline);
   return tn_compile(work->device, work->graph, desc, pipeline);
 }
@@ -182,8 +182,8 @@ void job_note_device(const job *work, tn_units units) {
     note("Device: %s (%s). Units: %s.", device->name, tn_device_kind_name(device->kind), units_text(units));
   else if (units)
     note("Device: the host's cores. Units: %s.", units_text(units));
-  const tn_tiling_info *tiles = work->tiling ? tn_tiling_get_info(work->tiling) : NULL;
-  if (tiles) note("Tiles: %zu, in %s.", tiles->tile_count, bytes_text(tiles->memory_bytes));
+  const tn_tiling_info *tiling = work->tiling ? tn_tiling_get_info(work->tiling) : NULL;
+  if (tiling) note("Tiles: %zu, in %s.", tiling->tile_count, bytes_text(tiling->memory_bytes));
   if (units == TN_UNIT_CPU && work->given->precision == TN_PRECISION_FP16)
     note("The cpu unit computes in fp32, so --precision fp16 had no effect.");
 }

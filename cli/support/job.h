@@ -13,13 +13,13 @@
 typedef struct job {
   const options *given;
   tn_graph *graph;
-  tn_graph *declared; // as it was loaded, once job_read_inputs has given `graph` its sequences' lengths
+  tn_graph *declared; // as it was loaded, once job_read_inputs has given `graph` its lists' lengths
   inputs inputs;
   sample_set samples; // read by the first job_compile_desc
   tn_device *device;  // created by the first compile, so that bad input is refused without that wait
   tn_plugin *plugin;
   bool prefers_gpu;  // even a software driver comes before the cpu unit
-  tn_tiling *tiling; // with --memory, the last compile's; job_run then goes through all of its tiles
+  tn_tiling *tiling; // with --memory, the last compile's; job_run then goes through all of its panes
   double load_ms, compile_ms;
 } job;
 

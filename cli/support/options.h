@@ -76,7 +76,7 @@ typedef struct options {
   bool profile;
   const char *trace;
   peaks peaks;
-  bool as_matrix;
+  bool as_survey;
   word_list more_models;
 
   bool passes, layers;

@@ -76,7 +76,7 @@ static bool holds_one_tensor(const file_bytes *file) {
   return is_tensor;
 }
 
-// The paths of the value's tensors. A file of one tensor is a sequence of one.
+// The paths of the value's tensors. A file of one tensor is a list of one.
 static word_list split_value(const char *path, tn_port_kind kind, int64_t *length) {
   word_list one = {keep(1, sizeof *one.words), 1};
   one.words[0] = path;

@@ -1,4 +1,4 @@
-// Sequences and optionals in files. Such a value is an ONNX .pb file, or a folder with a file for each
+// ONNX's lists and optionals in files. Such a value is an ONNX .pb file, or a folder with a file for each
 // tensor.
 #pragma once
 
@@ -13,7 +13,7 @@
 word_list folder_entries(const char *folder);
 
 // The graph whose inputs are the tensors in `files`, which has an entry for each of the declared inputs and
-// becomes the list for the new ones. Without a file, an optional is absent and a sequence has one tensor. The
+// becomes the list for the new ones. Without a file, an optional is absent and a list has one tensor. The
 // caller releases the graph.
 tn_graph *expand_ports(const char *model, tn_graph *declared, const char *const **files);
 // The outputs in these files, as a result has them: see tenon/ports.h. The caller frees them with

@@ -1,5 +1,5 @@
 // The calls of <tenon/glsl.h>.
-#include "compiler/tiling/tiles.h"
+#include "compiler/tiling/panes.h"
 #include "runtime/pipeline/profiles.h"
 #include "units/cpu/portable/cpu.h"
 #include "units/vulkan/inline/network.h"
@@ -108,7 +108,7 @@ static tn_status check_pointwise(writing *w) {
     for (int axis = 0; axis < w->shapes[i].rank; axis++) {
       if (w->shapes[i].dims[axis] >= 0) continue;
       if (!g && lower(w, TRIAL_SIZE, &g) != TN_OK) return TN_OK; // the model may allow only one size
-      const char *mixing = tile_find_mixing(g, i, axis);
+      const char *mixing = pane_find_mixing(g, i, axis);
       if (mixing)
         return fail(TN_ERROR_UNSUPPORTED,
                     "the model is not a function of one pixel: %s. Give that dimension the size of a patch.",

@@ -55,8 +55,8 @@ static tn_status lower_whole(const tile_source *source, const onnx_request *requ
 static tn_status lower_tile(void *context, const onnx_request *request, ir_graph *g) {
   const tile_source *source = context;
   TRY(lower_whole(source, request, g));
-  tile_cuts cuts = tile_find_cuts(g);
-  tile_rebuild(g, &cuts, source->window);
+  pane_cuts cuts = pane_find_cuts(g);
+  pane_rebuild(g, &cuts, source->window);
   return g->status;
 }
 
@@ -73,7 +73,7 @@ static tn_status study(search *s) {
   tn_tiling *tiling = s->tiling;
   ir_graph *g = fresh_graph(s);
   TRY(lower_whole(s->source, &s->request, g));
-  tile_cuts cuts = tile_find_cuts(g);
+  pane_cuts cuts = pane_find_cuts(g);
   s->obstacle = cuts.obstacle ? arena_string(&tiling->memory, cuts.obstacle) : NULL;
   tiling->row_count = cuts.count;
   for (int c = 0; c < cuts.count; c++)
@@ -94,9 +94,9 @@ static void set_window(tn_tiling *tiling, int cut, int64_t window) {
   tile_row *row = &tiling->rows[cut];
   int64_t shrink = row->pixels - window, step = window;
   for (size_t i = tiling->input_count; i < tiling->binding_count; i++) {
-    const tile_reach *reach = &tiling->bindings[i].reaches[cut];
+    const pane_reach *reach = &tiling->bindings[i].reaches[cut];
     if (reach->axis < 0) continue;
-    int64_t length = tiling->bindings[i].whole.dims[reach->axis] - tile_scale(reach, shrink);
+    int64_t length = tiling->bindings[i].whole.dims[reach->axis] - pane_scale(reach, shrink);
     step = min_i64(step, (length - reach->ahead - reach->behind) / reach->gain * reach->per);
   }
   row->window = window;
@@ -129,9 +129,9 @@ static void set_side(tn_tiling *tiling, int64_t side) {
 static tn_shape shape_in_tile(const tn_tiling *tiling, size_t binding) {
   tn_shape shape = tiling->bindings[binding].whole;
   for (int cut = 0; cut < tiling->row_count; cut++) {
-    const tile_reach *reach = &tiling->bindings[binding].reaches[cut];
+    const pane_reach *reach = &tiling->bindings[binding].reaches[cut];
     if (reach->axis >= 0)
-      shape.dims[reach->axis] -= tile_scale(reach, tiling->rows[cut].pixels - tiling->rows[cut].window);
+      shape.dims[reach->axis] -= pane_scale(reach, tiling->rows[cut].pixels - tiling->rows[cut].window);
   }
   return shape;
 }

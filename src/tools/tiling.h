@@ -1,7 +1,7 @@
 // What lies behind tn_tiling.
 #pragma once
 
-#include "compiler/tiling/tiles.h"
+#include "compiler/tiling/panes.h"
 #include "runtime/pipeline/pipeline.h"
 
 #include <tenon/tiling.h>
@@ -15,7 +15,7 @@ typedef struct tile_row {
 typedef struct tiled_binding {
   tn_shape whole;
   tn_type type;
-  tile_reach reaches[MOST_CUTS];
+  pane_reach reaches[MOST_CUTS];
 } tiled_binding;
 
 struct tn_tiling {

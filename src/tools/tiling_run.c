@@ -28,17 +28,17 @@ static tn_tile_box box_of(const tn_tiling *tiling, size_t tile, size_t binding) 
   memcpy(box.extent, box.whole.dims, sizeof box.extent);
   for (int cut = 0; cut < tiling->row_count; cut++) {
     const tile_row *row = &tiling->rows[cut];
-    const tile_reach *reach = &tiling->bindings[binding].reaches[cut];
+    const pane_reach *reach = &tiling->bindings[binding].reaches[cut];
     int64_t place = (int64_t)(tile % row->count);
     tile /= row->count;
     if (reach->axis < 0) continue;
-    int64_t start = tile_scale(reach, window_start(row, place)), first = start,
+    int64_t start = pane_scale(reach, window_start(row, place)), first = start,
             end = box.whole.dims[reach->axis];
     if (binding < tiling->input_count) {
-      end += start - tile_scale(reach, row->pixels - row->window);
+      end += start - pane_scale(reach, row->pixels - row->window);
     } else {
       if (place > 0) first += reach->ahead;
-      if (place + 1 < row->count) end = tile_scale(reach, window_start(row, place + 1)) + reach->ahead;
+      if (place + 1 < row->count) end = pane_scale(reach, window_start(row, place + 1)) + reach->ahead;
     }
     box.whole_origin[reach->axis] = first;
     box.tile_origin[reach->axis] = first - start;

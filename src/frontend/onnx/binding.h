@@ -4,12 +4,12 @@
 #include "frontend/onnx/program.h"
 #include "ir/block.h"
 
-// A tensor or a sequence. An optional is the value that it holds, or is absent.
+// A tensor or a list. An optional is the value that it holds, or is absent.
 typedef struct onnx_value {
-  ir_value value;                // IR_NONE until it is lowered
-  ir_value count;                // the true size of a padded value; otherwise IR_NONE
-  onnx_element widened;          // what it stands for, if that is not its own type
-  const onnx_sequence *sequence; // in place of `value`; otherwise NULL
+  ir_value value;        // IR_NONE until it is lowered
+  ir_value count;        // the true size of a padded value; otherwise IR_NONE
+  onnx_element widened;  // what it stands for, if that is not its own type
+  const onnx_list *list; // in place of `value`; otherwise NULL
   bool is_absent;
 } onnx_value;
 
@@ -49,11 +49,11 @@ void onnx_apply_step(lowering *l, const program_step *step);
 void onnx_lower_by_extension(onnx_node *node);
 // Counts work in graph attributes, and fails once nested loops and second tries have made too much.
 void onnx_spend(lowering *l, size_t work);
-// Fails the graph if an input is a sequence of no known length.
+// Fails the graph if an input is a list of no known length.
 void onnx_require_lengths(const lowering *l);
 // `tensors` has one for each of the summary's inputs, and stays in the graph's arena.
 void onnx_bind_inputs(lowering *l, const ir_value *tensors);
-// The model's output, checked against its port. An optional tensor comes as a sequence.
+// The model's output, checked against its port. An optional tensor comes as a list.
 onnx_value onnx_read_result(lowering *l, size_t index);
 
 // Fails the graph for a type that nothing holds.

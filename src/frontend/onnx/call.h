@@ -40,7 +40,7 @@ typedef struct onnx_operation {
 } onnx_operation;
 
 // Adds the operator's primitives to the current layer, and fills `outputs`. Messages don't name the operator.
-// Sequences, optionals and graph attributes can't pass this way.
+// Lists, optionals and graph attributes can't pass this way.
 void onnx_lower_operation(ir_graph *g, const onnx_operation *operation, ir_value *outputs);
 
 // Operators that the caller lowers, in place of a refusal or of Tenon's own lowering.

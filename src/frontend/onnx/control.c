@@ -1,4 +1,4 @@
-// Values that may be sequences or optionals, and the graphs that attributes hold.
+// Values that may be lists or optionals, and the graphs that attributes hold.
 #include "frontend/onnx/control.h"
 
 onnx_value *onnx_any_inputs(onnx_node *node, int first) {
@@ -23,8 +23,8 @@ ir_values onnx_tensors_in(ir_graph *g, const onnx_value *values, size_t count) {
   ir_values tensors = {0};
   for (const onnx_value *each = values; each && each < values + count; each++) {
     if (each->value) ARRAY_PUSH(g->memory, tensors, each->value);
-    for (size_t i = 0; each->sequence && i < each->sequence->count; i++)
-      ARRAY_PUSH(g->memory, tensors, each->sequence->items[i]);
+    for (size_t i = 0; each->list && i < each->list->count; i++)
+      ARRAY_PUSH(g->memory, tensors, each->list->items[i]);
   }
   return tensors;
 }
@@ -34,9 +34,9 @@ onnx_value *onnx_values_like(ir_graph *g, const onnx_value *models, size_t count
   for (size_t i = 0; i < count; i++) {
     values[i] = models[i];
     if (models[i].value) values[i].value = *tensors++;
-    if (!models[i].sequence || !models[i].sequence->count) continue;
-    onnx_sequence list = {tensors, models[i].sequence->count};
-    values[i].sequence = arena_copy(g->memory, &list, sizeof list);
+    if (!models[i].list || !models[i].list->count) continue;
+    onnx_list list = {tensors, models[i].list->count};
+    values[i].list = arena_copy(g->memory, &list, sizeof list);
     tensors += list.count;
   }
   return values;
@@ -48,7 +48,7 @@ static bool tensors_agree(const ir_graph *g, ir_value a, ir_value b) {
 
 bool onnx_values_agree(const ir_graph *g, const onnx_value *a, const onnx_value *b, size_t count) {
   for (size_t i = 0; i < count; i++) {
-    const onnx_sequence *x = a[i].sequence, *y = b[i].sequence;
+    const onnx_list *x = a[i].list, *y = b[i].list;
     if (!tensors_agree(g, a[i].value, b[i].value) || a[i].widened != b[i].widened || !x != !y) return false;
     if (x && x->count != y->count) return false;
     for (size_t at = 0; x && at < x->count; at++)

@@ -35,10 +35,6 @@ static tn_status charge(const scope *s, const char *name) {
   return limit_spend(LIMIT_FIELDS, 1 + strlen(name) / 64, "with its functions expanded, the model has");
 }
 
-static bool is_defined_here(const scope *s, const char *name) {
-  return hash_table_get(&s->slots, hash_name(name));
-}
-
 static tn_status bind(scope *s, const char *name, slot_id id) {
   TRY(charge(s, name));
   if (!hash_table_add(&s->slots, hash_name(name), (uintptr_t)id + 1))

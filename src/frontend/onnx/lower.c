@@ -46,7 +46,7 @@ static void finish_outputs(lowering *l, onnx_node *node, unsigned traits) {
   for (int i = 0; i < node->output_count && !onnx_failed(node); i++) {
     if (!onnx_wants_output(node, i)) continue;
     onnx_value *output = &l->slots[step->outputs.items[i]];
-    if (!output->value && !output->sequence && !output->is_absent)
+    if (!output->value && !output->list && !output->is_absent)
       onnx_unsupported(node, "its output %d is not supported", i);
     if (output->value && !onnx_failed(node))
       l->graph->status =

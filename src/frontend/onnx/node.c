@@ -54,8 +54,7 @@ bool onnx_has_input(const onnx_node *node, int index) {
 }
 
 ir_value onnx_optional_input(onnx_node *node, int index) {
-  if (onnx_is_sequence(node, index))
-    return onnx_invalid(node, "its input %d is a sequence, not a tensor", index);
+  if (onnx_is_list(node, index)) return onnx_invalid(node, "its input %d is a sequence, not a tensor", index);
   if (read_input(node, index).is_absent)
     return onnx_invalid(node, "its input %d is an empty optional, not a tensor", index);
   return onnx_failed(node) ? IR_NONE : read_input(node, index).value;
@@ -154,21 +153,20 @@ void onnx_output_padded(onnx_node *node, int index, ir_value padded, ir_value co
   onnx_output_any(node, index, (onnx_value){padded, count});
 }
 
-static const onnx_sequence *sequence_at(const onnx_node *node, int index) {
-  return node->binding->lowering->slots[slot_at(node->binding->step->inputs, index)].sequence;
+static const onnx_list *list_at(const onnx_node *node, int index) {
+  return node->binding->lowering->slots[slot_at(node->binding->step->inputs, index)].list;
 }
 
-bool onnx_is_sequence(const onnx_node *node, int index) { return sequence_at(node, index) != NULL; }
+bool onnx_is_list(const onnx_node *node, int index) { return list_at(node, index) != NULL; }
 
-onnx_sequence onnx_sequence_input(onnx_node *node, int index) {
-  const onnx_sequence *sequence = sequence_at(node, index);
-  if (!sequence) onnx_invalid(node, "its input %d must be a sequence", index);
-  return sequence && !onnx_failed(node) ? *sequence : (onnx_sequence){0};
+onnx_list onnx_list_input(onnx_node *node, int index) {
+  const onnx_list *list = list_at(node, index);
+  if (!list) onnx_invalid(node, "its input %d must be a sequence", index);
+  return list && !onnx_failed(node) ? *list : (onnx_list){0};
 }
 
-void onnx_output_sequence(onnx_node *node, int index, onnx_sequence sequence) {
-  onnx_output_any(node, index,
-                  (onnx_value){.sequence = arena_copy(node->graph->memory, &sequence, sizeof sequence)});
+void onnx_output_list(onnx_node *node, int index, onnx_list list) {
+  onnx_output_any(node, index, (onnx_value){.list = arena_copy(node->graph->memory, &list, sizeof list)});
 }
 
 ir_axes onnx_axes_of(onnx_node *node, onnx_int_list axes, int rank) {

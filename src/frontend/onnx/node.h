@@ -74,19 +74,19 @@ static inline bool onnx_may_pad(const onnx_node *node) { return onnx_may_pad_fro
 // A result in the shape of its bound. `count`, an int64 scalar, is the true size of the padded axis.
 void onnx_output_padded(onnx_node *node, int index, ir_value padded, ir_value count);
 
-// Sequences of tensors. Reading one as a tensor fails, and so does the reverse.
+// Lists of tensors, which ONNX calls sequences. Reading one as a tensor fails, and so does the reverse.
 
-#define ONNX_LONGEST_SEQUENCE 65536
+#define ONNX_LONGEST_LIST 65536
 
-typedef struct onnx_sequence {
+typedef struct onnx_list {
   const ir_value *items; // in the graph's arena, and never changed
   size_t count;
-  struct onnx_sequence_room *room; // lets an element be appended in place; may be NULL
-} onnx_sequence;
+  struct onnx_list_room *room; // lets an element be appended in place; may be NULL
+} onnx_list;
 
-bool onnx_is_sequence(const onnx_node *node, int index);
-onnx_sequence onnx_sequence_input(onnx_node *node, int index);
-void onnx_output_sequence(onnx_node *node, int index, onnx_sequence sequence);
+bool onnx_is_list(const onnx_node *node, int index);
+onnx_list onnx_list_input(onnx_node *node, int index);
+void onnx_output_list(onnx_node *node, int index, onnx_list list);
 
 // Attributes. One that is absent gives `fallback` or an empty list; one of another type fails.
 

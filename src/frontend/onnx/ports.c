@@ -1,4 +1,4 @@
-// A model's inputs and outputs, and the tensors that stand for those that are sequences or optionals.
+// A model's inputs and outputs, and the tensors that stand for those that are lists or optionals.
 #include "frontend/onnx/binding.h"
 
 static tn_status check_port(const char *role, const onnx_port *port) {
@@ -37,9 +37,9 @@ void onnx_bind_inputs(lowering *l, const ir_value *tensors) {
     int64_t length = model->lengths ? model->lengths[i] : 1;
     input->is_absent = length == TN_ABSENT;
     if (input->is_absent) continue;
-    onnx_sequence list = {tensors, (size_t)length};
+    onnx_list list = {tensors, (size_t)length};
     if (model->declared_inputs[i].kind & TN_PORT_SEQUENCE)
-      input->sequence = arena_copy(memory, &list, sizeof list);
+      input->list = arena_copy(memory, &list, sizeof list);
     else
       input->value = *tensors;
     tensors += length;
@@ -61,18 +61,17 @@ onnx_value onnx_read_result(lowering *l, size_t index) {
     ir_fail(g, TN_ERROR_UNSUPPORTED, "output \"%s\" is a tensor of the type %s, which is not supported",
             port->name, onnx_element_describe(result.widened)->name);
   } else if (is_declared && (result.is_absent ? !(port->kind & TN_PORT_OPTIONAL)
-                                              : !result.sequence != !(port->kind & TN_PORT_SEQUENCE))) {
+                                              : !result.list != !(port->kind & TN_PORT_SEQUENCE))) {
     ir_fail(g, TN_ERROR_MODEL, "output \"%s\" is %s, which is not what the model declares", port->name,
-            result.is_absent  ? "an empty optional"
-            : result.sequence ? "a sequence"
-                              : "a tensor");
+            result.is_absent ? "an empty optional"
+            : result.list    ? "a sequence"
+                             : "a tensor");
   }
   if (result.value) check_tensor(g, port, result.value);
-  for (size_t i = 0; result.sequence && i < result.sequence->count; i++)
-    check_tensor(g, port, result.sequence->items[i]);
+  for (size_t i = 0; result.list && i < result.list->count; i++) check_tensor(g, port, result.list->items[i]);
   if (result.value && (port->kind & TN_PORT_OPTIONAL)) {
-    onnx_sequence only = {arena_copy(g->memory, &result.value, sizeof result.value), 1};
-    result = (onnx_value){.sequence = arena_copy(g->memory, &only, sizeof only)};
+    onnx_list only = {arena_copy(g->memory, &result.value, sizeof result.value), 1};
+    result = (onnx_value){.list = arena_copy(g->memory, &only, sizeof only)};
   }
   return result;
 }
@@ -95,12 +94,12 @@ static void lower_outputs(lowering *l) {
   onnx_value *results = ARENA_NEW(g->memory, onnx_value, count);
   for (size_t i = 0; i < count; i++) {
     results[i] = onnx_read_result(l, i);
-    int64_t length = results[i].sequence ? (int64_t)results[i].sequence->count : TN_ABSENT;
+    int64_t length = results[i].list ? (int64_t)results[i].list->count : TN_ABSENT;
     ir_output(g, ports[i].name, results[i].value ? results[i].value : ir_integer(g, TN_TYPE_I64, length));
   }
   for (size_t i = 0; i < count; i++) {
-    for (size_t at = 0; results[i].sequence && at < results[i].sequence->count; at++)
-      ir_output(g, arena_format(g->memory, "%s[%zu]", ports[i].name, at), results[i].sequence->items[at]);
+    for (size_t at = 0; results[i].list && at < results[i].list->count; at++)
+      ir_output(g, arena_format(g->memory, "%s[%zu]", ports[i].name, at), results[i].list->items[at]);
   }
   for (size_t i = 0; i < count; i++)
     if (results[i].count) ir_output(g, arena_format(g->memory, "%s.count", ports[i].name), results[i].count);

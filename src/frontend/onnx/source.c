@@ -176,7 +176,7 @@ static tn_status take_tensor_type(arena *memory, const Tenon__TensorType *type, 
   return TN_OK;
 }
 
-// Moves `type` to what a sequence or an optional holds.
+// Moves `type` to what a list or an optional holds.
 static tn_status unwrap_type(arena *memory, ProtobufCBinaryData wrapper, const Tenon__Type **type) {
   wire_span message = {wrapper.data, wrapper.len};
   TRY(wire_check(message));

@@ -41,10 +41,10 @@ static tn_status check_length(const onnx_port *port, int64_t length) {
     if (port->kind & TN_PORT_OPTIONAL) return TN_OK;
     return fail(TN_ERROR_ARGUMENT, "input \"%s\" is not optional, so it can't be absent", port->name);
   }
-  bool is_sequence = port->kind & TN_PORT_SEQUENCE;
-  if (is_sequence ? length >= 0 && length <= ONNX_LONGEST_SEQUENCE : length == 1) return TN_OK;
+  bool is_list = port->kind & TN_PORT_SEQUENCE;
+  if (is_list ? length >= 0 && length <= ONNX_LONGEST_LIST : length == 1) return TN_OK;
   return fail(TN_ERROR_ARGUMENT, "input \"%s\" can't have the length %" PRId64 ": it %s", port->name, length,
-              is_sequence ? "takes from 0 to 65536 tensors" : "is not a sequence");
+              is_list ? "takes from 0 to 65536 tensors" : "is not a sequence");
 }
 
 static tn_status list_tensors(view_job *job) {
@@ -55,10 +55,10 @@ static tn_status list_tensors(view_job *job) {
   for (size_t i = 0; i < count; i++) {
     onnx_port port = view->declared_inputs[i];
     TRY(check_length(&port, view->lengths[i]));
-    bool is_sequence = port.kind & TN_PORT_SEQUENCE;
+    bool is_list = port.kind & TN_PORT_SEQUENCE;
     port.kind = TN_PORT_TENSOR;
     for (int64_t at = 0; at < view->lengths[i]; at++) {
-      if (is_sequence)
+      if (is_list)
         port.name = arena_format(&view->memory, "%s[%" PRId64 "]", view->declared_inputs[i].name, at);
       ARRAY_PUSH(&view->memory, tensors, port);
     }

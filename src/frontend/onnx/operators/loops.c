@@ -265,24 +265,23 @@ static void lower_batched_scan(onnx_node *node) {
 static void lower_sequence_map(onnx_node *node) {
   ir_graph *g = node->graph;
   size_t inputs = (size_t)node->input_count, outputs = (size_t)node->output_count;
-  size_t length = onnx_sequence_input(node, 0).count;
+  size_t length = onnx_list_input(node, 0).count;
   const program_block *body = onnx_body(node, "body", inputs, outputs);
   const onnx_value *given = onnx_any_inputs(node, 0);
   for (size_t i = 0; i < inputs; i++)
-    onnx_require(node, !given[i].sequence || given[i].sequence->count == length,
-                 "its sequences differ in length");
+    onnx_require(node, !given[i].list || given[i].list->count == length, "its sequences differ in length");
   ir_value *items = ARENA_NEW(g->memory, ir_value, outputs * length);
   onnx_value *arguments = ARENA_NEW(g->memory, onnx_value, inputs);
   for (size_t at = 0; at < length && !onnx_failed(node); at++) {
     for (size_t i = 0; i < inputs; i++)
-      arguments[i] = given[i].sequence ? (onnx_value){given[i].sequence->items[at]} : given[i];
+      arguments[i] = given[i].list ? (onnx_value){given[i].list->items[at]} : given[i];
     const onnx_value *results =
         lower_numbered(node, body, arguments, ir_integer(g, TN_TYPE_I64, (int64_t)at));
     for (size_t i = 0; i < outputs; i++)
       items[i * length + at] = onnx_tensor_of(node, results[i], "the body's output");
   }
   for (size_t i = 0; i < outputs; i++)
-    onnx_output_sequence(node, (int)i, (onnx_sequence){items + i * length, length});
+    onnx_output_list(node, (int)i, (onnx_list){items + i * length, length});
 }
 
 static const onnx_operator operators[] = {

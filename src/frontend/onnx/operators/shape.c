@@ -105,7 +105,7 @@ static void lower_expand(onnx_node *node) {
   onnx_output(node, 0, ir_broadcast(g, x, &shape));
 }
 
-static ir_value tile_axis(onnx_node *node, ir_value x, int axis, int64_t times) {
+static ir_value repeat_axis(onnx_node *node, ir_value x, int axis, int64_t times) {
   ir_graph *g = node->graph;
   tn_shape shape = *ir_shape(g, x);
   int64_t outer = shape_span(&shape, 0, axis), inner = shape_span(&shape, axis, shape.rank);
@@ -122,7 +122,7 @@ static void lower_tile(onnx_node *node) {
   tn_shape repeats = onnx_shape_of(node, onnx_known_ints(node, 1));
   onnx_require(node, repeats.rank == ir_rank(node->graph, x), "it needs one count of repeats for each axis");
   for (int axis = 0; axis < repeats.rank && !onnx_failed(node); axis++) {
-    if (repeats.dims[axis] != 1) x = tile_axis(node, x, axis, repeats.dims[axis]);
+    if (repeats.dims[axis] != 1) x = repeat_axis(node, x, axis, repeats.dims[axis]);
   }
   onnx_output(node, 0, x);
 }

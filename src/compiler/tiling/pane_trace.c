@@ -1,8 +1,8 @@
-// Follows one axis of an input through the graph, to find the overlap and the alignment that tiles need.
+// Follows one axis of an input through the graph, to find the overlap and the alignment that panes need.
 #include "base/number.h"
 #include "base/type.h"
-#include "compiler/tiling/tile_pattern.h"
-#include "compiler/tiling/tiles.h"
+#include "compiler/tiling/pane_pattern.h"
+#include "compiler/tiling/panes.h"
 #include "ir/constant.h"
 #include "ir/shape.h"
 
@@ -20,7 +20,7 @@ typedef struct trace {
   ir_graph *g;
   const uint32_t *uses;
   size_t node_count;
-  tile_cut cut;
+  pane_cut cut;
   int64_t most_shrink;  // in pixels
   bool wants_pointwise; // any spoiled element stops it
   const char *why;      // it stopped; NULL while it goes well
@@ -35,7 +35,7 @@ static void stop(trace *t, const char *why) {
 }
 
 // Also keeps a window's shift a whole number of the new elements.
-static void rescale(trace *t, tile_reach *reach, int64_t gain, int64_t per) {
+static void rescale(trace *t, pane_reach *reach, int64_t gain, int64_t per) {
   int64_t own = common_divisor(gain, per), *alignment = &t->cut.alignment;
   if (!checked_mul(reach->gain, gain / own, &gain) || !checked_mul(reach->per, per / own, &per)) {
     stop(t, TOO_WIDE);
@@ -53,7 +53,7 @@ static void rescale(trace *t, tile_reach *reach, int64_t gain, int64_t per) {
 
 // In any window, the value must keep this many elements that neither edge spoils.
 static void need_sound(trace *t, ir_value v, int64_t count) {
-  const tile_reach *reach = &t->cut.of[v];
+  const pane_reach *reach = &t->cut.of[v];
   int64_t spare = ir_dim(t->g, v, reach->axis) - reach->ahead - reach->behind - count, pixels;
   if (!checked_mul(floor_divide(spare, reach->gain), reach->per, &pixels)) pixels = spare < 0 ? 0 : INT64_MAX;
   t->most_shrink = min_i64(t->most_shrink, pixels);
@@ -61,7 +61,7 @@ static void need_sound(trace *t, ir_value v, int64_t count) {
 }
 
 // Element i reads `span` elements from i * stride - before on.
-static void slide(trace *t, ir_value v, tile_reach *reach, int64_t before, int64_t span, int64_t stride) {
+static void slide(trace *t, ir_value v, pane_reach *reach, int64_t before, int64_t span, int64_t stride) {
   int64_t from = ir_dim(t->g, ir_at(t->g, v)->operands[0], reach->axis), to = ir_dim(t->g, v, reach->axis);
   int64_t sound = floor_divide(from - reach->behind - span + before, stride) + 1;
   reach->ahead = max_i64(0, ceil_divide(reach->ahead + before, stride));
@@ -75,23 +75,23 @@ static int64_t span_of(int64_t window, int64_t dilation) {
 }
 
 // Operand `i` has the result's axis, but does not follow the cut.
-static void fit_operand(trace *t, const ir_node *node, int i, tile_reach *reach) {
+static void fit_operand(trace *t, const ir_node *node, int i, pane_reach *reach) {
   if (ir_dim(t->g, node->operands[i], reach->axis) == 1) return;
-  tile_pattern pattern = pattern_of_value(t->g, node->operands[i], reach->axis);
+  pane_pattern pattern = pattern_of_value(t->g, node->operands[i], reach->axis);
   if (!pattern.period || pattern.tail >= INT32_MAX) {
     stop(t, UNEVEN);
     return;
   }
-  rescale(t, &(tile_reach){.gain = reach->gain, .per = reach->per}, 1, pattern.period);
+  rescale(t, &(pane_reach){.gain = reach->gain, .per = reach->per}, 1, pattern.period);
   reach->ahead = max_i64(reach->ahead, pattern.head);
   reach->behind = max_i64(reach->behind, pattern.tail);
   reach->tails[i] = (int32_t)pattern.tail + 1;
 }
 
 // For operands that meet place by place along the axis.
-static void join(trace *t, const ir_node *node, tile_reach *reach) {
+static void join(trace *t, const ir_node *node, pane_reach *reach) {
   for (int i = 0; i < node->operand_count; i++) {
-    const tile_reach *other = &t->cut.of[node->operands[i]];
+    const pane_reach *other = &t->cut.of[node->operands[i]];
     if (other->axis < 0) {
       fit_operand(t, node, i, reach);
       continue;
@@ -102,7 +102,7 @@ static void join(trace *t, const ir_node *node, tile_reach *reach) {
   }
 }
 
-static void follow_reshape(trace *t, const ir_node *node, tile_reach *reach) {
+static void follow_reshape(trace *t, const ir_node *node, pane_reach *reach) {
   const tn_shape *from = ir_shape(t->g, node->operands[0]), *to = &node->shape;
   int64_t outer = shape_span(from, 0, reach->axis), inner = shape_span(from, reach->axis + 1, from->rank);
   int axis = 0;
@@ -118,7 +118,7 @@ static void follow_reshape(trace *t, const ir_node *node, tile_reach *reach) {
   rescale(t, reach, inner, new_inner);
 }
 
-static void follow_pad(trace *t, ir_value v, tile_reach *reach) {
+static void follow_pad(trace *t, ir_value v, pane_reach *reach) {
   const ir_node *node = ir_at(t->g, v);
   int64_t before = node->pad.before[reach->axis];
   int64_t after = node->shape.dims[reach->axis] - before - ir_dim(t->g, node->operands[0], reach->axis);
@@ -127,7 +127,7 @@ static void follow_pad(trace *t, ir_value v, tile_reach *reach) {
   slide(t, v, reach, before, 1, 1);
 }
 
-int64_t *tile_read_indices(ir_graph *g, ir_value v, int64_t length) {
+int64_t *pane_read_indices(ir_graph *g, ir_value v, int64_t length) {
   int64_t count = ir_elements(g, v), *indices = ARENA_NEW(g->memory, int64_t, count);
   const void *data = ir_constant_data(g, v);
   for (int64_t i = 0; data && i < count; i++) {
@@ -138,15 +138,15 @@ int64_t *tile_read_indices(ir_graph *g, ir_value v, int64_t length) {
 }
 
 // A gather through a table, as resizing is.
-static void follow_table(trace *t, const ir_node *node, tile_reach *reach) {
+static void follow_table(trace *t, const ir_node *node, pane_reach *reach) {
   ir_value data = node->operands[0], table = node->operands[1];
   int64_t from = ir_dim(t->g, data, reach->axis), to = node->shape.dims[reach->axis];
   if (!ir_at(t->g, table)->is_constant || ir_elements(t->g, table) != to) {
     stop(t, MIXES);
     return;
   }
-  const int64_t *indices = tile_read_indices(t->g, table, from);
-  tile_pattern pattern = pattern_of_indices(t->g->memory, indices, to);
+  const int64_t *indices = pane_read_indices(t->g, table, from);
+  pane_pattern pattern = pattern_of_indices(t->g->memory, indices, to);
   int64_t advance = indices[pattern.head + pattern.period] - indices[pattern.head];
   if (advance <= 0 || pattern.tail >= INT32_MAX) {
     stop(t, UNEVEN);
@@ -168,7 +168,7 @@ static void follow_table(trace *t, const ir_node *node, tile_reach *reach) {
   reach->tails[1] = (int32_t)pattern.tail + 1;
 }
 
-static void follow_conv(trace *t, ir_value v, tile_reach *reach) {
+static void follow_conv(trace *t, ir_value v, pane_reach *reach) {
   const ir_node *node = ir_at(t->g, v);
   int spatial = reach->axis - 2;
   if (t->cut.of[node->operands[1]].axis >= 0 || reach->axis == 1)
@@ -179,7 +179,7 @@ static void follow_conv(trace *t, ir_value v, tile_reach *reach) {
           max_i64(node->conv.stride[spatial], 1));
 }
 
-static void follow_product(trace *t, const ir_node *node, tile_reach *reach) {
+static void follow_product(trace *t, const ir_node *node, pane_reach *reach) {
   int rows = node->shape.rank - 2;
   int left = t->cut.of[node->operands[0]].axis, right = t->cut.of[node->operands[1]].axis;
   if (reach->axis < rows)
@@ -188,7 +188,7 @@ static void follow_product(trace *t, const ir_node *node, tile_reach *reach) {
     stop(t, MIXES);
 }
 
-static void follow_gather(trace *t, const ir_node *node, tile_reach *reach) {
+static void follow_gather(trace *t, const ir_node *node, pane_reach *reach) {
   bool data_follows = t->cut.of[node->operands[0]].axis >= 0;
   if (reach->axis != node->axis)
     join(t, node, reach);
@@ -209,7 +209,7 @@ static ir_axes mixed_axes(const ir_node *node) {
 }
 
 // `reach` starts as that of an operand.
-static void follow(trace *t, ir_value v, tile_reach *reach) {
+static void follow(trace *t, ir_value v, pane_reach *reach) {
   const ir_node *node = ir_at(t->g, v);
   int axis = reach->axis;
   switch (node->op) {
@@ -253,20 +253,20 @@ static void follow_input(trace *t, ir_value v, int axis_from_end) {
   int64_t length = axis < 0 ? 0 : ir_dim(t->g, v, axis), pixels = t->cut.pixels;
   int64_t longer = max_i64(length, pixels), shorter = min_i64(length, pixels);
   if (shorter < 2 || longer % shorter || longer / shorter > LARGEST_INPUT_FACTOR) return;
-  t->cut.of[v] = (tile_reach){axis, 1, 1};
+  t->cut.of[v] = (pane_reach){axis, 1, 1};
   rescale(t, &t->cut.of[v], length, pixels);
 }
 
 static void visit(trace *t, ir_value v) {
   const ir_node *node = ir_at(t->g, v);
-  tile_reach *reach = &t->cut.of[v];
+  pane_reach *reach = &t->cut.of[v];
   t->where = v;
   if (node->op >= IR_VARIABLE && node->op <= IR_RESULT)
     stop(t, "has state, control flow or a kernel of its own");
   if (!t->uses[v]) return;
   for (int i = 0; i < node->operand_count && reach->axis < 0; i++) {
-    const tile_reach *from = &t->cut.of[node->operands[i]];
-    *reach = (tile_reach){from->axis, from->gain, from->per, from->ahead, from->behind};
+    const pane_reach *from = &t->cut.of[node->operands[i]];
+    *reach = (pane_reach){from->axis, from->gain, from->per, from->ahead, from->behind};
   }
   if (reach->axis < 0 || t->why) return;
   if (node->op != IR_INPUT) follow(t, v, reach);
@@ -275,7 +275,7 @@ static void visit(trace *t, ir_value v) {
 
 static void run_trace(trace *t, ir_value leader, int axis) {
   ir_graph *g = t->g;
-  t->cut = (tile_cut){ir_dim(g, leader, axis), 1, .of = ARENA_NEW(g->memory, tile_reach, t->node_count)};
+  t->cut = (pane_cut){ir_dim(g, leader, axis), 1, .of = ARENA_NEW(g->memory, pane_reach, t->node_count)};
   t->most_shrink = t->cut.pixels - 1;
   for (size_t v = 0; v < t->node_count; v++) t->cut.of[v].axis = -1;
   for (size_t i = 0; i < g->inputs.count; i++)
@@ -284,8 +284,8 @@ static void run_trace(trace *t, ir_value leader, int axis) {
   // A window must be able to move on by one alignment without leaving a gap.
   for (size_t i = 0; i < g->outputs.count && !t->why && !t->wants_pointwise; i++) {
     t->where = g->outputs.items[i].value;
-    const tile_reach *reach = &t->cut.of[t->where];
-    if (reach->axis >= 0) need_sound(t, t->where, tile_scale(reach, t->cut.alignment));
+    const pane_reach *reach = &t->cut.of[t->where];
+    if (reach->axis >= 0) need_sound(t, t->where, pane_scale(reach, t->cut.alignment));
   }
   if (!t->why) t->cut.smallest = t->cut.pixels - t->most_shrink / t->cut.alignment * t->cut.alignment;
 }
@@ -298,8 +298,8 @@ static const char *describe_stop(const trace *t, const ir_port *input, int axis)
                       named.name, named.kind, t->why);
 }
 
-tile_cuts tile_find_cuts(ir_graph *g) {
-  tile_cuts cuts = {0};
+pane_cuts pane_find_cuts(ir_graph *g) {
+  pane_cuts cuts = {0};
   const ir_port *leader = NULL;
   for (size_t i = 0; i < g->inputs.count; i++)
     if (!leader || ir_elements(g, g->inputs.items[i].value) > ir_elements(g, leader->value))
@@ -320,7 +320,7 @@ tile_cuts tile_find_cuts(ir_graph *g) {
   return cuts;
 }
 
-const char *tile_find_mixing(ir_graph *g, size_t input, int axis) {
+const char *pane_find_mixing(ir_graph *g, size_t input, int axis) {
   trace t = {g, ir_count_uses(g, g->memory), g->nodes.count, .wants_pointwise = true};
   run_trace(&t, g->inputs.items[input].value, axis);
   bool is_lost = t.why && ir_at(g, t.where)->op == IR_RESHAPE;

@@ -1,4 +1,4 @@
-#include "commands/matrix.h"
+#include "commands/survey.h"
 #include "commands/compare.h"
 #include "commands/timing.h"
 #include "report/layers.h"
@@ -32,28 +32,28 @@ typedef struct cell {
   const char *computed_in;
 } cell;
 
-typedef struct matrix {
+typedef struct survey {
   job work; // of the model in hand; it keeps the device from one to the next
   unit_set sets[MOST_SETS];
   size_t set_count;
   json out;
   table rows;
-} matrix;
+} survey;
 
 static const char *const precision_names[] = {
     [TN_PRECISION_FP32] = "fp32", [TN_PRECISION_FP16] = "fp16", [TN_PRECISION_INT8] = "int8"};
 
-static void choose_sets(matrix *m) {
-  const options *given = m->work.given;
+static void choose_sets(survey *s) {
+  const options *given = s->work.given;
   if (given->has_units) {
-    m->sets[m->set_count++] = (unit_set){given->units ? units_text(given->units) : "all", given->units};
+    s->sets[s->set_count++] = (unit_set){given->units ? units_text(given->units) : "all", given->units};
     return;
   }
-  m->sets[m->set_count++] = (unit_set){"cpu", TN_UNIT_CPU};
-  if (tn_device_get_info(job_device(&m->work))->units & TN_UNIT_GPU)
-    m->sets[m->set_count++] = (unit_set){"cpu,gpu", TN_UNIT_CPU | TN_UNIT_GPU};
-  m->sets[m->set_count++] = (unit_set){"all"};
-  if (given->plugin) m->sets[m->set_count++] = (unit_set){"npu", TN_UNIT_NPU};
+  s->sets[s->set_count++] = (unit_set){"cpu", TN_UNIT_CPU};
+  if (tn_device_get_info(job_device(&s->work))->units & TN_UNIT_GPU)
+    s->sets[s->set_count++] = (unit_set){"cpu,gpu", TN_UNIT_CPU | TN_UNIT_GPU};
+  s->sets[s->set_count++] = (unit_set){"all"};
+  if (given->plugin) s->sets[s->set_count++] = (unit_set){"npu", TN_UNIT_NPU};
 }
 
 // The cpu unit has no fp16, and takes int8 only where the processor multiplies it exactly.
@@ -99,23 +99,23 @@ static bool wants_round(const cell *one, int round, double best_ms) {
 }
 
 // Each cell keeps its best round's median.
-static void time_cells(matrix *m, cell *cells) {
-  tn_run_desc run = inputs_complete(&m->work.inputs, m->work.given);
+static void time_cells(survey *s, cell *cells) {
+  tn_run_desc run = inputs_complete(&s->work.inputs, s->work.given);
   double best_ms = INFINITY;
   for (int round = 0; round < MOST_ROUNDS; round++)
-    for (cell *one = cells; one < cells + m->set_count; one++) {
+    for (cell *one = cells; one < cells + s->set_count; one++) {
       if (!wants_round(one, round, best_ms)) continue;
       int64_t runs =
-          m->work.given->runs ? m->work.given->runs : (int64_t)fmin(fmax(ROUND_MS / one->wall_ms, 1), 2000);
+          s->work.given->runs ? s->work.given->runs : (int64_t)fmin(fmax(ROUND_MS / one->wall_ms, 1), 2000);
       one->wall_ms = fmin(one->wall_ms, time_on_host(one->pipeline, &run, one->first, runs));
       best_ms = fmin(best_ms, one->wall_ms);
     }
 }
 
-static void json_cell(matrix *m, const unit_set *set, tn_precision precision, const cell *one) {
-  json *out = &m->out;
+static void json_cell(survey *s, const unit_set *set, tn_precision precision, const cell *one) {
+  json *out = &s->out;
   json_object(out, NULL);
-  json_string(out, "model", m->work.given->model);
+  json_string(out, "model", s->work.given->model);
   json_string(out, "allowed", set->name);
   json_string(out, "precision", precision_names[precision]);
   json_string(out, "refusal", one->refusal);
@@ -128,43 +128,43 @@ static void json_cell(matrix *m, const unit_set *set, tn_precision precision, co
   json_object_end(out);
 }
 
-static void add_rows(matrix *m, tn_precision precision, const cell *cells) {
+static void add_rows(survey *s, tn_precision precision, const cell *cells) {
   const char *lines[3][TABLE_MAX_COLUMNS] = {
-      {m->work.given->model, precision_names[precision], "ms"}, {"", "", "error"}, {"", "", "layers"}};
-  for (size_t i = 0; i < m->set_count; i++) {
+      {s->work.given->model, precision_names[precision], "ms"}, {"", "", "error"}, {"", "", "layers"}};
+  for (size_t i = 0; i < s->set_count; i++) {
     const cell *one = &cells[i];
     bool differs = !one->refusal && strcmp(one->computed_in, precision_names[precision]) != 0;
     if (one->refusal)
-      note("%s, %s, %s: %s", m->work.given->model, m->sets[i].name, precision_names[precision], one->refusal);
+      note("%s, %s, %s: %s", s->work.given->model, s->sets[i].name, precision_names[precision], one->refusal);
     lines[0][3 + i] = one->refusal ? "refused" : text_of("%.3f", one->wall_ms);
     lines[1][3 + i] = one->refusal ? ""
                                    : text_of("%.1e%s%s", one->error, differs ? ", in " : "",
                                              differs ? one->computed_in : "");
     lines[2][3 + i] = layer_shares_text(&one->layers);
   }
-  for (size_t i = 0; i < COUNT_OF(lines); i++) table_add(&m->rows, lines[i]);
+  for (size_t i = 0; i < COUNT_OF(lines); i++) table_add(&s->rows, lines[i]);
 }
 
 // Unless it was asked for, a precision that no set of units takes has no row: int8, for a model of floats.
-static void add_precision(matrix *m, tn_precision precision, const tn_result *reference) {
+static void add_precision(survey *s, tn_precision precision, const tn_result *reference) {
   cell cells[MOST_SETS] = {0};
-  bool is_shown = m->work.given->precision != 0 || precision != TN_PRECISION_INT8;
-  for (size_t i = 0; i < m->set_count; i++) {
-    cells[i] = prepare_cell(&m->work, m->sets[i].units, precision, reference);
+  bool is_shown = s->work.given->precision != 0 || precision != TN_PRECISION_INT8;
+  for (size_t i = 0; i < s->set_count; i++) {
+    cells[i] = prepare_cell(&s->work, s->sets[i].units, precision, reference);
     is_shown |= !cells[i].refusal;
   }
-  time_cells(m, cells);
+  time_cells(s, cells);
   progress_clear();
-  if (is_shown && !m->out.stream) add_rows(m, precision, cells);
-  for (size_t i = 0; i < m->set_count; i++) {
-    if (is_shown && m->out.stream) json_cell(m, &m->sets[i], precision, &cells[i]);
+  if (is_shown && !s->out.stream) add_rows(s, precision, cells);
+  for (size_t i = 0; i < s->set_count; i++) {
+    if (is_shown && s->out.stream) json_cell(s, &s->sets[i], precision, &cells[i]);
     tn_result_release(cells[i].first);
     tn_pipeline_release(cells[i].pipeline);
   }
 }
 
-static void add_model(matrix *m) {
-  job *work = &m->work;
+static void add_model(survey *s) {
+  job *work = &s->work;
   tn_compile_desc desc = job_compile_desc(work);
   desc.units = TN_UNIT_CPU;
   desc.precision = TN_PRECISION_FP32;
@@ -174,24 +174,24 @@ static void add_model(matrix *m) {
   tn_pipeline_release(pipeline);
   for (tn_precision precision = TN_PRECISION_FP32; precision <= TN_PRECISION_INT8; precision++)
     if (!work->given->precision || work->given->precision == precision)
-      add_precision(m, precision, reference);
+      add_precision(s, precision, reference);
   tn_result_release(reference);
 }
 
-static void start_output(matrix *m) {
-  const tn_device_info *device = tn_device_get_info(job_device(&m->work));
+static void start_output(survey *s) {
+  const tn_device_info *device = tn_device_get_info(job_device(&s->work));
   const char *heading[TABLE_MAX_COLUMNS] = {"model", "precision", ""};
-  for (size_t i = 0; i < m->set_count; i++) heading[3 + i] = m->sets[i].name;
-  m->rows.alignment = text_of("%.*s", (int)(3 + m->set_count), "lllllll");
-  table_add(&m->rows, heading);
+  for (size_t i = 0; i < s->set_count; i++) heading[3 + i] = s->sets[i].name;
+  s->rows.alignment = text_of("%.*s", (int)(3 + s->set_count), "lllllll");
+  table_add(&s->rows, heading);
   note("Device: %s (%s).", device->name, tn_device_kind_name(device->kind));
-  if (!m->work.given->json) return;
-  m->out.stream = stdout;
-  json_object(&m->out, NULL);
-  json_string(&m->out, "device", device->name);
-  json_string(&m->out, "kind", tn_device_kind_name(device->kind));
-  json_string(&m->out, "cpu_library", tn_cpu_library());
-  json_list(&m->out, "cells");
+  if (!s->work.given->json) return;
+  s->out.stream = stdout;
+  json_object(&s->out, NULL);
+  json_string(&s->out, "device", device->name);
+  json_string(&s->out, "kind", tn_device_kind_name(device->kind));
+  json_string(&s->out, "cpu_library", tn_cpu_library());
+  json_list(&s->out, "cells");
 }
 
 static bool has_dim(const tn_graph *graph, const char *name) {
@@ -230,7 +230,7 @@ static void keep_own_shapes(options *own, const job *one, const job *jobs, size_
 }
 
 // Every model is opened first, so that a bad one is refused before any is timed.
-exit_status matrix_command(const options *given) {
+exit_status survey_command(const options *given) {
   size_t count = 1 + given->more_models.count;
   if (count > 1 && (given->inputs.count || given->package))
     quit(EXIT_BAD_INPUT, "--matrix takes input files, or a package as its first model, only with one model");
@@ -248,20 +248,20 @@ exit_status matrix_command(const options *given) {
     keep_own_shapes(&each[i], &jobs[i], jobs, count);
     job_read_inputs(&jobs[i], assign_input_files(&each[i], jobs[i].graph));
   }
-  matrix m = {jobs[0]};
-  choose_sets(&m);
-  start_output(&m);
+  survey s = {jobs[0]};
+  choose_sets(&s);
+  start_output(&s);
   for (size_t i = 0; i < count; i++) {
-    add_model(&m);
-    if (i + 1 < count) tn_device_retain(jobs[i + 1].device = m.work.device);
-    job_close(&m.work);
-    if (i + 1 < count) m.work = jobs[i + 1];
+    add_model(&s);
+    if (i + 1 < count) tn_device_retain(jobs[i + 1].device = s.work.device);
+    job_close(&s.work);
+    if (i + 1 < count) s.work = jobs[i + 1];
   }
-  if (m.out.stream) {
-    json_list_end(&m.out);
-    json_object_end(&m.out);
+  if (s.out.stream) {
+    json_list_end(&s.out);
+    json_object_end(&s.out);
   } else {
-    table_print(&m.rows);
+    table_print(&s.rows);
     puts("\nTimes are from host memory to host memory. An error is against the cpu unit in fp32, over the "
          "largest output.");
   }

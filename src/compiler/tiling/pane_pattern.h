@@ -4,12 +4,12 @@
 
 #include "ir/graph.h"
 
-typedef struct tile_pattern {
+typedef struct pane_pattern {
   int64_t period; // 0 if there is none
   int64_t head, tail;
-} tile_pattern;
+} pane_pattern;
 
 // Both need an arena guard.
-tile_pattern pattern_of_value(ir_graph *g, ir_value v, int axis);
+pane_pattern pattern_of_value(ir_graph *g, ir_value v, int axis);
 // Here it is the steps from one index to the next that repeat.
-tile_pattern pattern_of_indices(arena *memory, const int64_t *indices, int64_t count);
+pane_pattern pattern_of_indices(arena *memory, const int64_t *indices, int64_t count);
