@@ -10,7 +10,8 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 
 import tenon
-from tenon._library import lib
+from tenon._library import ffi, raw
+from tenon._run import run_desc
 
 CALLS, ROUNDS = 100, 500
 
@@ -29,11 +30,9 @@ def measure(input_count: int, output_count: int) -> None:
     pipeline, arrays = g.compile(), [np.ones((2, 4), np.float32) for _ in inputs]
     outputs = pipeline.run(arrays)
     assert (outputs[-1] == input_count + output_count - 1).all()
-    run = pipeline._new_run(arrays)
-    run.bind(arrays, outputs)
-    address, desc = pipeline._as_parameter_, run.desc
+    pointer, desc, null = pipeline._handle, run_desc(arrays, rooms=outputs), ffi.NULL
     whole, bare, crossing = microseconds(
-        lambda: pipeline(*arrays), lambda: lib.tn_run(address, desc, None), lambda: lib.tn_device_counter(None, 0)
+        lambda: pipeline(*arrays), lambda: raw.tn_run(pointer, desc, null), lambda: raw.tn_device_counter(null, 0)
     )
     in_c = bare - crossing
     print(f"{input_count} in, {output_count} out: {in_c:.1f} us in C, and Python adds {whole - in_c:.1f} us")

@@ -4,6 +4,7 @@ scores = tenon.load("model.onnx")(image)
 """
 
 from ._library import lib as _lib
+from ._library import text as _text
 from .control import cond, do_while, for_loop, while_loop
 from .device import Device, DeviceInfo, Event, Heap, Tensor, default_device, devices
 from .errors import (
@@ -87,7 +88,7 @@ from .tiling import Tiling
 from .train import cross_entropy, dropout, gradients, minimize, squared_error, stop_gradient
 from .value import Value, Variable
 
-__version__: str = _lib.tn_version().decode()
+__version__: str = _text(_lib.tn_version())
 
 __all__ = [
     "ArgumentError", "Arguments", "CompileOptions", "Device", "DeviceError", "DeviceInfo", "Error", "EvaluateOptions",

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ._library import choice, sizes_of, struct
+from ._library import choice, ffi, keeping, sizes_of
 from .errors import ArgumentError
 
 Array = NDArray[Any]
@@ -29,6 +29,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or dtype == ml_dtypes.bfloat16
 
 
+# A capsule is read through ctypes, which can call Python's own C API with the GIL held, as cffi can't.
 class _DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -95,25 +96,17 @@ def as_room(data: Any) -> Array:
     return array
 
 
-def host_tensor(array: Array | None, name: str | None = None) -> Any:
-    """The caller keeps the array alive."""
-    if array is None:
-        return struct("tn_host_tensor")
-    return struct("tn_host_tensor", name=name, type=type_of(array.dtype), shape=array.shape, data=array.ctypes.data)
+def host_tensor(array: Array | None) -> dict[str, Any]:
+    """The fields of a tn_host_tensor."""
+    return {} if array is None else {"type": type_of(array.dtype), "shape": array.shape, "data": array}
 
 
-def view(address: int | None, dtype: np.dtype[Any], shape: tuple[int, ...], owner: object) -> Array:
+def view(pointer: Any, dtype: np.dtype[Any], shape: tuple[int, ...], owner: object) -> Array:
     """An array over the library's memory, which keeps `owner` alive."""
-    if not math.prod(shape) or address is None:
+    if not math.prod(shape) or not pointer:
         return np.empty(shape, dtype)
-    return np.asarray(_Memory(address, math.prod(shape) * dtype.itemsize, owner)).view(dtype).reshape(shape)
+    return np.frombuffer(ffi.buffer(keeping(pointer, owner), math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
 
 def view_of(tensor: Any, owner: object) -> Array:
     return view(tensor.data, DTYPES[tensor.type], sizes_of(tensor.shape), owner)
-
-
-class _Memory:
-    def __init__(self, address: int, size: int, owner: object) -> None:
-        self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1", "version": 3}
-        self.owner = owner

@@ -1,45 +1,65 @@
 """The shared library: its functions, descriptions, failures and handles."""
 
-import ctypes
 import functools
+import importlib.machinery
+import importlib.util
+import itertools
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
+import numpy as np
+
 from . import errors
-from ._headers import Headers
 
 FOREVER = 2**64 - 1
 
 _HERE = Path(__file__).resolve().parent
 _NAME = {"win32": "tenon.dll", "darwin": "libtenon.dylib"}.get(sys.platform, "libtenon.so")
-# A wheel holds the library and its headers. In a checkout, they are where the build leaves them.
-IS_INSTALLED = (_HERE / "include").is_dir()
+# A wheel holds the library and its declarations. In a checkout, they are where the build leaves them.
+IS_INSTALLED = (_HERE / "lib").is_dir()
 PREFIX = _HERE if IS_INSTALLED else _HERE.parents[1]
-LIBRARY = Path(os.environ.get("TENON_LIBRARY") or PREFIX / ("lib" if IS_INSTALLED else "build") / _NAME)
+_FOLDER = PREFIX / ("lib" if IS_INSTALLED else "build")
+LIBRARY = Path(os.environ.get("TENON_LIBRARY") or _FOLDER / _NAME)
 
-headers = Headers(PREFIX / "include" / "tenon")
-MAX_RANK = headers.constants["TN_MAX_RANK"]
+
+def open_library(library: Path, declarations: str) -> tuple[Any, Any]:
+    """The FFI of a module that the build wrote, and the library. That is never unloaded, as its threads may run on."""
+    spec = importlib.machinery.PathFinder.find_spec(declarations, [str(library.parent), str(_FOLDER)])
+    try:
+        if spec is None or spec.loader is None:
+            raise FileNotFoundError(f"{_FOLDER / declarations}.py is missing")
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        return module.ffi, module.ffi.dlopen(str(library), getattr(os, "RTLD_NODELETE", 0))
+    except OSError as error:
+        raise ImportError(f"can't load Tenon's library: {error}. In a checkout, run make first.") from error
+
+
+ffi, raw = open_library(LIBRARY, "tenon_declarations")
+MAX_RANK: int = raw.MAX_RANK
+_BOOL, _SHAPE = ffi.typeof("bool"), ffi.typeof("tn_shape")
+_MEMORY, _LISTS = (np.ndarray, bytes), (list, tuple)
 
 
 class _Functions:
-    """`lib.tn_name` is that function, which releases the GIL."""
-
-    def __init__(self) -> None:
-        try:
-            self._library = ctypes.CDLL(str(LIBRARY))
-        except OSError as error:
-            raise ImportError(f"can't load Tenon's library: {error}. In a checkout, run make first.") from error
+    """`lib.tn_name` is `raw.tn_name`, on arguments that `convert` takes. Both release the GIL."""
 
     def __getattr__(self, name: str) -> Any:
-        result, parameters = headers.signature(name)
-        function = getattr(self._library, name)
-        function.restype, function.argtypes = result, parameters
-        setattr(self, name, function)
-        return function
+        function = getattr(raw, name)
+        kinds = ffi.typeof(function).args
+
+        def call(*arguments: Any) -> Any:
+            kept: list[object] = []
+            try:
+                return function(*map(convert, kinds, arguments, itertools.repeat(kept)))
+            except OverflowError as error:
+                raise _out_of_range(error) from None
+
+        setattr(self, name, call)
+        return call
 
 
 lib = _Functions()
@@ -68,11 +88,15 @@ def found(pointer: Any) -> Any:
     """The struct that a function has returned."""
     if not pointer:
         raise_status(1)
-    return pointer.contents
+    return pointer
 
 
-def text(chars: bytes | None) -> str:
-    return (chars or b"").decode(errors="replace")
+def text(pointer: Any) -> str:
+    return ffi.string(pointer).decode(errors="replace") if pointer else ""
+
+
+def items(pointer: Any, count: int) -> list[Any]:
+    return list(pointer[0:count]) if count else []
 
 
 def chars(string: "str | os.PathLike[str]") -> bytes:
@@ -84,7 +108,10 @@ def chars(string: "str | os.PathLike[str]") -> bytes:
 
 @functools.cache
 def choices(enum: str) -> dict[str, int]:
-    return headers.enum(enum)
+    """The values of an enum, by their names in lower case without the words that all start with."""
+    values = sorted(ffi.typeof(enum).relements.items(), key=lambda item: item[1])
+    prefix = "TN_" + values[0][0].split("_")[1] + "_"
+    return {name.removeprefix(prefix).lower(): number for name, number in values}
 
 
 def choice(enum: str, name: str) -> int:
@@ -102,78 +129,139 @@ def nanoseconds(seconds: float | None, never: int = FOREVER) -> int:
     return never if seconds is None else int(min(max(seconds * 1e9, 1), FOREVER - 1))
 
 
-def convert(kind: Any, value: Any) -> Any:
-    """A Python value as a field of this type. ctypes keeps alive what a struct's pointers are given."""
-    if isinstance(value, Handle):
-        return value._as_parameter_
-    if isinstance(value, str | os.PathLike):
-        return chars(value)
-    if kind is headers.type("tn_shape") and not isinstance(value, kind):
-        return kind(-1) if value is None else shape_of(value)
-    if isinstance(value, list | tuple) and issubclass(kind, ctypes.Array | ctypes._Pointer):
-        if issubclass(kind, ctypes.Array) and len(value) > kind._length_:
-            raise errors.ArgumentError(f"{value} has more than {kind._length_} entries")
-        made = kind if issubclass(kind, ctypes.Array) else kind._type_ * len(value)
-        return made(*(convert(kind._type_, item) for item in value))
-    if isinstance(value, ctypes.Structure) and issubclass(kind, ctypes._Pointer):
-        return ctypes.pointer(value)
-    if callable(value) and not isinstance(value, kind):
-        return kind(value)
-    if isinstance(value, int) and kind is not ctypes.c_double and kind(value).value != (value or kind().value):
-        raise errors.ArgumentError(f"{value} is out of range")
-    return getattr(value, "_as_parameter_", value)
+def _out_of_range(error: OverflowError) -> errors.ArgumentError:
+    return errors.ArgumentError(f"a number is out of range: {error}")
 
 
-def struct(kind_name: str, /, **fields: Any) -> Any:
-    """A struct of the headers. A description gets its size, and None leaves a field as zeros."""
-    kind = headers.type(kind_name)
-    made, types = kind(), dict(kind._fields_)
-    if "struct_size" in types:
-        made.struct_size = ctypes.sizeof(kind)
-    for name, value in fields.items():
+def convert(kind: Any, value: Any, kept: list[object]) -> Any:
+    """A Python value as cffi takes it for a C type. `kept` gains all that the result points to.
+
+    A name stands for an enum's value, a dict for a struct, sizes for a shape, and None for NULL.
+    """
+    if isinstance(value, Wrapper):
+        kept.append(value)
+        return value._handle
+    if (form := kind.kind) == "primitive":
+        return bool(value) if kind is _BOOL else value
+    if form == "enum":
+        return choice(kind.cname, value) if isinstance(value, str) else value
+    if form == "struct" and isinstance(value, ffi.CData):
+        kept.append(value)
+        return value[0]
+    if form == "struct":
+        return shape_of(value) if kind is _SHAPE and not isinstance(value, dict) else _fields(kind, value, kept)
+    if form == "array":
+        if len(value) > kind.length:
+            raise errors.ArgumentError(f"{value} has more than {kind.length} entries")
+        return [convert(kind.item, item, kept) for item in value]
+    kept.append(pointer := _pointer(kind, value, kept))
+    return pointer
+
+
+def _pointer(kind: Any, value: Any, kept: list[object]) -> Any:
+    if value is None:
+        return ffi.NULL
+    if isinstance(value, _MEMORY):
+        return ffi.from_buffer(kind, value)
+    if isinstance(value, ffi.CData):
+        return value
+    if callable(value):
+        return ffi.callback(kind, value)
+    if isinstance(value, dict) or kind.item is _SHAPE:
+        return ffi.new(kind, convert(kind.item, value, kept))
+    if isinstance(value, _LISTS):
+        return ffi.new(_array_of(kind), [convert(kind.item, item, kept) for item in value])
+    return ffi.from_buffer(kind, chars(value))
+
+
+@functools.cache
+def _array_of(pointer: Any) -> Any:
+    return ffi.typeof(ffi.getctype(pointer.item, "[]"))
+
+
+@functools.cache
+def _field_kinds(kind: Any) -> dict[str, Any]:
+    return {name: field.type for name, field in kind.fields}
+
+
+def count_field(name: str) -> str:
+    """The field that has the length of a list: `input_count` for `inputs`."""
+    return f"{name[:-1]}_count"
+
+
+def _fields(kind: Any, given: Mapping[str, Any], kept: list[object]) -> dict[str, Any]:
+    kinds = _field_kinds(kind)
+    fields = {"struct_size": ffi.sizeof(kind)} if "struct_size" in kinds else {}
+    for name, value in given.items():
         if value is not None:
-            setattr(made, name, convert(types[name], value))
-    return made
+            fields[name] = convert(kinds[name], value, kept)
+            if isinstance(value, _LISTS) and count_field(name) in kinds:
+                fields.setdefault(count_field(name), len(value))
+    return fields
 
 
-def shape_of(sizes: Any) -> Any:
-    """None, or a name, is an open size."""
+def keeping(pointer: Any, kept: object) -> Any:
+    """The same pointer, which keeps something alive."""
+    return ffi.gc(pointer, lambda _: kept)
+
+
+def new(kind: str, value: Any) -> Any:
+    """As ffi.new, for a value that `convert` takes. What the result points to lives as long as it does."""
+    kept: list[object] = []
+    try:
+        return keeping(convert(ffi.typeof(f"{kind} *"), value, kept), kept)
+    except OverflowError as error:
+        raise _out_of_range(error) from None
+
+
+def struct(kind: str, /, **fields: Any) -> Any:
+    """A struct of the headers. A description gets its size and a list its count. None leaves a field as zeros."""
+    return new(kind, fields)
+
+
+def shape_of(sizes: Any) -> dict[str, Any]:
+    """None, or a name, is an open size. None for them all is an open rank."""
+    if sizes is None:
+        return {"rank": -1}
     if len(sizes) > MAX_RANK:
         raise errors.ArgumentError(f"the rank is {len(sizes)}. It must be from 0 to {MAX_RANK}.")
-    dims = tuple(-1 if size is None or isinstance(size, str) else convert(ctypes.c_int64, size) for size in sizes)
-    return headers.type("tn_shape")(len(dims), dims)
+    return {"rank": len(sizes), "dims": [-1 if size is None or isinstance(size, str) else size for size in sizes]}
 
 
 def sizes_of(shape: Any) -> tuple[int, ...]:
-    return tuple(shape.dims[: max(shape.rank, 0)])
+    return tuple(ffi.unpack(shape.dims, max(shape.rank, 0)))
 
 
 def fields_of(info: Any, names: Any) -> dict[str, Any]:
-    """Some fields of a struct, with its strings decoded."""
+    """Some numbers and strings of a struct."""
     values = {name: getattr(info, name) for name in names}
-    return {name: text(value) if isinstance(value, bytes) else value for name, value in values.items()}
+    return {name: text(value) if isinstance(value, ffi.CData) else value for name, value in values.items()}
 
 
-class Handle:
+class Wrapper:
+    """What stands for a pointer or a number of the library's."""
+
+    _handle: Any = ffi.NULL
+
+
+class Handle(Wrapper):
     """One reference to an object of the library. It is released by `close`, by `with`, or when it is collected."""
 
     _kind: ClassVar[str]
-    _as_parameter_: int | None = None
 
     def _create(self, maker: Any, *arguments: Any) -> Self:
-        made = ctypes.c_void_p()
-        check(maker(*arguments, ctypes.byref(made)))
-        return self._adopt(made.value)
+        made = ffi.new(f"tn_{self._kind} **")
+        check(maker(*arguments, made))
+        return self._adopt(made[0])
 
-    def _adopt(self, address: int | None) -> Self:
-        self._release = getattr(lib, f"tn_{self._kind}_release")
-        self._as_parameter_ = address
+    def _adopt(self, pointer: Any) -> Self:
+        self._release = getattr(raw, f"tn_{self._kind}_release")
+        self._handle = pointer
         return self
 
     def close(self) -> None:
-        address, self._as_parameter_ = self._as_parameter_, None
-        if address:
-            self._release(address)
+        if pointer := vars(self).pop("_handle", None):
+            self._release(pointer)
 
     def __del__(self) -> None:
         self.close()
@@ -202,6 +290,6 @@ def _watch_signals() -> Iterator[bool]:
 
 _watcher = _watch_signals()
 next(_watcher)
-_should_stop = headers.type("tn_interrupt_fn")(functools.partial(next, _watcher))
+_should_stop = ffi.callback("tn_interrupt_fn", functools.partial(next, _watcher))
 if threading.current_thread() is threading.main_thread():
     lib.tn_set_interrupt(_should_stop, None)

@@ -1,21 +1,19 @@
 """tn_run on NumPy arrays. Its structs are made once for each signature, so that a call only sets addresses."""
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ._arrays import Array, host_tensor, view_of
-from ._library import Handle, found, headers, lib, nanoseconds, struct
+from ._library import Handle, ffi, found, items, lib, nanoseconds, struct
 
-# An array's address is the first field after its object's head. NumPy's C API reads it there too, so the place is
-# fixed, and this is several times faster than `array.ctypes.data`.
-_DATA_OFFSET = object.__basicsize__
-_pointer_at = ctypes.c_void_p.from_address
-_probe = np.empty(1)
-if _pointer_at(id(_probe) + _DATA_OFFSET).value != _probe.ctypes.data:
-    raise ImportError("Tenon needs CPython")
+_memory_of = ffi.from_buffer
+
+
+def seed_bits(seed: int) -> int:
+    """Any integer serves, by its low bits."""
+    return int(seed) & 0xFFFFFFFF
 
 
 class Result(Handle):
@@ -30,33 +28,41 @@ class Run:
     """The description of runs on inputs of some types and shapes. One thread uses it at a time."""
 
     def __init__(self, inputs: Sequence[Array], output_count: int) -> None:
-        tensors = (headers.type("tn_host_tensor") * len(inputs))(*map(host_tensor, inputs))
-        rooms = (headers.type("tn_host_buffer") * output_count)()
-        self.desc = struct("tn_run_desc", inputs=tensors, input_count=len(inputs), outputs=rooms)
-        self._inputs, self._rooms = list(tensors), list(rooms)
+        layouts = [host_tensor(array) | {"data": None} for array in inputs]  # so that it keeps no array alive
+        self.desc = struct("tn_run_desc", inputs=layouts, outputs=[{}] * output_count)
+        self._inputs, self._rooms = items(self.desc.inputs, len(inputs)), items(self.desc.outputs, output_count)
         self.layouts: list[tuple[tuple[int, ...], np.dtype[Any]]] | None = None
         """The outputs' shapes and types, once they are known and never change."""
 
     def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """The caller keeps the arrays alive. Outputs that are left out go in the result."""
         for tensor, array in zip(self._inputs, inputs):  # noqa: B905 (strict=False costs a tenth of the call)
-            tensor.data = _pointer_at(id(array) + _DATA_OFFSET)
+            tensor.data = _memory_of(array)
         self._bind_outputs(outputs)
 
     def bind_addresses(self, inputs: Sequence[int], outputs: Sequence[Array]) -> None:
         for tensor, address in zip(self._inputs, inputs):  # noqa: B905
-            tensor.data = address
+            tensor.data = ffi.cast("void *", address)
         self._bind_outputs(outputs)
 
     def _bind_outputs(self, outputs: Sequence[Array]) -> None:
         for room, array in zip(self._rooms, outputs):  # noqa: B905
-            room.data = _pointer_at(id(array) + _DATA_OFFSET)
+            room.data = _memory_of(array)
             room.bytes = array.nbytes
         self.desc.output_count = len(outputs)
 
 
+def run_desc(inputs: Sequence[Array], seed: int = 0, timeout: float | None = None, rooms: Sequence[Array] = ()) -> Any:
+    """For one run. It keeps the arrays alive."""
+    return struct(
+        "tn_run_desc",
+        inputs=[host_tensor(array) for array in inputs],
+        outputs=[{"data": room, "bytes": room.nbytes} for room in rooms],
+        seed=seed_bits(seed),
+        timeout_ns=nanoseconds(timeout, 0),
+    )
+
+
 def run_once(function: Any, runner: Handle, inputs: Sequence[Array], seed: int, timeout: float | None) -> Result:
     """Calls tn_run, or a function like it."""
-    run = Run(inputs, 0)
-    run.desc.seed, run.desc.timeout_ns = seed, nanoseconds(timeout, 0)
-    return Result()._create(function, runner, run.desc)
+    return Result()._create(function, runner, run_desc(inputs, seed, timeout))

@@ -84,7 +84,7 @@ class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
         try:
-            loaded = Model(model.SerializeToString())
+            loaded = Model(model)
             kinds = {port.name: lib.tn_graph_input_kind(loaded, i) for i, port in enumerate(loaded.inputs)}
             loaded.with_lengths({name: 1 for name, kind in kinds.items() if kind}).check()
         except (ModelError, UnsupportedError):
@@ -94,7 +94,7 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str | None = None, **options: Any) -> Representation:
         """The options are those of `tenon.load`."""
-        return Representation(Model(model.SerializeToString()), _options(device, options))
+        return Representation(Model(model), _options(device, options))
 
     @classmethod
     def run_model(

@@ -1,7 +1,7 @@
 """Devices, and the tensors, heaps and events that belong to them."""
 
-import ctypes
 import dataclasses
+import functools
 import os
 import threading
 import time
@@ -18,13 +18,14 @@ from ._library import (
     choice,
     choice_name,
     choices,
+    ffi,
     fields_of,
     found,
     lib,
     nanoseconds,
-    shape_of,
     sizes_of,
     struct,
+    text,
 )
 from .errors import ArgumentError, TimedOutError
 
@@ -58,6 +59,8 @@ def wait_in_slices(wait: Callable[[int], int], timeout: float | None) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class DeviceInfo:
+    """As tn_device_info."""
+
     index: int
     name: str
     driver: str
@@ -65,11 +68,19 @@ class DeviceInfo:
     shares_memory: bool
     kind: str
     units: tuple[str, ...]
+    gpu_dtypes: tuple[np.dtype[Any], ...] = ()
+    matrix_shape: tuple[int, ...] = (0, 0, 0)
+    subgroup_size: int = 0
 
     @classmethod
     def _of(cls, info: Any) -> Self:
-        plain = fields_of(info, ["index", "name", "driver", "memory_bytes", "shares_memory"])
-        return cls(**plain, kind=choice_name("tn_device_kind", info.kind), units=unit_names(info.units))
+        return cls(
+            **fields_of(info, ["index", "name", "driver", "memory_bytes", "shares_memory", "subgroup_size"]),
+            kind=choice_name("tn_device_kind", info.kind),
+            units=unit_names(info.units),
+            gpu_dtypes=tuple(dtype for code, dtype in DTYPES.items() if info.gpu_types >> code & 1),
+            matrix_shape=tuple(info.matrix_shape),
+        )
 
 
 class _DeviceList(Handle):
@@ -96,8 +107,10 @@ class Device(Handle):
         cache_dir: str | os.PathLike[str] | None = None,
         validate: bool = False,
         hide: str | Iterable[str] = (),
+        on_message: Callable[[str], object] | None = None,
     ) -> None:
-        desc = struct(
+        """`on_message` takes the validation layer's messages, on any thread. Without it, one fails the next call."""
+        self._desc = struct(
             "tn_device_desc",
             index=index,
             units=unit_bits(units),
@@ -105,8 +118,9 @@ class Device(Handle):
             cache_dir=cache_dir,
             validate=validate,
             hide=_bits("tn_hide", hide),
+            on_message=None if on_message is None else lambda _, message: on_message(text(message)),
         )
-        self._create(lib.tn_device_create, desc)
+        self._create(lib.tn_device_create, self._desc)
 
     @property
     def info(self) -> DeviceInfo:
@@ -130,7 +144,7 @@ def default_device(units: Units = None) -> Device:
     """The best device, made once. For the cpu unit alone it is one that never loads Vulkan."""
     is_cpu = unit_bits(units) == unit_bits("cpu")
     with _defaults_lock:
-        if is_cpu not in _defaults or not _defaults[is_cpu]._as_parameter_:
+        if is_cpu not in _defaults or not _defaults[is_cpu]._handle:
             _defaults[is_cpu] = Device(units="cpu" if is_cpu else None)
         return _defaults[is_cpu]
 
@@ -143,7 +157,7 @@ class Tensor(Handle):
 
     def __init__(self, data: Any, device: Device | None = None) -> None:
         array = as_array(data)
-        self._allocate(array.shape, array.dtype, device, array.ctypes.data)
+        self._allocate(array.shape, array.dtype, device, array)
 
     @classmethod
     def empty(cls, shape: Sequence[int], dtype: DTypeLike = np.float32, device: Device | None = None) -> Self:
@@ -155,17 +169,17 @@ class Tensor(Handle):
         made.device = device
         return made
 
-    def _allocate(self, shape: tuple[int, ...], dtype: DTypeLike, device: Device | None, data: int | None) -> Self:
+    def _allocate(self, shape: tuple[int, ...], dtype: DTypeLike, device: Device | None, data: Array | None) -> Self:
         self.device = device or default_device()
         return self._create(
             lib.tn_tensor_create, self.device, struct("tn_tensor_desc", type=type_of(dtype), shape=shape, data=data)
         )
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         return sizes_of(found(lib.tn_tensor_get_info(self)).shape)
 
-    @property
+    @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
         return DTYPES[found(lib.tn_tensor_get_info(self)).type]
 
@@ -178,23 +192,23 @@ class Tensor(Handle):
 
     def write(self, data: Any) -> None:
         array = self._check_like(as_array(data, self.dtype))
-        check(lib.tn_tensor_write(self, None, array.ctypes.data, array.nbytes))
+        check(lib.tn_tensor_write(self, None, array, array.nbytes))
 
     def numpy(self) -> Array:
         """A copy, once all that was submitted has run."""
         array = np.empty(self.shape, self.dtype)
-        check(lib.tn_tensor_read(self, None, array.ctypes.data, array.nbytes))
+        check(lib.tn_tensor_read(self, None, array, array.nbytes))
         return array
 
     def map(self) -> Array:
         """The tensor's own memory, on a device that shares it. Don't use it once the device is closed."""
-        address = ctypes.c_void_p()
-        check(lib.tn_tensor_map(self, ctypes.byref(address)))
-        return view(address.value, self.dtype, self.shape, self.view(self.shape))
+        address = ffi.new("void **")
+        check(lib.tn_tensor_map(self, address))
+        return view(address[0], self.dtype, self.shape, self.view(self.shape))
 
     def view(self, shape: Sequence[int], offset: int = 0) -> "Tensor":
         """A tensor over this one's memory, from `offset` bytes on."""
-        return Tensor._on(self.device)._create(lib.tn_tensor_view, self, offset, shape_of(shape))
+        return Tensor._on(self.device)._create(lib.tn_tensor_view, self, offset, tuple(shape))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -202,7 +216,7 @@ class Tensor(Handle):
         return np.asarray(self.numpy(), dtype)
 
     def __repr__(self) -> str:
-        return f"<tenon.Tensor {self.dtype} {self.shape}>" if self._as_parameter_ else "<closed tenon.Tensor>"
+        return f"<tenon.Tensor {self.dtype} {self.shape}>" if self._handle else "<closed tenon.Tensor>"
 
 
 class Heap(Handle):
@@ -213,6 +227,13 @@ class Heap(Handle):
     def __init__(self, size: int, device: Device | None = None) -> None:
         self.device = device or default_device()
         self._create(lib.tn_heap_create, self.device, size)
+
+    @classmethod
+    def from_tensor(cls, tensor: Tensor) -> Self:
+        """A heap in a tensor's memory."""
+        made = cls.__new__(cls)
+        made.device = tensor.device
+        return made._create(lib.tn_heap_from_tensor, tensor)
 
     @property
     def size(self) -> int:

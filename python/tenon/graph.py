@@ -1,6 +1,5 @@
 """Graphs that are written in code."""
 
-import ctypes
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack, overload
@@ -10,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from ._arrays import Array, as_array, is_float, type_of
 from ._attributes import operator_desc
-from ._library import chars, check, choice, lib, nanoseconds, shape_of, struct
+from ._library import check, ffi, lib, nanoseconds, shape_of, struct
 from ._run import Result
 from .device import Device, Units, default_device, unit_bits
 from .errors import ArgumentError
@@ -67,8 +66,8 @@ class Graph(Model):
 
     def _list(self, values: Iterable[Operand | None]) -> tuple[Any, int]:
         """An array of tn_value, and its length."""
-        handles = [0 if x is None else self._value(x)._as_parameter_ for x in values]
-        return (ctypes.c_uint64 * len(handles))(*handles), len(handles)
+        handles = [0 if x is None else self._value(x)._handle for x in values]
+        return ffi.new("tn_value[]", handles), len(handles)
 
     def _values(self, handles: Iterable[int]) -> Any:
         """One value, or a tuple of any other number."""
@@ -78,14 +77,12 @@ class Graph(Model):
     def input(self, name: str, shape: Sequence[int | str | None] | None = (), dtype: DTypeLike = np.float32) -> Value:
         """A placeholder. A size that is a name or None is open, and so is a whole shape that is None."""
         names = [size if isinstance(size, str) else None for size in shape or ()]
-        port = struct("tn_port", name=name, type=type_of(dtype), shape=tuple(shape or ()), dim_names=names)
-        if shape is None:
-            port.shape.rank = -1
+        port = struct("tn_port", name=name, type=type_of(dtype), shape=shape_of(shape), dim_names=names)
         return self._add("tn_input_like", port)
 
     def output(self, name: str, x: Value) -> None:
         """Makes a value an output of what `compile` makes from now on."""
-        self._record("tn_output", chars(name), x)
+        self._record("tn_output", name, x)
 
     def perform(self, *operations: Value) -> None:
         """What `compile` makes from now on performs the operations in every run."""
@@ -99,18 +96,15 @@ class Graph(Model):
     def constant(self, data: Any, dtype: DTypeLike | None = None) -> Value:
         """Python's floats are float32, unless `dtype` says otherwise."""
         array = _typed(data, dtype)
-        return self._add("tn_constant", type_of(array.dtype), shape_of(array.shape), array.ctypes.data)
+        return self._add("tn_constant", type_of(array.dtype), array.shape, array)
 
     def full(self, shape: Sequence[int], number: float, dtype: DTypeLike = np.float32) -> Value:
-        return self._add("tn_full", type_of(dtype), shape_of(shape), number)
+        return self._add("tn_full", type_of(dtype), tuple(shape), number)
 
     def variable(self, name: str, data: Any, dtype: DTypeLike | None = None) -> Variable:
         """State that starts as `data`."""
         array = _typed(data, dtype)
-        return Variable(
-            self,
-            self._record("tn_variable", chars(name), type_of(array.dtype), shape_of(array.shape), array.ctypes.data),
-        )
+        return Variable(self, self._record("tn_variable", name, type_of(array.dtype), array.shape, array))
 
     @property
     def variables(self) -> dict[str, Variable]:
@@ -119,7 +113,7 @@ class Graph(Model):
 
     def __getitem__(self, name: str) -> Value:
         """The input, output, variable or named value."""
-        if not (handle := lib.tn_find(self, chars(name))):
+        if not (handle := lib.tn_find(self, name)):
             raise KeyError(name)
         return Value(self, handle)
 
@@ -134,7 +128,7 @@ class Graph(Model):
         **attributes: Any,
     ) -> Any:
         """Adds an ONNX operator, and gives its output, or a tuple of `outputs`. An input that is left out is None."""
-        results = (ctypes.c_uint64 * max(outputs, 1))()
+        results = ffi.new("tn_value[]", max(outputs, 1))
         self._record(
             "tn_operator", operator_desc(name, domain, opset, outputs, attributes), *self._list(inputs), results
         )
@@ -159,14 +153,13 @@ class Graph(Model):
             "tn_call_desc",
             inputs=self._list(inputs)[0] if inputs else None,
             input_count=len(inputs),
-            output_names=outputs and list(outputs),
+            output_names=None if outputs is None else list(outputs),
             output_count=count,
             variables=names,
-            variable_count=len(names),
             all_variables=variables is True,
             prefix=prefix,
         )
-        results = (ctypes.c_uint64 * max(count, 1))()
+        results = ffi.new("tn_value[]", max(count, 1))
         self._kept.append(model._kept)
         self._record("tn_call", model, desc, results)
         return self._values(results)
@@ -178,11 +171,8 @@ class Graph(Model):
         desc = struct(
             "tn_extract_desc",
             inputs=None if inputs is None else list(inputs),
-            input_count=len(inputs or ()),
             targets=list(targets),
-            target_count=len(targets),
             operations=list(operations),
-            operation_count=len(operations),
         )
         return Model._blank(self.device, self._kept)._create(lib.tn_graph_extract, self, desc)
 
@@ -214,14 +204,11 @@ class Graph(Model):
         fed = [self._feed(key, data) for key, data in feeds.items()]
         desc = struct(
             "tn_evaluate_desc",
-            feeds=[struct("tn_feed", input=x, shape=array.shape, data=array.ctypes.data) for x, array in fed],
-            feed_count=len(fed),
+            feeds=[{"input": x, "shape": array.shape, "data": array} for x, array in fed],
             targets=targets,
-            target_count=len(targets),
             operations=list(operations),
-            operation_count=len(operations),
             units=unit_bits(units),
-            precision=choice("tn_precision", precision),
+            precision=precision,
             seed=seed,
             timeout_ns=nanoseconds(timeout, 0),
         )

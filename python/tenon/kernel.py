@@ -1,6 +1,5 @@
 """Your own compute shaders: alone, in sequences, and as nodes of graphs."""
 
-import ctypes
 import dataclasses
 from collections import abc
 from typing import Any, Self
@@ -10,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from ._arrays import DTYPES, as_array, as_room, type_of
 from ._attributes import attribute_value
-from ._library import Handle, check, convert, found, headers, lib, pending, sizes_of, struct, text
+from ._library import Handle, check, ffi, found, items, lib, pending, shape_of, sizes_of, struct, text
 from .device import Device, Tensor, default_device
 from .errors import ArgumentError
 from .ops import first_value
@@ -23,10 +22,9 @@ Push = bytes | np.ndarray[Any, Any] | np.generic
 """The push constants: from struct.pack, or NumPy's."""
 
 
-def _push_fields(push: Push) -> tuple[dict[str, Any], object]:
-    """The fields of a description, and what to keep alive meanwhile."""
-    kept = np.frombuffer(push if isinstance(push, bytes) else push.tobytes(), np.uint8)
-    return {"push": kept.ctypes.data if kept.size else None, "push_bytes": kept.size}, kept
+def _push_fields(push: Push) -> dict[str, Any]:
+    data = push if isinstance(push, bytes) else push.tobytes()
+    return {"push": data or None, "push_bytes": len(data)}
 
 
 class Kernel(Handle):
@@ -43,12 +41,9 @@ class Kernel(Handle):
         name: str | None = None,
     ) -> None:
         self.device = device or default_device()
-        listed = [struct("tn_kernel_constant", id=key, value=float(value)) for key, value in (constants or {}).items()]
-        desc = struct("tn_kernel_desc", constants=listed, constant_count=len(listed), name=name)
-        if isinstance(code, str):
-            desc.glsl = code.encode()
-        else:
-            desc.spirv, desc.spirv_bytes = ctypes.cast(ctypes.c_char_p(code), ctypes.c_void_p), len(code)
+        listed = [{"id": key, "value": float(value)} for key, value in (constants or {}).items()]
+        source = {"glsl": code.encode()} if isinstance(code, str) else {"spirv": code, "spirv_bytes": len(code)}
+        desc = struct("tn_kernel_desc", constants=listed, name=name, **source)
         self._create(lib.tn_kernel_create, self.device, desc)
 
     @property
@@ -56,17 +51,7 @@ class Kernel(Handle):
         return tuple(found(lib.tn_kernel_get_info(self)).workgroup_size)
 
     def _dispatch_desc(self, tensors: abc.Sequence[Tensor], groups: abc.Sequence[int], push: Push) -> Any:
-        fields, kept = _push_fields(push)
-        desc = struct(
-            "tn_dispatch_desc",
-            kernel=self,
-            tensors=list(tensors),
-            tensor_count=len(tensors),
-            groups=list(groups),
-            **fields,
-        )
-        desc.kept = kept
-        return desc
+        return struct("tn_dispatch_desc", kernel=self, tensors=list(tensors), groups=groups, **_push_fields(push))
 
     def __call__(self, *tensors: Tensor, groups: abc.Sequence[int] = (), push: Push = b"") -> None:
         """Runs it and waits. With no `groups`, each element of the first tensor that it writes has an invocation."""
@@ -84,12 +69,8 @@ class NodeUse:
     push: Push
 
 
-def _node_tensor(layout: Layout) -> Any:
-    shape, dtype = layout
-    made = struct("tn_node_tensor", type=None if dtype is None else type_of(dtype), shape=tuple(shape or ()))
-    if shape is None:
-        made.shape.rank = -1
-    return made
+def _node_tensors(layouts: abc.Sequence[Layout]) -> list[dict[str, Any]]:
+    return [{"type": None if dtype is None else type_of(dtype), "shape": shape_of(shape)} for shape, dtype in layouts]
 
 
 def _layouts(tensors: Any) -> list[Any]:
@@ -97,22 +78,22 @@ def _layouts(tensors: Any) -> list[Any]:
 
 
 def _adapt(adapt: abc.Callable[[NodeUse], None], node: Any) -> None:
-    attributes = {text(given.name): attribute_value(given) for given in node.attributes[: node.attribute_count]}
+    attributes = {text(given.name): attribute_value(given) for given in items(node.attributes, node.attribute_count)}
     use = NodeUse(
-        _layouts(node.inputs[: node.input_count]),
+        _layouts(items(node.inputs, node.input_count)),
         attributes,
-        _layouts(node.outputs[: node.output_count]),
+        _layouts(items(node.outputs, node.output_count)),
         tuple(node.groups),
-        ctypes.string_at(node.push, node.push_bytes),
+        bytes(ffi.buffer(node.push, node.push_bytes)),
     )
     adapt(use)
     push = use.push if isinstance(use.push, bytes) else use.push.tobytes()
     if len(use.outputs) != node.output_count or len(push) > node.push_bytes:
         raise ArgumentError(f"it has {node.output_count} outputs and {node.push_bytes} bytes of push constants")
-    for index, layout in enumerate(use.outputs):
-        node.outputs[index] = _node_tensor(layout)
-    node.groups = convert(type(node.groups), list(use.groups))
-    ctypes.memmove(node.push, push, len(push))
+    changed = struct("tn_node", outputs=_node_tensors(use.outputs), groups=use.groups)
+    node.outputs[0 : node.output_count] = changed.outputs[0 : node.output_count]
+    node.groups = changed.groups
+    ffi.memmove(node.push, push, len(push))
 
 
 class KernelNode:
@@ -130,40 +111,36 @@ class KernelNode:
         push: Push = b"",
         adapt: abc.Callable[[NodeUse], None] | None = None,
     ) -> None:
-        fields, pushed = _push_fields(push)
-        self._kept = [kernel, pushed]
         self._desc = struct(
             "tn_node_desc",
             kernel=kernel,
-            outputs=[_node_tensor(layout) for layout in outputs],
-            output_count=len(outputs),
-            groups=list(groups),
-            **fields,
+            outputs=_node_tensors(outputs),
+            groups=groups,
+            adapt=adapt and _refusing(adapt),
+            **_push_fields(push),
         )
-        if adapt:
-            self._desc.adapt = headers.type("tn_node_fn")(_refusing(adapt))
 
     def __call__(self, *inputs: Operand) -> Any:
         graph = first_value(*inputs).graph
         graph._kept.append(self)
-        results = (ctypes.c_uint64 * max(self._desc.output_count, 1))()
+        results = ffi.new("tn_value[]", max(self._desc.output_count, 1))
         graph._record("tn_kernel_node", self._desc, *graph._list(inputs), results)
         return graph._values(results)
 
 
-def _refusing(adapt: abc.Callable[[NodeUse], None]) -> abc.Callable[[Any, Any], int | None]:
+def _refusing(adapt: abc.Callable[[NodeUse], None]) -> abc.Callable[[Any, Any], Any]:
     """An exception becomes the reason for refusing the node."""
     reasons: dict[bytes, Any] = {}
 
-    def callback(_: Any, node: Any) -> int | None:
+    def callback(_: Any, node: Any) -> Any:
         try:
-            _adapt(adapt, node.contents)
+            _adapt(adapt, node)
         except BaseException as error:
             if not isinstance(error, Exception):
                 pending.error = error
             reason = f"{type(error).__name__}: {error}".encode(errors="replace")
-            return ctypes.addressof(reasons.setdefault(reason, ctypes.create_string_buffer(reason)))
-        return None
+            return reasons.setdefault(reason, ffi.new("char[]", reason))
+        return ffi.NULL
 
     return callback
 
@@ -188,13 +165,13 @@ class Sequence(Handle):
     def upload(self, to: Tensor, data: Any) -> Self:
         """Each evaluation reads the array anew, so it must be dense."""
         array = to._check_like(as_array(data, to.dtype))
-        if isinstance(data, np.ndarray) and array.ctypes.data != data.ctypes.data:
+        if isinstance(data, np.ndarray) and array.size and not np.may_share_memory(array, data):
             raise ArgumentError("an array that is uploaded must be C-contiguous and aligned")
-        return self._record(lib.tn_sequence_upload, to, array.ctypes.data, array.nbytes, kept=array)
+        return self._record(lib.tn_sequence_upload, to, array, array.nbytes, kept=array)
 
     def download(self, to: Any, source: Tensor) -> Self:
         array = source._check_like(as_room(to))
-        return self._record(lib.tn_sequence_download, array.ctypes.data, source, array.nbytes, kept=array)
+        return self._record(lib.tn_sequence_download, array, source, array.nbytes, kept=array)
 
     def copy(self, to: Tensor, source: Tensor) -> Self:
         return self._record(lib.tn_sequence_copy, to, source)

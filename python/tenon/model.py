@@ -1,14 +1,13 @@
 """Models: graphs that are tied to no device, and how they are compiled."""
 
 import contextlib
-import ctypes
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypedDict, Unpack
 
-from ._arrays import Array, host_tensor
-from ._library import Handle, chars, check, choice, convert, found, headers, lib, nanoseconds, struct, text
+from ._arrays import host_tensor
+from ._library import Handle, check, choice, count_field, ffi, found, lib, nanoseconds, struct, text
 from .device import Device, Units, default_device, unit_bits
 from .errors import Error
 from .pipeline import Inputs, Pipeline, Port, Widening, input_arrays
@@ -25,10 +24,20 @@ Limits = Mapping[str, int]
 _PACKAGE_MAGIC = b"\x89TENON\r\n"
 
 
+class Message(Protocol):
+    """An onnx.ModelProto."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+def _path_or_bytes(source: Path | bytes | Message) -> Path | bytes:
+    return source.SerializeToString() if hasattr(source, "SerializeToString") else source
+
+
 def limits_desc(limits: Limits | None) -> Any:
     desc = struct("tn_limits")
     for name, value in (limits or {}).items():
-        check(lib.tn_limits_set(desc, chars(name), convert(ctypes.c_uint64, value)))
+        check(lib.tn_limits_set(desc, name, value))
     return desc
 
 
@@ -83,52 +92,36 @@ class CompileOptions(TypedDict, total=False):
     widenings: Sequence[Widening]
 
 
-def _dim(name: str, sizes: int | Iterable[int]) -> Any:
-    values = list(sizes) if isinstance(sizes, Iterable) else [sizes]
-    return struct("tn_dim", name=name, values=values, value_count=len(values))
+def _dim(name: str, sizes: int | Iterable[int]) -> dict[str, Any]:
+    return {"name": name, "values": list(sizes) if isinstance(sizes, Iterable) else [sizes]}
 
 
-_ENUMS = {"precision": "tn_precision", "placement": "tn_placement", "data_home": "tn_data_home"}
 _LISTS: dict[str, Any] = {
-    "shapes": lambda shapes: [struct("tn_input_shape", name=name, shape=tuple(shapes[name])) for name in shapes],
+    "shapes": lambda shapes: [{"name": name, "shape": tuple(shapes[name])} for name in shapes],
     "dims": lambda dims: [_dim(name, dims[name]) for name in dims],
-    "pins": lambda pins: [struct("tn_pin", layers=layers, unit=choice("tn_unit", pins[layers])) for layers in pins],
-    "profiles": lambda profiles: [struct("tn_profile", **_list_fields(profile)) for profile in profiles],
+    "pins": lambda pins: [{"layers": layers, "unit": pins[layers]} for layers in pins],
+    "profiles": lambda profiles: [{name: _LISTS[name](each[name]) for name in each} for each in profiles],
     "fp32_layers": list,
-    "samples": list,
-    "widenings": lambda widenings: [widening._struct() for widening in widenings],
+    "samples": lambda samples: [{"inputs": [host_tensor(array) for array in arrays]} for arrays in samples],
+    "widenings": lambda widenings: [widening._fields() for widening in widenings],
 }
-
-
-def _list_fields(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Each list, and its count."""
-    lists = {name: _LISTS[name](value) for name, value in options.items()}
-    return lists | {f"{name[:-1]}_count": len(items) for name, items in lists.items()}
-
-
-def _sample(arrays: Sequence[Array]) -> Any:
-    return struct("tn_sample", inputs=[host_tensor(array) for array in arrays], input_count=len(arrays))
 
 
 def compile_desc(options: CompileOptions, model: "Model | None" = None) -> Any:
     """Samples need the model, whose inputs they are."""
-    if "samples" in options and model is None:
-        raise TypeError("samples can't be given here")
-    samples = [input_arrays(model.inputs, inputs) for inputs in options.get("samples", ()) if model]
     fields: dict[str, Any] = {"just_in_time": True}
     for name, value in dict[str, Any](options).items():
         if name not in CompileOptions.__annotations__:
             raise TypeError(f"{name!r} is not an option. They are {', '.join(CompileOptions.__annotations__)}.")
-        if name in _LISTS:
-            fields |= _list_fields({name: map(_sample, samples) if name == "samples" else value})
-        elif name == "placement_budget":
+        if name == "samples":
+            if model is None:
+                raise TypeError("samples can't be given here")
+            value = [input_arrays(model.inputs, inputs) for inputs in value]
+        if name == "placement_budget":
             fields["placement_budget_ns"] = nanoseconds(value, 0)
         else:
-            fields[name] = choice(_ENUMS[name], value) if name in _ENUMS else value
-    fields["units"] = unit_bits(options.get("units"))
-    desc = struct("tn_compile_desc", **fields)
-    desc.kept = samples
-    return desc
+            fields[name] = _LISTS[name](value) if name in _LISTS else value
+    return struct("tn_compile_desc", **fields | {"units": unit_bits(options.get("units"))})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,19 +132,19 @@ class OperatorUse:
 
 
 class Model(Handle):
-    """An ONNX model, from a path or from its bytes."""
+    """An ONNX model, from a path, its bytes or an onnx.ModelProto."""
 
     _kind = "graph"
     device: Device | None = None
     """Where it is compiled, unless a call says otherwise."""
 
-    def __init__(self, source: Path | bytes, *, limits: Limits | None = None) -> None:
+    def __init__(self, source: Path | bytes | Message, *, limits: Limits | None = None) -> None:
         self._kept: list[object] = []  # what the library may call back
-        if isinstance(source, bytes):
+        if isinstance(source := _path_or_bytes(source), bytes):
             self._create(lib.tn_graph_load_memory_with_limits, source, len(source), limits_desc(limits))
         else:
             with _naming(source):
-                self._create(lib.tn_graph_load_with_limits, chars(source), limits_desc(limits))
+                self._create(lib.tn_graph_load_with_limits, source, limits_desc(limits))
 
     @classmethod
     def _blank(cls, device: Device | None, kept: list[object]) -> Self:
@@ -181,19 +174,17 @@ class Model(Handle):
 
     def with_lengths(self, lengths: Mapping[str, int | None]) -> "Model":
         """The same, with each sequence "x" as the inputs "x[0]", "x[1]".. An optional that is absent has None."""
-        listed = [struct("tn_input_length", name=name, length=-1 if n is None else n) for name, n in lengths.items()]
-        entries = (headers.type("tn_input_length") * len(listed))(*listed)
-        return Model._blank(self.device, self._kept)._create(lib.tn_graph_with_lengths, self, entries, len(listed))
+        listed = [{"name": name, "length": -1 if n is None else n} for name, n in lengths.items()]
+        return Model._blank(self.device, self._kept)._create(lib.tn_graph_with_lengths, self, listed, len(listed))
 
     def with_preprocessing(self, steps: "Preprocessing", input: str | None = None) -> "Model":
         """The same, with an input, by default the first, as uint8 frames. It gives the result's type and layout."""
-        name = None if input is None else chars(input)
-        return Model._blank(self.device, self._kept)._create(lib.tn_graph_preprocess, self, name, steps._desc)
+        return Model._blank(self.device, self._kept)._create(lib.tn_graph_preprocess, self, input, steps._desc)
 
     def define_operator(self, name: str, node: "KernelNode") -> None:
         """Has a kernel compute an operator, such as "com.example.Swish"."""
         self._kept.append(node)
-        check(lib.tn_graph_define_operator(self, chars(name), node._desc))
+        check(lib.tn_graph_define_operator(self, name, node._desc))
 
     def _device(self, device: Device | None, units: Units = None) -> Device:
         """Variables are a device's, so a graph that has some keeps to one device whatever the units."""
@@ -207,15 +198,15 @@ class Model(Handle):
         """Compiles it, and writes a .tenon file for `load`."""
         device = self._device(device, options.get("units"))
         with _Package()._create(lib.tn_package_create, device, self, compile_desc(options, self)) as package:
-            check(lib.tn_package_save(package, chars(path)))
+            check(lib.tn_package_save(package, path))
 
     def save_variables(self, path: Path, device: Device | None = None) -> None:
         """Writes a safetensors file."""
-        check(lib.tn_variables_save(self._device(device), self, chars(path)))
+        check(lib.tn_variables_save(self._device(device), self, path))
 
     def load_variables(self, path: Path, device: Device | None = None, *, partial: bool = False) -> None:
         flags = choice("tn_variables_flag", "partial") if partial else 0
-        check(lib.tn_variables_load(self._device(device), self, chars(path), flags))
+        check(lib.tn_variables_load(self._device(device), self, path, flags))
 
 
 class _Package(Handle):
@@ -241,7 +232,7 @@ def _open_package(source: Path | bytes, untrusted: bool, limits: Limits | None) 
     if isinstance(source, bytes):
         return _Package()._create(lib.tn_package_load_memory_with_limits, source, len(source), *how)
     with _naming(source):
-        return _Package()._create(lib.tn_package_load_with_limits, chars(source), *how)
+        return _Package()._create(lib.tn_package_load_with_limits, source, *how)
 
 
 def _compile_package(package: _Package, device: Device | None, options: CompileOptions) -> Pipeline:
@@ -249,9 +240,9 @@ def _compile_package(package: _Package, device: Device | None, options: CompileO
         info = found(lib.tn_package_get_info(package))
         lib.tn_graph_retain(info.graph)
         model = Model._blank(device, [])._adopt(info.graph)
-        desc = type(info.options.contents).from_buffer_copy(info.options.contents)
+        desc = ffi.new("tn_compile_desc *", info.options[0])
         changes = compile_desc(options, model)
-        for name in [*options, *(f"{name[:-1]}_count" for name in options if name in _LISTS)]:
+        for name in [*options, *(count_field(name) for name in options if name in _LISTS)]:
             field = "placement_budget_ns" if name == "placement_budget" else name
             setattr(desc, field, getattr(changes, field))
         device = model._device(device, options.get("units"))
@@ -259,7 +250,7 @@ def _compile_package(package: _Package, device: Device | None, options: CompileO
 
 
 def load(
-    source: Path | bytes,
+    source: Path | bytes | Message,
     device: Device | None = None,
     *,
     untrusted: bool | None = None,
@@ -271,7 +262,7 @@ def load(
     A package's shaders are code. With `untrusted`, only its graph and options are read, as an ONNX file is. By
     default, a package is trusted only by a path that ends in ".tenon".
     """
-    if _is_package(source):
+    if _is_package(source := _path_or_bytes(source)):
         untrusted = not is_named_as_package(source) if untrusted is None else untrusted
         return _compile_package(_open_package(source, untrusted, limits), device, options)
     return Model(source, limits=limits).compile(device, **options)

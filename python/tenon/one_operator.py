@@ -1,12 +1,11 @@
 """One ONNX operator, with no model."""
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any
 
 from ._arrays import as_array, host_tensor
 from ._attributes import operator_desc
-from ._library import check, choice, lib, struct
+from ._library import check, ffi, lib, struct
 from ._run import Result
 from .device import Device, Tensor, Units, default_device, unit_bits
 from .model import Precision
@@ -34,14 +33,14 @@ def run_operator(
         "op": operator_desc(name, domain, opset, outputs, attributes),
         "input_count": len(inputs),
         "units": unit_bits(units),
-        "precision": choice("tn_precision", precision),
+        "precision": precision,
     }
     results: Sequence[Any]
     if tensors:
         given = [data if data is None or isinstance(data, Tensor) else Tensor(data, device) for data in inputs]
-        made = (ctypes.c_void_p * max(outputs, 1))()
+        made = ffi.new("tn_tensor *[]", max(outputs, 1))
         check(lib.tn_operator_run_tensors(device, struct("tn_operator_run_desc", tensors=given, **common), made))
-        results = [Tensor._on(device)._adopt(address) for address in made]
+        results = [Tensor._on(device)._adopt(pointer) for pointer in made]
     else:
         arrays = [None if data is None else as_array(data) for data in inputs]
         desc = struct("tn_operator_run_desc", inputs=[host_tensor(array) for array in arrays], **common)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from ._library import choice, headers, shape_of, struct
+from ._library import raw, struct
 from .errors import ArgumentError
 from .value import Axes, Operand, Value, axis_list
 
@@ -119,7 +119,7 @@ def stack(parts: Sequence[Value], axis: int = 0) -> Value:
 
 
 def pad(x: Value, axis: int, before: int, after: int, edge: Edge = "zero", constant: float = 0) -> Value:
-    return x._call("tn_pad", axis, before, after, choice("tn_edge", edge), constant)
+    return x._call("tn_pad", axis, before, after, edge, constant)
 
 
 def take(x: Operand, indices: Operand, axis: int = 0) -> Value:
@@ -141,18 +141,12 @@ def scatter(
     x: Value, coordinates: Operand, updates: Operand, batch_rank: int = 0, reduction: Reduction = "replace"
 ) -> Value:
     """x, with `updates`, in the shape that `gather` would give, combined into those positions."""
-    return x._call(
-        "tn_scatter",
-        x.graph._value(coordinates),
-        x.graph._like(updates, x),
-        batch_rank,
-        choice("tn_reduction", reduction),
-    )
+    return x._call("tn_scatter", x.graph._value(coordinates), x.graph._like(updates, x), batch_rank, reduction)
 
 
 def _each_axis(steps: Any, rank: int | None) -> list[Any]:
     if not isinstance(steps, Sequence):
-        return [steps] * headers.constants["TN_MAX_WINDOW_RANK"]
+        return [steps] * int(raw.MAX_WINDOW_RANK)
     if rank is not None and len(steps) != rank:
         raise ArgumentError(f"{steps} does not have an entry for each of the window's {rank} axes")
     return list(steps)
@@ -166,14 +160,13 @@ def _window(rank: int | None, stride: Steps, dilation: Steps, padding: Padding) 
         if isinstance(padding, str)
         else [p if isinstance(p, Sequence) else (p, p) for p in _each_axis(padding, rank)]
     )
-    return struct(
-        "tn_window",
-        stride=_each_axis(stride, rank),
-        dilation=_each_axis(dilation, rank),
-        before=[p[0] for p in pads],
-        after=[p[1] for p in pads],
-        same=isinstance(padding, str),
-    )
+    return {
+        "stride": _each_axis(stride, rank),
+        "dilation": _each_axis(dilation, rank),
+        "before": [p[0] for p in pads],
+        "after": [p[1] for p in pads],
+        "same": isinstance(padding, str),
+    }
 
 
 def _rank(x: Value, less: int = 0) -> int | None:
@@ -215,9 +208,7 @@ def conv_transpose(
 
 def _pool(function: str, x: Value, size: Steps, stride: Steps | None, dilation: Steps, padding: Padding) -> Value:
     sizes = list(size) if isinstance(size, Sequence) else [size] * (_rank(x, 2) or 2)
-    return x._call(
-        function, shape_of(sizes), _window(len(sizes), sizes if stride is None else stride, dilation, padding)
-    )
+    return x._call(function, sizes, _window(len(sizes), sizes if stride is None else stride, dilation, padding))
 
 
 def max_pool(x: Value, size: Steps, *, stride: Steps | None = None, dilation: Steps = 1, padding: Padding = 0) -> Value:
@@ -248,8 +239,8 @@ def stencil(
     weights = x.graph._like(weights, x)
     desc = struct(
         "tn_stencil_desc",
-        reduction=choice("tn_reduction", reduction),
-        edge=choice("tn_edge", edge),
+        reduction=reduction,
+        edge=edge,
         constant=constant,
         window=_window(_rank(weights), stride, dilation, padding),
         offset=_each_axis(offset, _rank(weights)),

@@ -10,19 +10,20 @@ import numpy as np
 from ._arrays import DTYPES, Array, as_array, as_room
 from ._library import (
     Handle,
-    chars,
     check,
     choice,
     choice_name,
+    ffi,
     found,
     lib,
     nanoseconds,
     raise_status,
+    raw,
     sizes_of,
     struct,
     text,
 )
-from ._run import Result, Run, run_once
+from ._run import Result, Run, run_desc, run_once, seed_bits
 from .device import Device, Heap, Point, Tensor, point_fields, unit_names
 from .errors import ArgumentError
 from .plan import Plan
@@ -63,8 +64,8 @@ class Widening:
     reach: int = 0
     note: str | None = None
 
-    def _struct(self) -> Any:
-        return struct("tn_widening", layer=self.layer, need=choice("tn_need", self.need), reach=self.reach)
+    def _fields(self) -> dict[str, Any]:
+        return {"layer": self.layer, "need": self.need, "reach": self.reach}
 
 
 def in_order(ports: Sequence[Port], first: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
@@ -107,19 +108,18 @@ class Pipeline(Handle):
         self._log_notes()
 
     def _log_notes(self) -> None:
-        while self._may_widen and (widening := lib.tn_pipeline_widening(self._as_parameter_, self._noted)):
+        while self._may_widen and (widening := raw.tn_pipeline_widening(self._handle, self._noted)):
             self._noted += 1
-            if note := widening.contents.note:
+            if note := widening.note:
                 _log.warning("%s", text(note))
 
     @property
     def widenings(self) -> list[Widening]:
         """What it has learnt of fp16. The option of this name gives that to another compile, or to a package."""
         every: list[Widening] = []
-        while pointer := lib.tn_pipeline_widening(self, len(every)):
-            each = pointer.contents
+        while each := lib.tn_pipeline_widening(self, len(every)):
             every.append(
-                Widening(text(each.layer), choice_name("tn_need", each.need), each.reach, each.note and text(each.note))
+                Widening(text(each.layer), choice_name("tn_need", each.need), each.reach, text(each.note) or None)
             )
         return every
 
@@ -134,13 +134,25 @@ class Pipeline(Handle):
         """Those that the shapes which were compiled ahead run on."""
         return unit_names(found(lib.tn_pipeline_get_info(self)).units)
 
+    @property
+    def profile_count(self) -> int:
+        """How many sets of shapes were compiled ahead."""
+        return int(found(lib.tn_pipeline_get_info(self)).profile_count)
+
+    @property
+    def needs_host(self) -> bool:
+        """One of them has a size that depends on data, so it can be run but not bound."""
+        return bool(found(lib.tn_pipeline_get_info(self)).needs_host)
+
+    @property
+    def heap_bytes(self) -> int:
+        """The size of a `Heap` that serves them all."""
+        return int(lib.tn_pipeline_heap_size(self))
+
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """The output, or a tuple of them if there are several."""
         outputs = self.run(in_order(self.inputs, inputs, named) if named else inputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    def _new_run(self, arrays: Sequence[Array]) -> Run:
-        return Run(arrays, len(self.outputs))
 
     def run(
         self, inputs: Inputs = (), *, out: Sequence[Any] | None = None, seed: int = 0, timeout: float | None = None
@@ -152,15 +164,15 @@ class Pipeline(Handle):
         if run is None:
             arrays = input_arrays(self.inputs, inputs)
             signature = _signature(arrays)
-            run = self._runs.pop(signature, None) or self._new_run(arrays)
+            run = self._runs.pop(signature, None) or Run(arrays, len(self.outputs))
         if seed or timeout is not None:
-            run.desc.seed, run.desc.timeout_ns = seed, nanoseconds(timeout, 0)
+            run.desc.seed, run.desc.timeout_ns = seed_bits(seed), nanoseconds(timeout, 0)
         if run.layouts is None:
             outputs = self._run_unknown(run, arrays, out)
         else:
-            outputs = [np.empty(*layout) for layout in run.layouts] if out is None else _rooms(out, run.layouts)
+            outputs = [np.empty(*layout) for layout in run.layouts] if out is None else as_rooms(out, run.layouts)
             run.bind(arrays, outputs)
-            if status := lib.tn_run(self._as_parameter_, run.desc, None):
+            if status := raw.tn_run(self._handle, run.desc, ffi.NULL):
                 raise_status(status)
         if seed or timeout is not None:
             run.desc.seed = run.desc.timeout_ns = 0
@@ -181,7 +193,7 @@ class Pipeline(Handle):
             self._runs.clear()
         if out is None:
             return outputs
-        rooms = _rooms(out, layouts)
+        rooms = as_rooms(out, layouts)
         for room, output in zip(rooms, outputs, strict=True):
             room[...] = output
         return rooms
@@ -202,15 +214,13 @@ class Pipeline(Handle):
         self, inputs: Inputs | None = None, *, profile: int = 0, timed_runs: int = 0, time_steps: bool = False
     ) -> Plan:
         """The plan of a profile, or of a run on these inputs. Timing needs the inputs."""
-        arrays = None if inputs is None else input_arrays(self.inputs, inputs)
-        run = None if arrays is None else self._new_run(arrays).desc
         desc = struct(
             "tn_explain_desc",
             profile=profile,
             timed_runs=timed_runs,
             warmup_runs=min(timed_runs, 3),
             time_steps=time_steps,
-            run=run,
+            run=None if inputs is None else run_desc(input_arrays(self.inputs, inputs)),
         )
         return Plan._explain(self, desc)
 
@@ -234,7 +244,7 @@ def _signature(arrays: Sequence[Any]) -> tuple[Any, ...] | None:
     return signature
 
 
-def _rooms(out: Sequence[Any], layouts: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]) -> list[Array]:
+def as_rooms(out: Sequence[Any], layouts: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]) -> list[Array]:
     rooms = [as_room(data) for data in out]
     if [(room.shape, room.dtype) for room in rooms] != layouts:
         given = ", ".join(f"{room.dtype} {room.shape}" for room in rooms)
@@ -270,11 +280,11 @@ class Arguments(Handle):
         return Tensor.empty(sizes_of(binding.shape), DTYPES[binding.type], self.pipeline.device)
 
     def __setitem__(self, name: str, tensor: Tensor) -> None:
-        check(lib.tn_arguments_set(self, chars(name), tensor))
+        check(lib.tn_arguments_set(self, name, tensor))
 
     def submit(self, *, wait: Point | None = None, signal: Point | None = None, seed: int = 0) -> None:
         """Puts the pass on the device's queue, and returns at once. `wait` and `signal` are (event, value)."""
-        check(lib.tn_arguments_set_seed(self, seed))
+        check(lib.tn_arguments_set_seed(self, seed_bits(seed)))
         if self._owns_heap and self._repairs != self.pipeline._repairs:
             check(lib.tn_arguments_prepare(self))
             self.heap = Heap(lib.tn_arguments_heap_size(self), self.pipeline.device)

@@ -3,12 +3,17 @@
 import dataclasses
 from typing import Any, Self
 
-from ._library import Handle, choice_name, fields_of, found, lib, sizes_of, text
+import numpy as np
+
+from ._arrays import DTYPES
+from ._library import Handle, choice_name, fields_of, found, items, lib, sizes_of, text
 from .device import unit_names
 
 
 @dataclasses.dataclass(frozen=True)
 class Step:
+    """As tn_step."""
+
     kernel: str
     reason: str
     dispatches: int
@@ -18,13 +23,19 @@ class Step:
     layers: tuple[str, ...]
     shape: tuple[int, ...]
     ms: float | None
+    layer_kinds: tuple[str, ...] = ()
+    dtype: np.dtype[Any] | None = None
+    barrier: bool = False
+    host_wait: bool = False
 
     @classmethod
     def _of(cls, step: Any) -> Self:
         return cls(
-            **fields_of(step, ["kernel", "reason", "dispatches", "depth", "flops"]),
+            **fields_of(step, ["kernel", "reason", "dispatches", "depth", "flops", "barrier", "host_wait"]),
             unit=choice_name("tn_unit", step.unit),
-            layers=tuple(map(text, step.layers[: step.layer_count])),
+            layers=tuple(map(text, items(step.layers, step.layer_count))),
+            layer_kinds=tuple(map(text, items(step.layer_kinds, step.layer_count))),
+            dtype=DTYPES.get(step.type),
             shape=sizes_of(step.shape),
             ms=step.ms if step.ms >= 0 else None,
         )

@@ -1,6 +1,5 @@
 """From a camera's or a decoder's bytes to a model's input, in the model's own pass."""
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._arrays import Array, type_of
-from ._library import check, choice, lib, struct
+from ._library import check, ffi, lib, struct
 from .errors import ArgumentError
 from .value import Operand, Value
 
@@ -38,14 +37,12 @@ def _sides(kind: str, sides: Sequence[int] | None) -> Any:
     names = ("width", "height") if kind == "tn_extent" else ("x", "y", "width", "height")
     if sides is not None and len(sides) != len(names):
         raise ArgumentError(f"{sides} is not ({', '.join(names)})")
-    return None if sides is None else struct(kind, **dict(zip(names, sides, strict=True)))
+    return None if sides is None else dict(zip(names, sides, strict=True))
 
 
 def _frame_field(name: str, value: Any) -> Any:
     if name not in FrameOptions.__annotations__:
         raise TypeError(f"{name!r} is not an option. A frame's are {', '.join(FrameOptions.__annotations__)}.")
-    if name in ("yuv", "fit"):
-        return choice(f"tn_{name}", value)
     if name in ("size", "crop", "place"):
         return _sides("tn_extent" if name == "size" else "tn_rect", value)
     if name in ("mean", "scale", "fill"):
@@ -82,12 +79,12 @@ class Preprocessing:
         self._frame = frame
         self._desc = struct(
             "tn_preprocess_desc",
-            format=choice("tn_pixel_format", format),
+            format=format,
             source=_sides("tn_extent", source),
             result=_sides("tn_extent", result),
             channels=channels,
             type=type_of(dtype),
-            filter=choice("tn_filter", filter),
+            filter=filter,
             antialias=antialias,
             bgr=bgr,
             channels_last=channels_last,
@@ -99,8 +96,8 @@ class Preprocessing:
     def params(self, **frame: Unpack[FrameOptions]) -> Array:
         """One item's row of the input "<input>.params". It needs `source` and `result`."""
         row = struct("tn_preprocess_params")
-        check(lib.tn_preprocess_resolve(self._desc, _frame_desc(self._frame | frame), ctypes.byref(row)))
-        return np.frombuffer(row, np.float32)
+        check(lib.tn_preprocess_resolve(self._desc, _frame_desc(self._frame | frame), row))
+        return np.frombuffer(ffi.buffer(row), np.float32)
 
     def __call__(self, source: Value, params: Operand | None = None) -> Value:
         rows = 0 if params is None else source.graph._value(params)

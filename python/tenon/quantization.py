@@ -1,12 +1,11 @@
 """Quantising an fp32 ONNX model to int8."""
 
-import ctypes
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from ._arrays import Array, host_tensor
-from ._library import Handle, chars, check, choice, fields_of, found, lib, pending, struct
+from ._arrays import host_tensor
+from ._library import Handle, check, ffi, fields_of, found, lib, new, pending, struct
 from .device import Device, Units, unit_bits
 from .model import Model, Path
 from .pipeline import Inputs, input_arrays
@@ -32,7 +31,7 @@ class Quantized(Handle):
     def data(self) -> bytes:
         """The ONNX file, for `load`."""
         info = found(lib.tn_quantized_get_info(self))
-        return ctypes.string_at(info.data, info.bytes)
+        return bytes(ffi.buffer(info.data, info.bytes))
 
     @property
     def output_error(self) -> float:
@@ -45,7 +44,7 @@ class Quantized(Handle):
         return [QuantizedLayer(**fields_of(found(lib.tn_quantized_layer_at(self, i)), names)) for i in range(count)]
 
     def save(self, path: Path) -> None:
-        check(lib.tn_quantized_save(self, chars(path)))
+        check(lib.tn_quantized_save(self, path))
 
 
 def quantize(
@@ -61,13 +60,13 @@ def quantize(
 ) -> Quantized:
     """Each sample is what `Pipeline.run` takes. They are fetched by index, one at a time, and may be fetched twice."""
     ports = model.inputs
-    held: list[Array] = []
+    held = None  # the last sample, until the library asks for another
 
     def fetch(_: Any, index: int, inputs: Any) -> int:
+        nonlocal held
         try:
-            held[:] = input_arrays(ports, samples[index])
-            for place, array in enumerate(held):
-                inputs[place] = host_tensor(array)
+            held = new("tn_host_tensor", [host_tensor(array) for array in input_arrays(ports, samples[index])])
+            ffi.memmove(inputs, held, len(ports) * ffi.sizeof("tn_host_tensor"))
         except BaseException as error:
             pending.error = error
             return 1
@@ -78,10 +77,9 @@ def quantize(
         sample=fetch,
         sample_count=len(samples),
         units=unit_bits(units),
-        calibration=choice("tn_calibration", calibration),
+        calibration=calibration,
         symmetric=symmetric,
         fp32_layers=list(fp32_layers),
-        fp32_layer_count=len(fp32_layers),
         compared_count=compared_count,
     )
     return Quantized()._create(lib.tn_quantize, model._device(device, units), model, desc)

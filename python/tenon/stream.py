@@ -4,16 +4,16 @@ import atexit
 import concurrent.futures
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any
 
-from ._arrays import Array
-from ._library import Handle, check, headers, lib, nanoseconds, struct
-from ._run import Result
+from ._arrays import Array, as_room
+from ._library import Handle, check, ffi, lib, struct
+from ._run import Result, run_desc
 from .device import Device, Point, default_device, point_fields, wait_in_slices
 from .kernel import Sequence
-from .pipeline import Inputs, Pipeline, input_arrays
+from .pipeline import Inputs, Pipeline, as_rooms, input_arrays
 
 _EXIT_SECONDS = 10
 
@@ -23,24 +23,28 @@ class _Job:
     future: Future[Any]
     check: Callable[[int], None]
     kept: object  # the host memory that it uses
+    rooms: list[Array] | None = None
 
 
 _jobs: dict[int, _Job] = {}
 _numbers = itertools.count(1)
 
 
-def _finish(number: int, status: int, result: int | None) -> None:
-    job = _jobs.pop(number)
+def _finish(user: Any, status: int, result: Any) -> None:
+    job = _jobs.pop(int(ffi.cast("uintptr_t", user)))
     try:
         job.check(status)
+        lib.tn_result_retain(result)
+        outputs = Result()._adopt(result).arrays() if result else None
+        if outputs and job.rooms is not None:
+            outputs = as_rooms(job.rooms, [(output.shape, output.dtype) for output in outputs])
     except BaseException as error:
         job.future.set_exception(error)
         return
-    lib.tn_result_retain(result)
-    job.future.set_result(Result()._adopt(result).arrays() if result else None)
+    job.future.set_result(outputs)
 
 
-_on_done = headers.type("tn_done_fn")(_finish)
+_on_done = ffi.callback("tn_done_fn", _finish)
 
 
 @atexit.register
@@ -64,7 +68,8 @@ class Stream(Handle):
 
     def _start(self, job: _Job, function: Any, *arguments: Any, **points: Any) -> Future[Any]:
         job.future.set_running_or_notify_cancel()
-        desc = struct("tn_async_desc", on_done=_on_done, user=(number := next(_numbers)), **point_fields(**points))
+        number = next(_numbers)
+        desc = struct("tn_async_desc", on_done=_on_done, user=ffi.cast("void *", number), **point_fields(**points))
         _jobs[number] = job
         if status := function(self, *arguments, desc):
             del _jobs[number]
@@ -76,18 +81,18 @@ class Stream(Handle):
         pipeline: Pipeline,
         inputs: Inputs = (),
         *,
+        out: Iterable[Any] | None = None,
         seed: int = 0,
         timeout: float | None = None,
         wait: Point | None = None,
         signal: Point | None = None,
     ) -> Future[list[Array]]:
-        """A job that is given up at its `timeout` ends with StoppedError."""
-        arrays = input_arrays(pipeline.inputs, inputs)
-        run = pipeline._new_run(arrays)
-        run.desc.seed, run.desc.timeout_ns = seed, nanoseconds(timeout, 0)
-        job = _Job(Future(), check, (arrays, pipeline))
+        """`out` gives arrays for the outputs. A job that is given up at its `timeout` ends with StoppedError."""
+        rooms = None if out is None else [as_room(data) for data in out]
+        desc = run_desc(input_arrays(pipeline.inputs, inputs), seed, timeout, rooms or ())
+        job = _Job(Future(), check, (desc, pipeline), rooms)
         pipeline._log_notes()  # of the earlier jobs
-        return self._start(job, lib.tn_stream_run, pipeline, run.desc, wait=wait, signal=signal)
+        return self._start(job, lib.tn_stream_run, pipeline, desc, wait=wait, signal=signal)
 
     def evaluate(self, sequence: Sequence, *, wait: Point | None = None, signal: Point | None = None) -> Future[None]:
         job = _Job(Future(), sequence._check, sequence._kept)

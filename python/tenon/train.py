@@ -1,10 +1,9 @@
 """Gradients, losses and optimisers. Each is the function of <tenon/train.h> that has its name."""
 
-import ctypes
 from collections.abc import Sequence
 from typing import Literal, overload
 
-from ._library import choice, struct
+from ._library import ffi, struct
 from .errors import ArgumentError
 from .value import Operand, Value, Variable
 
@@ -25,7 +24,7 @@ def gradients(y: Value, sources: Value | Sequence[Value], upstream: Operand | No
     if isinstance(sources, Value):
         return gradients(y, [sources], upstream)[0]
     graph = y.graph
-    results = (ctypes.c_uint64 * len(sources))()
+    results = ffi.new("tn_value[]", len(sources))
     y._call("tn_gradients", 0 if upstream is None else graph._like(upstream, y), *graph._list(sources), results)
     return [Value(graph, handle) for handle in results]
 
@@ -71,9 +70,8 @@ def minimize(
     desc = struct(
         "tn_minimize_desc",
         variables=None if variables is None else list(variables),
-        variable_count=len(variables or ()),
         name=name,
-        optimizer=choice("tn_optimizer", optimizer),
+        optimizer=optimizer,
         learning_rate=1.0 if isinstance(learning_rate, Value) else _setting("learning_rate", learning_rate),
         schedule=learning_rate if isinstance(learning_rate, Value) else None,
         weight_decay=weight_decay,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._arrays import Array, is_float, type_of
-from ._library import chars, choice, convert, found, headers, lib, shape_of
+from ._library import Wrapper, found, lib, shape_of
 from .device import Device, Tensor
 from .pipeline import Port
 
@@ -23,7 +23,7 @@ _LARGEST = 2**63 - 1
 
 def axis_list(axes: Axes) -> tuple[Any, int]:
     listed = [] if axes is None else list(axes) if isinstance(axes, Sequence) else [axes]
-    return convert(headers.type("int64_t") * len(listed), listed), len(listed)
+    return listed, len(listed)
 
 
 def _spread(arguments: tuple[Any, ...]) -> tuple[int, ...]:
@@ -31,7 +31,7 @@ def _spread(arguments: tuple[Any, ...]) -> tuple[int, ...]:
     return tuple(arguments[0]) if len(arguments) == 1 and isinstance(arguments[0], Sequence) else arguments
 
 
-class Value:
+class Value(Wrapper):
     """A tensor that a graph computes, or an operation that it performs."""
 
     __array_ufunc__ = None  # so that an array on the left leaves the operation to this class
@@ -39,7 +39,7 @@ class Value:
 
     def __init__(self, graph: "Graph", handle: int) -> None:
         self.graph = graph
-        self._as_parameter_ = handle
+        self._handle = handle
 
     def _port(self) -> Port:
         return Port._of(found(lib.tn_value_port(self.graph, self)))
@@ -232,7 +232,7 @@ class Value:
 
     def named(self, name: str) -> "Value":
         """Names its layer, for messages, plans and options. Returns it."""
-        self._call("tn_name", chars(name))
+        self._call("tn_name", name)
         return self
 
     def after(self, *operations: "Value") -> "Value":
@@ -280,7 +280,7 @@ class Value:
     def _reduce(self, reduction: str, axis: Axes, keepdims: bool) -> "Value":
         if isinstance(axis, Sequence) and not axis:
             return self
-        return self._call("tn_reduce", choice("tn_reduction", reduction), *axis_list(axis), keepdims)
+        return self._call("tn_reduce", reduction, *axis_list(axis), keepdims)
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> "Value":
         return self._reduce("sum", axis, keepdims)

@@ -7,7 +7,6 @@ For a new kind of call, add a function and a file:
     PYTHONPATH=python:tests python tests/formats/test_build_stored.py
 """
 
-import ctypes
 import re
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from scipy import ndimage, signal, special
 
 import tenon
 from support.built import shared_device
-from tenon._library import lib, struct
+from tenon._library import ffi, lib, struct
 from tenon.model import _Package
 
 STORED = Path(__file__).parent / "stored"
@@ -180,8 +179,8 @@ def test_every_elementwise_operation_is_stored():
 
 def portable(graph, desc=None):
     package = _Package()._create(lib.tn_package_create, None, graph, desc)
-    info = lib.tn_package_get_info(package).contents
-    return ctypes.string_at(info.data, info.bytes)
+    info = lib.tn_package_get_info(package)
+    return bytes(ffi.buffer(info.data, info.bytes))
 
 
 def test_an_operator_is_stored_with_its_opset():
@@ -193,10 +192,10 @@ def test_an_operator_is_stored_with_its_opset():
 def test_no_stray_memory_is_stored():
     def graph(stray):
         shape = struct("tn_shape", rank=1, dims=[4])
-        ctypes.memset(ctypes.addressof(shape) + 4, stray, 4)
+        ffi.buffer(shape)[4:8] = bytes([stray] * 4)
         shape.dims[5] = stray
         g = tenon.Graph()
-        data = (ctypes.c_float * 4)()
+        data = np.zeros(4, np.float32)
         parts = [g._add("tn_full", 1, shape, 1.0), g._add("tn_constant", 1, shape, data)]
         g.output("y", tenon.concat([*parts, g._add("tn_variable", b"v", 1, shape, data)]))
         return g

@@ -1,7 +1,6 @@
 """The Python package: running models, arrays, errors, threads, kernels, streams and the ONNX back end."""
 
 import concurrent.futures
-import ctypes
 import gc
 import os
 import re
@@ -21,7 +20,7 @@ import tenon
 import tenon.backend
 from support.abi import ROOT
 from support.built import g, host, normal, shared_device  # noqa: F401
-from tenon._library import headers, lib
+from tenon._library import choices, ffi, lib
 
 
 def affine_model():
@@ -47,15 +46,11 @@ def model(g):
 
 
 def test_the_headers_are_read_as_the_compiler_reads_them():
-    structs = {name: headers.type(name) for name in headers._structs}
-    claims = [f"sizeof({name}) == {ctypes.sizeof(kind)}" for name, kind in structs.items()]
-    claims += [
-        f"offsetof({name}, {field}) == {getattr(kind, field).offset}"
-        for name, kind in structs.items()
-        for field, _ in kind._fields_
-    ]
-    claims += [f"TN_EDGE_{name.upper()} == {value}" for name, value in headers.enum("tn_edge").items()]
-    source = "".join(f"#include <tenon/{path.name}>\n" for path in headers.paths)
+    structs = {name: kind for name in ffi.list_types()[1] if (kind := ffi.typeof(f"struct {name}")).fields}
+    claims = [f"sizeof({name}) == {ffi.sizeof(kind)}" for name, kind in structs.items()]
+    claims += [f"offsetof({name}, {key}) == {at.offset}" for name, kind in structs.items() for key, at in kind.fields]
+    claims += [f"TN_EDGE_{name.upper()} == {value}" for name, value in choices("tn_edge").items()]
+    source = "#include <tenon/tenon.h>\n"
     source += "".join(f'_Static_assert({claim}, "");\n' for claim in claims)
     command = [os.environ.get("CC", "cc"), "-fsyntax-only", "-I", ROOT / "include", "-xc", "-"]
     done = subprocess.run(command, input=source, text=True, capture_output=True)

@@ -178,7 +178,7 @@ class Built(Graph):
     """A graph of the Python package, for the tests' own pipelines."""
 
     def __init__(self, graph):
-        self._as_parameter_ = ctypes.c_void_p(graph._as_parameter_)
+        self._as_parameter_ = ctypes.c_void_p(int(tenon._library.ffi.cast("uintptr_t", graph._handle)))
 
     def __del__(self):
         pass
@@ -194,7 +194,12 @@ void main() { uint i = gl_GlobalInvocationID.x; if (i < y.length()) y[i] = 2 * x
 
 def doubled_by_a_kernel(rig, x):
     call("tn_device_retain", rig)
-    return tenon.KernelNode(tenon.Kernel(DOUBLE, object.__new__(tenon.Device)._adopt(rig._as_parameter_.value)))(x)
+    return tenon.KernelNode(
+        tenon.Kernel(
+            DOUBLE,
+            object.__new__(tenon.Device)._adopt(tenon._library.ffi.cast("tn_device *", rig._as_parameter_.value)),
+        )
+    )(x)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from .._arrays import Array
-from .._library import headers, lib, raise_status
-from .._run import Run
+from .._library import ffi, raise_status, raw
+from .._run import Run, seed_bits
 from ..pipeline import Pipeline
 from .lowering import DTYPES
 
@@ -68,18 +68,18 @@ class Call:
         self._run = Run([np.asarray(array, order="C") for array in arrays], len(outputs))
         worker = _does_chores(self._chores, self._errors)
         next(worker)
-        self._run.desc.while_waiting = headers.type("tn_waiting_fn")(worker.send)
+        self._run.desc.while_waiting = self._while_waiting = ffi.callback("tn_waiting_fn", worker.send)
         return self._wrapped(outputs)
 
     def __call__(self, inputs: Sequence[Any], seed: int, is_valid: Callable[[Any], bool] | None) -> list[Any] | None:
         """None unless `is_valid(inputs)`, which is asked while the GPU works."""
         run = self._run
-        if run is None:
+        if run is None or self.pipeline is None:
             return self._first(inputs, seed) if is_valid is None or is_valid(inputs) else None
         dense = [inputs[i].resolve_neg().contiguous() for i in self._fed]
         outputs = [np.empty(*layout) for layout in self._layouts]
         run.bind_addresses([tensor.data_ptr() for tensor in dense], outputs)
-        run.desc.seed = seed
+        run.desc.seed = seed_bits(seed)
         results = None
 
         def finish() -> None:
@@ -88,7 +88,7 @@ class Call:
                 results = self._wrapped(outputs)
 
         self._chores[:] = [finish]
-        status = lib.tn_run(self.pipeline, run.desc, None)
+        status = raw.tn_run(self.pipeline._handle, run.desc, ffi.NULL)
         if self._errors:
             raise self._errors.pop()
         if self._chores:

@@ -1,12 +1,13 @@
 """Notices when weights that were copied to the device have changed."""
 
-import ctypes
 import itertools
 import operator
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+
+from .._library import ffi
 
 SAMPLES = 4  # of each tensor
 _version_of = operator.attrgetter("_version")
@@ -37,7 +38,7 @@ class Snapshot:
         self._versions = list(map(_version_of, itertools.compress(tensors, self._counted)))
         addresses = np.array([address for tensor in tensors for address in _sample_addresses(tensor)], np.intp)
         first, last = (int(addresses.min()), int(addresses.max())) if addresses.size else (1, 0)
-        self._memory = np.frombuffer((ctypes.c_uint8 * (last + 1 - first)).from_address(first), np.uint8)
+        self._memory = np.frombuffer(ffi.buffer(ffi.cast("void *", first), last + 1 - first), np.uint8)
         self._offsets = addresses - first
         self._samples = self._memory.take(self._offsets).tobytes()
 
