@@ -18,7 +18,8 @@ foreach(name stdbool stddef stdint)
   file(CONFIGURE OUTPUT ${empty_headers}/${name}.h CONTENT "")
 endforeach()
 
-function(tenon_python_declarations name header)
+function(tenon_python_declarations library header)
+  set(name ${library}_declarations)
   set(text ${PROJECT_BINARY_DIR}/generated/${name}.i)
   set(module ${PROJECT_BINARY_DIR}/${name}.py)
   add_custom_command(
