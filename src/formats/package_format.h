@@ -4,7 +4,7 @@
 #include "base/hash.h"
 #include "base/thread.h"
 
-#define PACKAGE_FORMAT 1
+#define PACKAGE_FORMAT 2
 
 typedef enum section_kind {
   SECTION_ONNX,

@@ -1,8 +1,8 @@
 """Packages of built graphs that an earlier release wrote must still open, and compute the same.
 
-A record holds the names of operations, the numbers of public enumerations, and each call's data as its kind lays it
-out. If a change breaks a file of tests/formats/stored, mend the reader, and never write the file again.
-For a new kind of call, add a function and a file:
+A record holds the names of operations and of fields, and the numbers of public enumerations. NAME.tenon in
+tests/formats/stored has format 1, and NAME.2.tenon format 2. If a change breaks one, mend the reader, and never write
+the file again. For a new kind of call or a new field, add a function and a file:
 
     PYTHONPATH=python:tests python tests/formats/test_build_stored.py
 """
@@ -16,6 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 from scipy import ndimage, signal, special
 
 import tenon
+from support import command, packages
 from support.built import shared_device
 from tenon._library import ffi, lib, struct
 from tenon.model import _Package
@@ -129,16 +130,51 @@ def frames(g, x):
     yield preprocess(ramp, 2, 2, g.constant(params), **one_channel, dynamic=True), [[[[1, 2], [7, 8]]]]
 
 
-def kernel(g, x):
-    source = """#version 450
+SCALING = """#version 450
     layout(local_size_x = 4) in;
     layout(constant_id = 0) const float shift = 0;
     layout(push_constant) uniform P { float scale; };
     layout(binding = 0) readonly buffer X { float x[]; };
     layout(binding = 1) writeonly buffer Y { float y[]; };
     void main() { y[gl_GlobalInvocationID.x] = x[gl_GlobalInvocationID.x] * scale + shift; }"""
-    node = tenon.KernelNode(tenon.Kernel(source, shared_device("gpu"), constants={0: 1}), push=np.float32(3))
+
+
+def kernel(g, x):
+    node = tenon.KernelNode(tenon.Kernel(SCALING, shared_device("gpu"), constants={0: 1}), push=np.float32(3))
     yield node(x), 3 * X + 1
+
+
+def rare_fields(g, x):
+    """What the other graphs leave at zero, or alike. Its two files are only compared with each other."""
+    cube, ones = g.full((2, 4, 9, 8), 3), np.ones((6, 2, 2, 2), np.float32)
+    window = {"stride": (2, 3), "dilation": (4, 1), "padding": ((1, 0), (0, 1))}
+    values = [x.size(1), x.sum(1, keepdims=True), x.argmax(1), cube.flatten(1, 2).transpose(2, 0, 1), x[1:2, [2]]]
+    values += [x.unsqueeze(1).squeeze(1), tenon.concat([x, x], 1), tenon.log_softmax(x, 1), tenon.take(x, [1], 1)]
+    values += [tenon.scatter(x, [[1]] * 3, tenon.gather(x, [[2]] * 3, 1), 1, "max")]
+    values += [tenon.conv(cube, ones, groups=2, **window), tenon.conv(cube, ones, groups=2, padding="same")]
+    values += [tenon.max_pool(cube, 2, **window), tenon.max_pool(cube, 2, padding="same")]
+    values += [tenon.stencil(cube, W, reduction="max", edge="constant", constant=5, offset=(6, 7), **window)]
+    values += [tenon.attention(x, x, x, scale=0.75), tenon.batch_norm(x, training=True, momentum=0.375)]
+    values += [tenon.for_loop(3, lambda i, y: -y, x, bound=11)]
+    weights = [numpy_helper.from_array(X, "w")]
+    y, c = (helper.make_tensor_value_info(name, kind, None) for name, kind in (("y", 1), ("c", TensorProto.BOOL)))
+    branch = helper.make_graph([helper.make_node("Neg", ["w"], ["y"])], "b", [], [y], weights)
+    graph = helper.make_graph(
+        [helper.make_node("If", ["c"], ["y"], then_branch=branch, else_branch=branch)], "g", [c], [y]
+    )
+    values += [
+        g.call(tenon.Model(helper.make_model(graph).SerializeToString()), x.sum() > 0, variables=True, prefix="m/")
+    ]
+    a = g.variable("a", X)
+    clipped = {"variables": [a], "max_gradient_norm": 4, "mixed_precision": True, "growth_interval": 13}
+    values += [tenon.minimize(tenon.squared_error(a, x), "sgd", 0.5, momentum=0.25, nesterov=True, **clipped)]
+    values += [tenon.minimize(tenon.squared_error(a, x), weight_decay=0.125, betas=(0.5, 0.75))]
+    frame = struct("tn_frame_desc", size=struct("tn_extent", width=4, height=2), chroma_row=4, fill=[1, 2, 3, 4])
+    desc = struct("tn_preprocess_desc", format=5, result=struct("tn_extent", width=2, height=3), frame=frame)
+    values += [g._add("tn_preprocess", g.constant(np.zeros((1, 6, 4), np.uint8)), 0, desc)]
+    scaling = tenon.Kernel(SCALING, shared_device("gpu"), name="scaling")
+    values += [tenon.KernelNode(scaling, [((2, 6), "f4")], groups=(3, 2, 1), push=np.float32(3))(x)]
+    return [(value, None) for value in values]
 
 
 GRAPHS = {views: "cpu", layers: "cpu", state: "cpu", scalars: "cpu", choices: "cpu", frames: "cpu", kernel: "gpu"}
@@ -153,12 +189,32 @@ def build(cases):
     return g, [expected for _, expected in pairs]
 
 
+@pytest.mark.parametrize("suffix", [".tenon", ".2.tenon"])
 @pytest.mark.parametrize("cases", GRAPHS)
-def test_a_stored_graph_computes_what_it_did(cases):
-    outputs = tenon.load(STORED / f"{cases.__name__}.tenon", shared_device(GRAPHS[cases])).run([X])
+def test_a_stored_graph_computes_what_it_did(cases, suffix):
+    outputs = tenon.load(STORED / (cases.__name__ + suffix), shared_device(GRAPHS[cases])).run([X])
     for actual, expected in zip(outputs, build(cases)[1], strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
         assert cases not in (scalars, choices) or actual.dtype == expected.dtype
+
+
+@pytest.mark.parametrize("cases", [*GRAPHS, rare_fields])
+def test_both_formats_give_the_same_calls(cases, tmp_path):
+    for name, format in ((f"{cases.__name__}.tenon", 1), (f"{cases.__name__}.2.tenon", 2)):
+        assert command.tenon_json("inspect", STORED / name)["package"]["format"] == format
+        command.tenon("compile", STORED / name, "--portable", "-o", tmp_path / name)
+    first, second = map(packages.read, tmp_path.glob("*.tenon"))
+    assert first == second
+
+
+def test_every_field_is_stored_and_documented():
+    sources = "".join(path.read_text() for path in (command.ROOT / "src/frontend/builder").rglob("*.[ch]"))
+    fields = set(re.findall(r"(\w+):((?:int|float|text)s?|tensor|axes)\b", re.sub("//.*", "", sources)))
+    stored = b"".join(path.read_bytes() for path in STORED.glob("*.2.tenon"))
+    page = (command.ROOT / "docs/packages.md").read_text()
+    assert len(fields) > 60
+    assert {name for name, _ in fields if b"\0%s\0" % name.encode() not in stored} == set()
+    assert {name for name, type in fields if f"{name}:{type}" not in page} == set()
 
 
 def test_every_kind_of_call_is_stored():
@@ -186,7 +242,7 @@ def portable(graph, desc=None):
 def test_an_operator_is_stored_with_its_opset():
     g = tenon.Graph()
     g.output("y", g.operator("Relu", g.input("x")))
-    assert int.from_bytes(portable(g).partition(b"Relu\0")[2][:8], "little") > 20
+    assert portable(g).partition(b"opset\0")[2][24:].lstrip(b"\0")[0] > 20  # after its kind, count and size
 
 
 def test_no_stray_memory_is_stored():
@@ -204,6 +260,6 @@ def test_no_stray_memory_is_stored():
 
 
 if __name__ == "__main__":
-    for cases in GRAPHS:
-        if not (path := STORED / f"{cases.__name__}.tenon").exists():
+    for cases in (*GRAPHS, rare_fields):
+        if not (path := STORED / f"{cases.__name__}.2.tenon").exists():
             path.write_bytes(portable(build(cases)[0]))

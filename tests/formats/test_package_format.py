@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support.command import ROOT, assert_refused, parse_model, save_array, tenon, tenon_json
-from support.packages import BINDS, BLOCK, ROW, checksum, join, packed, write
+from support.packages import BINDS, BLOCK, ROW, checksum, fields, join, packed, write
 
 GRAPH = "(float[n, 1024] x) => (float[n, 4] y) { y = MatMul(x, w) }"
 W = np.arange(4096, dtype=np.float32).reshape(1024, 4) % 7
@@ -34,7 +34,8 @@ def test_a_package_of_format_1_opens(tmp_path):
 @pytest.mark.parametrize(
     ("sections", "format", "words"),
     [
-        (by_hand(), 2, ["newer", "9.9.9"]),
+        (by_hand(), 3, ["format 3", "newer", "9.9.9"]),
+        ([(b"built", BINDS, b"", packed(3))], 2, ["later release"]),
         ([*by_hand(), (b"future", BINDS, b"", b"")], 1, ["newer", "future"]),
         (by_hand(b"future\0\0001\0"), 1, ["newer", "future"]),
         (by_hand(b"units\0\0"), 1, ["damaged"]),
@@ -45,7 +46,7 @@ def test_a_package_of_format_1_opens(tmp_path):
         (by_hand(b"pin\0*\0004294967297\0"), 1, ["damaged"]),
         (by_hand(b"dim\0n\0001\0" * 4000 + b"profile\0\0\0" * 4000), 1, ['"fields"']),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_it_cant_honour_is_refused(tmp_path, sections, format, words):
     assert_refused(["inspect", write(tmp_path / "m.tenon", sections, format)], *words)
@@ -71,12 +72,32 @@ def constant(kind, element):
 
 
 def call(kind, operands, data=b"", results=1):
-    return [kind, "tn_" + kind, kind, len(operands), *operands, 0, results, data]
+    """`data` is the bytes of format 1, or the fields of format 2."""
+    return [
+        kind,
+        "tn_" + kind,
+        kind,
+        len(operands),
+        *operands,
+        0,
+        results,
+        *(data if isinstance(data, list) else [data]),
+    ]
 
 
-def record(calls, result, inputs=(("x", F32, 2, 1, 1024, "", ""),), variables=(0,)):
+def record(calls, result, inputs=(("x", F32, 2, 1, 1024, "", ""),), variables=(0,), version=1):
     ports = [item for port in (*inputs, ("y", 0, -1)) for item in port]
-    items = [1, *variables, len(inputs), 1, *ports, len(calls), *(item for one in calls for item in one), 1, result]
+    items = [
+        version,
+        *variables,
+        len(inputs),
+        1,
+        *ports,
+        len(calls),
+        *(item for one in calls for item in one),
+        1,
+        result,
+    ]
     return [(b"built", BINDS, b"", packed(*items))]
 
 
@@ -90,7 +111,54 @@ def test_a_built_graph_of_format_1_opens(tmp_path):
     assert result(tmp_path, package, "--units", "cpu") == [8] * 1024
 
 
+def described(kind, operands, items):
+    return record([call(kind, operands, items)], 2, version=2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "named", "expected"),
+    [
+        ("pad", {"axis": 1, "before": 1, "after": -1023, "edge": 1, "constant": 7.0}, [7, 1]),
+        ("pad", {"constant": 7.0, "edge": 1, "after": -1023, "before": 1, "axis": 1}, [7, 1]),
+        ("pad", {"axis": 1, "before": 1, "after": -1023}, [0, 1]),
+        ("operator", {"@alpha": 0.0, "@beta": 0.25, "name": "HardSigmoid", "opset": 6}, [0.25] * 1024),
+    ],
+)
+def test_fields_come_in_any_order_or_not_at_all(tmp_path, kind, named, expected):
+    package = write(tmp_path / "m.tenon", described(kind, [1], fields(**named)), 2)
+    assert result(tmp_path, package, "--units", "cpu") == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("cast", "saturate"),
+        ("cast", "typ"),
+        ("cast", "@to"),
+        ("after", "type"),
+        ("operator", "alpha"),
+        ("slice", "axis:int start"),
+    ],
+)
+def test_a_field_that_it_does_not_know_is_refused_by_name(tmp_path, kind, name):
+    assert_refused(
+        ["inspect", write(tmp_path / "m.tenon", described(kind, [1], fields(**{name: 0})), 2)],
+        f'"{name}"',
+        f"tn_{kind}",
+        "newer",
+    )
+
+
 UNSOUND = {
+    "a field of another type": described("cast", [1], fields(type=1.0)),
+    "a field that comes twice": described("cast", [1], [2, *fields(type=1)[1:] * 2]),
+    "a number with two items": described("cast", [1], [1, "type", 0, 2, bytes(16)]),
+    "a list that is cut off": described("reshape", [1], [1, "shape", 3, 2, bytes(8)]),
+    "too many axes": described("reshape", [1], fields(shape=[1] * 17)),
+    "a constant with no value": described("constant", [], fields()),
+    "a tensor that is cut off": described("constant", [], fields(value=(F32, 1, 2, bytes(4)))),
+    "a tensor with a bool of 2": described("constant", [], fields(value=(BOOL, 0, b"\2"))),
+    "a variable that is not there": described("variable", [], fields(index=1, type=F32)),
     "a loop that never ends": record(DOUBLING, 5),
     "a loop that ends with more values": record([*DOUBLING, call("end_loop", [0] + [5] * 40, results=41)], 7),
     "a loop that ends as a branch": record([*DOUBLING, call("end_if", [5], results=2)], 7),

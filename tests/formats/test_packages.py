@@ -72,7 +72,7 @@ def test_it_runs_anywhere(package, tmp_path, flags, environment):
 def test_every_command_takes_it(package, tmp_path):
     report = tenon_json("inspect", package)
     assert report["inputs"][0]["shape"] == ["n", 48]
-    assert report["package"]["format"] == 1
+    assert report["package"]["format"] == 2
     assert tenon_json("explain", package)["steps"][-1]["shape"] == [2, 64]
     assert tenon_json("check", package)["passed"]
     assert tenon_json("bench", package, "--runs", 1)["dispatches"] > 0

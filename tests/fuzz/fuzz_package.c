@@ -16,7 +16,8 @@ static tn_package *open_package(const uint8_t *file, size_t size, uint32_t flags
   HOLDS(is_open == (package != NULL));
   if (!is_open) return NULL;
   const tn_package_info *info = tn_package_get_info(package);
-  HOLDS(info->format == 1 && info->bytes == size && info->shader_bytes + info->weight_bytes < size);
+  HOLDS(info->format >= 1 && info->format <= 2 && info->bytes == size &&
+        info->shader_bytes + info->weight_bytes < size);
   HOLDS(strlen(info->version) + strlen(info->device) + strlen(info->driver) < size);
   const tn_graph_info *graph = tn_graph_get_info(info->graph);
   for (size_t i = 0; i < graph->input_count + graph->output_count; i++) {

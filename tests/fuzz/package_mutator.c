@@ -3,6 +3,7 @@
 #include "frontend/builder/calls/packing.h"
 #include "frontend/builder/train/calls.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <tenon/package.h>
@@ -43,6 +44,7 @@ typedef struct mutation {
   unpacker in;
   ARRAY(token) tokens;
   size_t call_count_at, outputs_at;
+  bool has_fields; // as format 2 has
 } mutation;
 
 static size_t below(mutation *m, size_t count) {
@@ -82,19 +84,34 @@ static void take_port(mutation *m) {
   take_many(m, TEXT, rank);
 }
 
+static void take_field(mutation *m) {
+  take(m, TEXT);
+  int64_t kind = take(m, COUNT).number, count = take(m, COUNT).number;
+  if (kind == TN_ATTRIBUTE_STRING || kind == TN_ATTRIBUTE_STRINGS) {
+    take_many(m, TEXT, count);
+    return;
+  }
+  if (kind == TN_ATTRIBUTE_TENSOR) {
+    take(m, NUMBER);
+    take_many(m, NUMBER, take(m, COUNT).number);
+  }
+  take(m, DATA);
+}
+
 static void take_one_call(mutation *m) {
   token kind = take(m, KIND);
   take_many(m, TEXT, 2);
   take_many(m, VALUE, take(m, COUNT).number);
   take_many(m, NUMBER, 2);
-  take(m, DATA);
+  token data = take(m, m->has_fields ? COUNT : DATA);
+  for (int64_t left = data.number; left && !m->in.has_failed; left--) take_field(m);
   if (kind.bytes != sizeof "model" || memcmp(kind.data, "model", kind.bytes) != 0) return;
   take(m, DATA);
   take_many(m, TEXT, take(m, COUNT).number);
 }
 
 static bool take_record(mutation *m) {
-  take(m, COUNT);
+  m->has_fields = take(m, COUNT).number > 1;
   for (int64_t left = take(m, COUNT).number; left && !m->in.has_failed; left--) {
     take_port(m);
     take(m, NUMBER);
@@ -109,14 +126,15 @@ static bool take_record(mutation *m) {
   return !m->in.has_failed;
 }
 
-// Puts copies of the tokens from `first` to `end` at `at`.
-static void insert(mutation *m, size_t at, size_t first, size_t end) {
-  size_t count = end - first, later = m->tokens.count - at;
-  token *copies = arena_copy(&m->memory, m->tokens.items + first, count * sizeof *copies);
+// Puts `count` tokens in place of those from `at` to `end`.
+static void replace(mutation *m, size_t at, size_t end, const token *tokens, size_t count) {
+  size_t later = m->tokens.count - end;
+  token *copies = arena_copy(&m->memory, tokens, count * sizeof *copies);
   for (size_t i = 0; i < count; i++) ARRAY_PUSH(&m->memory, m->tokens, copies[i]);
-  memmove(m->tokens.items + at + count, m->tokens.items + at, later * sizeof *copies);
+  memmove(m->tokens.items + at + count, m->tokens.items + end, later * sizeof *copies);
   memcpy(m->tokens.items + at, copies, count * sizeof *copies);
-  if (at <= m->outputs_at) m->outputs_at += count;
+  m->tokens.count -= end - at;
+  if (at <= m->outputs_at) m->outputs_at += count - (end - at);
 }
 
 static uint8_t *grow(mutation *m, const uint8_t **data, size_t bytes, size_t room) {
@@ -126,7 +144,8 @@ static uint8_t *grow(mutation *m, const uint8_t **data, size_t bytes, size_t roo
   return copy;
 }
 
-// Most of a call's data is unused sizes, so words near the start, or after one that is set, are likelier.
+// In format 1 most of a call's data is unused sizes, so words near the start, or after one that is set, are
+// likelier.
 static void change_data(mutation *m, token *t) {
   uint8_t *copy = grow(m, &t->data, t->bytes, GROWTH);
   size_t words = t->bytes / sizeof(int64_t), at = words ? below(m, words) : 0;
@@ -139,19 +158,56 @@ static void change_data(mutation *m, token *t) {
   numbers[at] = other_number(m, numbers[at]);
 }
 
+static token text_token(role kind, const char *chars) {
+  return (token){kind, 0, (const uint8_t *)chars, strlen(chars) + 1};
+}
+
+// Some of the kind's fields of integers, in place of the tokens from `at` to `end`. A file leaves out those
+// at 0.
+static void invent_fields(mutation *m, const call_kind *kind, size_t at, size_t end) {
+  replace(m, at, end, &(token){COUNT}, 1);
+  char name[32], type[8];
+  int used = 0;
+  for (const char *rest = kind->fields; rest && sscanf(rest, " %31[^:]:%7s%n", name, type, &used) == 2;
+       rest += used) {
+    if (!strchr("ia", type[0]) || !below(m, 3)) continue;
+    bool is_list = strcmp(type, "int") != 0;
+    size_t count = is_list ? below(m, 5) : 1;
+    int64_t *numbers = ARENA_NEW(&m->memory, int64_t, count);
+    for (size_t i = 0; i < count; i++) numbers[i] = other_number(m, 1);
+    const token field[] = {text_token(TEXT, arena_string(&m->memory, name)),
+                           {COUNT, is_list ? TN_ATTRIBUTE_INTS : TN_ATTRIBUTE_INT},
+                           {COUNT, (int64_t)count},
+                           {DATA, 0, (const uint8_t *)numbers, count * sizeof *numbers}};
+    replace(m, at + 1, at + 1, field, COUNT_OF(field));
+    m->tokens.items[at].number++;
+  }
+}
+
+DECLARE_KIND(preprocess)
+DECLARE_KIND(kernel_node)
+
 static void change_call(mutation *m, size_t at) {
-#define NAME(kind) #kind,
-  static const char *const kinds[] = {BUILDER_KINDS(NAME) TRAINING_KINDS(NAME) "preprocess", "kernel"};
+#define ROW(name) &name##_call,
+  static const call_kind *const kinds[] = {BUILDER_KINDS(ROW) TRAINING_KINDS(ROW) ROW(preprocess)
+                                               ROW(kernel_node)};
   size_t end = at + 1;
   while (end < m->outputs_at && m->tokens.items[end].role != KIND) end++;
   if (below(m, 2)) {
-    insert(m, below(m, 2) ? end : m->outputs_at, at, end);
+    size_t place = below(m, 2) ? end : m->outputs_at;
+    replace(m, place, place, m->tokens.items + at, end - at);
     m->tokens.items[m->call_count_at].number++;
     m->tokens.items[m->tokens.count - 1].number += (int64_t)below(m, 2);
     return;
   }
-  const char *kind = kinds[below(m, COUNT_OF(kinds))];
-  m->tokens.items[at] = (token){KIND, 0, (const uint8_t *)kind, strlen(kind) + 1};
+  const call_kind *kind = kinds[below(m, COUNT_OF(kinds))];
+  m->tokens.items[at] = text_token(KIND, kind->name);
+  // Three texts, the operands and two counts come before the fields.
+  size_t fields_at = at + 6 + (size_t)m->tokens.items[at + 3].number;
+  if (m->has_fields) {
+    if (fields_at > at && fields_at < end) invent_fields(m, kind, fields_at, end);
+    return;
+  }
   token *data = &m->tokens.items[end - 1];
   if (data->bytes >= LONGEST_DATA || below(m, 2)) return;
   grow(m, &data->data, data->bytes, LONGEST_DATA);
@@ -172,7 +228,7 @@ static void change_token(mutation *m) {
     t->number = other_number(m, t->number);
   } else if (t[-1].role == COUNT && !below(m, 4)) {
     t[-1].number++;
-    insert(m, at, at, at + 1);
+    replace(m, at, at, t, 1);
   } else {
     t->number = (int64_t)below(m, (size_t)(t->number & 0xff) + 3);
   }

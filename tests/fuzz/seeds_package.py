@@ -25,7 +25,7 @@ WORDS = [word + b"\0" for text in OPTIONS for word in text.split(b"\0") if len(w
 
 def packaged(graph, options=b"", more=()):
     first, _ = packages.parse(stored.portable(graph, struct("tn_compile_desc", just_in_time=True)))
-    data = packages.join([first, (b"options", 1, b"", options), *more])
+    data = packages.join([first, (b"options", 1, b"", options), *more], 2)
     return data[:60] + b"\1" + data[61:] if options else data  # the harness then compiles with them
 
 
@@ -47,13 +47,13 @@ def operator(schema):
     one = np.int64(1).tobytes()
     kinds = {1: [1, 1, np.float64(1).tobytes()], 3: [2, 1, "a"], 4: [6, 1, 9, 1, 1, one], 7: [3, 2, one * 2]}
     chosen = [a for a in schema.attributes.values() if a.required]
-    attributes = [item for a in chosen for item in (a.name, *kinds.get(int(a.type), [0, 1, one]))]
-    data = packages.packed(schema.name, schema.since_version, len(chosen), *attributes)
+    attributes = [item for a in chosen for item in ("@" + a.name, *kinds.get(int(a.type), [0, 1, one]))]
+    data = [2 + len(chosen), *packages.fields(name=schema.name, opset=schema.since_version)[1:], *attributes]
     ports = ["x", 1, 4, 1, 2, 2, 2, "", "", "", "", "i", 9, 1, 2, "", "y", 0, -1]
     operands = [1 + ("int" in next(iter(sorted(i.types))) and len(i.types) < 3) for i in schema.inputs]
     operands = operands[: schema.min_input]
-    call = ["operator", "tn_operator", "y", len(operands), *operands, 0, max(schema.min_output, 1), data]
-    return packages.join([(b"built", 1, b"", packages.packed(1, 0, 2, 1, *ports, 1, *call, 1, 3))])
+    call = ["operator", "tn_operator", "y", len(operands), *operands, 0, max(schema.min_output, 1), *data]
+    return packages.join([(b"built", 1, b"", packages.packed(2, 0, 2, 1, *ports, 1, *call, 1, 3))], 2)
 
 
 def seeds():
@@ -61,7 +61,9 @@ def seeds():
     for cases in (stored.views, stored.layers, stored.state, stored.choices, stored.frames):
         yield from built(cases, stored.X.shape)
         yield from built(cases, ("n", 4))
-    yield (stored.STORED / "kernel.tenon").read_bytes()
+    yield from (
+        path.read_bytes() for path in sorted(stored.STORED.glob("*.tenon")) if path.stat().st_size <= MOST_BYTES
+    )
     cache = [
         (kind, 0, kind, b"a\0b\0tuned\0") for kind in (b"target", b"spirv", b"driver", b"weight", b"timing", b"new")
     ]

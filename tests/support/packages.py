@@ -50,3 +50,23 @@ def packed(*items):
         if not isinstance(item, int):
             out += bytes(-len(out) % 16) + content
     return out
+
+
+def fields(**named):
+    """The items of a list of fields. Each is an int, a float, text, a list of ints, or a tensor's items in a tuple."""
+    items = [len(named)]
+    for name, value in named.items():
+        if isinstance(value, str):
+            items += [name, 2, 1, value]
+        elif isinstance(value, tuple):
+            items += [name, 6, 1, *value]
+        elif isinstance(value, list):
+            items += [name, 3, len(value), struct.pack(f"<{len(value)}q", *value)]
+        else:
+            items += [
+                name,
+                int(isinstance(value, float)),
+                1,
+                struct.pack("<d" if isinstance(value, float) else "<q", value),
+            ]
+    return items

@@ -2,6 +2,7 @@
 #include "frontend/builder/calls/archive.h"
 
 #include "frontend/builder/calls/excerpt.h"
+#include "frontend/builder/calls/format1.h"
 #include "frontend/builder/calls/kinds.h"
 #include "frontend/builder/calls/packing.h"
 #include "frontend/builder/calls/soundness.h"
@@ -10,7 +11,7 @@
 
 #include <string.h>
 
-#define VERSION 1
+#define VERSION 2
 #define LEAST_PORT_BYTES (3 * sizeof(int64_t))
 
 DECLARE_KIND(kernel_node)
@@ -73,7 +74,7 @@ static tn_status pack_call(packer *out, const call *c) {
   pack_values(out, c->operands);
   pack_int(out, (int64_t)c->watched_count);
   pack_int(out, c->result_count);
-  pack_bytes(out, c->data, c->bytes);
+  pack_fields(out, c->fields);
   if (model) pack_model(out, model);
   return TN_OK;
 }
@@ -102,6 +103,7 @@ typedef struct loading {
   void *keeps;
   excerpt *excerpt;
   tn_graph *model; // the last that was opened
+  int64_t version;
   arena scratch;
 } loading;
 
@@ -119,13 +121,12 @@ static tn_port unpack_port(unpacker *in) {
 static tn_status unpack_variable(unpacker *in, record *r) {
   tn_port port = unpack_port(in);
   variable_desc desc = {port.name, port.type, &port.shape, .is_borrowed = true};
-  int64_t fill = unpack_int(in);
-  memcpy(&desc.fill, &fill, sizeof fill);
+  desc.fill = unpack_float(in);
   size_t bytes;
   const void *data = unpack_bytes(in, &bytes);
-  if (bytes) desc.data = data;
-  uint64_t needed;
-  in->has_failed |= tensor_bytes(port.type, &port.shape, &needed) != TN_OK || (bytes && bytes != needed);
+  desc.data = bytes ? data : NULL;
+  if (bytes) unpack_check_tensor(in, &(tn_host_tensor){NULL, port.type, port.shape, data}, bytes);
+  in->has_failed |= tensor_bytes(port.type, &port.shape, &(uint64_t){0}) != TN_OK;
   return in->has_failed ? TN_OK : record_add_variable(r, &desc);
 }
 
@@ -168,6 +169,16 @@ static tn_status unpack_model(loading *l, call *c) {
   return unpack_outputs(l, c);
 }
 
+static call_fields unpack_call_fields(loading *l, const char *kind) {
+  if (l->version > 1) return unpack_fields(&l->in, &l->excerpt->memory);
+  unpacker data = {0};
+  data.data = unpack_bytes(&l->in, &data.bytes);
+  if (l->in.has_failed) return (call_fields){0};
+  call_fields fields = format1_fields(kind, &data, &l->excerpt->memory);
+  l->in.has_failed = data.has_failed;
+  return fields;
+}
+
 static tn_status unpack_call(loading *l) {
   unpacker *in = &l->in;
   excerpt *e = l->excerpt;
@@ -177,11 +188,12 @@ static tn_status unpack_call(loading *l) {
   c.operands = unpack_values(in, e);
   c.watched_count = (size_t)unpack_between(in, 0, UINT16_MAX);
   c.result_count = (uint32_t)unpack_between(in, 1, UINT16_MAX);
-  c.data = unpack_bytes(in, &c.bytes);
+  c.fields = unpack_call_fields(l, kind);
   if (in->has_failed) return TN_OK;
   if (!c.kind)
     return fail(TN_ERROR_UNSUPPORTED, "it uses %s, which this release lacks. Update the library.",
                 c.function);
+  TRY(call_check_field_names(&c));
   if (c.kind == &model_call) TRY(unpack_model(l, &c));
   e->value_count += c.result_count;
   in->has_failed |= e->value_count > INT32_MAX;
@@ -194,7 +206,8 @@ static tn_status load(void *context) {
   unpacker *in = &l->in;
   excerpt *e = l->excerpt;
   record_attach(e->record, l->keeps);
-  if (unpack_between(in, 1, INT64_MAX) > VERSION)
+  l->version = unpack_between(in, 1, INT64_MAX);
+  if (l->version > VERSION)
     return fail(TN_ERROR_UNSUPPORTED, "its graph is from a later release. Update the library.");
   for (size_t left = unpack_count(in); left && !in->has_failed; left--) TRY(unpack_variable(in, e->record));
   e->input_count = unpack_count(in);

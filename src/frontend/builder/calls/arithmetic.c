@@ -5,15 +5,10 @@
 #include <string.h>
 
 // A call holds the operation's name, since its number may differ in the release that reads it from a file.
-typedef struct scalar_name {
-  char chars[16];
-} scalar_name;
-
 static ir_scalar scalar_of(const call_site *site) {
+  const char *name = field_text(site->fields, "operation");
   ir_scalar scalar = 0;
-  while (scalar < IR_SCALAR_COUNT &&
-         strncmp(ir_scalar_describe(scalar)->name, site->data, sizeof(scalar_name)) != 0)
-    scalar++;
+  while (scalar < IR_SCALAR_COUNT && strcmp(ir_scalar_describe(scalar)->name, name) != 0) scalar++;
   return scalar;
 }
 
@@ -31,16 +26,14 @@ static tn_status agree_binary(call_ports *ports) {
   return agree_by_broadcast(ports);
 }
 
-const call_kind unary_call = {"unary", lower_unary, .data_bytes = sizeof(scalar_name)};
-const call_kind binary_call = {"binary", lower_binary, NULL, agree_binary, sizeof(scalar_name)};
+const call_kind unary_call = {"unary", lower_unary, .fields = "operation:text"};
+const call_kind binary_call = {"binary", lower_binary, .agree = agree_binary, .fields = "operation:text"};
 
 static tn_value map(tn_graph *g, const char *function, ir_scalar scalar, const tn_value *operands,
                     size_t count) {
-  scalar_name name = {""};
-  strncpy(name.chars, ir_scalar_describe(scalar)->name, sizeof name.chars - 1);
-  return record_call(
-      g, &(call_desc){count == 1 ? &unary_call : &binary_call, function, operands, count, CALL_DATA(name)},
-      NULL);
+  const call_kind *kind = count == 1 ? &unary_call : &binary_call;
+  const tn_attribute name = TEXT_FIELD("operation", ir_scalar_describe(scalar)->name);
+  return record_call(g, &(call_desc){kind, function, operands, count, {&name, 1}}, NULL);
 }
 
 #define UNARY(name, scalar) \
@@ -120,56 +113,58 @@ tn_value tn_select(tn_graph *g, tn_value condition, tn_value x, tn_value y) {
 }
 
 static void lower_cast(call_site *site) {
-  site->results[0] = ir_cast(site->graph, site->operands[0], (tn_type)settings_of(site)->ints[0]);
+  site->results[0] = ir_cast(site->graph, site->operands[0], (tn_type)field_int(site->fields, "type"));
 }
 
-const call_kind cast_call = {"cast", lower_cast, .data_bytes = sizeof(settings)};
+const call_kind cast_call = {"cast", lower_cast, .fields = "type:int"};
 
 tn_value tn_cast(tn_graph *g, tn_value x, tn_type type) {
-  return RECORD(g, cast, CALL_OPERANDS(x), SETTINGS({type}));
+  return RECORD(g, cast, CALL_OPERANDS(x), FIELDS(INT_FIELD("type", type)));
 }
 
 static void lower_reduce(call_site *site) {
   ir_graph *g = site->graph;
-  const settings *s = settings_of(site);
-  int64_t reduction = s->ints[0], keeps_axes = s->ints[1];
+  int64_t reduction = field_int(site->fields, "reduction");
   ir_value x = site->operands[0];
-  ir_axes axes = axes_from(g, &s->list, ir_rank(g, x));
+  ir_axes axes = axes_from(site, ir_rank(g, x));
   ir_combine combine = combine_from(g, reduction, TN_REDUCE_PRODUCT);
   ir_value y = reduction == TN_REDUCE_MEAN ? ir_mean(g, x, axes) : ir_reduce(g, x, combine, axes);
-  site->results[0] = keeps_axes ? y : ir_squeeze(g, y, axes);
+  site->results[0] = field_int(site->fields, "keep_axes") ? y : ir_squeeze(g, y, axes);
 }
 
-const call_kind reduce_call = {"reduce", lower_reduce, .data_bytes = sizeof(settings)};
+const call_kind reduce_call = {"reduce", lower_reduce, .fields = "reduction:int keep_axes:int axes:axes"};
 
 tn_value tn_reduce(tn_graph *g, tn_value x, tn_reduction reduction, const int64_t *axes, size_t count,
                    bool keep_axes) {
   return RECORD(g, reduce, CALL_OPERANDS(x),
-                SETTINGS({reduction, keep_axes}, 0, list_from(g, __func__, axes, count)));
+                FIELDS(INT_FIELD("reduction", reduction), INT_FIELD("keep_axes", keep_axes),
+                       axes_field(g, __func__, "axes", axes, count)));
 }
 
 tn_value tn_sum(tn_graph *g, tn_value x) {
-  return RECORD(g, reduce, CALL_OPERANDS(x), SETTINGS({TN_REDUCE_SUM}));
+  return RECORD(g, reduce, CALL_OPERANDS(x), FIELDS(INT_FIELD("reduction", TN_REDUCE_SUM)));
 }
 tn_value tn_mean(tn_graph *g, tn_value x) {
-  return RECORD(g, reduce, CALL_OPERANDS(x), SETTINGS({TN_REDUCE_MEAN}));
+  return RECORD(g, reduce, CALL_OPERANDS(x), FIELDS(INT_FIELD("reduction", TN_REDUCE_MEAN)));
 }
 
 static void lower_arg_extreme(call_site *site) {
   ir_graph *g = site->graph;
-  const settings *s = settings_of(site);
   ir_value x = site->operands[0];
-  ir_axes axis = (ir_axes)1 << ir_resolve_axis(g, s->ints[0], ir_rank(g, x));
-  ir_combine combine = s->ints[1] == TN_REDUCE_MAX ? IR_COMBINE_ARG_MAX : IR_COMBINE_ARG_MIN;
+  ir_axes axis = (ir_axes)1 << axis_from(site, ir_rank(g, x));
+  ir_combine combine =
+      field_int(site->fields, "reduction") == TN_REDUCE_MAX ? IR_COMBINE_ARG_MAX : IR_COMBINE_ARG_MIN;
   site->results[0] = ir_squeeze(g, ir_reduce(g, x, combine, axis), axis);
 }
 
-const call_kind arg_extreme_call = {"arg_extreme", lower_arg_extreme, .data_bytes = sizeof(settings)};
+const call_kind arg_extreme_call = {"arg_extreme", lower_arg_extreme, .fields = "axis:int reduction:int"};
 
 tn_value tn_arg_min(tn_graph *g, tn_value x, int64_t axis) {
-  return RECORD(g, arg_extreme, CALL_OPERANDS(x), SETTINGS({axis, TN_REDUCE_MIN}));
+  return RECORD(g, arg_extreme, CALL_OPERANDS(x),
+                FIELDS(INT_FIELD("axis", axis), INT_FIELD("reduction", TN_REDUCE_MIN)));
 }
 
 tn_value tn_arg_max(tn_graph *g, tn_value x, int64_t axis) {
-  return RECORD(g, arg_extreme, CALL_OPERANDS(x), SETTINGS({axis, TN_REDUCE_MAX}));
+  return RECORD(g, arg_extreme, CALL_OPERANDS(x),
+                FIELDS(INT_FIELD("axis", axis), INT_FIELD("reduction", TN_REDUCE_MAX)));
 }

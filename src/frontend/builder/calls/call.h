@@ -1,17 +1,19 @@
-// How a function of <tenon/build.h> is made. It records a call: a kind, operands and plain data. The record
+// How a function of <tenon/build.h> is made. It records a call: a kind, operands and fields. The record
 // is replayed into ir/build.h for each set of shapes, and only the calls that a run needs are replayed.
 //
 //   static void lower_scale(call_site *site) {
 //     ir_value x = site->operands[0];
-//     site->results[0] = ir_mul(site->graph, x, ir_number_like(site->graph, x, *(const double *)site->data));
+//     ir_value factor = ir_number_like(site->graph, x, field_float(site->fields, "factor"));
+//     site->results[0] = ir_mul(site->graph, x, factor);
 //   }
-//   const call_kind scale_call = {"scale", lower_scale};
+//   const call_kind scale_call = {"scale", lower_scale, .fields = "factor:float"};
 //
 //   tn_value tn_scale(tn_graph *g, tn_value x, double factor) {
-//     return record_call(g, &(call_desc){&scale_call, __func__, CALL_OPERANDS(x), CALL_DATA(factor)}, NULL);
+//     return RECORD(g, scale, CALL_OPERANDS(x), FIELDS(FLOAT_FIELD("factor", factor)));
 //   }
 #pragma once
 
+#include "frontend/builder/calls/fields.h"
 #include "ir/compose.h"
 #include "runtime/objects/graph.h"
 
@@ -24,8 +26,7 @@ typedef struct call_site {
   const ir_value *operands;  // a variable is its value at this point
   const ir_value *variables; // for each operand, its IR_VARIABLE or IR_NONE; never set in a trial
   size_t operand_count;
-  const void *data; // aligned to 16 bytes; it outlives the graph
-  size_t bytes;
+  call_fields fields; // they outlive the graph, and may come from a file, so a lowering checks their values
   void *attachment;
   ir_value *results;
   size_t result_count;
@@ -35,7 +36,7 @@ typedef struct call_site {
 typedef struct call_ports {
   tn_port *operands; // copies; one that is left out has the type TN_TYPE_NONE and the rank -1
   size_t operand_count;
-  const void *data;
+  call_fields fields;
   void *attachment;
   tn_port *results; // they start as unknown
   size_t result_count;
@@ -52,8 +53,10 @@ typedef struct call_kind {
   tn_status (*infer)(call_ports *ports);
   // Comes before the trial: sets the open sizes that other operands decide, or finds a mismatch.
   tn_status (*agree)(call_ports *ports);
-  size_t data_bytes; // the least that a call in a file must have
-  bool assigns;      // so it is needed whenever its block is; such a kind has `infer`
+  // All that it may have, each as NAME:TYPE, between spaces. A package with any other is refused. The types
+  // are int, float, text, their plurals, tensor, and axes, which are at most TN_MAX_RANK ints.
+  const char *fields;
+  bool assigns; // so it is needed whenever its block is; such a kind has `infer`
   // It may refuse a size without naming it, so a trial on stand-ins proves only what is unsupported.
   bool hides_sizes;
 } call_kind;
@@ -63,8 +66,7 @@ typedef struct call_desc {
   const char *function; // the public one, for messages and the names of layers
   const tn_value *operands;
   size_t operand_count;
-  const void *data; // copied; it holds no pointer
-  size_t bytes;
+  call_fields fields;    // copied
   uint32_t result_count; // 0 means 1
   size_t optional_count; // how many of the last operands may be TN_NO_VALUE, which is replayed as IR_NONE
   void *attachment;      // NULL, or an object that the graph retains
@@ -73,19 +75,9 @@ typedef struct call_desc {
   size_t watched_count;
   const tn_value *needs; // operations that any run of this call performs first
   size_t need_count;
-  const void *tail; // copied too, and follows the data from the next multiple of 16 bytes
-  size_t tail_bytes;
 } call_desc;
 
-// A package holds a call's data as it lies in memory, so such a struct is made of numbers of fixed width, has
-// no gaps but those of shapes, and never changes. Other data takes another kind of call.
-#define STORED_BYTES(type, bytes) _Static_assert(sizeof(type) == (bytes), "packages hold " #type " as it is")
-STORED_BYTES(tn_shape, 136);
-// Zeroes the gap after the rank and the sizes past it, so that no stray memory gets into a package.
-void shape_clear_unused(tn_shape *shape);
-
 #define CALL_OPERANDS(...) TN_VALUES(__VA_ARGS__)
-#define CALL_DATA(lvalue) &(lvalue), sizeof(lvalue)
 
 // None of these needs an arena guard.
 

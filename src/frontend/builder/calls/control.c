@@ -52,13 +52,13 @@ static void lower_end_if(call_site *site) {
 
 static void lower_loop(call_site *site) {
   const ir_value *operands = site->operands;
-  ir_loop_head head = {operands[LOOP_TRIPS], operands[LOOP_CONDITION], settings_of(site)->ints[0],
+  ir_loop_head head = {operands[LOOP_TRIPS], operands[LOOP_CONDITION], field_int(site->fields, "bound"),
                        operands + LOOP_STATE, site->operand_count - LOOP_STATE};
   site->results[0] = ir_begin_loop(site->graph, &head, site->results + 1);
 }
 
 static tn_status infer_loop(call_ports *ports) {
-  int64_t bound = ((const settings *)ports->data)->ints[0];
+  int64_t bound = field_int(ports->fields, "bound");
   if (bound < 0 || bound > IR_MAX_TRIPS)
     return fail(TN_ERROR_ARGUMENT, "the bound is %" PRId64 ". It must be from 0 to %d.", bound, IR_MAX_TRIPS);
   TRY(check_single(&ports->operands[LOOP_TRIPS], 1U << TN_TYPE_I32 | 1U << TN_TYPE_I64,
@@ -85,7 +85,7 @@ static tn_status infer_end_loop(call_ports *ports) {
 const call_kind if_call = {"if", lower_if, infer_if};
 const call_kind else_call = {"else", lower_else, infer_token};
 const call_kind end_if_call = {"end_if", lower_end_if, infer_token};
-const call_kind loop_call = {"loop", lower_loop, infer_loop, .data_bytes = sizeof(settings)};
+const call_kind loop_call = {"loop", lower_loop, infer_loop, .fields = "bound:int"};
 const call_kind end_loop_call = {"end_loop", lower_end_loop, infer_end_loop};
 
 // A public call that opens a block, ends one, or does both.
@@ -252,11 +252,8 @@ tn_value tn_end_if(tn_graph *g, tn_value *results, size_t count) {
 
 static tn_value open_loop(tn_graph *g, const char *function, const tn_value leading[LOOP_STATE],
                           int64_t bound, tn_value *state, size_t count) {
-  return take_step(
-      g, open_body,
-      (block_step){
-          NULL, {&loop_call, function, NULL, 0, SETTINGS({bound})}, leading, LOOP_STATE, state, count},
-      state);
+  call_desc desc = {&loop_call, function, .fields = FIELDS(INT_FIELD("bound", bound))};
+  return take_step(g, open_body, (block_step){NULL, desc, leading, LOOP_STATE, state, count}, state);
 }
 
 tn_value tn_for(tn_graph *g, tn_value trips, int64_t bound, tn_value *state, size_t count) {

@@ -30,9 +30,9 @@ tn_status excerpt_to_graph(excerpt *e, tn_graph **graph) {
   tn_graph_info info = {e->input_count, e->outputs.count, .producer = "tenon"};
   for (size_t i = 0; i < e->calls.count; i++) {
     const call *c = &e->calls.items[i];
-    if (c->kind == &constant_call) info.weight_bytes += c->bytes - sizeof(tensor_head);
+    if (c->kind == &constant_call) info.weight_bytes += host_tensor_bytes(field_tensor(c->fields, "value"));
     if (c->kind == &variable_call)
-      info.weight_bytes += e->record->variables.items[((const variable_head *)c->data)->id]->bytes;
+      info.weight_bytes += e->record->variables.items[field_int(c->fields, "index")]->bytes;
   }
   TRY(graph_create_derived(NULL, &info, e->ports, excerpt_replay, e, graph));
   // The record's array moves as it grows, but an arena keeps the old one as it was.

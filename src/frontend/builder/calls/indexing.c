@@ -6,18 +6,17 @@
 static void lower_take(call_site *site) {
   ir_graph *g = site->graph;
   ir_value x = site->operands[0];
-  site->results[0] =
-      ir_take(g, x, site->operands[1], ir_resolve_axis(g, settings_of(site)->ints[0], ir_rank(g, x)));
+  site->results[0] = ir_take(g, x, site->operands[1], axis_from(site, ir_rank(g, x)));
 }
 
-const call_kind take_call = {"take", lower_take, .data_bytes = sizeof(settings)};
+const call_kind take_call = {"take", lower_take, .fields = "axis:int"};
 
 tn_value tn_take(tn_graph *g, tn_value x, tn_value indices, int64_t axis) {
-  return RECORD(g, take, CALL_OPERANDS(x, indices), SETTINGS({axis}));
+  return RECORD(g, take, CALL_OPERANDS(x, indices), FIELDS(INT_FIELD("axis", axis)));
 }
 
 tn_value tn_embedding(tn_graph *g, tn_value table, tn_value ids) {
-  return RECORD(g, take, CALL_OPERANDS(table, ids), SETTINGS({0}));
+  return RECORD(g, take, CALL_OPERANDS(table, ids));
 }
 
 // Coordinates as offsets along the middle axis of [batches, positions, rest].
@@ -46,9 +45,10 @@ static bool check_coordinates(ir_graph *g, ir_value x, ir_value coordinates, int
 static places find_places(const call_site *site) {
   ir_graph *g = site->graph;
   ir_value x = site->operands[0], coordinates = site->operands[1];
-  if (!check_coordinates(g, x, coordinates, settings_of(site)->ints[0])) return (places){0};
+  int64_t batch_rank = field_int(site->fields, "batch_rank");
+  if (!check_coordinates(g, x, coordinates, batch_rank)) return (places){0};
   const tn_shape *from = ir_shape(g, x), *by = ir_shape(g, coordinates);
-  int first = (int)settings_of(site)->ints[0], end = first + (int)ir_dim(g, coordinates, -1);
+  int first = (int)batch_rank, end = first + (int)ir_dim(g, coordinates, -1);
   int64_t batches = shape_span(from, 0, first);
   places p = {.shape = *by};
   p.shape.rank--;
@@ -64,16 +64,16 @@ static void lower_gather(call_site *site) {
   site->results[0] = ir_reshape(site->graph, ir_gather(site->graph, p.rows, p.offsets, 1), &p.shape);
 }
 
-const call_kind gather_call = {"gather", lower_gather, .data_bytes = sizeof(settings)};
+const call_kind gather_call = {"gather", lower_gather, .fields = "batch_rank:int"};
 
 tn_value tn_gather(tn_graph *g, tn_value x, tn_value coordinates, int64_t batch_rank) {
-  return RECORD(g, gather, CALL_OPERANDS(x, coordinates), SETTINGS({batch_rank}));
+  return RECORD(g, gather, CALL_OPERANDS(x, coordinates), FIELDS(INT_FIELD("batch_rank", batch_rank)));
 }
 
 static void lower_scatter(call_site *site) {
   ir_graph *g = site->graph;
   ir_value updates = site->operands[2];
-  int64_t reduction = settings_of(site)->ints[1];
+  int64_t reduction = field_int(site->fields, "reduction");
   if (reduction == TN_REDUCE_MEAN)
     ir_fail(g, TN_ERROR_ARGUMENT, "it can't take a mean. Scatter sums and counts.");
   ir_combine combine = combine_from(g, reduction, TN_REDUCE_REPLACE);
@@ -87,9 +87,11 @@ static void lower_scatter(call_site *site) {
       ir_reshape(g, ir_scatter(g, p.rows, p.offsets, updates, 1, combine), ir_shape(g, site->operands[0]));
 }
 
-const call_kind scatter_call = {"scatter", lower_scatter, NULL, infer_like_first, sizeof(settings)};
+const call_kind scatter_call = {"scatter", lower_scatter, .agree = infer_like_first,
+                                .fields = "batch_rank:int reduction:int"};
 
 tn_value tn_scatter(tn_graph *g, tn_value x, tn_value coordinates, tn_value updates, int64_t batch_rank,
                     tn_reduction reduction) {
-  return RECORD(g, scatter, CALL_OPERANDS(x, coordinates, updates), SETTINGS({batch_rank, reduction}));
+  return RECORD(g, scatter, CALL_OPERANDS(x, coordinates, updates),
+                FIELDS(INT_FIELD("batch_rank", batch_rank), INT_FIELD("reduction", reduction)));
 }

@@ -4,42 +4,34 @@
 #include "frontend/builder/calls/trial.h"
 
 #include <inttypes.h>
-#include <string.h>
 
-void shape_clear_unused(tn_shape *shape) {
-  memset((char *)shape + sizeof shape->rank, 0, offsetof(tn_shape, dims) - sizeof shape->rank);
-  for (int axis = shape->rank < 0 ? 0 : shape->rank; axis < TN_MAX_RANK; axis++) shape->dims[axis] = 0;
-}
-
-settings *settings_cleared(settings *s) {
-  shape_clear_unused(&s->list);
-  return s;
-}
-
-tn_shape list_from(tn_graph *g, const char *function, const int64_t *items, size_t count) {
-  tn_shape list = {0};
+tn_attribute axes_field(tn_graph *g, const char *function, const char *name, const int64_t *axes,
+                        size_t count) {
   if (count > TN_MAX_RANK)
     record_fail(g, function, "a list of %zu axes is past the limit of %d", count, TN_MAX_RANK);
-  else if (count && !items)
+  else if (count && !axes)
     record_fail(g, function, "a list of axes is NULL, but its count is not 0");
-  else
-    for (; (size_t)list.rank < count; list.rank++) list.dims[list.rank] = items[list.rank];
-  return list;
+  return (tn_attribute){name, TN_ATTRIBUTE_INTS, axes, count};
 }
 
-const tn_shape *checked_list(ir_graph *g, const tn_shape *list) {
-  static const tn_shape empty = {0};
-  if (list->rank >= 0 && list->rank <= TN_MAX_RANK) return list;
-  ir_fail(g, TN_ERROR_ARGUMENT, "the rank is %d. It must be from 0 to %d.", list->rank, TN_MAX_RANK);
-  return &empty;
+tn_attribute shape_field(tn_graph *g, const char *function, const char *name, const tn_shape *shape) {
+  if (!shape) return axes_field(g, function, name, NULL, 0);
+  if (shape->rank < 0 || shape->rank > TN_MAX_RANK)
+    record_fail(g, function, "the rank is %d. It must be from 0 to %d.", shape->rank, TN_MAX_RANK);
+  return axes_field(g, function, name, shape->dims, (size_t)shape->rank);
 }
 
-ir_axes axes_from(ir_graph *g, const tn_shape *list, int rank) {
-  list = checked_list(g, list);
-  ir_axes axes = list->rank ? 0 : ((ir_axes)1 << rank) - 1;
-  for (int i = 0; i < list->rank; i++) {
-    ir_axes axis = (ir_axes)1 << ir_resolve_axis(g, list->dims[i], rank);
-    if (axes & axis) ir_fail(g, TN_ERROR_ARGUMENT, "axis %" PRId64 " is listed twice", list->dims[i]);
+int axis_from(const call_site *site, int rank) {
+  return ir_resolve_axis(site->graph, field_int(site->fields, "axis"), rank);
+}
+
+ir_axes axes_from(const call_site *site, int rank) {
+  ir_graph *g = site->graph;
+  tn_shape list = field_shape(site->fields, "axes");
+  ir_axes axes = list.rank ? 0 : ((ir_axes)1 << rank) - 1;
+  for (int i = 0; i < list.rank; i++) {
+    ir_axes axis = (ir_axes)1 << ir_resolve_axis(g, list.dims[i], rank);
+    if (axes & axis) ir_fail(g, TN_ERROR_ARGUMENT, "axis %" PRId64 " is listed twice", list.dims[i]);
     axes |= axis;
   }
   return g->status == TN_OK ? axes : 0;

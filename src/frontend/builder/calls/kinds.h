@@ -16,46 +16,21 @@
 BUILDER_KINDS(DECLARE_KIND)
 extern const call_kind input_call; // is never replayed
 
-// The data of most kinds. It may come from a file, so a lowering checks it.
-typedef struct settings {
-  int64_t ints[4];
-  double number;
-  tn_shape list; // a shape, or axes
-} settings;
-
-STORED_BYTES(settings, 176);
-
-// Returns its argument, after shape_clear_unused.
-settings *settings_cleared(settings *s);
-#define SETTINGS(...) settings_cleared(&(settings){__VA_ARGS__}), sizeof(settings)
-static inline const settings *settings_of(const call_site *site) { return site->data; }
-
 // Records a call that has one result.
 #define RECORD(g, kind, ...) record_call((g), &(call_desc){&kind##_call, __func__, __VA_ARGS__}, NULL)
 
-// A constant's elements follow this.
-typedef struct tensor_head {
-  _Alignas(16) tn_shape shape;
-  int64_t type;
-} tensor_head;
-
-typedef struct variable_head {
-  tensor_head tensor;
-  uint64_t id, unused;
-} variable_head;
-
-STORED_BYTES(tensor_head, 144);
-STORED_BYTES(variable_head, 160);
-
 // NULL is a scalar's.
 static inline tn_shape shape_or_scalar(const tn_shape *shape) { return shape ? *shape : (tn_shape){0}; }
-// Fails the graph if the list is NULL or too long.
-tn_shape list_from(tn_graph *g, const char *function, const int64_t *items, size_t count);
+// Fields of the type "axes". These fail the graph if the list is NULL or too long, or the rank is not one.
+tn_attribute axes_field(tn_graph *g, const char *function, const char *name, const int64_t *axes,
+                        size_t count);
+tn_attribute shape_field(tn_graph *g, const char *function, const char *name, const tn_shape *shape);
 
-// For lowerings. These fail the graph, and then give an empty list, no axes, false or IR_NONE.
-const tn_shape *checked_list(ir_graph *g, const tn_shape *list);
-// An empty list means all.
-ir_axes axes_from(ir_graph *g, const tn_shape *list, int rank);
+// For lowerings. These fail the graph, and then give no axes, false or IR_NONE.
+// The field "axis", among `rank` axes.
+int axis_from(const call_site *site, int rank);
+// The field "axes". An empty list means all.
+ir_axes axes_from(const call_site *site, int rank);
 bool check_choice(ir_graph *g, int64_t choice, int64_t last, const char *noun);
 // A size or an offset that is small enough to multiply by another.
 bool check_amount(ir_graph *g, int64_t amount, const char *noun);

@@ -42,19 +42,18 @@ tn_value tn_matmul(tn_graph *g, tn_value x, tn_value y) { return RECORD(g, matmu
 
 static void lower_softmax(call_site *site) {
   ir_graph *g = site->graph;
-  const settings *s = settings_of(site);
   ir_value x = site->operands[0];
-  site->results[0] = ir_softmax(g, x, ir_resolve_axis(g, s->ints[0], ir_rank(g, x)), s->ints[1]);
+  site->results[0] = ir_softmax(g, x, axis_from(site, ir_rank(g, x)), field_int(site->fields, "log"));
 }
 
-const call_kind softmax_call = {"softmax", lower_softmax, .data_bytes = sizeof(settings)};
+const call_kind softmax_call = {"softmax", lower_softmax, .fields = "axis:int log:int"};
 
 tn_value tn_softmax(tn_graph *g, tn_value x, int64_t axis) {
-  return RECORD(g, softmax, CALL_OPERANDS(x), SETTINGS({axis, false}));
+  return RECORD(g, softmax, CALL_OPERANDS(x), FIELDS(INT_FIELD("axis", axis)));
 }
 
 tn_value tn_log_softmax(tn_graph *g, tn_value x, int64_t axis) {
-  return RECORD(g, softmax, CALL_OPERANDS(x), SETTINGS({axis, true}));
+  return RECORD(g, softmax, CALL_OPERANDS(x), FIELDS(INT_FIELD("axis", axis), INT_FIELD("log", true)));
 }
 
 static ir_value scale_and_shift(ir_graph *g, ir_value x, ir_value scale, ir_value bias) {
@@ -64,33 +63,31 @@ static ir_value scale_and_shift(ir_graph *g, ir_value x, ir_value scale, ir_valu
 
 static void lower_normalize(call_site *site) {
   ir_graph *g = site->graph;
-  const settings *s = settings_of(site);
   ir_value x = site->operands[0];
-  ir_value y = ir_normalize(g, x, axes_from(g, &s->list, ir_rank(g, x)), s->ints[0], s->number);
+  ir_value y = ir_normalize(g, x, axes_from(site, ir_rank(g, x)), field_int(site->fields, "center"),
+                            field_float(site->fields, "epsilon"));
   site->results[0] = scale_and_shift(g, y, site->operands[1], site->operands[2]);
 }
 
-const call_kind normalize_call = {"normalize", lower_normalize, NULL, agree_by_broadcast, sizeof(settings)};
+const call_kind normalize_call = {"normalize", lower_normalize, .agree = agree_by_broadcast,
+                                  .fields = "center:int epsilon:float axes:axes"};
 
 tn_value tn_normalize(tn_graph *g, tn_value x, const int64_t *axes, size_t count, bool center,
                       double epsilon) {
   return RECORD(g, normalize, CALL_OPERANDS(x, TN_NO_VALUE, TN_NO_VALUE),
-                SETTINGS({center}, epsilon, list_from(g, __func__, axes, count)), .optional_count = 2);
-}
-
-tn_value tn_layer_norm(tn_graph *g, tn_value x, tn_value scale, tn_value bias, double epsilon) {
-  return RECORD(g, normalize, CALL_OPERANDS(x, scale, bias), SETTINGS({true}, epsilon, {1, {-1}}),
+                FIELDS(INT_FIELD("center", center), FLOAT_FIELD("epsilon", epsilon),
+                       axes_field(g, __func__, "axes", axes, count)),
                 .optional_count = 2);
 }
 
+tn_value tn_layer_norm(tn_graph *g, tn_value x, tn_value scale, tn_value bias, double epsilon) {
+  return RECORD(
+      g, normalize, CALL_OPERANDS(x, scale, bias),
+      FIELDS(INT_FIELD("center", true), FLOAT_FIELD("epsilon", epsilon), TN_INTS_ATTRIBUTE("axes", -1)),
+      .optional_count = 2);
+}
+
 enum { NORM_X, NORM_SCALE, NORM_BIAS, NORM_MEAN, NORM_VARIANCE, NORM_OPERANDS };
-
-typedef struct batch_norm_settings {
-  int64_t is_training;
-  double momentum, epsilon;
-} batch_norm_settings;
-
-STORED_BYTES(batch_norm_settings, 24);
 
 static tn_status agree_batch_norm(call_ports *ports) {
   tn_port *x = &ports->operands[NORM_X];
@@ -104,25 +101,24 @@ static tn_status agree_batch_norm(call_ports *ports) {
 
 static void lower_batch_norm(call_site *site) {
   ir_graph *g = site->graph;
-  const batch_norm_settings *s = site->data;
+  double momentum = field_float(site->fields, "momentum"), epsilon = field_float(site->fields, "epsilon");
   const ir_value *operands = site->operands;
   ir_value x = operands[NORM_X], mean = operands[NORM_MEAN], variance = operands[NORM_VARIANCE];
   for (int i = NORM_SCALE; i < NORM_OPERANDS; i++)
     if (operands[i] && (ir_rank(g, x) < 2 || !shape_equal(ir_shape(g, operands[i]), SHAPE(ir_dim(g, x, 1)))))
       fail_mismatch(g, x, operands[i], "it needs one element for each channel");
-  if (s->is_training) {
+  if (field_int(site->fields, "training")) {
     ir_batch_statistics batch = ir_batch_statistics_of(g, x);
-    if (mean) site->results[1] = ir_running_mean(g, mean, batch.mean, s->momentum);
-    if (mean) site->results[2] = ir_running_variance(g, variance, &batch, s->momentum);
+    if (mean) site->results[1] = ir_running_mean(g, mean, batch.mean, momentum);
+    if (mean) site->results[2] = ir_running_variance(g, variance, &batch, momentum);
     mean = batch.mean;
     variance = batch.variance;
   }
-  site->results[0] =
-      ir_batch_norm(g, x, mean, variance, operands[NORM_SCALE], operands[NORM_BIAS], s->epsilon);
+  site->results[0] = ir_batch_norm(g, x, mean, variance, operands[NORM_SCALE], operands[NORM_BIAS], epsilon);
 }
 
-const call_kind batch_norm_call = {"batch_norm", lower_batch_norm, NULL, agree_batch_norm,
-                                   sizeof(batch_norm_settings)};
+const call_kind batch_norm_call = {"batch_norm", lower_batch_norm, .agree = agree_batch_norm,
+                                   .fields = "training:int momentum:float epsilon:float"};
 
 tn_value tn_batch_norm(tn_graph *g, tn_value x, const tn_batch_norm_desc *desc) {
   tn_batch_norm_desc d;
@@ -133,12 +129,13 @@ tn_value tn_batch_norm(tn_graph *g, tn_value x, const tn_batch_norm_desc *desc) 
                        "in training, the running mean and variance are both variables, or both left out");
   if (!d.training && (!d.mean || !d.variance))
     return record_fail(g, __func__, "outside training, it needs the running mean and variance");
-  batch_norm_settings s = {d.training, or_default(d.momentum, DEFAULT_MOMENTUM),
-                           or_default(d.epsilon, DEFAULT_EPSILON)};
+  call_fields fields = FIELDS(INT_FIELD("training", d.training),
+                              FLOAT_FIELD("momentum", or_default(d.momentum, DEFAULT_MOMENTUM)),
+                              FLOAT_FIELD("epsilon", or_default(d.epsilon, DEFAULT_EPSILON)));
   tn_value results[3];
   record_call(g,
               &(call_desc){&batch_norm_call, __func__, CALL_OPERANDS(x, d.scale, d.bias, d.mean, d.variance),
-                           CALL_DATA(s), updates ? 3 : 1, NORM_OPERANDS - 1},
+                           fields, updates ? 3 : 1, NORM_OPERANDS - 1},
               results);
   if (record_is_variable(g, d.mean)) draft_facts(g->draft, d.mean)->variable->is_frozen = true;
   if (record_is_variable(g, d.variance)) draft_facts(g->draft, d.variance)->variable->is_frozen = true;
@@ -156,14 +153,13 @@ static ir_value hide_keys(ir_graph *g, ir_value sees, ir_value bias, ir_value q)
 
 static void lower_attention(call_site *site) {
   ir_graph *g = site->graph;
-  const settings *s = settings_of(site);
   ir_value q = site->operands[0], k = site->operands[1], mask = site->operands[3];
   ir_value bias = mask && ir_type(g, mask) == TN_TYPE_BOOL ? hide_keys(g, mask, IR_NONE, q) : mask;
-  if (s->ints[0]) {
+  if (field_int(site->fields, "causal")) {
     ir_value queries = ir_unsqueeze(g, ir_iota(g, ir_dim(g, q, -2)), 1);
     bias = hide_keys(g, ir_binary(g, IR_LESS_EQUAL, ir_iota(g, ir_dim(g, k, -2)), queries), bias, q);
   }
-  double scale = or_default(s->number, 1 / sqrt(fmax((double)ir_dim(g, q, -1), 1)));
+  double scale = or_default(field_float(site->fields, "scale"), 1 / sqrt(fmax((double)ir_dim(g, q, -1), 1)));
   site->results[0] = ir_attention(g, q, k, site->operands[2], bias, scale, mask != IR_NONE);
 }
 
@@ -180,11 +176,12 @@ static tn_status agree_attention(call_ports *ports) {
   return TN_OK;
 }
 
-const call_kind attention_call = {"attention", lower_attention, NULL, agree_attention, sizeof(settings)};
+const call_kind attention_call = {"attention", lower_attention, .agree = agree_attention,
+                                  .fields = "causal:int scale:float"};
 
 tn_value tn_attention(tn_graph *g, tn_value q, tn_value k, tn_value v, const tn_attention_desc *desc) {
   tn_attention_desc d;
   RECORD_DESC(g, tn_attention_desc, desc, &d);
-  return RECORD(g, attention, CALL_OPERANDS(q, k, v, d.mask), SETTINGS({d.causal}, d.scale),
-                .optional_count = 1);
+  return RECORD(g, attention, CALL_OPERANDS(q, k, v, d.mask),
+                FIELDS(INT_FIELD("causal", d.causal), FLOAT_FIELD("scale", d.scale)), .optional_count = 1);
 }

@@ -1,7 +1,6 @@
 // A loaded model as one call. Its operands are the model's inputs, and then the variables that replace
 // weights.
 #include "frontend/builder/calls/kinds.h"
-#include "frontend/builder/calls/packing.h"
 #include "frontend/builder/calls/record.h"
 #include "frontend/builder/calls/trial.h"
 #include "frontend/onnx/call.h"
@@ -22,13 +21,12 @@ static hash128 weight_key(const char *name, int64_t earlier) {
   return hash_string((hash128){(uint64_t)earlier}, name);
 }
 
-// The data is the prefix, and then the count of replaced weights and each of them.
-static bool unpack_call(const call_site *site, const onnx_summary *summary, onnx_call *wanted) {
+static bool read_call(const call_site *site, const onnx_summary *summary, onnx_call *wanted) {
   arena *memory = site->graph->memory;
-  unpacker in = {site->data, site->bytes};
   ir_value *weights = ARENA_NEW(memory, ir_value, summary->weight_count);
-  const char *prefix = unpack_string(&in);
-  size_t replaced = unpack_count(&in);
+  const char *prefix = field_text(site->fields, "prefix");
+  const tn_attribute *names = field_named(site->fields, "weights");
+  size_t replaced = names->count;
   if (summary->input_count + replaced != site->operand_count) return false;
   hash_table counts = {.memory = memory}, places = {.memory = memory};
   for (size_t i = 0; replaced && i < summary->weight_count; i++) {
@@ -36,19 +34,19 @@ static bool unpack_call(const call_site *site, const onnx_summary *summary, onnx
     hash_table_set(&places, weight_key(name, count_name(&counts, name)), i + 1);
   }
   for (size_t i = 0; i < replaced; i++) {
-    const char *name = unpack_string(&in);
-    size_t place = hash_table_get(&places, weight_key(name, unpack_int(&in)));
+    const char *name = ((const char *const *)names->items)[i];
+    size_t place = hash_table_get(&places, weight_key(name, field_int_at(site->fields, "namesakes", i)));
     if (!place) return false;
     weights[place - 1] = site->operands[summary->input_count + i];
   }
   *wanted = (onnx_call){site->operands, weights, prefix[0] ? prefix : NULL};
-  return !in.has_failed && site->result_count <= summary->output_count;
+  return site->result_count <= summary->output_count;
 }
 
 static void lower_model(call_site *site) {
   const tn_graph *model = site->attachment;
   onnx_call wanted;
-  if (!unpack_call(site, onnx_summarise(model->model), &wanted)) {
+  if (!read_call(site, onnx_summarise(model->model), &wanted)) {
     ir_fail(site->graph, TN_ERROR_MODEL, "its description is damaged");
     return;
   }
@@ -69,14 +67,16 @@ static tn_status agree_model(call_ports *ports) {
   return TN_OK;
 }
 
-const call_kind model_call = {"model", lower_model, NULL, agree_model, .hides_sizes = true};
+const call_kind model_call = {"model", lower_model, .agree = agree_model,
+                              .fields = "prefix:text weights:texts namesakes:ints", .hides_sizes = true};
 
 typedef struct model_step {
   tn_graph *graph, *model;
   tn_call_desc desc;
   arena scratch;
   ARRAY(tn_value) operands;
-  packer data;
+  ARRAY(const char *) weights; // those that variables replace
+  ARRAY(int64_t) namesakes;
 } model_step;
 
 static tn_status check_step(const model_step *s) {
@@ -159,20 +159,14 @@ static tn_status prepare_step(void *context) {
   TRY(choose_weights(s, summary, is_chosen));
   record_attach(s->graph->draft->record, s->model); // the variables borrow from it, even if the call fails
   take_inputs(s);
-  hash_table taken = {.memory = &s->scratch};
-  for (size_t i = 0; i < summary->weight_count; i++)
-    if (is_chosen[i])
-      ARRAY_PUSH(&s->scratch, s->operands, variable_for(s, &summary->weights[i].tensor, i, &taken));
-
-  pack_string(&s->data, s->desc.prefix);
-  pack_int(&s->data, (int64_t)(s->operands.count - summary->input_count));
-  hash_table counts = {.memory = &s->scratch};
+  hash_table taken = {.memory = &s->scratch}, counts = {.memory = &s->scratch};
   for (size_t i = 0; i < summary->weight_count; i++) {
-    const char *name = summary->weights[i].tensor.name;
-    int64_t earlier = count_name(&counts, name);
+    const tn_host_tensor *weight = &summary->weights[i].tensor;
+    int64_t earlier = count_name(&counts, weight->name);
     if (!is_chosen[i]) continue;
-    pack_string(&s->data, name);
-    pack_int(&s->data, earlier);
+    ARRAY_PUSH(&s->scratch, s->operands, variable_for(s, weight, i, &taken));
+    ARRAY_PUSH(&s->scratch, s->weights, weight->name);
+    ARRAY_PUSH(&s->scratch, s->namesakes, earlier);
   }
   return TN_OK;
 }
@@ -188,15 +182,17 @@ static void take_declared_ports(const model_step *s, tn_value first) {
 
 tn_value tn_call(tn_graph *g, tn_graph *model, const tn_call_desc *desc, tn_value *outputs) {
   model_step s = {g, model};
-  s.data.memory = &s.scratch;
   RECORD_DESC(g, tn_call_desc, desc, &s.desc);
   if (!s.desc.output_count) s.desc.output_count = 1;
   record_try(g, __func__, prepare_step, &s);
-  tn_value first =
-      record_call(g,
-                  &(call_desc){&model_call, __func__, s.operands.items, s.operands.count, s.data.data,
-                               s.data.bytes, (uint32_t)s.desc.output_count, .attachment = s.model},
-                  outputs);
+  call_fields fields =
+      FIELDS(TEXT_FIELD("prefix", s.desc.prefix),
+             {"weights", TN_ATTRIBUTE_STRINGS, (const void *)s.weights.items, s.weights.count},
+             {"namesakes", TN_ATTRIBUTE_INTS, s.namesakes.items, s.namesakes.count});
+  tn_value first = record_call(g,
+                               &(call_desc){&model_call, __func__, s.operands.items, s.operands.count, fields,
+                                            (uint32_t)s.desc.output_count, .attachment = s.model},
+                               outputs);
   take_declared_ports(&s, first);
   arena_free(&s.scratch);
   return first;

@@ -5,27 +5,17 @@
 #include "ir/shape.h"
 #include "runtime/objects/kernel.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 ENDS_WITH(tn_node_desc, user);
 
-// A tn_node_desc as plain data. The outputs are followed by the push constants, and those by the module.
-typedef struct node_recipe {
-  char name[KERNEL_NAME_BYTES];
-  uint32_t groups[3];
-  uint32_t output_count, push_bytes, word_count;
-  tn_node_tensor outputs[];
-} node_recipe;
-
-STORED_BYTES(node_recipe, 88);
-STORED_BYTES(tn_node_tensor, 144);
-
-// A recipe and the function that goes with it. For an operator, it leads the graph's list of them.
+// A tn_node_desc as fields, and the function that goes with them. For an operator, it leads the graph's list
+// of them.
 typedef struct node_definition {
   object base;
-  node_recipe *recipe;
-  size_t recipe_bytes;
+  arena memory;
+  call_fields fields;
+  size_t output_count;
   tn_node_fn adapt;
   void *user;
   const char *operator_name; // the graph's
@@ -33,21 +23,10 @@ typedef struct node_definition {
   onnx_extension extension;
 } node_definition;
 
-static uint8_t *push_of(const node_recipe *recipe) {
-  return (uint8_t *)(recipe->outputs + recipe->output_count);
-}
-static uint32_t *words_of(const node_recipe *recipe) {
-  return (uint32_t *)(push_of(recipe) + recipe->push_bytes);
-}
-static uint64_t bytes_of(const node_recipe *recipe) {
-  return sizeof *recipe + (uint64_t)recipe->output_count * sizeof(tn_node_tensor) + recipe->push_bytes +
-         (uint64_t)recipe->word_count * sizeof(uint32_t);
-}
-
 static void clear_definition(void *self) {
   node_definition *definition = self;
   object_release(definition->next);
-  free(definition->recipe);
+  arena_free(&definition->memory);
 }
 
 static tn_status check_desc(const tn_node_desc *desc) {
@@ -69,24 +48,35 @@ static tn_status check_desc(const tn_node_desc *desc) {
   return kernel_check_push(facts, desc->push_bytes);
 }
 
-static tn_status write_recipe(node_definition *definition, const tn_node_desc *desc) {
+typedef struct defining {
+  const tn_node_desc *desc;
+  node_definition *definition;
+} defining;
+
+// "outputs" has each output's type, rank and sizes.
+static tn_status write_fields(void *context) {
+  const tn_node_desc *desc = ((const defining *)context)->desc;
+  node_definition *definition = ((const defining *)context)->definition;
   const tn_kernel *kernel = desc->kernel;
-  node_recipe head = {.output_count = desc->output_count,
-                      .push_bytes = kernel->facts.padded_push_bytes,
-                      .word_count = kernel->word_count};
-  memcpy(head.name, kernel->name, sizeof head.name);
-  memcpy(head.groups, desc->groups, sizeof head.groups);
-  definition->recipe_bytes = bytes_of(&head);
-  node_recipe *recipe = definition->recipe = calloc(1, definition->recipe_bytes);
-  if (!recipe) return fail(TN_ERROR_MEMORY, "the host has no memory left for a node");
-  *recipe = head;
+  int64_t outputs[TN_MAX_KERNEL_BINDINGS * (2 + TN_MAX_RANK)], *end = outputs;
   for (size_t i = 0; i < desc->output_count; i++) {
-    recipe->outputs[i].type = desc->outputs ? desc->outputs[i].type : TN_TYPE_NONE;
-    recipe->outputs[i].shape = desc->outputs ? desc->outputs[i].shape : (tn_shape){.rank = -1};
-    shape_clear_unused(&recipe->outputs[i].shape);
+    tn_node_tensor output = desc->outputs ? desc->outputs[i] : (tn_node_tensor){.shape.rank = -1};
+    *end++ = output.type;
+    *end++ = output.shape.rank;
+    for (int axis = 0; axis < output.shape.rank && axis < TN_MAX_RANK; axis++)
+      *end++ = output.shape.dims[axis];
   }
-  if (desc->push) memcpy(push_of(recipe), desc->push, kernel->facts.push_bytes);
-  memcpy(words_of(recipe), kernel->words, kernel->word_count * sizeof(uint32_t));
+  uint8_t *padded = arena_alloc(&definition->memory, kernel->facts.padded_push_bytes, 1);
+  if (desc->push) memcpy(padded, desc->push, kernel->facts.push_bytes);
+  tn_host_tensor push = {NULL, TN_TYPE_U8, {1, {kernel->facts.padded_push_bytes}}, padded};
+  tn_host_tensor spirv = {NULL, TN_TYPE_U32, {1, {(int64_t)kernel->word_count}}, kernel->words};
+  call_fields fields =
+      FIELDS(TEXT_FIELD("name", kernel->name),
+             TN_INTS_ATTRIBUTE("groups", desc->groups[0], desc->groups[1], desc->groups[2]),
+             {"outputs", TN_ATTRIBUTE_INTS, outputs, (size_t)(end - outputs)},
+             {"push", TN_ATTRIBUTE_TENSOR, &push, 1}, {"spirv", TN_ATTRIBUTE_TENSOR, &spirv, 1});
+  definition->fields = fields_copy(fields, &definition->memory);
+  definition->output_count = desc->output_count;
   return TN_OK;
 }
 
@@ -100,16 +90,17 @@ static tn_status define(const tn_node_desc *given, node_definition **definition)
   if (!made) return TN_ERROR_MEMORY;
   made->adapt = desc.adapt;
   made->user = desc.user;
-  tn_status status = write_recipe(made, &desc);
+  tn_status status = arena_guard(write_fields, &(defining){&desc, made});
   return OBJECT_FINISH(status, made, definition);
 }
 
-// One use of a recipe, on its way into a graph.
+// One use of a kernel, on its way into a graph.
 typedef struct node_use {
   ir_graph *graph;
-  const node_recipe *recipe;
+  call_fields fields;
   const node_definition *adapter; // may be NULL
   const ir_value *operands;
+  kernel_call call;
   shader_facts facts;
   tn_node node;
 } node_use;
@@ -139,15 +130,37 @@ static tn_status shape_node(node_use *use) {
   return kernel_choose_groups(&use->facts, &node->outputs[0].shape, node->groups);
 }
 
+// The fields may come from a package. False if they could not have been written.
+static bool read_fields(node_use *use) {
+  call_fields fields = use->fields;
+  tn_node *node = &use->node;
+  const tn_host_tensor *push = field_tensor(fields, "push"), *spirv = field_tensor(fields, "spirv");
+  if (push->type != TN_TYPE_U8 || spirv->type != TN_TYPE_U32) return false;
+  node->push_bytes = host_tensor_bytes(push);
+  node->push = arena_copy(use->graph->memory, push->data, node->push_bytes);
+  use->call = (kernel_call){spirv->data, host_tensor_bytes(spirv) / sizeof(uint32_t), .push = node->push};
+  for (size_t i = 0; i < COUNT_OF(node->groups); i++)
+    node->groups[i] = (uint32_t)field_int_at(fields, "groups", i);
+  size_t at = 0;
+  for (tn_node_tensor *output = node->outputs; output < node->outputs + node->output_count; output++) {
+    output->type = (tn_type)field_int_at(fields, "outputs", at++);
+    output->shape.rank = (int32_t)field_int_at(fields, "outputs", at++);
+    for (int axis = 0; axis < output->shape.rank && axis < TN_MAX_RANK; axis++)
+      output->shape.dims[axis] = field_int_at(fields, "outputs", at++);
+  }
+  return at == field_named(fields, "outputs")->count && node->push_bytes % 4 == 0;
+}
+
 static tn_status describe_node(node_use *use) {
-  const node_recipe *recipe = use->recipe;
   arena *memory = use->graph->memory;
   tn_node *node = &use->node;
-  TRY(shader_reflect(words_of(recipe), recipe->word_count, &use->facts));
-  TRY(kernel_check_push(&use->facts, recipe->push_bytes));
-  if (node->input_count + recipe->output_count != use->facts.binding_count)
-    return fail(TN_ERROR_ARGUMENT, "it has %u bindings, and the node has %zu inputs and %u outputs",
-                use->facts.binding_count, node->input_count, recipe->output_count);
+  node->outputs = ARENA_NEW(memory, tn_node_tensor, node->output_count);
+  if (!read_fields(use)) return fail(TN_ERROR_MODEL, "a kernel's record is damaged");
+  TRY(shader_reflect(use->call.words, use->call.word_count, &use->facts));
+  TRY(kernel_check_push(&use->facts, node->push_bytes));
+  if (node->input_count + node->output_count != use->facts.binding_count)
+    return fail(TN_ERROR_ARGUMENT, "it has %u bindings, and the node has %zu inputs and %zu outputs",
+                use->facts.binding_count, node->input_count, node->output_count);
   tn_node_tensor *inputs = ARENA_NEW(memory, tn_node_tensor, node->input_count);
   for (size_t i = 0; i < node->input_count; i++) {
     if (use->operands[i] == IR_NONE) return fail(TN_ERROR_ARGUMENT, "input %zu is left out", i);
@@ -155,20 +168,14 @@ static tn_status describe_node(node_use *use) {
     inputs[i] = (tn_node_tensor){operand->type, operand->shape};
   }
   node->inputs = inputs;
-  node->output_count = recipe->output_count;
-  node->outputs = arena_copy(memory, recipe->outputs, recipe->output_count * sizeof *recipe->outputs);
-  node->push_bytes = recipe->push_bytes;
-  node->push = arena_copy(memory, push_of(recipe), recipe->push_bytes);
-  memcpy(node->groups, recipe->groups, sizeof node->groups);
   return shape_node(use);
 }
 
 static void add_custom(const node_use *use, ir_value *results) {
-  const node_recipe *recipe = use->recipe;
   const tn_node *node = &use->node;
   arena *memory = use->graph->memory;
-  kernel_call call = {
-      words_of(recipe), recipe->word_count, {node->groups[0], node->groups[1], node->groups[2]}, node->push};
+  kernel_call call = use->call;
+  memcpy(call.groups, node->groups, sizeof call.groups);
   hash128 key = hash_bytes((hash128){0}, call.words, call.word_count * sizeof *call.words);
   key = hash_bytes(hash_bytes(key, call.groups, sizeof call.groups), call.push, node->push_bytes);
   ir_custom_result *shapes = ARENA_NEW(memory, ir_custom_result, node->output_count);
@@ -177,7 +184,7 @@ static void add_custom(const node_use *use, ir_value *results) {
     key = hash_string(hash_string(key, tn_type_name(shapes[i].type)), shape_describe(&shapes[i].shape).chars);
   }
   ir_custom_call(use->graph,
-                 &(ir_custom){.name = recipe->name,
+                 &(ir_custom){.name = field_text(use->fields, "name"),
                               .key = key,
                               .payload = arena_copy(memory, &call, sizeof call),
                               .units = TN_UNIT_GPU,
@@ -194,28 +201,17 @@ static void lower_use(node_use *use, ir_value *results) {
   if (status == TN_OK)
     add_custom(use, results);
   else
-    ir_fail(use->graph, status, "%s: %s", use->recipe->name, tn_last_error());
-}
-
-// The data may come from a package.
-static bool is_sound(const call_site *site) {
-  const node_recipe *recipe = site->data;
-  return site->bytes >= sizeof *recipe && site->bytes == bytes_of(recipe) &&
-         recipe->output_count == site->result_count && recipe->push_bytes % 4 == 0 &&
-         memchr(recipe->name, 0, sizeof recipe->name);
+    ir_fail(use->graph, status, "%s: %s", field_text(use->fields, "name"), tn_last_error());
 }
 
 static void lower_kernel_call(call_site *site) {
-  if (!is_sound(site)) {
-    ir_fail(site->graph, TN_ERROR_MODEL, "a kernel's record is damaged");
-    return;
-  }
-  node_use use = {site->graph, site->data, site->attachment, site->operands,
-                  .node.input_count = site->operand_count};
+  node_use use = {site->graph, site->fields, site->attachment, site->operands,
+                  .node = {.input_count = site->operand_count, .output_count = site->result_count}};
   lower_use(&use, site->results);
 }
 
-const call_kind kernel_node_call = {"kernel", lower_kernel_call, .data_bytes = sizeof(node_recipe)};
+const call_kind kernel_node_call = {"kernel", lower_kernel_call,
+                                    .fields = "name:text groups:ints outputs:ints push:tensor spirv:tensor"};
 
 tn_value tn_kernel_node(tn_graph *g, const tn_node_desc *desc, const tn_value *inputs, size_t count,
                         tn_value *outputs) {
@@ -227,9 +223,8 @@ tn_value tn_kernel_node(tn_graph *g, const tn_node_desc *desc, const tn_value *i
                     __func__,
                     inputs,
                     count,
-                    definition->recipe,
-                    definition->recipe_bytes,
-                    definition->recipe->output_count,
+                    definition->fields,
+                    (uint32_t)definition->output_count,
                     .attachment = definition->adapt ? definition : NULL};
   tn_value first = record_call(g, &call, outputs);
   object_release(definition);
@@ -256,17 +251,17 @@ static tn_attribute show_attribute(const onnx_attribute *attribute) {
 
 static void lower_operator(void *context, ir_graph *g, const onnx_operation *operation, ir_value *outputs) {
   const node_definition *definition = find_definition(context, operation->kind);
-  const node_recipe *recipe = definition->recipe;
-  if (operation->output_count > recipe->output_count) {
-    ir_fail(g, TN_ERROR_ARGUMENT, "it has %zu outputs, and %s was given %u", operation->output_count,
-            recipe->name, recipe->output_count);
+  if (operation->output_count > definition->output_count) {
+    ir_fail(g, TN_ERROR_ARGUMENT, "it has %zu outputs, and %s was given %zu", operation->output_count,
+            field_text(definition->fields, "name"), definition->output_count);
     return;
   }
   tn_attribute *attributes = ARENA_NEW(g->memory, tn_attribute, operation->attribute_count);
   for (size_t i = 0; i < operation->attribute_count; i++)
     attributes[i] = show_attribute(&operation->attributes[i]);
-  node_use use = {g, recipe, definition, operation->inputs,
+  node_use use = {g, definition->fields, definition, operation->inputs,
                   .node = {.input_count = operation->input_count,
+                           .output_count = definition->output_count,
                            .attributes = attributes,
                            .attribute_count = operation->attribute_count}};
   ir_value results[TN_MAX_KERNEL_BINDINGS] = {IR_NONE};

@@ -79,21 +79,16 @@ static tn_status cache_of(tn_device *device, pipeline_cache **cache) {
 }
 
 static tn_status find_pipeline(operator_run *run) {
-  packer signature = {&run->scratch};
+  call_fields fields;
   pipeline_cache *cache;
-  TRY(operator_pack(run->desc.op, &signature, &run->output_count));
+  TRY(operator_fields(run->desc.op, &run->scratch, &fields, &run->output_count));
   for (size_t i = 0; run->outputs && i < run->output_count; i++) run->outputs[i] = NULL;
   TRY(take_inputs(run));
-  pack_int(&signature, (int64_t)run->output_count);
-  pack_bytes(&signature, run->types, run->desc.input_count * sizeof *run->types);
+  hash128 key = hash_bytes(fields_hash(fields), &run->output_count, sizeof run->output_count);
+  key = hash_bytes(key, run->types, run->desc.input_count * sizeof *run->types);
   run->values = ARENA_NEW(&run->scratch, tn_value, run->desc.input_count + run->output_count);
   TRY(cache_of(run->device, &cache));
-  cached_compile wanted = {hash_bytes((hash128){0}, signature.data, signature.bytes),
-                           run->device,
-                           run->desc.units,
-                           run->desc.precision,
-                           make_graph,
-                           run};
+  cached_compile wanted = {key, run->device, run->desc.units, run->desc.precision, make_graph, run};
   return pipeline_cache_get(cache, &wanted, &run->pipeline);
 }
 

@@ -1,5 +1,7 @@
 #include "frontend/builder/calls/packing.h"
 
+#include "runtime/objects/object.h"
+
 #include <string.h>
 
 #define ALIGNMENT 16
@@ -35,7 +37,38 @@ void pack_shape(packer *out, const tn_shape *shape) {
   for (int axis = 0; axis < shape->rank; axis++) pack_int(out, shape->dims[axis]);
 }
 
-static const uint8_t *take(unpacker *in, uint64_t bytes) {
+static bool is_default(const tn_attribute *field) {
+  if (field->name[0] == ATTRIBUTE_MARK) return false;
+  if (field->kind == TN_ATTRIBUTE_STRING) return !**(const char *const *)field->items;
+  bool is_number = field->kind == TN_ATTRIBUTE_INT || field->kind == TN_ATTRIBUTE_FLOAT;
+  return is_number ? memcmp(field->items, &(int64_t){0}, sizeof(int64_t)) == 0 : !field->count;
+}
+
+static void pack_field(packer *out, const tn_attribute *field) {
+  pack_string(out, field->name);
+  pack_int(out, field->kind);
+  pack_int(out, (int64_t)field->count);
+  if (field->kind == TN_ATTRIBUTE_TENSOR) {
+    const tn_host_tensor *tensor = field->items;
+    pack_int(out, tensor->type);
+    pack_shape(out, &tensor->shape);
+    pack_bytes(out, tensor->data, host_tensor_bytes(tensor));
+  } else if (field_is_text(field)) {
+    for (size_t i = 0; i < field->count; i++) pack_string(out, ((const char *const *)field->items)[i]);
+  } else {
+    pack_bytes(out, field->items, field->count * sizeof(int64_t)); // or floats, which are as wide
+  }
+}
+
+void pack_fields(packer *out, call_fields fields) {
+  int64_t count = 0;
+  for (size_t i = 0; i < fields.count; i++) count += !is_default(&fields.items[i]);
+  pack_int(out, count);
+  for (size_t i = 0; i < fields.count; i++)
+    if (!is_default(&fields.items[i])) pack_field(out, &fields.items[i]);
+}
+
+const void *unpack_raw(unpacker *in, uint64_t bytes) {
   in->has_failed |= bytes > in->bytes - in->at;
   if (in->has_failed) return NULL;
   in->at += bytes;
@@ -44,8 +77,14 @@ static const uint8_t *take(unpacker *in, uint64_t bytes) {
 
 int64_t unpack_int(unpacker *in) {
   int64_t number = 0;
-  const uint8_t *data = take(in, sizeof number);
+  const uint8_t *data = unpack_raw(in, sizeof number);
   if (data) memcpy(&number, data, sizeof number);
+  return number;
+}
+
+double unpack_float(unpacker *in) {
+  double number;
+  memcpy(&number, &(int64_t){unpack_int(in)}, sizeof number);
   return number;
 }
 
@@ -63,8 +102,8 @@ size_t unpack_count(unpacker *in) {
 
 const void *unpack_bytes(unpacker *in, size_t *bytes) {
   *bytes = unpack_count(in);
-  take(in, padding_after(in->at));
-  const uint8_t *data = take(in, *bytes);
+  unpack_raw(in, padding_after(in->at));
+  const uint8_t *data = unpack_raw(in, *bytes);
   if (!data) *bytes = 0;
   return data;
 }
@@ -80,4 +119,40 @@ tn_shape unpack_shape(unpacker *in) {
   tn_shape shape = {(int32_t)unpack_between(in, -1, TN_MAX_RANK)};
   for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = unpack_int(in);
   return shape;
+}
+
+void unpack_check_tensor(unpacker *in, const tn_host_tensor *tensor, size_t bytes) {
+  uint64_t needed;
+  in->has_failed = in->has_failed || tensor_bytes(tensor->type, &tensor->shape, &needed) != TN_OK ||
+                   bytes != needed || host_tensor_check(tensor) != TN_OK;
+}
+
+static tn_attribute unpack_field(unpacker *in, arena *memory) {
+  tn_attribute field = {unpack_string(in)};
+  field.kind = (tn_attribute_kind)unpack_between(in, 0, TN_ATTRIBUTE_TENSOR);
+  field.count = unpack_count(in);
+  size_t bytes;
+  if (field.kind == TN_ATTRIBUTE_TENSOR) {
+    tn_host_tensor tensor = {.type = (tn_type)unpack_between(in, 0, INT32_MAX)};
+    tensor.shape = unpack_shape(in);
+    tensor.data = unpack_bytes(in, &bytes);
+    unpack_check_tensor(in, &tensor, bytes);
+    field.items = arena_copy(memory, &tensor, sizeof tensor);
+  } else if (field_is_text(&field)) {
+    const char **texts = ARENA_NEW(memory, const char *, field.count);
+    for (size_t i = 0; i < field.count; i++) texts[i] = unpack_string(in);
+    field.items = (const void *)texts;
+  } else {
+    field.items = unpack_bytes(in, &bytes);
+    in->has_failed |= bytes != field.count * sizeof(int64_t);
+  }
+  in->has_failed = in->has_failed || field_check(&field) != TN_OK;
+  return field;
+}
+
+call_fields unpack_fields(unpacker *in, arena *memory) {
+  ARRAY(tn_attribute) fields = {0};
+  for (size_t left = unpack_count(in); left && !in->has_failed; left--)
+    ARRAY_PUSH(memory, fields, unpack_field(in, memory));
+  return (call_fields){fields.items, fields.count};
 }

@@ -146,14 +146,6 @@ static tn_status resolve_list(draft *d, const tn_value *values, size_t count, si
   return TN_OK;
 }
 
-static void copy_data(arena *memory, const call_desc *desc, call *made) {
-  made->bytes = desc->tail_bytes ? call_tail_offset(desc->bytes) + desc->tail_bytes : desc->bytes;
-  uint8_t *data = arena_alloc(memory, made->bytes, 1);
-  if (desc->bytes) memcpy(data, desc->data, desc->bytes);
-  if (desc->tail_bytes) memcpy(data + call_tail_offset(desc->bytes), desc->tail, desc->tail_bytes);
-  made->data = data;
-}
-
 tn_status draft_add(draft *d, const call_desc *desc, value_id *first) {
   arena *memory = &d->record->memory;
   call made = {desc->kind,
@@ -167,7 +159,7 @@ tn_status draft_add(draft *d, const call_desc *desc, value_id *first) {
   TRY(resolve_list(d, desc->operands, desc->operand_count, desc->optional_count, "an operand",
                    &made.operands));
   TRY(resolve_list(d, desc->needs, desc->need_count, 0, "an operation", &made.needs));
-  copy_data(memory, desc, &made);
+  made.fields = fields_copy(desc->fields, memory);
   value_facts *results = ARENA_NEW(memory, value_facts, made.result_count);
   TRY(trial_run(d, &made, results));
 

@@ -19,8 +19,7 @@ typedef struct call {
   const char *name; // of its layer; may be NULL
   value_list operands, needs;
   size_t watched_count;
-  const void *data;
-  size_t bytes;
+  call_fields fields;
   void *attachment;
   value_id first; // its results are numbered from here
   uint32_t result_count;
@@ -103,6 +102,3 @@ tn_status draft_check_name(const draft *d, const char *name);
 void draft_set_name(draft *d, value_id id, const char *name);
 // For each value, whether the roots need it. It is exact for the first result of each call.
 bool *draft_mark_needed(const draft *d, value_list roots, arena *memory);
-
-// Where the tail of a call's data starts.
-static inline size_t call_tail_offset(size_t bytes) { return (bytes + 15) / 16 * 16; }

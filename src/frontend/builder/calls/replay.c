@@ -81,8 +81,7 @@ static void replay_call(replay *r, const call *c, const watcher *w) {
                     operands,
                     variables,
                     count,
-                    c->data,
-                    c->bytes,
+                    c->fields,
                     c->attachment,
                     ARENA_NEW(g->memory, ir_value, c->result_count + SPARE_VALUES),
                     c->result_count};

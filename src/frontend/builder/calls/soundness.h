@@ -8,6 +8,5 @@
 // arena guard.
 bool excerpt_is_sound(const excerpt *e, arena *scratch);
 
-#define NOT_BOOLS "its data has a bool that is neither 0 nor 1"
-// False if the type is bool and a byte is neither 0 nor 1.
-bool elements_are_sound(int64_t type, const void *data, size_t bytes);
+// Refuses a field that this release does not know, by name.
+tn_status call_check_field_names(const call *c);

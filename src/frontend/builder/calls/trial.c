@@ -55,8 +55,7 @@ static attempt lower_with(trial *t, int64_t stand_in, int rank) {
                     operands,
                     ARENA_NEW(&t->scratch, ir_value, c->operands.count),
                     c->operands.count,
-                    c->data,
-                    c->bytes,
+                    c->fields,
                     c->attachment,
                     ARENA_NEW(&t->scratch, ir_value, c->result_count),
                     c->result_count};
@@ -80,10 +79,18 @@ static void widen_results(trial *t, attempt a) {
   }
 }
 
+static bool is_in_call(const call *c, const void *data) {
+  for (size_t i = 0; i < c->fields.count; i++) {
+    const tn_attribute *field = &c->fields.items[i];
+    const tn_host_tensor *tensor = field->kind == TN_ATTRIBUTE_TENSOR ? field->items : NULL;
+    if (data == (tensor ? tensor->data : field->items)) return true;
+  }
+  return false;
+}
+
 static const void *known_elements(trial *t, ir_graph *g, ir_value v) {
   const ir_node *node = ir_at(g, v);
-  bool is_in_call = (uintptr_t)node->data - (uintptr_t)t->call->data < t->call->bytes;
-  if (node->op == IR_CONSTANT && is_in_call) return node->data;
+  if (node->op == IR_CONSTANT && is_in_call(t->call, node->data)) return node->data;
   bool is_cheap = node->op == IR_CONSTANT || type_is_integer(node->type);
   if (!node->is_constant || !is_cheap || ir_elements(g, v) > MOST_KEPT_ELEMENTS) return NULL;
   const void *data = ir_constant_data(g, v);
@@ -156,7 +163,7 @@ static tn_status run_trial(void *context) {
   trial *t = context;
   const call *c = t->call;
   t->ports = (call_ports){
-      ARENA_NEW(&t->scratch, tn_port, c->operands.count), c->operands.count, c->data, c->attachment,
+      ARENA_NEW(&t->scratch, tn_port, c->operands.count), c->operands.count, c->fields, c->attachment,
       ARENA_NEW(&t->scratch, tn_port, c->result_count),   c->result_count};
   for (size_t i = 0; i < c->operands.count; i++)
     t->ports.operands[i] = draft_facts(t->draft, c->operands.items[i])->port;

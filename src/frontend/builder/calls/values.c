@@ -2,7 +2,6 @@
 #include "base/type.h"
 #include "frontend/builder/calls/kinds.h"
 #include "frontend/builder/calls/record.h"
-#include "frontend/builder/calls/soundness.h"
 
 #include <math.h>
 
@@ -124,27 +123,18 @@ static tn_value outside_blocks(tn_graph *g, tn_value x) {
 }
 
 static void lower_constant(call_site *site) {
-  ir_graph *g = site->graph;
-  const tensor_head *head = site->data;
-  uint64_t bytes = 0;
-  if (g->status == TN_OK) g->status = tensor_bytes((tn_type)head->type, &head->shape, &bytes);
-  if (bytes > site->bytes - sizeof *head) ir_fail(g, TN_ERROR_MODEL, "its elements are missing");
-  site->results[0] = ir_constant_borrowed(g, (tn_type)head->type, &head->shape, head + 1);
+  const tn_host_tensor *value = field_tensor(site->fields, "value");
+  site->results[0] = ir_constant_borrowed(site->graph, value->type, &value->shape, value->data);
 }
 
-const call_kind constant_call = {"constant", lower_constant, .data_bytes = sizeof(tensor_head)};
+const call_kind constant_call = {"constant", lower_constant, .fields = "value:tensor"};
 
 tn_value tn_constant(tn_graph *g, tn_type type, const tn_shape *shape, const void *data) {
-  tensor_head head = {shape_or_scalar(shape), type};
-  uint64_t bytes = 0;
+  tn_host_tensor value = {NULL, type, shape_or_scalar(shape), data};
   if (!record_is_open(g)) return TN_NO_VALUE;
-  tn_status status = tensor_bytes(type, &head.shape, &bytes);
+  tn_status status = host_tensor_check(&value);
   if (status != TN_OK) return record_fail_with(g, __func__, status);
-  if (bytes && !data) return record_fail(g, __func__, "the data is NULL");
-  if (!elements_are_sound(type, data, bytes)) return record_fail(g, __func__, NOT_BOOLS);
-  shape_clear_unused(&head.shape);
-  return outside_blocks(
-      g, RECORD(g, constant, .data = &head, .bytes = sizeof head, .tail = data, .tail_bytes = bytes));
+  return outside_blocks(g, RECORD(g, constant, .fields = FIELDS({"value", TN_ATTRIBUTE_TENSOR, &value, 1})));
 }
 
 static ir_value fill(ir_graph *g, tn_type type, const tn_shape *shape, double number) {
@@ -154,10 +144,11 @@ static ir_value fill(ir_graph *g, tn_type type, const tn_shape *shape, double nu
 }
 
 static void lower_full(call_site *site) {
-  const settings *s = settings_of(site);
+  tn_shape shape = field_shape(site->fields, "shape");
   ir_graph *g = site->graph;
-  tn_type type = site->operand_count ? ir_type(g, site->operands[0]) : (tn_type)s->ints[0];
-  site->results[0] = fill(g, type, checked_list(g, &s->list), s->number);
+  tn_type type =
+      site->operand_count ? ir_type(g, site->operands[0]) : (tn_type)field_int(site->fields, "type");
+  site->results[0] = fill(g, type, &shape, field_float(site->fields, "number"));
 }
 
 // So that a number beside a value of unknown shape is still known to be a scalar.
@@ -166,56 +157,59 @@ static tn_status agree_full(call_ports *ports) {
   return TN_OK;
 }
 
-const call_kind full_call = {"full", lower_full, NULL, agree_full, sizeof(settings)};
+const call_kind full_call = {"full", lower_full, .agree = agree_full,
+                             .fields = "type:int number:float shape:axes"};
 
 tn_value tn_full(tn_graph *g, tn_type type, const tn_shape *shape, double number) {
-  return outside_blocks(g, RECORD(g, full, NULL, 0, SETTINGS({type}, number, shape_or_scalar(shape))));
+  return outside_blocks(g, RECORD(g, full,
+                                  .fields = FIELDS(INT_FIELD("type", type), FLOAT_FIELD("number", number),
+                                                   shape_field(g, __func__, "shape", shape))));
 }
 
 tn_value tn_scalar(tn_graph *g, tn_type type, double number) {
-  return outside_blocks(g, RECORD(g, full, NULL, 0, SETTINGS({type}, number)));
+  return outside_blocks(
+      g, RECORD(g, full, .fields = FIELDS(INT_FIELD("type", type), FLOAT_FIELD("number", number))));
 }
 
 tn_value tn_scalar_like(tn_graph *g, tn_value x, double number) {
-  return RECORD(g, full, CALL_OPERANDS(x), SETTINGS(.number = number));
+  return RECORD(g, full, CALL_OPERANDS(x), FIELDS(FLOAT_FIELD("number", number)));
 }
 
 static void lower_full_like(call_site *site) {
   ir_graph *g = site->graph;
   ir_value x = site->operands[0];
-  site->results[0] = fill(g, ir_type(g, x), ir_shape(g, x), settings_of(site)->number);
+  site->results[0] = fill(g, ir_type(g, x), ir_shape(g, x), field_float(site->fields, "number"));
 }
 
-const call_kind full_like_call = {"full_like", lower_full_like, .data_bytes = sizeof(settings)};
+const call_kind full_like_call = {"full_like", lower_full_like, .fields = "number:float"};
 
 tn_value tn_full_like(tn_graph *g, tn_value x, double number) {
-  return RECORD(g, full_like, CALL_OPERANDS(x), SETTINGS(.number = number));
+  return RECORD(g, full_like, CALL_OPERANDS(x), FIELDS(FLOAT_FIELD("number", number)));
 }
 
 static void lower_positions(call_site *site) {
   ir_graph *g = site->graph;
   const tn_shape *shape = ir_shape(g, site->operands[0]);
-  int axis = ir_resolve_axis(g, settings_of(site)->ints[0], shape->rank);
+  int axis = axis_from(site, shape->rank);
   site->results[0] = ir_broadcast(g, ir_along(g, ir_iota(g, shape->dims[axis]), axis, shape->rank), shape);
 }
 
-const call_kind positions_call = {"positions", lower_positions, .data_bytes = sizeof(settings)};
+const call_kind positions_call = {"positions", lower_positions, .fields = "axis:int"};
 
 tn_value tn_positions(tn_graph *g, tn_value x, int64_t axis) {
-  return RECORD(g, positions, CALL_OPERANDS(x), SETTINGS({axis}));
+  return RECORD(g, positions, CALL_OPERANDS(x), FIELDS(INT_FIELD("axis", axis)));
 }
 
 static void lower_size(call_site *site) {
   ir_graph *g = site->graph;
   const tn_shape *shape = ir_shape(g, site->operands[0]);
-  site->results[0] =
-      ir_integer(g, TN_TYPE_I64, shape->dims[ir_resolve_axis(g, settings_of(site)->ints[0], shape->rank)]);
+  site->results[0] = ir_integer(g, TN_TYPE_I64, shape->dims[axis_from(site, shape->rank)]);
 }
 
-const call_kind size_call = {"size", lower_size, .data_bytes = sizeof(settings)};
+const call_kind size_call = {"size", lower_size, .fields = "axis:int"};
 
 tn_value tn_size(tn_graph *g, tn_value x, int64_t axis) {
-  return RECORD(g, size, CALL_OPERANDS(x), SETTINGS({axis}));
+  return RECORD(g, size, CALL_OPERANDS(x), FIELDS(INT_FIELD("axis", axis)));
 }
 
 tn_value tn_random_uniform(tn_graph *g, tn_value like, double low, double high) {

@@ -2,23 +2,23 @@
 #include "base/type.h"
 #include "frontend/builder/calls/kinds.h"
 #include "frontend/builder/calls/record.h"
-#include "frontend/builder/calls/soundness.h"
 #include "frontend/builder/calls/trial.h"
 #include "ir/block.h"
 
 static void lower_variable(call_site *site) {
-  const variable_head *head = site->data;
-  site->results[0] = ir_variable(site->graph, head->id, (tn_type)head->tensor.type, &head->tensor.shape);
+  tn_shape shape = field_shape(site->fields, "shape");
+  site->results[0] = ir_variable(site->graph, (uint64_t)field_int(site->fields, "index"),
+                                 (tn_type)field_int(site->fields, "type"), &shape);
 }
 
 static tn_status infer_variable(call_ports *ports) {
-  const tensor_head *head = ports->data;
-  ports->results[0] = (tn_port){NULL, (tn_type)head->type, head->shape};
+  ports->results[0] =
+      (tn_port){NULL, (tn_type)field_int(ports->fields, "type"), field_shape(ports->fields, "shape")};
   return TN_OK;
 }
 
 const call_kind variable_call = {"variable", lower_variable, infer_variable,
-                                 .data_bytes = sizeof(variable_head)};
+                                 .fields = "index:int type:int shape:axes"};
 
 tn_status record_add_variable(record *r, const variable_desc *desc) {
   graph_variable *v = ARENA_NEW(&r->memory, graph_variable, 1);
@@ -44,20 +44,21 @@ static tn_status add_variable(void *context) {
   variable_step *s = context;
   draft *d = s->graph->draft;
   record *r = d->record;
-  variable_head head = {{shape_or_scalar(s->desc->shape), s->desc->type}, r->variables.count};
+  tn_host_tensor start = {NULL, s->desc->type, shape_or_scalar(s->desc->shape), s->desc->data};
+  size_t index = r->variables.count;
   value_id id;
   uint64_t bytes;
-  shape_clear_unused(&head.tensor.shape);
   TRY(draft_check_name(d, s->desc->name));
-  if (s->desc->data && tensor_bytes(s->desc->type, &head.tensor.shape, &bytes) == TN_OK &&
-      !elements_are_sound(s->desc->type, s->desc->data, bytes))
-    return fail(TN_ERROR_ARGUMENT, NOT_BOOLS);
-  TRY(draft_add(d, &(call_desc){&variable_call, s->function, NULL, 0, CALL_DATA(head)}, &id));
+  TRY(fail_context(start.data ? host_tensor_check(&start) : tensor_bytes(start.type, &start.shape, &bytes),
+                   "variable \"%s\"", s->desc->name));
+  call_fields fields = FIELDS(INT_FIELD("index", (int64_t)index), INT_FIELD("type", start.type),
+                              shape_field(s->graph, s->function, "shape", &start.shape));
+  TRY(draft_add(d, &(call_desc){&variable_call, s->function, .fields = fields}, &id));
   TRY(record_add_variable(r, s->desc));
   draft_set_name(d, id, s->desc->name);
   value_facts *facts = draft_facts(d, id);
   facts->block = 0;
-  facts->variable = r->variables.items[head.id];
+  facts->variable = r->variables.items[index];
   facts->variable->value = id;
   draft_call(d, id)->name = facts->port.name;
   s->graph->variables = r->variables.items;

@@ -13,29 +13,21 @@ typedef struct window_axis {
   int64_t stride, dilation, before, after, offset;
 } window_axis;
 
-typedef struct window_settings {
-  settings common;
-  window_axis axes[TN_MAX_WINDOW_RANK];
-  int64_t same;
-} window_settings;
-
-STORED_BYTES(window_settings, 344);
-
-#define WINDOW_DATA(s) settings_cleared(&(s).common), sizeof(s)
-
-static window_settings settings_with(const tn_window *window, settings common) {
-  window_settings made = {common, .same = window->same};
-  for (int i = 0; i < TN_MAX_WINDOW_RANK; i++)
-    made.axes[i] = (window_axis){window->stride[i], window->dilation[i], window->before[i], window->after[i]};
-  return made;
-}
+#define WINDOW_TYPES "stride:ints dilation:ints before:ints after:ints same:int "
+#define PER_AXIS(name, list) {name, TN_ATTRIBUTE_INTS, list, TN_MAX_WINDOW_RANK}
+#define WINDOW_FIELDS(window)                                                   \
+  PER_AXIS("stride", (window).stride), PER_AXIS("dilation", (window).dilation), \
+      PER_AXIS("before", (window).before), PER_AXIS("after", (window).after),   \
+      INT_FIELD("same", (window).same)
 
 // With the defaults filled in, for a window of `taps` on an axis of `size`.
 static window_axis resolve_axis(const call_site *site, int index, int64_t size, int64_t taps,
                                 bool is_transposed) {
   ir_graph *g = site->graph;
-  const window_settings *s = site->data;
-  window_axis a = s->axes[index];
+  call_fields f = site->fields;
+  window_axis a = {field_int_at(f, "stride", index), field_int_at(f, "dilation", index),
+                   field_int_at(f, "before", index), field_int_at(f, "after", index),
+                   field_int_at(f, "offset", index)};
   if (!a.stride) a.stride = 1;
   if (!a.dilation) a.dilation = 1;
   if (a.stride < 0 || a.dilation < 0 || taps < 1)
@@ -43,7 +35,7 @@ static window_axis resolve_axis(const call_site *site, int index, int64_t size, 
   const int64_t amounts[] = {a.stride, a.dilation, a.before, a.after, a.offset, taps};
   for (size_t i = 0; i < COUNT_OF(amounts); i++)
     if (!check_amount(g, amounts[i], "a window, stride, dilation, pad or offset")) return (window_axis){1, 1};
-  if (!s->same) return a;
+  if (!field_int(f, "same")) return a;
   int64_t reach = (taps - 1) * a.dilation + 1;
   int64_t total = is_transposed ? reach - a.stride
                                 : max_i64((divide_up(size, a.stride) - 1) * a.stride + reach - size, 0);
@@ -55,8 +47,8 @@ static window_axis resolve_axis(const call_site *site, int index, int64_t size, 
 static void lower_conv(call_site *site) {
   ir_graph *g = site->graph;
   ir_value x = site->operands[0], weights = site->operands[1], bias = site->operands[2];
-  bool is_transposed = settings_of(site)->ints[1];
-  ir_conv_attributes conv = {settings_of(site)->ints[0]};
+  bool is_transposed = field_int(site->fields, "transposed");
+  ir_conv_attributes conv = {field_int(site->fields, "groups")};
   for (int i = 0; i < IR_MAX_SPATIAL && i + 2 < ir_rank(g, x); i++) {
     window_axis a = resolve_axis(site, i, ir_dim(g, x, i + 2), ir_dim(g, weights, i + 2), is_transposed);
     conv.stride[i] = a.stride;
@@ -72,27 +64,30 @@ static void lower_conv(call_site *site) {
 
 static tn_status agree_conv(call_ports *ports) {
   tn_port *x = &ports->operands[0], *weights = &ports->operands[1];
-  const settings *s = ports->data;
+  bool is_transposed = field_int(ports->fields, "transposed");
   if (x->shape.rank < 2 || weights->shape.rank < 2) return TN_OK;
   if (x->shape.rank != weights->shape.rank) return ports_mismatch(x, weights, "the ranks differ");
-  int64_t channels = weights->shape.dims[s->ints[1] ? 0 : 1];
-  if (channels < 0 || !checked_mul(channels, s->ints[1] ? 1 : max_i64(s->ints[0], 1), &channels))
+  int64_t channels = weights->shape.dims[is_transposed ? 0 : 1];
+  if (channels < 0 ||
+      !checked_mul(channels, is_transposed ? 1 : max_i64(field_int(ports->fields, "groups"), 1), &channels))
     return TN_OK;
   return sizes_agree(&x->shape.dims[1], &channels) ? TN_OK
                                                    : ports_mismatch(x, weights, "the channels differ");
 }
 
-const call_kind conv_call = {"conv", lower_conv, NULL, agree_conv, sizeof(window_settings)};
+const call_kind conv_call = {"conv", lower_conv, .agree = agree_conv,
+                             .fields = WINDOW_TYPES "groups:int transposed:int"};
 
 static tn_value convolve(tn_graph *g, const char *function, tn_value x, tn_value weights,
                          const tn_conv_desc *given, bool is_transposed) {
   tn_conv_desc desc;
   record_read_desc(g, function, given, &desc, sizeof desc, "tn_conv_desc");
-  window_settings s = settings_with(&desc.window, (settings){{desc.groups, is_transposed}});
-  return record_call(g,
-                     &(call_desc){&conv_call, function, CALL_OPERANDS(x, weights, desc.bias), WINDOW_DATA(s),
-                                  .optional_count = 1},
-                     NULL);
+  call_fields fields = FIELDS(WINDOW_FIELDS(desc.window), INT_FIELD("groups", desc.groups),
+                              INT_FIELD("transposed", is_transposed));
+  return record_call(
+      g,
+      &(call_desc){&conv_call, function, CALL_OPERANDS(x, weights, desc.bias), fields, .optional_count = 1},
+      NULL);
 }
 
 tn_value tn_conv(tn_graph *g, tn_value x, tn_value weights, const tn_conv_desc *desc) {
@@ -105,39 +100,40 @@ tn_value tn_conv_transpose(tn_graph *g, tn_value x, tn_value weights, const tn_c
 
 static void lower_pool(call_site *site) {
   ir_graph *g = site->graph;
-  const tn_shape *size = checked_list(g, &settings_of(site)->list), *from = ir_shape(g, site->operands[0]);
-  if (size->rank < 1 || size->rank > TN_MAX_WINDOW_RANK || size->rank + 2 != from->rank) {
+  const tn_shape size = field_shape(site->fields, "size"), *from = ir_shape(g, site->operands[0]);
+  if (size.rank < 1 || size.rank > TN_MAX_WINDOW_RANK || size.rank + 2 != from->rank) {
     ir_fail(g, TN_ERROR_ARGUMENT, "the window %s does not have a size for each spatial axis of %s",
-            shape_describe(size).chars, shape_describe(from).chars);
+            shape_describe(&size).chars, shape_describe(from).chars);
     return;
   }
   int64_t strides[TN_MAX_WINDOW_RANK], dilations[TN_MAX_WINDOW_RANK], pads[2 * TN_MAX_WINDOW_RANK];
-  size_t count = (size_t)size->rank;
-  for (int i = 0; i < size->rank; i++) {
-    window_axis a = resolve_axis(site, i, from->dims[i + 2], size->dims[i], false);
+  size_t count = (size_t)size.rank;
+  for (int i = 0; i < size.rank; i++) {
+    window_axis a = resolve_axis(site, i, from->dims[i + 2], size.dims[i], false);
     strides[i] = a.stride;
     dilations[i] = a.dilation;
     pads[i] = a.before;
-    pads[i + size->rank] = a.after;
+    pads[i + size.rank] = a.after;
   }
-  const onnx_attribute attributes[] = {{"kernel_shape", ATTRIBUTE_INTS, count, .ints = size->dims},
+  const onnx_attribute attributes[] = {{"kernel_shape", ATTRIBUTE_INTS, count, .ints = size.dims},
                                        {"strides", ATTRIBUTE_INTS, count, .ints = strides},
                                        {"dilations", ATTRIBUTE_INTS, count, .ints = dilations},
                                        {"pads", ATTRIBUTE_INTS, 2 * count, .ints = pads}};
-  const char *kind = settings_of(site)->ints[0] == TN_REDUCE_MAX ? "MaxPool" : "AveragePool";
+  const char *kind = field_int(site->fields, "reduction") == TN_REDUCE_MAX ? "MaxPool" : "AveragePool";
   onnx_lower_operation(g, &(onnx_operation){kind, 0, site->operands, attributes, 1, COUNT_OF(attributes), 1},
                        site->results);
 }
 
-const call_kind pool_call = {"pool", lower_pool, .data_bytes = sizeof(window_settings)};
+const call_kind pool_call = {"pool", lower_pool, .fields = WINDOW_TYPES "reduction:int size:axes"};
 
 static tn_value pool(tn_graph *g, const char *function, tn_value x, const tn_shape *size,
                      const tn_window *window, tn_reduction reduction) {
-  settings common = {{reduction}, 0, shape_or_scalar(size)};
-  tn_window tiling = {0};
-  for (int i = 0; i < TN_MAX_WINDOW_RANK && i < common.list.rank; i++) tiling.stride[i] = common.list.dims[i];
-  window_settings s = settings_with(window ? window : &tiling, common);
-  return record_call(g, &(call_desc){&pool_call, function, CALL_OPERANDS(x), WINDOW_DATA(s)}, NULL);
+  tn_window moves = window ? *window : (tn_window){0};
+  for (int i = 0; !window && size && i < TN_MAX_WINDOW_RANK && i < size->rank; i++)
+    moves.stride[i] = size->dims[i];
+  call_fields fields =
+      FIELDS(WINDOW_FIELDS(moves), INT_FIELD("reduction", reduction), shape_field(g, function, "size", size));
+  return record_call(g, &(call_desc){&pool_call, function, CALL_OPERANDS(x), fields}, NULL);
 }
 
 tn_value tn_max_pool(tn_graph *g, tn_value x, const tn_shape *size, const tn_window *window) {
@@ -173,7 +169,8 @@ static void lay_out_windows(const call_site *site, stencil *s) {
     covered.dims[axis] = (s->shape.dims[axis] - 1) * a.stride + reach;
     start[axis] = a.offset - a.before;
   }
-  s->source = extend(g, s->source, start, &covered, settings_of(site)->ints[1], settings_of(site)->number);
+  s->source = extend(g, s->source, start, &covered, field_int(site->fields, "edge"),
+                     field_float(site->fields, "constant"));
 }
 
 static ir_value weigh(ir_graph *g, ir_value x, ir_value weight) {
@@ -214,7 +211,7 @@ static ir_value by_unfolding(ir_graph *g, const stencil *s) {
 static void lower_stencil(call_site *site) {
   ir_graph *g = site->graph;
   ir_value x = site->operands[0], weights = site->operands[1];
-  int64_t reduction = settings_of(site)->ints[0], taps = ir_elements(g, weights);
+  int64_t reduction = field_int(site->fields, "reduction"), taps = ir_elements(g, weights);
   int rank = ir_rank(g, weights);
   if (ir_type(g, x) != ir_type(g, weights)) fail_mismatch(g, x, weights, "the types differ. Use tn_cast.");
   if (rank < 1 || rank > TN_MAX_WINDOW_RANK || rank > ir_rank(g, x))
@@ -234,13 +231,14 @@ static void lower_stencil(call_site *site) {
   site->results[0] = ir_cast(g, y, ir_type(g, x));
 }
 
-const call_kind stencil_call = {"stencil", lower_stencil, .data_bytes = sizeof(window_settings)};
+const call_kind stencil_call = {"stencil", lower_stencil,
+                                .fields = WINDOW_TYPES "offset:ints reduction:int edge:int constant:float"};
 
 tn_value tn_stencil(tn_graph *g, tn_value x, tn_value weights, const tn_stencil_desc *desc) {
   tn_stencil_desc wanted;
   RECORD_DESC(g, tn_stencil_desc, desc, &wanted);
-  window_settings s =
-      settings_with(&wanted.window, (settings){{wanted.reduction, wanted.edge}, wanted.constant});
-  for (int i = 0; i < TN_MAX_WINDOW_RANK; i++) s.axes[i].offset = wanted.offset[i];
-  return RECORD(g, stencil, CALL_OPERANDS(x, weights), WINDOW_DATA(s));
+  return RECORD(g, stencil, CALL_OPERANDS(x, weights),
+                FIELDS(WINDOW_FIELDS(wanted.window), PER_AXIS("offset", wanted.offset),
+                       INT_FIELD("reduction", wanted.reduction), INT_FIELD("edge", wanted.edge),
+                       FLOAT_FIELD("constant", wanted.constant)));
 }

@@ -47,11 +47,9 @@ static tn_status settle_recipe(bool has_params, recipe *r) {
   return fail(TN_ERROR_ARGUMENT, "give parameters if the preprocessing is `dynamic`, and only then");
 }
 
-// The data may come from a file, so nothing in it is trusted.
+// The fields may come from a file, so nothing in them is trusted.
 static tn_status read_recipe(const call_site *site, recipe *r) {
-  if (site->bytes > sizeof(stored_recipe))
-    return fail(TN_ERROR_UNSUPPORTED, "its preprocessing is from a later release. Update the library.");
-  if (site->operand_count != 2 || !recipe_restore(site->data, r))
+  if (site->operand_count != 2 || !recipe_from_fields(site->fields, r))
     return fail(TN_ERROR_MODEL, "the description of its preprocessing is damaged");
   return settle_recipe(site->operands[PARAMS] != IR_NONE, r);
 }
@@ -59,7 +57,7 @@ static tn_status read_recipe(const call_site *site, recipe *r) {
 static tn_status infer(call_ports *ports) {
   const tn_port *source = &ports->operands[SOURCE], *params = &ports->operands[PARAMS];
   recipe r;
-  (void)recipe_restore(ports->data, &r); // it was settled and stored just now
+  (void)recipe_from_fields(ports->fields, &r); // it was settled and stored just now
   TRY(check_source(&r.desc, source->type, &source->shape));
   TRY(check_params(params->type, &params->shape));
   if (source->shape.rank > 0 && source->shape.dims[1] >= 0 && source->shape.dims[2] >= 0)
@@ -97,7 +95,7 @@ static void lower(call_site *site) {
   site->results[0] = ir_fail(site->graph, status, "%s", cause.chars);
 }
 
-const call_kind preprocess_call = {"preprocess", lower, infer, .data_bytes = sizeof(stored_recipe)};
+const call_kind preprocess_call = {"preprocess", lower, infer, .fields = RECIPE_TYPES};
 
 tn_value tn_preprocess(tn_graph *g, tn_value source, tn_value params, const tn_preprocess_desc *desc) {
   recipe r = {0};
@@ -107,10 +105,10 @@ tn_value tn_preprocess(tn_graph *g, tn_value source, tn_value params, const tn_p
   tn_status status = settle_recipe(params != TN_NO_VALUE, &r);
   if (status != TN_OK) return record_fail_with(g, __func__, status);
   if (r.frame.index) return record_fail(g, __func__, "a frame's `index` needs `dynamic` preprocessing");
-  stored_recipe stored = recipe_store(&r);
+  recipe_room room;
   return record_call(g,
                      &(call_desc){&preprocess_call, __func__, CALL_OPERANDS(source, params),
-                                  CALL_DATA(stored), .optional_count = 1},
+                                  recipe_to_fields(&r, &room), .optional_count = 1},
                      NULL);
 }
 

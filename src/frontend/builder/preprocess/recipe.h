@@ -1,6 +1,7 @@
-// The data of a call of tn_preprocess. A package holds it field by field, because the descriptions may grow.
+// The descriptions of tn_preprocess, as the fields of its call.
 #pragma once
 
+#include "frontend/builder/calls/fields.h"
 #include "frontend/builder/preprocess/frame.h"
 
 typedef struct recipe {
@@ -8,13 +9,17 @@ typedef struct recipe {
   tn_frame_desc frame;
 } recipe;
 
-// A later release adds its fields at the end, and takes those that a record lacks as 0.
-#define RECIPE_FIELDS 36
+#define RECIPE_TYPES                                                                                 \
+  "format:int result:ints channels:int type:int filter:int antialias:int bgr:int channels_last:int " \
+  "dynamic:int size:ints pitch:int chroma_row:int yuv:int crop:ints fit:int place:ints mean:floats " \
+  "scale:floats fill:ints"
+enum { RECIPE_FIELDS = 19, RECIPE_LONGEST_LIST = 4 };
 
-typedef struct stored_recipe {
-  double fields[RECIPE_FIELDS];
-} stored_recipe;
+typedef struct recipe_room {
+  tn_attribute fields[RECIPE_FIELDS];
+  int64_t numbers[RECIPE_FIELDS][RECIPE_LONGEST_LIST]; // or doubles
+} recipe_room;
 
-stored_recipe recipe_store(const recipe *r);
-// False if a number is not one that its field can hold.
-bool recipe_restore(const stored_recipe *stored, recipe *r);
+call_fields recipe_to_fields(const recipe *r, recipe_room *room);
+// False if a field has numbers that its member can't hold.
+bool recipe_from_fields(call_fields fields, recipe *r);

@@ -17,8 +17,6 @@ typedef enum gradient_use {
   GRADIENT_OF_LISTED = 2, // of a loss, and all must flow
 } gradient_use;
 
-STORED_BYTES(gradient_use, 4);
-
 // As tn_gradients. For a loss, `upstream` is its scale or is left out.
 tn_value record_gradients(tn_graph *g, const char *function, gradient_use use, tn_value y, tn_value upstream,
                           const tn_value *sources, size_t count, tn_value *gradients);
@@ -27,14 +25,6 @@ tn_value record_gradients(tn_graph *g, const char *function, gradient_use use, t
 static inline void keep_call_wide(ir_graph *g) {
   g->layers.items[g->current_layer].precision = IR_LAYER_WIDE;
 }
-
-// What the calls of an optimiser's step hold, with the defaults filled in.
-typedef struct optimizer_settings {
-  double learning_rate, weight_decay, momentum, beta1, beta2, epsilon, max_gradient_norm;
-  int32_t growth_interval, nesterov;
-} optimizer_settings;
-
-STORED_BYTES(optimizer_settings, 64);
 
 // The operands of sgd_call and adamw_call. The results are the new weights and the new state.
 enum {

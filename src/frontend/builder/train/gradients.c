@@ -9,14 +9,10 @@
 
 enum { OUTPUT, UPSTREAM, FIRST_SOURCE };
 
-// The call's data is a gradient_use, and then for GRADIENT_OF_LISTED the sources' names, each ended by a
-// zero.
+// Only GRADIENT_OF_LISTED has them.
 static const char *listed_name(const call_site *site, size_t source) {
-  const char *name = (const char *)site->data + sizeof(gradient_use);
-  const char *end = (const char *)site->data + site->bytes, *zero;
-  for (; (zero = memchr(name, 0, (size_t)(end - name))); name = zero + 1)
-    if (source-- == 0) return name;
-  return "";
+  const tn_attribute *names = field_named(site->fields, "names");
+  return source < names->count ? ((const char *const *)names->items)[source] : "";
 }
 
 static void require_flow(const call_site *site, gradient_use use) {
@@ -36,8 +32,8 @@ static void require_flow(const call_site *site, gradient_use use) {
 
 static void lower_gradients(call_site *site) {
   ir_graph *g = site->graph;
-  gradient_use use = *(const gradient_use *)site->data;
-  if (!check_choice(g, use, GRADIENT_OF_LISTED, "a use of gradients")) return;
+  if (!check_choice(g, field_int(site->fields, "use"), GRADIENT_OF_LISTED, "a use of gradients")) return;
+  gradient_use use = (gradient_use)field_int(site->fields, "use");
   ir_value y = site->operands[OUTPUT], upstream = site->operands[UPSTREAM];
   const ir_value *sources = site->operands + FIRST_SOURCE;
   bool is_scaled = use != GRADIENT_OF_ANY && upstream != IR_NONE;
@@ -89,47 +85,33 @@ static tn_status infer_gradients(call_ports *ports) {
       return fail(TN_ERROR_MODEL, "source %zu is %s, and only floats have gradients", i,
                   tn_type_name(ports->results[i].type));
   }
-  return check_output(y, &ports->operands[UPSTREAM], *(const gradient_use *)ports->data);
+  return check_output(y, &ports->operands[UPSTREAM], (gradient_use)field_int(ports->fields, "use"));
 }
 
 const call_kind gradient_call = {"gradient", lower_gradients, infer_gradients,
-                                 .data_bytes = sizeof(gradient_use)};
-
-// NULL if memory runs out.
-static char *pack_data(tn_graph *g, gradient_use use, const tn_value *sources, size_t count, size_t *bytes) {
-  size_t named = use == GRADIENT_OF_LISTED ? count : 0;
-  *bytes = sizeof use;
-  for (size_t i = 0; i < named; i++) *bytes += strlen(tn_value_port(g, sources[i])->name) + 1;
-  char *data = malloc(*bytes), *end = data;
-  if (!data) return NULL;
-  memcpy(end, &use, sizeof use);
-  end += sizeof use;
-  for (size_t i = 0; i < named; i++) {
-    const char *name = tn_value_port(g, sources[i])->name;
-    memcpy(end, name, strlen(name) + 1);
-    end += strlen(name) + 1;
-  }
-  return data;
-}
+                                 .fields = "use:int names:texts"};
 
 tn_value record_gradients(tn_graph *g, const char *function, gradient_use use, tn_value y, tn_value upstream,
                           const tn_value *sources, size_t count, tn_value *gradients) {
-  size_t bytes = 0;
-  char *data = pack_data(g, use, sources, count, &bytes);
+  size_t named = use == GRADIENT_OF_LISTED ? count : 0;
+  const char **names = (const char **)calloc(1 + named, sizeof *names);
   tn_value *operands = calloc(FIRST_SOURCE + count, sizeof *operands), first = TN_NO_VALUE;
-  if (data && operands) {
+  if (names && operands) {
+    for (size_t i = 0; i < named; i++) names[i] = tn_value_port(g, sources[i])->name;
+    call_fields fields =
+        FIELDS(INT_FIELD("use", use), {"names", TN_ATTRIBUTE_STRINGS, (const void *)names, named});
     operands[OUTPUT] = y;
     operands[UPSTREAM] = upstream;
     memcpy(operands + FIRST_SOURCE, sources, count * sizeof *sources);
     first = record_call(g,
-                        &(call_desc){&gradient_call, function, operands, FIRST_SOURCE + count, data, bytes,
+                        &(call_desc){&gradient_call, function, operands, FIRST_SOURCE + count, fields,
                                      (uint32_t)count, .optional_count = 1 + count, .watched_count = count},
                         gradients);
   } else {
     record_fail_with(g, function, fail(TN_ERROR_MEMORY, "the host has no memory left for a graph"));
   }
   free(operands);
-  free(data);
+  free((void *)names);
   return first;
 }
 

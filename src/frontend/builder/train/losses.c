@@ -47,7 +47,7 @@ static ir_value soft_loss(ir_graph *g, ir_value logarithms, ir_value probabiliti
 static void lower_cross_entropy(call_site *site) {
   ir_graph *g = site->graph;
   ir_value logits = site->operands[0], targets = site->operands[1];
-  int axis = ir_resolve_axis(g, *(const int64_t *)site->data, ir_rank(g, logits));
+  int axis = axis_from(site, ir_rank(g, logits));
   tn_type type = ir_type(g, targets);
   bool has_labels = !type_is_float(type);
   tn_shape shape = has_labels ? without_axis(ir_shape(g, logits), axis) : *ir_shape(g, logits);
@@ -87,7 +87,7 @@ static tn_status agree_on_targets(call_ports *ports) {
 
 static tn_status agree_on_labels(call_ports *ports) {
   tn_shape *logits = &ports->operands[0].shape, *targets = &ports->operands[1].shape;
-  int64_t axis = *(const int64_t *)ports->data;
+  int64_t axis = field_int(ports->fields, "axis");
   share_sizes(logits, targets,
               logits->rank == targets->rank ? TN_MAX_RANK
               : axis < 0                    ? axis + logits->rank
@@ -96,12 +96,11 @@ static tn_status agree_on_labels(call_ports *ports) {
 }
 
 const call_kind cross_entropy_call = {"cross_entropy", lower_cross_entropy, .agree = agree_on_labels,
-                                      .data_bytes = sizeof(int64_t)};
+                                      .fields = "axis:int"};
 const call_kind squared_error_call = {"squared_error", lower_squared_error, .agree = agree_on_targets};
 
 tn_value tn_cross_entropy(tn_graph *g, tn_value logits, tn_value targets, int64_t axis) {
-  return record_call(
-      g, &(call_desc){&cross_entropy_call, __func__, CALL_OPERANDS(logits, targets), CALL_DATA(axis)}, NULL);
+  return RECORD(g, cross_entropy, CALL_OPERANDS(logits, targets), FIELDS(INT_FIELD("axis", axis)));
 }
 
 tn_value tn_squared_error(tn_graph *g, tn_value x, tn_value targets) {

@@ -12,7 +12,6 @@ typedef ARRAY(tn_value) tn_value_list;
 typedef struct minimizer {
   tn_graph *g;
   tn_minimize_desc desc;
-  optimizer_settings settings;
   arena memory;
   const char *prefix; // of the state's names
   tn_value loss, step;
@@ -31,17 +30,8 @@ static bool check_number(minimizer *m, const char *name, double number, double l
   return false;
 }
 
-static bool read_settings(minimizer *m) {
+static bool check_settings(minimizer *m) {
   const tn_minimize_desc *d = &m->desc;
-  m->settings = (optimizer_settings){or_default(d->learning_rate, 1e-3),
-                                     d->weight_decay,
-                                     d->momentum,
-                                     or_default(d->beta1, 0.9),
-                                     or_default(d->beta2, 0.999),
-                                     or_default(d->epsilon, 1e-8),
-                                     d->max_gradient_norm,
-                                     d->growth_interval ? d->growth_interval : 2000,
-                                     d->nesterov};
   bool is_sgd = d->optimizer == TN_OPTIMIZER_SGD;
   if (!is_sgd && d->optimizer != TN_OPTIMIZER_ADAMW)
     return record_fail(m->g, FUNCTION, "there is no optimizer %d", (int)d->optimizer);
@@ -105,29 +95,36 @@ static tn_value assign(minimizer *m, tn_value variable, tn_value x) {
   return assignment;
 }
 
-static void record_update(minimizer *m, const call_kind *kind, const tn_value *operands, size_t count,
-                          size_t optional, tn_value *results, uint32_t result_count) {
-  record_call(m->g,
-              &(call_desc){kind, FUNCTION, operands, count, CALL_DATA(m->settings), result_count, optional},
-              results);
-}
-
 // `operands` has those that all variables share.
 static void update_variable(minimizer *m, tn_value *operands) {
   tn_value variable = operands[UPDATE_WEIGHTS], results[3];
-  bool is_adamw = m->desc.optimizer == TN_OPTIMIZER_ADAMW;
-  uint32_t states = is_adamw ? 2 : m->settings.momentum != 0;
+  const tn_minimize_desc *d = &m->desc;
+  bool is_adamw = d->optimizer == TN_OPTIMIZER_ADAMW;
+  uint32_t states = is_adamw ? 2 : d->momentum != 0;
   if (states > 0) operands[UPDATE_FIRST] = state_of(m, variable, is_adamw ? "mean" : "velocity");
   if (states > 1) operands[UPDATE_SECOND] = state_of(m, variable, "mean_square");
-  record_update(m, is_adamw ? &adamw_call : &sgd_call, operands, UPDATE_OPERANDS,
-                UPDATE_OPERANDS - UPDATE_FIRST, results, 1 + states);
+  const tn_attribute rate = FLOAT_FIELD("learning_rate", or_default(d->learning_rate, 1e-3));
+  const tn_attribute decay = FLOAT_FIELD("weight_decay", d->weight_decay);
+  call_fields sgd =
+      FIELDS(rate, decay, FLOAT_FIELD("momentum", d->momentum), INT_FIELD("nesterov", d->nesterov));
+  call_fields adamw = FIELDS(rate, decay, FLOAT_FIELD("beta1", or_default(d->beta1, 0.9)),
+                             FLOAT_FIELD("beta2", or_default(d->beta2, 0.999)),
+                             FLOAT_FIELD("epsilon", or_default(d->epsilon, 1e-8)));
+  record_call(m->g,
+              &(call_desc){is_adamw ? &adamw_call : &sgd_call, FUNCTION, operands, UPDATE_OPERANDS,
+                           is_adamw ? adamw : sgd, 1 + states, UPDATE_OPERANDS - UPDATE_FIRST},
+              results);
   for (uint32_t i = 0; i < states; i++) assign(m, operands[UPDATE_FIRST + i], results[1 + i]);
   assign(m, variable, results[0]);
 }
 
 static void adapt_scale(minimizer *m, tn_value scale, tn_value is_made) {
   tn_value good_steps = state(m, "good_steps", TN_TYPE_I32, NULL, 0), next[2];
-  record_update(m, &loss_scale_call, CALL_OPERANDS(scale, good_steps, is_made), 0, next, 2);
+  call_fields fields =
+      FIELDS(INT_FIELD("growth_interval", m->desc.growth_interval ? m->desc.growth_interval : 2000));
+  record_call(m->g,
+              &(call_desc){&loss_scale_call, FUNCTION, CALL_OPERANDS(scale, good_steps, is_made), fields, 2},
+              next);
   assign(m, scale, next[0]);
   assign(m, good_steps, next[1]);
 }
@@ -135,7 +132,7 @@ static void adapt_scale(minimizer *m, tn_value scale, tn_value is_made) {
 static tn_status record_step(void *context) {
   minimizer *m = context;
   tn_graph *g = m->g;
-  if (!read_settings(m) || !choose_variables(m)) return TN_OK;
+  if (!check_settings(m) || !choose_variables(m)) return TN_OK;
   m->prefix = choose_prefix(m);
   size_t count = m->variables.count;
   double first_scale = or_default(m->desc.loss_scale, 65536);
@@ -145,8 +142,9 @@ static tn_status record_step(void *context) {
   gradients[count] = scale;
   record_gradients(g, FUNCTION, m->desc.variables ? GRADIENT_OF_LISTED : GRADIENT_OF_SOME, m->loss, scale,
                    m->variables.items, count, gradients);
-  if (scale || m->settings.max_gradient_norm > 0)
-    record_update(m, &gradient_check_call, gradients, count + 1, 1, checked, 2);
+  call_fields clip = FIELDS(FLOAT_FIELD("max_gradient_norm", m->desc.max_gradient_norm));
+  if (scale || m->desc.max_gradient_norm > 0)
+    record_call(g, &(call_desc){&gradient_check_call, FUNCTION, gradients, count + 1, clip, 2, 1}, checked);
   tn_value is_made = scale ? checked[1] : tn_scalar(g, TN_TYPE_BOOL, 1);
 
   tn_value steps = state(m, "step", TN_TYPE_I32, NULL, 0);

@@ -36,15 +36,15 @@ static ir_value joint_norm(ir_graph *g, const ir_value *gradients, size_t count)
 // serves for both: the norm is finite only if every gradient is.
 static void lower_gradient_check(call_site *site) {
   ir_graph *g = site->graph;
-  const optimizer_settings *options = site->data;
   keep_call_wide(g);
   size_t count = site->operand_count ? site->operand_count - 1 : 0;
   ir_value norm = joint_norm(g, site->operands, count), scale = site->operands[count],
            one = ir_number_like(g, norm, 1);
   ir_value factor = scale ? ir_div(g, one, scale) : one;
-  if (options->max_gradient_norm > 0) {
+  double most = field_float(site->fields, "max_gradient_norm");
+  if (most > 0) {
     ir_value unscaled = by_number(g, IR_ADD, ir_mul(g, norm, factor), NORM_EPSILON);
-    ir_value clip = ir_div(g, ir_number_like(g, norm, options->max_gradient_norm), unscaled);
+    ir_value clip = ir_div(g, ir_number_like(g, norm, most), unscaled);
     factor = ir_mul(g, factor, ir_min(g, clip, one));
   }
   site->results[0] = factor;
@@ -54,11 +54,10 @@ static void lower_gradient_check(call_site *site) {
 // From the scale, the good steps in a row and UPDATE_IS_MADE, to the next two.
 static void lower_loss_scale(call_site *site) {
   ir_graph *g = site->graph;
-  const optimizer_settings *options = site->data;
   keep_call_wide(g);
   ir_value scale = site->operands[0], is_made = site->operands[2];
   ir_value good = only_where(g, is_made, by_number(g, IR_ADD, site->operands[1], 1));
-  ir_value holds = by_number(g, IR_LESS, good, options->growth_interval);
+  ir_value holds = by_number(g, IR_LESS, good, (double)field_int(site->fields, "growth_interval"));
   ir_value doubled = by_number(g, IR_MIN, by_number(g, IR_MUL, scale, 2), GREATEST_LOSS_SCALE);
   ir_value halved = by_number(g, IR_MAX, by_number(g, IR_MUL, scale, 0.5), LEAST_LOSS_SCALE);
   site->results[0] = ir_select(g, is_made, ir_select(g, holds, scale, doubled), halved);
@@ -67,7 +66,6 @@ static void lower_loss_scale(call_site *site) {
 
 typedef struct update {
   ir_graph *g;
-  const optimizer_settings *options;
   const ir_value *operands;
   ir_value weights, gradient, rate; // in the type of the state
 } update;
@@ -77,12 +75,11 @@ static bool start_update(call_site *site, update *u) {
   ir_graph *g = site->graph;
   const ir_value *operands = site->operands;
   keep_call_wide(g);
-  *u = (update){g, site->data, operands, widened(g, operands[UPDATE_WEIGHTS]),
-                widened(g, operands[UPDATE_GRADIENT])};
+  *u = (update){g, operands, widened(g, operands[UPDATE_WEIGHTS]), widened(g, operands[UPDATE_GRADIENT])};
   tn_type type = ir_type(g, u->weights);
   if (operands[UPDATE_FACTOR])
     u->gradient = ir_mul(g, u->gradient, ir_cast(g, operands[UPDATE_FACTOR], type));
-  u->rate = ir_number(g, type, u->options->learning_rate);
+  u->rate = ir_number(g, type, field_float(site->fields, "learning_rate"));
   ir_value schedule = operands[UPDATE_SCHEDULE];
   if (schedule && (ir_elements(g, schedule) != 1 || !type_is_float(ir_type(g, schedule))))
     ir_fail(g, TN_ERROR_MODEL, "the schedule must be a float with one element, but is %s%s",
@@ -108,12 +105,12 @@ static void lower_sgd(call_site *site) {
   update u;
   if (!start_update(site, &u)) return;
   ir_graph *g = u.g;
-  ir_value direction = plus_share(g, u.gradient, u.weights, u.options->weight_decay);
+  ir_value direction = plus_share(g, u.gradient, u.weights, field_float(site->fields, "weight_decay"));
   if (site->result_count > 1) {
-    double momentum = u.options->momentum;
+    double momentum = field_float(site->fields, "momentum");
     ir_value velocity =
         next_value(&u, UPDATE_FIRST, plus_share(g, direction, u.operands[UPDATE_FIRST], momentum));
-    direction = u.options->nesterov ? plus_share(g, direction, velocity, momentum) : velocity;
+    direction = field_int(site->fields, "nesterov") ? plus_share(g, direction, velocity, momentum) : velocity;
     site->results[1] = velocity;
   }
   site->results[0] = next_value(&u, UPDATE_WEIGHTS, ir_sub(g, u.weights, ir_mul(g, u.rate, direction)));
@@ -136,20 +133,23 @@ static void lower_adamw(call_site *site) {
   update u;
   if (!start_update(site, &u)) return;
   ir_graph *g = u.g;
-  const optimizer_settings *options = u.options;
-  ir_value mean = moving_average(&u, UPDATE_FIRST, u.gradient, options->beta1);
-  ir_value square = moving_average(&u, UPDATE_SECOND, ir_mul(g, u.gradient, u.gradient), options->beta2);
-  ir_value size = ir_unary(g, IR_SQRT, ir_div(g, square, bias_correction(&u, options->beta2)));
-  ir_value direction = ir_div(g, ir_div(g, mean, bias_correction(&u, options->beta1)),
-                              by_number(g, IR_ADD, size, options->epsilon));
-  direction = plus_share(g, direction, u.weights, options->weight_decay);
+  double beta1 = field_float(site->fields, "beta1"), beta2 = field_float(site->fields, "beta2");
+  ir_value mean = moving_average(&u, UPDATE_FIRST, u.gradient, beta1);
+  ir_value square = moving_average(&u, UPDATE_SECOND, ir_mul(g, u.gradient, u.gradient), beta2);
+  ir_value size = ir_unary(g, IR_SQRT, ir_div(g, square, bias_correction(&u, beta2)));
+  ir_value direction = ir_div(g, ir_div(g, mean, bias_correction(&u, beta1)),
+                              by_number(g, IR_ADD, size, field_float(site->fields, "epsilon")));
+  direction = plus_share(g, direction, u.weights, field_float(site->fields, "weight_decay"));
   site->results[0] = next_value(&u, UPDATE_WEIGHTS, ir_sub(g, u.weights, ir_mul(g, u.rate, direction)));
   site->results[1] = mean;
   site->results[2] = square;
 }
 
 const call_kind gradient_check_call = {"gradient_check", lower_gradient_check,
-                                       .data_bytes = sizeof(optimizer_settings)};
-const call_kind loss_scale_call = {"loss_scale", lower_loss_scale, .data_bytes = sizeof(optimizer_settings)};
-const call_kind sgd_call = {"sgd", lower_sgd, .data_bytes = sizeof(optimizer_settings)};
-const call_kind adamw_call = {"adamw", lower_adamw, .data_bytes = sizeof(optimizer_settings)};
+                                       .fields = "max_gradient_norm:float"};
+const call_kind loss_scale_call = {"loss_scale", lower_loss_scale, .fields = "growth_interval:int"};
+const call_kind sgd_call = {"sgd", lower_sgd,
+                            .fields = "learning_rate:float weight_decay:float momentum:float nesterov:int"};
+const call_kind adamw_call = {
+    "adamw", lower_adamw,
+    .fields = "learning_rate:float weight_decay:float beta1:float beta2:float epsilon:float"};
