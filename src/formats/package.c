@@ -1,8 +1,8 @@
 // Opens packages, and compiles from them.
 #include "formats/package.h"
 
+#include "formats/package_graph.h"
 #include "formats/package_options.h"
-#include "frontend/builder/calls/archive.h"
 #include "frontend/builder/calls/excerpt.h"
 #include "frontend/builder/calls/kinds.h"
 #include "frontend/onnx/image.h"

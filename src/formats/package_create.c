@@ -1,8 +1,8 @@
 // Compiles a graph, and gathers all that a later compile could skip.
 #include "base/jobs.h"
 #include "formats/package.h"
+#include "formats/package_graph.h"
 #include "formats/package_options.h"
-#include "frontend/builder/calls/archive.h"
 #include "frontend/onnx/image.h"
 #include "runtime/pipeline/pipeline.h"
 #include "runtime/pipeline/profiles.h"

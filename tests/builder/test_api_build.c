@@ -2,7 +2,7 @@
 // damaged.
 #include "api.h"
 
-#include "frontend/builder/calls/archive.h"
+#include "formats/package_graph.h"
 #include "units/cpu/portable/cpu.h"
 
 #include <stdlib.h>

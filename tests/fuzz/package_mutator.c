@@ -1,6 +1,6 @@
 #include "package_mutator.h"
+#include "formats/package_encoding.h"
 #include "formats/package_format.h"
-#include "frontend/builder/calls/packing.h"
 #include "frontend/builder/train/calls.h"
 
 #include <stdio.h>

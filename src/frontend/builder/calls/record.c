@@ -1,8 +1,8 @@
 #include "frontend/builder/calls/record.h"
 
 #include "frontend/builder/calls/excerpt.h"
-#include "frontend/builder/calls/pipeline_cache.h"
 #include "frontend/builder/calls/trial.h"
+#include "frontend/builder/run/pipeline_cache.h"
 
 #include <stdarg.h>
 #include <stdio.h>

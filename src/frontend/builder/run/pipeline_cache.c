@@ -1,4 +1,4 @@
-#include "frontend/builder/calls/pipeline_cache.h"
+#include "frontend/builder/run/pipeline_cache.h"
 
 #include "base/thread.h"
 #include "runtime/objects/object.h"

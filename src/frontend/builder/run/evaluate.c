@@ -1,7 +1,7 @@
 // Runs a part of a built graph, through a pipeline that the graph keeps.
 #include "frontend/builder/calls/excerpt.h"
 #include "frontend/builder/calls/kinds.h"
-#include "frontend/builder/calls/pipeline_cache.h"
+#include "frontend/builder/run/pipeline_cache.h"
 #include "runtime/pipeline/pipeline.h"
 
 typedef struct evaluation {

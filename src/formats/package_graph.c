@@ -1,11 +1,11 @@
 // docs/packages.md gives the layout.
-#include "frontend/builder/calls/archive.h"
+#include "formats/package_graph.h"
 
+#include "formats/package_encoding.h"
+#include "formats/package_format1.h"
+#include "formats/package_soundness.h"
 #include "frontend/builder/calls/excerpt.h"
-#include "frontend/builder/calls/format1.h"
 #include "frontend/builder/calls/kinds.h"
-#include "frontend/builder/calls/packing.h"
-#include "frontend/builder/calls/soundness.h"
 #include "frontend/builder/train/calls.h"
 #include "frontend/onnx/image.h"
 

@@ -1,4 +1,4 @@
-#include "frontend/builder/calls/packing.h"
+#include "formats/package_encoding.h"
 
 #include "runtime/objects/object.h"
 

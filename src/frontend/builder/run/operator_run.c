@@ -1,6 +1,6 @@
 // One operator with no model: a graph of one call, whose inputs have open shapes, kept by the device.
 #include "frontend/builder/calls/operator.h"
-#include "frontend/builder/calls/pipeline_cache.h"
+#include "frontend/builder/run/pipeline_cache.h"
 #include "runtime/objects/device.h"
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "frontend/builder/calls/soundness.h"
+#include "formats/package_soundness.h"
 
 #include "frontend/builder/train/calls.h"
 #include "ir/block.h"

@@ -1,5 +1,5 @@
 // The numbers here describe files that exist, so they never change, and none comes from a struct of today.
-#include "frontend/builder/calls/format1.h"
+#include "formats/package_format1.h"
 
 #include <math.h>
 #include <string.h>
