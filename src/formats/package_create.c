@@ -37,11 +37,7 @@ typedef struct packing {
   tn_package **package;
 } packing;
 
-static bool is_new(packing *p, hash128 key) {
-  if (hash_table_get(&p->seen, key)) return false;
-  hash_table_set(&p->seen, key, 1);
-  return true;
-}
+static bool is_new(packing *p, hash128 key) { return hash_table_add(&p->seen, key, 1); }
 
 static void add_section(packing *p, section_kind kind, hash128 key, const void *data, uint64_t bytes) {
   ARRAY_PUSH(&p->memory, p->contents.sections, (section){kind, key, data, bytes});

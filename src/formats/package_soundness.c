@@ -48,10 +48,7 @@ static bool field_is_sound(const call *c, const tn_attribute *field) {
 }
 
 static bool takes_name(hash_table *names, const char *name) {
-  hash128 key = hash_string((hash128){0}, name);
-  bool is_new = !hash_table_get(names, key);
-  hash_table_set(names, key, 1);
-  return is_new && *name;
+  return *name && hash_table_add(names, hash_name(name), 1);
 }
 
 // An output's type and sizes may be unknown.

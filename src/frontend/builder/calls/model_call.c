@@ -11,7 +11,7 @@
 // A weight is stored as its name and the count of earlier ones with that name, which other graphs of the
 // model may have. Its place among the weights could differ in the release that reads it.
 static int64_t count_name(hash_table *counts, const char *name) {
-  hash128 key = hash_string((hash128){0}, name);
+  hash128 key = hash_name(name);
   uintptr_t earlier = hash_table_get(counts, key);
   hash_table_set(counts, key, earlier + 1);
   return (int64_t)earlier;
@@ -111,12 +111,12 @@ static void take_inputs(model_step *s) {
 static tn_status choose_weights(model_step *s, const onnx_summary *summary, bool *is_chosen) {
   hash_table places = {.memory = &s->scratch};
   for (size_t i = summary->weight_count; i-- > 0;) {
-    hash_table_set(&places, hash_string((hash128){0}, summary->weights[i].tensor.name), i + 1);
+    hash_table_set(&places, hash_name(summary->weights[i].tensor.name), i + 1);
     is_chosen[i] = s->desc.all_variables && summary->weights[i].is_learned;
   }
   for (size_t i = 0; i < s->desc.variable_count; i++) {
     const char *name = s->desc.variables[i] ? s->desc.variables[i] : "";
-    size_t place = hash_table_get(&places, hash_string((hash128){0}, name));
+    size_t place = hash_table_get(&places, hash_name(name));
     if (!place) return fail(TN_ERROR_ARGUMENT, "the model reads no float initializer named \"%s\"", name);
     is_chosen[place - 1] = true;
   }
@@ -126,9 +126,8 @@ static tn_status choose_weights(model_step *s, const onnx_summary *summary, bool
 // Two graphs of one model may each have a weight of one name, which are then different variables.
 static tn_value variable_for(model_step *s, const tn_host_tensor *weight, size_t place, hash_table *taken) {
   const char *name = prefixed(s, weight->name);
-  if (hash_table_get(taken, hash_string((hash128){0}, name)))
-    name = arena_format(&s->scratch, "%s.%zu", name, place);
-  hash_table_set(taken, hash_string((hash128){0}, name), 1);
+  if (hash_table_get(taken, hash_name(name))) name = arena_format(&s->scratch, "%s.%zu", name, place);
+  hash_table_set(taken, hash_name(name), 1);
   tn_value found = draft_value(s->graph->draft, draft_find(s->graph->draft, name));
   if (record_is_variable(s->graph, found)) return found;
   return record_variable(

@@ -196,7 +196,7 @@ tn_value record_call(tn_graph *g, const call_desc *desc, tn_value *results) {
 }
 
 value_id draft_find(const draft *d, const char *name) {
-  return (value_id)hash_table_get(&d->names, hash_string((hash128){0}, name));
+  return (value_id)hash_table_get(&d->names, hash_name(name));
 }
 
 tn_status draft_check_name(const draft *d, const char *name) {
@@ -207,7 +207,7 @@ tn_status draft_check_name(const draft *d, const char *name) {
 
 void draft_set_name(draft *d, value_id id, const char *name) {
   d->values.items[id]->port.name = arena_string(&d->record->memory, name);
-  hash_table_set(&d->names, hash_string((hash128){0}, name), id);
+  hash_table_set(&d->names, hash_name(name), id);
 }
 
 static void mark_list(const draft *d, value_list list, bool *needed) {

@@ -68,13 +68,13 @@ static tn_status add_output(void *context) {
   if (draft_facts(d, id)->block)
     return fail(TN_ERROR_ARGUMENT, "the output is inside a block. Make it a result of that block.");
   if (!n->name || draft_find(d, n->name) != id) TRY(draft_check_name(d, n->name));
-  hash128 as_output = hash_string(hash_string((hash128){0}, n->name), "output");
+  hash128 as_output = hash_string(hash_name(n->name), "output");
   if (hash_table_get(&d->names, as_output))
     return fail(TN_ERROR_ARGUMENT, "the graph already has an output named \"%s\"", n->name);
   tn_port *port = arena_copy(memory, &draft_facts(d, id)->port, sizeof *port);
   port->name = arena_string(memory, n->name);
   hash_table_set(&d->names, as_output, id);
-  hash_table_set(&d->names, hash_string((hash128){0}, n->name), id);
+  hash_table_set(&d->names, hash_name(n->name), id);
   ARRAY_PUSH(memory, d->outputs, id);
   ARRAY_PUSH(memory, d->output_ports, port);
   n->graph->info.output_count++;

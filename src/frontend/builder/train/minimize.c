@@ -57,8 +57,7 @@ static bool choose_variables(minimizer *m) {
     hash128 key = hash_bytes((hash128){0}, &v, sizeof v);
     if (!record_is_variable(g, v) || !type_is_float(tn_value_port(g, v)->type))
       return record_fail(g, FUNCTION, "item %zu of `variables` is not a float variable of this graph", i);
-    if (!hash_table_get(&listed, key)) ARRAY_PUSH(&m->memory, m->variables, v);
-    hash_table_set(&listed, key, 1);
+    if (hash_table_add(&listed, key, 1)) ARRAY_PUSH(&m->memory, m->variables, v);
   }
   if (!m->desc.variables) {
     m->variables.items = ARENA_NEW(&m->memory, tn_value, tn_variable_count(g));
