@@ -45,6 +45,13 @@ endforeach()
 add_library(tenon_internal STATIC ${library_sources})
 target_include_directories(tenon_internal PUBLIC include src)
 
+# What the command and the plug-ins share with the library. It calls nothing else of the library's.
+file(GLOB common_sources CONFIGURE_DEPENDS src/base/common/*.c)
+list(REMOVE_ITEM common_sources ${unwanted_sources})
+add_library(tenon_common STATIC EXCLUDE_FROM_ALL ${common_sources})
+target_include_directories(tenon_common PUBLIC src)
+set_target_properties(tenon_common PROPERTIES EXPORT_COMPILE_COMMANDS OFF) # or each file would be linted again
+
 include(cmake/onnx.cmake)
 set_source_files_properties(src/runtime/objects/object.c PROPERTIES COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
 

@@ -4,7 +4,7 @@ file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
 add_executable(tenon_cli ${cli_sources})
 target_include_directories(tenon_cli PRIVATE .)
 target_compile_definitions(tenon_cli PRIVATE _POSIX_C_SOURCE=200809L)
-target_link_libraries(tenon_cli PRIVATE tenon PkgConfig::IMAGES m)
+target_link_libraries(tenon_cli PRIVATE tenon tenon_common PkgConfig::IMAGES m)
 set_target_properties(tenon_cli PROPERTIES OUTPUT_NAME tenon RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                                            BUILD_RPATH_USE_ORIGIN ON)
 set(IMAGES_LINK_LIBRARIES ${IMAGES_LINK_LIBRARIES} PARENT_SCOPE) # a release installs them

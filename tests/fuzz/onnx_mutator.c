@@ -1,8 +1,8 @@
 #include "onnx_mutator.h"
 
+#include "base/common/onnx_fields.h"
 #include "base/number.h"
 #include "base/type.h"
-#include "frontend/onnx/fields.h"
 #include "frontend/onnx/program.h"
 #include "onnx_tree.h"
 

@@ -1,6 +1,6 @@
 #include "onnx_tree.h"
 
-#include "frontend/onnx/fields.h"
+#include "base/common/onnx_fields.h"
 
 enum { DEEPEST = 40, LAST_NUMBER = 25 };
 
@@ -111,7 +111,7 @@ static void put_fixed(wire_writer *w, const field *fixed) {
 }
 
 wire_span tree_write(arena *memory, const field *message) {
-  wire_writer w = {memory};
+  wire_writer w = wire_writer_in(memory);
   for (const field *each = message->first; each; each = each->next) {
     if (each->encoding == WIRE_VARINT)
       wire_put_integer(&w, each->number, each->integer);

@@ -1,7 +1,7 @@
 // An ONNX model as a tree of protobuf fields that can be edited. All of it needs an arena guard.
 #pragma once
 
-#include "frontend/onnx/writer.h"
+#include "frontend/onnx/wire.h"
 
 // What a field means. Those up to IS_OPSET are messages.
 typedef enum field_role {
@@ -34,15 +34,7 @@ typedef enum field_role {
   IS_OTHER,
 } field_role;
 
-enum {
-  MODEL_CHOICES = 5,
-  MODEL_OPSET = 8,
-  OPSET_VERSION = 2,
-  NODE_DOMAIN = 7,
-  ATTRIBUTE_FLOAT_FIELD = 2,
-  ATTRIBUTE_INTS_FIELD = 8,
-  PORT_TYPE = 2,
-};
+enum { MODEL_CHOICES = 5 };
 
 typedef struct field {
   uint32_t number;

@@ -3,14 +3,14 @@
 
 #include "frontend/onnx/call.h"
 #include "frontend/onnx/image.h"
-#include "frontend/onnx/writer.h"
+#include "frontend/onnx/wire.h"
 
 #include <string.h>
 
 #define WIDTH 300
 
 static void put_port(wire_writer *graph, uint32_t number, const char *name) {
-  wire_writer port = {graph->memory};
+  wire_writer port = wire_writer_in(graph->memory);
   wire_put_string(&port, 1, name);
   wire_put_bytes(&port, 2, (wire_span){(const uint8_t *)"\x0a\x02\x08\x01", 4}); // fp32, of any shape
   wire_put_bytes(graph, number, wire_written(&port));
@@ -20,7 +20,8 @@ static void put_port(wire_writer *graph, uint32_t number, const char *name) {
 static onnx_model *make_model(arena *memory, const char *kind) {
   float elements[WIDTH];
   for (int i = 0; i < WIDTH; i++) elements[i] = (float)i;
-  wire_writer model = {memory}, graph = {memory}, node = {memory}, weight = {memory}, opset = {memory};
+  wire_writer model = wire_writer_in(memory), graph = wire_writer_in(memory), node = wire_writer_in(memory),
+              weight = wire_writer_in(memory), opset = wire_writer_in(memory);
   wire_put_string(&node, 1, "x");
   wire_put_string(&node, 1, "w");
   wire_put_string(&node, 2, "y");

@@ -21,6 +21,7 @@ LAYERS = {
 UPPER = {"runtime", "frontend/builder", "formats", "tools"}
 LAYERS |= {layer: {*LAYERS, *UPPER} for layer in UPPER}
 CLIENTS = ["include", "cli", "examples"]
+COMMON = "base/common/"  # clients link it too
 SYSTEM_HEADERS = re.compile(r"(sys/.*|unistd|pthread|dlfcn|fcntl|dirent|sched|windows)\.h")
 
 
@@ -60,7 +61,13 @@ def test_a_layer_includes_only_those_below_it(layer):
 
 @pytest.mark.parametrize("folder", CLIENTS)
 def test_a_client_includes_only_public_headers(folder):
-    assert [pair for pair in includes(folder) if layer_included(*pair)] == []
+    assert [pair for pair in includes(folder) if layer_included(*pair) and not pair[1].startswith(COMMON)] == []
+
+
+def test_what_clients_share_with_the_library_stands_alone():
+    assert [
+        pair for pair in includes(f"src/{COMMON}") if layer_included(*pair) and not pair[1].startswith(COMMON)
+    ] == []
 
 
 def test_only_base_touches_the_operating_system():

@@ -1,9 +1,9 @@
 // An image is the inputs' lengths (if it has any) and the skeleton, each after its size in 8 bytes, and then
 // the weights, each aligned. The skeleton is the model's own message, in which those tensors name a side
 // file: all that follows it.
-#include "frontend/onnx/fields.h"
+#include "base/common/onnx_fields.h"
 #include "frontend/onnx/program.h"
-#include "frontend/onnx/writer.h"
+#include "frontend/onnx/wire.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -11,7 +11,7 @@
 static uint64_t padding_after(uint64_t bytes) { return -bytes % ONNX_IMAGE_ALIGNMENT; }
 
 static void put_entry(wire_writer *tensor, const char *key, const char *value) {
-  wire_writer entry = {tensor->memory};
+  wire_writer entry = wire_writer_in(tensor->memory);
   wire_put_string(&entry, ENTRY_KEY, key);
   wire_put_string(&entry, ENTRY_VALUE, value);
   wire_put_bytes(tensor, TENSOR_EXTERNAL, wire_written(&entry));
@@ -35,7 +35,7 @@ onnx_image onnx_make_image(const onnx_model *model, arena *memory) {
   wire_span skeleton = model->skeleton.data ? model->skeleton : onnx_make_skeleton(model, memory);
   uint64_t sizes[] = {model->lengths ? model->program.main.inputs.count * sizeof(int64_t) : 0,
                       skeleton.bytes};
-  wire_writer head = {memory};
+  wire_writer head = wire_writer_in(memory);
   wire_put_raw(&head, (wire_span){(const uint8_t *)&sizes[0], sizeof *sizes});
   wire_put_raw(&head, (wire_span){(const uint8_t *)model->lengths, sizes[0]});
   wire_put_raw(&head, (wire_span){(const uint8_t *)&sizes[1], sizeof *sizes});

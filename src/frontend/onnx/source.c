@@ -1,7 +1,7 @@
 #include "frontend/onnx/source.h"
 
+#include "base/common/onnx_fields.h"
 #include "base/limit.h"
-#include "frontend/onnx/fields.h"
 
 #include <schema.pb-c.h>
 #include <string.h>

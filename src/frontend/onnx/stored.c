@@ -1,6 +1,6 @@
 #include "frontend/onnx/stored.h"
 
-#include "frontend/onnx/fields.h"
+#include "base/common/onnx_fields.h"
 
 #include <stdlib.h>
 
@@ -32,7 +32,7 @@ wire_span stored_rewrite(const stored_tensors *stored, wire_span message, arena 
                          void *context) {
   const stored_tensor *first = first_inside(stored, message);
   bool is_tensor = first && first->message.data == message.data;
-  wire_writer copy = {memory};
+  wire_writer copy = wire_writer_in(memory);
   for (wire_field field; wire_take_field(&message, &field);) {
     if (is_tensor) {
       if (field.number == TENSOR_DIMS || field.number == TENSOR_TYPE || field.number == TENSOR_NAME)

@@ -1,7 +1,7 @@
 // Where a model's weights were found, so that it can be written again with them somewhere else.
 #pragma once
 
-#include "frontend/onnx/writer.h"
+#include "frontend/onnx/wire.h"
 
 typedef struct stored_tensor {
   wire_span message;

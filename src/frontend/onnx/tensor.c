@@ -1,9 +1,9 @@
 #include "frontend/onnx/tensor.h"
 
+#include "base/common/onnx_fields.h"
 #include "base/limit.h"
 #include "base/number.h"
 #include "base/type.h"
-#include "frontend/onnx/fields.h"
 #include "ir/shape.h"
 
 #include <inttypes.h>

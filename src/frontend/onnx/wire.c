@@ -1,9 +1,15 @@
 #include "frontend/onnx/wire.h"
 
 #include "base/limit.h"
-#include "frontend/onnx/writer.h"
 
 #include <string.h>
+
+static uint8_t *grow_in_arena(const wire_writer *w, size_t capacity) {
+  uint8_t *larger = arena_alloc(w->memory, capacity, 1);
+  return w->bytes ? memcpy(larger, w->data, w->bytes) : larger;
+}
+
+wire_writer wire_writer_in(arena *memory) { return (wire_writer){grow_in_arena, memory}; }
 
 static bool skip(wire_span *rest, uint64_t bytes) {
   if (bytes > rest->bytes) return false;
@@ -88,7 +94,7 @@ static bool take_census(wire_span message, const ProtobufCMessageDescriptor *des
 // A zero would end the text, and make different names equal. It becomes the symbol for one, U+2400.
 static wire_span spell_zeros(wire_span text, arena *memory) {
   static const uint8_t symbol[] = {0xE2, 0x90, 0x80};
-  wire_writer copy = {memory};
+  wire_writer copy = wire_writer_in(memory);
   for (const uint8_t *at = text.data; at < text.data + text.bytes; at++)
     wire_put_raw(&copy, *at ? (wire_span){at, 1} : (wire_span){symbol, sizeof symbol});
   return wire_written(&copy);
@@ -97,7 +103,7 @@ static wire_span spell_zeros(wire_span text, arena *memory) {
 // Only the fields that the descriptor has, which should take no more than `room`.
 static wire_span keep_described(wire_span message, const ProtobufCMessageDescriptor *descriptor, size_t room,
                                 arena *memory) {
-  wire_writer kept = {memory, arena_alloc(memory, room, 1), 0, room};
+  wire_writer kept = {grow_in_arena, memory, arena_alloc(memory, room, 1), 0, room};
   for (wire_field field; wire_take_field(&message, &field);) {
     const ProtobufCFieldDescriptor *known = describe(descriptor, field);
     if (!known) continue;

@@ -3,15 +3,12 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/common/protobuf.h"
 
 #include <protobuf-c/protobuf-c.h>
 
-typedef struct wire_span {
-  const uint8_t *data; // NULL for a field that is absent
-  size_t bytes;
-} wire_span;
-
-enum { WIRE_VARINT = 0, WIRE_FIXED_64 = 1, WIRE_WITH_LENGTH = 2, WIRE_FIXED_32 = 5 };
+// Writing needs an arena guard.
+wire_writer wire_writer_in(arena *memory);
 
 typedef struct wire_field {
   uint32_t number;

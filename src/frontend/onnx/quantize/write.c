@@ -1,5 +1,5 @@
 // Copies the model's message, with new nodes ahead of their first readers, and without the float weights.
-#include "frontend/onnx/fields.h"
+#include "base/common/onnx_fields.h"
 #include "frontend/onnx/quantize/scheme.h"
 
 #include <string.h>
@@ -64,7 +64,7 @@ static const char *new_name(writing *w, const char *stem, const char *ending) {
 
 static const char *put_tensor(writing *w, const char *name, tn_type type, const tn_shape *shape,
                               const void *data) {
-  wire_writer head = {w->memory};
+  wire_writer head = wire_writer_in(w->memory);
   wire_span elements = {data, (size_t)shape_elements(shape) * tn_type_size(type)};
   for (int axis = 0; axis < shape->rank; axis++) wire_put_integer(&head, TENSOR_DIMS, shape->dims[axis]);
   wire_put_integer(&head, TENSOR_TYPE, onnx_element_of(type));
@@ -79,7 +79,7 @@ static const char *put_tensor(writing *w, const char *name, tn_type type, const 
 // `operands` are the tensor, its scale and its zero point. Gives the result's name.
 static const char *put_conversion(writing *w, const char *kind, const char *const *operands, int axis,
                                   const char *result) {
-  wire_writer node = {w->memory}, attribute = {w->memory};
+  wire_writer node = wire_writer_in(w->memory), attribute = wire_writer_in(w->memory);
   for (int i = 0; i < 3; i++) wire_put_string(&node, NODE_INPUT, operands[i]);
   wire_put_string(&node, NODE_OUTPUT, result);
   wire_put_string(&node, NODE_NAME, result);
@@ -165,7 +165,7 @@ static tn_status put_node(writing *w, const source_node *node, wire_span message
         value && s->values.items[value - 1].serves_all ? put_value(w, value - 1) : node->inputs.items[i];
   }
   if (layer) TRY(put_operands(w, layer, inputs));
-  wire_writer copy = {w->memory};
+  wire_writer copy = wire_writer_in(w->memory);
   for (size_t i = 0; i < node->inputs.count; i++) wire_put_string(&copy, NODE_INPUT, inputs[i]);
   for (wire_field field; wire_take_field(&message, &field);)
     if (field.number != NODE_INPUT) copy_field(w, &copy, field);
@@ -200,7 +200,7 @@ tn_status scheme_write(scheme *s, wire_span *file) {
   writing w = {s,
                model,
                memory,
-               {memory},
+               wire_writer_in(memory),
                {.memory = memory},
                {.memory = memory},
                ARENA_NEW(memory, size_t, slots),
@@ -211,7 +211,7 @@ tn_status scheme_write(scheme *s, wire_span *file) {
     for (int i = 1; i <= (layer->bias ? 2 : 1); i++)
       release_constant(&w, model->source.graph.nodes[layer->node].inputs.items[i]);
   TRY(put_graph(&w, wire_last(model->message, MODEL_GRAPH)));
-  wire_writer whole = {memory};
+  wire_writer whole = wire_writer_in(memory);
   int64_t version = model->source.ir_version;
   wire_put_integer(&whole, MODEL_IR_VERSION, version < LEAST_IR_VERSION ? LEAST_IR_VERSION : version);
   wire_span rest = model->message;

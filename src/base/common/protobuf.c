@@ -1,13 +1,17 @@
-#include "frontend/onnx/writer.h"
+#include "base/common/protobuf.h"
 
 #include <string.h>
 
+// A length that is filled in afterwards takes this many bytes.
+#define LENGTH_BYTES 5
+
 void wire_put_raw(wire_writer *w, wire_span raw) {
-  if (!raw.bytes) return;
+  if (!raw.bytes || w->is_full) return;
   if (raw.bytes > w->capacity - w->bytes) {
     w->capacity = w->bytes + (raw.bytes > w->bytes ? raw.bytes : w->bytes) + 64;
-    uint8_t *larger = arena_alloc(w->memory, w->capacity, 1);
-    if (w->bytes) memcpy(larger, w->data, w->bytes);
+    uint8_t *larger = w->grow(w, w->capacity);
+    w->is_full = !larger;
+    if (!larger) return;
     w->data = larger;
   }
   memcpy(w->data + w->bytes, raw.data, raw.bytes);
@@ -22,13 +26,17 @@ static void put_varint(wire_writer *w, uint64_t value) {
   wire_put_raw(w, (wire_span){digits, count});
 }
 
+void wire_put_tag(wire_writer *w, uint32_t number, int encoding) {
+  put_varint(w, (uint64_t)number << 3 | (uint64_t)encoding);
+}
+
 void wire_put_length(wire_writer *w, uint32_t number, uint64_t bytes) {
-  put_varint(w, (uint64_t)number << 3 | WIRE_WITH_LENGTH);
+  wire_put_tag(w, number, WIRE_WITH_LENGTH);
   put_varint(w, bytes);
 }
 
 void wire_put_integer(wire_writer *w, uint32_t number, int64_t value) {
-  put_varint(w, (uint64_t)number << 3 | WIRE_VARINT);
+  wire_put_tag(w, number, WIRE_VARINT);
   put_varint(w, (uint64_t)value);
 }
 
@@ -39,4 +47,17 @@ void wire_put_bytes(wire_writer *w, uint32_t number, wire_span content) {
 
 void wire_put_string(wire_writer *w, uint32_t number, const char *string) {
   wire_put_bytes(w, number, (wire_span){(const uint8_t *)string, strlen(string)});
+}
+
+size_t wire_begin_message(wire_writer *w, uint32_t number) {
+  wire_put_tag(w, number, WIRE_WITH_LENGTH);
+  wire_put_raw(w, (wire_span){(uint8_t[LENGTH_BYTES]){0}, LENGTH_BYTES});
+  return w->bytes;
+}
+
+void wire_end_message(wire_writer *w, size_t start) {
+  uint64_t length = w->bytes - start;
+  w->is_full |= length >> 7 * LENGTH_BYTES != 0;
+  for (size_t i = 0; i < LENGTH_BYTES && !w->is_full; i++)
+    w->data[start - LENGTH_BYTES + i] = (length >> 7 * i & 0x7F) | (i + 1 < LENGTH_BYTES ? 0x80 : 0);
 }
