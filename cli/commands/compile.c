@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <tenon/glsl.h>
 
 // Where the ending of a path's last part starts, or else the path's end.
@@ -16,9 +15,7 @@ static int stem_length(const char *path) {
 }
 
 static void refuse_overwriting_model(const options *given, const char *path) {
-  struct stat model, output;
-  if (!given->package && stat(given->model, &model) == 0 && stat(path, &output) == 0 &&
-      model.st_dev == output.st_dev && model.st_ino == output.st_ino)
+  if (!given->package && is_same_file(given->model, path))
     quit(EXIT_BAD_INPUT, "%s is the model itself. Give -o another name.", path);
 }
 

@@ -6,7 +6,6 @@
 #include "support/samples.h"
 
 #include <string.h>
-#include <sys/stat.h>
 #include <tenon/quantize.h>
 
 typedef struct samples {
@@ -72,12 +71,6 @@ static void print_table(const options *given, const tn_quantized *made) {
          "The model's outputs are off by %s. Wrote %s (%s).\n",
          info->compared_count, percent(info->output_error), printable(given->output_file),
          bytes_text(info->bytes));
-}
-
-static bool is_same_file(const char *a, const char *b) {
-  struct stat first, second;
-  return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-         first.st_ino == second.st_ino;
 }
 
 static void check_flags(const options *given) {

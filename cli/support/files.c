@@ -1,11 +1,10 @@
-#define _GNU_SOURCE // for O_TMPFILE
 #include "support/files.h"
+#include "base/common/whole_file.h"
 #include "support/attempt.h"
 #include "support/bounds.h"
 #include "support/ports.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -13,16 +12,13 @@
 
 typedef struct draft {
   struct draft *next;
-  const char *path, *temporary;
-  FILE *stream;
-  bool is_nameless;
+  whole_file file;
 } draft;
 
 static draft *drafts;
 
 // A path that can't be used is the caller's mistake; a full or failing disk is not.
-static _Noreturn void quit_with_errno(const char *path, const char *action) {
-  int cause = errno;
+static _Noreturn void cannot(const char *action, const char *path, int cause) {
   bool system = cause == ENOSPC || cause == EDQUOT || cause == EFBIG || cause == EIO || cause == ENOMEM;
   quit(system ? EXIT_SYSTEM : EXIT_BAD_INPUT, "%s: can't %s: %s", path, action, strerror(cause));
 }
@@ -40,7 +36,7 @@ file_bytes read_file(const char *path) {
   if (read_file_part(path, &part)) return part;
   FILE *stream = fopen(path, "rb");
   struct stat status;
-  if (!stream || fstat(fileno(stream), &status) != 0) quit_with_errno(path, "read it");
+  if (!stream || fstat(fileno(stream), &status) != 0) cannot("read it", path, errno);
   guard(close_stream, stream);
   if (!S_ISREG(status.st_mode) && !S_ISFIFO(status.st_mode))
     quit(EXIT_BAD_INPUT, "%s is a %s, not a file", path, S_ISDIR(status.st_mode) ? "folder" : "device");
@@ -50,7 +46,7 @@ file_bytes read_file(const char *path) {
   guard(free_content, &file);
   for (;;) {
     file.size += fread(file.data + file.size, 1, capacity - file.size, stream);
-    if (ferror(stream)) quit_with_errno(path, "read it");
+    if (ferror(stream)) cannot("read it", path, errno);
     require_room(file.size, path);
     if (feof(stream)) break;
     capacity *= 2;
@@ -86,66 +82,44 @@ bool is_folder(const char *path) {
   return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool is_same_file(const char *a, const char *b) {
+  struct stat first, second;
+  return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
 void make_folder(const char *path) {
-  char *parent = text_of("%s/", path);
-  for (char *slash = strchr(parent + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-    *slash = 0;
-    if (mkdir(parent, 0777) != 0 && errno != EEXIST) quit_with_errno(path, "make this folder");
-    *slash = '/';
-  }
-  if (!is_folder(path)) quit(EXIT_BAD_INPUT, "%s is not a folder", path);
+  int error = make_folders(path);
+  if (error && path_exists(path)) quit(EXIT_BAD_INPUT, "%s is not a folder", path);
+  if (error) cannot("make this folder", path, error);
 }
 
-// A file without a name goes with the process, so a kill leaves no half of it. NULL where there are none
-// such.
-static FILE *open_nameless(const char *path) {
-#if defined(O_TMPFILE)
-  const char *slash = strrchr(path, '/');
-  const char *folder = text_of("%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
-  int descriptor = path_exists("/proc/self/fd") ? open(folder, O_WRONLY | O_TMPFILE, 0666) : -1;
-  if (descriptor >= 0) return fdopen(descriptor, "wb");
-#endif
-  (void)path;
-  return NULL;
-}
-
-static bool give_name(const draft *whole) {
-#if defined(O_TMPFILE)
-  if (!whole->is_nameless) return true;
-  unlink(whole->temporary);
-  const char *link = text_of("/proc/self/fd/%d", fileno(whole->stream));
-  return linkat(AT_FDCWD, link, AT_FDCWD, whole->temporary, AT_SYMLINK_FOLLOW) == 0;
-#else
-  return !whole->is_nameless;
-#endif
+static void require_written(int error) {
+  if (error) cannot("write it", drafts->file.path, error);
 }
 
 FILE *draft_open(const char *path) {
   struct stat status;
   if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
     quit(EXIT_BAD_INPUT, "%s: can't write it: something that is not a file has this name", path);
-  draft *added = keep(1, sizeof *added);
-  *added =
-      (draft){.next = drafts, .path = path, .temporary = text_of("%s.%ld.partial", path, (long)getpid())};
-  added->stream = open_nameless(path);
-  added->is_nameless = added->stream != NULL;
-  if (!added->stream) added->stream = fopen(added->temporary, "wb");
-  if (!added->stream) quit_with_errno(path, "write it");
+  draft *added = allocate(1, sizeof *added);
+  added->next = drafts;
   drafts = added;
-  return added->stream;
+  require_written(whole_file_open(&added->file, path));
+  return added->file.stream;
 }
 
-void draft_close(void) {
-  FILE *stream = drafts->stream;
-  bool written = !ferror(stream) && fflush(stream) == 0 && fsync(fileno(stream)) == 0;
-  if (!written || !give_name(drafts) || fclose(stream) != 0) quit_with_errno(drafts->path, "write it");
-}
+void draft_close(void) { require_written(whole_file_close(&drafts->file, true)); }
 
 void drafts_publish(void) {
-  for (; drafts; drafts = drafts->next)
-    if (rename(drafts->temporary, drafts->path) != 0) quit_with_errno(drafts->path, "write it");
+  while (drafts) {
+    draft *latest = drafts;
+    require_written(whole_file_publish(&latest->file));
+    drafts = latest->next;
+    free(latest);
+  }
 }
 
 void drafts_discard(void) {
-  for (; drafts; drafts = drafts->next) unlink(drafts->temporary);
+  for (draft *each = drafts; each; each = each->next) whole_file_discard(&each->file);
 }

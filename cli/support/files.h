@@ -16,6 +16,7 @@ bool starts_with(const file_bytes *file, const char *magic);
 bool file_starts_with(const char *path, const char *magic);
 bool path_exists(const char *path);
 bool is_folder(const char *path);
+bool is_same_file(const char *a, const char *b);
 // Makes the missing parents too.
 void make_folder(const char *path);
 

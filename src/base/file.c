@@ -1,24 +1,19 @@
 #define _XOPEN_SOURCE 700
 #include "base/file.h"
 
+#include "base/common/whole_file.h"
 #include "base/limit.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-// glibc names it only with _GNU_SOURCE, which would change strerror_r.
-#if !defined(O_TMPFILE) && defined(__O_TMPFILE)
-#define O_TMPFILE __O_TMPFILE
-#endif
 
 static tn_status fail_errno(int error) {
   char cause[256];
@@ -61,90 +56,18 @@ tn_status file_resolve(const char *path, arena *memory, const char **resolved) {
   return TN_OK;
 }
 
-// Returns 0 or the error's number.
-static int write_all(int descriptor, const char *data, size_t bytes) {
-  for (size_t done = 0; done < bytes;) {
-    ssize_t written = write(descriptor, data + done, bytes - done);
-    if (written < 0 && errno != EINTR) return errno;
-    if (written > 0) done += (size_t)written;
-  }
-  return 0;
-}
-
-// Makes a name beside `path`: that of the file `nameless`, or if that is -1, of a new one. Returns the
-// descriptor, or -1 with errno set.
-static int name_draft(const char *path, int nameless, char draft[PATH_MAX]) {
-  static atomic_uint drafts;
-  char link[64];
-  snprintf(link, sizeof link, "/proc/self/fd/%d", nameless);
-  for (;;) {
-    if (snprintf(draft, PATH_MAX, "%s.%ld-%u.part", path, (long)getpid(), drafts++) >= PATH_MAX) {
-      errno = ENAMETOOLONG;
-      return -1;
-    }
-    int descriptor = nameless;
-    if (nameless < 0)
-      descriptor = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    else if (linkat(AT_FDCWD, link, AT_FDCWD, draft, AT_SYMLINK_FOLLOW) != 0)
-      descriptor = -1;
-    if (descriptor >= 0 || errno != EEXIST) return descriptor;
-  }
-}
-
-// A file without a name goes with the process, so a kill leaves no half of it. -1 where there are none such.
-static int open_nameless(const char *path) {
-#if defined(O_TMPFILE)
-  char folder[PATH_MAX];
-  const char *slash = strrchr(path, '/');
-  if (snprintf(folder, sizeof folder, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path) < PATH_MAX)
-    return open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
-#endif
-  (void)path;
-  return -1;
-}
-
-// Closes the draft, and removes it unless it takes the path. `error` is that of writing it, or 0.
-static tn_status publish(int descriptor, const char *draft, const char *path, int error) {
-  if (close(descriptor) != 0 && !error) error = errno;
-  if (!error && rename(draft, path) != 0) error = errno;
-  if (!error) return TN_OK;
-  unlink(draft);
-  return fail_errno(error);
-}
-
 tn_status file_write(const char *path, const void *data, size_t bytes) {
-  char draft[PATH_MAX];
-  int descriptor = open_nameless(path);
-  if (descriptor >= 0) {
-    int error = write_all(descriptor, data, bytes);
-    if (!error && name_draft(path, descriptor, draft) >= 0) return publish(descriptor, draft, path, 0);
-    close(descriptor);
-    if (error) return fail_errno(error);
-  }
-  descriptor = name_draft(path, -1, draft);
-  if (descriptor < 0) return fail_errno(errno);
-  return publish(descriptor, draft, path, write_all(descriptor, data, bytes));
-}
-
-static tn_status create_one_folder(const char *path) {
-  if (mkdir(path, 0777) == 0) return TN_OK;
-  int error = errno;
-  struct stat facts;
-  if (stat(path, &facts) != 0) return fail_errno(error);
-  return S_ISDIR(facts.st_mode) ? TN_OK : fail_errno(ENOTDIR);
+  whole_file file;
+  int error = whole_file_open(&file, path);
+  if (!error && bytes) fwrite(data, 1, bytes, file.stream);
+  if (!error) error = whole_file_close(&file, false);
+  if (!error) error = whole_file_publish(&file);
+  return error ? fail_errno(error) : TN_OK;
 }
 
 tn_status folder_create(const char *path) {
-  char parent[PATH_MAX];
-  size_t length = strlen(path);
-  if (length >= sizeof parent) return fail_errno(ENAMETOOLONG);
-  for (size_t i = 1; i < length; i++) {
-    if (path[i] != '/') continue;
-    memcpy(parent, path, i);
-    parent[i] = '\0';
-    TRY(create_one_folder(parent));
-  }
-  return create_one_folder(path);
+  int error = make_folders(path);
+  return error ? fail_errno(error) : TN_OK;
 }
 
 void *library_open(const char *name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL); }
