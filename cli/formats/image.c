@@ -1,4 +1,5 @@
 #include "formats/image.h"
+#include "base/common/signature.h"
 #include "support/attempt.h"
 #include "support/bounds.h"
 
@@ -9,9 +10,6 @@
 #include <png.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define PNG_MAGIC "\x89PNG"
-#define JPEG_MAGIC "\xFF\xD8\xFF"
 
 enum { RGBA = 4, UPRIGHT = 1 };
 // Encoders write about ten. Each costs a pass over the image, and may take only a few bytes.

@@ -1,5 +1,5 @@
 #include "formats/input_file.h"
-#include "formats/formats.h"
+#include "base/common/signature.h"
 #include "formats/image.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
@@ -33,10 +33,9 @@ static array decode_tensor(const file_bytes *file, const char *name, size_t plac
   if (!file->size) quit(EXIT_BAD_INPUT, "%s is empty", file->path);
   tn_result *result = NULL;
   tn_status status = tn_result_from_onnx_tensor(file->data, file->size, &result);
-  if (status != TN_OK) {
-    refuse_stand_in(file);
-    refuse_other_format(file);
-  }
+  file_kind kind = file_kind_of(file->data, file->size);
+  if (status != TN_OK && kind.as_data)
+    quit(EXIT_BAD_INPUT, "%s is %s. %s.", file->path, kind.what, kind.as_data);
   if (status == TN_ERROR_MODEL)
     quit(EXIT_BAD_INPUT, "%s is not a .npy, .npz, PNG or JPEG file, nor a whole ONNX tensor (%s)", file->path,
          tn_last_error());

@@ -1,5 +1,5 @@
 #include "formats/labels.h"
-#include "formats/formats.h"
+#include "base/common/signature.h"
 #include "formats/json_reader.h"
 #include "formats/unicode.h"
 #include "support/attempt.h"
@@ -38,7 +38,8 @@ static char *put_utf16(char *out, const file_bytes *file) {
 static char *read_as_utf8(const char *path) {
   file_bytes file = read_file(path);
   guard(free, file.data);
-  refuse_stand_in(&file);
+  file_kind kind = file_kind_of(file.data, file.size);
+  if (kind.is_stand_in) quit(EXIT_BAD_INPUT, "%s is %s. %s.", path, kind.what, kind.as_data);
   unguard();
   char *text = keep(file.size + 1, 3), *end = text;
   if (starts_with(&file, "\xFF\xFE") || starts_with(&file, "\xFE\xFF"))

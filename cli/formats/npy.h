@@ -1,10 +1,9 @@
 // NumPy's .npy files, versions 1 to 3.
 #pragma once
 
+#include "base/common/signature.h"
 #include "support/array.h"
 #include "support/files.h"
-
-#define NPY_MAGIC "\x93NUMPY"
 
 // Takes either byte order and either axis order.
 array npy_read(const file_bytes *file);

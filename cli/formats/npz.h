@@ -1,10 +1,9 @@
 // Reads NumPy's .npz files: zip archives of .npy files, stored or deflated.
 #pragma once
 
+#include "base/common/signature.h"
 #include "support/array.h"
 #include "support/files.h"
-
-#define ZIP_MAGIC "PK\3\4"
 
 typedef struct npz_member {
   const char *name; // without ".npy"

@@ -1,58 +1,16 @@
 // Loads a model, or says what the file is instead.
+#include "base/common/signature.h"
 #include "base/limit.h"
 #include "frontend/onnx/program.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define SIGNATURE(offset, bytes) (offset), (bytes), sizeof(bytes) - 1
-
-static const struct {
-  size_t offset;
-  const char *bytes;
-  size_t length;
-  const char *what, *advice;
-} impostors[] = {
-    {SIGNATURE(0, "version https://git-lfs"), "a Git LFS pointer", "Run \"git lfs pull\" to get the model"},
-    {SIGNATURE(0, "PK\3\4"), "a zip archive or a PyTorch checkpoint",
-     "Unpack it, or export it with torch.onnx.export"},
-    {SIGNATURE(0, "\x80\x02"), "a Python pickle or a PyTorch checkpoint", "Export it with torch.onnx.export"},
-    {SIGNATURE(0, "\x80\x03"), "a Python pickle or a PyTorch checkpoint", "Export it with torch.onnx.export"},
-    {SIGNATURE(0, "\x80\x05"), "a Python pickle or a PyTorch checkpoint", "Export it with torch.onnx.export"},
-    {SIGNATURE(0, "\x80\x04"), "a Python pickle or a PyTorch checkpoint", "Export it with torch.onnx.export"},
-    {SIGNATURE(4, "\0\0\0\0{\""), "a safetensors file, which has weights but no graph",
-     "Export the model to ONNX"},
-    {SIGNATURE(0, "GGUF"), "a GGUF file", "Export the model to ONNX"},
-    {SIGNATURE(4, "TFL3"), "a TensorFlow Lite model", "Convert it to ONNX"},
-    {SIGNATURE(4, "ORTM"), "a model in ONNX Runtime's own format",
-     "Use the .onnx file that it was made from"},
-    {SIGNATURE(0, "\x89HDF"), "an HDF5 or Keras file", "Convert it to ONNX"},
-    {SIGNATURE(0, "\x1f\x8b"), "a gzip archive", "Unpack it first"},
-    {SIGNATURE(0, "\x93NUMPY"), "a NumPy array", "Give the model's file"},
-    {SIGNATURE(0, "\x89PNG"), "a PNG image", "Give the model's file"},
-    {SIGNATURE(0, "\xff\xd8\xff"), "a JPEG image", "Give the model's file"},
-};
-
-static bool is_markup(wire_span file) {
-  for (size_t i = 0; i < file.bytes && i < 64; i++) {
-    if (!file.data[i] || !strchr(" \t\r\n\xef\xbb\xbf", file.data[i])) return file.data[i] == '<';
-  }
-  return false;
-}
-
 static tn_status check_format(wire_span file) {
   if (!file.bytes) return fail(TN_ERROR_MODEL, "the file is empty. Download or export the model again");
-  for (size_t i = 0; i < COUNT_OF(impostors); i++) {
-    if (file.bytes >= impostors[i].offset + impostors[i].length &&
-        memcmp(file.data + impostors[i].offset, impostors[i].bytes, impostors[i].length) == 0) {
-      return fail(TN_ERROR_MODEL, "this is not an ONNX model but %s. %s", impostors[i].what,
-                  impostors[i].advice);
-    }
-  }
-  if (is_markup(file)) {
-    return fail(TN_ERROR_MODEL,
-                "this is not an ONNX model but an HTML page. Download the raw file, not its page");
-  }
+  file_kind kind = file_kind_of(file.data, file.bytes);
+  if (kind.as_model)
+    return fail(TN_ERROR_MODEL, "this is not an ONNX model but %s. %s", kind.what, kind.as_model);
   // Writers start with the IR version, so such a file is a model, even if it turns out to be damaged.
   const uint8_t ir_version_tag = 0x08;
   if (file.data[0] == ir_version_tag || wire_check(file) == TN_OK) return TN_OK;

@@ -1,5 +1,6 @@
 #include "frontend/onnx/side_files.h"
 
+#include "base/common/signature.h"
 #include "base/limit.h"
 
 #include <string.h>
@@ -48,24 +49,6 @@ static tn_status locate(const side_files *files, const char *location, const cha
   return is_inside(*path, real_folder) || is_inside(*path, folder_of(memory, real_model)) ? TN_OK : outside();
 }
 
-// Weights may start with any byte, so only whole words tell what a failed download has left.
-static tn_status check_content(mapped_file file) {
-  static const char page[] = "it is an HTML page, not weights. Download the raw file, not its page";
-  static const char *const impostors[][2] = {
-      {"version https://git-lfs", "it is a Git LFS pointer. Run \"git lfs pull\" to get the weights"},
-      {"<!DOCTYPE html", page},
-      {"<!doctype html", page},
-      {"<html>", page},
-      {"<html lang", page},
-  };
-  for (size_t i = 0; i < COUNT_OF(impostors); i++) {
-    size_t length = strlen(impostors[i][0]);
-    if (file.bytes >= length && memcmp(file.data, impostors[i][0], length) == 0)
-      return fail(TN_ERROR_MODEL, "%s", impostors[i][1]);
-  }
-  return TN_OK;
-}
-
 // Gives a place in `mapped`, plus one. A model may spell one file's location in any number of ways.
 static tn_status map_once(side_files *files, const char *path, uintptr_t *place) {
   hash128 key = hash_string((hash128){1}, path);
@@ -77,7 +60,8 @@ static tn_status map_once(side_files *files, const char *path, uintptr_t *place)
   mapped_file *file = &files->mapped.items[*place - 1];
   TRY(file_map(path, file));
   TRY(limit_spend(LIMIT_FILE_BYTES, file->bytes, "with it, the model has"));
-  TRY(check_content(*file));
+  file_kind kind = file_kind_of(file->data, file->bytes);
+  if (kind.is_stand_in) return fail(TN_ERROR_MODEL, "it is %s, not weights. %s", kind.what, kind.as_data);
   hash_table_set(&files->by_location, key, *place);
   return TN_OK;
 }
