@@ -1,6 +1,7 @@
 # Gives tenon_internal its libraries: the system's, or for a release, static ones from pinned sources.
 # Sets `static_archives` to those that were built here, and `static_flags` to what else a user of libtenon.a links.
-option(TENON_STATIC_DEPENDENCIES "Link glslang, protobuf-c and the C++ runtime into the library" OFF)
+# tenon_file_libraries has what the command reads and writes files with.
+option(TENON_STATIC_DEPENDENCIES "Link glslang, jansson, protobuf-c and the C++ runtime into the library" OFF)
 if(DEFINED ENV{TENON_TOOLS})
   set(tools $ENV{TENON_TOOLS})
 elseif(DEFINED ENV{XDG_CACHE_HOME})
@@ -56,9 +57,18 @@ function(tenon_list_libraries result)
   set(${result} ${files} PARENT_SCOPE)
 endfunction()
 
-function(tenon_build_glslang prefix)
-  tenon_obtain_source(glslang source)
-  message(STATUS "Building glslang in ${prefix}, which takes a few minutes, once")
+# Sets NAME_prefix to a static build of the pinned source, with these settings. It stays for later builds.
+function(tenon_build_dependency name)
+  tenon_obtain_source(${name} source)
+  set(${name}_source ${source} PARENT_SCOPE)
+  cmake_path(GET source FILENAME release)
+  set(prefix ${TENON_DEPENDENCY_DIR}/${release}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
+  string(APPEND prefix -${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_VERSION})
+  set(${name}_prefix ${prefix} PARENT_SCOPE)
+  if(EXISTS ${prefix})
+    return()
+  endif()
+  message(STATUS "Building ${name} once, which may take a few minutes. See ${prefix}.log")
   set(compilers -DCMAKE_C_COMPILER=${CMAKE_C_COMPILER} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
   if(CMAKE_TOOLCHAIN_FILE)
     set(compilers -DCMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE})
@@ -67,40 +77,57 @@ function(tenon_build_glslang prefix)
   if(DEFINED ENV{CMAKE_BUILD_PARALLEL_LEVEL})
     set(jobs $ENV{CMAKE_BUILD_PARALLEL_LEVEL})
   endif()
-  # Drivers optimise anyway, and the optimiser would triple the library's size.
   execute_process(
     COMMAND ${CMAKE_COMMAND} -S ${source} -B ${prefix}.build -G ${CMAKE_GENERATOR} ${compilers}
             -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} -DCMAKE_BUILD_TYPE=MinSizeRel -DCMAKE_INSTALL_PREFIX=${prefix}.part
-            -DCMAKE_INSTALL_LIBDIR=lib -DENABLE_OPT=OFF -DENABLE_HLSL=OFF -DENABLE_SPVREMAPPER=OFF
-            -DENABLE_GLSLANG_BINARIES=OFF -DGLSLANG_TESTS=OFF -DBUILD_EXTERNAL=OFF -DBUILD_SHARED_LIBS=OFF
-            -DCMAKE_POSITION_INDEPENDENT_CODE=ON "-DCMAKE_CXX_FLAGS=-ffunction-sections -fdata-sections"
-    OUTPUT_QUIET COMMAND_ERROR_IS_FATAL ANY)
+            -DCMAKE_INSTALL_LIBDIR=lib -DBUILD_SHARED_LIBS=OFF -DCMAKE_POSITION_INDEPENDENT_CODE=ON
+            "-DCMAKE_CXX_FLAGS=-ffunction-sections -fdata-sections" ${ARGN}
+    OUTPUT_FILE ${prefix}.log ERROR_FILE ${prefix}.log COMMAND_ERROR_IS_FATAL ANY)
   execute_process(COMMAND ${CMAKE_COMMAND} -E env --unset=DESTDIR ${CMAKE_COMMAND} --build ${prefix}.build --target install
                           --parallel ${jobs} OUTPUT_FILE ${prefix}.log COMMAND_ERROR_IS_FATAL ANY)
   file(RENAME ${prefix}.part ${prefix})
   file(REMOVE_RECURSE ${prefix}.build)
 endfunction()
 
+if(TENON_BUILD_CLI OR TENON_BUILD_TESTS OR TENON_FUZZ)
+  pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libpng libjpeg zlib)
+  find_package(Iconv REQUIRED)
+  # Its one source is compiled apart from the other libraries' headers, among which may be a second iconv's.
+  add_library(tenon_file_libraries STATIC cli/formats/encoding.c)
+  target_include_directories(tenon_file_libraries PRIVATE cli include src)
+  target_link_libraries(tenon_file_libraries PRIVATE Iconv::Iconv)
+endif()
+
 if(TENON_STATIC_DEPENDENCIES)
   include(${CMAKE_CURRENT_LIST_DIR}/pinned_sources.cmake)
   file(MAKE_DIRECTORY ${TENON_DEPENDENCY_DIR})
   file(LOCK ${TENON_DEPENDENCY_DIR} DIRECTORY)
-  string(SUBSTRING ${glslang_commit} 0 8 release)
-  set(glslang_prefix ${TENON_DEPENDENCY_DIR}/glslang-${release}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
-  string(APPEND glslang_prefix -${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_VERSION})
-  if(NOT EXISTS ${glslang_prefix})
-    tenon_build_glslang(${glslang_prefix})
+  # Drivers optimise anyway, and the optimiser would triple the library's size.
+  tenon_build_dependency(glslang -DENABLE_OPT=OFF -DENABLE_HLSL=OFF -DENABLE_SPVREMAPPER=OFF -DENABLE_GLSLANG_BINARIES=OFF
+                         -DGLSLANG_TESTS=OFF -DBUILD_EXTERNAL=OFF)
+  tenon_build_dependency(jansson -DCMAKE_POLICY_VERSION_MINIMUM=3.5 -DJANSSON_EXAMPLES=OFF -DJANSSON_BUILD_DOCS=OFF
+                         -DJANSSON_WITHOUT_TESTS=ON)
+  if(TARGET tenon_file_libraries)
+    # NumPy only stores and deflates, and a system's libzip would bring a library of ciphers along.
+    set(parts ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD BUILD_TOOLS BUILD_REGRESS
+              BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC)
+    list(TRANSFORM parts REPLACE "(.+)" "-D\\1=OFF")
+    tenon_build_dependency(libzip ${parts} -DZLIB_ROOT=${IMAGES_zlib_PREFIX})
+    target_include_directories(tenon_file_libraries SYSTEM INTERFACE ${jansson_prefix}/include ${libzip_prefix}/include)
+    target_link_libraries(tenon_file_libraries INTERFACE ${jansson_prefix}/lib/libjansson.a ${libzip_prefix}/lib/libzip.a
+                                                         PkgConfig::IMAGES)
   endif()
-  tenon_obtain_source(glslang glslang_source)
   tenon_obtain_source(protobuf_c protobuf_c_source)
   file(LOCK ${TENON_DEPENDENCY_DIR} DIRECTORY RELEASE)
 
-  set(static_archives ${glslang_prefix}/lib/libglslang-default-resource-limits.a ${glslang_prefix}/lib/libglslang.a)
-  set(static_licences ${glslang_source}/LICENSE.txt ${protobuf_c_source}/LICENSE)
+  set(static_archives ${glslang_prefix}/lib/libglslang-default-resource-limits.a ${glslang_prefix}/lib/libglslang.a
+                      ${jansson_prefix}/lib/libjansson.a)
+  set(static_licences ${glslang_source}/LICENSE.txt ${jansson_source}/LICENSE ${protobuf_c_source}/LICENSE)
   set(protobuf_c_runtime ${protobuf_c_source}/protobuf-c/protobuf-c.c)
   set_source_files_properties(${protobuf_c_runtime} PROPERTIES COMPILE_OPTIONS -w SKIP_LINTING ON)
   target_sources(tenon_internal PRIVATE ${protobuf_c_runtime})
-  target_include_directories(tenon_internal SYSTEM BEFORE PUBLIC ${glslang_prefix}/include ${protobuf_c_source})
+  target_include_directories(tenon_internal SYSTEM BEFORE PUBLIC ${glslang_prefix}/include ${jansson_prefix}/include
+                                                          ${protobuf_c_source})
   target_compile_options(tenon_internal PRIVATE -ffunction-sections -fdata-sections)
   target_link_libraries(tenon_internal PUBLIC ${static_archives} -l:libstdc++.a)
   target_link_options(tenon PRIVATE -static-libgcc LINKER:--gc-sections,--as-needed $<$<BOOL:${MINGW}>:-static>)
@@ -108,13 +135,18 @@ if(TENON_STATIC_DEPENDENCIES)
 else()
   find_package(glslang CONFIG REQUIRED)
   pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
+  pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.11)
+  if(TARGET tenon_file_libraries)
+    pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip)
+    target_link_libraries(tenon_file_libraries INTERFACE PkgConfig::JANSSON PkgConfig::ZIP PkgConfig::IMAGES)
+  endif()
   set(glslang_targets glslang::glslang-default-resource-limits glslang::glslang)
   if(NOT glslang_VERSION VERSION_GREATER_EQUAL 15)
     list(PREPEND glslang_targets glslang::SPIRV) # since merged into glslang
   endif()
-  target_link_libraries(tenon_internal PUBLIC ${glslang_targets} PkgConfig::PROTOBUF_C)
+  target_link_libraries(tenon_internal PUBLIC ${glslang_targets} PkgConfig::PROTOBUF_C PkgConfig::JANSSON)
   set(static_archives "")
-  tenon_list_libraries(static_flags ${glslang_targets} ${PROTOBUF_C_LINK_LIBRARIES})
+  tenon_list_libraries(static_flags ${glslang_targets} ${PROTOBUF_C_LINK_LIBRARIES} ${JANSSON_LINK_LIBRARIES})
 endif()
 target_link_libraries(tenon_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 list(APPEND static_flags -lstdc++ -pthread -lm)

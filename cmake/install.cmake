@@ -76,6 +76,7 @@ if(TENON_STATIC_DEPENDENCIES)
   # The command's image libraries travel beside it, under their sonames.
   set_property(TARGET tenon_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/${libraries_from_programs}/tenon)
   install(FILES cmake/command-notice.txt DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME NOTICE COMPONENT command)
+  install(FILES ${libzip_source}/LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME LICENSE.libzip COMPONENT command)
   foreach(library ${IMAGES_LINK_LIBRARIES})
     execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${library} OUTPUT_VARIABLE facts ERROR_QUIET)
     if(facts MATCHES "SONAME +(lib(png|jpeg|z)[^\n]*)")

@@ -36,16 +36,14 @@ static measurements measure(job *work, tn_pipeline *pipeline) {
 
 static void print_json(const job *work, const measurements *found) {
   const tn_plan_info *plan = tn_plan_get_info(found->plan);
-  json out = job_json(work, plan->units);
-  json_number(&out, "gpu_ms", plan->gpu_ms < 0 ? NAN : plan->gpu_ms);
-  json_number(&out, "wall_ms", found->wall_ms);
-  json_number(&out, "encode_us", plan->encode_us < 0 ? NAN : plan->encode_us);
-  json_number(&out, "load_ms", work->load_ms);
-  json_number(&out, "compile_ms", work->compile_ms);
-  json_number(&out, "first_run_ms", found->first_run_ms);
-  json_plan_fields(&out, plan);
-  if (found->profiled) profile_json(&out, found->plan, &found->best);
-  json_object_end(&out);
+  json_t *report =
+      WITH(job_json(work, plan->units), {"gpu_ms", json_time(plan->gpu_ms)},
+           {"wall_ms", json_figure(found->wall_ms)}, {"encode_us", json_time(plan->encode_us)},
+           {"load_ms", json_figure(work->load_ms)}, {"compile_ms", json_figure(work->compile_ms)},
+           {"first_run_ms", json_figure(found->first_run_ms)});
+  add_plan_totals(report, plan);
+  if (found->profiled) add_profile(report, found->plan, &found->best);
+  json_print(stdout, report, JSON_INDENTED);
 }
 
 static void print_table(const job *work, const measurements *found) {

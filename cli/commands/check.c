@@ -100,34 +100,23 @@ static void check_set(job *work, const char *set, verdict *all) {
   arrays_free(expected.outputs, expected.count);
 }
 
-static void json_difference(json *out, const char *name, const difference *found) {
-  json_string(out, "name", name);
-  json_number(out, "error", found->error);
-  json_string(out, "where", found->where);
+static json_t *difference_json(const char *name, const difference *found) {
+  return OBJECT({"name", json_text(name)}, {"error", json_figure(found->error)},
+                {"where", json_text(found->where)});
 }
 
 static void print_json(const job *work, const verdict *all) {
-  json out = job_json(work, all->units);
-  json_bool(&out, "passed", !all->differs);
-  json_number(&out, "tolerance", all->tolerance);
-  json_list(&out, "outputs");
-  for (const checked_output *each = all->outputs; each < all->outputs + all->count; each++) {
-    json_object(&out, NULL);
-    json_string(&out, "set", each->set);
-    json_difference(&out, each->name, &each->found);
-    json_bool(&out, "passed", each->passed);
-    json_object_end(&out);
-  }
-  json_list_end(&out);
-  if (all->cause.first_layer) {
-    json_object(&out, "first_layer");
-    json_difference(&out, all->cause.first_layer, &all->cause.first_difference);
-    json_object_end(&out);
-  } else {
-    json_string(&out, "first_layer", NULL);
-  }
-  json_strings(&out, "keep_fp32", all->cause.fp32_layers.words, all->cause.fp32_layers.count);
-  json_object_end(&out);
+  json_t *list = json_array();
+  for (const checked_output *each = all->outputs; each < all->outputs + all->count; each++)
+    json_push(list, WITH(difference_json(each->name, &each->found), {"set", json_text(each->set)},
+                         {"passed", json_boolean(each->passed)}));
+  const char *layer = all->cause.first_layer;
+  json_t *report =
+      WITH(job_json(work, all->units), {"passed", json_boolean(!all->differs)},
+           {"tolerance", json_figure(all->tolerance)}, {"outputs", list},
+           {"first_layer", layer ? difference_json(layer, &all->cause.first_difference) : json_null()},
+           {"keep_fp32", json_texts(all->cause.fp32_layers.words, all->cause.fp32_layers.count)});
+  json_print(stdout, report, JSON_INDENTED);
 }
 
 // As --keep-fp32 reads it, quoted for a shell.

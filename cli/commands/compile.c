@@ -20,13 +20,13 @@ static void refuse_overwriting_model(const options *given, const char *path) {
 }
 
 typedef struct product {
-  const char *key, *path; // the key is that of the path in the JSON report
+  const char *path;
   const void *data;
   size_t bytes;
 } product;
 
-// Writes files of one folder, all or none. With --json, it begins the report, which the caller ends.
-static json publish(const options *given, const product *files, size_t count) {
+// Writes files of one folder, all or none.
+static void publish(const product *files, size_t count) {
   const char *slash = strrchr(files->path, '/');
   if (slash && slash > files->path) make_folder(text_of("%.*s", (int)(slash - files->path), files->path));
   for (size_t i = 0; i < count; i++) {
@@ -35,12 +35,6 @@ static json publish(const options *given, const product *files, size_t count) {
   }
   drafts_publish();
   progress_clear();
-  json out = {.stream = stdout};
-  if (!given->json) return out;
-  json_object(&out, NULL);
-  json_string(&out, "model", given->model);
-  for (size_t i = 0; i < count; i++) json_string(&out, files[i].key, files[i].path);
-  return out;
 }
 
 static tn_glsl_desc glsl_desc(job *work) {
@@ -68,13 +62,14 @@ static void write_glsl(job *work) {
   tn_glsl *glsl = NULL;
   require_of(given->model, tn_glsl_create(work->graph, &desc, &glsl));
   const tn_glsl_info *info = tn_glsl_get_info(glsl);
-  product files[] = {{"file", path, info->source, strlen(info->source)},
-                     {"weights_file", weights, info->weights, info->weight_bytes}};
-  json out = publish(given, files, COUNT_OF(files));
+  product files[] = {{path, info->source, strlen(info->source)},
+                     {weights, info->weights, info->weight_bytes}};
+  publish(files, COUNT_OF(files));
   if (given->json) {
-    json_integer(&out, "weight_bytes", (int64_t)info->weight_bytes);
-    json_integer(&out, "multiply_adds", (int64_t)info->multiply_adds);
-    json_object_end(&out);
+    json_t *report = OBJECT(
+        {"model", json_text(given->model)}, {"file", json_text(path)}, {"weights_file", json_text(weights)},
+        {"weight_bytes", json_size(info->weight_bytes)}, {"multiply_adds", json_size(info->multiply_adds)});
+    json_print(stdout, report, JSON_INDENTED);
   } else {
     printf("%s: a function of %" PRIu64 " multiply-adds\n%s: %s of weights\n", printable(path),
            info->multiply_adds, printable(weights), bytes_text(info->weight_bytes));
@@ -115,14 +110,14 @@ static void write_package(job *work) {
   require_of(given->model, tn_package_create(device, work->graph, &desc, &package));
   double compile_ms = now_ms() - start;
   const tn_package_info *info = tn_package_get_info(package);
-  json out = publish(given, &(product){"file", given->output_file, info->data, info->bytes}, 1);
+  publish(&(product){given->output_file, info->data, info->bytes}, 1);
   if (info->options->widening_count)
     note("Note: it keeps %zu stretches of layers wider than fp16. \"tenon explain\" shows their steps.",
          info->options->widening_count);
   if (given->json) {
-    json_number(&out, "compile_ms", compile_ms);
-    package_json(&out, package);
-    json_object_end(&out);
+    json_t *report = OBJECT({"model", json_text(given->model)}, {"file", json_text(given->output_file)},
+                            {"compile_ms", json_figure(compile_ms)}, {"package", package_json(package)});
+    json_print(stdout, report, JSON_INDENTED);
   } else {
     printf("%s: %s\n", printable(given->output_file), package_text(package));
   }

@@ -10,25 +10,18 @@ static tn_shape matrix_shape(const tn_device_info *device) {
 }
 
 static void print_json(const tn_device_list *list) {
-  json out = {.stream = stdout};
-  json_object(&out, NULL);
-  json_list(&out, "devices");
+  json_t *devices = json_array();
   for (size_t i = 0; i < tn_device_list_count(list); i++) {
     const tn_device_info *device = tn_device_list_at(list, i);
     tn_shape matrix = matrix_shape(device);
-    json_object(&out, NULL);
-    json_integer(&out, "index", device->index);
-    json_string(&out, "name", device->name);
-    json_string(&out, "kind", tn_device_kind_name(device->kind));
-    json_string(&out, "driver", device->driver);
-    json_units(&out, "units", device->units);
-    json_shape(&out, "matrix_shape", &matrix);
-    json_integer(&out, "memory_bytes", (int64_t)device->memory_bytes);
-    json_object_end(&out);
+    json_push(devices, OBJECT({"index", json_integer(device->index)}, {"name", json_text(device->name)},
+                              {"kind", json_text(tn_device_kind_name(device->kind))},
+                              {"driver", json_text(device->driver)}, {"units", json_units(device->units)},
+                              {"matrix_shape", json_shape(&matrix)},
+                              {"memory_bytes", json_size(device->memory_bytes)}));
   }
-  json_list_end(&out);
-  json_string(&out, "cpu_library", tn_cpu_library());
-  json_object_end(&out);
+  json_print(stdout, OBJECT({"devices", devices}, {"cpu_library", json_text(tn_cpu_library())}),
+             JSON_INDENTED);
 }
 
 static void print_table(const tn_device_list *list) {

@@ -13,41 +13,24 @@ extern const char explain_page[];
 #define PAGE_DATA "@DATA@"
 #define TIMED_RUNS 5
 
-static void write_json(json out, const tn_plan *plan) {
+static json_t *with_plan(json_t *report, const tn_plan *plan) {
   const tn_plan_info *info = tn_plan_get_info(plan);
-  json_plan_fields(&out, info);
-  json_bool(&out, "partial", info->is_partial);
-  json_list(&out, "steps");
-  for (size_t i = 0; i < info->step_count; i++) {
-    json_object(&out, NULL);
-    json_step_fields(&out, tn_plan_step(plan, i));
-    json_object_end(&out);
-  }
-  json_list_end(&out);
-  json_placement_fields(&out, plan);
-  json_object_end(&out);
+  json_t *steps = json_array();
+  for (size_t i = 0; i < info->step_count; i++) json_push(steps, step_json(tn_plan_step(plan, i)));
+  add_plan_totals(report, info);
+  WITH(report, {"partial", json_boolean(info->is_partial)}, {"steps", steps});
+  add_placement(report, plan);
+  return report;
 }
 
-// The report goes in a script element, which no name from the model may end.
 static void write_page(const job *work, const tn_plan *plan) {
-  json data = {.stream = tmpfile()};
-  if (!data.stream) quit(EXIT_SYSTEM, "can't make a temporary file for %s", work->given->html);
-  json_object(&data, NULL);
-  json_string(&data, "model", work->given->model);
-  json_string(&data, "device", tn_device_get_info(work->device)->name);
-  write_json(data, plan);
-  if (fseek(data.stream, 0, SEEK_SET) != 0 || ferror(data.stream))
-    quit(EXIT_SYSTEM, "can't write a temporary file for %s", work->given->html);
+  json_t *report = OBJECT({"model", json_text(work->given->model)},
+                          {"device", json_text(tn_device_get_info(work->device)->name)});
   const char *place = strstr(explain_page, PAGE_DATA);
   FILE *page = draft_open(work->given->html);
   fwrite(explain_page, 1, (size_t)(place - explain_page), page);
-  for (int c = getc(data.stream); c != EOF; c = getc(data.stream))
-    if (c == '<')
-      fputs("\\u003c", page);
-    else
-      putc(c, page);
+  json_print(page, with_plan(report, plan), JSON_IN_SCRIPT);
   fputs(place + strlen(PAGE_DATA), page);
-  fclose(data.stream);
   draft_close();
   drafts_publish();
 }
@@ -100,7 +83,7 @@ exit_status explain_command(const options *given) {
   job_note_device(&work, info->units);
   note_widenings(pipeline);
   if (given->json) {
-    write_json(job_json(&work, info->units), plan);
+    json_print(stdout, with_plan(job_json(&work, info->units), plan), JSON_INDENTED);
   } else {
     if (!given->html || given->layers) (given->layers ? print_layers : print_steps)(plan);
     print_plan_totals(info);

@@ -136,13 +136,8 @@ static void report_failure(folder_run *r, const char *path, const char *message)
   r->failures++;
   if (!strstr(message, path)) message = text_of("%s: %s", path, message);
   note("tenon: %s", message);
-  if (!r->given->json) return;
-  json out = json_line(stdout);
-  json_object(&out, NULL);
-  json_string(&out, "file", path);
-  json_string(&out, "error", message);
-  json_object_end(&out);
-  putchar('\n');
+  if (r->given->json)
+    json_print(stdout, OBJECT({"file", json_text(path)}, {"error", json_text(message)}), JSON_ONE_LINE);
 }
 
 static void rank_item(void *context) {
@@ -164,13 +159,10 @@ static void report_item(folder_run *r, const char *path) {
   }
   progress_clear();
   if (r->given->json) {
-    json out = json_line(stdout);
-    json_object(&out, NULL);
-    json_string(&out, "file", path);
-    if (folder) outputs_json(&out, r->results, folder);
-    if (r->ranks) ranking_json(&out, "top", &r->top);
-    json_object_end(&out);
-    putchar('\n');
+    json_t *report = OBJECT({"file", json_text(path)});
+    if (folder) WITH(report, {"outputs", outputs_json(r->results, folder)});
+    if (r->ranks) WITH(report, {"top", ranking_json(&r->top)});
+    json_print(stdout, report, JSON_ONE_LINE);
     return;
   }
   puts(printable(path));

@@ -51,63 +51,42 @@ static bool port_bytes(const tn_port *port, size_t *bytes) {
          shape_bytes(&port->shape, tn_type_size(port->type), bytes) && *bytes <= INT64_MAX;
 }
 
-static void json_port_shape(json *out, const tn_port *port) {
-  if (port->shape.rank < 0) {
-    json_string(out, "shape", NULL);
-    return;
-  }
-  json_list(out, "shape");
+static json_t *port_shape_json(const tn_port *port) {
+  json_t *list = port->shape.rank < 0 ? json_null() : json_array();
   for (int axis = 0; axis < port->shape.rank; axis++) {
-    if (port->shape.dims[axis] < 0)
-      json_string(out, NULL, port->dim_names[axis]);
-    else
-      json_integer(out, NULL, port->shape.dims[axis]);
+    int64_t size = port->shape.dims[axis];
+    json_push(list, size < 0 ? json_text(port->dim_names[axis]) : json_integer(size));
   }
-  json_list_end(out);
+  return list;
 }
 
-static void json_ports(json *out, const char *key, port_list ports) {
-  json_list(out, key);
+static json_t *ports_json(port_list ports) {
+  json_t *list = json_array();
   for (size_t i = 0; i < ports.count; i++) {
     const tn_port *port = &ports.items[i];
     size_t bytes = 0;
-    json_object(out, NULL);
-    json_integer(out, "index", (int64_t)i);
-    json_string(out, "name", port->name);
-    if (ports.kinds[i]) json_string(out, "kind", port_kind_name(ports.kinds[i]));
-    json_string(out, "type", tn_type_name(port->type));
-    json_port_shape(out, port);
-    if (port_bytes(port, &bytes))
-      json_integer(out, "bytes", (int64_t)bytes);
-    else
-      json_string(out, "bytes", NULL);
-    json_object_end(out);
+    json_t *item = OBJECT({"index", json_size(i)}, {"name", json_text(port->name)});
+    if (ports.kinds[i]) WITH(item, {"kind", json_text(port_kind_name(ports.kinds[i]))});
+    json_push(list,
+              WITH(item, {"type", json_text(tn_type_name(port->type))}, {"shape", port_shape_json(port)},
+                   {"bytes", port_bytes(port, &bytes) ? json_size(bytes) : json_null()}));
   }
-  json_list_end(out);
+  return list;
 }
 
 static void print_json(const options *given, const tn_graph *graph, const interface *ports) {
   const tn_graph_info *info = tn_graph_get_info(graph);
-  json out = {.stream = stdout};
-  json_object(&out, NULL);
-  json_string(&out, "model", given->model);
-  if (given->package) package_json(&out, given->package);
-  json_string(&out, "producer", info->producer);
-  json_integer(&out, "opset", info->opset);
-  json_integer(&out, "weight_bytes", (int64_t)info->weight_bytes);
-  json_ports(&out, "inputs", ports->inputs);
-  json_ports(&out, "outputs", ports->outputs);
-  json_list(&out, "operators");
+  json_t *report = OBJECT({"model", json_text(given->model)}), *operators = json_array();
+  if (given->package) WITH(report, {"package", package_json(given->package)});
   for (size_t i = 0; i < info->operator_count; i++) {
     const tn_operator_use *use = tn_graph_operator(graph, i);
-    json_object(&out, NULL);
-    json_string(&out, "name", use->name);
-    json_integer(&out, "count", (int64_t)use->count);
-    json_bool(&out, "supported", use->supported);
-    json_object_end(&out);
+    json_push(operators, OBJECT({"name", json_text(use->name)}, {"count", json_size(use->count)},
+                                {"supported", json_boolean(use->supported)}));
   }
-  json_list_end(&out);
-  json_object_end(&out);
+  WITH(report, {"producer", json_text(info->producer)}, {"opset", json_integer(info->opset)},
+       {"weight_bytes", json_size(info->weight_bytes)}, {"inputs", ports_json(ports->inputs)},
+       {"outputs", ports_json(ports->outputs)}, {"operators", operators});
+  json_print(stdout, report, JSON_INDENTED);
 }
 
 static void add_ports(table *rows, const char *role, port_list ports) {

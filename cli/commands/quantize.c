@@ -30,28 +30,20 @@ static void show_progress(void *user, const char *stage, size_t done, size_t tot
 
 static void print_json(const options *given, const tn_quantized *made, size_t sample_count) {
   const tn_quantized_info *info = tn_quantized_get_info(made);
-  json out = {.stream = stdout};
-  json_object(&out, NULL);
-  json_string(&out, "model", given->model);
-  json_string(&out, "file", given->output_file);
-  json_integer(&out, "bytes", (int64_t)info->bytes);
-  json_integer(&out, "samples", (int64_t)sample_count);
-  json_integer(&out, "compared", (int64_t)info->compared_count);
-  json_bool(&out, "per_channel", info->per_channel);
-  json_number(&out, "output_error", info->output_error);
-  json_list(&out, "layers");
+  json_t *layers = json_array();
   for (size_t i = 0; i < info->layer_count; i++) {
     const tn_quantized_layer *layer = tn_quantized_layer_at(made, i);
-    json_object(&out, NULL);
-    json_string(&out, "name", layer->name);
-    json_string(&out, "kind", layer->kind);
-    json_number(&out, "weight_error", layer->weight_error);
-    json_number(&out, "input_error", layer->input_error);
-    json_number(&out, "output_error", layer->output_error);
-    json_object_end(&out);
+    json_push(layers, OBJECT({"name", json_text(layer->name)}, {"kind", json_text(layer->kind)},
+                             {"weight_error", json_figure(layer->weight_error)},
+                             {"input_error", json_figure(layer->input_error)},
+                             {"output_error", json_figure(layer->output_error)}));
   }
-  json_list_end(&out);
-  json_object_end(&out);
+  json_t *report =
+      OBJECT({"model", json_text(given->model)}, {"file", json_text(given->output_file)},
+             {"bytes", json_size(info->bytes)}, {"samples", json_size(sample_count)},
+             {"compared", json_size(info->compared_count)}, {"per_channel", json_boolean(info->per_channel)},
+             {"output_error", json_figure(info->output_error)}, {"layers", layers});
+  json_print(stdout, report, JSON_INDENTED);
 }
 
 static const char *percent(double share) { return text_of("%.2f%%", 100 * share); }

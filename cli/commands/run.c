@@ -56,12 +56,11 @@ static exit_status run_once(job *work, const char *const *files) {
   note_widenings(pipeline);
   note("Compiled in %.0f ms. Ran in %.2f ms, from host memory to host memory.", work->compile_ms, wall_ms);
   if (given->json) {
-    json out = job_json(work, units);
-    json_number(&out, "compile_ms", work->compile_ms);
-    json_number(&out, "wall_ms", wall_ms);
-    outputs_json(&out, all, given->output_folder);
-    if (ranks) ranking_json(&out, "top", &top);
-    json_object_end(&out);
+    json_t *report =
+        WITH(job_json(work, units), {"compile_ms", json_figure(work->compile_ms)},
+             {"wall_ms", json_figure(wall_ms)}, {"outputs", outputs_json(all, given->output_folder)});
+    if (ranks) WITH(report, {"top", ranking_json(&top)});
+    json_print(stdout, report, JSON_INDENTED);
   } else if (ranks) {
     ranking_print(&top);
   } else {

@@ -36,12 +36,9 @@ typedef struct survey {
   job work; // of the model in hand; it keeps the device from one to the next
   unit_set sets[MOST_SETS];
   size_t set_count;
-  json out;
+  json_t *report, *cells; // with --json
   table rows;
 } survey;
-
-static const char *const precision_names[] = {
-    [TN_PRECISION_FP32] = "fp32", [TN_PRECISION_FP16] = "fp16", [TN_PRECISION_INT8] = "int8"};
 
 static void choose_sets(survey *s) {
   const options *given = s->work.given;
@@ -62,7 +59,7 @@ static const char *precision_used(const tn_plan *plan, tn_precision asked) {
   bool as_asked = info->units != TN_UNIT_CPU;
   for (size_t i = 0; i < info->step_count; i++)
     as_asked |= strncmp(tn_plan_step(plan, i)->kernel, "int8", 4) == 0;
-  return precision_names[as_asked ? asked : TN_PRECISION_FP32];
+  return precision_name(as_asked ? asked : TN_PRECISION_FP32);
 }
 
 static double largest_error(const tn_result *found, const tn_result *reference) {
@@ -112,30 +109,23 @@ static void time_cells(survey *s, cell *cells) {
     }
 }
 
-static void json_cell(survey *s, const unit_set *set, tn_precision precision, const cell *one) {
-  json *out = &s->out;
-  json_object(out, NULL);
-  json_string(out, "model", s->work.given->model);
-  json_string(out, "allowed", set->name);
-  json_string(out, "precision", precision_names[precision]);
-  json_string(out, "refusal", one->refusal);
-  if (!one->refusal) {
-    json_string(out, "computed_in", one->computed_in);
-    json_number(out, "wall_ms", one->wall_ms);
-    json_number(out, "error", one->error);
-    json_shares(out, &one->layers);
-  }
-  json_object_end(out);
+static json_t *cell_json(const survey *s, const unit_set *set, tn_precision precision, const cell *one) {
+  json_t *item =
+      OBJECT({"model", json_text(s->work.given->model)}, {"allowed", json_text(set->name)},
+             {"precision", json_text(precision_name(precision))}, {"refusal", json_text(one->refusal)});
+  if (one->refusal) return item;
+  return WITH(item, {"computed_in", json_text(one->computed_in)}, {"wall_ms", json_figure(one->wall_ms)},
+              {"error", json_figure(one->error)}, {"shares", shares_json(&one->layers)});
 }
 
 static void add_rows(survey *s, tn_precision precision, const cell *cells) {
   const char *lines[3][TABLE_MAX_COLUMNS] = {
-      {s->work.given->model, precision_names[precision], "ms"}, {"", "", "error"}, {"", "", "layers"}};
+      {s->work.given->model, precision_name(precision), "ms"}, {"", "", "error"}, {"", "", "layers"}};
   for (size_t i = 0; i < s->set_count; i++) {
     const cell *one = &cells[i];
-    bool differs = !one->refusal && strcmp(one->computed_in, precision_names[precision]) != 0;
+    bool differs = !one->refusal && strcmp(one->computed_in, precision_name(precision)) != 0;
     if (one->refusal)
-      note("%s, %s, %s: %s", s->work.given->model, s->sets[i].name, precision_names[precision], one->refusal);
+      note("%s, %s, %s: %s", s->work.given->model, s->sets[i].name, precision_name(precision), one->refusal);
     lines[0][3 + i] = one->refusal ? "refused" : text_of("%.3f", one->wall_ms);
     lines[1][3 + i] = one->refusal ? ""
                                    : text_of("%.1e%s%s", one->error, differs ? ", in " : "",
@@ -155,9 +145,9 @@ static void add_precision(survey *s, tn_precision precision, const tn_result *re
   }
   time_cells(s, cells);
   progress_clear();
-  if (is_shown && !s->out.stream) add_rows(s, precision, cells);
+  if (is_shown && !s->report) add_rows(s, precision, cells);
   for (size_t i = 0; i < s->set_count; i++) {
-    if (is_shown && s->out.stream) json_cell(s, &s->sets[i], precision, &cells[i]);
+    if (is_shown && s->report) json_push(s->cells, cell_json(s, &s->sets[i], precision, &cells[i]));
     tn_result_release(cells[i].first);
     tn_pipeline_release(cells[i].pipeline);
   }
@@ -186,12 +176,10 @@ static void start_output(survey *s) {
   table_add(&s->rows, heading);
   note("Device: %s (%s).", device->name, tn_device_kind_name(device->kind));
   if (!s->work.given->json) return;
-  s->out.stream = stdout;
-  json_object(&s->out, NULL);
-  json_string(&s->out, "device", device->name);
-  json_string(&s->out, "kind", tn_device_kind_name(device->kind));
-  json_string(&s->out, "cpu_library", tn_cpu_library());
-  json_list(&s->out, "cells");
+  s->cells = json_array();
+  s->report =
+      OBJECT({"device", json_text(device->name)}, {"kind", json_text(tn_device_kind_name(device->kind))},
+             {"cpu_library", json_text(tn_cpu_library())}, {"cells", s->cells});
 }
 
 static bool has_dim(const tn_graph *graph, const char *name) {
@@ -257,9 +245,8 @@ exit_status survey_command(const options *given) {
     job_close(&s.work);
     if (i + 1 < count) s.work = jobs[i + 1];
   }
-  if (s.out.stream) {
-    json_list_end(&s.out);
-    json_object_end(&s.out);
+  if (s.report) {
+    json_print(stdout, s.report, JSON_INDENTED);
   } else {
     table_print(&s.rows);
     puts("\nTimes are from host memory to host memory. An error is against the cpu unit in fp32, over the "

@@ -1,57 +1,26 @@
 #include "formats/labels.h"
 #include "base/common/signature.h"
-#include "formats/json_reader.h"
-#include "formats/unicode.h"
+#include "formats/encoding.h"
 #include "support/attempt.h"
-#include "support/files.h"
+#include "support/bounds.h"
 
 #include <ctype.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define SPACES " \t\r\n"
 
-static bool is_utf8(const char *text) {
-  while (*text && utf8_length(text)) text += utf8_length(text);
-  return !*text;
-}
-
-// The first byte of the file tells the byte order.
-static uint32_t utf16_unit(const file_bytes *file, size_t at) {
-  bool big_endian = file->data[0] == 0xFE;
-  return (uint32_t)file->data[at + !big_endian] << 8 | file->data[at + big_endian];
-}
-
-static char *put_utf16(char *out, const file_bytes *file) {
-  for (size_t at = 0; at + 2 <= file->size; at += 2) {
-    uint32_t code = utf16_unit(file, at);
-    if (utf16_is_lead(code) && at + 4 <= file->size && utf16_is_trail(utf16_unit(file, at + 2))) {
-      at += 2;
-      code = utf16_join(code, utf16_unit(file, at));
-    }
-    out = utf8_put(out, code);
-  }
-  return out;
-}
-
-static char *read_as_utf8(const char *path) {
+static char *read_text(const char *path) {
   file_bytes file = read_file(path);
   guard(free, file.data);
   file_kind kind = file_kind_of(file.data, file.size);
   if (kind.is_stand_in) quit(EXIT_BAD_INPUT, "%s is %s. %s.", path, kind.what, kind.as_data);
+  char *text = decode_text(&file);
+  if (!text) quit(EXIT_BAD_INPUT, "%s is not text in UTF-8. Save the labels as UTF-8, one a line.", path);
   unguard();
-  char *text = keep(file.size + 1, 3), *end = text;
-  if (starts_with(&file, "\xFF\xFE") || starts_with(&file, "\xFE\xFF"))
-    end = put_utf16(text, &file);
-  else if (is_utf8((const char *)file.data))
-    end = (char *)memcpy(text, file.data, file.size) + file.size;
-  else
-    for (size_t at = 0; at < file.size; at++) end = utf8_put(end, from_windows_1252(file.data[at]));
   free(file.data);
-  if (text + strlen(text) != end)
-    quit(EXIT_BAD_INPUT, "%s is not text. Save the labels as UTF-8, one a line.", path);
-  return strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0 ? text + strlen(BYTE_ORDER_MARK) : text;
+  return text;
 }
 
 // A blank line between two names is a class without a name. Those at the end are nothing.
@@ -71,27 +40,69 @@ static labels from_lines(char *text) {
   return found;
 }
 
-// In Keras's files a class is a list, with the name last.
-static const char *name_of(const char *path, const json_node *class, size_t index) {
-  if (class->kind == JSON_LIST && class->first)
-    for (class = class->first; class->next;) class = class->next;
-  if (!class->text) quit(EXIT_BAD_INPUT, "%s: the label of class %zu is not a string", path, index);
-  return class->kind == JSON_WORD && strcmp(class->text, "null") == 0 ? "" : class->text;
+// Python writes numbers that JSON lacks, so they become empty strings. Returns the most values that the text
+// holds.
+static uint64_t prepare_json(char *text) {
+  static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
+  uint64_t values = 1;
+  for (bool in_string = false; *text; text++) {
+    for (size_t i = 0; i < COUNT_OF(words) && !in_string; i++) {
+      if (strncmp(text, words[i], strlen(words[i])) != 0) continue;
+      memset(text, ' ', strlen(words[i]));
+      text[0] = text[1] = '"';
+    }
+    values += !in_string && strchr(",[{", *text);
+    in_string ^= *text == '"';
+    text += *text == '\\' && text[1];
+  }
+  return values;
 }
 
-static labels from_json(const char *path, const json_node *classes) {
-  const json_node *nested = json_member(classes, "id2label");
-  if (nested) classes = nested;
-  labels found = {.names = keep(classes->count, sizeof *found.names), .count = classes->count};
-  size_t position = 0;
-  for (const json_node *class = classes->first; class; class = class->next) {
+static json_t *parse_json(const char *path, char *text) {
+  require_within("fields", prepare_json(text), path);
+  json_error_t error;
+  // As reals, integers may have any size.
+  json_t *root = json_loads(text, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &error);
+  if (root) return root;
+  if (!*error.text) out_of_memory();
+  enum json_error_code code = json_error_code(&error);
+  quit(EXIT_BAD_INPUT, "%s: line %d is not valid JSON: %s%s", path, error.line,
+       code == json_error_stack_overflow   ? "it has too much nesting"
+       : code == json_error_null_character ? "it has a zero character"
+                                           : error.text,
+       code == json_error_invalid_syntax ? ". Keys and names go in double quotes, with commas between." : "");
+}
+
+// In Keras's files a class is a list, with the name last.
+static const char *name_of(const char *path, const json_t *class, size_t index) {
+  if (json_array_size(class)) class = json_array_get(class, json_array_size(class) - 1);
+  if (json_is_string(class)) return text_of("%s", json_string_value(class));
+  if (json_is_number(class)) return text_of("%.15g", json_number_value(class));
+  if (json_is_boolean(class)) return json_is_true(class) ? "true" : "false";
+  if (json_is_null(class)) return "";
+  quit(EXIT_BAD_INPUT, "%s: the label of class %zu is not a string", path, index);
+}
+
+static void release_json(void *root) { json_decref(root); }
+
+static labels from_json(const char *path, char *text) {
+  json_t *root = parse_json(path, text), *classes = json_object_get(root, "id2label"), *class;
+  guard(release_json, root);
+  if (!classes) classes = root;
+  size_t count = json_array_size(classes) + json_object_size(classes), index;
+  labels found = {keep(count, sizeof *found.names), count};
+  json_array_foreach(classes, index, class) found.names[index] = name_of(path, class, index);
+  const char *key;
+  json_object_foreach(classes, key, class) {
     char *end = NULL;
-    size_t index = class->key ? strtoull(class->key, &end, 10) : position++;
-    if (end && (end == class->key || *end || index >= found.count || found.names[index]))
+    index = strtoull(key, &end, 10);
+    if (end == key || *end || index >= count || found.names[index])
       quit(EXIT_BAD_INPUT, "%s has the key \"%s\". The keys must be the class numbers, 0 to %zu, once each.",
-           path, class->key, found.count - 1);
+           path, key, count - 1);
     found.names[index] = name_of(path, class, index);
   }
+  unguard();
+  json_decref(root);
   return found;
 }
 
@@ -104,8 +115,8 @@ static bool looks_like_json(const char *text) {
 }
 
 labels labels_read(const char *path) {
-  char *text = read_as_utf8(path);
-  labels found = looks_like_json(text) ? from_json(path, json_parse(path, text)) : from_lines(text);
+  char *text = read_text(path);
+  labels found = looks_like_json(text) ? from_json(path, text) : from_lines(text);
   if (!found.count) quit(EXIT_BAD_INPUT, "%s holds no labels", path);
   return found;
 }

@@ -7,8 +7,7 @@
 
 typedef struct npz_member {
   const char *name; // without ".npy"
-  uint64_t offset, stored_bytes, bytes;
-  uint32_t checksum, method;
+  uint64_t place;   // among all of the archive's files
 } npz_member;
 
 // Its memory is kept.

@@ -84,17 +84,14 @@ void ranking_print(const ranking *top) {
   }
 }
 
-void ranking_json(json *out, const char *key, const ranking *top) {
-  json_list(out, key);
+json_t *ranking_json(const ranking *top) {
+  json_t *list = json_array();
   for (size_t i = 0; i < top->rows * top->per_row; i++) {
     const ranked_class *class = &top->classes[i];
-    json_object(out, NULL);
-    json_integer(out, "row", (int64_t)(i / top->per_row));
-    json_integer(out, "index", (int64_t)class->index);
-    json_string(out, "label", top->names.count ? top->names.names[class->index] : NULL);
-    json_number(out, "probability", class->probability);
-    json_number(out, "score", class->score);
-    json_object_end(out);
+    json_push(list,
+              OBJECT({"row", json_size(i / top->per_row)}, {"index", json_size(class->index)},
+                     {"label", json_text(top->names.count ? top->names.names[class->index] : NULL)},
+                     {"probability", json_figure(class->probability)}, {"score", json_figure(class->score)}));
   }
-  json_list_end(out);
+  return list;
 }

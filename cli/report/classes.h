@@ -23,4 +23,4 @@ void check_classes(const tn_host_tensor *scores, labels names);
 // through a softmax. `names` may be empty.
 ranking rank_classes(const tn_host_tensor *scores, size_t most, labels names);
 void ranking_print(const ranking *top);
-void ranking_json(json *out, const char *key, const ranking *top);
+json_t *ranking_json(const ranking *top);

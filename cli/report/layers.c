@@ -37,67 +37,45 @@ const char *layer_shares_text(const shares *all) {
   return text;
 }
 
-void json_shares(json *out, const shares *all) {
-  json_object(out, "shares");
-  for (const unit_share *share = all->units; share < all->units + all->count; share++) {
-    json_object(out, tn_unit_name(share->unit));
-    json_number(out, "layers", share->of_layers);
-    json_number(out, "time", share->of_time);
-    json_object_end(out);
-  }
-  json_object_end(out);
+json_t *shares_json(const shares *all) {
+  json_t *units = json_object();
+  for (const unit_share *share = all->units; share < all->units + all->count; share++)
+    WITH(units, {tn_unit_name(share->unit),
+                 OBJECT({"layers", json_figure(share->of_layers)}, {"time", json_figure(share->of_time)})});
+  return units;
 }
 
-static void json_time(json *out, const char *key, double ms) { json_number(out, key, ms < 0 ? NAN : ms); }
-
-static void json_layer(json *out, const tn_layer *layer) {
-  json_object(out, NULL);
-  json_string(out, "name", layer->name);
-  json_string(out, "operator", layer->kind);
-  json_string(out, "unit", tn_unit_name(layer->unit));
-  json_bool(out, "pinned", layer->is_pinned);
-  json_string(out, "type", tn_type_name(layer->type));
-  json_integer(out, "step", (int64_t)layer->step);
-  json_time(out, "ms", layer->ms);
-  json_bool(out, "measured", layer->is_measured);
-  json_list(out, "sources");
-  for (size_t i = 0; i < layer->source_count; i++) json_integer(out, NULL, (int64_t)layer->sources[i]);
-  json_list_end(out);
-  json_object(out, "options");
+static json_t *layer_json(const tn_layer *layer) {
+  json_t *sources = json_array(), *choices = json_object();
+  for (size_t i = 0; i < layer->source_count; i++) json_push(sources, json_size(layer->sources[i]));
   for (size_t i = 0; i < layer->option_count; i++) {
     const tn_layer_option *option = layer->options[i];
-    json_object(out, tn_unit_name(option->unit));
-    json_time(out, "ms", option->ms);
-    json_bool(out, "measured", option->is_measured);
-    json_string(out, "cause", option->cause);
-    json_string(out, "fix", option->fix);
-    json_object_end(out);
+    json_t *choice = OBJECT({"ms", json_time(option->ms)}, {"measured", json_boolean(option->is_measured)},
+                            {"cause", json_text(option->cause)}, {"fix", json_text(option->fix)});
+    WITH(choices, {tn_unit_name(option->unit), choice});
   }
-  json_object_end(out);
-  json_object_end(out);
+  return OBJECT({"name", json_text(layer->name)}, {"operator", json_text(layer->kind)},
+                {"unit", json_text(tn_unit_name(layer->unit))}, {"pinned", json_boolean(layer->is_pinned)},
+                {"type", json_text(tn_type_name(layer->type))}, {"step", json_size(layer->step)},
+                {"ms", json_time(layer->ms)}, {"measured", json_boolean(layer->is_measured)},
+                {"sources", sources}, {"options", choices});
 }
 
-void json_placement_fields(json *out, const tn_plan *plan) {
+void add_placement(json_t *report, const tn_plan *plan) {
   const tn_plan_info *info = tn_plan_get_info(plan);
-  shares all = shares_of(plan);
-  json_shares(out, &all);
-  json_string(out, "decision", info->decision);
-  json_list(out, "candidates");
+  json_t *candidates = json_array(), *layers = json_array();
   for (size_t i = 0; i < info->candidate_count; i++) {
     const tn_candidate *one = tn_plan_candidate(plan, i);
-    json_object(out, NULL);
-    json_units(out, "units", one->units);
-    json_integer(out, "segments", (int64_t)one->segment_count);
-    json_time(out, "estimated_ms", one->estimated_ms);
-    json_time(out, "measured_ms", one->measured_ms);
-    json_bool(out, "chosen", one->is_chosen);
-    json_string(out, "note", one->note);
-    json_object_end(out);
+    json_push(candidates,
+              OBJECT({"units", json_units(one->units)}, {"segments", json_size(one->segment_count)},
+                     {"estimated_ms", json_time(one->estimated_ms)},
+                     {"measured_ms", json_time(one->measured_ms)}, {"chosen", json_boolean(one->is_chosen)},
+                     {"note", json_text(one->note)}));
   }
-  json_list_end(out);
-  json_list(out, "layers");
-  for (size_t i = 0; i < info->layer_count; i++) json_layer(out, tn_plan_layer(plan, i));
-  json_list_end(out);
+  for (size_t i = 0; i < info->layer_count; i++) json_push(layers, layer_json(tn_plan_layer(plan, i)));
+  shares all = shares_of(plan);
+  WITH(report, {"shares", shares_json(&all)}, {"decision", json_text(info->decision)},
+       {"candidates", candidates}, {"layers", layers});
 }
 
 static const char *micros_text(double ms, bool is_measured) {

@@ -20,10 +20,10 @@ typedef struct shares {
 shares shares_of(const tn_plan *plan);
 // "cpu 10%, gpu 90%", of the layers.
 const char *layer_shares_text(const shares *all);
-void json_shares(json *out, const shares *all);
+json_t *shares_json(const shares *all);
 
-// Writes "layers", "shares", "decision" and "candidates" into an object that is open.
-void json_placement_fields(json *out, const tn_plan *plan);
+// Adds "layers", "shares", "decision" and "candidates".
+void add_placement(json_t *report, const tn_plan *plan);
 void print_layers(const tn_plan *plan);
 // The shares, and the plans that were considered.
 void print_placement(const tn_plan *plan);

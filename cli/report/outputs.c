@@ -50,18 +50,15 @@ void outputs_print(outputs all, const char *folder) {
   table_print(&rows);
 }
 
-void outputs_json(json *out, outputs all, const char *folder) {
-  json_list(out, "outputs");
+json_t *outputs_json(outputs all, const char *folder) {
+  json_t *list = json_array();
   for (size_t i = 0; i < all.count; i++) {
     const tn_host_tensor *output = &all.tensors[i];
-    json_object(out, NULL);
-    json_string(out, "name", output->name);
-    json_string(out, "type", tn_type_name(output->type));
-    json_shape(out, "shape", &output->shape);
-    json_string(out, "file", folder ? output_path(folder, i) : NULL);
-    json_object_end(out);
+    json_push(list, OBJECT({"name", json_text(output->name)}, {"type", json_text(tn_type_name(output->type))},
+                           {"shape", json_shape(&output->shape)},
+                           {"file", json_text(folder ? output_path(folder, i) : NULL)}));
   }
-  json_list_end(out);
+  return list;
 }
 
 outputs outputs_of(const tn_result *result) {

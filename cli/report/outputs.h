@@ -16,7 +16,7 @@ outputs outputs_of(const tn_result *result);
 void outputs_write(outputs all, const char *folder);
 // `folder` is where they were written, or NULL.
 void outputs_print(outputs all, const char *folder);
-void outputs_json(json *out, outputs all, const char *folder);
+json_t *outputs_json(outputs all, const char *folder);
 
 // A classifier may give its best class first, and then the scores.
 const tn_host_tensor *outputs_scores(outputs all);

@@ -34,51 +34,37 @@ void profile_print(const tn_plan *plan, const peaks *best) {
   puts(".\n");
 }
 
-static void json_timed_step(json *out, const char *key, const tn_step *step, const peaks *best) {
-  json_object(out, key);
-  json_number(out, "gpu_ms", is_timed_on_gpu(step) ? step->ms : NAN);
-  json_number(out, "tflops", tflops(step));
-  json_number(out, "gbytes_per_s", gbytes_per_s(step));
-  json_number(out, "roofline", is_timed_on_gpu(step) ? roofline_share(best, step) : NAN);
-  json_step_fields(out, step);
-  json_object_end(out);
+static json_t *timed_step_json(const tn_step *step, const peaks *best) {
+  return WITH(step_json(step), {"gpu_ms", json_figure(is_timed_on_gpu(step) ? step->ms : NAN)},
+              {"tflops", json_figure(tflops(step))}, {"gbytes_per_s", json_figure(gbytes_per_s(step))},
+              {"roofline", json_figure(is_timed_on_gpu(step) ? roofline_share(best, step) : NAN)});
 }
 
-void profile_json(json *out, const tn_plan *plan, const peaks *best) {
-  json_object(out, "peaks");
-  json_number(out, "gbytes_per_s", best->gbytes_per_s);
-  json_number(out, "gpu_tflops", best->gpu_tflops);
-  if (best->matrix_tflops) json_number(out, "matrix_tflops", best->matrix_tflops);
-  json_object_end(out);
-  json_list(out, "steps");
+void add_profile(json_t *report, const tn_plan *plan, const peaks *best) {
+  json_t *rates = OBJECT({"gbytes_per_s", json_figure(best->gbytes_per_s)},
+                         {"gpu_tflops", json_figure(best->gpu_tflops)});
+  if (best->matrix_tflops) WITH(rates, {"matrix_tflops", json_figure(best->matrix_tflops)});
+  json_t *steps = json_array();
   for (size_t i = 0; i < tn_plan_get_info(plan)->step_count; i++)
-    json_timed_step(out, NULL, tn_plan_step(plan, i), best);
-  json_list_end(out);
+    json_push(steps, timed_step_json(tn_plan_step(plan, i), best));
+  WITH(report, {"peaks", rates}, {"steps", steps});
 }
 
 void profile_write_trace(const char *path, const tn_plan *plan, const peaks *best) {
-  json out = {.stream = draft_open(path)};
-  json_object(&out, NULL);
-  json_list(&out, "traceEvents");
+  json_t *events = json_array();
   // Whole nanoseconds, so that rounding can't make one event overlap the next.
   int64_t start_ns = 0;
   for (size_t i = 0; i < tn_plan_get_info(plan)->step_count; i++) {
     const tn_step *step = tn_plan_step(plan, i);
     int64_t length_ns = llround(step_ms(step) * 1e6);
-    json_object(&out, NULL);
-    json_string(&out, "name", step->kernel);
-    json_string(&out, "cat", tn_unit_name(step->unit));
-    json_string(&out, "ph", "X");
-    json_integer(&out, "pid", 1);
-    json_integer(&out, "tid", 1);
-    json_number(&out, "ts", (double)start_ns / 1e3);
-    json_number(&out, "dur", (double)length_ns / 1e3);
-    json_timed_step(&out, "args", step, best);
-    json_object_end(&out);
+    json_push(events,
+              OBJECT({"name", json_text(step->kernel)}, {"cat", json_text(tn_unit_name(step->unit))},
+                     {"ph", json_text("X")}, {"pid", json_integer(1)}, {"tid", json_integer(1)},
+                     {"ts", json_figure((double)start_ns / 1e3)},
+                     {"dur", json_figure((double)length_ns / 1e3)}, {"args", timed_step_json(step, best)}));
     start_ns += length_ns + 1;
   }
-  json_list_end(&out);
-  json_object_end(&out);
+  json_print(draft_open(path), OBJECT({"traceEvents", events}), JSON_INDENTED);
   draft_close();
   drafts_publish();
 }

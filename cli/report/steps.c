@@ -1,7 +1,5 @@
 #include "report/steps.h"
 
-#include <math.h>
-
 const char *step_layers_text(const tn_step *step) {
   enum { MOST_SHOWN = 4 };
   size_t count = step->layer_count;
@@ -12,30 +10,21 @@ const char *step_layers_text(const tn_step *step) {
   return text;
 }
 
-void json_step_fields(json *out, const tn_step *step) {
-  json_string(out, "unit", tn_unit_name(step->unit));
-  json_string(out, "kernel", step->kernel);
-  json_strings(out, "layers", step->layers, step->layer_count);
-  json_strings(out, "operators", step->layer_kinds, step->layer_count);
-  json_string(out, "reason", step->reason);
-  json_string(out, "type", tn_type_name(step->type));
-  json_shape(out, "shape", &step->shape);
-  json_integer(out, "dispatches", step->dispatches);
-  json_bool(out, "barrier", step->barrier);
-  json_bool(out, "copy", step->is_copy);
-  json_integer(out, "depth", step->depth);
-  json_number(out, "ms", step->ms < 0 ? NAN : step->ms);
-  json_integer(out, "flops", (int64_t)step->flops);
-  json_integer(out, "bytes", (int64_t)step->bytes);
+json_t *step_json(const tn_step *step) {
+  return OBJECT({"unit", json_text(tn_unit_name(step->unit))}, {"kernel", json_text(step->kernel)},
+                {"layers", json_texts(step->layers, step->layer_count)},
+                {"operators", json_texts(step->layer_kinds, step->layer_count)},
+                {"reason", json_text(step->reason)}, {"type", json_text(tn_type_name(step->type))},
+                {"shape", json_shape(&step->shape)}, {"dispatches", json_size(step->dispatches)},
+                {"barrier", json_boolean(step->barrier)}, {"copy", json_boolean(step->is_copy)},
+                {"depth", json_size(step->depth)}, {"ms", json_time(step->ms)},
+                {"flops", json_size(step->flops)}, {"bytes", json_size(step->bytes)});
 }
 
-void json_plan_fields(json *out, const tn_plan_info *plan) {
-  json_integer(out, "dispatches", (int64_t)plan->dispatches);
-  json_integer(out, "barriers", (int64_t)plan->barriers);
-  json_integer(out, "host_waits", (int64_t)plan->host_waits);
-  json_integer(out, "heap_bytes", (int64_t)plan->heap_bytes);
-  json_integer(out, "weight_bytes", (int64_t)plan->weight_bytes);
-  json_integer(out, "flops", (int64_t)plan->flops);
+void add_plan_totals(json_t *report, const tn_plan_info *plan) {
+  WITH(report, {"dispatches", json_size(plan->dispatches)}, {"barriers", json_size(plan->barriers)},
+       {"host_waits", json_size(plan->host_waits)}, {"heap_bytes", json_size(plan->heap_bytes)},
+       {"weight_bytes", json_size(plan->weight_bytes)}, {"flops", json_size(plan->flops)});
 }
 
 void print_plan_totals(const tn_plan_info *plan) {

@@ -7,7 +7,6 @@
 
 // The step's layers by name, shortened if there are many.
 const char *step_layers_text(const tn_step *step);
-// Writes a step's fields into an object that is open.
-void json_step_fields(json *out, const tn_step *step);
-void json_plan_fields(json *out, const tn_plan_info *plan);
+json_t *step_json(const tn_step *step);
+void add_plan_totals(json_t *report, const tn_plan_info *plan);
 void print_plan_totals(const tn_plan_info *plan);

@@ -197,23 +197,22 @@ void note_widenings(const tn_pipeline *pipeline) {
   if (count > MOST_NOTES) note("Note: and %zu more such.", count - MOST_NOTES);
 }
 
-json job_json(const job *work, tn_units units) {
-  static const char *const precisions[] = {[TN_PRECISION_MODEL] = "model",
-                                           [TN_PRECISION_FP32] = "fp32",
-                                           [TN_PRECISION_FP16] = "fp16",
-                                           [TN_PRECISION_INT8] = "int8"};
+const char *precision_name(tn_precision precision) {
+  static const char *const names[] = {[TN_PRECISION_MODEL] = "model",
+                                      [TN_PRECISION_FP32] = "fp32",
+                                      [TN_PRECISION_FP16] = "fp16",
+                                      [TN_PRECISION_INT8] = "int8"};
+  return names[precision];
+}
+
+json_t *job_json(const job *work, tn_units units) {
   const tn_device_info *device = tn_device_get_info(work->device);
-  json out = {.stream = stdout};
+  const tn_tiling_info *tiling = work->tiling ? tn_tiling_get_info(work->tiling) : NULL;
   progress_clear();
-  json_object(&out, NULL);
-  json_string(&out, "model", work->given->model);
-  json_string(&out, "device", device->name);
-  json_string(&out, "driver", device->driver);
-  json_units(&out, "units", units);
-  json_string(&out, "precision", precisions[work->given->precision]);
-  if (work->tiling) {
-    json_integer(&out, "tiles", (int64_t)tn_tiling_get_info(work->tiling)->tile_count);
-    json_integer(&out, "tile_bytes", (int64_t)tn_tiling_get_info(work->tiling)->memory_bytes);
-  }
-  return out;
+  json_t *report = OBJECT({"model", json_text(work->given->model)}, {"device", json_text(device->name)},
+                          {"driver", json_text(device->driver)}, {"units", json_units(units)},
+                          {"precision", json_text(precision_name(work->given->precision))});
+  if (tiling)
+    WITH(report, {"tiles", json_size(tiling->tile_count)}, {"tile_bytes", json_size(tiling->memory_bytes)});
+  return report;
 }

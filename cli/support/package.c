@@ -89,17 +89,12 @@ const char *package_text(const tn_package *package) {
                  bytes_text(info->weight_bytes));
 }
 
-void package_json(json *out, const tn_package *package) {
+json_t *package_json(const tn_package *package) {
   const tn_package_info *info = tn_package_get_info(package);
-  json_object(out, "package");
-  json_integer(out, "bytes", (int64_t)info->bytes);
-  json_integer(out, "format", info->format);
-  json_string(out, "version", info->version);
-  json_string(out, "device", *info->device ? info->device : NULL);
-  json_string(out, "driver", *info->driver ? info->driver : NULL);
-  json_bool(out, "tuned", info->is_tuned);
-  json_integer(out, "shaders", (int64_t)info->shader_count);
-  json_integer(out, "shader_bytes", (int64_t)info->shader_bytes);
-  json_integer(out, "packed_weight_bytes", (int64_t)info->weight_bytes);
-  json_object_end(out);
+  return OBJECT(
+      {"bytes", json_size(info->bytes)}, {"format", json_size(info->format)},
+      {"version", json_text(info->version)}, {"device", json_text(*info->device ? info->device : NULL)},
+      {"driver", json_text(*info->driver ? info->driver : NULL)}, {"tuned", json_boolean(info->is_tuned)},
+      {"shaders", json_size(info->shader_count)}, {"shader_bytes", json_size(info->shader_bytes)},
+      {"packed_weight_bytes", json_size(info->weight_bytes)});
 }

@@ -11,4 +11,4 @@ void package_complete(const tn_package *package, tn_compile_desc *desc);
 
 const char *package_text(const tn_package *package);
 // Adds the key "package".
-void package_json(json *out, const tn_package *package);
+json_t *package_json(const tn_package *package);

@@ -1,5 +1,5 @@
 #include "support/support.h"
-#include "formats/unicode.h"
+#include "base/common/utf8.h"
 #include "support/attempt.h"
 #include "support/bounds.h"
 #include "support/files.h"
@@ -28,7 +28,7 @@ static _Noreturn void stop(exit_status status) {
   _Exit((int)status);
 }
 
-static _Noreturn void out_of_memory(void) {
+void out_of_memory(void) {
   fputs("tenon: the host has no memory left\n", stderr);
   stop(EXIT_SYSTEM);
 }
@@ -129,24 +129,20 @@ void progress_clear(void) {
   progress_shown = false;
 }
 
-int32_t control_code(const char *text) {
-  const uint8_t *bytes = (const uint8_t *)text;
-  int length = utf8_length(text);
-  if (length == 1) return bytes[0] < 0x20 || bytes[0] == 0x7F ? bytes[0] : -1;
-  if (length == 2) return bytes[0] == 0xC2 && bytes[1] < 0xA0 ? bytes[1] : -1;
-  int32_t code = length == 3 ? (bytes[0] & 0xF) << 12 | (bytes[1] & 0x3F) << 6 | (bytes[2] & 0x3F) : -1;
-  // These end a line, or turn the direction of what follows.
-  return (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069) ? code : -1;
+bool is_control(uint32_t code) {
+  // The last two kinds end a line, or turn the direction of what follows.
+  return code < ' ' || (code >= 0x7F && code < 0xA0) || (code >= 0x2028 && code <= 0x202E) ||
+         (code >= 0x2066 && code <= 0x2069);
 }
 
 const char *printable(const char *name) {
   char *text = keep(strlen(name) + 1, sizeof "\\x00"), *end = text;
   while (*name) {
-    int length = utf8_length(name);
-    if (length == 0 || control_code(name) >= 0) {
+    utf8_character next = utf8_first(name);
+    if (!next.bytes || is_control(next.code)) {
       end += sprintf(end, "\\x%02x", (uint8_t)*name++);
     } else {
-      while (length--) *end++ = *name++;
+      while (next.bytes--) *end++ = *name++;
     }
   }
   return text;

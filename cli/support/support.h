@@ -12,6 +12,7 @@ typedef enum exit_status { EXIT_DONE, EXIT_DIFFERENT, EXIT_BAD_INPUT, EXIT_SYSTE
 
 // Prints "tenon: <message>" on standard error and ends the process.
 _Noreturn void quit(exit_status status, const char *format, ...) PRINTF_LIKE(2, 3);
+_Noreturn void out_of_memory(void);
 // Quits with the library's message unless the call succeeded.
 void require(tn_status status);
 // The same, with "<subject>: " before the message.
@@ -29,8 +30,8 @@ void *allocate(size_t count, size_t size);
 void *keep(size_t count, size_t size);
 void release_kept(void);
 
-// The code point that the text starts with, if a terminal would act on it and not show it; otherwise -1.
-int32_t control_code(const char *text);
+// Whether a terminal would act on this character, and not show it.
+bool is_control(uint32_t code);
 
 // These return kept text.
 char *text_of(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -22,7 +22,7 @@ static tn_status save(void *context) {
   checkpoint *c = context;
   host_tensors tensors = {0};
   ARRAY(graph_variable *) order = {0};
-  size_t bytes = 0, head_bytes;
+  size_t bytes = 0;
   // The widest types come first, so that every tensor is aligned with no gap before it.
   for (size_t size = sizeof(uint64_t); size; size /= 2) {
     for (size_t i = 0; i < c->graph->variable_count; i++) {
@@ -36,15 +36,16 @@ static tn_status save(void *context) {
       bytes += v->bytes;
     }
   }
-  const void *head = safetensors_head(&tensors, &c->scratch, &head_bytes);
-  uint8_t *file = arena_alloc(&c->scratch, head_bytes + bytes, 1), *at = file + head_bytes;
-  memcpy(file, head, head_bytes);
+  mapped_file head;
+  TRY(safetensors_head(&tensors, &c->scratch, &head));
+  uint8_t *file = arena_alloc(&c->scratch, head.bytes + bytes, 1), *at = file + head.bytes;
+  memcpy(file, head.data, head.bytes);
   for (size_t i = 0; i < order.count; at += order.items[i++]->bytes) {
     tn_tensor *tensor;
     TRY(variable_tensor(order.items[i], c->device, &tensor));
     TRY(tn_tensor_read(tensor, NULL, at, order.items[i]->bytes));
   }
-  return file_write(c->path, file, head_bytes + bytes);
+  return file_write(c->path, file, head.bytes + bytes);
 }
 
 static tn_status check_fit(const graph_variable *v, const tn_host_tensor *from) {

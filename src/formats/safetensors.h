@@ -1,7 +1,7 @@
 // The safetensors format: the length of a header, that header in JSON, and the tensors' elements.
 #pragma once
 
-#include "base/arena.h"
+#include "base/file.h"
 
 #include <tenon/run.h>
 
@@ -9,9 +9,7 @@
 
 typedef ARRAY(tn_host_tensor) host_tensors;
 
-// These need an arena guard.
-
 // The length and the header, for tensors whose elements will follow in this order with no gaps.
-const void *safetensors_head(const host_tensors *tensors, arena *memory, size_t *bytes);
+tn_status safetensors_head(const host_tensors *tensors, arena *memory, mapped_file *head);
 // The tensors point into `file`, and may not be aligned. One of a type that Tenon lacks has TN_TYPE_NONE.
 tn_status safetensors_read(const uint8_t *file, size_t bytes, arena *memory, host_tensors *tensors);

@@ -325,10 +325,14 @@ LABEL_FILES = {
     "windows": "\r\n".join([*NAMES, "", " ", ""]).encode("utf-8-sig"),
     "old mac": "\r".join(NAMES).encode(),
     "utf-16": "\r\n".join(NAMES).encode("utf-16"),
+    "utf-16, big-endian": ("\ufeff" + "\n".join(NAMES)).encode("utf-16-be"),
+    "utf-32": "\n".join(NAMES).encode("utf-32"),
     "list": json.dumps(NAMES).encode("utf-8-sig"),
     "object": json.dumps({2: NAMES[2], 0: NAMES[0], 1: NAMES[1]}, indent=1, ensure_ascii=False).encode(),
     "keras": json.dumps({i: [f"n{i}", name] for i, name in enumerate(NAMES)}).encode(),
-    "config": json.dumps({"eps": 1e-5, "on": [True, None], "id2label": dict(enumerate(NAMES))}).encode(),
+    "config": json.dumps(
+        {"eps": 1e-5, "on": [True, None, -np.inf, np.nan, 10**30], "id2label": dict(enumerate(NAMES))}
+    ).encode(),
 }
 
 
@@ -343,10 +347,8 @@ def test_labels(tmp_path, form):
     ("content", "names"),
     [
         (b"[PAD]\n\n[CLS]\n", ["[PAD]", "", "[CLS]"]),
-        (b"a\ncaf\xe9\n\x80\n", ["a", "café", "€"]),
         (b'["null", null, 7]', ["null", "", "7"]),
-        (rb'["\ud83d", "\ud83d\u0041", "\ude00b"]', ["\ufffd", "\ufffdA", "\ufffdb"]),
-        ("\ufeff\ud83d\na\n\ude00".encode("utf-16-le", "surrogatepass"), ["\ufffd", "a", "\ufffd"]),
+        (rb'["NaN", "\" NaN", NaN]', ["NaN", '" NaN', ""]),
     ],
 )
 def test_odd_labels(tmp_path, content, names):
@@ -361,6 +363,11 @@ def test_odd_labels(tmp_path, content, names):
         (b"\n\n", ["no labels"]),
         (b"background\na\nb\nc\n", ["4 names", "3 classes"]),
         (b"a\0b", ["not text"]),
+        ("a\ncafé\n€".encode("cp1252"), ["Save the labels as UTF-8"]),
+        ("猫\n犬\n鳥".encode("shift-jis"), ["Save the labels as UTF-8"]),
+        ("a\nb\nc".encode("utf-16-le"), ["Save the labels as UTF-8"]),
+        ("\ufeff\ud83d\na\n\ude00".encode("utf-16-le", "surrogatepass"), ["Save the labels as UTF-8"]),
+        (rb'["\ud83d", "b", "c"]', ["invalid Unicode"]),
         (b'["a",\n"b" "c"]', ["line 2", "JSON"]),
         (b'["a", "b", "c\\', ["JSON"]),
         (b"{0: 'a', 1: 'b', 2: 'c'}", ["double quotes"]),

@@ -16,12 +16,12 @@ typedef struct reading {
 static void check_written(const tn_host_tensor *tensor, size_t bytes, arena *memory) {
   host_tensors one = {0}, again = {0};
   ARRAY_PUSH(memory, one, *tensor);
-  size_t head_bytes;
-  const void *head = safetensors_head(&one, memory, &head_bytes);
-  uint8_t *file = memcpy(arena_alloc(memory, head_bytes + bytes, 1), head, head_bytes);
-  HOLDS(safetensors_read(file, head_bytes + bytes, memory, &again) == TN_OK && again.count == 1);
+  mapped_file head;
+  HOLDS(safetensors_head(&one, memory, &head) == TN_OK);
+  uint8_t *file = memcpy(arena_alloc(memory, head.bytes + bytes, 1), head.data, head.bytes);
+  HOLDS(safetensors_read(file, head.bytes + bytes, memory, &again) == TN_OK && again.count == 1);
   HOLDS(strcmp(again.items->name, tensor->name) == 0 && again.items->type == tensor->type);
-  HOLDS(shape_equal(&again.items->shape, &tensor->shape) && again.items->data == file + head_bytes);
+  HOLDS(shape_equal(&again.items->shape, &tensor->shape) && again.items->data == file + head.bytes);
 }
 
 static tn_status read_and_check(void *context) {

@@ -4,7 +4,7 @@ import json
 
 MOST_BYTES = 1024
 WORDS = [b'"id2label":', b"null", b'"0":', b'"-1":', b"\\ud83d", b"\\ude00", b"\\u0000", b"\xef\xbb\xbf", b"[[[[[[[["]
-WORDS += [b"<!doctype html", b"version https://git-lfs", b"\r\n", b"18446744073709551616"]
+WORDS += [b"<!doctype html", b"version https://git-lfs", b"\r\n", b"18446744073709551616", b"NaN", b"-Infinity"]
 
 
 def seeds():
@@ -15,5 +15,5 @@ def seeds():
     for text in (*texts, "\n".join(names), "\r\n".join(names) + "\r\n\r\n", "[PAD]\r<s>"):
         for encoding in ("utf-8", "utf-8-sig", "cp1252"):
             yield text.encode(encoding, "replace")
-        for encoding in ("utf-16-le", "utf-16-be"):
+        for encoding in ("utf-16-le", "utf-16-be", "utf-32-le"):
             yield ("\ufeff" + text).encode(encoding)
