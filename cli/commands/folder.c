@@ -49,18 +49,12 @@ static const tn_shape *declared_shape(const options *given, const tn_port *port)
   return &port->shape;
 }
 
-static bool has_dim(const tn_port *port, const char *name) {
-  for (int axis = 0; name && axis < port->shape.rank; axis++)
-    if (port->dim_names[axis] && strcmp(port->dim_names[axis], name) == 0) return true;
-  return false;
-}
-
 // Items go together only through the first input, and only if every output keeps them apart.
 static bool takes_batches(const folder_run *r) {
   const tn_graph *graph = r->work->graph;
   if (r->input != 0 || r->port->shape.rank == 0) return false;
   for (size_t i = 1; i < r->input_count; i++)
-    if (has_dim(tn_graph_input(graph, i), r->port->dim_names[0])) return false;
+    if (port_has_dim(tn_graph_input(graph, i), r->port->dim_names[0])) return false;
   for (size_t i = 0; r->port->shape.rank > 0 && i < tn_graph_get_info(graph)->output_count; i++) {
     const tn_shape *shape = &tn_graph_output(graph, i)->shape;
     if (shape->rank == 0 ||

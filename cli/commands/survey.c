@@ -4,6 +4,7 @@
 #include "report/layers.h"
 #include "report/table.h"
 #include "support/job.h"
+#include "support/model.h"
 
 #include <math.h>
 #include <string.h>
@@ -182,15 +183,6 @@ static void start_output(survey *s) {
              {"cpu_library", json_text(tn_cpu_library())}, {"cells", s->cells});
 }
 
-static bool has_dim(const tn_graph *graph, const char *name) {
-  for (size_t i = 0; i < tn_graph_get_info(graph)->input_count; i++) {
-    const tn_port *port = tn_graph_input(graph, i);
-    for (int axis = 0; axis < port->shape.rank; axis++)
-      if (port->dim_names[axis] && strcmp(port->dim_names[axis], name) == 0) return true;
-  }
-  return false;
-}
-
 static bool has_input(const tn_graph *graph, const char *name) {
   for (size_t i = 0; i < tn_graph_get_info(graph)->input_count; i++)
     if (strcmp(tn_graph_input(graph, i)->name, name) == 0) return true;
@@ -211,7 +203,8 @@ static void keep_own_shapes(options *own, const job *one, const job *jobs, size_
   own->shapes = keep(all.shape_count, sizeof *own->shapes);
   own->dim_count = own->shape_count = 0;
   for (size_t i = 0; i < all.dim_count; i++)
-    if (is_for(one, jobs, count, all.dims[i].name, has_dim)) own->dims[own->dim_count++] = all.dims[i];
+    if (is_for(one, jobs, count, all.dims[i].name, inputs_have_dim))
+      own->dims[own->dim_count++] = all.dims[i];
   for (size_t i = 0; i < all.shape_count; i++)
     if (is_for(one, jobs, count, all.shapes[i].name, has_input))
       own->shapes[own->shape_count++] = all.shapes[i];

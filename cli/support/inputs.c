@@ -86,20 +86,11 @@ static size_t find_dim(const dim_table *table, const char *name) {
   return NOT_FOUND;
 }
 
-static bool has_dim(const tn_graph *graph, const char *name) {
-  for (size_t i = 0; i < tn_graph_get_info(graph)->input_count; i++) {
-    const tn_port *port = tn_graph_input(graph, i);
-    for (int axis = 0; axis < port->shape.rank; axis++)
-      if (dim_name(port, axis) && strcmp(dim_name(port, axis), name) == 0) return true;
-  }
-  return false;
-}
-
 static dim_table dims_from_flags(const options *given, const tn_graph *graph) {
   size_t most = given->dim_count + tn_graph_get_info(graph)->input_count * TN_MAX_RANK;
   dim_table table = {keep(most, sizeof *table.dims), keep(most, sizeof *table.chosen), 0, given->dim_count};
   for (const tn_dim *flag = given->dims; flag < given->dims + given->dim_count; flag++) {
-    if (!has_dim(graph, flag->name))
+    if (!inputs_have_dim(graph, flag->name))
       quit(EXIT_BAD_INPUT, "%s has no open dimension \"%s\". \"tenon inspect\" shows its inputs.",
            given->model, flag->name);
     if (find_dim(&table, flag->name) != NOT_FOUND)

@@ -197,14 +197,6 @@ void note_widenings(const tn_pipeline *pipeline) {
   if (count > MOST_NOTES) note("Note: and %zu more such.", count - MOST_NOTES);
 }
 
-const char *precision_name(tn_precision precision) {
-  static const char *const names[] = {[TN_PRECISION_MODEL] = "model",
-                                      [TN_PRECISION_FP32] = "fp32",
-                                      [TN_PRECISION_FP16] = "fp16",
-                                      [TN_PRECISION_INT8] = "int8"};
-  return names[precision];
-}
-
 json_t *job_json(const job *work, tn_units units) {
   const tn_device_info *device = tn_device_get_info(work->device);
   const tn_tiling_info *tiling = work->tiling ? tn_tiling_get_info(work->tiling) : NULL;

@@ -46,6 +46,5 @@ tn_plan *job_explain(job *work, tn_pipeline *pipeline);
 void job_note_device(const job *work, tn_units units);
 // Says there which layers were widened beyond fp16, and why.
 void note_widenings(const tn_pipeline *pipeline);
-const char *precision_name(tn_precision precision);
 // A report with the keys that the commands share.
 json_t *job_json(const job *work, tn_units units);

@@ -1,6 +1,7 @@
 #include "support/model.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 tn_graph *load_model(const options *given) {
   tn_graph *graph = given->package ? tn_package_get_info(given->package)->graph : NULL;
@@ -23,4 +24,17 @@ const char *port_shape_text(const tn_port *port) {
     open = open || size < 0;
   }
   return open ? text : shape_text(&port->shape);
+}
+
+bool port_has_dim(const tn_port *port, const char *name) {
+  for (int axis = 0; name && axis < port->shape.rank; axis++)
+    if (port->shape.dims[axis] < 0 && port->dim_names[axis] && strcmp(port->dim_names[axis], name) == 0)
+      return true;
+  return false;
+}
+
+bool inputs_have_dim(const tn_graph *graph, const char *name) {
+  for (size_t i = 0; i < tn_graph_get_info(graph)->input_count; i++)
+    if (port_has_dim(tn_graph_input(graph, i), name)) return true;
+  return false;
 }

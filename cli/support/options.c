@@ -112,16 +112,20 @@ static bool parse_units(const char *value, void *field) {
   return true;
 }
 
-static bool parse_precision(const char *value, void *field) {
+const char *precision_name(tn_precision precision) {
   static const char *const names[] = {[TN_PRECISION_MODEL] = "model",
                                       [TN_PRECISION_FP32] = "fp32",
                                       [TN_PRECISION_FP16] = "fp16",
                                       [TN_PRECISION_INT8] = "int8"};
+  return names[precision];
+}
+
+static bool parse_precision(const char *value, void *field) {
   options *given = field;
   given->has_precision = true;
   for (tn_precision precision = TN_PRECISION_MODEL; precision <= TN_PRECISION_INT8; precision++) {
     given->precision = precision;
-    if (strcmp(value, names[precision]) == 0) return true;
+    if (strcmp(value, precision_name(precision)) == 0) return true;
   }
   return false;
 }

@@ -98,6 +98,8 @@ typedef struct command {
 
 // `words` follow the command's name.
 options parse_options(const command *chosen, char **words, int word_count);
+// As --precision takes it.
+const char *precision_name(tn_precision precision);
 
 typedef struct flag_help {
   const char *name, *short_name, *value_name, *help; // the second and third may be NULL

@@ -5,6 +5,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,14 +29,14 @@ static int compare_entries(const struct dirent **first, const struct dirent **se
   return (unsigned char)*a - (unsigned char)*b;
 }
 
-word_list folder_entries(const char *folder) {
+word_list folder_entries(const char *folder, const char *pattern) {
   struct dirent **entries = NULL;
   int count = scandir(folder, &entries, NULL, compare_entries);
   if (count < 0) quit(EXIT_BAD_INPUT, "%s: can't read it: %s", folder, strerror(errno));
   word_list paths = {keep((size_t)count, sizeof *paths.words), 0};
   const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
   for (int i = 0; i < count; i++) {
-    if (entries[i]->d_name[0] != '.')
+    if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD) == 0)
       paths.words[paths.count++] = text_of("%s%s%s", folder, slash, entries[i]->d_name);
     free(entries[i]);
   }
@@ -87,7 +88,7 @@ static word_list split_value(const char *path, tn_port_kind kind, int64_t *lengt
     return kind & TN_PORT_OPTIONAL ? (word_list){0} : one;
   }
   if ((kind & TN_PORT_SEQUENCE) && is_folder(path)) {
-    word_list entries = folder_entries(path);
+    word_list entries = folder_entries(path, "*");
     *length = (int64_t)entries.count;
     return entries;
   }

@@ -8,9 +8,9 @@
 
 #include <tenon/ports.h>
 
-// The paths of a folder's entries but the hidden ones, with numbers in their names in the order of their
-// values.
-word_list folder_entries(const char *folder);
+// The paths of a folder's entries that fit a shell's pattern, with numbers in their names in the order of
+// their values.
+word_list folder_entries(const char *folder, const char *pattern);
 
 // The graph whose inputs are the tensors in `files`, which has an entry for each of the declared inputs and
 // becomes the list for the new ones. Without a file, an optional is absent and a list has one tensor. The

@@ -6,7 +6,7 @@
 #include <tenon/ports.h>
 
 word_list sample_paths(const options *given, const tn_graph *graph) {
-  word_list entries = folder_entries(given->samples), paths = {entries.words};
+  word_list entries = folder_entries(given->samples, "*"), paths = {entries.words};
   for (size_t i = 0; i < entries.count; i++) {
     const char *ending = strrchr(entries.words[i], '.');
     if (!ending || strcmp(ending, ".onnx") != 0) paths.words[paths.count++] = entries.words[i];
@@ -39,7 +39,7 @@ const char **files_of_sample(const tn_graph *graph, const char *path) {
   size_t count = tn_graph_get_info(graph)->input_count;
   const char **files = keep(count, sizeof *files);
   if (is_folder(path)) {
-    word_list entries = folder_entries(path);
+    word_list entries = folder_entries(path, "*");
     for (size_t i = 0; i < count; i++) files[i] = file_for(path, entries, tn_graph_input(graph, i), i);
   } else if (count == 1) {
     files[0] = path;
