@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 from support.shaders import FORMS, matrix_unit, perceptron, shade, write_function  # type: ignore[import-not-found]
 
 GOAL_MS = 0.5

@@ -12,14 +12,15 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-sys.path.append(str(HERE.parent / "tests"))
-from support import Counter, Device, Graph  # noqa: E402
+sys.path.insert(0, str(HERE.parent / "python"))
+from tenon import Device, Model  # noqa: E402
 
-OPTIONS = {"units": "gpu,matrix", "precision": "fp16"}
+UNITS = "gpu,matrix"
 
 
 def export_minilm(path: Path) -> None:
@@ -47,24 +48,24 @@ def export_minilm(path: Path) -> None:
 
 def first_result(device: Device, model: Path) -> dict[str, float]:
     start = time.perf_counter()
-    graph = Graph(model)
+    graph = Model(model)
     loaded = time.perf_counter()
-    pipeline = device.compile(graph, **OPTIONS)
+    pipeline = graph.compile(device, units=UNITS, precision="fp16", just_in_time=False)
     compiled = time.perf_counter()
-    pipeline.run([np.ones(port.shape, port.dtype) for port in pipeline.inputs], guarded=False)
+    pipeline.run([np.ones(cast(list[int], port.shape), port.dtype) for port in pipeline.inputs])
     end = time.perf_counter()
     return {"total_s": end - start, "load_s": loaded - start, "compile_s": compiled - loaded, "run_s": end - compiled}
 
 
 def sweep(device: Device, model: Path, longest: int) -> dict[str, float]:
     """A length's compile time is its first run less its second, so it includes what a driver puts off."""
-    pipeline = device.compile(model, just_in_time=True, **OPTIONS)
+    pipeline = Model(model).compile(device, units=UNITS, precision="fp16")
     costs = []
     for length in random.Random(0).sample(range(1, longest + 1), longest):
         inputs = [np.ones((1, length), port.dtype) for port in pipeline.inputs]
         marks = [time.perf_counter()]
         for _ in range(2):
-            pipeline.run(inputs, guarded=False)
+            pipeline.run(inputs)
             marks.append(time.perf_counter())
         costs.append((marks[1] - marks[0]) - (marks[2] - marks[1]))
     return {"total_s": sum(costs), "median_s": float(np.median(costs)), "largest_s": max(costs)}
@@ -73,9 +74,9 @@ def sweep(device: Device, model: Path, longest: int) -> dict[str, float]:
 def measure(name: str, model: Path, longest: int) -> None:
     with Device() as device:
         times = sweep(device, model, longest) if name == "sweep" else first_result(device, model)
-        counts = {"compiled": Counter.SHADERS_COMPILED, "from_disk": Counter.SHADERS_FROM_DISK}
-        row = {"case": name, "device": device.name} | {key: round(value, 3) for key, value in times.items()}
-        print(json.dumps(row | {key: device.counter(counter) for key, counter in counts.items()}), flush=True)
+        counts = {key: device.counters[f"shaders_{key}"] for key in ("compiled", "from_disk")}
+        row = {"case": name, "device": device.info.name} | {key: round(value, 3) for key, value in times.items()}
+        print(json.dumps(row | counts), flush=True)
 
 
 def measure_apart(names: list[str], model: Path, longest: int) -> None:

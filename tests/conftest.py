@@ -6,6 +6,7 @@ import pytest
 
 import tenon
 from support import TARGETS, Devices
+from support.built import shared_device
 from support.targets import BARE, WEAK
 
 
@@ -47,7 +48,7 @@ def bare_device(devices):
 
 @pytest.fixture(scope="session")
 def forgetful():
-    """One of the Python package's, with no cache folder, so that no test learns of fp16 from another."""
+    """One with no cache folder, so that no test learns of fp16 from another."""
     with tenon.Device(cache_dir="", validate=True) as device:
         yield device
 
@@ -62,3 +63,15 @@ def target(request):
 def run(devices, target):
     """run(model, inputs, **options) gives the outputs on each target in turn."""
     return functools.partial(devices.run, target)
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def g(request):
+    """An empty graph, on each unit in turn."""
+    return tenon.Graph(shared_device(request.param))
+
+
+@pytest.fixture
+def host():
+    """An empty graph on the cpu unit."""
+    return tenon.Graph(shared_device("cpu"))

@@ -206,10 +206,10 @@ def keeping(pointer: Any, kept: object) -> Any:
 
 
 def new(kind: str, value: Any) -> Any:
-    """As ffi.new, for a value that `convert` takes. What the result points to lives as long as it does."""
+    """A pointer to a struct or to a list's items, made by `convert`. All that it leads to lives as long as it does."""
     kept: list[object] = []
     try:
-        return keeping(convert(ffi.typeof(f"{kind} *"), value, kept), kept)
+        return keeping(ffi.cast(f"{kind} *", convert(ffi.typeof(f"{kind} *"), value, kept)), kept)
     except OverflowError as error:
         raise _out_of_range(error) from None
 

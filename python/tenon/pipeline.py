@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -267,17 +267,18 @@ class Arguments(Handle):
         for index, tensor in enumerate(inputs):
             check(lib.tn_arguments_set_at(self, index, tensor))
         check(lib.tn_arguments_prepare(self))
-        indices = range(len(inputs), len(inputs) + len(pipeline.outputs))
-        self.outputs = [self._new_output(index) for index in indices] if outputs is None else list(outputs)
+        self.outputs = list(self._new_outputs(len(inputs)) if outputs is None else outputs)
         for index, tensor in enumerate(self.outputs, len(inputs)):
             check(lib.tn_arguments_set_at(self, index, tensor))
         self._owns_heap = heap is None
         self.heap = heap or Heap(lib.tn_arguments_heap_size(self), pipeline.device)
         self._repairs = pipeline._repairs
 
-    def _new_output(self, index: int) -> Tensor:
-        binding = found(lib.tn_arguments_binding(self, index))
-        return Tensor.empty(sizes_of(binding.shape), DTYPES[binding.type], self.pipeline.device)
+    def _new_outputs(self, index: int) -> Iterator[Tensor]:
+        """A shape that is compiled just in time may add outputs that the pipeline doesn't list."""
+        while binding := lib.tn_arguments_binding(self, index):
+            yield Tensor.empty(sizes_of(binding.shape), DTYPES[binding.type], self.pipeline.device)
+            index += 1
 
     def __setitem__(self, name: str, tensor: Tensor) -> None:
         check(lib.tn_arguments_set(self, name, tensor))

@@ -9,7 +9,7 @@ import safetensors.numpy
 from onnx import TensorProto, helper, numpy_helper
 
 import tenon
-from support.built import check, fed, g, host, normal, shared_device  # noqa: F401
+from support.built import check, fed, normal, shared_device
 
 
 @pytest.mark.parametrize(

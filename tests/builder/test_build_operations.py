@@ -10,7 +10,7 @@ from onnx import helper
 from scipy import ndimage, special
 
 import tenon
-from support.built import check, fed, g, host, normal, shared_device  # noqa: F401
+from support.built import check, fed, normal, shared_device
 
 EDGES = {
     "zero": "constant",

@@ -1,16 +1,15 @@
 """The user's own shaders as nodes of a graph, and as ONNX operators."""
 
-import ctypes
 import struct
 
 import numpy as np
 import pytest
 from onnx import helper
 
-from support import Graph, Status, TenonError, abi
-from support.abi import Shape, check
-from support.kernels import Kernel, NodeFunction, NodeTensor, Stream, node_desc
+from support import run_guarded
 from support.nodes import assert_same, model_of, noise, on_onnx_runtime
+from support.targets import PLAIN
+from tenon import Error, Kernel, KernelNode, Model, Stream, UnsupportedError
 
 SCALED_TANH = """#version 450
 layout(local_size_x = 32) in;
@@ -36,17 +35,14 @@ void main() {
 """
 
 IMAGE = noise(2, 3, 5, 7, scale=1)
-PLAIN = 512 | 1024  # no push descriptors, and no mapped memory
 
 
-@NodeFunction
-def push_alpha(_, node):
-    attribute = node.contents.attributes[0]
-    ctypes.c_float.from_address(node.contents.push).value = ctypes.c_double.from_address(attribute.items).value
+def push_alpha(use):
+    use.push = np.float32(use.attributes["alpha"])
 
 
-def define(graph, name, kernel, **fields):
-    check("tn_graph_define_operator", graph, name.encode(), node_desc(kernel=kernel._as_parameter_, **fields))
+def refuse(_):
+    raise ValueError("alpha must be positive")
 
 
 def between_convolutions(scaled_tanh):
@@ -74,58 +70,52 @@ def spelled_out(x, y, alpha):
     ]
 
 
-@pytest.mark.parametrize(("hide", "precision", "tolerance"), [(0, "model", 1e-4), (PLAIN, "fp16", 2e-2)])
+@pytest.mark.parametrize(("hide", "precision", "tolerance"), [((), "model", 1e-4), (PLAIN, "fp16", 2e-2)])
 def test_an_operator_between_convolutions(devices, hide, precision, tolerance):
-    graph = Graph(between_convolutions(custom))
-    assert graph.unsupported == ["com.example.ScaledTanh"]
-    with Kernel(devices.get(), SCALED_TANH) as kernel:
-        define(graph, "com.example.ScaledTanh", kernel, adapt=push_alpha)
+    graph = Model(between_convolutions(custom))
+    assert [use.name for use in graph.operators if not use.supported] == ["com.example.ScaledTanh"]
+    with Kernel(SCALED_TANH, devices.get()) as kernel:
+        graph.define_operator("com.example.ScaledTanh", KernelNode(kernel, adapt=push_alpha))
     pipeline = devices.get(hide=hide).compile(graph, units="gpu", precision=precision, dims={"batch": [1, 2]})
     for x in (IMAGE, IMAGE[1:]):
         (expected,) = on_onnx_runtime(between_convolutions(spelled_out), {"x": x})
-        streamed = np.empty_like(expected)
-        with Stream(pipeline.device) as stream:
-            stream.run(pipeline, [x], [streamed])
-            stream.wait()
-        for y in (streamed, *pipeline.run([x]), *pipeline.run([x], guarded=False)):
+        streamed = Stream(pipeline.device).run(pipeline, [x]).result()
+        for y in (*streamed, *run_guarded(pipeline, [x]), *pipeline.run([x])):
             np.testing.assert_allclose(y, expected, atol=tolerance)
 
 
 def test_outputs_of_their_own_types_and_shapes(device):
     x = noise(6, 9)
-    graph = Graph(model_of([helper.make_node("Rows", ["x"], ["s", "p"], domain="my")], {"x": x}, ["s", "p"]))
-    outputs = abi.array(NodeTensor, [NodeTensor(kind, Shape.of([-1])) for kind in (0, abi.TYPES[np.dtype("i4")])])
-    define(graph, "my.Rows", Kernel(device, ROW_STATISTICS), outputs=outputs, output_count=2)
+    graph = Model(model_of([helper.make_node("Rows", ["x"], ["s", "p"], domain="my")], {"x": x}, ["s", "p"]))
+    outputs = [([None], None), ([None], np.int32)]
+    graph.define_operator("my.Rows", KernelNode(Kernel(ROW_STATISTICS, device), outputs))
     assert_same(device.run(graph, [x]), [x.sum(1), (x > 0).sum(1, np.int32)])
 
 
 def test_a_kernel_takes_the_place_of_tenons_own_operator(device):
-    graph = Graph(model_of([helper.make_node("Relu", ["x"], ["y"])], {"x": IMAGE}, ["y"]))
-    define(graph, "Relu", Kernel(device, SCALED_TANH), push=struct.pack("f", 3), push_bytes=4)
+    graph = Model(model_of([helper.make_node("Relu", ["x"], ["y"])], {"x": IMAGE}, ["y"]))
+    graph.define_operator("Relu", KernelNode(Kernel(SCALED_TANH, device), push=struct.pack("f", 3)))
     assert_same(device.run(graph, [IMAGE], units="gpu"), [3 * np.tanh(IMAGE)])
-    with pytest.raises(TenonError, match="Relu") as caught:
+    with pytest.raises(UnsupportedError, match="Relu"):
         device.run(graph, [IMAGE], units="cpu")
-    assert caught.value.status == Status.UNSUPPORTED
 
 
 def test_wrong_definitions_are_refused(device):
-    kernel, graph = Kernel(device, SCALED_TANH), Graph(between_convolutions(custom))
-    for name, fields, words in [
-        ("ScaledTanh", {}, 'operator "ScaledTanh"'),
-        ("com.example.ScaledTanh", {}, "push constants take 4 bytes, and 0"),
-        ("com.example.ScaledTanh", {"output_count": 2}, "never writes binding 0"),
-        ("com.example.ScaledTanh", {"output_count": 3}, "too few"),
+    kernel, graph = Kernel(SCALED_TANH, device), Model(between_convolutions(custom))
+    for name, outputs, words in [
+        ("ScaledTanh", 1, 'operator "ScaledTanh"'),
+        ("com.example.ScaledTanh", 1, "push constants take 4 bytes, and 0"),
+        ("com.example.ScaledTanh", 2, "never writes binding 0"),
+        ("com.example.ScaledTanh", 3, "too few"),
     ]:
-        with pytest.raises(TenonError, match=words):
-            define(graph, name, kernel, **fields)
-    with pytest.raises(TenonError, match="writes binding 1, which is an input"):
-        define(graph, "Mul", Kernel(device, ROW_STATISTICS))
-    reason = ctypes.create_string_buffer(b"alpha must be positive")
-    refuse = NodeFunction(lambda *_: ctypes.addressof(reason))
-    define(graph, "com.example.ScaledTanh", kernel, adapt=refuse)
-    with pytest.raises(TenonError, match=r'"b".*alpha must be positive'):
+        with pytest.raises(Error, match=words):
+            graph.define_operator(name, KernelNode(kernel, [(None, None)] * outputs))
+    with pytest.raises(Error, match="writes binding 1, which is an input"):
+        graph.define_operator("Mul", KernelNode(Kernel(ROW_STATISTICS, device)))
+    graph.define_operator("com.example.ScaledTanh", KernelNode(kernel, adapt=refuse))
+    with pytest.raises(Error, match=r'"b".*alpha must be positive'):
         device.run(graph, [IMAGE], units="gpu")
-    graph = Graph(between_convolutions(spelled_out))
-    define(graph, "Mul", kernel, push=struct.pack("f", 3), push_bytes=4)
-    with pytest.raises(TenonError, match="2 bindings, and the node has 2 inputs and 1 outputs"):
+    graph = Model(between_convolutions(spelled_out))
+    graph.define_operator("Mul", KernelNode(kernel, push=struct.pack("f", 3)))
+    with pytest.raises(Error, match="2 bindings, and the node has 2 inputs and 1 outputs"):
         device.run(graph, [IMAGE], units="gpu")

@@ -6,10 +6,8 @@ import onnxruntime
 import pytest
 
 import tenon
-from support.built import check, fed, g, host, normal, shared_device  # noqa: F401
+from support.built import check, fed, normal, shared_device
 from tenon import train
-
-# ruff: noqa: F811
 
 
 def slopes_by_differences(graph, loss, feeds, directions, step=1e-6):
@@ -102,7 +100,7 @@ def test_through_an_onnx_scan(host):
             o = Sin(n)
           }>(first, rows)
         }""")
-    model = tenon.Model(model.SerializeToString())
+    model = tenon.Model(model)
 
     def scanned(first, rows):
         return first.graph.call(model, first.astype("f8"), rows.astype("f8")).astype(first.dtype)
@@ -186,7 +184,7 @@ def test_fine_tuning_an_onnx_model(g, tmp_path):
           y = MatMul(t, b)
         }""")
     x, target, feeds = fed(g, normal(8, 2), np.tanh(normal(8, 2)[:, :1]))
-    y = g.call(tenon.Model(proto.SerializeToString()), x, variables=True)
+    y = g.call(tenon.Model(proto), x, variables=True)
     loss = train.squared_error(y, target)
     step = train.minimize(loss, learning_rate=0.05)
     losses = [g.evaluate(loss, feeds, operations=[step]) for _ in range(60)]

@@ -13,10 +13,10 @@ import onnx
 import onnxruntime
 import pytest
 
+from support import ROOT
 from support.command import (
     ON_CPU,
     ON_GPU,
-    ROOT,
     TENON,
     assert_refused,
     parse_model,
@@ -99,7 +99,7 @@ def test_run_writes_outputs_in_the_models_order_and_types(pair, tmp_path, inputs
 
 @pytest.mark.parametrize(("precision", "bound"), [("fp32", 1e-4), ("fp16", 1e-2)])
 def test_run_on_the_gpu_names_the_unit_and_agrees_with_onnx_runtime(dense, device, tmp_path, precision, bound):
-    unit = "matrix" if precision == "fp16" and "matrix" in device.units else "gpu"
+    unit = "matrix" if precision == "fp16" and "matrix" in device.info.units else "gpu"
     x = np.random.default_rng(1).normal(size=(32, 32)).astype(np.float32)
     done = tenon(
         "run", dense, "-i", save_array(tmp_path / "x.npy", x), "-o", tmp_path, "--precision", precision, *ON_GPU
@@ -181,7 +181,7 @@ def test_bench_profile_and_trace(dense, tmp_path):
 
 def test_bench_measures_the_roofline(dense, device):
     report = tenon("bench", dense, "--dim", "batch=32", "--runs", 3, "--profile", "--precision", "fp16", *ON_GPU).stdout
-    on_matrix = r", (\S+) on matrix" if "matrix" in device.units else ""
+    on_matrix = r", (\S+) on matrix" if "matrix" in device.info.units else ""
     rates = re.search(rf"Roofline: (\S+) GB/s; (\S+) TFLOP/s on gpu{on_matrix}\.", report).groups()
     assert all(0 < float(rate) < 1e5 for rate in rates)
 

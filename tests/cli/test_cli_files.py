@@ -10,9 +10,9 @@ import onnx
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
+from support import ROOT
 from support.command import (
     ON_CPU,
-    ROOT,
     as_read,
     assert_refused,
     identity_model,

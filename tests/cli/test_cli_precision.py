@@ -1,6 +1,7 @@
 """--precision, over a package's own."""
 
-from support.command import ON_CPU, ROOT, assert_refused, tenon, tenon_json
+from support import ROOT
+from support.command import ON_CPU, assert_refused, tenon, tenon_json
 
 MODEL = (ROOT / "examples/matmul/matmul.onnx", "--dim", "m=2", "--dim", "k=2", "--dim", "n=2")
 

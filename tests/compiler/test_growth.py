@@ -8,7 +8,8 @@ import sys
 import numpy as np
 import pytest
 
-from support.command import ROOT, TENON, save_model
+from support import ROOT
+from support.command import TENON, save_model
 
 PROGRAM = TENON.parent / "bench/growth"
 # A busy machine can slow one size twice as much as the other. A quadratic pass is a hundred times slower.

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from support import TenonError
 from support.nodes import assert_same, floats, noise
 from support.text import Text
+from tenon import Error
 
 pytestmark = pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
 
@@ -92,7 +92,7 @@ def test_a_layer_behind_a_size_from_data_can_be_kept_in_fp32(run):
     case = Text("n = Neg(x) i = NonZero(n) f = Cast<to=1>(i) y = Sqrt(f)", x=floats(0, 1, 0, 0, 2))
     case.model.graph.node[-1].name = "root"
     assert_same(run(case.model, case.inputs, fp32_layers=["root"]), [floats(1, 2)[None]])
-    with pytest.raises(TenonError, match='no layer "missing"'):
+    with pytest.raises(Error, match='no layer "missing"'):
         run(case.model, case.inputs, fp32_layers=["missing"])
 
 

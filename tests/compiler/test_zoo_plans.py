@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from support.command import ROOT, TENON
+from support import ROOT
+from support.command import TENON
 
 # Dispatches, barriers, and the fp16 elements that must be alive at once, worked out from the model.
 PLANS = {

@@ -14,6 +14,7 @@ import sys
 
 import onnx
 
+sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[2] / "python"))
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1]))
 
 from conformance.engines import PEER, OnnxRuntime, Tenon

@@ -5,7 +5,8 @@ import ctypes
 import numpy as np
 import onnx
 
-from support import Device, Status, TenonError
+from support import CheckedDevice
+from tenon import Error, UnsupportedError
 
 from .suite import judge
 from .values import ValueRun
@@ -16,18 +17,18 @@ PEER = "onnxruntime"
 class Tenon:
     def __init__(self, units, *, index=0, validate=False):
         self.units = units
-        self.device = Device("cpu" if units == "cpu" else "all", index=index, validate=validate)
-        self.name = self.device.name
+        self.device = CheckedDevice(units="cpu" if units == "cpu" else "all", index=index, validate=validate)
+        self.name = self.device.info.name
 
     def run(self, case):
         try:
             return judge(case, lambda inputs: self._outputs(case, inputs))
-        except TenonError as error:
-            return {"outcome": "refused" if error.status == Status.UNSUPPORTED else "failed", "detail": error.message}
+        except Error as error:
+            return {"outcome": "refused" if isinstance(error, UnsupportedError) else "failed", "detail": str(error)}
 
     def _outputs(self, case, inputs):
         run = ValueRun(self.device, case.model, inputs, units=self.units)
-        strays = run.plan.units - set(self.units.split(","))
+        strays = set(run.plan.units) - set(self.units.split(","))
         if strays:
             raise AssertionError(f"a step ran on {', '.join(strays)}")
         return run.outputs

@@ -6,7 +6,7 @@ import textwrap
 import onnx
 from onnx import helper
 
-from support import Graph
+from tenon import Model
 
 from .engines import PEER
 
@@ -83,8 +83,8 @@ def _is_supported(schema):
     graph.input.append(helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1]))
     graph.output.append(helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [1]))
     opset = helper.make_opsetid("", max(schema.since_version - schema.deprecated, 7))
-    with Graph(helper.make_model(graph, opset_imports=[opset])) as loaded:
-        return not loaded.unsupported
+    with Model(helper.make_model(graph, opset_imports=[opset])) as loaded:
+        return all(use.supported for use in loaded.operators)
 
 
 def _names(title, names):

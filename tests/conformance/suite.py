@@ -11,9 +11,9 @@ import onnx
 from onnx import TensorProto
 from onnx.backend.test.loader import load_model_tests
 
-from support import abi
+from tenon._arrays import DTYPES
 
-TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in abi.DTYPES.values()}
+TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES.values()}
 LEFT_OUT = {
     "image decoding": {"ImageDecoder"},
     "text features": {"TfIdfVectorizer"},

@@ -50,7 +50,7 @@ def layers(g, x):
     graph = helper.make_graph(
         [helper.make_node("Mul", ["x", "w"], ["y"])], "g", *ports, [numpy_helper.from_array(X, "w")]
     )
-    yield g.call(tenon.Model(helper.make_model(graph).SerializeToString()), x, variables=True), X * X
+    yield g.call(tenon.Model(helper.make_model(graph)), x, variables=True), X * X
     pixels = np.arange(12, dtype=np.uint8).reshape(1, 2, 2, 3)
     frame = struct("tn_frame_desc", mean=[1.0, 2.0, 3.0], scale=[0.5] * 3)
     desc = struct(

@@ -6,7 +6,8 @@ import struct
 import numpy as np
 import pytest
 
-from support.command import ROOT, assert_refused, parse_model, save_array, tenon, tenon_json
+from support import ROOT
+from support.command import assert_refused, parse_model, save_array, tenon, tenon_json
 from support.packages import BINDS, BLOCK, ROW, checksum, fields, join, packed, write
 
 GRAPH = "(float[n, 1024] x) => (float[n, 4] y) { y = MatMul(x, w) }"

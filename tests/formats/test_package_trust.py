@@ -6,15 +6,13 @@ import numpy as np
 import pytest
 
 import tenon
-from support import Counter, Device, command
-from support.abi import Handle
+from support import CheckedDevice, command
 from support.command import assert_refused, save_array, save_model
 from support.packages import read, write
 from test_build_stored import STORED
 
 W = np.arange(4096, dtype=np.float32).reshape(1024, 4) % 7
 X = np.ones((1, 1024), np.float32)
-UNTRUSTED = 1
 
 
 @pytest.fixture(scope="module")
@@ -68,13 +66,9 @@ def test_python_takes_only_the_graph(sections, tmp_path):
 
 def test_the_library_makes_every_shader_again_and_caches_nothing_of_the_package(sections, tmp_path):
     path = zeroed(sections, tmp_path / "m.tenon")
-    with (
-        Device(validate=True, cache_dir=str(tmp_path / "cache")) as device,
-        Handle("package", "tn_package_load", bytes(path), UNTRUSTED) as package,
-        Handle("pipeline", "tn_package_compile", device, package, None),
-    ):
-        assert device.counter(Counter.SHADERS_FROM_DISK) == 0
-        assert device.counter(Counter.SHADERS_COMPILED) > 0
+    with CheckedDevice(validate=True, cache_dir=tmp_path / "cache") as device, tenon.load(path, device, untrusted=True):
+        assert device.counters["shaders_from_disk"] == 0
+        assert device.counters["shaders_compiled"] > 0
     cached = [file.read_bytes()[16:] for file in (tmp_path / "cache").iterdir()]
     assert cached
     assert all(any(content) for content in cached)

@@ -1,6 +1,5 @@
 """Packages through the command and the library, on the device that made them and on others."""
 
-import ctypes
 import resource
 
 import numpy as np
@@ -8,12 +7,12 @@ import onnx
 import onnxruntime
 import pytest
 
-from support import Counter, Device, Graph, Hide
-from support.abi import Handle, call
+from support import CheckedDevice
 from support.command import ON_CPU, ON_GPU, assert_refused, parse_model, save_array, tenon, tenon_json
+from tenon import Model, load
+from tenon._library import ffi, lib
 
 GRAPH = "(float[n, 48] x) => (float[n, 64] y) { d = Gemm<transB = 1>(x, w, b) y = Tanh(d) }"
-UNTRUSTED = 1
 RANDOM = np.random.default_rng(0)
 MODEL = parse_model(GRAPH, w=RANDOM.standard_normal((64, 48), np.float32) / 8, b=RANDOM.random(64, np.float32))
 X = RANDOM.standard_normal((2, 48), np.float32)
@@ -38,14 +37,11 @@ def package(tmp_path_factory):
     return path
 
 
-def compile_from(package, flags=0, **options):
+def compile_from(package, untrusted=False, **options):
     """Gives the counts of shaders that were compiled and that were found."""
-    data = package.read_bytes()
-    with Device(validate=True, **{"cache_dir": ""} | options) as device:
-        with Handle("package", "tn_package_load_memory", data, len(data), flags) as loaded:
-            pipeline = Handle("pipeline", "tn_package_compile", device, loaded, None)
-        assert call("tn_pipeline_get_info", pipeline).profile_count == 2
-        return device.counter(Counter.SHADERS_COMPILED), device.counter(Counter.SHADERS_FROM_DISK)
+    with CheckedDevice(validate=True, **{"cache_dir": ""} | options) as device:
+        assert load(package.read_bytes(), device, untrusted=untrusted).profile_count == 2
+        return device.counters["shaders_compiled"], device.counters["shaders_from_disk"]
 
 
 def test_its_own_device_compiles_no_shader(package):
@@ -55,8 +51,8 @@ def test_its_own_device_compiles_no_shader(package):
 
 
 def test_an_untrusted_package_or_another_device_compiles_from_the_graph(package):
-    assert compile_from(package, UNTRUSTED)[1] == 0
-    assert compile_from(package, hide=Hide.SUBGROUPS | Hide.FP16)[0] > 0
+    assert compile_from(package, untrusted=True)[1] == 0
+    assert compile_from(package, hide="subgroups,fp16")[0] > 0
 
 
 @pytest.mark.parametrize(
@@ -83,7 +79,7 @@ def test_every_command_takes_it(package, tmp_path):
 
 def test_the_graph_loaders_take_it(package, cpu_device):
     for source in (package, package.read_bytes()):
-        np.testing.assert_allclose(cpu_device.run(Graph(source), [X])[0], expected(), atol=1e-5)
+        np.testing.assert_allclose(cpu_device.run(Model(source), [X])[0], expected(), atol=1e-5)
 
 
 def test_open_dimensions_can_stay_open(tmp_path):
@@ -110,11 +106,11 @@ def test_tuning_results_travel_with_it(tmp_path):
 
 def test_any_damage_is_refused(package, tmp_path):
     data = package.read_bytes()
-    handle = ctypes.c_void_p()
+    handle = ffi.new("tn_package **")
     for at in [*range(0, 256, 3), *range(256, len(data), len(data) // 50), len(data) - 1]:
         flipped = data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :]
         for broken in (flipped, data[:at]):
-            assert call("tn_package_load_memory", broken, len(broken), 0, ctypes.byref(handle)) != 0, at
+            assert lib.tn_package_load_memory(broken, len(broken), 0, handle) != 0, at
     for broken, words in [
         (data[:-9], "damaged"),
         (data[:999] + bytes(8) + data[1007:-1] + b"!", "checksum"),

@@ -69,7 +69,7 @@ def seeds():
     ]
     model = parse_model("(float[n, 4] x) => (float[n, 64] y) { y = MatMul(x, w) }", w=np.ones((4, 64), np.float32))
     for options in OPTIONS:
-        yield packaged(tenon.Model(model.SerializeToString()), options, cache)
+        yield packaged(tenon.Model(model), options, cache)
     sequence = parse_model("(seq(float[2]) s) => (float[n] y) { y = ConcatFromSequence<axis = 0>(s) }")
-    kind, flags, key, image = packages.parse(packaged(tenon.Model(sequence.SerializeToString())))[0]
+    kind, flags, key, image = packages.parse(packaged(tenon.Model(sequence)))[0]
     yield packages.join([(kind, flags, key, np.int64([8, 2]).tobytes() + image[8:])])

@@ -9,10 +9,10 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from support.abi import LIBRARY, ROOT
+from support import BUILD, ROOT
 from support.nodes import Node, assert_same, floats, integers, label, model_of, noise, on_onnx_runtime
 
-PLUGIN = LIBRARY.resolve().parent / "libtenon_onnxruntime.so"
+PLUGIN = BUILD / "libtenon_onnxruntime.so"
 TENON = "TenonExecutionProvider"
 INSIDE = "Tenon" if tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 26) else "MatMul"
 make_node = helper.make_node

@@ -6,7 +6,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from support.command import ROOT, TENON, assert_refused, save_model, tenon_json
+from support import ROOT
+from support.command import TENON, assert_refused, save_model, tenon_json
 from support.nodes import integers, noise
 from support.placement import TEST_PLUGIN, assert_runs_right, save_perceptron, units_by_layer
 

@@ -5,14 +5,14 @@ import math
 import numpy as np
 import pytest
 
-from support import Device
+from support import CheckedDevice, run_guarded
 from support.command import ON_CPU, parse_model, save_array, save_model, tenon, tenon_json
 from support.nodes import integers, noise, on_onnx_runtime
 
 
 @pytest.fixture(scope="module", params=[1, 3], ids=["one thread", "three threads"])
 def host(request):
-    with Device("cpu", threads=request.param, validate=True) as device:
+    with CheckedDevice(units="cpu", threads=request.param, validate=True) as device:
         yield device
 
 
@@ -27,7 +27,7 @@ def weights(**shapes):
 
 def run_and_list(device, model, inputs, **options):
     with device.compile(model, **options) as pipeline:
-        return pipeline.run(inputs), [step.kernel for step in pipeline.plan().steps]
+        return run_guarded(pipeline, inputs), [step.kernel for step in pipeline.explain().steps]
 
 
 def assert_matches(device, model, inputs):

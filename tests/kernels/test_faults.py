@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from support import Status, TenonError, layers
+from support import layers, run_guarded
 from support.cases import Builder, Case
+from tenon import ArgumentError, Pipeline, UnsupportedError
 
 FP16_ERROR = 2.0**-10
 
@@ -167,12 +168,11 @@ def test_an_index_out_of_range_names_the_node(devices, target, kind):
     case = Case([helper.make_node(kind, operands, ["y"], "lookup")], operands, {}, ["y"])
     pipeline = devices.compile(target, case.model)
     for index in (3, -4, 2**32, -(2**63)):
-        for guarded in (True, False):
-            with pytest.raises(TenonError, match="lookup") as error:
-                pipeline.run(operands | {"at": np.array([0, index])}, guarded=guarded)
-            assert error.value.status == Status.ARGUMENT
+        for run in (run_guarded, Pipeline.run):
+            with pytest.raises(ArgumentError, match="lookup"):
+                run(pipeline, operands | {"at": np.array([0, index])})
     expected = [8, 2, 9] if "Scatter" in kind else [1, 3]
-    assert_equal(pipeline.run(operands | {"at": np.array([0, -1])}, guarded=False)[0], floats(expected))
+    assert_equal(pipeline.run(operands | {"at": np.array([0, -1])})[0], floats(expected))
 
 
 def identity_model(element_type, shape):
@@ -181,13 +181,11 @@ def identity_model(element_type, shape):
 
 
 def test_strings_are_refused_by_name(device):
-    with pytest.raises(TenonError, match="words") as error:
+    with pytest.raises(UnsupportedError, match="words"):
         device.compile(identity_model(TensorProto.STRING, [2]))
-    assert error.value.status == Status.UNSUPPORTED
 
 
 def test_a_shape_outside_the_profiles_names_the_input(device):
     pipeline = device.compile(identity_model(TensorProto.FLOAT, ["n"]), dims={"n": [2, 4]})
-    with pytest.raises(TenonError, match="words") as error:
-        pipeline.run([floats([1, 2, 3])], guarded=False)
-    assert error.value.status == Status.ARGUMENT
+    with pytest.raises(ArgumentError, match="words"):
+        pipeline.run([floats([1, 2, 3])])

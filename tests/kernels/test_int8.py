@@ -6,7 +6,7 @@ With scales that are powers of two, every step is exact in fp32, so the results 
 import numpy as np
 import pytest
 
-from support.abi import Hide
+from support import run_guarded
 from support.cases import Builder, open_session
 from support.targets import Target
 
@@ -14,7 +14,7 @@ UNITS = {
     "cpu": Target("cpu", "int8"),
     "matrix": Target("gpu,matrix", "int8"),
     "dot": Target("gpu", "int8"),
-    "plain": Target("gpu", "int8", hide=Hide.INTEGER_DOT),
+    "plain": Target("gpu", "int8", hide="integer_dot"),
 }
 # The type, and its zero point.
 ACTIVATIONS = {"int8": (np.int8, 0), "int8-low": (np.int8, -128), "int8-odd": (np.int8, 7), "uint8": (np.uint8, 3)}
@@ -87,7 +87,11 @@ def two_activations(q):
 
 def run(devices, target, case):
     with devices.compile(target, case.model) as pipeline:
-        return pipeline.run(case.inputs)[0], open_session(case.model).run(None, case.inputs)[0], pipeline.plan()
+        return (
+            run_guarded(pipeline, case.inputs)[0],
+            open_session(case.model).run(None, case.inputs)[0],
+            pipeline.explain(),
+        )
 
 
 def int8_steps(plan):

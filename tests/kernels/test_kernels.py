@@ -265,7 +265,7 @@ def test_kernel(devices, name, target_name):
 def test_the_matrix_target_reaches_the_matrix_unit(devices):
     target = TARGETS["matrix"]
     pipeline = devices.compile(target, build("dense-64-64-64").model)
-    assert pipeline.units & {"matrix"} == devices.of(target).units & {"matrix"}
+    assert ("matrix" in pipeline.units) == ("matrix" in devices.of(target).info.units)
 
 
 if __name__ == "__main__":

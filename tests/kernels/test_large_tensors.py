@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from support import TARGETS, TenonError
+from support import TARGETS
 from support.cases import Case
 from support.judge import Judge
 from support.random_graphs import random_case
 from support.sweep import find_fault
 from support.targets import SWEEP_TARGETS
+from tenon import Error
 
 SIDE = 70_001  # its square is past 2^32
 
@@ -47,7 +48,7 @@ def test_a_view_of_over_2_to_the_32_elements(devices, start, step):
 
 
 def test_a_device_without_int64_refuses_it(bare_device):
-    with pytest.raises(TenonError, match="lack the int64 to index it"):
+    with pytest.raises(Error, match="lack the int64 to index it"):
         bare_device.compile(sampled_square(5, 1_000_003).model, units="gpu")
 
 
@@ -60,5 +61,5 @@ def of_size(shape, *nodes):
 
 def test_a_line_too_long_to_count_is_refused(device):
     model = of_size([2**31], node("Softmax", ["x"], "y"))
-    with pytest.raises(TenonError, match=r"counts to 2\^30"):
+    with pytest.raises(Error, match=r"counts to 2\^30"):
         device.compile(model, units="gpu")

@@ -7,7 +7,7 @@ import platform
 import numpy as np
 import pytest
 
-from support import Device
+from support import CheckedDevice, run_guarded
 from support.command import tenon_json
 from support.nodes import Node, integers, noise
 
@@ -30,22 +30,22 @@ def test_int32_sums_past_24_bits_are_exact(has_onednn, threads, kind, dtype, low
     node = Node(kind, 21, x, list(w), *([] if zero is None else [dtype(zero)]), **pads)
     (expected,) = node.on_reference()
     assert (expected.astype(np.float32).astype(np.int32) != expected).any()
-    with Device("cpu", threads=threads) as device, device.compile(node.model) as pipeline:
-        np.testing.assert_array_equal(pipeline.run([x])[0], expected, strict=True)
+    with CheckedDevice(units="cpu", threads=threads) as device, device.compile(node.model) as pipeline:
+        np.testing.assert_array_equal(run_guarded(pipeline, [x])[0], expected, strict=True)
         if has_onednn and platform.machine() == "x86_64" and (kind, dtype) == ("ConvInteger", np.uint8):
-            assert any("oneDNN" in step.kernel for step in pipeline.plan().steps)
+            assert any("oneDNN" in step.kernel for step in pipeline.explain().steps)
 
 
 def test_a_product_leaves_the_threads_state_as_it_was(has_onednn):
     node = Node("MatMul", 21, noise(16, 32), noise(32, 16).tolist())
     c, count = ctypes.CDLL(None), ctypes.c_int(7)
     onednn = ctypes.CDLL(os.environ.get("TENON_ONEDNN", "libdnnl.so.3")) if has_onednn else None
-    with Device("cpu", threads=1) as device:
+    with CheckedDevice(units="cpu", threads=1) as device:
         if onednn:
             onednn.dnnl_threadpool_interop_set_max_concurrency(count)
         with device.compile(node.model) as pipeline:
             c.feraiseexcept(FE_INVALID)
-            pipeline.run(list(node.inputs.values()), guarded=False)
+            pipeline.run(list(node.inputs.values()))
             assert c.fetestexcept(FE_INVALID)
     if onednn:
         onednn.dnnl_threadpool_interop_get_max_concurrency(ctypes.byref(count))

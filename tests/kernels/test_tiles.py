@@ -6,6 +6,8 @@ import onnx.parser
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+from support import run_guarded
+
 
 def conv(x, w):
     windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3))
@@ -38,9 +40,9 @@ def test_another_tile(device, monkeypatch, problem, variant):
         model.graph.initializer.append(onnx.numpy_helper.from_array(b, "w"))
     monkeypatch.setenv("TENON_VARIANT", str(variant))
     pipeline = device.compile(model, units="gpu,matrix", precision="fp16")
-    (step,) = pipeline.plan().steps
-    assert step.unit == ("matrix" if "matrix" in device.units else "gpu")
+    (step,) = pipeline.explain().steps
+    assert step.unit == ("matrix" if "matrix" in device.info.units else "gpu")
     expected = compute(a.astype(np.float64), b.astype(np.float64))
     # The operands are exact in fp16. Only attention rounds again, in its weights.
     bound = 2.0**-10 if problem == "attention" else 1e-5
-    np.testing.assert_allclose(pipeline.run([a, b])[0], expected, rtol=0, atol=bound * abs(expected).max())
+    np.testing.assert_allclose(run_guarded(pipeline, [a, b])[0], expected, rtol=0, atol=bound * abs(expected).max())

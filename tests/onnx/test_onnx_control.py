@@ -5,9 +5,10 @@ import onnx
 import pytest
 
 from conformance.values import ValueRun
-from support import Status, TenonError
+from support import run_guarded
 from support.cases import open_session
 from support.nodes import model_of
+from tenon import LimitError, ModelError
 
 pytestmark = pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
 
@@ -283,7 +284,7 @@ def test_the_draws_that_count_the_trips_are_those_that_fill_the_rows(devices, ta
         }}>
     }}""")
     with devices.compile(target, model) as pipeline:
-        runs = [pipeline.run([X[:1]], seed=seed)[1].ravel() for seed in range(1, 5)]
+        runs = [run_guarded(pipeline, [X[:1]], seed=seed)[1].ravel() for seed in range(1, 5)]
     assert max(map(len, runs)) > 2
     for draws in runs:
         assert draws[-1] <= 0.3 < draws[:-1].min(initial=1)
@@ -342,14 +343,14 @@ def test_a_long_recurrence_is_one_loop(check, kind, gates):
 
 
 @pytest.mark.parametrize(
-    ("node", "status", "words"),
+    ("node", "error", "words"),
     [
-        ("If(x) <then_branch = a () => (float[3] p) { p = Neg(x) }>", Status.MODEL, "must be one bool, not fp32"),
-        ("If(yes) <then_branch = a () => (float[3] p) { p = Neg(x) }>", Status.MODEL, '"else_branch" is missing'),
-        ('Loop("", yes, x) <body = b (float[3] s) => (float[3] t) { t = Neg(s) }>', Status.MODEL, "3 inputs and 2"),
+        ("If(x) <then_branch = a () => (float[3] p) { p = Neg(x) }>", ModelError, "must be one bool, not fp32"),
+        ("If(yes) <then_branch = a () => (float[3] p) { p = Neg(x) }>", ModelError, '"else_branch" is missing'),
+        ('Loop("", yes, x) <body = b (float[3] s) => (float[3] t) { t = Neg(s) }>', ModelError, "3 inputs and 2"),
         (
             "Scan(x, x) <num_scan_inputs = 3, body = b (float s) => (float t) { t = Neg(s) }>",
-            Status.MODEL,
+            ModelError,
             "num_scan_inputs is 3",
         ),
         (
@@ -357,12 +358,11 @@ def test_a_long_recurrence_is_one_loop(check, kind, gates):
                 again = Identity(go)
                 t = Concat<axis = 0>(s, x)
             }>""",
-            Status.LIMIT,
+            LimitError,
             "unrolled_trips",
         ),
     ],
 )
-def test_refusals(run, node, status, words):
-    with pytest.raises(TenonError, match=words) as caught:
+def test_refusals(run, node, error, words):
+    with pytest.raises(error, match=words):
         run(parse(f"(float[3] x) => (float[?] y) <bool yes = {{1}}> {{ y = {node} }}"), [X])
-    assert caught.value.status == status

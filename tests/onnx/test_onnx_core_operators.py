@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from support import TenonError
 from support.nodes import Node, assert_same, floats, label, noise
+from tenon import Error
 
 INT64_MAX = 2**63 - 1
 IMAGE = noise(2, 4, 7, 6)
@@ -221,7 +221,7 @@ REFUSED = [
 
 @pytest.mark.parametrize(("node", "words"), REFUSED, ids=label)
 def test_a_bad_node_is_refused_by_name(cpu_device, node, words):
-    with pytest.raises(TenonError) as caught:
+    with pytest.raises(Error) as caught:
         node.on(cpu_device)
-    assert '"n"' in caught.value.message
-    assert words in caught.value.message
+    assert '"n"' in str(caught.value)
+    assert words in str(caught.value)

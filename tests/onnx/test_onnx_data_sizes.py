@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from support import run_guarded
 from support.nodes import Node, assert_same, integers, label, model_of, noise, on_onnx_runtime
 
 pytestmark = pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
@@ -36,7 +37,7 @@ def test_padded_with_a_count(devices, target, node, axis, bound):
     expected = node.on_onnx_runtime()
     with devices.compile(target, node.model, bounded_outputs=True) as pipeline:
         assert not pipeline.needs_host
-        outputs = dict(zip([port.name for port in pipeline.outputs], pipeline.run(node.inputs), strict=True))
+        outputs = dict(zip([port.name for port in pipeline.outputs], run_guarded(pipeline, node.inputs), strict=True))
     assert outputs["y0"].shape[axis] == bound
     for i, y in enumerate(expected):
         padded = outputs[f"y{i}"]
@@ -58,7 +59,7 @@ def test_sizes_follow_the_data_from_run_to_run(devices, target):
         assert pipeline.needs_host
         for shift in [0, 3, -2, 0]:
             inputs = {"x": noise(4, 5).round() + shift}
-            assert_same(pipeline.run(inputs), on_onnx_runtime(model, inputs))
+            assert_same(run_guarded(pipeline, inputs), on_onnx_runtime(model, inputs))
 
 
 def test_unique_counts_all_nans_as_one(run):

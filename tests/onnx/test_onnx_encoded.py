@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from support import Hide, abi
 from support.images import Rig
+from tenon import Tensor
 from test_onnx_control import LIMITS, NESTED_IF, NO, YES, X, assert_same, counted, halving, on_onnx_runtime
 
 # A model, the compile's options, and the inputs of each frame.
@@ -16,7 +16,7 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module", params=[0, Hide.CONDITIONAL], ids=["conditional", "indirect"])
+@pytest.fixture(scope="module", params=[None, "conditional"], ids=["conditional", "indirect"])
 def rig(request):
     with Rig(request.param) as application:
         yield application
@@ -27,12 +27,10 @@ def test_frames(rig, case):
     model, options, frames = CASES[case]
     names = [port.name for port in [*model.graph.input, *model.graph.output]]
     with rig.compile(model, units="gpu", **options) as pipeline:
-        assert pipeline.plan().host_waits == 0
+        assert pipeline.explain().host_waits == 0
         for inputs in frames:
             expected = on_onnx_runtime(model, inputs)
             outputs = [np.full_like(y, np.nan) for y in expected]
-            tensors = [rig.tensor(np.asarray(x)) for x in [*inputs, *outputs]]
+            tensors = [Tensor(np.asarray(x), rig) for x in [*inputs, *outputs]]
             rig.encode(pipeline, **dict(zip(names, tensors, strict=True)))
-            for y, tensor in zip(outputs, tensors[len(inputs) :], strict=True):
-                abi.check("tn_tensor_read", tensor, None, y.ctypes.data, y.nbytes)
-            assert_same(outputs, expected)
+            assert_same([tensor.numpy() for tensor in tensors[len(inputs) :]], expected)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from support import Status, TenonError
 from support.nodes import Node, assert_same, integers, label, noise
+from tenon import UnsupportedError
 
 
 def fused(kind, *operands, **attributes):
@@ -93,6 +93,5 @@ def test_packed_projections_attend_as_separate_ones_do(cpu_device):
     ids=label,
 )
 def test_missing_options_are_refused_by_name(cpu_device, node, words):
-    with pytest.raises(TenonError, match=words) as caught:
+    with pytest.raises(UnsupportedError, match=words):
         node.on(cpu_device)
-    assert caught.value.status == Status.UNSUPPORTED

@@ -7,8 +7,8 @@ import pytest
 from onnx import TensorProto, helper
 from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
 
-from support import Counter, Status, TenonError
 from support.nodes import Node, assert_same, floats, integers, label, model_of, noise, on_onnx_runtime
+from tenon import ArgumentError, Error, ModelError, UnsupportedError
 
 on_both_units = pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
 
@@ -159,9 +159,9 @@ def test_fourier_transforms_of_any_length(run, length):
 
 def test_the_steps_of_a_recurrence_share_their_kernels(device):
     node = Node("LSTM", 14, noise(64, 90, 3), noise(1, 28, 3, scale=0.5), noise(1, 28, 7, scale=0.3), hidden_size=7)
-    before = device.counter(Counter.SHADERS_COMPILED)
+    before = device.counters["shaders_compiled"]
     assert_same(device.run(node.model, node.inputs, units="gpu"), node.on_onnx_runtime())
-    assert device.counter(Counter.SHADERS_COMPILED) - before < 30
+    assert device.counters["shaders_compiled"] - before < 30
 
 
 def sequence_model(split, position, **attributes):
@@ -192,7 +192,7 @@ def test_sequences_inside_a_model(run, model):
 
 
 def test_a_position_outside_a_sequence_is_refused(cpu_device):
-    with pytest.raises(TenonError, match=r'"n".*position 3 is outside a sequence of 3'):
+    with pytest.raises(Error, match=r'"n".*position 3 is outside a sequence of 3'):
         cpu_device.run(sequence_model(3, 3, axis=2), [IMAGE])
 
 
@@ -215,26 +215,25 @@ def test_block_formats(run, name):
 
 
 @pytest.mark.parametrize(
-    ("node", "status", "words"),
+    ("node", "error", "words"),
     [
-        (packed("gguf:iq2_xs"), Status.UNSUPPORTED, "gguf:iq2_xs"),
-        (recurrent("RNN", 1, activations=["Cube"]), Status.UNSUPPORTED, "Cube"),
-        (Node("DFT", 20, noise(1, 4, 1), np.int64(2**30)), Status.UNSUPPORTED, "dft_length"),
-        (Node("DFT", 20, noise(1, 4, 3)), Status.MODEL, "last axis"),
-        (Node("STFT", 17, noise(1, 9, 1), np.int64(0)), Status.MODEL, "frame_step"),
-        (Node("Einsum", 12, IMAGE, equation="ab->a"), Status.MODEL, "names 2 axes"),
-        (Node("Einsum", 12, noise(2, 3), equation="ab->c"), Status.MODEL, "must appear"),
-        (Node("Einsum", 12, noise(2, 3), noise(2, 3), equation="ab,bc"), Status.MODEL, "size"),
-        (Node("TopK", 11, IMAGE, [7]), Status.MODEL, "k is 7"),
-        (Node("Col2Im", 18, noise(1, 4, 5), [3, 3], [2, 2]), Status.MODEL, r"\[1, 4, 4\]"),
-        (Node("GRU", 14, noise(4, 3, 2), noise(1, 14, 2), noise(1, 15, 5)), Status.MODEL, "W has the shape"),
+        (packed("gguf:iq2_xs"), UnsupportedError, "gguf:iq2_xs"),
+        (recurrent("RNN", 1, activations=["Cube"]), UnsupportedError, "Cube"),
+        (Node("DFT", 20, noise(1, 4, 1), np.int64(2**30)), UnsupportedError, "dft_length"),
+        (Node("DFT", 20, noise(1, 4, 3)), ModelError, "last axis"),
+        (Node("STFT", 17, noise(1, 9, 1), np.int64(0)), ModelError, "frame_step"),
+        (Node("Einsum", 12, IMAGE, equation="ab->a"), ModelError, "names 2 axes"),
+        (Node("Einsum", 12, noise(2, 3), equation="ab->c"), ModelError, "must appear"),
+        (Node("Einsum", 12, noise(2, 3), noise(2, 3), equation="ab,bc"), ModelError, "size"),
+        (Node("TopK", 11, IMAGE, [7]), ModelError, "k is 7"),
+        (Node("Col2Im", 18, noise(1, 4, 5), [3, 3], [2, 2]), ModelError, r"\[1, 4, 4\]"),
+        (Node("GRU", 14, noise(4, 3, 2), noise(1, 14, 2), noise(1, 15, 5)), ModelError, "W has the shape"),
     ],
     ids=label,
 )
-def test_refusals_name_the_node_and_the_cause(cpu_device, node, status, words):
-    with pytest.raises(TenonError, match=f'"n".*{words}') as caught:
+def test_refusals_name_the_node_and_the_cause(cpu_device, node, error, words):
+    with pytest.raises(error, match=f'"n".*{words}'):
         node.on(cpu_device)
-    assert caught.value.status == status
 
 
 @on_both_units
@@ -252,6 +251,5 @@ def test_refusals_name_the_node_and_the_cause(cpu_device, node, status, words):
     ids=label,
 )
 def test_an_index_out_of_range_is_an_error(run, node):
-    with pytest.raises(TenonError) as caught:
+    with pytest.raises(ArgumentError):
         run(node.model, node.inputs)
-    assert caught.value.status == Status.ARGUMENT

@@ -5,10 +5,9 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from conformance.values import ABSENT, ValueRun, with_lengths
-from support import Graph, TenonError
+from conformance.values import ABSENT, ValueRun
 from support.command import ON_CPU, assert_refused, parse_model, tenon, tenon_json
-from support.library import Pipeline
+from tenon import Error, Model
 
 A, B = np.array([1, 2], np.float32), np.array([3, 4, 5], np.float32)
 MODEL = parse_model("""(seq(float[n]) parts, optional(float[1]) shift)
@@ -32,10 +31,10 @@ def test_values_pass_in_a_submitted_run(devices, target, parts, shift):
 
 
 def test_bindings_have_the_names_of_their_places(cpu_device):
-    graph = Graph(MODEL)
-    view = with_lengths(graph, {"parts": 2})
+    graph = Model(MODEL)
+    view = graph.with_lengths({"parts": 2})
     graph.close()
-    with Pipeline(cpu_device, view, dims={"n": 4}) as pipeline:
+    with cpu_device.compile(view, dims={"n": 4}) as pipeline:
         assert [port.name for port in pipeline.inputs] == ["parts[0]", "parts[1]", "shift"]
         assert [port.name for port in pipeline.outputs] == ["moved", "same", "moved[0]", "moved[1]", "same[0]"]
 
@@ -51,12 +50,12 @@ def test_bindings_have_the_names_of_their_places(cpu_device):
     ],
 )
 def test_bad_lengths_are_refused(lengths, words):
-    with pytest.raises(TenonError, match=words):
-        with_lengths(Graph(MODEL), lengths)
+    with pytest.raises(Error, match=words):
+        Model(MODEL).with_lengths(lengths)
 
 
 def test_a_compile_asks_for_the_length(cpu_device):
-    with pytest.raises(TenonError, match=r'"parts" is a sequence.*tn_graph_with_lengths'):
+    with pytest.raises(Error, match=r'"parts" is a sequence.*tn_graph_with_lengths'):
         cpu_device.compile(MODEL, dims={"n": 2})
 
 

@@ -9,8 +9,8 @@ from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-from support import Status, TenonError
 from support.nodes import Node, assert_same, integers, label, model_of, noise, on_onnx_runtime
+from tenon import UnsupportedError
 
 pytestmark = pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
 
@@ -107,9 +107,8 @@ def test_quantising_to_small_floats_is_refused(run):
         helper.make_node("QuantizeLinear", ["x", "scale"], ["q"], output_dtype=onnx.TensorProto.FLOAT8E4M3FN),
         helper.make_node("DequantizeLinear", ["q", "scale"], ["y"]),
     ]
-    with pytest.raises(TenonError, match="float8e4m3fn") as caught:
+    with pytest.raises(UnsupportedError, match="float8e4m3fn"):
         run(model_of(nodes, {"x": TIES}, ["y"], {"scale": np.array(1, F32)}), [TIES])
-    assert caught.value.status == Status.UNSUPPORTED
 
 
 def typed(model):

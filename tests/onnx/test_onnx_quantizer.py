@@ -1,6 +1,5 @@
 """tenon quantize: the file that it writes, its report, and its refusals."""
 
-import ctypes
 import resource
 
 import numpy as np
@@ -8,9 +7,10 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from support import Graph, abi
 from support.cases import open_session
 from support.command import ON_CPU, assert_refused, parse_model, tenon, tenon_json
+from tenon import Model
+from tenon import quantize as quantize_in_memory
 
 RNG = np.random.default_rng(0)
 SAMPLES = RNG.standard_normal((6, 1, 3, 12, 12), np.float32)
@@ -138,15 +138,7 @@ def test_several_inputs_shared_weights_and_a_bias_that_dwarfs_its_weights(comman
 
 
 def test_a_model_from_memory_through_the_c_function(cpu_device, tmp_path):
-    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.POINTER(abi.HostTensor))
-    def sample(_, index, inputs):
-        x = SAMPLES[index]
-        inputs[0] = abi.HostTensor(None, abi.TYPES[x.dtype], abi.Shape.of(x.shape), ctypes.c_void_p(x.ctypes.data))
-        return 0
-
-    desc = abi.description(sample=type(sample), sample_count=ctypes.c_size_t)(sample=sample, sample_count=len(SAMPLES))
-    with abi.Handle("quantized", "tn_quantize", cpu_device, Graph(NETWORK), desc) as made:
-        abi.check("tn_quantized_save", made, bytes(tmp_path / "q.onnx"))
+    quantize_in_memory(Model(NETWORK), [[x] for x in SAMPLES], cpu_device).save(tmp_path / "q.onnx")
     assert relative(outputs_of(onnx.load(tmp_path / "q.onnx")), outputs_of(NETWORK)) < 0.03
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
+from support import run_guarded
 from support.nodes import Node, floats, model_of
 
 pytestmark = pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
@@ -19,7 +20,7 @@ ZEROS = np.zeros(COUNT, np.float32)
 def draw(devices, target):
     def draw(node, seed=1):
         with devices.compile(target, node.model) as pipeline:
-            return pipeline.run(node.inputs, seed=seed)
+            return run_guarded(pipeline, node.inputs, seed=seed)
 
     return draw
 
@@ -81,8 +82,8 @@ def test_training_dropout(draw):
 def test_nodes_and_runs_are_independent(devices, target):
     nodes = [helper.make_node("RandomUniformLike", ["x"], [name]) for name in "ab"]
     with devices.compile(target, model_of(nodes, {"x": ZEROS}, "ab")) as pipeline:
-        draws = [y for seed in (1, 2, 0, 0) for y in pipeline.run([ZEROS], seed=seed, guarded=False)]
-        np.testing.assert_array_equal(pipeline.run([ZEROS], seed=1)[0], draws[0])
+        draws = [y for seed in (1, 2, 0, 0) for y in pipeline.run([ZEROS], seed=seed)]
+        np.testing.assert_array_equal(run_guarded(pipeline, [ZEROS], seed=1)[0], draws[0])
     assert np.abs(np.corrcoef(draws) - np.eye(len(draws))).max() < 6 * ERROR
 
 
@@ -99,7 +100,7 @@ def test_a_seed_in_the_model_fixes_the_draw(draw):
 def test_units_draw_alike(draw, cpu_device):
     node = Node("RandomUniformLike", 22, ZEROS)
     with cpu_device.compile(node.model) as pipeline:
-        np.testing.assert_array_equal(draw(node)[0], pipeline.run(node.inputs, seed=1, guarded=False)[0])
+        np.testing.assert_array_equal(draw(node)[0], pipeline.run(node.inputs, seed=1)[0])
 
 
 def test_the_generator_is_threefry(draw):

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,7 +10,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.parser import parse_model
 
-from support import Graph, Status, TenonError
+from support import run_guarded
+from tenon import ArgumentError, Error, LimitError, Model, ModelError, UnsupportedError
 
 X = np.array([-1, 2], np.float32)
 WEIGHTS = np.arange(300, dtype=np.float32)
@@ -36,16 +38,20 @@ def model_giving(tensor, to=None):
     return helper.make_model(graph)
 
 
-def refusal(device, model):
-    with pytest.raises(TenonError) as caught:
+def refusal(device, model, error=Error):
+    """Its message, without the path that Python puts before it."""
+    with pytest.raises(error) as caught:
         device.compile(model)
-    return caught.value
+    return str(caught.value).removeprefix(f"{model}: " if isinstance(model, Path) else "")
 
 
-def assert_refused(device, model, status, *words):
-    error = refusal(device, model)
-    assert error.status == status, error.message
-    assert all(word in error.message for word in words), error.message
+def operator_counts(model):
+    return {use.name: use.count for use in Model(model).operators}
+
+
+def assert_refused(device, model, error, *words):
+    message = refusal(device, model, error)
+    assert all(word in message for word in words), message
 
 
 PLAIN_TYPES = "FLOAT DOUBLE FLOAT16 BFLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
@@ -98,7 +104,7 @@ def test_sparse_weights(cpu_device, indices):
 
 @pytest.mark.parametrize("indices", [[1, 6], [-1, 2], [[0, 3], [1, 2]], [1], [[0, 1, 0], [1, 2, 0]]])
 def test_bad_sparse_indices(cpu_device, indices):
-    assert_refused(cpu_device, sparse_model(indices), Status.MODEL, '"w"', "sparse ind")
+    assert_refused(cpu_device, sparse_model(indices), ModelError, '"w"', "sparse ind")
 
 
 @pytest.mark.parametrize(
@@ -113,7 +119,7 @@ def test_bad_sparse_indices(cpu_device, indices):
 )
 def test_data_that_disagrees_with_its_shape(cpu_device, fields, words):
     tensor = TensorProto(name="w", data_type=TensorProto.FLOAT, **fields)
-    assert_refused(cpu_device, model_giving(tensor), Status.MODEL, '"w"', words)
+    assert_refused(cpu_device, model_giving(tensor), ModelError, '"w"', words)
 
 
 def save_with_side_file(path, location, **entries):
@@ -165,7 +171,7 @@ def test_bad_side_file(cpu_device, tmp_path, location, entries, words):
     for folder in ("model", "model2"):
         (tmp_path / folder / "w.bin").write_bytes(WEIGHTS.tobytes())
     (tmp_path / "model/link.bin").symlink_to("../model2/w.bin")
-    message = refusal(cpu_device, path).message
+    message = refusal(cpu_device, path)
     assert f'side file "{location}"' in message
     assert words in message
 
@@ -173,12 +179,12 @@ def test_bad_side_file(cpu_device, tmp_path, location, entries, words):
 @pytest.mark.parametrize(("start", "words"), [("version https://git-lfs", "Git LFS"), ("<!DOCTYPE html>", "HTML page")])
 def test_a_side_file_from_a_failed_download(cpu_device, tmp_path, start, words):
     (tmp_path / "w.bin").write_text(start.ljust(WEIGHTS.nbytes))
-    assert words in refusal(cpu_device, save_with_side_file(tmp_path / "m.onnx", "w.bin")).message
+    assert words in refusal(cpu_device, save_with_side_file(tmp_path / "m.onnx", "w.bin"))
 
 
 def test_a_model_in_memory_has_no_side_files(cpu_device, tmp_path):
     data = save_with_side_file(tmp_path / "m.onnx", "w.bin").read_bytes()
-    assert_refused(cpu_device, data, Status.ARGUMENT, '"w.bin"', "by its path")
+    assert_refused(cpu_device, data, ArgumentError, '"w.bin"', "by its path")
 
 
 def zip_archive():
@@ -202,73 +208,73 @@ NOT_MODELS = {
 @pytest.mark.parametrize("words", NOT_MODELS)
 def test_a_file_that_is_no_model_is_named_for_what_it_is(cpu_device, tmp_path, words):
     (tmp_path / "m.onnx").write_bytes(NOT_MODELS[words])
-    assert_refused(cpu_device, tmp_path / "m.onnx", Status.MODEL, words)
+    assert_refused(cpu_device, tmp_path / "m.onnx", ModelError, words)
 
 
 def test_a_file_cut_anywhere_is_refused(cpu_device):
     model = parse_model('<ir_version: 10, opset_import: ["": 21]> g (float[2] x) => (float[2] y) { y = Relu(x) }')
     data = model.SerializeToString()
     for length in range(1, len(data)):
-        assert_refused(cpu_device, data[:length], Status.MODEL, "cut off")
+        assert_refused(cpu_device, data[:length], ModelError, "cut off")
 
 
 @pytest.mark.parametrize(
-    ("body", "status", "words"),
+    ("body", "error", "words"),
     [
-        ("[n] y = Add(x, z)", Status.MODEL, ['node "n" (Add)', '"z" is not defined']),
-        ("y = Relu(x) [n] y = Neg(x)", Status.MODEL, ['node "n"', '"y" is defined twice']),
-        ("z = Relu(x)", Status.MODEL, ["output 0", '"y" is not defined']),
-        ("a = Add(x, y) y = Relu(a)", Status.MODEL, ["cycle"]),
-        ("[n] y = Add(x)", Status.MODEL, ['node "n"', "input 1 is missing"]),
-        ("[n] y = Relu(x, x)", Status.MODEL, ['node "n"', "at most 1"]),
-        ("[n] y = Relu<slope = 1.0>(x)", Status.UNSUPPORTED, ['node "n"', '"slope"']),
-        ("[n] y = Elu<alpha = 1>(x)", Status.MODEL, ['node "n"', '"alpha" must be a float']),
-        ("[n] y = Elu<alpha = 1.0, alpha = 2.0>(x)", Status.MODEL, ['node "n"', "twice"]),
-        ("[n] a, y = Relu(x)", Status.UNSUPPORTED, ['node "n"', "output 1"]),
-        ('[n] y = Gelu<approximate = "fast">(x)', Status.UNSUPPORTED, ['node "n"', '"fast"', "none tanh"]),
-        ("[n] s = Cast<to = 8>(x) y = Cast<to = 1>(s)", Status.UNSUPPORTED, ['node "n"', "string"]),
-        ('[n] s = Constant<value = string {"1"}>() y = Cast<to = 1>(s)', Status.UNSUPPORTED, ['node "n"', "string"]),
-        ("y = Cast<to = 7>(x)", Status.MODEL, ['output "y"', "fp32", "int64"]),
-        ("a = Frob(x) b = my.Twirl(a) y = Frob(b)", Status.UNSUPPORTED, ["Frob", "my.Twirl"]),
+        ("[n] y = Add(x, z)", ModelError, ['node "n" (Add)', '"z" is not defined']),
+        ("y = Relu(x) [n] y = Neg(x)", ModelError, ['node "n"', '"y" is defined twice']),
+        ("z = Relu(x)", ModelError, ["output 0", '"y" is not defined']),
+        ("a = Add(x, y) y = Relu(a)", ModelError, ["cycle"]),
+        ("[n] y = Add(x)", ModelError, ['node "n"', "input 1 is missing"]),
+        ("[n] y = Relu(x, x)", ModelError, ['node "n"', "at most 1"]),
+        ("[n] y = Relu<slope = 1.0>(x)", UnsupportedError, ['node "n"', '"slope"']),
+        ("[n] y = Elu<alpha = 1>(x)", ModelError, ['node "n"', '"alpha" must be a float']),
+        ("[n] y = Elu<alpha = 1.0, alpha = 2.0>(x)", ModelError, ['node "n"', "twice"]),
+        ("[n] a, y = Relu(x)", UnsupportedError, ['node "n"', "output 1"]),
+        ('[n] y = Gelu<approximate = "fast">(x)', UnsupportedError, ['node "n"', '"fast"', "none tanh"]),
+        ("[n] s = Cast<to = 8>(x) y = Cast<to = 1>(s)", UnsupportedError, ['node "n"', "string"]),
+        ('[n] s = Constant<value = string {"1"}>() y = Cast<to = 1>(s)', UnsupportedError, ['node "n"', "string"]),
+        ("y = Cast<to = 7>(x)", ModelError, ['output "y"', "fp32", "int64"]),
+        ("a = Frob(x) b = my.Twirl(a) y = Frob(b)", UnsupportedError, ["Frob", "my.Twirl"]),
     ],
 )
-def test_bad_graph(cpu_device, body, status, words):
-    assert_refused(cpu_device, pair_model(body), status, *words)
+def test_bad_graph(cpu_device, body, error, words):
+    assert_refused(cpu_device, pair_model(body), error, *words)
 
 
 @pytest.mark.parametrize(("opset", "words"), [(6, "Add in opset 6"), (99, "opset 99")])
 def test_an_opset_that_no_lowering_serves(cpu_device, opset, words):
-    assert_refused(cpu_device, pair_model("y = Add(x, x)", opset=opset), Status.UNSUPPORTED, words)
+    assert_refused(cpu_device, pair_model("y = Add(x, x)", opset=opset), UnsupportedError, words)
 
 
 @pytest.mark.parametrize("declared", ["string[2]", "seq(string[2])", "seq(seq(float[2]))", "map(int64, float[2])"])
 def test_an_input_that_is_not_a_numeric_tensor(cpu_device, declared):
     model = parse(f"g ({declared} x) => ({declared} y) {{ y = Identity(x) }}")
-    assert_refused(cpu_device, model, Status.UNSUPPORTED, 'input "x"', "supported")
+    assert_refused(cpu_device, model, UnsupportedError, 'input "x"', "supported")
 
 
 def test_what_is_unsupported_in_a_loop_is_named(cpu_device):
     body = "b (int64 i, bool c, float[2] v) => (bool c, float[2] w) { w = Frob(v) }"
     model = pair_model(f'y = Loop<body = {body}>("", "", x)')
-    assert Graph(model).unsupported == ["Frob"]
-    assert_refused(cpu_device, model, Status.UNSUPPORTED, "Frob")
+    assert [use.name for use in Model(model).operators if not use.supported] == ["Frob"]
+    assert_refused(cpu_device, model, UnsupportedError, "Frob")
 
 
 def test_nodes_are_sorted_and_dead_ones_dropped(cpu_device):
     model = pair_model("y = Add(a, b) dead = Frob(y) b = Neg(x) a = Relu(x)")
-    assert Graph(model).operators == {"Add": 1, "Neg": 1, "Relu": 1}
+    assert operator_counts(model) == {"Add": 1, "Neg": 1, "Relu": 1}
     assert cpu_device.run(model, [X])[0].tolist() == [1, 0]
 
 
 def test_a_long_chain_in_reverse_order_loads():
     model = pair_model("v0 = Neg(x) y = Neg(v100000)")
     model.graph.node.extend(helper.make_node("Neg", [f"v{i - 1}"], [f"v{i}"], "same") for i in range(100000, 0, -1))
-    assert Graph(model).operators == {"Neg": 100002}
+    assert operator_counts(model) == {"Neg": 100002}
 
 
 def test_an_input_with_an_initializer_is_a_weight(cpu_device):
     model = parse("g (float[2] w, float[2] x) => (float[2] y) <float[2] w = {10, 20}> { y = Add(x, w) }")
-    assert [port.name for port in Graph(model).inputs] == ["x"]
+    assert [port.name for port in Model(model).inputs] == ["x"]
     assert cpu_device.run(model, [X])[0].tolist() == [9, 22]
 
 
@@ -287,13 +293,13 @@ def test_functions_with_defaults_references_and_optional_inputs(cpu_device):
 
 def test_a_function_that_calls_itself(cpu_device):
     model = pair_model("y = my.F(x)", function("F (x) => (y)", "y = my.F(x)"))
-    assert_refused(cpu_device, model, Status.MODEL, "my.F", "calls itself")
+    assert_refused(cpu_device, model, ModelError, "my.F", "calls itself")
 
 
 def test_functions_that_double_at_each_level(cpu_device):
     levels = "".join(function(f"F{i} (x) => (y)", f"a = my.F{i + 1}(x) y = my.F{i + 1}(a)") for i in range(40))
     model = pair_model("y = my.F0(x)", levels + function("F40 (x) => (y)", "y = Neg(x)"))
-    assert_refused(cpu_device, model, Status.LIMIT, "expanded_nodes", str(3 * 2**40 - 2))
+    assert_refused(cpu_device, model, LimitError, "expanded_nodes", str(3 * 2**40 - 2))
 
 
 def branches(then_body, else_body):
@@ -309,7 +315,7 @@ def test_a_constant_condition_lowers_one_branch(cpu_device):
                is_pair = Equal(size, two)
                late = Neg(x)"""
     assert cpu_device.run(pair_model(body), [X])[0].tolist() == [-1, -4]
-    assert_refused(cpu_device, pair_model(body.replace("= 2", "= 3")), Status.UNSUPPORTED, "Frob")
+    assert_refused(cpu_device, pair_model(body.replace("= 2", "= 3")), UnsupportedError, "Frob")
 
 
 def test_a_condition_from_data(cpu_device):
@@ -317,7 +323,7 @@ def test_a_condition_from_data(cpu_device):
     text = f"g (bool c, bool d, float[2] x) => (float[2] y) {{ y = If {branches(inner, 'r = Abs(x)')} (c) }}"
     pipeline = cpu_device.compile(parse(text))
     for c, d, expected in [(True, True, [1, -2]), (True, False, [0, 2]), (False, True, [1, 2])]:
-        assert pipeline.run([np.array(c), np.array(d), X])[0].tolist() == expected
+        assert run_guarded(pipeline, [np.array(c), np.array(d), X])[0].tolist() == expected
 
 
 def test_graphs_nested_too_deep(cpu_device):
@@ -326,14 +332,14 @@ def test_graphs_nested_too_deep(cpu_device):
     for _ in range(60):
         graph = graph.node.add(op_type="If").attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
     graph.name = "innermost"
-    assert_refused(cpu_device, model, Status.LIMIT, "subgraph_depth")
+    assert_refused(cpu_device, model, LimitError, "subgraph_depth")
 
 
 def test_layer_outputs_have_unique_names(cpu_device):
     model = pair_model("[n] a = Neg(x) [n] b = Relu(a) size = Size(b) c = CastLike(size, x) y = Mul(b, c)")
     pipeline = cpu_device.compile(model, layer_outputs=True)
     assert [port.name for port in pipeline.outputs] == ["y", "n", "n#2", "y"]
-    assert [y.tolist() for y in pipeline.run([X])] == [[2, 0], [1, -2], [1, 0], [2, 0]]
+    assert [y.tolist() for y in run_guarded(pipeline, [X])] == [[2, 0], [1, -2], [1, 0], [2, 0]]
 
 
 def test_padding_passes_only_through_nodes_that_keep_it_apart(cpu_device):
@@ -350,11 +356,11 @@ def test_a_damaged_byte_gives_a_model_or_a_message(cpu_device):
         f"c = Constant<value = bool {{1}}>() a = my.F(x) y = If {branches('r = Elu<alpha = 2.0>(a)', 'r = Neg(a)')} (c)"
     )
     data = pair_model(body, function("F (x) => (y)", "y = Transpose<perm = [0]>(x)")).SerializeToString()
-    statuses = set()
+    errors = set()
     for place in range(len(data)):
         for flipped in (0x01, 0x10, 0x80):
             try:
                 cpu_device.compile(data[:place] + bytes([data[place] ^ flipped]) + data[place + 1 :]).close()
-            except TenonError as error:
-                statuses.add(error.status)
-    assert {Status.MODEL} <= statuses <= {Status.MODEL, Status.UNSUPPORTED, Status.ARGUMENT, Status.LIMIT}
+            except Error as error:
+                errors.add(type(error))
+    assert {ModelError} <= errors <= {ModelError, UnsupportedError, ArgumentError, LimitError}

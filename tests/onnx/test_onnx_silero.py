@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support import TARGETS, Devices
+from support import TARGETS, Devices, run_guarded
 from support.cases import open_session
 
 MODELS = Path(importlib.util.find_spec("silero_vad").origin).parent / "data"
@@ -56,7 +56,11 @@ def compare(devices, target, audio, rate, name="silero_vad.onnx"):
     expected = stream(lambda inputs: session.run(None, inputs), chunks, rate)
     first = {"input": chunks[:1], "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(rate)}
     with devices.compile(target, MODELS / name, shapes={key: x.shape for key, x in first.items()}) as pipeline:
-        return expected, np.abs(stream(pipeline.run, chunks, rate) - expected).max(), pipeline.plan(first)
+        return (
+            expected,
+            np.abs(stream(lambda inputs: run_guarded(pipeline, inputs), chunks, rate) - expected).max(),
+            pipeline.explain(first),
+        )
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)

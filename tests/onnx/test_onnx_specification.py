@@ -6,10 +6,10 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from support import Status, TenonError
 from support.command import ON_CPU, assert_refused, tenon
 from support.examples import DRAWS, EXAMPLES
 from support.nodes import Node, assert_same, floats, integers, label, model_of, noise
+from tenon import LimitError, ModelError, UnsupportedError
 
 LINE, IMAGE = noise(1, 2, 7), noise(2, 4, 7, 6)
 HEADS = [noise(2, 2, 3, 4), noise(2, 2, 5, 4), noise(2, 2, 5, 4, seed=1)]
@@ -101,27 +101,26 @@ def test_a_scanned_zero_point_of_four_bits_still_saturates(cpu_device):
 
 
 @pytest.mark.parametrize(
-    ("node", "status", "words"),
+    ("node", "error", "words"),
     [
-        (Node("Attention", 23, *HEADS, integers(0, 2, 3, 5)), Status.UNSUPPORTED, "mask of int64"),
-        (Node("Dropout", 13, IMAGE, None, np.True_, ratio=0.1), Status.UNSUPPORTED, '"ratio"'),
-        (Node("ConvTranspose", 11, LINE, noise(2, 1, 1), output_shape=[2**63 - 1]), Status.MODEL, "output_shape"),
-        (Node("com.microsoft.MultiHeadAttention", 17, *HEADS, num_heads=4), Status.MODEL, "num_heads"),
+        (Node("Attention", 23, *HEADS, integers(0, 2, 3, 5)), UnsupportedError, "mask of int64"),
+        (Node("Dropout", 13, IMAGE, None, np.True_, ratio=0.1), UnsupportedError, '"ratio"'),
+        (Node("ConvTranspose", 11, LINE, noise(2, 1, 1), output_shape=[2**63 - 1]), ModelError, "output_shape"),
+        (Node("com.microsoft.MultiHeadAttention", 17, *HEADS, num_heads=4), ModelError, "num_heads"),
         (
             Node("com.microsoft.MatMulNBits", 17, noise(1, 6), np.zeros((1, 2, 2), np.uint8), noise(2), K=6, N=1,
                  block_size=3),
-            Status.MODEL,
+            ModelError,
             "whole bytes",
         ),
-        (Node("Unsqueeze", 13, IMAGE, list(range(13))), Status.LIMIT, '17 axes, past the limit "rank"'),
-        (Node("Einsum", 12, *[noise(*[1] * 9)] * 2, equation="abcdefghi,jklmnopqr"), Status.LIMIT, '"rank"'),
+        (Node("Unsqueeze", 13, IMAGE, list(range(13))), LimitError, '17 axes, past the limit "rank"'),
+        (Node("Einsum", 12, *[noise(*[1] * 9)] * 2, equation="abcdefghi,jklmnopqr"), LimitError, '"rank"'),
     ],
     ids=label,
 )  # fmt: skip
-def test_what_has_no_meaning_is_refused_by_name(cpu_device, node, status, words):
-    with pytest.raises(TenonError, match=f'"n".*{words}') as caught:
+def test_what_has_no_meaning_is_refused_by_name(cpu_device, node, error, words):
+    with pytest.raises(error, match=f'"n".*{words}'):
         node.on(cpu_device)
-    assert caught.value.status == status
 
 
 def test_the_steps_of_unrolled_layers_add_up(tmp_path):

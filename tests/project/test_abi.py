@@ -7,12 +7,11 @@ import sys
 
 import pytest
 
-from support.command import ROOT, TENON
+from support import BUILD, ROOT
 
 sys.path.insert(0, str(ROOT / "scripts"))
 import abi
 
-BUILD = TENON.parent
 HEADERS = re.sub(r"//.*", "", "".join(path.read_text() for path in (ROOT / "include/tenon").glob("*.h")))
 # Each description, and its last field.
 DESCRIPTIONS = dict(re.findall(r"struct (\w+) \{\s*size_t struct_size;[^}]*?(\w+)(?:\[\w+\])?;\s*\}", HEADERS))

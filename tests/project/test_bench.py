@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 
-from support.command import ROOT, TENON, save_model
+from support import ROOT
+from support.command import TENON, save_model
 
 
 def export(folder, output):

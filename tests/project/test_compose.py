@@ -10,14 +10,14 @@ from PIL import Image
 from scipy import sparse
 from scipy.sparse import linalg
 
-from support.abi import LIBRARY, ROOT
+from support import BUILD, ROOT
 
 INPUTS = [ROOT / "examples" / "compose" / f"{name}.png" for name in ("background", "source", "mask")]
 
 
 def compose(*paths):
     environment = {"TENON_CACHE_DIR": "", "TENON_VALIDATE": "1"} | dict(os.environ)
-    program = LIBRARY.resolve().parent / "examples" / "compose"
+    program = BUILD / "examples" / "compose"
     return subprocess.run([program, *paths], env=environment, capture_output=True, text=True, timeout=240)
 
 

@@ -11,7 +11,8 @@ import pytest
 
 from docs.pages import PAGES, README, REFERENCE
 from docs.stage import set_stage
-from support.command import ROOT, TENON, tenon
+from support import ROOT
+from support.command import TENON, tenon
 
 # A line of shell, or a block of Python, that has one of these patterns is checked but not run.
 NOT_RUN = {

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from support.abi import LIBRARY, ROOT
+from support import BUILD, ROOT
 
 EXAMPLES = ROOT / "examples"
 # in_frame makes its own instance, so the loader adds the layer. It reports on the standard output.
@@ -17,7 +17,7 @@ LAYER = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation", "VK_KHRONOS_VALIDA
 
 def run_example(name, **environment):
     result = subprocess.run(
-        [LIBRARY.resolve().parent / "examples" / name],
+        [BUILD / "examples" / name],
         cwd=ROOT,
         env={"TENON_CACHE_DIR": ""} | dict(os.environ) | environment,
         capture_output=True,

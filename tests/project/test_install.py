@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 
-from support.command import ROOT, TENON
+from support import ROOT
+from support.command import TENON
 
 CLIENT = ROOT / "tests/project/installed"
 ON_GPU = "ran on the gpu unit"

@@ -9,7 +9,8 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from support.command import ON_GPU, ROOT, TENON, tenon_json
+from support import ROOT
+from support.command import ON_GPU, TENON, tenon_json
 
 
 def test_the_library_exports_exactly_its_headers():
@@ -30,4 +31,4 @@ def test_the_shipped_model_agrees_with_onnx_runtime_on_the_photograph():
 
 def test_the_tests_reach_the_matrix_unit(device):
     """Other tests adapt to the device, so that they pass with an older driver. CI must not have one."""
-    assert device.units >= ({"gpu", "matrix"} if os.environ.get("CI") else {"gpu"})
+    assert set(device.info.units) >= ({"gpu", "matrix"} if os.environ.get("CI") else {"gpu"})

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from support.abi import LIBRARY, ROOT
+from support import BUILD, ROOT
 
 
 def run(name, *arguments):
     environment = {"TENON_CACHE_DIR": "", "TENON_VALIDATE": "1"} | dict(os.environ)
-    command = [LIBRARY.resolve().parent / "examples" / name, *arguments]
+    command = [BUILD / "examples" / name, *arguments]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.abi import LIBRARY
+from support import BUILD
 
 PROGRAMS = sorted(source.stem for source in Path(__file__).parents[1].glob("*/test_*.c"))
 
@@ -14,7 +14,7 @@ PROGRAMS = sorted(source.stem for source in Path(__file__).parents[1].glob("*/te
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program(name, tmp_path):
     result = subprocess.run(
-        [LIBRARY.resolve().parent / "tests" / name],
+        [BUILD / "tests" / name],
         cwd=tmp_path,
         env=os.environ | {"TENON_VALIDATE": "1", "TENON_CACHE_DIR": str(tmp_path / "cache")},
         capture_output=True,

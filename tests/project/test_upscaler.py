@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support.abi import LIBRARY
+from support import BUILD
 
-BUILD = LIBRARY.resolve().parent
 # The example makes its own instance, so the loader adds the layer. It reports on the standard output.
 LAYER = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation", "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "true"}
 # A software driver is slow on the matrix unit, which one test is enough to cover.

@@ -18,8 +18,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import tenon
 import tenon.backend
-from support.abi import ROOT
-from support.built import g, host, normal, shared_device  # noqa: F401
+from support import ROOT
+from support.built import normal, shared_device
 from tenon._library import choices, ffi, lib
 
 
@@ -42,7 +42,7 @@ def assert_close(actual, expected):
 
 @pytest.fixture
 def model(g):
-    return tenon.load(affine_model().SerializeToString(), g.device)
+    return tenon.load(affine_model(), g.device)
 
 
 def test_the_headers_are_read_as_the_compiler_reads_them():

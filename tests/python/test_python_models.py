@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import tenon
-from support.built import g, host, normal, shared_device  # noqa: F401
+from support.built import normal, shared_device
 from support.command import parse_model
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.abi import LIBRARY
+from support import BUILD
 
 FUZZ = Path(__file__).parents[1] / "fuzz"
 
@@ -19,7 +19,7 @@ def test_the_corpus_and_the_finds_are_read_cleanly(name, tmp_path):
             (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
     inputs = [*sorted(os.listdir(tmp_path)), *sorted(map(str, (FUZZ / "finds" / name).glob("*")))]
     done = subprocess.run(
-        [LIBRARY.resolve().parent / "tests" / f"replay_{name}", *inputs],
+        [BUILD / "tests" / f"replay_{name}", *inputs],
         cwd=tmp_path,
         env=os.environ | {"UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1"},
         capture_output=True,

@@ -2,10 +2,10 @@
 
 import subprocess
 
-from support.abi import LIBRARY
+from support import BUILD
 
 
 def test_every_order_of_release(tmp_path):
-    program = LIBRARY.resolve().parent / "tests" / "lifetimes"
+    program = BUILD / "tests" / "lifetimes"
     result = subprocess.run([program], cwd=tmp_path, capture_output=True, text=True, errors="replace", timeout=300)
     assert result.returncode == 0, result.stdout + result.stderr

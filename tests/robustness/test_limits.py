@@ -15,7 +15,8 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.parser import parse_model
 from PIL import Image
 
-from support.command import ON_CPU, ON_GPU, ROOT, TENON, assert_refused, identity_model, save_array, tenon
+from support import ROOT
+from support.command import ON_CPU, ON_GPU, TENON, assert_refused, identity_model, save_array, tenon
 
 IS_SANITIZED = b"__asan_init" in TENON.read_bytes()  # such a build is slow, and maps terabytes
 

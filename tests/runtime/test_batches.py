@@ -1,6 +1,5 @@
 """Any count of items through fixed batches: by the API, and by `tenon run` over a folder."""
 
-import ctypes
 import json
 
 import numpy as np
@@ -8,47 +7,39 @@ import onnx
 import pytest
 from PIL import Image
 
-from support import TenonError, abi
-from support.abi import Handle, call
-from support.command import ON_CPU, ON_GPU, ROOT, assert_refused, parse_model, save_array, save_model, tenon
+from support import ROOT
+from support.command import ON_CPU, ON_GPU, assert_refused, parse_model, save_array, save_model, tenon
 from support.nodes import noise, on_onnx_runtime
+from tenon import Error
+from tenon._library import lib
 
 SCALED = "(float[n, 3] x, float[3] k, int64[n, 1] i) => (float[n, 3] y, float[n, 1] z)"
 SCALED += "{ y = Mul(x, k) z = GatherElements<axis = 1>(x, i) }"
 
 
-def run_batches(pipeline, inputs):
-    with Handle("result", "tn_run_batches", pipeline, pipeline._run_desc(inputs, 0)) as result:
-        tensors = [call("tn_result_output", result, i) for i in range(call("tn_result_count", result))]
-        outputs = [np.empty(tensor.shape.as_tuple(), abi.DTYPES[tensor.type]) for tensor in tensors]
-        for output, tensor in zip(outputs, tensors, strict=True):
-            ctypes.memmove(output.ctypes.data, tensor.data, output.nbytes)
-    return outputs
-
-
 @pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
 def test_every_count_of_items_gives_its_own_results(devices, target):
     pipeline = devices.compile(target, parse_model(SCALED), dims={"n": [4, 2]})
-    assert [call("tn_pipeline_batch_size", pipeline, left) for left in range(6)] == [0, 2, 2, 4, 4, 4]
+    assert [lib.tn_pipeline_batch_size(pipeline, left) for left in range(6)] == [0, 2, 2, 4, 4, 4]
     for count in [1, 3, 4, 9, 11]:
         x, k, i = noise(count, 3), noise(3), np.arange(count)[:, None] % 3
-        y, z = run_batches(pipeline, {"x": x, "k": k, "i": i})
+        y, z = pipeline.run_batches({"x": x, "k": k, "i": i})
         np.testing.assert_array_equal(y, x * k, strict=True)
         np.testing.assert_array_equal(z, np.take_along_axis(x, i, 1), strict=True)
 
 
 def test_a_failure_names_its_items(cpu_device):
     pipeline = cpu_device.compile(parse_model(SCALED), dims={"n": 4})
-    with pytest.raises(TenonError, match=r"items 4 to 5: .*out of range"):
-        run_batches(pipeline, {"x": noise(6, 3), "k": noise(3), "i": np.int64([[0]] * 5 + [[3]])})
-    with pytest.raises(TenonError, match="but the model takes"):
-        run_batches(pipeline, {"x": noise(6, 4), "k": noise(3), "i": np.zeros((6, 1), np.int64)})
+    with pytest.raises(Error, match=r"items 4 to 5: .*out of range"):
+        pipeline.run_batches({"x": noise(6, 3), "k": noise(3), "i": np.int64([[0]] * 5 + [[3]])})
+    with pytest.raises(Error, match="but the model takes"):
+        pipeline.run_batches({"x": noise(6, 4), "k": noise(3), "i": np.zeros((6, 1), np.int64)})
 
 
 def test_an_output_that_mixes_the_items_is_refused(cpu_device):
     pipeline = cpu_device.compile(parse_model("(float[4, 3] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }"))
-    with pytest.raises(TenonError, match="does not start with the batch of 4"):
-        run_batches(pipeline, {"x": noise(3, 3)})
+    with pytest.raises(Error, match="does not start with the batch of 4"):
+        pipeline.run_batches({"x": noise(3, 3)})
 
 
 def classifier(folder, batch):

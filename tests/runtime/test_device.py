@@ -3,13 +3,13 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
-from support import Counter, Device, Status, TenonError
+import tenon
+from support import ROOT, CheckedDevice, run_guarded
 
 A, B = np.random.default_rng(3).integers(-4, 5, (2, 48, 48)).astype(np.float16)  # so that sums are exact
 PRODUCT = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 19]>
@@ -19,15 +19,15 @@ PRODUCT = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 19]>
 def multiply(device, **options):
     """Gives the kernel's name."""
     pipeline = device.compile(PRODUCT, units="gpu,matrix", **options)
-    np.testing.assert_array_equal(pipeline.run([A, B])[0], A.astype(np.float64) @ B)
-    return pipeline.plan().steps[0].kernel
+    np.testing.assert_array_equal(run_guarded(pipeline, [A, B])[0], A.astype(np.float64) @ B)
+    return pipeline.explain().steps[0].kernel
 
 
 def compiled_and_read(folder):
-    with Device(validate=True, cache_dir=folder) as device:
+    with CheckedDevice(validate=True, cache_dir=folder) as device:
         multiply(device)
         multiply(device)
-        return device.counter(Counter.SHADERS_COMPILED), device.counter(Counter.SHADERS_FROM_DISK)
+        return device.counters["shaders_compiled"], device.counters["shaders_from_disk"]
 
 
 def test_a_shader_is_compiled_once_and_then_read_from_disk(tmp_path):
@@ -58,35 +58,34 @@ def test_shaders_are_dumped(tmp_path, monkeypatch):
 
 def test_the_environment_hides_features(monkeypatch):
     monkeypatch.setenv("TENON_HIDE", "matrix,int64")
-    with Device(validate=True) as device:
-        assert device.units == {"cpu", "gpu"}
-        with pytest.raises(TenonError, match="has no matrix unit") as caught:
+    with CheckedDevice(validate=True) as device:
+        assert device.info.units == ("cpu", "gpu")
+        with pytest.raises(tenon.UnsupportedError, match="has no matrix unit"):
             device.compile(PRODUCT, units="matrix")
-        assert caught.value.status == Status.UNSUPPORTED
     monkeypatch.setenv("TENON_HIDE", "matrix,everything")
-    with pytest.raises(TenonError, match='TENON_HIDE has "everything"'):
-        Device()
+    with pytest.raises(tenon.Error, match='TENON_HIDE has "everything"'):
+        tenon.Device()
 
 
 def test_there_is_a_cpu_device_without_a_driver(tmp_path):
     script = """
-import support
-print(support.Device().kind)
+import tenon
+print(tenon.Device().info.kind)
 try:
-    support.Device("gpu")
-except support.TenonError as error:
+    tenon.Device(units="gpu")
+except tenon.DeviceError as error:
     print(error)
 """
     missing = str(tmp_path / "no_driver.json")
     environment = os.environ | {"VK_DRIVER_FILES": missing, "VK_ICD_FILENAMES": missing, "TENON_VALIDATE": "0"}
-    output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1], env=environment)
-    assert output.decode().startswith("cpu\nDEVICE: there is no gpu unit: Vulkan ")
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT / "python", env=environment)
+    assert output.decode().startswith("cpu\nthere is no gpu unit: Vulkan ")
 
 
 def test_tuning_keeps_its_winner_for_compiles_that_ask(tmp_path, monkeypatch):
     log = tmp_path / "log"
     monkeypatch.setenv("TENON_TUNE_LOG", str(log))
-    with Device(validate=True, cache_dir=tmp_path) as device:
+    with CheckedDevice(validate=True, cache_dir=tmp_path) as device:
         default = multiply(device)
         winner = multiply(device, tune=True)
     rows = [line.split("\t") for line in log.read_text().splitlines()]
@@ -95,7 +94,7 @@ def test_tuning_keeps_its_winner_for_compiles_that_ask(tmp_path, monkeypatch):
     assert rows[0][:2] == ["0", default]
     assert times[winner] <= min(times.values()) * 1.03
     log.unlink()
-    with Device(validate=True, cache_dir=tmp_path) as device:
+    with CheckedDevice(validate=True, cache_dir=tmp_path) as device:
         assert multiply(device, tune=True) == winner
         assert multiply(device) == default
         monkeypatch.setenv("TENON_VARIANT", rows[1][0])
@@ -111,7 +110,7 @@ def test_large_inputs_and_outputs_move_in_parts(device):
     pipeline = device.compile(model, units="gpu", dims={"n": 8_000_003, "m": 5_200_001})
     for step in (1, 3):
         a, b, c = (np.arange(count, dtype=np.int32) * step + count for count in (8_000_003, 3, 5_200_001))
-        before = device.counter(Counter.SUBMITS)
-        for output, source in zip(pipeline.run([a, b, c], guarded=False), (c, b, a), strict=True):
+        before = device.counters["submits"]
+        for output, source in zip(pipeline.run([a, b, c]), (c, b, a), strict=True):
             np.testing.assert_array_equal(output, -source)
-        assert device.counter(Counter.SUBMITS) - before == 5  # three parts each way, and the pass shares two
+        assert device.counters["submits"] - before == 5  # three parts each way, and the pass shares two

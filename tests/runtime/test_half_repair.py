@@ -165,7 +165,7 @@ def passes_without_fault(pipeline, x):
 @pytest.mark.parametrize("untrusted", [False, True])
 def test_a_package_keeps_what_samples_or_a_pipeline_have_shown(forgetful, tmp_path, untrusted):
     case = overflowing()
-    model, taught = tenon.Model(case.model.SerializeToString()), load(case, forgetful)
+    model, taught = tenon.Model(case.model), load(case, forgetful)
     taught.run(case.inputs)
     for options in ({"samples": [[X]]}, {"widenings": taught.widenings}):
         model.save_package(tmp_path / "m.tenon", forgetful, **HALF, **options)

@@ -1,14 +1,10 @@
 """Vulkan images as inputs and outputs, against ONNX Runtime and NumPy."""
 
-import ctypes
-
 import numpy as np
 import pytest
 from onnx.helper import make_node as node
 
 import tenon
-from support import Graph, TenonError
-from support.abi import Handle, call, check
 from support.images import CHANNELS_LAST, FORMATS, SAMPLED, SRGB_MODEL, STORAGE, Image, Rig, from_srgb, to_srgb
 from support.nodes import model_of, noise, on_onnx_runtime
 
@@ -73,8 +69,8 @@ def test_uint8_pixels_pass_exactly(rig):
 
 
 def test_a_region_of_a_level_and_of_some_layers_is_all_that_is_touched(rig):
-    x = Image(rig, "rgba32f", 3, 9, 12, region=(4, 1, 7, 5), mip_level=1, first_layer=1, layer_count=2)
-    y = Image(rig, "rgba32f", 4, 8, 9, STORAGE, region=(2, 3, 0, 0), first_layer=2, layer_count=2)
+    x = Image(rig, "rgba32f", 3, 9, 12, region=((4, 1), (7, 5)), mip_level=1, first_layer=1, layer_count=2)
+    y = Image(rig, "rgba32f", 4, 8, 9, STORAGE, region=((2, 3), (0, 0)), first_layer=2, layer_count=2)
     rig.encode(rig.compile(stretch((2, 4, 5, 7)), BOTH), x=x, y=y)
     expected = y.start.copy()
     expected[2:, 3:, 2:] = x.start[1:, 1:6, 4:11] * 1.5 - 0.25
@@ -83,11 +79,11 @@ def test_a_region_of_a_level_and_of_some_layers_is_all_that_is_touched(rig):
 
 def test_two_regions_of_one_image_may_be_input_and_output_unless_they_meet(rig):
     pipeline = rig.compile(stretch((1, 4, 5, 7)), BOTH)
-    x = Image(rig, "rgba32f", 1, 5, 14, SAMPLED | STORAGE, region=(0, 0, 7, 5))
-    rig.encode(pipeline, x=x, y=Image(rig, "rgba32f", 1, 5, 14, SAMPLED | STORAGE, x, region=(7, 0, 7, 5)))
+    x = Image(rig, "rgba32f", 1, 5, 14, SAMPLED | STORAGE, region=((0, 0), (7, 5)))
+    rig.encode(pipeline, x=x, y=Image(rig, "rgba32f", 1, 5, 14, SAMPLED | STORAGE, x, region=((7, 0), (7, 5))))
     np.testing.assert_allclose(x.read()[:, :, 7:], x.start[:, :, :7] * 1.5 - 0.25, atol=1e-6)
-    with pytest.raises(TenonError, match='output "y" overlaps input "x"'):
-        rig.encode(pipeline, x=x, y=Image(rig, "rgba32f", 1, 5, 14, SAMPLED | STORAGE, x, region=(6, 0, 7, 5)))
+    with pytest.raises(tenon.Error, match='output "y" overlaps input "x"'):
+        rig.encode(pipeline, x=x, y=Image(rig, "rgba32f", 1, 5, 14, SAMPLED | STORAGE, x, region=((6, 0), (7, 5))))
 
 
 def conv(x, name, **attributes):
@@ -156,7 +152,7 @@ def test_a_network_reads_and_writes_images_in_its_own_kernels(rig, name, precisi
     # A softmax spreads a row over threads, so a map gathers its texels.
     anchors = sum(n.op_type in {"Conv", "ConvTranspose", "MaxPool", "MatMul", "Softmax"} for n in nodes)
     verdicts = precision == "fp16"
-    assert pipeline.plan().dispatches == anchors + (name == "softmax") + verdicts
+    assert pipeline.explain().dispatches == anchors + (name == "softmax") + verdicts
 
 
 def test_images_and_tensors_mix_in_one_kernel(rig):
@@ -167,21 +163,9 @@ def test_images_and_tensors_mix_in_one_kernel(rig):
         [node("Concat", ["a", "b", "c"], ["x"], axis=1), conv("x", "y")], inputs, ["y"], weights("y", 5, 6)
     )
     (expected,) = on_onnx_runtime(model, inputs)
-    actual = np.zeros_like(expected)
-    y = rig.tensor(actual)
-    rig.encode(rig.compile(model, {"a": 0, "b": 0}), **images, c=rig.tensor(inputs["c"]), y=y)
-    check("tn_tensor_read", y, None, actual.ctypes.data, actual.nbytes)
-    np.testing.assert_allclose(actual, expected, atol=2e-5)
-
-
-class Built(Graph):
-    """A graph of the Python package, for the tests' own pipelines."""
-
-    def __init__(self, graph):
-        self._as_parameter_ = ctypes.c_void_p(int(tenon._library.ffi.cast("uintptr_t", graph._handle)))
-
-    def __del__(self):
-        pass
+    y = tenon.Tensor(np.zeros_like(expected), rig)
+    rig.encode(rig.compile(model, {"a": 0, "b": 0}), **images, c=tenon.Tensor(inputs["c"], rig), y=y)
+    np.testing.assert_allclose(y.numpy(), expected, atol=2e-5)
 
 
 DOUBLE = """#version 450
@@ -193,13 +177,7 @@ void main() { uint i = gl_GlobalInvocationID.x; if (i < y.length()) y[i] = 2 * x
 
 
 def doubled_by_a_kernel(rig, x):
-    call("tn_device_retain", rig)
-    return tenon.KernelNode(
-        tenon.Kernel(
-            DOUBLE,
-            object.__new__(tenon.Device)._adopt(tenon._library.ffi.cast("tn_device *", rig._as_parameter_.value)),
-        )
-    )(x)
+    return tenon.KernelNode(tenon.Kernel(DOUBLE, rig))(x)
 
 
 @pytest.mark.parametrize(
@@ -217,7 +195,7 @@ def test_images_pass_through_blocks_variables_and_kernels(rig, build, factor):
     g = tenon.Graph()
     g.output("y", build(rig, g.input("x", (1, 3, 5, 7))))
     x, y = Image(rig, "rgba8", 1, 5, 7), Image(rig, "rgba32f", 1, 5, 7, STORAGE)
-    rig.encode(rig.compile(Built(g), BOTH), x=x, y=y)
+    rig.encode(rig.compile(g, BOTH), x=x, y=y)
     assert_holds(y.read(), y.format, x.colours[..., :3] * factor)
 
 
@@ -231,7 +209,7 @@ def test_an_image_gives_open_dimensions_their_sizes(rig):
         x = Image(rig, "rgba8", *size)
         rig.encode(pipeline, x=x, y=y)
         assert_holds(y.read()[: size[0], : size[1], : size[2]], y.format, x.colours[..., :3] * 1.5 - 0.25)
-    with pytest.raises(TenonError, match=r'output "y": it is 10x2x1 .* region is 9x9x2'):
+    with pytest.raises(tenon.Error, match=r'output "y": it is 10x2x1 .* region is 9x9x2'):
         rig.encode(pipeline, x=Image(rig, "rgba8", 1, 2, 10), y=y)
 
 
@@ -242,20 +220,20 @@ def test_an_image_gives_open_dimensions_their_sizes(rig):
         ({"image": 0}, "has no `image`"),
         ({"usage": 16}, "lacks VK_IMAGE_USAGE_SAMPLED_BIT, nor an output, as its usage lacks VK_IMAGE_USAGE_STORAGE"),
         ({"format": 43, "usage": STORAGE}, "lack VK_IMAGE_CREATE_MUTABLE_FORMAT_BIT"),
-        ({"width": 0}, "`extent` is 0x5"),
-        ({"region": (3, 0, 5, 5)}, r"a region of 5x5 at \(3, 0\) is not within"),
-        ({"region": (-1, 0, 0, 0)}, "is not within"),
+        ({"extent": (0, 5)}, "`extent` is 0x5"),
+        ({"region": ((3, 0), (5, 5))}, r"a region of 5x5 at \(3, 0\) is not within"),
+        ({"region": ((-1, 0), (0, 0))}, "is not within"),
         ({"mip_level": 3}, "no mip level 3"),
         ({"first_layer": 1}, "not within the image's 1 `array_layers`"),
         ({"read_layout": 2}, "VkImageLayout 2"),
     ],
 )
 def test_a_wrong_description_is_refused(rig, fields, words):
-    desc = Image(rig, "rgba8", 1, 5, 7).desc
+    image = Image(rig, "rgba8", 1, 5, 7)
     for name, value in fields.items():
-        setattr(desc, name, value)
-    with pytest.raises(TenonError, match=words):
-        Handle("image", "tn_vulkan_wrap_image", rig, desc)
+        setattr(image.desc, name, value)
+    with pytest.raises(tenon.Error, match=words):
+        image.wrap()
 
 
 def test_an_image_that_does_not_fit_its_binding_is_refused_when_it_is_set(rig):
@@ -269,14 +247,14 @@ def test_an_image_that_does_not_fit_its_binding_is_refused_when_it_is_set(rig):
             ("x", Image(rig, "rgba8", 1, 5, 7, STORAGE), "lacks VK_IMAGE_USAGE_SAMPLED_BIT"),
             ("y", good, 'output "y": .* lacks VK_IMAGE_USAGE_STORAGE_BIT'),
             ("x", Image(other, "rgba8", 1, 5, 7), "another device"),
-            ("x", rig.tensor(noise(1, 3, 5, 7)), "Use tn_arguments_set_image"),
+            ("x", tenon.Tensor(noise(1, 3, 5, 7), rig), "Use tn_arguments_set_image"),
         ]:
-            with pytest.raises(TenonError, match=words):
+            with pytest.raises(tenon.Error, match=words):
                 rig.encode(pipeline, **{name: value})
-    with pytest.raises(TenonError, match="compiled as a tensor"):
+    with pytest.raises(tenon.Error, match="compiled as a tensor"):
         rig.encode(rig.compile(model, {"y": 0}), x=good)
-    with pytest.raises(TenonError, match="not in host memory"):
-        pipeline.run([noise(1, 3, 5, 7)], guarded=False)
+    with pytest.raises(tenon.Error, match="not in host memory"):
+        pipeline.run([noise(1, 3, 5, 7)])
 
 
 @pytest.mark.parametrize(
@@ -291,5 +269,5 @@ def test_an_image_that_does_not_fit_its_binding_is_refused_when_it_is_set(rig):
     ],
 )
 def test_a_binding_that_cannot_be_an_image_fails_the_compile(rig, model, options, words):
-    with pytest.raises(TenonError, match=words):
+    with pytest.raises(tenon.Error, match=words):
         rig.compile(model, **options)

@@ -1,19 +1,15 @@
 """The user's own shaders, alone and in sequences, against NumPy."""
 
-import contextlib
 import struct
 import subprocess
 
 import numpy as np
 import pytest
 
-from support import Status, TenonError
-from support.abi import LIBRARY
-from support.kernels import Kernel, Sequence, Tensor, address
+from support import BUILD
 from support.nodes import noise
-
-# Conditional rendering and the rest keep their defaults; this hides push descriptors and mapped memory.
-PLAIN = 512 | 1024
+from support.targets import PLAIN
+from tenon import ArgumentError, Kernel, Sequence, Tensor, UnsupportedError
 
 AXPY = """#version 450
 layout(local_size_x_id = 1) in;
@@ -47,16 +43,13 @@ def shader(declarations, body="", size="local_size_x = 1"):
     return f"#version 450\n{declarations}\nlayout({size}) in;\nvoid main() {{ {body} }}\n"
 
 
-@pytest.fixture(params=[0, PLAIN], ids=["pushed", "sets"])
+@pytest.fixture(params=[(), PLAIN], ids=["pushed", "sets"])
 def gpu(devices, request):
     return devices.get(hide=request.param)
 
 
-@contextlib.contextmanager
-def refused(words, status=Status.ARGUMENT):
-    with pytest.raises(TenonError, match=words) as caught:
-        yield
-    assert caught.value.status == status
+def refused(words, error=ArgumentError):
+    return pytest.raises(error, match=words)
 
 
 def to_spirv(source, folder, *flags):
@@ -67,22 +60,24 @@ def to_spirv(source, folder, *flags):
 
 def test_bindings_go_by_set_and_number(gpu):
     a, b = noise(9, 5), noise(5, 14)
-    c = Tensor(gpu, np.full((9, 14), np.nan, np.float32))
-    Kernel(gpu, MATMUL)(Tensor(gpu, a), Tensor(gpu, b), Tensor(gpu, np.array([9, 14, 5], np.uint32)), c)
-    np.testing.assert_allclose(c.read(), a @ b, atol=1e-4)
+    c = Tensor(np.full((9, 14), np.nan, np.float32), gpu)
+    Kernel(MATMUL, gpu)(Tensor(a, gpu), Tensor(b, gpu), Tensor(np.array([9, 14, 5], np.uint32), gpu), c)
+    np.testing.assert_allclose(c.numpy(), a @ b, atol=1e-4)
 
 
 @pytest.mark.parametrize("flags", [(), ("--target-env", "vulkan1.2", "-e", "go", "--source-entrypoint", "main")])
 def test_spirv(device, tmp_path, flags):
-    x, y = noise(100), Tensor(device, noise(100, seed=1))
-    Kernel(device, to_spirv(AXPY, tmp_path, *flags), {0: 0.5, 1: 16})(Tensor(device, x), y, push=struct.pack("f", 3))
-    np.testing.assert_allclose(y.read(), y.like + 3 * x + 0.5, atol=1e-5)
+    x, y = noise(100), Tensor(noise(100, seed=1), device)
+    Kernel(to_spirv(AXPY, tmp_path, *flags), device, constants={0: 0.5, 1: 16})(
+        Tensor(x, device), y, push=struct.pack("f", 3)
+    )
+    np.testing.assert_allclose(y.numpy(), noise(100, seed=1) + 3 * x + 0.5, atol=1e-5)
 
 
 def test_given_counts_of_workgroups(device):
-    x, y = Tensor(device, np.ones(20, np.float32)), Tensor(device, np.zeros(20, np.float32))
-    Kernel(device, AXPY, {1: 4})(x, y, push=struct.pack("f", 1), groups=(3, 0, 0))
-    assert y.read().tolist() == [1] * 12 + [0] * 8
+    x, y = Tensor(np.ones(20, np.float32), device), Tensor(np.zeros(20, np.float32), device)
+    Kernel(AXPY, device, constants={1: 4})(x, y, push=struct.pack("f", 1), groups=(3, 0, 0))
+    assert y.numpy().tolist() == [1] * 12 + [0] * 8
 
 
 def test_constants_take_the_declared_types(device):
@@ -92,30 +87,31 @@ def test_constants_take_the_declared_types(device):
         layout(constant_id = 4) const int kept = 7; layout(binding = 0) buffer Y { double y[]; };""",
         "y[0] = double(flag); y[1] = low; y[2] = high; y[3] = fine; y[4] = kept;",
     )
-    y = Tensor(device, np.zeros(5))
-    Kernel(device, source, {0: 1, 1: -(2**31), 2: 2**32 - 1, 3: 0.1})(y, groups=(1, 1, 1))
-    assert y.read().tolist() == [1, -(2**31), 2**32 - 1, 0.1, 7]
+    y = Tensor(np.zeros(5), device)
+    Kernel(source, device, constants={0: 1, 1: -(2**31), 2: 2**32 - 1, 3: 0.1})(y, groups=(1, 1, 1))
+    assert y.numpy().tolist() == [1, -(2**31), 2**32 - 1, 0.1, 7]
     for constants, words in [({0: 2}, "bool"), ({1: 0.5}, "an int32"), ({2: -1}, "a uint32"), ({5: 1}, "no such")]:
         with refused(words):
-            Kernel(device, source, constants)
+            Kernel(source, device, constants=constants)
 
 
 def test_a_random_sequence_does_what_numpy_does_in_order(gpu):
     """The validation layer sees every binding here, so it would report a missing barrier."""
     rng = np.random.default_rng(6)
-    kernel, sequence = Kernel(gpu, AXPY, {1: 8}), Sequence(gpu)
+    kernel, sequence = Kernel(AXPY, gpu, constants={1: 8}), Sequence(gpu)
     held = [noise(37, seed=i) for i in range(4)]
     hosts = [noise(37, seed=i) for i in range(4, 7)]
-    tensors, expected = [Tensor(gpu, x.copy()) for x in held], [x.copy() for x in hosts]
+    tensors, expected = [Tensor(x.copy(), gpu) for x in held], [x.copy() for x in hosts]
     steps = [(rng.integers(5), *rng.permutation(4)[:2], rng.integers(3), rng.uniform(-1, 1)) for _ in range(60)]
     for kind, i, j, h, a in steps:
-        if kind < 2:
-            ends = [tensors[i], address(hosts[h])]
-            sequence.record(["upload", "download"][kind], *(ends[::-1] if kind else ends), hosts[h].nbytes)
+        if kind == 0:
+            sequence.upload(tensors[i], hosts[h])
+        elif kind == 1:
+            sequence.download(hosts[h], tensors[i])
         elif kind == 2:
-            sequence.record("copy", tensors[i], tensors[j])
+            sequence.copy(tensors[i], tensors[j])
         else:
-            sequence.record("dispatch", kernel.desc([tensors[j], tensors[i]], struct.pack("f", a)))
+            sequence.dispatch(kernel, tensors[j], tensors[i], push=struct.pack("f", a))
     for _ in range(3):
         hosts[0][:] = expected[0][:] = noise(37, seed=rng.integers(99))
         sequence.evaluate()
@@ -124,12 +120,12 @@ def test_a_random_sequence_does_what_numpy_does_in_order(gpu):
                 expected[h] = held[i].copy()
             else:
                 held[i] = {0: expected[h], 2: held[j]}.get(kind, held[i] + np.float32(a) * held[j]).copy()
-        np.testing.assert_allclose([*hosts, *(t.read() for t in tensors)], [*expected, *held], rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose([*hosts, *(t.numpy() for t in tensors)], [*expected, *held], rtol=1e-4, atol=1e-4)
 
 
 def test_glsl_that_does_not_compile_gives_the_line(device):
     with refused(r"(?s)line 9: .*a \* z\[i\].*'z' : undeclared identifier"):
-        Kernel(device, AXPY.replace("a * x[i]", "a * z[i]"))
+        Kernel(AXPY.replace("a * x[i]", "a * z[i]"), device)
 
 
 @pytest.mark.parametrize(
@@ -144,52 +140,52 @@ def test_glsl_that_does_not_compile_gives_the_line(device):
     ],
 )
 def test_what_the_device_lacks_is_refused(bare_device, source, words):
-    with refused(words, Status.UNSUPPORTED):
-        Kernel(bare_device, source)
+    with refused(words, UnsupportedError):
+        Kernel(source, bare_device)
 
 
 def test_spirv_that_is_cut_short_or_of_another_kind_is_refused(device, cpu_device, tmp_path):
     spirv = to_spirv(AXPY, tmp_path)
     for length in range(1, len(spirv), 3):
         with refused("SPIR-V"):
-            Kernel(device, spirv[:length])
+            Kernel(spirv[:length], device)
     with refused("not SPIR-V"):
-        Kernel(device, AXPY.encode()[:64])
-    with refused("version 1.6", Status.UNSUPPORTED):
-        Kernel(device, to_spirv(AXPY, tmp_path, "--target-env", "vulkan1.3"))
+        Kernel(AXPY.encode()[:64], device)
+    with refused("version 1.6", UnsupportedError):
+        Kernel(to_spirv(AXPY, tmp_path, "--target-env", "vulkan1.3"), device)
     with refused("not a compute shader"):
-        Kernel(device, to_spirv("#version 450\nvoid main() {}", tmp_path, "-S", "frag"))
-    with refused("the cpu device", Status.UNSUPPORTED):
-        Kernel(cpu_device, spirv)
+        Kernel(to_spirv("#version 450\nvoid main() {}", tmp_path, "-S", "frag"), device)
+    with refused("the cpu device", UnsupportedError):
+        Kernel(spirv, cpu_device)
 
 
 def test_a_wrong_dispatch_is_refused_at_the_call(device, weak_device):
-    kernel, x, push = Kernel(device, AXPY, {1: 1}), Tensor(device, noise(2)), struct.pack("f", 1)
+    kernel, x, push = Kernel(AXPY, device, constants={1: 1}), Tensor(noise(2), device), struct.pack("f", 1)
     with refused("2 bindings, and 1 tensors"):
         kernel(x, push=push)
     for wrong in (b"", struct.pack("d", 1)):
         with refused(f"push constants take 4 bytes, and {len(wrong)} were given"):
             kernel(x, x, push=wrong)
     with refused("tensor 1: the tensor belongs to another device"):
-        kernel(x, Tensor(weak_device, noise(2)), push=push)
+        kernel(x, Tensor(noise(2), weak_device), push=push)
     with refused("buffer 0: its tensor is empty"):
-        kernel(Tensor(device, noise(0)), x, push=push)
+        kernel(Tensor(noise(0), device), x, push=push)
     with refused("workgroups along y"):
         kernel(x, x, push=push, groups=(1, 2**32 - 1, 1))
     with refused("its block takes 12 bytes, and its tensor has 8"):
-        Kernel(device, MATMUL)(x, x, x, x)
+        Kernel(MATMUL, device)(x, x, x, x)
     with refused(r"operation 0 \(tn_sequence_dispatch\): the kernel belongs to another device"):
-        Sequence(weak_device).record("dispatch", kernel.desc([x, x], push))
+        Sequence(weak_device).dispatch(kernel, x, x, push=push)
 
 
 def test_push_constants_may_have_the_padding_of_a_c_struct(device):
     declarations = "layout(push_constant) uniform P { double a; float b; }; layout(binding = 0) buffer Y { double y; };"
-    kernel, y = Kernel(device, shader(declarations, "y += a + b;")), Tensor(device, np.zeros(1))
+    kernel, y = Kernel(shader(declarations, "y += a + b;"), device), Tensor(np.zeros(1), device)
     kernel(y, push=struct.pack("df", 1, 2))
     kernel(y, push=struct.pack("df4x", 4, 8))
-    assert y.read() == 15
+    assert y.numpy() == 15
 
 
 def test_the_example():
-    program = LIBRARY.resolve().parent / "examples" / "kernel"
+    program = BUILD / "examples" / "kernel"
     assert subprocess.run([program], capture_output=True, text=True, timeout=60).stdout == "210 420 630\n"

@@ -1,6 +1,5 @@
 """Placement, pins, split plans and their reports, through the command."""
 
-import ctypes
 import json
 import re
 
@@ -8,16 +7,11 @@ import numpy as np
 import onnx
 import pytest
 
-from support.abi import UNITS
 from support.command import assert_refused, parse_model, save_model, tenon, tenon_json
 from support.nodes import noise
 from support.placement import assert_runs_right, save_mixed, save_perceptron, units_by_layer
 
 PRODUCTS_ON_GPU = ("--pin", "op:MatMul=gpu")
-
-
-class Pin(ctypes.Structure):
-    _fields_ = (("layers", ctypes.c_char_p), ("unit", ctypes.c_int))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -216,7 +210,5 @@ def test_a_trial_may_fault_on_the_device_just_in_time(device):
     graph = "(int64[n] x) => (float[n] y) { shifted = Sub(x, far) y = Gather(w, shifted) }"
     model = parse_model(graph, w=np.arange(5, dtype=np.float32), far=np.array(100))
     # The pin leaves only plans whose gather is on the device.
-    pins = (Pin * 1)(Pin(b"y_layer", UNITS["gpu"]))
-    options = {"placement": 1, "pins": ctypes.addressof(pins), "pin_count": 1}
-    with device.compile(model, just_in_time=True, **options) as pipeline:
+    with device.compile(model, just_in_time=True, placement="measure", pins={"y_layer": "gpu"}) as pipeline:
         np.testing.assert_array_equal(pipeline.run([np.array([101, 104])])[0], [1, 4])

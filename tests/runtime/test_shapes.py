@@ -6,14 +6,16 @@ import numpy as np
 import onnx
 import pytest
 
-from support import Counter, Device, Status, TenonError
-from support.abi import Handle, call, check
+from support import CheckedDevice, run_guarded
+from tenon import ArgumentError, Arguments, Error, Pipeline, UnsupportedError
+from tenon._library import check, lib, sizes_of
 
 WIDTH = 64
 RANDOM = np.random.default_rng(7)
 FIRST, SECOND = (RANDOM.standard_normal((WIDTH, WIDTH), np.float32) / 8 for _ in range(2))
 
 both_sides = pytest.mark.parametrize("units", ["cpu", "gpu"])
+both_ways = pytest.mark.parametrize("run", [run_guarded, Pipeline.run], ids=["guarded", "plain"])
 
 
 def parse(graph, **weights):
@@ -36,38 +38,43 @@ def layers():
     )
 
 
-def check_layers(pipeline, batch, seq, **options):
+def check_layers(pipeline, batch, seq, run=Pipeline.run):
     x = np.random.default_rng(seq).standard_normal((batch, seq, WIDTH), np.float32)
     scores = np.exp(x.astype(np.float64) @ FIRST)
-    (y,) = pipeline.run([x], **options)
+    (y,) = run(pipeline, [x])
     np.testing.assert_allclose(y, scores / scores.sum(-1, keepdims=True) @ SECOND, atol=1e-5)
 
 
-def failure(action):
-    with pytest.raises(TenonError) as caught:
+def bound_shape(pipeline, index):
+    return sizes_of(lib.tn_pipeline_binding(pipeline, index).shape)
+
+
+def failure(action, error=Error):
+    """Its message."""
+    with pytest.raises(error) as caught:
         action()
-    return caught.value
+    return str(caught.value)
 
 
 @both_sides
-@pytest.mark.parametrize("guarded", [True, False])
-def test_every_profile_is_compiled_ahead(device, units, guarded):
+@both_ways
+def test_every_profile_is_compiled_ahead(device, units, run):
     pipeline = device.compile(layers(), units=units, dims={"batch": [1, 3], "seq": [5, 2]})
     assert pipeline.profile_count == 4
-    assert pipeline.inputs[0].shape == pipeline.outputs[0].shape == (3, 5, WIDTH)
-    assert pipeline.heap_bytes == max(pipeline.plan(profile=i).heap_bytes for i in range(4))
-    compiled = device.counter(Counter.SPECIALISATIONS)
+    assert bound_shape(pipeline, 0) == bound_shape(pipeline, 1) == (3, 5, WIDTH)
+    assert pipeline.heap_bytes == max(pipeline.explain(profile=i).heap_bytes for i in range(4))
+    compiled = device.counters["plans_compiled"]
     for batch, seq in [(1, 2), (3, 5), (1, 5), (3, 2), (1, 2)]:
-        check_layers(pipeline, batch, seq, guarded=guarded)
-    assert device.counter(Counter.SPECIALISATIONS) == compiled
+        check_layers(pipeline, batch, seq, run)
+    assert device.counters["plans_compiled"] == compiled
 
 
 def test_whole_profiles_are_not_crossed(cpu_device):
     profiles = [{"dims": {"batch": 1, "seq": 9}}, {"shapes": {"x": (4, 2, WIDTH)}}, {"shapes": {"x": (1, 9, WIDTH)}}]
     pipeline = cpu_device.compile(layers(), profiles=profiles)
     assert pipeline.profile_count == 2
-    check_layers(pipeline, 4, 2)
-    assert failure(lambda: check_layers(pipeline, 4, 9)).message == (
+    check_layers(pipeline, 4, 2, run_guarded)
+    assert failure(lambda: check_layers(pipeline, 4, 9, run_guarded)) == (
         'input "x" has the shape [4, 9, 64], but the profiles have [1, 9, 64], [4, 2, 64]. '
         "Add a profile, or compile just in time."
     )
@@ -75,10 +82,10 @@ def test_whole_profiles_are_not_crossed(cpu_device):
 
 def test_profiles_share_their_weights(device):
     def memory_of(sizes):
-        before = device.counter(Counter.MEMORY_BYTES)
+        before = device.counters["memory_bytes"]
         with device.compile(layers(), units="gpu", dims={"batch": 1, "seq": sizes}):
-            used = device.counter(Counter.MEMORY_BYTES) - before
-        assert device.counter(Counter.MEMORY_BYTES) == before
+            used = device.counters["memory_bytes"] - before
+        assert device.counters["memory_bytes"] == before
         return used
 
     assert memory_of([32, 48, 64]) == memory_of([32]) == FIRST.nbytes + SECOND.nbytes
@@ -86,9 +93,9 @@ def test_profiles_share_their_weights(device):
 
 def test_a_shape_sets_the_dimensions_of_other_inputs(cpu_device):
     model = parse("(float[n, 2] a, float[n] b) => (float[n, 2] c, float[n] d) { c = Neg(a) d = Neg(b) }")
-    assert cpu_device.compile(model, shapes={"a": (7, 2)}).inputs[1].shape == (7,)
+    assert bound_shape(cpu_device.compile(model, shapes={"a": (7, 2)}), 1) == (7,)
     pipeline = cpu_device.compile(model, dims={"n": [2, 3]})
-    message = failure(lambda: pipeline.run([np.zeros((2, 2), "f"), np.zeros(3, "f")])).message
+    message = failure(lambda: run_guarded(pipeline, [np.zeros((2, 2), "f"), np.zeros(3, "f")]))
     assert message.startswith('input "b" has the shape [3], but beside the inputs before it the profiles have [2].')
 
 
@@ -107,25 +114,23 @@ def test_a_shape_sets_the_dimensions_of_other_inputs(cpu_device):
     ],
 )
 def test_bad_shapes_are_named(cpu_device, options, words):
-    error = failure(lambda: cpu_device.compile(layers(), **options))
-    assert error.status == Status.ARGUMENT
-    assert words in error.message
+    message = failure(lambda: cpu_device.compile(layers(), **options), ArgumentError)
+    assert words in message
 
 
 @pytest.mark.parametrize("just_in_time", [False, True])
 def test_unsupported_operators_are_named_before_any_shape_is_known(cpu_device, just_in_time):
     model = parse("(float[n] x) => (float[n] y) { a = Frob(x) y = Twiddle(a) }")
-    error = failure(lambda: cpu_device.compile(model, just_in_time=just_in_time))
-    assert error.status == Status.UNSUPPORTED
-    assert "Frob" in error.message
-    assert "Twiddle" in error.message
+    message = failure(lambda: cpu_device.compile(model, just_in_time=just_in_time), UnsupportedError)
+    assert "Frob" in message
+    assert "Twiddle" in message
 
 
 def test_only_sizes_that_have_changed_stop_being_literals(tmp_path, monkeypatch):
     """The two layers have one outline and different sizes, which is no change."""
     model = parse("(float[n] a, float[m] b) => (float[n] c, float[m] d) { c = Neg(a) d = Neg(b) }")
     monkeypatch.setenv("TENON_DUMP_SHADERS", str(tmp_path))
-    with Device(validate=True, cache_dir="") as device:
+    with CheckedDevice(validate=True, cache_dir="") as device:
         pipeline = device.compile(model, units="gpu", just_in_time=True)
 
         def literal_and_general(n, m):
@@ -141,14 +146,14 @@ def test_only_sizes_that_have_changed_stop_being_literals(tmp_path, monkeypatch)
 
 
 def test_a_sweep_of_lengths_reuses_shaders():
-    with Device(validate=True, cache_dir="") as device:
+    with CheckedDevice(validate=True, cache_dir="") as device:
         pipeline = device.compile(layers(), units="gpu", just_in_time=True)
-        assert (pipeline.profile_count, pipeline.inputs[0].shape) == (0, (-1, -1, WIDTH))
+        assert (pipeline.profile_count, bound_shape(pipeline, 0)) == (0, (-1, -1, WIDTH))
         lengths = np.random.default_rng(1).permutation(np.arange(1, 65))
         compiled = []
         for length in lengths:
             check_layers(pipeline, 1, int(length))
-            compiled.append(device.counter(Counter.SHADERS_COMPILED))
+            compiled.append(device.counters["shaders_compiled"])
         # With literal sizes, each length would cost what the first did.
         assert compiled[-1] < compiled[0] * len(lengths) / 4
 
@@ -158,9 +163,9 @@ def test_the_cache_drops_the_shape_that_was_used_longest_ago(device, units):
     pipeline = device.compile(layers(), units=units, just_in_time=True, cache_capacity=2, shapes={"x": (1, 9, WIDTH)})
 
     def compiles(seq):
-        before = device.counter(Counter.SPECIALISATIONS)
+        before = device.counters["plans_compiled"]
         check_layers(pipeline, 1, seq)
-        return device.counter(Counter.SPECIALISATIONS) - before
+        return device.counters["plans_compiled"] - before
 
     assert [compiles(seq) for seq in (5, 6, 5, 7, 5, 6, 9)] == [1, 1, 0, 1, 0, 1, 0]
 
@@ -178,7 +183,7 @@ def test_the_cache_frees_weights_that_belong_to_one_shape(device):
     used = []
     for n in range(4096, 4086, -1):
         np.testing.assert_array_equal(pipeline.run([np.ones(n, "f")])[0], np.arange(n) + 1)
-        used.append(device.counter(Counter.MEMORY_BYTES))
+        used.append(device.counters["memory_bytes"])
     assert max(used) < used[0] + 4096 * 4
 
 
@@ -204,17 +209,17 @@ def test_sizes_that_depend_on_data_follow_a_tree_of_answers(device, units):
     assert pipeline.needs_host
 
     def compiles(*x):
-        before = device.counter(Counter.SPECIALISATIONS)
+        before = device.counters["plans_compiled"]
         where, again = pipeline.run([np.array(x, "f")])
         np.testing.assert_array_equal(where, np.array(np.nonzero(x)), strict=True)
         np.testing.assert_array_equal(again, np.array(np.nonzero(where & 1)), strict=True)
-        return device.counter(Counter.SPECIALISATIONS) - before
+        return device.counters["plans_compiled"] - before
 
     assert compiles(1, 1, 0, 1, 0, 0) == 2
     assert compiles(0, 0, 0, 2, 3, 4) == 0  # the same two counts
     assert compiles(1, 1, 1, 0, 0, 0) == 1  # the same first count
     assert compiles(0, 0, 0, 0, 0, 0) == 1  # nothing is left to ask
-    assert pipeline.plan([np.ones(6, "f")]).host_waits == 2
+    assert pipeline.explain([np.ones(6, "f")]).host_waits == 2
 
 
 @both_sides
@@ -224,8 +229,8 @@ def test_a_shape_in_an_input_is_read_on_the_host(device, units):
     x = np.arange(12, dtype="f")
     for shape in [(3, 4), (6, -1), (3, 4)]:
         np.testing.assert_array_equal(pipeline.run([x, np.array(shape)])[0], x.reshape(shape).T, strict=True)
-    assert pipeline.plan([x, np.array([3, 4])]).host_waits == 0
-    assert "make_r" in failure(lambda: pipeline.run([x, np.array([5, 5])])).message
+    assert pipeline.explain([x, np.array([3, 4])]).host_waits == 0
+    assert "make_r" in failure(lambda: pipeline.run([x, np.array([5, 5])]))
 
 
 @both_sides
@@ -248,11 +253,10 @@ def test_a_pass_cannot_wait_for_the_host(device):
     model = parse(
         "() => (int64[1, k] where) <float[4] x = {1, 1, 1, 1}> { r = RandomUniformLike(x) where = NonZero(r) }"
     )
-    arguments = Handle("arguments", "tn_arguments_create", device.compile(model, units="gpu"))
-    error = failure(lambda: check("tn_arguments_prepare", arguments))
-    assert error.status == Status.UNSUPPORTED
-    assert error.message.startswith('layer "make_where" (NonZero) has a size that depends on data')
-    assert call("tn_arguments_heap_size", arguments) == 0
+    arguments = object.__new__(Arguments)._create(lib.tn_arguments_create, device.compile(model, units="gpu"))
+    message = failure(lambda: check(lib.tn_arguments_prepare(arguments)), UnsupportedError)
+    assert message.startswith('layer "make_where" (NonZero) has a size that depends on data')
+    assert lib.tn_arguments_heap_size(arguments) == 0
 
 
 @both_sides
@@ -261,20 +265,19 @@ def test_bounded_outputs_need_no_host(device, units):
     pipeline = device.compile(model, units=units, bounded_outputs=True)
     assert not pipeline.needs_host
     assert [port.name for port in pipeline.outputs] == ["where", "where.count"]
-    where, count = pipeline.run([np.array([0, 2, 0, 3, 0], "f")])
+    where, count = run_guarded(pipeline, [np.array([0, 2, 0, 3, 0], "f")])
     assert (where.shape, count.item(), where[0, :2].tolist()) == ((1, 5), 2, [1, 3])
 
 
 @both_sides
-@pytest.mark.parametrize("guarded", [True, False])
-def test_a_bad_index_names_its_layer_and_the_next_run_is_clean(device, units, guarded):
+@both_ways
+def test_a_bad_index_names_its_layer_and_the_next_run_is_clean(device, units, run):
     model = parse("(float[4] x, int64[n] i) => (float[n] y) { picked = Gather(x, i) y = Neg(picked) }")
     pipeline = device.compile(model, units=units, dims={"n": [1, 2]})
     x = np.arange(4, dtype="f")
-    error = failure(lambda: pipeline.run([x, np.array([1, 4])], guarded=guarded))
-    assert error.status == Status.ARGUMENT
-    assert '"make_picked"' in error.message
-    assert pipeline.run([x, np.array([1, -1])], guarded=guarded)[0].tolist() == [-1, -3]
+    message = failure(lambda: run(pipeline, [x, np.array([1, 4])]), ArgumentError)
+    assert '"make_picked"' in message
+    assert run(pipeline, [x, np.array([1, -1])])[0].tolist() == [-1, -3]
 
 
 @both_sides
@@ -282,5 +285,5 @@ def test_bounded_outputs_just_in_time_through_a_table(device, units):
     model = parse("(float[n] x) => (int64[1, k] where) { where = NonZero(x) }")
     pipeline = device.compile(model, units=units, bounded_outputs=True, just_in_time=True)
     for x, expected in [([0, 2, 0, 3, 0], [1, 3]), ([7, 0, 7, 7], [0, 2, 3])]:
-        where, count = pipeline.submit({"x": np.array(x, "f")})
+        where, count = run_guarded(pipeline, {"x": np.array(x, "f")})
         assert (where.shape, where[0, : count.item()].tolist()) == ((1, len(x)), expected)

@@ -6,18 +6,16 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from support import TenonError
-from support.abi import Handle, check
-from support.kernels import FOREVER, Stream
 from support.nodes import Node, assert_same, floats, model_of, noise, on_onnx_runtime
-
-HIDE_MAPPING = 1024
+from tenon import Error, Event, Stream
+from tenon._library import check, lib
+from tenon._run import run_desc
 
 
 @pytest.fixture(params=["cpu", "gpu", "staged"])
 def compile_on(devices, request):
     units = "cpu" if request.param == "cpu" else "gpu"
-    device = devices.get("cpu") if units == "cpu" else devices.get(hide=HIDE_MAPPING * (request.param == "staged"))
+    device = devices.get("cpu") if units == "cpu" else devices.get(hide="mapping" if request.param == "staged" else ())
     return lambda model, **options: device.compile(model, units=units, **options)
 
 
@@ -42,7 +40,7 @@ def test_runs_of_changing_shapes(compile_on):
     outputs = [np.full_like(x, np.nan) for x in inputs]
     with Stream(pipeline.device) as stream:
         for x, y in zip(inputs, outputs, strict=True):
-            stream.run(pipeline, [x], [y])
+            stream.run(pipeline, [x], out=[y])
         stream.wait()
     assert_same(outputs, [on_onnx_runtime(model, {"x": x})[0] for x in inputs])
 
@@ -54,7 +52,7 @@ def test_a_run_reads_what_the_one_before_wrote(compile_on):
     buffers = [expected.copy(), np.zeros_like(expected)]
     with Stream(pipeline.device) as stream:
         for i in range(6):
-            stream.run(pipeline, [buffers[i % 2]], [buffers[1 - i % 2]])
+            stream.run(pipeline, [buffers[i % 2]], out=[buffers[1 - i % 2]])
         stream.wait()
     for _ in range(6):
         (expected,) = on_onnx_runtime(model, {"x": expected})
@@ -71,9 +69,9 @@ def test_threads_share_a_pipeline_and_a_stream(compile_on):
     def work(thread):
         with Stream(pipeline.device) as own:
             for i in range(0, 9, 3):
-                own.run(pipeline, [inputs[thread, i]], [outputs[thread, i]])
-                common.run(pipeline, [inputs[thread, i + 1]], [outputs[thread, i + 1]])
-                (outputs[thread, i + 2],) = pipeline.run([inputs[thread, i + 2]], guarded=False)
+                own.run(pipeline, [inputs[thread, i]], out=[outputs[thread, i]])
+                common.run(pipeline, [inputs[thread, i + 1]], out=[outputs[thread, i + 1]])
+                (outputs[thread, i + 2],) = pipeline.run([inputs[thread, i + 2]])
             own.wait()
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
@@ -87,22 +85,27 @@ def test_a_size_that_depends_on_data(compile_on):
     pipeline = compile_on(node.model)
     found = np.zeros((1, 2), np.int64)
     with Stream(pipeline.device) as stream:
-        stream.run(pipeline, list(node.inputs.values()), [found])
+        stream.run(pipeline, list(node.inputs.values()), out=[found])
         stream.wait()
     assert_same([found], node.on_onnx_runtime())
+
+
+def start(stream, pipeline, inputs, outputs, **ending):
+    """As a C program may: with nothing checked first, and no callback to take a failure."""
+    check(lib.tn_stream_run(stream, pipeline, run_desc(inputs, rooms=outputs), ending))
 
 
 def test_a_failure_reaches_whoever_waits_and_spares_the_other_runs(compile_on):
     pipeline = compile_on(Node("Gather", 13, [10.0, 20.0], np.zeros(1, np.int32)).model)
     indices, outputs = np.array([[1], [2], [0]], np.int32), np.zeros((3, 1), np.float32)
-    done = Handle("event", "tn_event_create", pipeline.device)
+    done = Event(pipeline.device)
     with Stream(pipeline.device) as stream:
         for i in range(3):
-            stream.run(pipeline, [indices[i]], [outputs[i]], signal=done._as_parameter_, signal_value=i + 1)
-        check("tn_event_wait", done, 3, FOREVER)
-        with pytest.raises(TenonError, match='"n"'):
-            check("tn_event_wait", done, 2, 0)
-        with pytest.raises(TenonError, match='"n"'):
+            start(stream, pipeline, [indices[i]], [outputs[i]], signal=done, signal_value=i + 1)
+        done.wait(3, 120)
+        with pytest.raises(Error, match='"n"'):
+            done.wait(2, 0)
+        with pytest.raises(Error, match='"n"'):
             stream.wait()
         stream.wait()
     assert outputs[::2].tolist() == [[20], [10]]
@@ -117,8 +120,8 @@ def test_a_wrong_run_is_refused_at_the_call(device, weak_device):
             ([], [], "was not given"),
             ([x], [noise(2)], "has room for 8"),
         ]:
-            with pytest.raises(TenonError, match=words):
-                stream.run(pipeline, inputs, outputs)
+            with pytest.raises(Error, match=words):
+                start(stream, pipeline, inputs, outputs)
         stream.wait()
-    with pytest.raises(TenonError, match="pipeline belongs to another device"):
-        Stream(weak_device).run(pipeline, [x], [])
+    with pytest.raises(Error, match="pipeline belongs to another device"):
+        Stream(weak_device).run(pipeline, [x])

@@ -1,16 +1,13 @@
-"""What the Python tests and scripts share. Nothing here needs pytest.
+"""What the Python tests and scripts share."""
 
-with Device() as device:
-    pipeline = device.compile(model, units="gpu,matrix", precision="fp16")
-    (y,) = pipeline.run({"x": x})
-    print([step.kernel for step in pipeline.plan().steps])
-"""
+from pathlib import Path
 
-from .abi import Counter, Hide, Status, TenonError
-from .library import Device, Graph, GuardError, Pipeline, Plan, Step, ValidationError
+from tenon._library import LIBRARY
+
+from .checked import CheckedDevice, run_guarded
 from .targets import TARGETS, Devices, Target
 
-__all__ = [
-    "TARGETS", "Counter", "Device", "Devices", "Graph", "GuardError", "Hide", "Pipeline", "Plan", "Status", "Step",
-    "Target", "TenonError", "ValidationError",
-]  # fmt: skip
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = LIBRARY.resolve().parent
+
+__all__ = ["BUILD", "ROOT", "TARGETS", "CheckedDevice", "Devices", "Target", "run_guarded"]

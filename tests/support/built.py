@@ -1,9 +1,8 @@
-"""Fixtures for tests that write graphs through the Python package."""
+"""What the tests of graphs that are written in code share."""
 
 import functools
 
 import numpy as np
-import pytest
 
 import tenon
 
@@ -12,18 +11,6 @@ import tenon
 def shared_device(units):
     """Under the validation layer, whose messages fail the next run."""
     return tenon.Device(units=units, validate=units != "cpu")
-
-
-@pytest.fixture(params=["cpu", "gpu"])
-def g(request):
-    """An empty graph, on each unit in turn."""
-    return tenon.Graph(shared_device(request.param))
-
-
-@pytest.fixture
-def host():
-    """An empty graph on the cpu unit."""
-    return tenon.Graph(shared_device("cpu"))
 
 
 def normal(*shape, seed=0):

@@ -3,16 +3,14 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.parser
 
-from support.abi import LIBRARY
+from support import BUILD
 
-ROOT = Path(__file__).parents[2]
-TENON = LIBRARY.resolve().parent / "tenon"
+TENON = BUILD / "tenon"
 ON_CPU = ("--units", "cpu")
 ON_GPU = ("--units", "gpu,matrix")
 

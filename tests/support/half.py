@@ -9,7 +9,7 @@ PRODUCTS = ("conv ", "matmul ", "attention ")
 
 
 def load(case, device, **options):
-    return tenon.load(case.model.SerializeToString(), device, **HALF | options)
+    return tenon.load(case.model, device, **HALF | options)
 
 
 def error_of(actual, expected):

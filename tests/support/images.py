@@ -1,24 +1,21 @@
 """An application's Vulkan images, filled and read as NumPy arrays of [layers, rows, columns, channels]."""
 
-import ctypes
 import dataclasses
-from ctypes import c_char_p, c_int, c_int32, c_uint32, c_uint64, c_void_p
 
 import numpy as np
 
-from support import Device, ValidationError, abi
-from support.abi import Handle, Shape, call, check
+import tenon
+from support import BUILD
+from support.checked import ValidationError, as_model
+from tenon._library import Handle, check, choices, ffi, lib, new, open_library
+from tenon.model import compile_desc
 
-SAMPLED, STORAGE = 4, 8
-MUTABLE_AND_EXTENDED = 0x108
-CHANNELS_LAST, SRGB_MODEL = 1, 2
+# The rig's declarations have Vulkan's, which the package's lack. A handle goes between the two as a void pointer.
+rig_ffi, vulkan = open_library(BUILD / "libimage_rig.so", "image_rig_declarations")
 
-ImageBinding = abi.struct(name=c_char_p, flags=c_uint32)
-image_desc = abi.description(
-    image=c_uint64, format=c_int, width=c_uint32, height=c_uint32, array_layers=c_uint32, usage=c_uint32,
-    flags=c_uint32, region=c_int32 * 4, mip_level=c_uint32, first_layer=c_uint32, layer_count=c_uint32,
-    read_layout=c_int,
-)  # fmt: skip
+SAMPLED, STORAGE = vulkan.VK_IMAGE_USAGE_SAMPLED_BIT, vulkan.VK_IMAGE_USAGE_STORAGE_BIT
+MUTABLE_AND_EXTENDED = vulkan.VK_IMAGE_CREATE_MUTABLE_FORMAT_BIT | vulkan.VK_IMAGE_CREATE_EXTENDED_USAGE_BIT
+CHANNELS_LAST, SRGB_MODEL = vulkan.TN_IMAGE_CHANNELS_LAST, vulkan.TN_IMAGE_SRGB_MODEL
 
 
 def to_srgb(x):
@@ -72,75 +69,83 @@ FORMATS = {
 }
 
 
-class Rig(Device):
+def _untyped(pointer):
+    return ffi.cast("void *", pointer)
+
+
+class Rig(tenon.Device):
     """A device that an application has lent."""
 
-    def __init__(self, hide=0):
-        self.library = ctypes.CDLL(str(abi.LIBRARY.with_name("libimage_rig.so")))
-        self.library.rig_create.restype = self.library.rig_device.restype = c_void_p
-        self.rig = c_void_p(self.library.rig_create(True, int(hide)))
-        self._as_parameter_ = c_void_p(self.library.rig_device(self.rig))
+    def __init__(self, hide=None):
+        self.rig = vulkan.rig_create(True, choices("tn_hide")[hide] if hide else 0)
+        self._handle = _untyped(vulkan.rig_device(self.rig))
         self._seen = 0
 
     def check_messages(self):
-        seen, self._seen = self._seen, self.library.rig_messages(self.rig)
+        seen, self._seen = self._seen, vulkan.rig_messages(self.rig)
         if self._seen > seen:
             raise ValidationError("see the standard error")
 
     def close(self):
-        if self.rig:
+        if vars(self).pop("_handle", None):
             self.check_messages()
-            self.library.rig_destroy(self.rig)
-            self.rig = None
+            vulkan.rig_destroy(self.rig)
 
-    __del__ = close
-
-    def compile(self, model, images=None, **options):
+    def compile(self, model, images=(), **options):
         """`images` maps bindings to their flags."""
-        listed = abi.array(ImageBinding, [ImageBinding(name.encode(), flags) for name, flags in (images or {}).items()])
-        return super().compile(model, images=ctypes.addressof(listed), image_count=len(listed), **options)
-
-    def tensor(self, x):
-        desc = abi.tensor_desc(type=abi.TYPES[x.dtype], shape=Shape.of(x.shape), data=x.ctypes.data)
-        return Handle("tensor", "tn_tensor_create", self, desc)
+        desc = compile_desc({"just_in_time": False} | options)
+        listed = new("tn_image_binding", [{"name": name, "flags": images[name]} for name in images])
+        desc.images, desc.image_count = listed, len(images)
+        pipeline = tenon.Pipeline(self, as_model(model), lib.tn_compile, desc)
+        self.check_messages()
+        return pipeline
 
     def encode(self, pipeline, **bindings):
         """Runs one pass in the application's command buffer, on Images and tensors."""
-        arguments = Handle("arguments", "tn_arguments_create", pipeline)
+        arguments = object.__new__(tenon.Arguments)._create(lib.tn_arguments_create, pipeline)
         for name, value in bindings.items():
-            check("tn_arguments_set_image" if isinstance(value, Image) else "tn_arguments_set", arguments,
-                  name.encode(), value)  # fmt: skip
-        check("tn_arguments_prepare", arguments)
-        heap = Handle("heap", "tn_heap_create", self, call("tn_arguments_heap_size", arguments))
-        status = self.library.rig_run(self.rig, pipeline, arguments, heap, 1, ctypes.byref(ctypes.c_double()))
-        if status:
-            raise abi.TenonError(status, call("tn_last_error").decode())
+            check(
+                (lib.tn_arguments_set_image if isinstance(value, Image) else lib.tn_arguments_set)(
+                    arguments, name, value
+                )
+            )
+        check(lib.tn_arguments_prepare(arguments))
+        heap = tenon.Heap(lib.tn_arguments_heap_size(arguments), self)
+        handles = [_untyped(each._handle) for each in (pipeline, arguments, heap)]
+        check(vulkan.rig_run(self.rig, *handles, 1, ffi.new("double *")))
         self.check_messages()
 
 
 class Image(Handle):
     """Starts with seeded noise from 0 to 1. `part` has fields of tn_vulkan_image_desc."""
 
+    _kind = "image"
+
     def __init__(self, rig, name, layers, height, width, usage=SAMPLED, like=None, **part):
         self.rig, self.format = rig, FORMATS[name]
         level = part.get("mip_level", 0)
-        self.desc = image_desc(
-            format=self.format.code, width=width << level, height=height << level, array_layers=layers, usage=usage,
-            flags=MUTABLE_AND_EXTENDED if self.format.srgb and usage & STORAGE else 0, **{"layer_count": layers} | part,
-        )  # fmt: skip
+        fields = {
+            "struct_size": rig_ffi.sizeof("tn_vulkan_image_desc"), "format": self.format.code, "usage": usage,
+            "extent": (width << level, height << level), "array_layers": layers, "layer_count": layers,
+            "flags": MUTABLE_AND_EXTENDED if self.format.srgb and usage & STORAGE else 0,
+        }  # fmt: skip
+        self.desc = rig_ffi.new("tn_vulkan_image_desc *", fields | part)
         if like:
             self.desc.image, self.start = like.desc.image, like.start
         else:
-            rig.library.rig_image_create(rig.rig, ctypes.byref(self.desc))
+            vulkan.rig_image_create(rig.rig, self.desc)
             noise = np.random.default_rng([height, width]).random((layers, height, width, len(self.format.order)))
             self.start = (noise * self.format.white).astype(self.format.dtype)
             self._copy(self.start, True)
-        super().__init__("image", "tn_vulkan_wrap_image", rig, self.desc)
+        self.wrap()
+
+    def wrap(self):
+        """Gives Tenon the image, as `desc` now describes it."""
+        self.close()
+        self._create(lambda made: vulkan.tn_vulkan_wrap_image(self.rig._handle, self.desc, _untyped(made)))
 
     def _copy(self, data, is_upload):
-        self.rig.library.rig_image_copy(
-            self.rig.rig, ctypes.byref(self.desc), c_void_p(data.ctypes.data), ctypes.c_size_t(data.nbytes), is_upload
-        )
+        vulkan.rig_image_copy(self.rig.rig, self.desc, ffi.from_buffer(data), data.nbytes, is_upload)
         return data
 
     def read(self):

@@ -7,8 +7,7 @@ import subprocess
 import numpy as np
 import onnx
 
-from support import Device
-from support.abi import call
+import tenon
 from support.command import TENON, parse_model
 
 FORMS = {"cooperative": "#define NET_COOPERATIVE", "compute": "", "fragment": ""}
@@ -17,9 +16,9 @@ WORKGROUP = 128
 
 def matrix_unit():
     """(M, N, K, subgroup size) of the best device, or None."""
-    with Device() as device:
-        info = call("tn_device_get_info", device)
-        return (*info.matrix_shape, info.subgroup_size) if "matrix" in device.units else None
+    with tenon.Device() as device:
+        info = device.info
+    return (*info.matrix_shape, info.subgroup_size) if "matrix" in info.units else None
 
 
 def perceptron(widths, seed=0):

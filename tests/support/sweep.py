@@ -11,10 +11,12 @@ import sys
 import time
 from pathlib import Path
 
-from .abi import ROOT, Hide, Status, TenonError
+import tenon
+
+from . import ROOT
 from .cases import Case
+from .checked import GuardError, ValidationError
 from .judge import Judge
-from .library import GuardError, ValidationError
 from .targets import SWEEP_TARGETS, Devices
 
 CASE_SECONDS = 600
@@ -23,14 +25,14 @@ CASE_SECONDS = 600
 def _is_fair_refusal(error, target, judge):
     computed = [*judge.case.inputs, *judge.case.results]
     has_wide_values = any(judge.values[name].itemsize == 8 for name in computed)
-    return error.status == Status.UNSUPPORTED and target.hide & Hide.INT64 and has_wide_values
+    return isinstance(error, tenon.UnsupportedError) and "int64" in target.hide and has_wide_values
 
 
 def find_fault(devices, target, judge):
     """What goes wrong when the judge's case runs on the target, or None."""
     try:
         outputs = devices.run(target, judge.case.model, judge.case.inputs)
-    except TenonError as error:
+    except tenon.Error as error:
         return None if _is_fair_refusal(error, target, judge) else str(error)
     except (GuardError, ValidationError) as error:
         return str(error)

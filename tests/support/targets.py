@@ -3,19 +3,18 @@
 import contextlib
 import dataclasses
 
-from .abi import Hide
-from .library import Device
+from .checked import CheckedDevice
 
-WEAK = Hide.MATRIX | Hide.SUBGROUPS | Hide.FP16 | Hide.LIMITS
-WEAK |= Hide.CONDITIONAL | Hide.INTEGER_DOT | Hide.PUSH_DESCRIPTORS | Hide.MAPPING
-BARE = WEAK | Hide.INT64 | Hide.FP64
+WEAK = "matrix,subgroups,fp16,limits,conditional,integer_dot,push_descriptors,mapping"
+BARE = f"{WEAK},int64,fp64"
+PLAIN = "push_descriptors,mapping"
 
 
 @dataclasses.dataclass(frozen=True)
 class Target:
     units: str
     precision: str = "model"
-    hide: int = 0
+    hide: str | tuple = ()
     no_fusion: bool = False
 
     @property
@@ -36,8 +35,8 @@ TARGETS = {
 SWEEP_TARGETS = TARGETS | {
     "matrix-unfused": Target("gpu,matrix", "fp16", no_fusion=True),
     "bare": Target("gpu", hide=BARE),
-    "wide": Target("gpu", hide=Hide.INDEX32),
-    "wide-matrix": Target("gpu,matrix", "fp16", hide=Hide.INDEX32),
+    "wide": Target("gpu", hide="index32"),
+    "wide-matrix": Target("gpu,matrix", "fp16", hide="index32"),
 }
 
 
@@ -49,9 +48,10 @@ class Devices(contextlib.ExitStack):
         self._validate = validate
         self._devices = {}
 
-    def get(self, units="all", hide=0):
+    def get(self, units="all", hide=()):
         if (units, hide) not in self._devices:
-            self._devices[units, hide] = self.enter_context(Device(units, hide=hide, validate=self._validate))
+            device = CheckedDevice(units=units, hide=hide, validate=self._validate)
+            self._devices[units, hide] = self.enter_context(device)
         return self._devices[units, hide]
 
     def of(self, target):

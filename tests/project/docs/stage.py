@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 from PIL import Image
 
-from support.command import ROOT, TENON, parse_model
+from support import ROOT
+from support.command import TENON, parse_model
 
 
 def weights(*shape):
