@@ -137,7 +137,8 @@ static void run_fast(trial *t, const plan *p) {
   static share_table weights;
   HOLDS(weights.lock || mutex_create(&weights.lock) == TN_OK);
   fast_options options = {NULL, &weights, t->options.precision};
-  if (!SUCCEEDS(fast_program_create(&t->fast, p->graph, &options)) || !is_small(p)) return;
+  if (!SUCCEEDS(fast_program_create(&t->fast, p, &options)) || !is_small(p) || p->graph->variables.count)
+    return;
   for (size_t i = 0; i < fast_program_job_count(&t->fast); i++)
     if (!SUCCEEDS(fast_program_run_job(&t->fast, i))) return;
   cpu_arguments arguments = make_arguments(t, p->graph, t->fast.heap_bytes);
@@ -183,7 +184,7 @@ static tn_status check_stages(void *context) {
   }
   if (!g) return TN_OK;
   plan *p = g->is_partial ? NULL : compile(t, g, NULL);
-  if (p && !t->options.no_fusion && fast_takes(p->graph))
+  if (p && !t->options.no_fusion)
     run_fast(t, p);
   else if (p)
     run_portably(t, p);

@@ -127,8 +127,7 @@ static tn_status run_on_host(runner *r, tn_pipeline *pipeline, const specialisat
   cpu_arguments arguments = {pass->inputs,    pass->outputs,
                              s->host_weights, heap,
                              pass->seed,      pass->timeout_ns == TN_FOREVER ? 0 : pass->timeout_ns};
-  return s->fast.graph ? fast_run(&s->fast, &arguments, NULL)
-                       : variables_cpu_run(s->graph, device, s->plan, &arguments);
+  return variables_cpu_run(s->graph, device, s->plan, &s->fast, &arguments, NULL);
 }
 
 static int count_parts(uint64_t bytes) {

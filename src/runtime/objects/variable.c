@@ -89,6 +89,8 @@ typedef struct host_run {
   tn_device *device;
   const plan *plan;
   cpu_arguments arguments;
+  const fast_program *fast;
+  double *step_seconds;
   arena scratch;
   ARRAY(staged_variable) staged;
 } host_run;
@@ -104,6 +106,11 @@ static tn_status find_on_host(host_run *run, tn_tensor *tensor, const void **dat
   return TN_OK;
 }
 
+static tn_status run_plan(const host_run *run) {
+  return run->fast->graph ? fast_run(run->fast, &run->arguments, run->step_seconds)
+                          : cpu_run(run->device->threads, run->plan, &run->arguments);
+}
+
 static tn_status run_on_host(void *context) {
   host_run *run = context;
   const plan *p = run->plan;
@@ -115,17 +122,17 @@ static tn_status run_on_host(void *context) {
     if (tensor) TRY(find_on_host(run, tensor, &weights[i]));
   }
   run->arguments.weights = weights;
-  TRY(cpu_run(run->device->threads, p, &run->arguments));
+  TRY(run_plan(run));
   for (const staged_variable *v = run->staged.items; v && v < run->staged.items + run->staged.count; v++)
     if (!hash_equal(v->as_read, hash_bytes((hash128){0}, v->data, v->tensor->info.bytes)))
       TRY(tn_tensor_write(v->tensor, NULL, v->data, v->tensor->info.bytes));
   return TN_OK;
 }
 
-tn_status variables_cpu_run(const tn_graph *graph, tn_device *device, const plan *p,
-                            const cpu_arguments *arguments) {
-  if (!graph->variable_count) return cpu_run(device->threads, p, arguments);
-  host_run run = {graph, device, p, *arguments};
+tn_status variables_cpu_run(const tn_graph *graph, tn_device *device, const plan *p, const fast_program *fast,
+                            const cpu_arguments *arguments, double *step_seconds) {
+  host_run run = {graph, device, p, *arguments, fast, step_seconds};
+  if (!graph->variable_count) return run_plan(&run);
   tn_status status = arena_guard(run_on_host, &run);
   arena_free(&run.scratch);
   return status;

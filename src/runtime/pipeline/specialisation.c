@@ -228,7 +228,8 @@ static tn_status run_fast_job(void *context, size_t index, int worker) {
 static tn_status finish_fast(build *b) {
   specialisation *s = b->s;
   fast_options options = {b->device->threads, &s->store->table, b->job->pipeline->options.precision};
-  TRY(fast_program_create(&s->fast, s->plan->graph, &options));
+  TRY(fast_program_create(&s->fast, s->plan, &options));
+  s->host_weights = ARENA_NEW(&s->memory, const void *, s->plan->tensors.count);
   s->plan->heap_bytes = s->fast.heap_bytes;
   s->weight_bytes = s->fast.weight_bytes;
   TRY(footprint_check(b->job, s));
@@ -239,8 +240,7 @@ static tn_status finish_fast(build *b) {
 static tn_status finish(void *context) {
   build *b = context;
   specialisation *s = b->s;
-  if (!s->on_device && !b->job->pipeline->options.no_fusion && fast_takes(s->plan->graph))
-    return finish_fast(b);
+  if (!s->on_device && !b->job->pipeline->options.no_fusion) return finish_fast(b);
   find_weights(b);
   TRY(footprint_check(b->job, s));
   if (s->on_device) TRY(generate_program(b));

@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "ir/shape.h"
+#include "runtime/objects/variable.h"
 #include "runtime/placement/placement.h"
 #include "runtime/placement/split.h"
 #include "runtime/plugin/plugin.h"
@@ -103,7 +104,8 @@ static void add_fast_steps(lister *l) {
                     .type = source->out.type,
                     .shape = *ir_shape(program->graph, source->root),
                     .barrier = source > program->steps.items,
-                    .bytes = bytes_of(&source->out.shape, source->out.type)};
+                    .bytes = bytes_of(&source->out.shape, source->out.type),
+                    .depth = (uint32_t)source->depth};
     for (int i = 0; i < source->in_count; i++)
       step.bytes += bytes_of(&source->in[i].shape, source->in[i].type);
     add_step(l, step, source->values.count ? source->values : (plan_values){(ir_value[]){source->root}, 1});
@@ -213,10 +215,12 @@ static tn_status time_fast(lister *l, size_t first_step) {
   size_t count = l->s->fast.steps.count, runs = l->timing->timed_runs;
   double *seconds = ARENA_NEW(&l->scratch, double, count);
   double *samples = arena_alloc(&l->scratch, runs, count * sizeof *samples);
-  cpu_arguments arguments = {pass->inputs, pass->outputs, NULL, runner_host_heap(l->timing->runner, pass),
-                             pass->seed};
+  cpu_arguments arguments = {pass->inputs,       pass->outputs,
+                             l->s->host_weights, runner_host_heap(l->timing->runner, pass),
+                             pass->seed,         pass->timeout_ns == TN_FOREVER ? 0 : pass->timeout_ns};
   for (size_t run = 0; run < runs; run++) {
-    TRY(fast_run(&l->s->fast, &arguments, seconds));
+    TRY(variables_cpu_run(l->s->graph, l->timing->pipeline->base.device, l->s->plan, &l->s->fast, &arguments,
+                          seconds));
     for (size_t i = 0; i < count; i++) samples[i * runs + run] = seconds[i] * 1e3;
   }
   for (size_t i = 0; i < count; i++)

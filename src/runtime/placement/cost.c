@@ -105,8 +105,7 @@ void cost_add_node(const tn_pipeline *pipeline, const ir_graph *g, ir_value v, d
   const steering *asked = &pipeline->steering;
   const ir_node *node = ir_at(g, v);
   double *ms = layer->times.ms;
-  bool is_fast = node->type == TN_TYPE_F32 && g->scopes.count <= 1 && !g->variables.count;
-  double work = trips * on_host(pipeline, g, v, is_fast ? &fast_cpu : &portable_cpu);
+  double work = trips * on_host(pipeline, g, v, node->type == TN_TYPE_F32 ? &fast_cpu : &portable_cpu);
   layer->work += work;
   ms[AT_CPU] += work * asked->calibration[AT_CPU];
   if (asked->plugin)

@@ -21,7 +21,7 @@ typedef struct fast_view {
 
 typedef struct fast_kernel {
   const char *name;
-  tn_status (*run)(const fast_step *step, const fast_call *call);
+  tn_status (*run)(const fast_step *step, const fast_call *call); // NULL for a block's marker
 } fast_kernel;
 
 struct fast_step {
@@ -31,6 +31,8 @@ struct fast_step {
   plan_values values; // all that it computes, and the views that lead to it
   fast_view *in, out;
   int in_count;
+  int overwritable;     // how many of `in`, from the first, may be `out` itself
+  int depth;            // how many blocks are around it
   fast_buffer *scratch; // may be NULL
   const void *detail;   // the kernel's own
 };
@@ -44,26 +46,28 @@ typedef struct fast_options {
 // It is made in two moves, so that the caller can spread the second over threads: create, then run each job.
 // After that it never changes. All zeros can be destroyed.
 typedef struct fast_program {
-  ir_graph *graph;
+  const plan *plan;
+  ir_graph *graph; // the plan's
   fast_options options;
   arena memory;
   ARRAY(fast_step) steps;
+  size_t *marker_steps; // for each marker among the plan's steps, its place among these
+  fast_buffer **places; // for each value; NULL if it has none: see places.c
   ARRAY(fast_buffer *) weights;
   ARRAY(struct fast_product *) products;
   uint64_t heap_bytes, weight_bytes;
 } fast_program;
 
-// False for a graph with blocks, variables or custom nodes.
-bool fast_takes(const ir_graph *g);
-// The graph is that of a plan for the cpu unit. Needs an arena guard.
-tn_status fast_program_create(fast_program *program, ir_graph *g, const fast_options *options);
+// The plan is for the cpu unit, and outlives the program, which needs a heap of its own size. Needs an arena
+// guard.
+tn_status fast_program_create(fast_program *program, const plan *p, const fast_options *options);
 size_t fast_program_job_count(const fast_program *program);
 // Packs a weight or makes a product's code. Needs an arena guard.
 tn_status fast_program_run_job(fast_program *program, size_t index);
 void fast_program_destroy(fast_program *program);
 
-// Reads no `weights` of the arguments. If `step_seconds` is not NULL, it takes each step's time. Many threads
-// may run one program. Needs no arena guard.
+// Of the arguments' `weights`, it reads only the variables. If `step_seconds` is not NULL, it takes each
+// step's time, over all trips. Many threads may run one program. Needs no arena guard.
 tn_status fast_run(const fast_program *program, const cpu_arguments *arguments, double *step_seconds);
 
 // "oneDNN 3.13.4", or NULL if products run on the portable kernels. Loads the library.

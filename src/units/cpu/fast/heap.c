@@ -45,8 +45,8 @@ tn_status fast_pack_heap(fast_program *program, arena *scratch) {
       drop_dead(&p, i);
       next_sweep = i + p.live.count / SWEEPS_IN_A_TURNOVER;
     }
-    if (step->out.buffer->space == FAST_HEAP && step->out.buffer->first_step == i)
-      place(&p, step->out.buffer);
+    fast_buffer *out = step->out.buffer ? fast_home(step->out.buffer) : NULL;
+    if (out && out->space == FAST_HEAP && out->first_step == i) place(&p, out);
     if (step->scratch) place(&p, step->scratch);
     if (p.top > INT64_MAX / 2) return fail(TN_ERROR_MEMORY, "the model's tensors are too large for the host");
   }

@@ -50,6 +50,7 @@ static lane_loop *cast_loop(tn_type to, tn_type from) {
   const vector_kernels *kernels = vector_kernels_get();
   bool from_integer = from == TN_TYPE_I32 || is_byte(from);
   bool to_integer = to == TN_TYPE_I32 || to == TN_TYPE_U8 || to == TN_TYPE_I8;
+  if (from == TN_TYPE_BOOL && to == TN_TYPE_U32) return keep_lanes; // a predicate
   if (from == TN_TYPE_F32) return to_integer ? kernels->floats[IR_CAST] : NULL;
   if (from_integer && to == TN_TYPE_F32) return kernels->integers[IR_CAST];
   return from_integer && to_integer ? keep_lanes : NULL;
@@ -199,14 +200,16 @@ static void emit_map(fast_builder *b, ir_value v, void *match) {
   }
   p->narrow = is_byte(ir_type(g, v)) ? vector_kernels_get()->to_bytes : NULL;
   p->count = ir_elements(g, v);
-  fast_add_step(b, &kernel, in, p->read_count, &out)->detail = p;
+  fast_step *step = fast_add_step(b, &kernel, in, p->read_count, &out);
+  step->detail = p;
+  step->overwritable = p->read_count;
 }
 
 // The group that alone reads the value, if it has room for it.
 static map_group *group_to_join(const fast_builder *b, ir_value v) {
   const fast_value *value = &b->values[v], *root = &b->values[value->reader];
   const ir_node *node = ir_at(b->graph, v);
-  if (value->is_shared || root->emit != emit_map) return NULL;
+  if (value->is_shared || value->is_captured || root->emit != emit_map) return NULL;
   map_group *group = root->match;
   bool fits = group->count < MAX_NODES && group->reads - 1 + node->operand_count <= FAST_MAX_READS;
   bool wraps = node->type == TN_TYPE_U8 || node->type == TN_TYPE_I8;

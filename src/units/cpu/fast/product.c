@@ -11,6 +11,8 @@
 
 // Below this many multiplications, the portable kernel has finished before oneDNN has started.
 #define FEWEST_PRODUCTS 2048
+// In a block, where that start may be paid on every trip, a matrix product must also outweigh it.
+#define FEWEST_REPEATED_PRODUCTS 65536
 // Below this many, one thread has finished before the others have started.
 #define FEWEST_SHARED_PRODUCTS 100000
 // oneDNN shares a description, of some hundred kilobytes, only once it has made the code. So only this many
@@ -22,17 +24,16 @@
 typedef struct weight_scan {
   const ir_graph *graph;
   ir_value weights;
-  arena scratch;
-  bool is_small;
 } weight_scan;
 
-static tn_status scan_weights(void *context) {
-  weight_scan *scan = context;
+// The result is a bool: whether all are safe.
+static tn_status scan_weights(const cpu_task *task) {
+  const weight_scan *scan = task->context;
   const void *data;
-  TRY(ir_constant_compute(scan->graph, scan->weights, &scan->scratch, &data));
+  TRY(ir_constant_compute(scan->graph, scan->weights, task->scratch, &data));
   int64_t at = 0, count = ir_elements(scan->graph, scan->weights);
   while (at < count && abs(((const int8_t *)data)[at]) <= LARGEST_SAFE_WEIGHT) at++;
-  scan->is_small = at == count;
+  *(bool *)task->out = at == count;
   return TN_OK;
 }
 
@@ -46,10 +47,9 @@ bool product_takes_bytes(ir_graph *g, ir_value left, ir_value right) {
   if (has_isa(has_isa(dnnl_cpu_isa_avx512_core) ? dnnl_cpu_isa_avx512_core_vnni : dnnl_cpu_isa_avx2_vnni))
     return true;
   if (ir_type(g, left) != TN_TYPE_U8) return false; // there, signed ones make oneDNN halve the weights
-  weight_scan scan = {g, right};
-  arena_guard(scan_weights, &scan);
-  arena_free(&scan.scratch);
-  return scan.is_small;
+  bool is_small = false;
+  cpu_run_task(&(cpu_task){.out = &is_small, .context = &(weight_scan){g, right}}, scan_weights);
+  return is_small;
 }
 
 static void clamp(float *x, int64_t count, float low, float high) {
@@ -113,10 +113,22 @@ static tn_status pack_weights(const void *packer, const void *dense, void *packe
   return product_pack(packer, dense, packed);
 }
 
+static tn_status run_packing(const fast_step *step, const fast_call *call) {
+  return product_pack(step->detail, call->in[0], call->out);
+}
+
 static fast_view packed_weights(fast_builder *b, const fast_product *product) {
+  static const fast_kernel kernel = {"pack weights", run_packing};
   const ir_node *node = ir_at(b->graph, product->form.right);
-  fast_buffer *buffer = fast_weight(b, product->form.right, product_weights_key(product),
-                                    onednn_get()->memory_desc_get_size(product->packed));
+  size_t bytes = onednn_get()->memory_desc_get_size(product->packed);
+  if (!node->is_constant) {
+    fast_order order = fast_row_major();
+    fast_view dense = fast_view_in(b, product->form.right, &order);
+    fast_view packed = {fast_new_buffer(b, FAST_HEAP, bytes), node->type, node->shape};
+    fast_add_step(b, &kernel, &dense, 1, &packed)->detail = product;
+    return packed;
+  }
+  fast_buffer *buffer = fast_weight(b, product->form.right, product_weights_key(product), bytes);
   buffer->pack = pack_weights;
   buffer->packer = product;
   return (fast_view){buffer, node->type, node->shape};
@@ -165,7 +177,8 @@ static bool suits_onednn(const ir_graph *g, const product_form *form) {
   if (anchor->type == TN_TYPE_I32 && depth_of(g, form) > ONEDNN_DEEPEST_EXACT) return false;
   int64_t largest =
       max_i64(ir_elements(g, form->anchor), max_i64(ir_elements(g, form->left), ir_elements(g, right)));
-  return count_products(g, form) >= FEWEST_PRODUCTS && largest <= INT32_MAX / 4 &&
+  int fewest = anchor->scope && anchor->op == IR_MATMUL ? FEWEST_REPEATED_PRODUCTS : FEWEST_PRODUCTS;
+  return count_products(g, form) >= fewest && largest <= INT32_MAX / 4 &&
          anchor->shape.rank <= DNNL_MAX_NDIMS && (!form->clamps || onednn_notices_nan());
 }
 

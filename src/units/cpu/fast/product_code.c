@@ -29,7 +29,7 @@ static dnnl_status_t lay_out(dnnl_memory_desc_t *layout, tn_type type, const tn_
 static dnnl_status_t lay_out_right(fast_product *p, const tn_shape *shape, int inner) {
   const ir_node *right = ir_at(p->graph, p->form.right);
   DNNL_TRY(lay_out(&p->layouts[PRODUCT_RIGHT], right->type, shape, inner));
-  if (!right->is_constant) return dnnl_success;
+  if (!right->is_constant && ir_at(p->graph, p->form.anchor)->op != IR_CONV) return dnnl_success;
   return onednn_get()->memory_desc_create_with_tag(&p->any_layout, shape->rank, shape->dims,
                                                    type_for(right->type), dnnl_format_tag_any);
 }
@@ -49,7 +49,6 @@ static dnnl_status_t lay_out_conv(fast_product *p, const ir_node *conv) {
     weights.dims[0] = conv->conv.groups;
     weights.dims[1] /= conv->conv.groups;
   }
-  if (!ir_at(g, p->form.right)->is_constant) return dnnl_unimplemented;
   DNNL_TRY(lay_out_right(p, &weights, weights.rank - 1));
   DNNL_TRY(lay_out_image(p, &p->layouts[PRODUCT_LEFT], ir_type(g, p->form.left), ir_shape(g, p->form.left)));
   if (p->form.bias) DNNL_TRY(lay_out(&p->layouts[PRODUCT_BIAS], TN_TYPE_F32, SHAPE(conv->shape.dims[1]), 0));
@@ -183,14 +182,6 @@ bool product_choose_method(fast_product *p) {
   return strncmp(p->method, "ref", 3) != 0;
 }
 
-tn_status fast_product_make_code(fast_product *p) {
-  if (p->code) return TN_OK;
-  int threads_before = onednn_swap_threads(thread_pool_size(p->threads));
-  dnnl_status_t status = onednn_get()->primitive_create(&p->code, p->description);
-  onednn_swap_threads(threads_before);
-  return onednn_check(status, "make a product's code");
-}
-
 // Takes the status of making the description, which it destroys.
 static tn_status make_code(dnnl_status_t status, dnnl_primitive_desc_t description, dnnl_primitive_t *code) {
   if (status == dnnl_success) status = onednn_get()->primitive_create(code, description);
@@ -207,20 +198,34 @@ tn_status product_code_without_clamp(const fast_product *p, dnnl_primitive_t *co
   return status;
 }
 
-tn_status product_pack(const fast_product *p, const void *dense, void *packed) {
+static tn_status make_packer(const fast_product *p, dnnl_primitive_t *packer) {
   const onednn *api = onednn_get();
-  const_dnnl_memory_desc_t plain = p->layouts[PRODUCT_RIGHT];
   dnnl_primitive_desc_t description = NULL;
-  dnnl_primitive_t reorder = NULL;
   int threads_before = onednn_swap_threads(1);
-  dnnl_status_t made =
-      api->reorder_primitive_desc_create(&description, plain, api->engine, p->packed, api->engine, NULL);
-  tn_status status = make_code(made, description, &reorder);
+  dnnl_status_t made = api->reorder_primitive_desc_create(&description, p->layouts[PRODUCT_RIGHT],
+                                                          api->engine, p->packed, api->engine, NULL);
+  tn_status status = make_code(made, description, packer);
   onednn_swap_threads(threads_before);
-  TRY(status);
-  onednn_argument arguments[] = {{DNNL_ARG_FROM, plain, dense}, {DNNL_ARG_TO, p->packed, packed}};
-  status = onednn_execute(reorder, arguments, 2, NULL, NULL);
-  api->primitive_destroy(reorder);
+  return status;
+}
+
+tn_status fast_product_make_code(fast_product *p) {
+  if (p->packed && !p->packer && !ir_at(p->graph, p->form.right)->is_constant)
+    TRY(make_packer(p, &p->packer));
+  if (p->code) return TN_OK;
+  int threads_before = onednn_swap_threads(thread_pool_size(p->threads));
+  dnnl_status_t status = onednn_get()->primitive_create(&p->code, p->description);
+  onednn_swap_threads(threads_before);
+  return onednn_check(status, "make a product's code");
+}
+
+tn_status product_pack(const fast_product *p, const void *dense, void *packed) {
+  dnnl_primitive_t packer = p->packer;
+  if (!packer) TRY(make_packer(p, &packer));
+  onednn_argument arguments[] = {{DNNL_ARG_FROM, p->layouts[PRODUCT_RIGHT], dense},
+                                 {DNNL_ARG_TO, p->packed, packed}};
+  tn_status status = onednn_execute(packer, arguments, 2, NULL, NULL);
+  if (packer != p->packer) onednn_get()->primitive_destroy(packer);
   return status;
 }
 
@@ -248,6 +253,7 @@ hash128 product_weights_key(const fast_product *p) {
 void fast_product_destroy(fast_product *p) {
   const onednn *api = onednn_get();
   if (p->code) api->primitive_destroy(p->code);
+  if (p->packer) api->primitive_destroy(p->packer);
   if (p->description) api->primitive_desc_destroy(p->description);
   for (int i = 0; i < PRODUCT_OPERANDS; i++)
     if (p->layouts[i]) api->memory_desc_destroy(p->layouts[i]);

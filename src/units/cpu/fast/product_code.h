@@ -28,12 +28,14 @@ struct fast_product {
   thread_pool *threads;
   bool is_blocked; // but an image of fewer channels than a block is then dense
   dnnl_memory_desc_t layouts[PRODUCT_OPERANDS], result;
-  dnnl_memory_desc_t any_layout; // of the right operand, if that is constant
+  dnnl_memory_desc_t any_layout; // of the right operand, if that is packed
   dnnl_primitive_desc_t description;
-  // These belong to the description. `packed` is NULL unless the right operand is constant.
+  // These belong to the description. `packed` is NULL unless the right operand is constant or a
+  // convolution's.
   const_dnnl_memory_desc_t packed, scratch;
   const char *method;
   dnnl_primitive_t code;
+  dnnl_primitive_t packer; // for weights that are not constant, which each run packs
 };
 
 // Fills in all but the code. False if oneDNN has no fast way to compute it.

@@ -17,9 +17,10 @@ static const ir_node *map_at(const ir_graph *g, ir_value v, ir_scalar scalar) {
   return node->op == IR_MAP && node->scalar == scalar ? node : NULL;
 }
 
-// Nothing else reads it, and it broadcasts to nothing larger.
+// Nothing else reads it, no block lies between, and it broadcasts to nothing larger.
 static bool can_join(const matcher *m, ir_value v) {
   return v == m->root || (m->builder->values[v].uses == 1 && !ir_at(m->graph, v)->is_constant &&
+                          ir_at(m->graph, v)->scope == ir_at(m->graph, m->root)->scope &&
                           shape_equal(ir_shape(m->graph, v), ir_shape(m->graph, m->root)));
 }
 
@@ -68,7 +69,8 @@ static int channel_axis(const ir_node *product) {
 }
 
 static bool is_per_channel(const ir_graph *g, ir_value v, int axis, int64_t channels) {
-  return ir_at(g, v)->is_constant && ir_elements(g, v) == channels && ir_dim(g, v, axis) == channels;
+  bool is_weight = ir_at(g, v)->is_constant || ir_at(g, ir_skip_reshape(g, v))->op == IR_VARIABLE;
+  return is_weight && ir_elements(g, v) == channels && ir_dim(g, v, axis) == channels;
 }
 
 static bool is_product(const matcher *m, ir_value v) {
@@ -117,10 +119,6 @@ static ir_value before_cast(const ir_graph *g, ir_value v, tn_type from) {
   return cast && ir_type(g, cast->operands[0]) == from ? cast->operands[0] : v;
 }
 
-static ir_value before_reshape(const ir_graph *g, ir_value v) {
-  return ir_at(g, v)->op == IR_RESHAPE ? ir_at(g, v)->operands[0] : v;
-}
-
 static bool match_quantised(const ir_graph *g, ir_value v, quantised *q) {
   const tn_shape *shape = ir_shape(g, v);
   const ir_node *scaled = map_at(g, v, IR_MUL);
@@ -135,7 +133,7 @@ static bool match_quantised(const ir_graph *g, ir_value v, quantised *q) {
   if (ir_type(g, v) != TN_TYPE_I32 || !map_at(g, v, IR_CAST)) return false;
   q->bytes = ir_at(g, v)->operands[0];
   tn_type type = ir_type(g, q->bytes);
-  if (centred) q->zero = before_cast(g, before_reshape(g, centred->operands[1]), type);
+  if (centred) q->zero = before_cast(g, ir_skip_reshape(g, centred->operands[1]), type);
   return (type == TN_TYPE_U8 || type == TN_TYPE_I8) && shape_equal(ir_shape(g, q->bytes), shape) &&
          (!centred || ir_type(g, q->zero) == type);
 }
@@ -161,7 +159,7 @@ static bool match_weight_bytes(const matcher *m, const ir_node *product, quantis
   int64_t channels = product->shape.dims[channel_axis(product)];
   if (product->op == IR_MATMUL) {
     int64_t depth = ir_dim(g, v, -2);
-    v = before_reshape(g, v);
+    v = ir_skip_reshape(g, v);
     if (ir_dim(g, v, -1) != channels || ir_dim(g, v, -2) != depth || ir_elements(g, v) != depth * channels)
       return false;
     *transposes = swaps_last_axes(ir_at(g, v));

@@ -3,6 +3,7 @@
 #include "base/interrupt.h"
 #include "ir/constant.h"
 #include "units/cpu/fast/product.h"
+#include "units/cpu/portable/control.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -15,30 +16,27 @@ typedef struct stored_weight {
 typedef struct packing {
   const ir_graph *graph;
   const fast_buffer *buffer;
-  stored_weight *made;
-  arena scratch;
 } packing;
 
-static tn_status pack(void *context) {
-  packing *job = context;
+static tn_status pack(const cpu_task *task) {
+  const packing *job = task->context;
   const fast_buffer *buffer = job->buffer;
   const void *dense;
-  TRY(ir_constant_compute(job->graph, buffer->constant, &job->scratch, &dense));
-  if (buffer->pack) return buffer->pack(buffer->packer, dense, job->made->data);
-  memcpy(job->made->data, dense, buffer->bytes);
+  TRY(ir_constant_compute(job->graph, buffer->constant, task->scratch, &dense));
+  if (buffer->pack) return buffer->pack(buffer->packer, dense, task->out);
+  memcpy(task->out, dense, buffer->bytes);
   return TN_OK;
 }
 
 static tn_status make_weight(const fast_program *program, fast_buffer *buffer) {
   size_t bytes = sizeof(stored_weight) + (size_t)round_up((int64_t)buffer->bytes, FAST_ALIGNMENT);
-  packing job = {program->graph, buffer, aligned_allocate(FAST_ALIGNMENT, bytes)};
-  if (!job.made)
-    return fail(TN_ERROR_MEMORY, "the host has no memory left for %" PRIu64 " bytes", buffer->bytes);
-  tn_status status = arena_guard(pack, &job);
-  arena_free(&job.scratch);
-  job.made->sharing.key = buffer->key;
-  if (status == TN_OK) buffer->owner = share_add(program->options.weights, &job.made->sharing);
-  if (buffer->owner != &job.made->sharing) aligned_free(job.made);
+  stored_weight *made = aligned_allocate(FAST_ALIGNMENT, bytes);
+  if (!made) return fail(TN_ERROR_MEMORY, "the host has no memory left for %" PRIu64 " bytes", buffer->bytes);
+  tn_status status =
+      cpu_run_task(&(cpu_task){.out = made->data, .context = &(packing){program->graph, buffer}}, pack);
+  made->sharing.key = buffer->key;
+  if (status == TN_OK) buffer->owner = share_add(program->options.weights, &made->sharing);
+  if (buffer->owner != &made->sharing) aligned_free(made);
   return status;
 }
 
@@ -69,6 +67,8 @@ static char *start_of(const fast_buffer *buffer, const cpu_arguments *arguments)
   switch (buffer->space) {
   case FAST_INPUT: return (char *)arguments->inputs[buffer->binding];
   case FAST_OUTPUT: return arguments->outputs[buffer->binding];
+  case FAST_VARIABLE: return (char *)arguments->weights[buffer->binding];
+  case FAST_MOVED: return start_of(buffer->place, arguments);
   case FAST_WEIGHT: return (char *)buffer->data;
   case FAST_HEAP: break;
   }
@@ -79,39 +79,38 @@ static void *address_of(const fast_view *view, const cpu_arguments *arguments) {
   return view->buffer ? cpu_at(start_of(view->buffer, arguments), view->type, view->offset) : NULL;
 }
 
-tn_status fast_run(const fast_program *program, const cpu_arguments *arguments, double *step_seconds) {
+typedef struct program_run {
+  cpu_control control;
+  const fast_program *program;
+  double *step_seconds;
+} program_run;
+
+static uint32_t *find_predicate(const cpu_control *control, ir_value v) {
+  return (void *)start_of(((const program_run *)control)->program->places[v], control->arguments);
+}
+
+static tn_status run_steps(const cpu_control *control, size_t first, size_t end) {
+  const program_run *run = (const program_run *)control;
+  const fast_program *program = run->program;
+  const cpu_arguments *arguments = control->arguments;
+  first = first ? program->marker_steps[first - 1] + 1 : 0;
+  end = end < program->plan->steps.count ? program->marker_steps[end] : program->steps.count;
   fast_call call = {program, .seed = arguments->seed};
-  for (size_t i = 0; i < program->steps.count; i++) {
+  for (size_t i = first; i < end; i++) {
     const fast_step *step = &program->steps.items[i];
-    double start = step_seconds ? clock_seconds() : 0;
+    double start = run->step_seconds ? clock_seconds() : 0;
     for (int k = 0; k < step->in_count; k++) call.in[k] = address_of(&step->in[k], arguments);
     call.out = address_of(&step->out, arguments);
     call.scratch = step->scratch ? start_of(step->scratch, arguments) : NULL;
     TRY(interrupt_check());
     TRY(step->kernel->run(step, &call));
-    if (step_seconds) step_seconds[i] = clock_seconds() - start;
+    if (run->step_seconds) run->step_seconds[i] += clock_seconds() - start;
   }
   return TN_OK;
 }
 
-typedef struct task_call {
-  cpu_task task;
-  const fast_step *step;
-  const fast_call *call;
-  void (*work)(const cpu_task *task, const fast_step *step, const fast_call *call);
-} task_call;
-
-static tn_status call_task(void *context) {
-  const task_call *job = context;
-  job->work(&job->task, job->step, job->call);
-  return TN_OK;
-}
-
-tn_status fast_run_task(const fast_step *step, const fast_call *call,
-                        void (*work)(const cpu_task *task, const fast_step *step, const fast_call *call)) {
-  arena scratch = {0};
-  task_call job = {{.threads = call->program->options.threads, .scratch = &scratch}, step, call, work};
-  tn_status status = arena_guard(call_task, &job);
-  arena_free(&scratch);
-  return status;
+tn_status fast_run(const fast_program *program, const cpu_arguments *arguments, double *step_seconds) {
+  if (step_seconds) memset(step_seconds, 0, program->steps.count * sizeof *step_seconds);
+  program_run run = {{program->plan, arguments, run_steps, find_predicate}, program, step_seconds};
+  return cpu_control_run(&run.control);
 }

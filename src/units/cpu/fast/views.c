@@ -2,19 +2,36 @@
 #include "units/cpu/fast/builder.h"
 #include "units/cpu/portable/copy.h"
 
-static void copy(const cpu_task *task, const fast_step *step, const fast_call *call) {
-  fast_order order = fast_order_of(&step->out);
-  fast_view from = fast_permuted(&step->in[0], &order), to = fast_permuted(&step->out, &order);
-  cpu_copy(task, tn_type_size(to.type), &to.shape, call->out, to.strides, call->in[0], from.strides);
+#include <string.h>
+
+// Runs a portable kernel's helper on the step's first two operands.
+static tn_status run_task(const fast_step *step, const fast_call *call, cpu_kernel *work) {
+  cpu_task task = {call->program->options.threads, .node = ir_at(call->program->graph, step->root),
+                   .in = {{.data = call->in[0]}, {.data = call->in[1]}}, .out = call->out, .context = step};
+  return cpu_run_task(&task, work);
 }
 
-static tn_status run_copy(const fast_step *step, const fast_call *call) {
-  return fast_run_task(step, call, copy);
+static tn_status copy(const cpu_task *task) {
+  const fast_step *step = task->context;
+  fast_order order = fast_order_of(&step->out);
+  fast_view from = fast_permuted(&step->in[0], &order), to = fast_permuted(&step->out, &order);
+  cpu_copy(task, tn_type_size(to.type), &to.shape, task->out, to.strides, task->in[0].data, from.strides);
+  return TN_OK;
+}
+
+static tn_status run_copy(const fast_step *step, const fast_call *call) { return run_task(step, call, copy); }
+
+static tn_status run_short_copy(const fast_step *step, const fast_call *call) {
+  memcpy(call->out, call->in[0], (size_t)shape_elements(&step->out.shape) * tn_type_size(step->out.type));
+  return TN_OK;
 }
 
 void fast_add_copy(fast_builder *b, const fast_view *from, const fast_view *to) {
-  static const fast_kernel kernel = {"copy", run_copy};
-  fast_add_step(b, &kernel, from, 1, to);
+  static const fast_kernel strided = {"copy", run_copy}, short_run = {"copy", run_short_copy};
+  fast_order order = fast_order_of(to);
+  bool is_short_run = shape_elements(&to->shape) <= FAST_GRAIN && fast_is_dense_in(from, &order) &&
+                      fast_is_dense_in(to, &order);
+  fast_add_step(b, is_short_run ? &short_run : &strided, from, 1, to);
 }
 
 // The source's innermost axis stays innermost if the reshape leaves it whole, as an upsampling does.
@@ -39,30 +56,21 @@ static fast_view reshape(fast_builder *b, const ir_node *node) {
   return view;
 }
 
-// A transpose, a slice, a broadcast, or a copy that no one can tell from its source.
-static fast_view restride(const fast_view *source, const ir_node *node) {
-  fast_view view = *source;
-  view.shape = node->shape;
-  for (int axis = 0; axis < node->shape.rank; axis++) {
-    int64_t stride = source->strides.of[node->op == IR_TRANSPOSE ? node->order[axis] : axis];
-    if (node->op == IR_SLICE) view.offset += node->slice.start[axis] * stride;
-    if (node->shape.dims[axis] == 1) stride = 0;
-    view.strides.of[axis] = node->op == IR_SLICE ? stride * node->slice.step[axis] : stride;
-  }
-  return view;
-}
-
+// A copy is a view too, since no one can tell it from its source.
 static void emit_view(fast_builder *b, ir_value v, void *match) {
   (void)match;
   const ir_node *node = ir_at(b->graph, v);
-  fast_view source = fast_view_of(b, node->operands[0]);
-  b->values[v].view = node->op == IR_RESHAPE ? reshape(b, node) : restride(&source, node);
+  fast_view *view = &b->values[v].view;
+  *view = node->op == IR_RESHAPE ? reshape(b, node) : fast_view_of(b, node->operands[0]);
+  view->shape = node->shape;
+  if (node->op != IR_RESHAPE) view->strides = cpu_view_strides(node, &view->strides, &view->offset);
 }
 
 bool fast_match_view(fast_builder *b, ir_value v) {
   const ir_node *node = ir_at(b->graph, v);
   bool is_view = node->op == IR_RESHAPE || node->op == IR_TRANSPOSE || node->op == IR_SLICE ||
-                 node->op == IR_BROADCAST || (node->op == IR_MAP && node->scalar == IR_COPY);
+                 node->op == IR_BROADCAST || node->op == IR_UNFOLD ||
+                 (node->op == IR_MAP && node->scalar == IR_COPY);
   return is_view && fast_take(b, v, emit_view);
 }
 
@@ -86,19 +94,19 @@ static void emit_concat(fast_builder *b, ir_value v, void *match) {
   }
 }
 
-static void pad(const cpu_task *task, const fast_step *step, const fast_call *call) {
-  const ir_node *node = ir_at(call->program->graph, step->root);
+static tn_status pad(const cpu_task *task) {
+  const ir_node *node = task->node;
+  const fast_step *step = task->context;
   const fast_order *order = step->detail;
   fast_view from = fast_permuted(&step->in[0], order), to = fast_permuted(&step->out, order);
   int64_t before[TN_MAX_RANK] = {0};
   for (int axis = 0; axis < to.shape.rank; axis++) before[axis] = node->pad.before[order->axes[axis]];
-  cpu_copy_padded(task, &to.shape, call->out, (cpu_operand){from.type, &from.shape, call->in[0]},
-                  (cpu_padding){node->pad.edge, before, call->in[1]});
+  cpu_copy_padded(task, &to.shape, task->out, (cpu_operand){from.type, &from.shape, task->in[0].data},
+                  (cpu_padding){node->pad.edge, before, task->in[1].data});
+  return TN_OK;
 }
 
-static tn_status run_pad(const fast_step *step, const fast_call *call) {
-  return fast_run_task(step, call, pad);
-}
+static tn_status run_pad(const fast_step *step, const fast_call *call) { return run_task(step, call, pad); }
 
 static void emit_pad(fast_builder *b, ir_value v, void *match) {
   (void)match;

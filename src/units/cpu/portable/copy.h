@@ -15,6 +15,9 @@ void cpu_copy_range(size_t size, const cpu_walk *walk, int64_t begin, int64_t en
 void cpu_copy(const cpu_task *task, size_t size, const tn_shape *shape, void *to, cpu_strides to_strides,
               const void *from, cpu_strides from_strides);
 
+// Of a transpose, a slice, a broadcast, an unfolding or a copy. Adds its first element's place to `offset`.
+cpu_strides cpu_view_strides(const ir_node *view, const cpu_strides *source, int64_t *offset);
+
 typedef struct cpu_padding {
   ir_edge edge;
   const int64_t *before; // for each axis; negative crops

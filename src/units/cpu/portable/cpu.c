@@ -18,9 +18,9 @@ static tn_status write_seed(const cpu_task *task) {
 static cpu_kernel *const kernels[IR_OP_COUNT] = {
     [IR_CONSTANT] = write_constant, [IR_IOTA] = cpu_iota,
     [IR_SEED] = write_seed,         [IR_MAP] = cpu_map,
-    [IR_RESHAPE] = cpu_reshape,     [IR_TRANSPOSE] = cpu_transpose,
-    [IR_SLICE] = cpu_slice,         [IR_BROADCAST] = cpu_broadcast,
-    [IR_UNFOLD] = cpu_unfold,       [IR_PAD] = cpu_pad,
+    [IR_RESHAPE] = cpu_reshape,     [IR_TRANSPOSE] = cpu_view,
+    [IR_SLICE] = cpu_view,          [IR_BROADCAST] = cpu_view,
+    [IR_UNFOLD] = cpu_view,         [IR_PAD] = cpu_pad,
     [IR_CONCAT] = cpu_concat,       [IR_GATHER] = cpu_gather,
     [IR_MATMUL] = cpu_matmul,       [IR_CONV] = cpu_conv,
     [IR_STENCIL] = cpu_stencil,     [IR_REDUCE] = cpu_reduce,
@@ -30,26 +30,22 @@ static cpu_kernel *const kernels[IR_OP_COUNT] = {
     [IR_SUPPRESS] = cpu_suppress,
 };
 
-static tn_status run_kernel(void *context) {
-  const cpu_task *task = context;
-  cpu_kernel *kernel = kernels[task->node->op];
-  if (!kernel) return fail(TN_ERROR_UNSUPPORTED, "the cpu unit can't compute %s", ir_node_name(task->node));
-  return kernel(task);
+tn_status cpu_in_layer(const ir_graph *g, ir_value value, tn_status status) {
+  if (ir_at(g, value)->layer >= g->layers.count) return status;
+  const ir_layer *layer = &g->layers.items[ir_at(g, value)->layer];
+  return fail_context(status, "node \"%s\" (%s)", layer->name, layer->kind);
 }
 
 tn_status cpu_compute(thread_pool *threads, uint32_t seed, const ir_graph *g, ir_value value,
                       const void *const *operands, void *result) {
   if (ir_elements(g, value) == 0) return TN_OK;
   const ir_node *node = ir_at(g, value);
-  arena scratch = {0};
-  cpu_task task = {threads, &scratch, node, .out = result, .seed = seed};
+  if (!kernels[node->op])
+    return fail(TN_ERROR_UNSUPPORTED, "the cpu unit can't compute %s", ir_node_name(node));
+  cpu_task task = {threads, .node = node, .out = result, .seed = seed};
   for (int i = 0; i < node->operand_count; i++)
     task.in[i] = (cpu_operand){ir_type(g, node->operands[i]), ir_shape(g, node->operands[i]), operands[i]};
-  tn_status status = arena_guard(run_kernel, &task);
-  arena_free(&scratch);
-  if (node->layer >= g->layers.count) return status;
-  const ir_layer *layer = &g->layers.items[node->layer];
-  return fail_context(status, "node \"%s\" (%s)", layer->name, layer->kind);
+  return cpu_in_layer(g, value, cpu_run_task(&task, kernels[node->op]));
 }
 
 static tn_status evaluate(void *threads, const ir_graph *g, ir_value value, const void *const *operands,
@@ -60,14 +56,12 @@ static tn_status evaluate(void *threads, const ir_graph *g, ir_value value, cons
 ir_evaluator cpu_evaluator(thread_pool *threads) { return (ir_evaluator){evaluate, threads}; }
 
 typedef struct packing {
-  cpu_task task;
   const ir_graph *graph;
   const plan_tensor *weight;
 } packing;
 
-static tn_status pack(void *context) {
-  const packing *p = context;
-  const cpu_task *task = &p->task;
+static tn_status pack(const cpu_task *task) {
+  const packing *p = task->context;
   const plan_tensor *weight = p->weight;
   cpu_operand dense = {task->node->type, &task->node->shape};
   TRY(ir_constant_compute(p->graph, weight->value, task->scratch, &dense.data));
@@ -87,9 +81,7 @@ static tn_status pack(void *context) {
 }
 
 tn_status cpu_pack_weight(thread_pool *threads, const plan *p, const plan_tensor *weight, void *packed) {
-  arena scratch = {0};
-  packing job = {{threads, &scratch, ir_at(p->graph, weight->value), .out = packed}, p->graph, weight};
-  tn_status status = arena_guard(pack, &job);
-  arena_free(&scratch);
-  return status;
+  cpu_task task = {threads, .node = ir_at(p->graph, weight->value), .out = packed,
+                   .context = &(packing){p->graph, weight}};
+  return cpu_run_task(&task, pack);
 }

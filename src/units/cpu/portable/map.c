@@ -6,7 +6,6 @@
 
 #define MAX_ARITY 3
 #define CHUNK 1024
-#define CHUNK_BYTES ((size_t)CHUNK * 8)
 
 typedef struct map_operand {
   cpu_operand source;
@@ -18,11 +17,13 @@ typedef struct map_operand {
 typedef struct map_job {
   const cpu_task *task;
   int arity;
+  size_t chunk_bytes; // no more than the tensor needs, since the room is cleared for each call
   map_operand operands[MAX_ARITY];
 } map_job;
 
 // `room` is two chunks.
-static const void *load_chunk(const map_operand *operand, int64_t begin, int64_t count, char *room) {
+static const void *load_chunk(const map_operand *operand, int64_t begin, int64_t count, char *room,
+                              size_t chunk_bytes) {
   tn_type type = operand->source.type;
   const void *dense = room;
   if (operand->is_dense)
@@ -30,8 +31,8 @@ static const void *load_chunk(const map_operand *operand, int64_t begin, int64_t
   else
     cpu_copy_range(tn_type_size(type), &operand->walk, begin, begin + count, room, operand->source.data);
   if (operand->used_as == type) return dense;
-  type_convert(operand->used_as, room + CHUNK_BYTES, type, dense, (size_t)count);
-  return room + CHUNK_BYTES;
+  type_convert(operand->used_as, room + chunk_bytes, type, dense, (size_t)count);
+  return room + chunk_bytes;
 }
 
 static inline void select_sized(size_t size, int64_t count, char *out, const void *const *in) {
@@ -71,13 +72,14 @@ static void compute_chunk(const map_job *job, int64_t count, void *out, const vo
 
 static void map_range(const void *context, int64_t begin, int64_t end, void *buffer) {
   const map_job *job = context;
-  char *operand_rooms = (char *)buffer + CHUNK_BYTES;
+  char *operand_rooms = (char *)buffer + job->chunk_bytes;
   const void *in[MAX_ARITY] = {buffer, buffer, buffer}; // those past the arity go unread
   for (int64_t at = begin; at < end; at += CHUNK) {
     int64_t count = min_i64(CHUNK, end - at);
     for (int i = 0; i < job->arity; i++)
       if (at == begin || !job->operands[i].is_uniform)
-        in[i] = load_chunk(&job->operands[i], at, count, operand_rooms + 2 * CHUNK_BYTES * (size_t)i);
+        in[i] = load_chunk(&job->operands[i], at, count, operand_rooms + 2 * job->chunk_bytes * (size_t)i,
+                           job->chunk_bytes);
     compute_chunk(job, count, cpu_at(job->task->out, job->task->node->type, at), in, buffer);
   }
 }
@@ -90,7 +92,8 @@ static bool only_moves_or_casts(ir_scalar scalar) {
 tn_status cpu_map(const cpu_task *task) {
   const ir_node *node = task->node;
   int64_t count = shape_elements(&node->shape);
-  map_job job = {task, node->scalar == IR_CHECK ? 1 : node->operand_count};
+  map_job job = {task, node->scalar == IR_CHECK ? 1 : node->operand_count,
+                 (size_t)min_i64(count, CHUNK) * sizeof(int64_t)};
   for (int i = 0; i < job.arity; i++) {
     cpu_operand source = task->in[i];
     cpu_strides strides = cpu_dense_strides(source.shape);
@@ -102,7 +105,7 @@ tn_status cpu_map(const cpu_task *task) {
         .is_uniform = shape_elements(source.shape) == 1};
   }
   cpu_parallel(task, (cpu_loop){.count = count,
-                                .buffer_bytes = CHUNK_BYTES * (1 + 2 * (size_t)job.arity),
+                                .buffer_bytes = job.chunk_bytes * (1 + 2 * (size_t)job.arity),
                                 .body = map_range,
                                 .context = &job});
   if (node->scalar == IR_CHECK && memchr(task->in[1].data, 0, (size_t)shape_elements(task->in[1].shape)))

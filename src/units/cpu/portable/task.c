@@ -7,6 +7,25 @@
 #define RANGE_COST 32768
 #define RANGES_PER_SLOT 8
 
+typedef struct guarded_task {
+  const cpu_task *task;
+  cpu_kernel *work;
+} guarded_task;
+
+static tn_status do_work(void *context) {
+  const guarded_task *guarded = context;
+  return guarded->work(guarded->task);
+}
+
+tn_status cpu_run_task(cpu_task *task, cpu_kernel *work) {
+  arena scratch = {0};
+  task->scratch = &scratch;
+  tn_status status = arena_guard(do_work, &(guarded_task){task, work});
+  arena_free(&scratch);
+  task->scratch = NULL;
+  return status;
+}
+
 // A slot is one buffer, and the thread that takes ranges with it until none is left.
 typedef struct shared_loop {
   cpu_loop loop;

@@ -21,17 +21,23 @@ typedef struct cpu_task {
   cpu_operand in[IR_MAX_OPERANDS];
   void *out;
   uint32_t seed;
+  const void *context; // for work that is no node's kernel
 } cpu_task;
 
 // The result has at least one element. The order of arithmetic never depends on the count of threads.
 typedef tn_status cpu_kernel(const cpu_task *task);
 
+// Lends the task its scratch, under a guard.
+tn_status cpu_run_task(cpu_task *task, cpu_kernel *work);
+
 // Computes one node from dense operands. Needs no arena guard.
 tn_status cpu_compute(thread_pool *threads, uint32_t seed, const ir_graph *g, ir_value value,
                       const void *const *operands, void *result);
+// Has a failure name the value's layer.
+tn_status cpu_in_layer(const ir_graph *g, ir_value value, tn_status status);
 
 cpu_kernel cpu_map;
-cpu_kernel cpu_iota, cpu_reshape, cpu_transpose, cpu_slice, cpu_broadcast, cpu_unfold, cpu_pad, cpu_concat;
+cpu_kernel cpu_iota, cpu_reshape, cpu_view, cpu_pad, cpu_concat;
 cpu_kernel cpu_gather, cpu_scatter;
 cpu_kernel cpu_matmul, cpu_conv, cpu_attention;
 cpu_kernel cpu_stencil, cpu_reduce, cpu_softmax, cpu_normalize, cpu_scan, cpu_sort, cpu_suppress;

@@ -23,9 +23,10 @@ fast_view fast_blocked_view_of(fast_builder *b, ir_value v) {
   fast_value *value = &b->values[v];
   if (value->blocked.buffer) return value->blocked;
   fast_view image = fast_view_of(b, v), split = fast_split_channels(&image);
-  value->blocked = fast_blocked_tensor_for(b, v);
-  fast_add_copy(b, &split, &value->blocked);
-  return value->blocked;
+  fast_view blocked = fast_blocked_tensor_for(b, v);
+  fast_add_copy(b, &split, &blocked);
+  if (!value->is_captured) value->blocked = blocked;
+  return blocked;
 }
 
 void fast_unblock(fast_builder *b, ir_value v, const fast_order *order) {
