@@ -1,6 +1,17 @@
 #include "base/number.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+static int compare_doubles(const void *a, const void *b) {
+  double x = *(const double *)a, y = *(const double *)b;
+  return (x > y) - (x < y);
+}
+
+double median_of(double *samples, size_t count) {
+  qsort(samples, count, sizeof *samples, compare_doubles);
+  return (samples[(count - 1) / 2] + samples[count / 2]) / 2;
+}
 
 #define SIGN_BIT 0x80000000U
 #define INFINITY_BITS 0x7F800000U

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 static inline int64_t min_i64(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -27,6 +28,9 @@ static inline uint64_t saturating_mul(uint64_t a, uint64_t b) {
   uint64_t product;
   return __builtin_mul_overflow(a, b, &product) ? UINT64_MAX : product;
 }
+
+// Reorders the samples, of which there is at least one.
+double median_of(double *samples, size_t count);
 
 #define HALF_MAX 65504.0
 #define HALF_NORMAL_MIN 0x1p-14

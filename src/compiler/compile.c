@@ -47,7 +47,6 @@ static const pass preparing_passes[] = {
 };
 
 static const pass planning_passes[] = {
-    {"choose side", pass_choose_side, TRACE_NOTHING},
     {"bytes", pass_bytes, TRACE_NOTHING},
     {"early totals", pass_early_totals, TRACE_NOTHING},
     {"shape kernels", pass_shape_kernels, TRACE_GRAPH},
@@ -111,6 +110,7 @@ tn_status compile_prepare(ir_graph *g, const compile_options *options) {
 tn_status compile_graph(ir_graph *g, const compile_options *options, plan **result) {
   TRY(g->status);
   compilation c = {.graph = g, .options = options, .plan = ARENA_NEW(g->memory, plan, 1)};
+  c.on_device = options->target.units != TN_UNIT_CPU;
   c.plan->graph = g;
   tn_status status = arena_guard(make_plan, &c);
   arena_free(&c.scratch);

@@ -1,27 +1,11 @@
 // Turns a graph into a plan.
 #pragma once
 
+#include "plan/options.h"
 #include "plan/plan.h"
-#include "plan/target.h"
-
-typedef struct compile_options {
-  plan_target target;
-  tn_precision precision;
-  const char *const *fp32_layers; // names of layers that keep fp32 whatever the precision
-  size_t fp32_layer_count;
-  bool no_fusion; // every value that is computed gets a step; for finding faults
-  text *trace;    // if not NULL, takes the graph or the plan after each pass
-  // If not NULL, keeps what was measured of large constants for later compiles of the same model, so that a
-  // new shape does not read the weights again. One compile may use it at a time.
-  hash_table *constant_magnitudes;
-  bool is_prepared;            // compile_prepare has run on the graph, or on the one that it is a part of
-  const tn_units *layer_units; // if not NULL, the units that each layer may use, among the target's
-  const struct tn_image_binding *images; // the bindings that are images
-  size_t image_count;
-} compile_options;
 
 // Runs the passes that are the same for every unit. Needs an arena guard.
 tn_status compile_prepare(ir_graph *g, const compile_options *options);
-// Rewrites the graph. The verified plan is in the graph's arena. Its steps are all on the cpu unit, or all
-// on the device. Needs an arena guard.
+// Rewrites the graph. The verified plan is in the graph's arena. The target's units are the cpu one or the
+// device's, and none of the graph's values has an obstacle there. Needs an arena guard.
 tn_status compile_graph(ir_graph *g, const compile_options *options, plan **result);

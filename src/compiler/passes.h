@@ -15,7 +15,6 @@ typedef struct compilation {
   ir_graph *graph;
   const compile_options *options;
   bool on_device; // else on the cpu unit
-  const char *side_reason;
   // For each value, once the graph no longer changes.
   bool *is_half; // it is a float that is stored as fp16
   factor_need *factors;
@@ -47,8 +46,6 @@ tn_status pass_int8(compilation *c);
 tn_status pass_simplify(compilation *c);
 // Finds softmax, normalisation and attention where they are spelled out.
 tn_status pass_recognise(compilation *c);
-// Chooses between the host and the device, or names the layers that no allowed unit can run.
-tn_status pass_choose_side(compilation *c);
 // On the device: lets a total over a whole tensor run beside the step that stores that tensor.
 tn_status pass_early_totals(compilation *c);
 // On the device: merges products that share an operand, splits reductions that are too long for one

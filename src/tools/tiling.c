@@ -4,6 +4,7 @@
 #include "base/number.h"
 #include "ir/shape.h"
 #include "runtime/pipeline/profiles.h"
+#include "runtime/placement/placement.h"
 #include "units/cpu/portable/cpu.h"
 
 #include <inttypes.h>
@@ -157,7 +158,7 @@ static bool fits(search *s, int64_t side, uint64_t budget) {
   if (bound > budget) return false;
   ir_graph *g = fresh_graph(s);
   plan *p = NULL;
-  return lower_tile(s->source, &s->request, g) == TN_OK && compile_graph(g, &s->options, &p) == TN_OK &&
+  return lower_tile(s->source, &s->request, g) == TN_OK && placement_rehearse(g, &s->options, &p) == TN_OK &&
          p->heap_bytes <= budget - bound;
 }
 

@@ -5,7 +5,7 @@
 #include "compiler/compile.h"
 #include "harness.h"
 #include "ir/build.h"
-#include "runtime/objects/graph.h"
+#include "runtime/placement/placement.h"
 #include "units/cpu/fast/fast.h"
 #include "units/vulkan/kernels/loop.h"
 
@@ -82,7 +82,7 @@ static plan *compile(const trial *t, ir_graph *g, const vulkan_caps *device) {
   if (device) kernel_describe_target(device, &options.target);
   plan *p = NULL;
   fuzz_forget_error();
-  tn_status status = compile_graph(g, &options, &p);
+  tn_status status = placement_rehearse(g, &options, &p);
   HOLDS(status != TN_ERROR_MODEL && status != TN_ERROR_DEVICE);
   return fuzz_succeeded(status) ? p : NULL;
 }
@@ -178,9 +178,9 @@ static tn_status check_stages(void *context) {
   ir_graph *g = lower(t);
   for (; g && g->is_partial && t->answer_count < MOST_QUESTIONS; g = lower(t)) {
     plan *question = compile(t, g, NULL);
-    const void *answer = question ? run_portably(t, question) : NULL;
-    if (!answer) break;
-    t->answers[t->answer_count++] = answer;
+    const void *found = question ? run_portably(t, question) : NULL;
+    if (!found) break;
+    t->answers[t->answer_count++] = found;
   }
   if (!g) return TN_OK;
   plan *p = g->is_partial ? NULL : compile(t, g, NULL);

@@ -1,71 +1,7 @@
-// Chooses the host or the device for the graph, and then a unit for each step.
+// Says which of the device's steps are on the matrix unit, and why the others are not.
 #include "base/type.h"
 #include "compiler/passes.h"
-#include "compiler/planning/obstacle.h"
 #include "plan/traits.h"
-
-#define MOST_NAMED 8
-
-typedef struct refusals {
-  text message;
-  bool *named; // for each layer
-  size_t count;
-} refusals;
-
-static refusals no_refusals(compilation *c) {
-  return (refusals){.message = {.memory = &c->scratch},
-                    .named = ARENA_NEW(&c->scratch, bool, c->graph->layers.count)};
-}
-
-static void refuse(refusals *r, const ir_graph *g, ir_value v, const char *cause) {
-  uint32_t index = ir_at(g, v)->layer;
-  if (r->named[index]) return;
-  r->named[index] = true;
-  const ir_layer *layer = &g->layers.items[index];
-  if (r->count++ < MOST_NAMED)
-    text_format(&r->message, "%slayer \"%s\" (%s) %s", r->count > 1 ? "; " : "", layer->name, layer->kind,
-                cause);
-}
-
-static const char *refusal_text(refusals *r) {
-  if (r->count > MOST_NAMED) text_format(&r->message, "; and %zu more layers", r->count - MOST_NAMED);
-  return text_string(&r->message);
-}
-
-static tn_status choose_host(compilation *c, const char *reason) {
-  c->side_reason = reason;
-  return TN_OK;
-}
-
-tn_status pass_choose_side(compilation *c) {
-  const ir_graph *g = c->graph;
-  const plan_target *target = &c->options->target;
-  bool host_allowed = target->units & TN_UNIT_CPU;
-  if (host_allowed && target->units == TN_UNIT_CPU)
-    return choose_host(c, "the only unit that is allowed and present");
-  if (host_allowed && !(target->units & TN_UNIT_GPU))
-    return choose_host(c, "the matrix unit needs the gpu unit beside it");
-
-  const uint32_t *uses = ir_count_uses(g, &c->scratch);
-  refusals r = no_refusals(c);
-  for (ir_value v = 1; v < g->nodes.count; v++) {
-    const ir_node *node = ir_at(g, v);
-    const char *cause = uses[v] && !node->is_constant && node->op != IR_INPUT
-                            ? device_obstacle(g, target, v, &c->scratch).cause
-                            : NULL;
-    if (cause) refuse(&r, g, v, cause);
-  }
-  for (size_t i = 0; i < g->outputs.count && r.count == 0; i++) {
-    const char *cause = device_tensor_obstacle(g, target, g->outputs.items[i].value, &c->scratch).cause;
-    if (cause) refuse(&r, g, g->outputs.items[i].value, cause);
-  }
-  c->on_device = r.count == 0;
-  if (c->on_device) return TN_OK;
-  if (host_allowed)
-    return choose_host(c, arena_format(g->memory, "the device can't run the model: %s", refusal_text(&r)));
-  return fail(TN_ERROR_UNSUPPORTED, "the gpu unit can't run the model: %s. Allow the cpu unit.",
-              refusal_text(&r));
-}
 
 static bool is_kept_off_matrix(compilation *c, const plan_step *step) {
   const tn_units *layer_units = c->options->layer_units;
@@ -118,10 +54,9 @@ static plan_factors factors_of(const compilation *c, const plan_step *step) {
 }
 
 tn_status pass_place(compilation *c) {
-  refusals r = no_refusals(c);
   for (size_t i = 0; i < c->plan->steps.count; i++) {
     plan_step *step = &c->plan->steps.items[i];
-    const char *cause = c->on_device ? matrix_obstacle(c, step) : c->side_reason;
+    const char *cause = c->on_device ? matrix_obstacle(c, step) : "";
     if (!cause && is_kept_off_matrix(c, step))
       cause = "a layer in it is pinned to the gpu unit, or is faster there";
     step->unit = !c->on_device ? TN_UNIT_CPU : cause ? TN_UNIT_GPU : TN_UNIT_MATRIX;
@@ -129,11 +64,6 @@ tn_status pass_place(compilation *c) {
     step->reason = cause                         ? cause
                    : step->factors == PLAN_WHOLE ? "a matrix product of fp16 or int8 operands"
                                                  : "a matrix product of wide operands, split into terms";
-    if (!(c->options->target.units & step->unit))
-      refuse(&r, c->graph, step->anchor != IR_NONE ? step->anchor : step->root,
-             arena_format(&c->scratch, "can't use it: %s", cause));
   }
-  if (r.count == 0) return TN_OK;
-  return fail(TN_ERROR_UNSUPPORTED, "only the matrix unit is allowed, but %s. Allow the gpu unit too.",
-              refusal_text(&r));
+  return TN_OK;
 }

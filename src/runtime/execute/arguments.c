@@ -182,7 +182,7 @@ const tn_binding *tn_arguments_binding(const tn_arguments *arguments, size_t ind
 }
 
 uint64_t tn_arguments_heap_size(const tn_arguments *arguments) {
-  return check_is_prepared(arguments) == TN_OK ? arguments->chosen->plan->heap_bytes : 0;
+  return check_is_prepared(arguments) == TN_OK ? arguments->chosen->heap_bytes : 0;
 }
 
 tn_status tn_arguments_check_fault(tn_arguments *arguments) {
@@ -228,7 +228,7 @@ static tn_status check_apart_from_variables(const tn_arguments *arguments, const
     tn_tensor *tensor;
     TRY(variable_tensor(variable, arguments->base.device, &tensor));
     uint64_t address = region_address(&tensor->memory);
-    if (heap && ranges_overlap(address, variable->bytes, region_address(&heap->memory), s->plan->heap_bytes))
+    if (heap && ranges_overlap(address, variable->bytes, region_address(&heap->memory), s->heap_bytes))
       return fail(TN_ERROR_ARGUMENT, "the heap overlaps variable \"%s\". Give it memory of its own.",
                   variable->port.name);
     for (const tn_binding *b = s->bindings; b < s->bindings + arguments->count; b++)
@@ -255,7 +255,7 @@ static tn_status check_tensors(tn_arguments *arguments) {
 }
 
 static tn_status check_heap(tn_arguments *arguments, const tn_heap *heap) {
-  uint64_t needed = arguments->chosen->plan->heap_bytes;
+  uint64_t needed = arguments->chosen->heap_bytes;
   if (!heap)
     return needed
                ? fail(TN_ERROR_ARGUMENT, "the pass needs a heap of %" PRIu64 " bytes, and has none", needed)

@@ -5,17 +5,17 @@
 tn_status pass_check_encoding(const specialisation *s, const vulkan_pass *pass) {
   if (!s->on_device)
     return fail(TN_ERROR_UNSUPPORTED,
-                "the pipeline runs on the cpu unit (%s), which a command buffer can't hold. Compile it for "
-                "the gpu and matrix units only.",
-                s->plan->steps.count ? s->plan->steps.items[0].reason : "no other is allowed");
-  return vulkan_program_check(&s->program, pass);
+                "the pipeline runs on the %s unit, which a command buffer can't hold. Compile it for the gpu "
+                "and matrix units only.",
+                s->units & TN_UNIT_NPU ? "npu" : "cpu");
+  return vulkan_program_check(device_program(s), pass);
 }
 
 tn_status encode_prepare(VkCommandBuffer buffer, tn_pipeline *pipeline, tn_arguments *arguments,
                          tn_heap *heap, vulkan_pass *pass, const vulkan_program **program) {
   if (!buffer) return fail(TN_ERROR_ARGUMENT, "the command buffer is NULL");
   TRY(arguments_resolve(arguments, pipeline, heap, pass));
-  *program = &arguments->chosen->program;
+  *program = device_program(arguments->chosen);
   return pass_check_encoding(arguments->chosen, pass);
 }
 

@@ -5,7 +5,7 @@
 
 // On Tenon's own queue: whether it goes in one command buffer, with nothing for the host to do on the way.
 static inline bool specialisation_is_recordable(const specialisation *s) {
-  return s->on_device && !s->program.is_streamed;
+  return s->on_device && !device_program(s)->is_streamed;
 }
 
 // After this, encoding the pass can't fail.

@@ -83,7 +83,7 @@ static tn_status encode_operation(const operation *op, VkCommandBuffer buffer, c
   case OPERATION_PASS:
     pass.fault = staging ? staging->address + op->staging : op->callers_table->fault.address;
     pass.seed = device_choose_seed(device, op->table->seed);
-    vulkan_program_encode(&op->table->chosen->program, buffer, &pass);
+    vulkan_program_encode(device_program(op->table->chosen), buffer, &pass);
     return TN_OK;
   default: return call_user(op->user.record(op->user.user, buffer), "record");
   }

@@ -124,8 +124,8 @@ static tn_status check_image(const tn_pipeline *pipeline, const tn_binding *bind
   if (!image) return TN_OK;
   TRY(object_check_on(image, "image", pipeline->base.device));
   const vulkan_image *vulkan = &image->vulkan;
-  const char *obstacle = binding->is_output ? vulkan->write_obstacle : vulkan->read_obstacle;
-  if (obstacle) return fail(TN_ERROR_ARGUMENT, "the image won't do, as %s", obstacle);
+  const char *why_not = binding->is_output ? vulkan->write_obstacle : vulkan->read_obstacle;
+  if (why_not) return fail(TN_ERROR_ARGUMENT, "the image won't do, as %s", why_not);
   if (pipeline_takes_one_shape(pipeline)) {
     *shape = binding->shape;
   } else if (binding->is_output) {

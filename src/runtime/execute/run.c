@@ -82,7 +82,7 @@ static tn_status run_stage(run_call *call, void *const *outputs) {
 static tn_status answer_question(run_call *call) {
   const specialisation *s = call->stage;
   answer found = {.bytes = s->bindings[s->input_count].bytes};
-  if (s->plan) {
+  if (s->ir) {
     void *data = arena_alloc(&call->scratch, found.bytes, 1);
     TRY(run_stage(call, &data));
     found.data = data;

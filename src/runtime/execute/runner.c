@@ -6,7 +6,6 @@
 #include "runtime/objects/queue.h"
 #include "runtime/objects/variable.h"
 #include "runtime/placement/split.h"
-#include "runtime/plugin/plugin.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -116,18 +115,17 @@ tn_status runner_of_segment(runner *r, size_t index, runner **result) {
 static tn_status run_on_host(runner *r, tn_pipeline *pipeline, const specialisation *s,
                              const host_pass *pass) {
   tn_device *device = r->base.device;
-  if (!pass->heap && (!r->host_heap.host || r->host_heap.bytes < s->plan->heap_bytes)) {
+  if (!pass->heap && (!r->host_heap.host || r->host_heap.bytes < s->heap_bytes)) {
     region_destroy(device, &r->host_heap);
-    TRY(region_create(device, false, s->plan->heap_bytes, &r->host_heap));
+    TRY(region_create(device, false, s->heap_bytes, &r->host_heap));
   }
   void *heap = runner_host_heap(r, pass);
-  if (device->validates) memset(heap, POISON, s->plan->heap_bytes);
+  if (device->validates) memset(heap, POISON, s->heap_bytes);
   if (s->segments.count) return split_run(r, pipeline, s, pass);
-  if (s->plugged) return plugin_program_run(s->plugged, pass->inputs, pass->outputs, heap);
-  cpu_arguments arguments = {pass->inputs,    pass->outputs,
-                             s->host_weights, heap,
-                             pass->seed,      pass->timeout_ns == TN_FOREVER ? 0 : pass->timeout_ns};
-  return variables_cpu_run(s->graph, device, s->plan, &s->fast, &arguments, NULL);
+  uint64_t timeout_ns = pass->timeout_ns == TN_FOREVER ? 0 : pass->timeout_ns;
+  unit_arguments arguments = {pass->inputs, pass->outputs, s->host_weights,   heap,
+                              pass->seed,   timeout_ns,    pass->step_seconds};
+  return variables_run_on_host(s->graph, device, s->program, &arguments);
 }
 
 static int count_parts(uint64_t bytes) {
@@ -165,12 +163,12 @@ static tn_status record_submit(runner *r, const specialisation *s, int index) {
   VkCommandBuffer buffer = submit->commands->buffer;
   vulkan_record_copy(device, buffer, &r->room.host, &r->room.device, copy_of(submit->in));
   if (index == r->pass_submit) {
-    record_poison(r, buffer, &r->heap, (span){0, s->plan->heap_bytes});
+    record_poison(r, buffer, &r->heap, (span){0, s->heap_bytes});
     record_poison(r, buffer, &r->room.device, outputs);
   }
-  if (index == r->pass_submit && !s->program.is_streamed) {
+  if (index == r->pass_submit && !device_program(s)->is_streamed) {
     vulkan_full_barrier(device, buffer);
-    vulkan_program_encode_part(&s->program, buffer, &r->pass, 0, s->program.dispatches.count);
+    vulkan_program_encode_part(device_program(s), buffer, &r->pass, 0, device_program(s)->dispatches.count);
     vulkan_full_barrier(device, buffer);
   }
   vulkan_record_copy(device, buffer, &r->room.device, &r->room.host, copy_of(submit->out));
@@ -180,12 +178,12 @@ static tn_status record_submit(runner *r, const specialisation *s, int index) {
 static tn_status record(runner *r, specialisation *s, uint32_t seed) {
   object_release(r->recorded);
   r->recorded = NULL;
-  TRY(vulkan_range_reserve(r->base.device->vulkan, MEMORY_DEVICE, s->plan->heap_bytes, &r->heap));
+  TRY(vulkan_range_reserve(r->base.device->vulkan, MEMORY_DEVICE, s->heap_bytes, &r->heap));
   TRY(staging_place(&r->room, s, (staging_layout){.guard_bytes = GUARD_BYTES}));
   r->pass = staging_pass(&r->room, &r->heap, seed);
   r->pass_submit = count_parts(r->room.input_bytes) - 1;
-  r->first_out = r->pass_submit + s->program.is_streamed;
-  if (!s->program.is_streamed) TRY(vulkan_program_check(&s->program, &r->pass));
+  r->first_out = r->pass_submit + device_program(s)->is_streamed;
+  if (!device_program(s)->is_streamed) TRY(vulkan_program_check(device_program(s), &r->pass));
   r->submit_count = r->first_out + count_parts(r->room.all_bytes - r->room.input_bytes);
   for (int i = 0; i < r->submit_count; i++) TRY(record_submit(r, s, i));
   r->recorded = object_retain(s);
@@ -236,7 +234,7 @@ static tn_status submit_and_wait(runner *r, const host_pass *pass, uint64_t *las
   vulkan_device *device = r->base.device->vulkan;
   for (runner_submit *submit = r->submits; submit < r->submits + r->submit_count; submit++) {
     if (r->first_out > r->pass_submit && submit == r->submits + r->first_out)
-      TRY(vulkan_program_stream(&r->recorded->program, &r->pass, pass->timeout_ns));
+      TRY(vulkan_program_stream(device_program(r->recorded), &r->pass, pass->timeout_ns));
     copy_part(r, pass, submit->in);
     TRY(vulkan_submit(device, &(vulkan_work){.commands = submit->commands}, &submit->ticket));
     *last = submit->ticket;

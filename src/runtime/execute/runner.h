@@ -15,6 +15,7 @@ typedef struct host_pass {
   bool is_trial; // part of a compile, whose lock may be held
   tn_waiting_fn while_waiting;
   void *user;
+  double *step_seconds; // as in unit_arguments
 } host_pass;
 
 tn_status runner_take(tn_pipeline *pipeline, runner **result);

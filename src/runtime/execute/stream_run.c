@@ -90,9 +90,9 @@ static tn_status record(run_slots *slots, run_slot *slot, specialisation *s, uin
   vulkan_device *vulkan = slots->vulkan;
   object_release(slot->recorded);
   slot->recorded = NULL;
-  if (!slots->heap || slots->heap->memory.bytes < s->plan->heap_bytes) {
+  if (!slots->heap || slots->heap->memory.bytes < s->heap_bytes) {
     object_release(slots->heap);
-    TRY(tn_heap_create(s->base.device, s->plan->heap_bytes, &slots->heap));
+    TRY(tn_heap_create(s->base.device, s->heap_bytes, &slots->heap));
   }
   object_release(slot->heap);
   slot->heap = object_retain(slots->heap);
@@ -102,7 +102,7 @@ static tn_status record(run_slots *slots, run_slot *slot, specialisation *s, uin
   if (!slot->commands[STAGE_PASS]) TRY(vulkan_commands_take(vulkan, &slot->commands[STAGE_PASS]));
   TRY(vulkan_commands_begin(vulkan, slot->commands[STAGE_PASS]));
   TRY(record_copy(vulkan, slot, STAGE_UP));
-  vulkan_program_encode(&s->program, slot->commands[STAGE_PASS]->buffer, &pass);
+  vulkan_program_encode(device_program(s), slot->commands[STAGE_PASS]->buffer, &pass);
   TRY(record_copy(vulkan, slot, STAGE_DOWN));
   TRY(vulkan_commands_end(vulkan, slot->commands[STAGE_PASS]));
   slot->recorded = object_retain(s);

@@ -52,7 +52,7 @@ static tn_status finish_now(tn_device *device, const tn_submit_desc *desc, const
   TRY(submission_check(work));
   if (desc->wait) TRY(tn_event_wait(desc->wait, desc->wait_value, TN_FOREVER));
   const specialisation *s = desc->arguments->chosen;
-  if (s->on_device) return vulkan_program_stream(&s->program, pass, TN_FOREVER);
+  if (s->on_device) return vulkan_program_stream(device_program(s), pass, TN_FOREVER);
   host_submit call = {device, desc->arguments, desc->heap, pass->seed};
   mutex_lock(device->host_lock);
   tn_status status = arena_guard(run_on_host, &call);
@@ -71,7 +71,7 @@ static tn_status record_on_device(tn_device *device, const tn_submit_desc *desc,
   for (size_t i = 0; i < arguments->count; i++) submission_hold(work, arguments->tensors[i]);
   TRY(vulkan_commands_take(device->vulkan, &work->commands));
   TRY(vulkan_commands_begin(device->vulkan, work->commands));
-  vulkan_program_encode(&arguments->chosen->program, work->commands->buffer, pass);
+  vulkan_program_encode(device_program(arguments->chosen), work->commands->buffer, pass);
   return vulkan_commands_end(device->vulkan, work->commands);
 }
 

@@ -87,10 +87,8 @@ typedef struct staged_variable {
 typedef struct host_run {
   const tn_graph *graph;
   tn_device *device;
-  const plan *plan;
-  cpu_arguments arguments;
-  const fast_program *fast;
-  double *step_seconds;
+  const unit_program *program;
+  unit_arguments arguments;
   arena scratch;
   ARRAY(staged_variable) staged;
 } host_run;
@@ -106,14 +104,9 @@ static tn_status find_on_host(host_run *run, tn_tensor *tensor, const void **dat
   return TN_OK;
 }
 
-static tn_status run_plan(const host_run *run) {
-  return run->fast->graph ? fast_run(run->fast, &run->arguments, run->step_seconds)
-                          : cpu_run(run->device->threads, run->plan, &run->arguments);
-}
-
 static tn_status run_on_host(void *context) {
   host_run *run = context;
-  const plan *p = run->plan;
+  const plan *p = run->program->plan;
   const void **weights =
       arena_copy(&run->scratch, (const void *)run->arguments.weights, p->tensors.count * sizeof *weights);
   for (size_t i = 0; i < p->tensors.count; i++) {
@@ -122,17 +115,17 @@ static tn_status run_on_host(void *context) {
     if (tensor) TRY(find_on_host(run, tensor, &weights[i]));
   }
   run->arguments.weights = weights;
-  TRY(run_plan(run));
+  TRY(run->program->unit->run(run->program, &run->arguments));
   for (const staged_variable *v = run->staged.items; v && v < run->staged.items + run->staged.count; v++)
     if (!hash_equal(v->as_read, hash_bytes((hash128){0}, v->data, v->tensor->info.bytes)))
       TRY(tn_tensor_write(v->tensor, NULL, v->data, v->tensor->info.bytes));
   return TN_OK;
 }
 
-tn_status variables_cpu_run(const tn_graph *graph, tn_device *device, const plan *p, const fast_program *fast,
-                            const cpu_arguments *arguments, double *step_seconds) {
-  host_run run = {graph, device, p, *arguments, fast, step_seconds};
-  if (!graph->variable_count) return run_plan(&run);
+tn_status variables_run_on_host(const tn_graph *graph, tn_device *device, const unit_program *program,
+                                const unit_arguments *arguments) {
+  if (!graph->variable_count || !program->plan) return program->unit->run(program, arguments);
+  host_run run = {graph, device, program, *arguments};
   tn_status status = arena_guard(run_on_host, &run);
   arena_free(&run.scratch);
   return status;

@@ -3,7 +3,7 @@
 
 #include "runtime/objects/graph.h"
 #include "runtime/objects/tensor.h"
-#include "units/cpu/fast/fast.h"
+#include "units/unit.h"
 
 typedef struct variable {
   uint64_t id; // its place among the graph's variables
@@ -24,7 +24,6 @@ void variable_release_copies(graph_variable *v);
 
 // For a plan on the Vulkan device: sets `addresses[tensor->value]` for each of its variables.
 tn_status variables_link(const tn_graph *graph, tn_device *device, const plan *p, uint64_t *addresses);
-// fast_run if `fast` has a graph, and else cpu_run, with the plan's variables. Beside a Vulkan device, they
-// are copied from it and back.
-tn_status variables_cpu_run(const tn_graph *graph, tn_device *device, const plan *p, const fast_program *fast,
-                            const cpu_arguments *arguments, double *step_seconds);
+// Runs a program with its plan's variables. Beside a Vulkan device, they are copied from it and back.
+tn_status variables_run_on_host(const tn_graph *graph, tn_device *device, const unit_program *program,
+                                const unit_arguments *arguments);

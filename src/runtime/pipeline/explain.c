@@ -152,7 +152,7 @@ static tn_status explain_profile(void *context) {
   TRY(index_check(call->desc.profile, pipeline->info.profile_count, "profile"));
   TRY(pipeline_renew_profile(call->pipeline, call->desc.profile, &call->scratch, &call->profile));
   call->report->info.is_partial = call->profile->question != NULL;
-  return call->profile->plan ? add_stage(call, call->profile, NULL, NULL) : TN_OK;
+  return call->profile->ir ? add_stage(call, call->profile, NULL, NULL) : TN_OK;
 }
 
 static void clear_plan(void *self) { arena_free(&((tn_plan *)self)->memory); }

@@ -103,7 +103,7 @@ static void reflect(tn_pipeline *pipeline) {
     const specialisation *s = pipeline->profiles[i];
     info->units |= s->units;
     info->needs_host |= s->question != NULL;
-    if (s->plan && s->plan->heap_bytes > pipeline->heap_bytes) pipeline->heap_bytes = s->plan->heap_bytes;
+    if (s->heap_bytes > pipeline->heap_bytes) pipeline->heap_bytes = s->heap_bytes;
   }
   bool knows_outputs = info->profile_count && !info->needs_host;
   info->input_count = graph->info.input_count;
@@ -185,11 +185,21 @@ uint64_t tn_pipeline_heap_size(const tn_pipeline *pipeline) {
   return tn_pipeline_get_info(pipeline) ? pipeline->heap_bytes : 0;
 }
 
+const unit_calls *unit_of_side(tn_units side) {
+  return side == TN_UNIT_CPU ? &cpu_unit : side == TN_UNIT_NPU ? &plugin_unit : &vulkan_unit;
+}
+
+unit_view pipeline_view(const tn_pipeline *pipeline, tn_units side, const ir_graph *g) {
+  unit_view view = {g, &pipeline->options, pipeline->base.device->vulkan};
+  if (side == TN_UNIT_NPU) view.processor = &pipeline->steering.plugin->loaded;
+  return view;
+}
+
 static void visit_programs(const specialisation *s,
                            void (*visit)(void *context, const vulkan_program *program), void *context) {
-  if (s->on_device) visit(context, &s->program);
+  if (s->on_device) visit(context, device_program(s));
   for (size_t i = 0; i < s->segments.count; i++)
-    if (s->segments.items[i]->part->on_device) visit(context, &s->segments.items[i]->part->program);
+    if (s->segments.items[i]->part->on_device) visit(context, device_program(s->segments.items[i]->part));
 }
 
 void pipeline_visit_programs(const tn_pipeline *pipeline,

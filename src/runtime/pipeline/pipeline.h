@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/compile.h"
+#include "runtime/objects/plugin.h"
 #include "runtime/pipeline/fault.h"
 #include "runtime/pipeline/specialisation.h"
 #include "runtime/placement/steering.h"
@@ -42,6 +43,10 @@ struct tn_pipeline {
 static inline bool pipeline_takes_one_shape(const tn_pipeline *pipeline) {
   return !pipeline->just_in_time && pipeline->info.profile_count == 1 && !pipeline->info.needs_host;
 }
+
+// The unit that stands for one side's units, and what it is told of a graph.
+const unit_calls *unit_of_side(tn_units side);
+unit_view pipeline_view(const tn_pipeline *pipeline, tn_units side, const ir_graph *g);
 
 // Finds a specialisation, or compiles it if the pipeline may. The caller gets a reference.
 tn_status pipeline_specialise(tn_pipeline *pipeline, const specialisation_request *request,

@@ -10,7 +10,6 @@
 #include "base/jobs.h"
 #include "runtime/objects/graph.h"
 #include "runtime/pipeline/weights.h"
-#include "units/cpu/fast/fast.h"
 #include "units/vulkan/program.h"
 
 #include <tenon/pipeline.h>
@@ -40,26 +39,31 @@ typedef struct specialisation {
   struct specialisation *replaced; // the profile whose place it took
 
   const char *question;  // names the layer that asks; NULL for a leaf
-  size_t question_input; // the input that is the answer, if there is no plan
-  ir_graph *ir;
+  size_t question_input; // the input that is the answer, if there is nothing to compute
+  ir_graph *ir;          // NULL then
   text trace;
-  plan *plan;           // for a plug-in or a split it has no steps, only the size of the heap
   tn_binding *bindings; // the inputs, then the outputs; a question has one output
   size_t input_count, output_count;
   tn_units units;
   bool on_device, uses_seed, assigns_variables;
 
+  uint64_t heap_bytes, weight_bytes;
+
+  // Either a program, or segments.
+  unit_program *program;
+  tn_plugin *plugin;
   weight **weights;          // for each of the plan's tensors; NULL for one that is not in the store
-  const void **host_weights; // the same, for the cpu unit
-  uint64_t weight_bytes;
-  vulkan_program program;
-  fast_program fast; // if it has a graph, the cpu unit runs this and not the plan's steps
-  struct plugin_program *plugged;
+  const void **host_weights; // the same, for a unit on the host
   ARRAY(struct segment *) segments;
 
   struct placement *placement;      // why each layer is where it is; NULL in a segment
   struct specialisation *from_host; // NULL, or another plan that is faster from host memory
 } specialisation;
+
+// For one that is `on_device`.
+static inline const vulkan_program *device_program(const specialisation *s) {
+  return (const vulkan_program *)s->program;
+}
 
 // The caller holds the pipeline's compile lock, or has the only handle. `ahead` is the description if this is
 // a profile, and NULL if it is compiled just in time.
@@ -80,11 +84,10 @@ tn_status specialisation_start(const compile_job *job, specialisation **s);
 // Fills in the graph, and runs the passes that all units share. There is no graph if there is to be no plan.
 tn_status specialisation_lower(const compile_job *job, specialisation *s);
 void specialisation_describe_bindings(specialisation *s);
-// `units` are those of one side. `layer_units` is as in compile_options.
+// `units` are those of one side. `layer_units` is as in compile_options. `*p` is NULL if that side takes no
+// plan.
 tn_status specialisation_plan(const compile_job *job, specialisation *s, tn_units units,
-                              const tn_units *layer_units);
-// Makes the code and the weights of a plan.
-tn_status specialisation_finish(const compile_job *job, specialisation *s);
-// For a plug-in or a split.
-void specialisation_plan_nothing(specialisation *s, uint64_t heap_bytes);
+                              const tn_units *layer_units, plan **p);
+// Makes the program and the weights.
+tn_status specialisation_finish(const compile_job *job, specialisation *s, tn_units units, const plan *p);
 progress compile_job_meter(const compile_job *job);

@@ -40,6 +40,3 @@ typedef struct layer_place {
 
 // For each of the placement's layers, among the steps from `first` on.
 layer_place *steps_find_layers(const step_list *list, size_t first, const struct placement *p, arena *memory);
-
-// Reorders the samples.
-double median_of(double *samples, size_t count);

@@ -4,7 +4,6 @@
 #include "ir/shape.h"
 #include "plan/traits.h"
 #include "runtime/placement/placement.h"
-#include "runtime/plugin/plugin.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -139,7 +138,7 @@ hash128 cost_machine_key(const tn_pipeline *pipeline) {
   hash128 key = hash_bytes(hash_string((hash128){0}, tn_version()), facts, sizeof facts);
   key = hash_string(hash_string(key, device->info.name), device->info.driver);
   const tn_plugin *plugin = pipeline->steering.plugin;
-  return plugin ? hash_bytes(key, &plugin->key, sizeof plugin->key) : key;
+  return plugin ? hash_bytes(key, &plugin->loaded.key, sizeof key) : key;
 }
 
 static hash128 calibration_key(const tn_pipeline *pipeline) {

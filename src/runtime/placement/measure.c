@@ -1,4 +1,5 @@
 // Times a plan on made-up inputs.
+#include "base/number.h"
 #include "base/type.h"
 #include "ir/shape.h"
 #include "runtime/pipeline/steps.h"

@@ -6,12 +6,10 @@
 // fastest whole plan is kept.
 #pragma once
 
-#include "compiler/planning/obstacle.h"
 #include "runtime/pipeline/pipeline.h"
 
 #include <tenon/explain.h>
 
-#define NO_TIME (-1.0)
 #define MOST_CANDIDATES (UNIT_COUNT + 2)
 
 // A layer's time on each unit.
@@ -87,6 +85,9 @@ tn_status placement_survey(const compile_job *job, const ir_graph *g, placement 
 tn_status placement_check(const compile_job *job, const ir_graph *g, placement *p);
 // The same for the matrix unit, which only a plan's steps can show.
 tn_status placement_check_steps(const compile_job *job, const plan *steps, placement *p);
+
+// A plan to size things by, with no pipeline and no timing: for the device if that can take the whole graph.
+tn_status placement_rehearse(ir_graph *g, const compile_options *options, plan **result);
 
 // Adds a node's estimates to its layer's. `trips` is how often it is computed in a run.
 void cost_add_node(const tn_pipeline *pipeline, const ir_graph *g, ir_value v, double trips,

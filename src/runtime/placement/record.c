@@ -20,7 +20,7 @@ typedef struct stored_layer {
 // the weights' values.
 hash128 placement_key(const compile_job *job, const ir_graph *g, const placement *p, arena *scratch) {
   const tn_pipeline *pipeline = job->pipeline;
-  const char *library = fast_library_name();
+  const char *library = tn_cpu_library();
   int64_t options[] = {pipeline->options.precision,
                        pipeline->options.no_fusion,
                        (int64_t)pipeline->options.fp32_layer_count,

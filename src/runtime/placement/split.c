@@ -3,7 +3,6 @@
 #include "base/number.h"
 #include "ir/extract.h"
 #include "runtime/placement/placement.h"
-#include "runtime/plugin/plugin.h"
 
 #include <stdlib.h>
 
@@ -34,17 +33,7 @@ typedef struct splitter {
   uint64_t heap_bytes;
 } splitter;
 
-static tn_status build_on_plugin(const compile_job *job, specialisation *s) {
-  TRY(plugin_program_create(&(plugin_view){job->pipeline->steering.plugin, s->ir, &job->pipeline->options},
-                            &s->plugged));
-  specialisation_plan_nothing(s, s->plugged->heap_bytes);
-  s->units = TN_UNIT_NPU;
-  s->weight_bytes = s->plugged->weight_bytes;
-  return TN_OK;
-}
-
 static tn_status build_on(const splitter *split, specialisation *s, tn_units side) {
-  if (side == TN_UNIT_NPU) return build_on_plugin(split->job, s);
   const ir_graph *g = s->ir;
   tn_units *layer_units = ARENA_NEW(&s->memory, tn_units, g->layers.count);
   for (size_t i = 0; i < g->layers.count; i++) {
@@ -53,9 +42,11 @@ static tn_status build_on(const splitter *split, specialisation *s, tn_units sid
         !(split->p->layers[place].units & TN_UNIT_GPU) && split->assignment[place] == DEVICE_UNITS;
     layer_units[i] = has_no_choice ? TN_UNIT_MATRIX : split->assignment[place];
   }
-  TRY(specialisation_plan(split->job, s, side == DEVICE_UNITS ? split->device_units : side, layer_units));
-  if (s->on_device) TRY(placement_check_steps(split->job, s->plan, split->p));
-  return specialisation_finish(split->job, s);
+  plan *steps;
+  tn_units units = side == DEVICE_UNITS ? split->device_units : side;
+  TRY(specialisation_plan(split->job, s, units, layer_units, &steps));
+  if (s->on_device) TRY(placement_check_steps(split->job, steps, split->p));
+  return specialisation_finish(split->job, s, units, steps);
 }
 
 static bool is_source(const ir_node *node) { return node->is_constant || node->op == IR_INPUT; }
@@ -171,7 +162,7 @@ static tn_status build_segments(void *context) {
     while (end < split->order.count && side_at(split, end) == side_at(split, first)) end++;
     TRY(add_segment(split, first, end));
   }
-  specialisation_plan_nothing(split->whole, split->heap_bytes);
+  split->whole->heap_bytes = split->heap_bytes;
   return TN_OK;
 }
 

@@ -8,8 +8,6 @@
 #define THOROUGH_BUDGET_MS 60000
 #define OPERATOR_PREFIX "op:"
 
-const char *tn_cpu_library(void) { return fast_library_name(); }
-
 const char *units_name(tn_units units, arena *memory) {
   text name = {.memory = memory};
   for (int i = 0; i < UNIT_COUNT; i++)

@@ -2,13 +2,11 @@
 // moves.
 #include "ir/block.h"
 #include "runtime/placement/placement.h"
-#include "runtime/plugin/plugin.h"
 
 typedef struct surveyor {
   const tn_pipeline *pipeline;
   const ir_graph *graph;
   placement *p;
-  plugin_view plugin;
   arena scratch;
   const uint32_t *uses;
   double *trips; // for each scope
@@ -43,19 +41,11 @@ static void note_control(surveyor *s) {
   for (size_t i = 1; i < g->scopes.count; i++) s->trips[i] *= s->trips[g->scopes.items[i].parent];
 }
 
-static obstacle find_obstacle(surveyor *s, int unit, ir_value v) {
-  const ir_graph *g = s->graph;
-  const ir_node *node = ir_at(g, v);
-  const plan_target *target = &s->pipeline->options.target;
-  arena *memory = &s->p->memory;
-  if (unit == AT_CPU && node->op == IR_CUSTOM && !(node->custom->units & TN_UNIT_CPU))
-    return (obstacle){"is a kernel that has only a shader", "give the kernel a function for the host"};
-  if (unit == AT_CPU) return (obstacle){0};
-  if (unit != AT_NPU)
-    return (is_computed(s, v) ? device_obstacle : device_tensor_obstacle)(g, target, v, memory);
-  if (s->p->stays_whole) return (obstacle){"is in a graph with control flow or state", "allow another unit"};
-  return is_computed(s, v) ? plugin_obstacle(&s->plugin, v, memory)
-                           : plugin_tensor_obstacle(&s->plugin, v, node->layer, memory);
+static obstacle find_obstacle(surveyor *s, tn_unit asked, ir_value v) {
+  if (asked == TN_UNIT_NPU && s->p->stays_whole)
+    return (obstacle){"is in a graph with control flow or state", "allow another unit"};
+  unit_view view = pipeline_view(s->pipeline, asked, s->graph);
+  return unit_of_side(asked)->find_obstacle(&view, v, is_computed(s, v), &s->p->memory);
 }
 
 static void note_source(surveyor *s, uint32_t reader, ir_value operand) {
@@ -76,7 +66,7 @@ static void note_value(surveyor *s, ir_value v) {
   layer->type = node->type;
   for (int unit = 0; unit < UNIT_COUNT; unit++)
     if (s->p->present & unit_at(unit) && unit != AT_MATRIX && !layer->obstacles[unit].cause)
-      layer->obstacles[unit] = find_obstacle(s, unit, v);
+      layer->obstacles[unit] = find_obstacle(s, unit_at(unit), v);
   cost_add_node(s->pipeline, s->graph, v, s->trips[node->scope], layer);
   for (int i = 0; i < node->operand_count; i++) note_source(s, node->layer, node->operands[i]);
 }
@@ -169,8 +159,19 @@ tn_status placement_survey(const compile_job *job, const ir_graph *g, placement 
   *p = object_create(sizeof **p, clear_placement, NULL);
   if (!*p) return TN_ERROR_MEMORY;
   cost_calibrate(pipeline);
-  surveyor s = {pipeline, g, *p, {pipeline->steering.plugin, g, &pipeline->options}};
+  surveyor s = {pipeline, g, *p};
   tn_status status = arena_guard(survey, &s);
   arena_free(&s.scratch);
   return status;
+}
+
+tn_status placement_rehearse(ir_graph *g, const compile_options *options, plan **result) {
+  TRY(compile_prepare(g, options));
+  compile_options one_side = *options;
+  one_side.is_prepared = true;
+  bool fits_device = options->target.units & DEVICE_UNITS &&
+                     unit_takes_graph(&vulkan_unit, &(unit_view){g, options}, g->memory);
+  one_side.target.units &= fits_device ? DEVICE_UNITS : TN_UNIT_CPU;
+  return one_side.target.units ? compile_graph(g, &one_side, result)
+                               : fail(TN_ERROR_UNSUPPORTED, "no allowed unit takes it");
 }

@@ -70,8 +70,7 @@ static void replace_profile(tn_pipeline *pipeline, size_t index, specialisation 
   if (renewed->generation > old->generation) {
     renewed->replaced = old;
     pipeline->profiles[index] = object_retain(renewed);
-    if (renewed->plan && renewed->plan->heap_bytes > pipeline->heap_bytes)
-      pipeline->heap_bytes = renewed->plan->heap_bytes;
+    if (renewed->heap_bytes > pipeline->heap_bytes) pipeline->heap_bytes = renewed->heap_bytes;
   }
   mutex_unlock(pipeline->cache_lock);
   object_release(renewed);

@@ -250,7 +250,7 @@ static tn_status generate(void *context) {
 
 tn_status vulkan_program_generate(vulkan_program *program, vulkan_device *device, const plan *p,
                                   thread_pool *threads, size_history *history, const int *variants) {
-  *program = (vulkan_program){.device = device, .plan = p};
+  *program = (vulkan_program){program->base, device, p};
   generation work = {.program = program,
                      .threads = threads,
                      .history = history,

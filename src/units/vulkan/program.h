@@ -1,6 +1,7 @@
 // A plan as dispatches that are ready to record.
 #pragma once
 
+#include "units/unit.h"
 #include "units/vulkan/custom.h"
 #include "units/vulkan/memory.h"
 #include "units/vulkan/shader.h"
@@ -52,6 +53,7 @@ typedef struct program_shader {
 // It is made in three moves, so that the caller can pack weights while the shaders compile: generate, compile
 // each shader, link. After that it never changes. All zeros can be destroyed.
 typedef struct vulkan_program {
+  unit_program base; // only the runtime's have it filled in
   vulkan_device *device;
   const plan *plan;
   arena memory;
@@ -70,8 +72,8 @@ typedef struct vulkan_program {
   bool is_streamed; // on Tenon's own queue it is for vulkan_program_stream, as it has a long loop
 } vulkan_program;
 
-// With a NULL `history` every size is a literal. `variants` has one for each step; NULL means zeros. Any but
-// 0 for a loop keeps its steps as dispatches.
+// With a NULL `history` every size is a literal. `variants` has one for each step; NULL
+// means zeros. Any but 0 for a loop keeps its steps as dispatches.
 tn_status vulkan_program_generate(vulkan_program *program, vulkan_device *device, const plan *p,
                                   thread_pool *threads, size_history *history, const int *variants);
 // Compiles one of the `missing` shaders. Threads may each take one.

@@ -1,5 +1,6 @@
 #include "units/vulkan/timing.h"
 
+#include "base/number.h"
 #include "units/vulkan/encoder.h"
 #include "units/vulkan/queue.h"
 
@@ -74,16 +75,9 @@ static tn_status take_sample(const stopwatch *watch, uint32_t run) {
   return TN_OK;
 }
 
-static int compare_doubles(const void *a, const void *b) {
-  double x = *(const double *)a, y = *(const double *)b;
-  return (x > y) - (x < y);
-}
-
 static double median_of_row(const stopwatch *watch, size_t row) {
   size_t runs = watch->timing->timed_runs;
-  double *samples = watch->samples + row * runs;
-  qsort(samples, runs, sizeof *samples, compare_doubles);
-  return (samples[(runs - 1) / 2] + samples[runs / 2]) / 2;
+  return median_of(watch->samples + row * runs, runs);
 }
 
 static tn_status measure(stopwatch *watch) {

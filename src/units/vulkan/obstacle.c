@@ -1,4 +1,4 @@
-#include "compiler/planning/obstacle.h"
+#include "units/vulkan/obstacle.h"
 
 #include "base/type.h"
 #include "ir/block.h"

@@ -2,29 +2,32 @@
 #include "base/number.h"
 #include "base/type.h"
 #include "ir/constant.h"
-#include "runtime/plugin/plugin.h"
+#include "units/plugin/plugin.h"
 
 #include <math.h>
 #include <string.h>
 
 _Static_assert(TN_UNIT_MAX_OPERANDS == IR_MAX_OPERANDS, "a node's operands must fit");
 
-static bool keeps_fp32(const plugin_view *view, uint32_t layer) {
+static bool keeps_fp32(const unit_view *view, uint32_t layer) {
   const ir_layer *named = &view->graph->layers.items[layer];
   for (size_t i = 0; i < view->options->fp32_layer_count; i++)
     if (strcmp(view->options->fp32_layers[i], named->name) == 0) return true;
   return named->precision == IR_LAYER_WIDE || named->needs;
 }
 
-static bool takes_type(const plugin_view *view, tn_type type) {
-  return view->plugin->abilities.types >> type & 1;
+static uint32_t taken_types(const unit_view *view) {
+  return ((const loaded_plugin *)view->processor)->abilities.types;
 }
 
-static bool may_narrow(const plugin_view *view) {
+static bool takes_type(const unit_view *view, tn_type type) { return taken_types(view) >> type & 1; }
+
+static bool may_narrow(const unit_view *view) {
   return view->options->precision == TN_PRECISION_FP16 || view->options->precision == TN_PRECISION_INT8;
 }
 
-tn_type plugin_type(const plugin_view *view, tn_type type, uint32_t layer) {
+// The type in which the plug-in would see a value of this layer.
+static tn_type plugin_type(const unit_view *view, tn_type type, uint32_t layer) {
   bool narrows =
       type == TN_TYPE_F32 && !takes_type(view, type) && takes_type(view, TN_TYPE_F16) && may_narrow(view);
   return narrows && !keeps_fp32(view, layer) ? TN_TYPE_F16 : type;
@@ -82,14 +85,14 @@ static void describe_attributes(const ir_node *from, tn_unit_node *node) {
   }
 }
 
-static tn_unit_node describe_source(const plugin_view *view, ir_value v, uint32_t layer) {
+static tn_unit_node describe_source(const unit_view *view, ir_value v, uint32_t layer) {
   const ir_node *from = ir_at(view->graph, v);
   return (tn_unit_node){from->is_constant ? TN_PRIMITIVE_CONSTANT : TN_PRIMITIVE_INPUT,
                         from->is_constant ? "constant" : "input", view->graph->layers.items[from->layer].name,
                         .type = plugin_type(view, from->type, layer), .shape = from->shape};
 }
 
-bool plugin_describe_node(const plugin_view *view, ir_value v, tn_unit_node *node) {
+bool plugin_describe_node(const unit_view *view, ir_value v, tn_unit_node *node) {
   static const tn_primitive primitives[IR_OP_COUNT] = {[IR_MAP] = TN_PRIMITIVE_MAP,
                                                        [IR_RESHAPE] = TN_PRIMITIVE_RESHAPE,
                                                        [IR_TRANSPOSE] = TN_PRIMITIVE_TRANSPOSE,
@@ -152,13 +155,13 @@ static bool overflows_half(const ir_graph *g, ir_value v) {
   return check.overflows;
 }
 
-obstacle plugin_tensor_obstacle(const plugin_view *view, ir_value v, uint32_t layer, arena *memory) {
+static obstacle tensor_obstacle(const unit_view *view, ir_value v, uint32_t layer, arena *memory) {
   tn_type own = ir_type(view->graph, v), type = plugin_type(view, own, layer);
   if (ir_elements(view->graph, v) == 0) return (obstacle){"has an empty tensor", "allow another unit"};
   if (type != own && overflows_half(view->graph, v))
     return (obstacle){"has a constant beyond the range of fp16", "keep its constants within 65504"};
   if (takes_type(view, type)) return (obstacle){0};
-  const char *types = list_types(view->plugin->abilities.types, memory), *fix = "use the fp16 precision";
+  const char *types = list_types(taken_types(view), memory), *fix = "use the fp16 precision";
   if (type != TN_TYPE_F32 || !takes_type(view, TN_TYPE_F16))
     fix = "give it tensors of one of those types";
   else if (may_narrow(view))
@@ -166,16 +169,17 @@ obstacle plugin_tensor_obstacle(const plugin_view *view, ir_value v, uint32_t la
   return (obstacle){arena_format(memory, "is %s: this unit takes %s", tn_type_name(type), types), fix};
 }
 
-obstacle plugin_obstacle(const plugin_view *view, ir_value v, arena *memory) {
-  tn_plugin *plugin = view->plugin;
+obstacle plugin_obstacle(const unit_view *view, ir_value v, bool is_computed, arena *memory) {
+  loaded_plugin *plugin = view->processor;
   const ir_node *from = ir_at(view->graph, v);
+  if (!is_computed) return tensor_obstacle(view, v, from->layer, memory);
   tn_unit_node node, operands[IR_MAX_OPERANDS];
   if (!plugin_describe_node(view, v, &node) || !(plugin->abilities.primitives >> node.primitive & 1))
     return (obstacle){arena_format(memory, "needs %s, which this unit lacks", ir_node_name(from)),
                       "replace the layer, or allow another unit"};
-  obstacle found = plugin_tensor_obstacle(view, v, from->layer, memory);
+  obstacle found = tensor_obstacle(view, v, from->layer, memory);
   for (int i = 0; i < from->operand_count && !found.cause; i++) {
-    found = plugin_tensor_obstacle(view, from->operands[i], from->layer, memory);
+    found = tensor_obstacle(view, from->operands[i], from->layer, memory);
     operands[i] = describe_source(view, from->operands[i], from->layer);
     node.operands[i] = &operands[i];
   }
