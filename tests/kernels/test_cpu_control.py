@@ -66,7 +66,7 @@ def test_a_training_step_runs_on_onednn_and_updates_in_place(host, product):
     np.testing.assert_allclose(weights.numpy(), w, atol=1e-5)
     np.testing.assert_allclose(biases.numpy(), bias, atol=1e-5)
     assert kernels(step).count("matmul" + product) == 2
-    assert not any(s.kernel == "copy" and s.shape == w.shape for s in step.explain().steps)
+    assert [s.kernel for s in step.explain().steps if s.shape == w.shape][-1] == "map"
 
 
 @pytest.mark.parametrize(("window", "groups"), [(3, 1), (1, 1), (3, 2), (3, 16)])
