@@ -105,6 +105,20 @@ def test_a_trip_that_writes_a_row_does_not_copy_the_table(host):
     assert inner == ["scatter", "scatter"]
 
 
+def test_what_one_side_of_a_branch_saves_is_not_read_by_the_other(host):
+    """The first side's fused map reads the old value after the new one is written."""
+    g, x = tenon.Graph(host), normal(SIDE)
+    state = g.variable("state", x)
+    old = state.read()
+    new, y = tenon.cond(g.input("first", (), bool), lambda: (old + 1, old * 2 - (old + 1)), lambda: (old * 3, -old))
+    g.output("y", y)
+    g.perform(state.assign(new))
+    step = g.compile()
+    np.testing.assert_allclose(step(np.True_), x - 1, atol=1e-6)
+    np.testing.assert_array_equal(step(np.False_), -(x + 1))
+    np.testing.assert_array_equal(state.numpy(), (x + 1) * 3)
+
+
 def test_faults_and_timeouts_name_the_layer(host):
     g = tenon.Graph(host)
     limit, at = g.input("limit"), g.input("at", (), np.int32)
