@@ -7,6 +7,7 @@ import pytest
 import tenon
 from support import TARGETS, Devices
 from support.built import shared_device
+from support.command import tenon_json
 from support.targets import BARE, WEAK
 
 
@@ -51,6 +52,11 @@ def forgetful():
     """One with no cache folder, so that no test learns of fp16 from another."""
     with tenon.Device(cache_dir="", validate=True) as device:
         yield device
+
+
+@pytest.fixture(scope="session")
+def has_onednn():
+    return tenon_json("devices")["cpu_library"] is not None
 
 
 @pytest.fixture(params=list(TARGETS))

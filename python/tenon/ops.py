@@ -30,7 +30,7 @@ def _optional(x: Operand | None, like: Value) -> Value | int:
     return 0 if x is None else like.graph._like(x, like)
 
 
-def _zero_or_more(name: str, number: float) -> float:
+def zero_or_more(name: str, number: float) -> float:
     """In a description 0 means the default, and a negative number means 0."""
     if number < 0:
         raise ArgumentError(f"the {name} can't be negative")
@@ -282,8 +282,8 @@ def batch_norm(
         "tn_batch_norm_desc",
         **{name: _optional(v, x) for name, v in vectors.items()},
         training=training,
-        momentum=_zero_or_more("momentum", momentum),
-        epsilon=_zero_or_more("epsilon", epsilon),
+        momentum=zero_or_more("momentum", momentum),
+        epsilon=zero_or_more("epsilon", epsilon),
     )
     return x._call("tn_batch_norm", desc)
 
@@ -296,6 +296,6 @@ def attention(
         "tn_attention_desc",
         mask=_optional(mask, q),
         causal=causal,
-        scale=None if scale is None else _zero_or_more("scale", scale),
+        scale=None if scale is None else zero_or_more("scale", scale),
     )
     return q._call("tn_attention", q.graph._like(k, q), q.graph._like(v, q), desc)

@@ -5,14 +5,8 @@ from typing import Literal, overload
 
 from ._library import ffi, struct
 from .errors import ArgumentError
+from .ops import zero_or_more
 from .value import Operand, Value, Variable
-
-
-def _setting(name: str, number: float) -> float:
-    """In C, 0 means the default and a negative number means 0."""
-    if number < 0:
-        raise ArgumentError(f"`{name}` must not be negative, but is {number}")
-    return number or -1.0
 
 
 @overload
@@ -72,14 +66,14 @@ def minimize(
         variables=None if variables is None else list(variables),
         name=name,
         optimizer=optimizer,
-        learning_rate=1.0 if isinstance(learning_rate, Value) else _setting("learning_rate", learning_rate),
+        learning_rate=1.0 if isinstance(learning_rate, Value) else zero_or_more("learning_rate", learning_rate),
         schedule=learning_rate if isinstance(learning_rate, Value) else None,
         weight_decay=weight_decay,
         momentum=momentum,
         nesterov=nesterov,
-        beta1=_setting("betas", betas[0]),
-        beta2=_setting("betas", betas[1]),
-        epsilon=_setting("epsilon", epsilon),
+        beta1=zero_or_more("betas", betas[0]),
+        beta2=zero_or_more("betas", betas[1]),
+        epsilon=zero_or_more("epsilon", epsilon),
         max_gradient_norm=max_gradient_norm,
         mixed_precision=mixed_precision,
         loss_scale=loss_scale,

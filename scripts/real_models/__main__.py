@@ -3,7 +3,7 @@
     python -m scripts.real_models [MODEL ...] [--units gpu,matrix] [--precision fp16] [--seeded]
 
 It needs torch, onnxscript, transformers, timm and onnxruntime. Trained weights come from the Hugging Face hub;
-with --seeded, the same architectures are built from their configurations and nothing is downloaded. Exports are
+with --seeded, the same architectures are built from their configurations and only Kokoro is downloaded. Exports are
 kept for the next run. An error is the largest difference in an output, over that output's largest value.
 """
 
@@ -26,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--units", default="all", help="cpu, gpu, gpu,matrix or all")
     parser.add_argument("--precision", default="model", choices=[*BOUNDS, "both"], help="both is model and fp16")
     parser.add_argument("--exporter", default="dynamo", choices=["dynamo", "torchscript"])
-    parser.add_argument("--seeded", action="store_true", help="use seeded weights, and download nothing")
+    parser.add_argument("--seeded", action="store_true", help="use seeded weights, and download only Kokoro")
     parser.add_argument("--folder", type=Path, default=cache, help="where exports are kept")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.models if name not in CASES]:

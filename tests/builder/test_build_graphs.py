@@ -6,10 +6,10 @@ import time
 import numpy as np
 import pytest
 import safetensors.numpy
-from onnx import TensorProto, helper, numpy_helper
 
 import tenon
 from support.built import check, fed, normal, shared_device
+from support.command import parse_model
 
 
 @pytest.mark.parametrize(
@@ -207,14 +207,8 @@ def test_each_trip_draws_anew(host):
 
 
 def two_layers():
-    nodes = [
-        helper.make_node("MatMul", ["x", "w"], ["product"]),
-        helper.make_node("Relu", ["product"], ["hidden"]),
-        helper.make_node("Add", ["hidden", "b"], ["y"]),
-    ]
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", size]) for name, size in [("x", 3), ("y", 2)])
-    weights = [numpy_helper.from_array(normal(3, 2), "w"), numpy_helper.from_array(normal(2), "b")]
-    return tenon.Model(helper.make_model(helper.make_graph(nodes, "g", [x], [y], weights)).SerializeToString())
+    graph = "(float[n, 3] x) => (float[n, 2] y) { product = MatMul(x, w) hidden = Relu(product) y = Add(hidden, b) }"
+    return tenon.Model(parse_model(graph, w=normal(3, 2), b=normal(2)))
 
 
 def test_a_loaded_model_is_extended_and_called(g):

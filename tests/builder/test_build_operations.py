@@ -3,14 +3,13 @@
 import itertools
 
 import numpy as np
-import onnxruntime
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from onnx import helper
 from scipy import ndimage, special
 
 import tenon
 from support.built import check, fed, normal, shared_device
+from support.nodes import Node
 
 EDGES = {
     "zero": "constant",
@@ -24,15 +23,7 @@ REDUCTIONS = {"sum": np.sum, "mean": np.mean, "min": np.min, "max": np.max, "pro
 
 
 def by_onnxruntime(kind, *arrays, **attributes):
-    names = [f"x{i}" for i in range(len(arrays))]
-    ports = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-        for name, array in zip(names, arrays, strict=True)
-    ]
-    node = helper.make_node(kind, names, ["y"], **attributes)
-    graph = helper.make_graph([node], "g", ports, [helper.make_empty_tensor_value_info("y")])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, dict(zip(names, arrays, strict=True)))[0]
+    return Node(kind, 19, *arrays, **attributes).on_onnx_runtime()[0]
 
 
 def test_functions_of_one_operand(host):

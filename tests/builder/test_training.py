@@ -2,11 +2,11 @@
 
 import numpy as np
 import onnx.parser
-import onnxruntime
 import pytest
 
 import tenon
 from support.built import check, fed, normal, shared_device
+from support.nodes import on_onnx_runtime
 from tenon import train
 
 
@@ -193,7 +193,7 @@ def test_fine_tuning_an_onnx_model(g, tmp_path):
     for tensor in proto.graph.initializer:
         if tensor.name in g.variables:
             tensor.CopyFrom(onnx.numpy_helper.from_array(g.variables[tensor.name].numpy(), tensor.name))
-    check(g, feeds, (y, onnxruntime.InferenceSession(proto.SerializeToString()).run(None, {"x": feeds[x]})[0]))
+    check(g, feeds, (y, on_onnx_runtime(proto, {"x": feeds[x]})[0]))
 
     g.save_variables(tmp_path / "checkpoint.safetensors")
     onward = [g.evaluate(loss, feeds, operations=[step]) for _ in range(3)]

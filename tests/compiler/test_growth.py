@@ -1,26 +1,22 @@
 """Ten times the nodes costs about ten times as much, and gives the right answer on a stack of 256 KiB."""
 
 import json
-import os
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from support import ROOT
-from support.command import TENON, save_model
+from support import BUILD, ROOT
+from support.command import run_program, save_model
 
-PROGRAM = TENON.parent / "bench/growth"
+PROGRAM = BUILD / "bench/growth"
 # A busy machine can slow one size twice as much as the other. A quadratic pass is a hundred times slower.
 MOST_TIME_GROWTH = 30
 
 
 def run_growth(tmp_path, *arguments):
     command = [sys.executable, ROOT / "bench/growth.py", "--program", PROGRAM, *arguments]
-    environment = os.environ | {"TENON_CACHE_DIR": str(tmp_path), "TENON_VALIDATE": "0"}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_program(*command, environment={"TENON_CACHE_DIR": str(tmp_path), "TENON_VALIDATE": "0"}, timeout=900)
 
 
 @pytest.mark.parametrize(
@@ -41,6 +37,6 @@ def test_equal_products_share_their_description(tmp_path):
     body = " ".join(f"x{i + 1} = MatMul(x{i}, w)" for i in range(2000))
     graph = f"(float[12,16] x0) => (float[12,16] x2000) {{ {body} }}"
     model = save_model(tmp_path / "model.onnx", graph, w=np.eye(16, dtype=np.float32))
-    done = subprocess.run([PROGRAM, "scales:2", model, tmp_path / "y", "cpu"], capture_output=True, check=True)
+    done = run_program(PROGRAM, "scales:2", model, tmp_path / "y", "cpu")
     assert json.loads(done.stdout)["bytes"] < 300e6
     np.testing.assert_array_equal(np.fromfile(tmp_path / "y", np.float32), np.arange(12 * 16) % 7)

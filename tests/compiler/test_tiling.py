@@ -4,10 +4,11 @@ import itertools
 import os
 
 import numpy as np
-import onnxruntime
+import onnx
 import pytest
 
 from support.command import ON_CPU, ON_GPU, assert_refused, save_array, save_model, tenon_json
+from support.nodes import on_onnx_runtime
 
 
 def normal(*shape):
@@ -49,9 +50,7 @@ LOCAL = {
 
 def compare(folder, graph, inputs, budget, *flags):
     model = save_model(folder / "m.onnx", graph, **WEIGHTS)
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    expected = onnxruntime.InferenceSession(model, options).run(None, inputs)
+    expected = on_onnx_runtime(onnx.load(model), inputs)
     files = [save_array(folder / f"{name}.npy", x) for name, x in inputs.items()]
     report = tenon_json("run", model, "-i", *files, "-o", folder, "--memory", budget, *flags)
     assert report["tile_bytes"] <= budget

@@ -6,8 +6,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import ROOT
-from support.command import TENON, assert_refused, save_model, tenon_json
+from support import BUILD, ROOT
+from support.command import assert_refused, save_model, tenon_json
 from support.nodes import integers, noise
 from support.placement import TEST_PLUGIN, assert_runs_right, save_perceptron, units_by_layer
 
@@ -88,7 +88,7 @@ def test_one_that_fails_loses_or_is_named(tmp_path, call):
     ],
 )
 def test_one_that_will_not_load_is_named(tmp_path, library, options, status, words):
-    command = ["explain", save_perceptron(tmp_path), "--plugin", TENON.parent / library, *options]
+    command = ["explain", save_perceptron(tmp_path), "--plugin", BUILD / library, *options]
     assert_refused(command, library, *words, status=status)
 
 

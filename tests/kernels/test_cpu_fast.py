@@ -16,11 +16,6 @@ def host(request):
         yield device
 
 
-@pytest.fixture(scope="module")
-def has_onednn():
-    return tenon_json("devices")["cpu_library"] is not None
-
-
 def weights(**shapes):
     return {name: noise(*shape, scale=0.3, seed=i) for i, (name, shape) in enumerate(shapes.items())}
 

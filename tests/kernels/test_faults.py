@@ -6,6 +6,7 @@ from onnx import TensorProto, helper
 
 from support import layers, run_guarded
 from support.cases import Builder, Case
+from support.command import parse_model
 from tenon import ArgumentError, Pipeline, UnsupportedError
 
 FP16_ERROR = 2.0**-10
@@ -175,17 +176,14 @@ def test_an_index_out_of_range_names_the_node(devices, target, kind):
     assert_equal(pipeline.run(operands | {"at": np.array([0, -1])})[0], floats(expected))
 
 
-def identity_model(element_type, shape):
-    ports = [[helper.make_tensor_value_info(name, element_type, shape)] for name in ("words", "y")]
-    return helper.make_model(helper.make_graph([helper.make_node("Identity", ["words"], ["y"])], "identity", *ports))
-
-
 def test_strings_are_refused_by_name(device):
     with pytest.raises(UnsupportedError, match="words"):
-        device.compile(identity_model(TensorProto.STRING, [2]))
+        device.compile(parse_model("(string[2] words) => (string[2] y) { y = Identity(words) }"))
 
 
 def test_a_shape_outside_the_profiles_names_the_input(device):
-    pipeline = device.compile(identity_model(TensorProto.FLOAT, ["n"]), dims={"n": [2, 4]})
+    pipeline = device.compile(
+        parse_model("(float[n] words) => (float[n] y) { y = Identity(words) }"), dims={"n": [2, 4]}
+    )
     with pytest.raises(ArgumentError, match="words"):
         pipeline.run([floats([1, 2, 3])])

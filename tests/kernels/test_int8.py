@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from support import run_guarded
-from support.cases import Builder, open_session
+from support.cases import Builder
+from support.nodes import on_onnx_runtime
 from support.targets import Target
 
 UNITS = {
@@ -87,11 +88,8 @@ def two_activations(q):
 
 def run(devices, target, case):
     with devices.compile(target, case.model) as pipeline:
-        return (
-            run_guarded(pipeline, case.inputs)[0],
-            open_session(case.model).run(None, case.inputs)[0],
-            pipeline.explain(),
-        )
+        (actual,), plan = run_guarded(pipeline, case.inputs), pipeline.explain()
+    return actual, on_onnx_runtime(case.model, case.inputs, optimise=False)[0], plan
 
 
 def int8_steps(plan):

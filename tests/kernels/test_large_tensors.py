@@ -6,6 +6,7 @@ from onnx import helper
 
 from support import TARGETS
 from support.cases import Case
+from support.command import parse_model
 from support.judge import Judge
 from support.random_graphs import random_case
 from support.sweep import find_fault
@@ -52,14 +53,7 @@ def test_a_device_without_int64_refuses_it(bare_device):
         bare_device.compile(sampled_square(5, 1_000_003).model, units="gpu")
 
 
-def of_size(shape, *nodes):
-    graph = helper.make_graph(
-        nodes, "large", [helper.make_tensor_value_info("x", 1, shape)], [helper.make_empty_tensor_value_info("y")]
-    )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
-
-
 def test_a_line_too_long_to_count_is_refused(device):
-    model = of_size([2**31], node("Softmax", ["x"], "y"))
+    model = parse_model(f"(float[{2**31}] x) => (float[] y) {{ y = Softmax(x) }}", 18)
     with pytest.raises(Error, match=r"counts to 2\^30"):
         device.compile(model, units="gpu")

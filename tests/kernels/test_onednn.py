@@ -8,15 +8,9 @@ import numpy as np
 import pytest
 
 from support import CheckedDevice, run_guarded
-from support.command import tenon_json
 from support.nodes import Node, integers, noise
 
 FE_INVALID = 1
-
-
-@pytest.fixture(scope="module")
-def has_onednn():
-    return tenon_json("devices")["cpu_library"] is not None
 
 
 @pytest.mark.parametrize("threads", [1, 3])

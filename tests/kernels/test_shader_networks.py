@@ -1,10 +1,10 @@
 """Networks and products inside an application's own compute and fragment shaders."""
 
 import numpy as np
-import onnxruntime
 import pytest
 
 from support.command import assert_refused, parse_model, save_model, tenon_json
+from support.nodes import on_onnx_runtime
 from support.shaders import FORMS, matrix_unit, perceptron, run_shader, shade, write_function
 
 SIZE = (19, 11)  # no multiple of a workgroup
@@ -19,8 +19,7 @@ def normal(*shape, seed=1):
 
 def check(folder, model, inputs, form, *flags):
     """Each input has a row for each pixel."""
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    expected = [y.reshape(PIXELS, -1) for y in session.run(None, inputs)]
+    expected = [y.reshape(PIXELS, -1) for y in on_onnx_runtime(model, inputs)]
     given = [x.reshape(PIXELS, -1) for x in inputs.values()]
     write_function(folder, model, UNIT, *flags)
     reads = [f"x{i}[{k}]" for i, x in enumerate(given) for k in range(x.shape[1])]

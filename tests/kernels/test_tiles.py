@@ -7,6 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from support import run_guarded
+from support.command import parse_model
 
 
 def conv(x, w):
@@ -32,8 +33,7 @@ VARIANTS = {"matmul": [6, 11, 16, 21], "conv": [1, 15, 29], "large conv": [0], "
 @pytest.mark.parametrize(("problem", "variant"), [(name, number) for name in PROBLEMS for number in VARIANTS[name]])
 def test_another_tile(device, monkeypatch, problem, variant):
     node, a_shape, b_shape, compute = PROBLEMS[problem]
-    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 23]>
-        tile (float{a_shape} a, float{b_shape} b) => (float[] y) {{ y = {node} }}""")
+    model = parse_model(f"(float{a_shape} a, float{b_shape} b) => (float[] y) {{ y = {node} }}", 23)
     rng = np.random.default_rng(variant)
     a, b = (rng.uniform(-1, 1, shape).astype(np.float16).astype(np.float32) for shape in (a_shape, b_shape))
     if "w)" in node:

@@ -6,8 +6,7 @@ import pytest
 
 from conformance.values import ValueRun
 from support import run_guarded
-from support.cases import open_session
-from support.nodes import model_of
+from support.nodes import model_of, open_session
 from tenon import LimitError, ModelError
 
 pytestmark = pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)

@@ -7,8 +7,8 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from support.cases import open_session
 from support.command import ON_CPU, assert_refused, parse_model, tenon, tenon_json
+from support.nodes import open_session
 from tenon import Model
 from tenon import quantize as quantize_in_memory
 

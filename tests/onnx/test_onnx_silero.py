@@ -13,7 +13,7 @@ import onnx
 import pytest
 
 from support import TARGETS, Devices, run_guarded
-from support.cases import open_session
+from support.nodes import open_session
 
 MODELS = Path(importlib.util.find_spec("silero_vad").origin).parent / "data"
 # For each rate: the new samples in a chunk, and those that it repeats from the last.

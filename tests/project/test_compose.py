@@ -1,8 +1,6 @@
 """The compose example, against SciPy's direct solution of its system."""
 
-import os
 import re
-import subprocess
 
 import numpy as np
 import pytest
@@ -10,15 +8,10 @@ from PIL import Image
 from scipy import sparse
 from scipy.sparse import linalg
 
-from support import BUILD, ROOT
+from support import ROOT
+from support.command import run_example
 
 INPUTS = [ROOT / "examples" / "compose" / f"{name}.png" for name in ("background", "source", "mask")]
-
-
-def compose(*paths):
-    environment = {"TENON_CACHE_DIR": "", "TENON_VALIDATE": "1"} | dict(os.environ)
-    program = BUILD / "examples" / "compose"
-    return subprocess.run([program, *paths], env=environment, capture_output=True, text=True, timeout=240)
 
 
 def direct_solution(background, source, inside):
@@ -39,7 +32,7 @@ def test_it_is_within_a_grey_level_of_the_direct_solution(tmp_path, box):
     paths = [tmp_path / path.name for path in INPUTS]
     for path, cropped in zip(INPUTS, paths, strict=True):
         Image.open(path).crop(box).save(cropped)
-    done = compose(*paths, tmp_path / "result.png")
+    done = run_example("compose", *paths, tmp_path / "result.png")
     assert re.fullmatch(r"[1-9]\d+ iterations on .*, with 0 waits for the host\n", done.stdout), done.stderr
     background, source, mask = (np.asarray(Image.open(path)) for path in paths)
     inside = np.pad(mask[1:-1, 1:-1] > 127, 1)
@@ -49,6 +42,5 @@ def test_it_is_within_a_grey_level_of_the_direct_solution(tmp_path, box):
 
 
 def test_a_missing_file_is_named(tmp_path):
-    done = compose(*INPUTS[:2], tmp_path / "missing.png", tmp_path / "result.png")
-    assert done.returncode == 2
+    done = run_example("compose", *INPUTS[:2], tmp_path / "missing.png", tmp_path / "result.png", status=2)
     assert "missing.png" in done.stderr

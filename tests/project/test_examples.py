@@ -2,29 +2,20 @@
 
 import os
 import runpy
-import subprocess
 
 import numpy as np
 import onnx
 import onnxruntime
 
 from support import BUILD, ROOT
+from support.command import LAYER, run_program
 
 EXAMPLES = ROOT / "examples"
-# in_frame makes its own instance, so the loader adds the layer. It reports on the standard output.
-LAYER = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation", "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "true"}
 
 
-def run_example(name, **environment):
-    result = subprocess.run(
-        [BUILD / "examples" / name],
-        cwd=ROOT,
-        env={"TENON_CACHE_DIR": ""} | dict(os.environ) | environment,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
+def output_of(name, **environment):
+    environment = {"TENON_CACHE_DIR": ""} | dict(os.environ) | environment
+    result = run_program(BUILD / "examples" / name, cwd=ROOT, environment=environment, timeout=120)
     assert "Validation" not in result.stdout + result.stderr
     return result.stdout
 
@@ -36,13 +27,13 @@ def test_the_models_are_those_that_the_script_makes():
 
 
 def test_matmul():
-    output = run_example("matmul", TENON_VALIDATE="1")
+    output = output_of("matmul", TENON_VALIDATE="1")
     assert "binding 2: c, fp32, 48 x 24, 4608 bytes" in output
     assert float(output.split()[-1]) < 1e-4
 
 
 def test_in_frame_prints_the_edges_that_onnx_runtime_finds():
-    shades = np.array([[" .:-=+*#%@".index(c) for c in row] for row in run_example("in_frame", **LAYER).splitlines()])
+    shades = np.array([[" .:-=+*#%@".index(c) for c in row] for row in output_of("in_frame", **LAYER).splitlines()])
     y, x = np.mgrid[:24, :64]
     image = np.hypot((x + 0.5) / 64 - 0.5, (y + 0.5) / 24 - 0.5) < 0.35
     session = onnxruntime.InferenceSession(EXAMPLES / "in_frame" / "edges.onnx")

@@ -4,28 +4,25 @@ import json
 import os
 import re
 import shlex
-import subprocess
 
 import pytest
 
-from support import ROOT
-from support.command import TENON
+from support import BUILD, ROOT
+from support.command import TENON, run_program
 
 CLIENT = ROOT / "tests/project/installed"
 ON_GPU = "ran on the gpu unit"
 
 
 def run(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return run_program(*command, **options).stdout
 
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
     for component in ("library", "development", "command"):
-        run("cmake", "--install", TENON.parent, "--prefix", folder / "first", "--component", component)
+        run("cmake", "--install", BUILD, "--prefix", folder / "first", "--component", component)
     return (folder / "first").rename(folder / "moved")
 
 
@@ -44,8 +41,10 @@ def test_find_package_gives_a_shared_and_a_static_library(prefix, tmp_path):
 
 @pytest.mark.parametrize("static", [False, True])
 def test_pkg_config_gives_the_flags(libraries, tmp_path, static):
-    environment = os.environ | {"PKG_CONFIG_PATH": str(libraries / "pkgconfig")}
-    flags = shlex.split(run("pkg-config", "--cflags", "--libs", *["--static"] * static, "tenon", env=environment))
+    environment = {"PKG_CONFIG_PATH": str(libraries / "pkgconfig")}
+    flags = shlex.split(
+        run("pkg-config", "--cflags", "--libs", *["--static"] * static, "tenon", environment=environment)
+    )
     flags = ["-l:libtenon.a" if static and flag == "-ltenon" else flag for flag in flags]
     folders = {str(libraries), *(os.path.dirname(flag) for flag in flags if flag.startswith("/"))}
     run("cc", CLIENT / "client.c", "-o", tmp_path / "client", *flags, f"-Wl,-rpath,{':'.join(folders)}")
@@ -61,7 +60,7 @@ def test_both_libraries_give_only_tn_symbols(libraries):
 
 @pytest.mark.parametrize("compiler", ["cc -x c -std=c11", "c++ -x c++ -std=c++11"])
 def test_each_header_stands_alone(prefix, compiler):
-    vulkan = re.search(r"VULKAN_INCLUDE_DIR:PATH=(.*)", (TENON.parent / "CMakeCache.txt").read_text())[1]
+    vulkan = re.search(r"VULKAN_INCLUDE_DIR:PATH=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
     strict = ["-fsyntax-only", "-Wall", "-Wextra", "-pedantic", "-Werror", f"-I{prefix}/include", f"-idirafter{vulkan}"]
     run(*compiler.split(), *strict, *prefix.glob("include/tenon/*.h"))
     assert (prefix / "include/tenon/matmul.glsl").exists()
@@ -100,8 +99,10 @@ def test_the_library_needs_no_vulkan_loader(prefix, libraries, tmp_path):
     assert "libvulkan" not in run("ldd", libraries / "libtenon.so")
     for name in ("libvulkan.so.1", "libvulkan.so"):
         (tmp_path / name).write_text("not a library")
-    environment = os.environ | {"LD_LIBRARY_PATH": f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
-    devices = json.loads(run(prefix / "bin/tenon", "devices", "--json", env=environment))["devices"]
+    environment = {"LD_LIBRARY_PATH": f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
+    devices = json.loads(run(prefix / "bin/tenon", "devices", "--json", environment=environment))["devices"]
     assert [device["kind"] for device in devices] == ["cpu"]
     model = ROOT / "demo/colours.onnx"
-    assert '"cpu"' in run(prefix / "bin/tenon", "run", model, "-i", ROOT / "demo/cat.png", "--json", env=environment)
+    assert '"cpu"' in run(
+        prefix / "bin/tenon", "run", model, "-i", ROOT / "demo/cat.png", "--json", environment=environment
+    )

@@ -9,13 +9,13 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from support import ROOT
-from support.command import ON_GPU, TENON, tenon_json
+from support import BUILD, ROOT
+from support.command import ON_GPU, tenon_json
 
 
 def test_the_library_exports_exactly_its_headers():
     headers = "".join(path.read_text() for path in (ROOT / "include/tenon").glob("*.h"))
-    symbols = subprocess.check_output(["nm", "-D", "--defined-only", TENON.parent / "libtenon.so"], text=True)
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", BUILD / "libtenon.so"], text=True)
     declared = re.findall(r"^TN_API [^(]*?(\w+)\(", headers, re.MULTILINE)
     assert sorted(line.split()[-1] for line in symbols.splitlines()) == sorted(declared)
 

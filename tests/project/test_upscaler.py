@@ -9,9 +9,8 @@ import pytest
 from PIL import Image
 
 from support import BUILD
+from support.command import LAYER
 
-# The example makes its own instance, so the loader adds the layer. It reports on the standard output.
-LAYER = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation", "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "true"}
 # A software driver is slow on the matrix unit, which one test is enough to cover.
 QUICK = {"TENON_HIDE": "matrix"}
 YELLOW = (255, 217, 77)

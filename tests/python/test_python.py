@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import struct
-import subprocess
 import sys
 import threading
 import time
@@ -14,22 +13,20 @@ import time
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper
 
 import tenon
 import tenon.backend
 from support import ROOT
 from support.built import normal, shared_device
+from support.command import parse_model, run_program
 from tenon._library import choices, ffi, lib
 
 
 def affine_model():
     """y = x @ w + b, and its rows' sums."""
-    nodes = [helper.make_node("Gemm", ["x", "w", "b"], ["y"]), helper.make_node("ReduceSum", ["y", "axes"], ["sums"])]
-    shapes = {"x": ["n", 3], "b": [2], "y": ["n", 2], "sums": ["n", 1]}
-    ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in shapes.items()]
-    weights = [numpy_helper.from_array(normal(3, 2), "w"), numpy_helper.from_array(np.array([1]), "axes")]
-    return helper.make_model(helper.make_graph(nodes, "g", ports[:2], ports[2:], weights))
+    ports = "(float[n, 3] x, float[2] b) => (float[n, 2] y, float[n, 1] sums)"
+    return parse_model(f"{ports} {{ y = Gemm(x, w, b) sums = ReduceSum(y, axes) }}", w=normal(3, 2), axes=np.array([1]))
 
 
 def affine(x, b):
@@ -52,9 +49,7 @@ def test_the_headers_are_read_as_the_compiler_reads_them():
     claims += [f"TN_EDGE_{name.upper()} == {value}" for name, value in choices("tn_edge").items()]
     source = "#include <tenon/tenon.h>\n"
     source += "".join(f'_Static_assert({claim}, "");\n' for claim in claims)
-    command = [os.environ.get("CC", "cc"), "-fsyntax-only", "-I", ROOT / "include", "-xc", "-"]
-    done = subprocess.run(command, input=source, text=True, capture_output=True)
-    assert done.returncode == 0, done.stderr
+    run_program(os.environ.get("CC", "cc"), "-fsyntax-only", "-I", ROOT / "include", "-xc", "-", input=source)
     used = {name for path in (ROOT / "python").rglob("*.py") for name in re.findall(r"lib\.(tn_\w+)", path.read_text())}
     assert all(callable(getattr(lib, name)) for name in used)
 
@@ -196,6 +191,14 @@ def test_a_stream_ends_its_runs_in_order(model):
     assert_close([future.result()[0] for future in futures], [affine(normal(2, 3, seed=i), [0, 1]) for i in range(4)])
 
 
+def test_a_stream_fills_arrays_that_are_given(model):
+    stream, x, out = tenon.Stream(model.device), normal(4, 3), [np.empty((4, n), np.float32) for n in (2, 1)]
+    assert stream.run(model, [x, [0, 1]], out=out).result()[0] is out[0]
+    assert_close(out[0], affine(x, [0, 1]))
+    with pytest.raises(tenon.ArgumentError, match=r"the outputs are float32 \(3, 2\)"):
+        stream.run(model, [x[:3], [0, 1]], out=out).result()
+
+
 def test_a_streams_failure_is_its_futures(g):
     g.output("y", g.constant([1, 2])[g.input("i", (), np.int64)])
     with pytest.raises(tenon.ArgumentError):
@@ -247,10 +250,8 @@ def test_a_kernel_as_a_node_and_as_an_operator(kernel):
     with pytest.raises(tenon.Error, match="KeyError"):
         tenon.KernelNode(kernel, adapt=take_scale)(x)
 
-    ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [9])] for name in "xy"]
-    graph = helper.make_graph([helper.make_node("Scale", ["x"], ["y"], domain="test", scale=5.0)], "g", *ports)
-    model = tenon.Model(helper.make_model(graph, opset_imports=[helper.make_opsetid("test", 1)]).SerializeToString())
-    model.define_operator("test.Scale", tenon.KernelNode(kernel, adapt=take_scale))
+    model = tenon.Model(parse_model("(float[9] x) => (float[9] y) { y = my.Scale<scale = 5.0>(x) }"))
+    model.define_operator("my.Scale", tenon.KernelNode(kernel, adapt=take_scale))
     assert_close(model.compile(kernel.device)(normal(9)), 5 * normal(9) + 1)
 
 
@@ -265,11 +266,7 @@ def test_it_is_an_onnx_back_end():
 
 
 def test_the_back_end_takes_and_gives_sequences():
-    given, longer = (helper.make_tensor_sequence_value_info(name, TensorProto.FLOAT, None) for name in ("s", "t"))
-    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [2])
-    model = helper.make_model(
-        helper.make_graph([helper.make_node("SequenceInsert", ["s", "x"], ["t"])], "g", [given, x], [longer])
-    )
+    model = parse_model("(seq(float[]) s, float[2] x) => (seq(float[]) t) { t = SequenceInsert(s, x) }")
     assert tenon.backend.is_compatible(model)
     prepared = tenon.backend.prepare(model, "CPU")
     for items in ([], [normal(3), normal(1)]):
@@ -277,6 +274,5 @@ def test_the_back_end_takes_and_gives_sequences():
 
 
 def test_the_command_runs_as_a_module():
-    environment = dict(os.environ, PYTHONPATH=str(ROOT / "python"))
-    done = subprocess.run([sys.executable, "-m", "tenon", "--version"], env=environment, capture_output=True, text=True)
+    done = run_program(sys.executable, "-m", "tenon", "--version", cwd=ROOT / "python")
     assert tenon.__version__ in done.stdout

@@ -1,34 +1,28 @@
 """Python's forms for preprocessing, batches, tiles, quantising, limits and untrusted packages."""
 
 import numpy as np
-import onnxruntime
+import onnx
 import pytest
 from PIL import Image
 
 import tenon
 from support.built import normal, shared_device
 from support.command import parse_model
+from support.nodes import on_onnx_runtime
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
 
 
-def model_of(graph, **weights):
-    return parse_model(graph, **weights).SerializeToString()
-
-
 def negation():
-    return tenon.Model(model_of("(float[n, 3, 4, 6] x) => (float[n, 3, 4, 6] y) { y = Neg(x) }"))
+    return tenon.Model(parse_model("(float[n, 3, 4, 6] x) => (float[n, 3, 4, 6] y) { y = Neg(x) }"))
 
 
 def dense():
-    return model_of("(float[n, 8] x) => (float[n, 5] y) { y = MatMul(x, w) }", w=normal(8, 5))
+    return parse_model("(float[n, 8] x) => (float[n, 5] y) { y = MatMul(x, w) }", w=normal(8, 5))
 
 
 def in_onnxruntime(model, x):
-    """With no optimiser, whose int8 products saturate on some processors."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options).run(None, {"x": x})[0]
+    return on_onnx_runtime(model, {"x": x}, optimise=False)[0]
 
 
 def test_fixed_preprocessing_is_pillows(g):
@@ -67,7 +61,7 @@ def test_batches_take_any_number_of_items(g):
 
 def test_tiles_give_the_whole_result(g):
     graph = "(float[1, 2, h, w] x) => (float[1, 2, h, w] y) { y = Conv<pads = [1, 1, 1, 1]>(x, k) }"
-    model, x = model_of(graph, k=normal(2, 2, 3, 3)), normal(1, 2, 40, 50)
+    model, x = parse_model(graph, k=normal(2, 2, 3, 3)), normal(1, 2, 40, 50)
     tiling = tenon.Tiling(tenon.Model(model), 16000, g.device, shapes={"x": x.shape})
     assert tiling.tile_count > 1
     np.testing.assert_allclose(tiling(x=x), in_onnxruntime(model, x), atol=1e-5)
@@ -81,7 +75,7 @@ def test_a_quantized_model_runs_in_onnx_runtime(host, tmp_path):
     assert [layer.kind for layer in quantized.layers] == ["MatMul"]
     x = np.concatenate([x for (x,) in samples])
     exact = x @ normal(8, 5)
-    error = np.linalg.norm(in_onnxruntime(quantized.data, x) - exact) / np.linalg.norm(exact)
+    error = np.linalg.norm(in_onnxruntime(onnx.load_from_string(quantized.data), x) - exact) / np.linalg.norm(exact)
     assert 0 < error < 0.02
     assert quantized.output_error == pytest.approx(error, rel=0.1)
 

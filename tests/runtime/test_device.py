@@ -1,19 +1,16 @@
 """Making devices, the shader caches, and tuning."""
 
-import os
-import subprocess
 import sys
 
 import numpy as np
-import onnx
 import pytest
 
 import tenon
 from support import ROOT, CheckedDevice, run_guarded
+from support.command import parse_model, run_program
 
 A, B = np.random.default_rng(3).integers(-4, 5, (2, 48, 48)).astype(np.float16)  # so that sums are exact
-PRODUCT = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 19]>
-    product (float16[48, 48] a, float16[48, 48] b) => (float16[48, 48] c) { c = MatMul(a, b) }""")
+PRODUCT = parse_model("(float16[48, 48] a, float16[48, 48] b) => (float16[48, 48] c) { c = MatMul(a, b) }")
 
 
 def multiply(device, **options):
@@ -77,9 +74,9 @@ except tenon.DeviceError as error:
     print(error)
 """
     missing = str(tmp_path / "no_driver.json")
-    environment = os.environ | {"VK_DRIVER_FILES": missing, "VK_ICD_FILENAMES": missing, "TENON_VALIDATE": "0"}
-    output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT / "python", env=environment)
-    assert output.decode().startswith("cpu\nthere is no gpu unit: Vulkan ")
+    environment = {"VK_DRIVER_FILES": missing, "VK_ICD_FILENAMES": missing, "TENON_VALIDATE": "0"}
+    done = run_program(sys.executable, "-c", script, cwd=ROOT / "python", environment=environment)
+    assert done.stdout.startswith("cpu\nthere is no gpu unit: Vulkan ")
 
 
 def test_tuning_keeps_its_winner_for_compiles_that_ask(tmp_path, monkeypatch):
@@ -103,10 +100,8 @@ def test_tuning_keeps_its_winner_for_compiles_that_ask(tmp_path, monkeypatch):
 
 
 def test_large_inputs_and_outputs_move_in_parts(device):
-    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 19]>
-        parts (int32[n] a, int32[3] b, int32[m] c) => (int32[m] x, int32[3] y, int32[n] z) {
-            x = Neg(c) y = Neg(b) z = Neg(a)
-        }""")
+    ports = "(int32[n] a, int32[3] b, int32[m] c) => (int32[m] x, int32[3] y, int32[n] z)"
+    model = parse_model(f"{ports} {{ x = Neg(c) y = Neg(b) z = Neg(a) }}")
     pipeline = device.compile(model, units="gpu", dims={"n": 8_000_003, "m": 5_200_001})
     for step in (1, 3):
         a, b, c = (np.arange(count, dtype=np.int32) * step + count for count in (8_000_003, 3, 5_200_001))

@@ -1,12 +1,11 @@
 """The user's own shaders, alone and in sequences, against NumPy."""
 
 import struct
-import subprocess
 
 import numpy as np
 import pytest
 
-from support import BUILD
+from support.command import run_example, run_program
 from support.nodes import noise
 from support.targets import PLAIN
 from tenon import ArgumentError, Kernel, Sequence, Tensor, UnsupportedError
@@ -54,7 +53,7 @@ def refused(words, error=ArgumentError):
 
 def to_spirv(source, folder, *flags):
     (folder / "s.comp").write_text(source)
-    subprocess.run(["glslang", "--quiet", "-V", *flags, "s.comp", "-o", "s.spv"], cwd=folder, check=True, timeout=60)
+    run_program("glslang", "--quiet", "-V", *flags, "s.comp", "-o", "s.spv", cwd=folder)
     return (folder / "s.spv").read_bytes()
 
 
@@ -187,5 +186,4 @@ def test_push_constants_may_have_the_padding_of_a_c_struct(device):
 
 
 def test_the_example():
-    program = BUILD / "examples" / "kernel"
-    assert subprocess.run([program], capture_output=True, text=True, timeout=60).stdout == "210 420 630\n"
+    assert run_example("kernel").stdout == "210 420 630\n"

@@ -3,10 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnx
 import pytest
 
 from support import CheckedDevice, run_guarded
+from support.command import parse_model
 from tenon import ArgumentError, Arguments, Error, Pipeline, UnsupportedError
 from tenon._library import check, lib, sizes_of
 
@@ -19,11 +19,7 @@ both_ways = pytest.mark.parametrize("run", [run_guarded, Pipeline.run], ids=["gu
 
 
 def parse(graph, **weights):
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 19]> model {graph}')
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in weights.items())
-    for node in model.graph.node:
-        node.name = f"make_{node.output[0]}"
-    return model
+    return parse_model(graph, 19, **weights)
 
 
 def layers():
@@ -230,7 +226,7 @@ def test_a_shape_in_an_input_is_read_on_the_host(device, units):
     for shape in [(3, 4), (6, -1), (3, 4)]:
         np.testing.assert_array_equal(pipeline.run([x, np.array(shape)])[0], x.reshape(shape).T, strict=True)
     assert pipeline.explain([x, np.array([3, 4])]).host_waits == 0
-    assert "make_r" in failure(lambda: pipeline.run([x, np.array([5, 5])]))
+    assert "r_layer" in failure(lambda: pipeline.run([x, np.array([5, 5])]))
 
 
 @both_sides
@@ -255,7 +251,7 @@ def test_a_pass_cannot_wait_for_the_host(device):
     )
     arguments = object.__new__(Arguments)._create(lib.tn_arguments_create, device.compile(model, units="gpu"))
     message = failure(lambda: check(lib.tn_arguments_prepare(arguments)), UnsupportedError)
-    assert message.startswith('layer "make_where" (NonZero) has a size that depends on data')
+    assert message.startswith('layer "where_layer" (NonZero) has a size that depends on data')
     assert lib.tn_arguments_heap_size(arguments) == 0
 
 
@@ -276,7 +272,7 @@ def test_a_bad_index_names_its_layer_and_the_next_run_is_clean(device, units, ru
     pipeline = device.compile(model, units=units, dims={"n": [1, 2]})
     x = np.arange(4, dtype="f")
     message = failure(lambda: run(pipeline, [x, np.array([1, 4])]), ArgumentError)
-    assert '"make_picked"' in message
+    assert '"picked_layer"' in message
     assert run(pipeline, [x, np.array([1, -1])])[0].tolist() == [-1, -3]
 
 

@@ -6,19 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
+from .nodes import model_of, open_session
+
 OPSET = 23
-
-
-def open_session(model):
-    """ONNX Runtime on one thread, computing each node as it is written."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
 @dataclasses.dataclass
@@ -31,14 +23,7 @@ class Case:
 
     @functools.cached_property
     def model(self):
-        inputs = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in self.inputs.items()
-        ]
-        outputs = [helper.make_empty_tensor_value_info(name) for name in self.outputs]
-        constants = [numpy_helper.from_array(x, name) for name, x in self.constants.items()]
-        graph = helper.make_graph(self.nodes, "case", inputs, outputs, constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        return model_of(self.nodes, self.inputs, self.outputs, self.constants, self.opset)
 
     @property
     def results(self):

@@ -1,4 +1,4 @@
-"""Runs the tenon command on small models."""
+"""Runs the build's programs, and the tenon command on small models."""
 
 import json
 import os
@@ -13,19 +13,26 @@ from support import BUILD
 TENON = BUILD / "tenon"
 ON_CPU = ("--units", "cpu")
 ON_GPU = ("--units", "gpu,matrix")
+# For a program that makes its own instance: the loader adds the layer, which reports on the standard output.
+LAYER = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation", "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "true"}
 
 
-def tenon(*arguments, status=0, environment=None, **options):
-    done = subprocess.run(
-        [TENON, *map(str, arguments)],
-        env=os.environ | {"TENON_VALIDATE": "1"} | (environment or {}),
-        capture_output=True,
-        encoding="utf-8",
-        timeout=300,
-        **options,
-    )
+def run_program(*command, status=0, environment=None, **options):
+    """It must end with `status`. `environment` adds to this process's."""
+    options = {"encoding": "utf-8", "timeout": 300} | options
+    done = subprocess.run(list(map(str, command)), env=os.environ | (environment or {}), capture_output=True, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def run_example(name, *arguments, **options):
+    """Under the validation layer, and never with the user's own cache."""
+    environment = {"TENON_CACHE_DIR": "", "TENON_VALIDATE": "1"} | dict(os.environ)
+    return run_program(BUILD / "examples" / name, *arguments, environment=environment, **options)
+
+
+def tenon(*arguments, environment=None, **options):
+    return run_program(TENON, *arguments, environment={"TENON_VALIDATE": "1"} | (environment or {}), **options)
 
 
 def tenon_json(*arguments, **options):
@@ -44,9 +51,9 @@ def assert_refused(arguments, *words, status=2, **options):
     assert [word for word in words if str(word) not in line] == [], line
 
 
-def parse_model(graph, **weights):
+def parse_model(graph, opset=17, /, **weights):
     """From ONNX's text syntax. Each node is named after its result."""
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17, "my" : 1]> g {graph}')
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}, "my" : 1]> g {graph}')
     for node in model.graph.node:
         node.name = f"{node.output[0]}_layer"
     model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in weights.items())

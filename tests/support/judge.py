@@ -14,7 +14,8 @@ import numpy as np
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
-from .cases import Case, open_session
+from .cases import Case
+from .nodes import open_session
 
 # Relative error of one node. In fp32 it allows for the order of a sum, and for Vulkan's few ULP in exp, log and /.
 FP32_ERROR = 2.0**-21

@@ -34,14 +34,19 @@ def model_of(nodes, inputs, outputs, constants=None, opset=21):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset), *others], ir_version=10)
 
 
-def on_onnx_runtime(model, inputs, optimise=True):
+def open_session(model, optimise=False):
+    """ONNX Runtime on one thread. By default, it computes each node as it is written."""
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
     # Without this, its 8-bit products saturate at 16 bits on processors that lack VNNI.
     options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def on_onnx_runtime(model, inputs, optimise=True):
+    return open_session(model, optimise).run(None, inputs)
 
 
 def _constant(operand):

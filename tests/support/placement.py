@@ -3,10 +3,11 @@
 import numpy as np
 import onnx
 
-from support.command import TENON, save_array, save_model, tenon
+from support import BUILD
+from support.command import save_array, save_model, tenon
 from support.nodes import noise, on_onnx_runtime
 
-TEST_PLUGIN = TENON.parent / "libtest_plugin.so"
+TEST_PLUGIN = BUILD / "libtest_plugin.so"
 
 
 def save_perceptron(folder, middle="a = Relu(h)"):

@@ -1,14 +1,13 @@
 """Runs networks inside an application's own shaders, through tools/run_shader.c."""
 
 import itertools
-import os
-import subprocess
 
 import numpy as np
 import onnx
 
 import tenon
-from support.command import TENON, parse_model
+from support import BUILD
+from support.command import TENON, parse_model, run_program
 
 FORMS = {"cooperative": "#define NET_COOPERATIVE", "compute": "", "fragment": ""}
 WORKGROUP = 128
@@ -39,11 +38,7 @@ def run_shader(folder, stage, source, weights, inputs, floats, size, *, subgroup
     np.asarray(inputs, np.float32).tofile(folder / "input")
     files = [folder / "shader", weights, folder / "input", folder / "output"]
     layers = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"} if validate else {}
-    done = subprocess.run(
-        [TENON.parent / "run_shader", stage, *files, *map(str, [floats * 4, *size, subgroup, repeats])],
-        env=os.environ | layers, capture_output=True, text=True, timeout=300,
-    )  # fmt: skip
-    assert done.returncode == 0, done.stdout + done.stderr
+    done = run_program(BUILD / "run_shader", stage, *files, floats * 4, *size, subgroup, repeats, environment=layers)
     assert len(done.stdout.split()) == 1, done.stdout + done.stderr
     assert "Validation" not in done.stderr, done.stderr
     return np.fromfile(folder / "output", np.float32), float(done.stdout)
@@ -53,7 +48,7 @@ def write_function(folder, model, unit, *flags):
     onnx.save(model, folder / "net.onnx")
     target = ["--matrix-shape", "{}x{}x{},{}".format(*unit)] if unit else ["--portable"]
     command = [TENON, "compile", folder / "net.onnx", "--glsl", "-o", folder / "net.glsl", "--name", "net"]
-    subprocess.run([*command, *target, *flags], check=True, stdout=subprocess.DEVNULL)
+    run_program(*command, *target, *flags)
 
 
 def shade(folder, form, unit, body, inputs, size, vectors=1, **options):
