@@ -1,6 +1,6 @@
 // A stream's runs from host memory. Each takes a slot, so that one can be staged and uploaded while another
 // computes and a third comes back.
-#include "runtime/execute/stream.h"
+#include "runtime/objects/stream.h"
 
 #include "runtime/execute/run.h"
 #include "runtime/execute/staging.h"

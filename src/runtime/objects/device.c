@@ -1,8 +1,8 @@
 #include "runtime/objects/device.h"
 
 #include "base/host.h"
-#include "runtime/execute/stream.h"
 #include "runtime/objects/queue.h"
+#include "runtime/objects/stream.h"
 #include "units/vulkan/kernels/kernel.h"
 
 #include <inttypes.h>

@@ -5,8 +5,8 @@
 #include "runtime/objects/plugin.h"
 #include "runtime/pipeline/fault.h"
 #include "runtime/pipeline/specialisation.h"
-#include "runtime/placement/steering.h"
-#include "runtime/precision/widenings.h"
+#include "runtime/pipeline/steering.h"
+#include "runtime/pipeline/widenings.h"
 
 struct tn_pipeline {
   object base;

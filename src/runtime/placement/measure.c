@@ -2,8 +2,8 @@
 #include "base/number.h"
 #include "base/type.h"
 #include "ir/shape.h"
-#include "runtime/pipeline/steps.h"
 #include "runtime/placement/placement.h"
+#include "runtime/placement/steps.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "runtime/placement/steering.h"
+#include "runtime/pipeline/steering.h"
 
 #include "runtime/pipeline/pipeline.h"
 

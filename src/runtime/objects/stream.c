@@ -1,4 +1,4 @@
-#include "runtime/execute/stream.h"
+#include "runtime/objects/stream.h"
 
 #include "base/system.h"
 #include "runtime/objects/queue.h"

@@ -1,4 +1,4 @@
-#include "runtime/pipeline/steps.h"
+#include "runtime/placement/steps.h"
 
 #include "base/number.h"
 #include "ir/shape.h"

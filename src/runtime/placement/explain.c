@@ -1,7 +1,7 @@
 // Reports a pipeline's steps and layers, and how they were placed.
 #include "runtime/execute/run.h"
-#include "runtime/pipeline/steps.h"
 #include "runtime/placement/placement.h"
+#include "runtime/placement/steps.h"
 
 struct tn_plan {
   object base;
