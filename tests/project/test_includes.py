@@ -1,25 +1,36 @@
 """Keeps each folder's includes to the layers below it."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
-# What each folder of src/ may include, besides itself and the public headers.
-LAYERS = {
-    "base": set(),
-    "ir": {"base"},
-    "frontend/onnx": {"base", "ir"},
-    "plan": {"base", "ir"},
-    "compiler": {"base", "ir", "plan"},
-    "units/cpu/portable": {"base", "ir", "plan"},
-    "units/cpu/fast": {"base", "ir", "plan", "units/cpu/portable"},
-    "units/vulkan": {"base", "ir", "plan"},
+# Each folder of src/, and the layers that it rests on. It may include those, and all that they may.
+RESTS_ON = {
+    "base": [],
+    "ir": ["base"],
+    "frontend/onnx": ["ir"],
+    "plan": ["ir"],
+    "compiler": ["plan"],
+    "units": ["plan"],
+    "units/cpu/portable": ["units"],
+    "units/cpu/fast": ["units/cpu/portable"],
+    "units/cpu": ["units/cpu/fast"],
+    "units/vulkan": ["units"],
+    "units/plugin": ["units"],
+    "runtime/objects": ["frontend/onnx", "units/vulkan", "units/plugin"],
+    "runtime/pipeline": ["runtime/objects", "compiler", "units/cpu"],
+    "runtime/execute": ["runtime/pipeline"],
+    "runtime/placement": ["runtime/execute"],
+    "runtime/compile": ["runtime/placement"],
+    "frontend/builder": ["runtime/pipeline"],
+    "formats": ["frontend/builder"],
+    "tools": ["runtime/placement"],
 }
-UPPER = {"runtime", "frontend/builder", "formats", "tools"}
-LAYERS |= {layer: {*LAYERS, *UPPER} for layer in UPPER}
+MOST_FILES = 30
 CLIENTS = ["include", "cli", "examples"]
 COMMON = "base/common/"  # clients link it too
 SYSTEM_HEADERS = re.compile(r"(sys/.*|unistd|pthread|dlfcn|fcntl|dirent|sched|windows)\.h")
@@ -35,7 +46,11 @@ def includes(folder):
 
 def layer_of(path):
     """The layer that holds a path from the root, or None."""
-    return next((layer for layer in LAYERS if path.is_relative_to(Path("src", layer))), None)
+    return max((layer for layer in RESTS_ON if path.is_relative_to(Path("src", layer))), key=len, default=None)
+
+
+def within_reach(layer):
+    return {layer}.union(*map(within_reach, RESTS_ON[layer]))
 
 
 def resolve(file, header):
@@ -53,10 +68,17 @@ def test_every_source_is_in_a_layer():
     assert [file for file, _ in includes("src") if layer_of(file) is None] == []
 
 
-@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("layer", RESTS_ON)
 def test_a_layer_includes_only_those_below_it(layer):
-    allowed = LAYERS[layer] | {layer, None}
-    assert [pair for pair in includes(f"src/{layer}") if layer_included(*pair) not in allowed] == []
+    own = [pair for pair in includes(f"src/{layer}") if layer_of(pair[0]) == layer]
+    assert [pair for pair in own if layer_included(*pair) not in within_reach(layer) | {None}] == []
+
+
+def test_a_folder_fits_a_screen():
+    sources = [path for top in ("src", "cli", "tests") for path in (ROOT / top).rglob("*")]
+    stems = {path.with_suffix("") for path in sources if path.suffix in {".c", ".cpp", ".h", ".glsl", ".py"}}
+    counts = Counter(stem.parent for stem in stems if stem.parent.name != "operators")
+    assert [folder for folder, count in counts.items() if count > MOST_FILES] == []
 
 
 @pytest.mark.parametrize("folder", CLIENTS)
@@ -77,7 +99,7 @@ def test_only_base_touches_the_operating_system():
 
 def test_only_the_vulkan_unit_and_the_runtime_know_vulkan():
     found = {layer_of(file) for file, header in includes("src") if "vulkan" in header}
-    assert found <= {"units/vulkan", *UPPER}
+    assert found <= {"units/vulkan", "tools", *(layer for layer in RESTS_ON if layer.startswith("runtime/"))}
     assert {file.name for file, header in includes("include") if header.startswith("vulkan/")} == {"vulkan.h"}
 
 

@@ -3,6 +3,8 @@
 // The layers are cut into pieces of one product each. With all of them wide, the samples give the outputs to
 // hold others against. Stretches of pieces then go back to fp16, the longest first, for as long as the error
 // allows; a stretch that adds too much is halved.
+#include "runtime/compile/samples.h"
+
 #include "base/type.h"
 #include "compiler/passes.h"
 #include "ir/shape.h"

@@ -28,6 +28,12 @@ static void clear_result(void *self) { arena_free(&((tn_result *)self)->memory);
 
 tn_result *result_create(void) { return object_create(sizeof(tn_result), clear_result, NULL); }
 
+void **result_rooms(const tn_result *result, arena *memory) {
+  void **rooms = ARENA_NEW(memory, void *, result->count);
+  for (size_t i = 0; i < result->count; i++) rooms[i] = (void *)result->tensors[i].data;
+  return rooms;
+}
+
 static tn_status take_input(const tn_graph *graph, const tn_run_desc *desc, size_t index, const void **data,
                             tn_shape *shapes) {
   const tn_host_tensor *input = &desc->inputs[index];
@@ -156,17 +162,10 @@ tn_status run_prepare_result(const specialisation *s, const tn_run_desc *desc, c
   return desc->output_count ? check_rooms_apart(s, desc, inputs, &result->memory) : TN_OK;
 }
 
-static tn_status compute_outputs(run_call *call) {
-  const tn_result *result = call->result;
-  TRY(run_prepare_result(call->stage, &call->desc, call->inputs, call->result));
-  void **outputs = ARENA_NEW(&call->scratch, void *, result->count);
-  for (size_t i = 0; i < result->count; i++) outputs[i] = (void *)result->tensors[i].data;
-  return run_stage(call, outputs);
-}
-
 static tn_status run_stages(run_call *call) {
   TRY(find_last_stage(call));
-  return compute_outputs(call);
+  TRY(run_prepare_result(call->stage, &call->desc, call->inputs, call->result));
+  return run_stage(call, result_rooms(call->result, &call->scratch));
 }
 
 // An earlier stage's answer may change once its layers are wider.

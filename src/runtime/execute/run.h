@@ -16,6 +16,8 @@ struct tn_result {
 
 // One with no tensors. NULL, with the message set, when memory runs out.
 tn_result *result_create(void);
+// The data of each of its tensors, for a pass to write. Needs an arena guard.
+void **result_rooms(const tn_result *result, arena *memory);
 
 // The two halves of a run's checks, for callers that run it their own way. Both need an arena guard.
 // Gives each input's data and shape, in the model's order.

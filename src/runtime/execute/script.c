@@ -1,33 +1,32 @@
-// Evaluating a sequence's operations.
+// Plays a sequence's operations, as a flight with a leg for each stretch.
 #include "runtime/execute/sequence.h"
 
-#include "runtime/objects/queue.h"
+#include "runtime/execute/engine.h"
+#include "runtime/objects/stream.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-struct evaluation {
+struct playback {
   script *script; // the caller keeps it alive
-  struct evaluation *next;
+  struct playback *next;
   vulkan_range staging;
-  size_t first, end; // the stretch in flight; empty if there is none
-  uint64_t ticket;
-  bool is_recorded;
-  vulkan_commands *commands[]; // for each operation that starts a stretch on the device
+  flight *flight;
 };
 
 static void clear_script(void *self) {
   script *gone = self;
   vulkan_device *vulkan = gone->base.device->vulkan;
-  for (evaluation *e = gone->spares, *next; e; e = next) {
-    next = e->next;
-    for (size_t i = 0; i < gone->count; i++) vulkan_commands_return(vulkan, e->commands[i]);
-    vulkan_range_destroy(vulkan, &e->staging);
-    free(e);
+  for (playback *p = gone->spares, *next; p; p = next) {
+    next = p->next;
+    object_release(p->flight);
+    vulkan_range_destroy(vulkan, &p->staging);
+    free(p);
   }
   for (size_t i = 0; i < gone->count; i++) object_release(gone->operations[i]);
   free((void *)gone->operations);
   free(gone->host_uses);
+  free(gone->stretch_starts);
   mutex_destroy(gone->lock);
 }
 
@@ -35,7 +34,9 @@ static void add_to_script(script *to, operation *op) {
   to->waits_midway |= op->is_on_host || (op->starts_stretch && to->count);
   to->uses_any_stage |= op->kind == OPERATION_PASS || op->kind == OPERATION_USER;
   to->draws_seeds |= op->table && op->table->chosen->uses_seed && !op->table->seed;
+  to->stretch_count += op->starts_stretch;
   to->operations[to->count++] = object_retain(op);
+  to->stretch_starts[to->stretch_count] = to->count;
   if (op->host)
     to->host_uses[to->host_use_count++] =
         (memory_use){(uintptr_t)op->host, op->tensors[0]->info.bytes, op->kind == OPERATION_DOWNLOAD};
@@ -50,7 +51,9 @@ tn_status script_create(tn_device *device, operation *const *operations, size_t 
   made->staging_bytes = staging_bytes;
   made->operations = (operation **)calloc(count + 1, sizeof *made->operations);
   made->host_uses = calloc(2 * count + 1, sizeof *made->host_uses);
-  tn_status status = made->operations && made->host_uses ? mutex_create(&made->lock) : TN_ERROR_MEMORY;
+  made->stretch_starts = calloc(count + 1, sizeof *made->stretch_starts);
+  tn_status status = made->operations && made->host_uses && made->stretch_starts ? mutex_create(&made->lock)
+                                                                                 : TN_ERROR_MEMORY;
   if (status != TN_OK) fail(status, "the host has no memory left for a sequence");
   for (size_t i = 0; i < count && status == TN_OK; i++) add_to_script(made, operations[i]);
   return OBJECT_FINISH(status, made, result);
@@ -144,93 +147,119 @@ static tn_status run_on_host(const operation *op) {
   }
 }
 
-static tn_status before_submit(const evaluation *e, const operation *op) {
+static tn_status before_submit(const playback *p, const operation *op) {
+  if (op->is_on_host) return run_on_host(op);
   if (op->kind == OPERATION_UPLOAD && op->tensors[0]->info.bytes)
-    device_copy_on_host(op->base.device, e->staging.mapped + op->staging, op->host,
+    device_copy_on_host(op->base.device, p->staging.mapped + op->staging, op->host,
                         op->tensors[0]->info.bytes);
-  if (op->kind == OPERATION_PASS) memset(e->staging.mapped + op->staging, 0, sizeof(uint32_t));
+  if (op->kind == OPERATION_PASS) memset(p->staging.mapped + op->staging, 0, sizeof(uint32_t));
   return call_hook(op->user.before, op, "before");
 }
 
-static tn_status after_finish(const evaluation *e, const operation *op) {
+static tn_status after_finish(const playback *p, const operation *op) {
   if (op->kind == OPERATION_DOWNLOAD && op->tensors[0]->info.bytes)
-    device_copy_on_host(op->base.device, op->host, e->staging.mapped + op->staging,
+    device_copy_on_host(op->base.device, op->host, p->staging.mapped + op->staging,
                         op->tensors[0]->info.bytes);
   if (op->kind != OPERATION_PASS) return call_hook(op->user.after, op, "after");
   uint32_t code;
-  memcpy(&code, e->staging.mapped + op->staging, sizeof code);
+  memcpy(&code, p->staging.mapped + op->staging, sizeof code);
   return pipeline_report_fault(op->table->pipeline, code);
 }
 
-static tn_status submit_stretch(evaluation *e, size_t first, size_t end) {
-  const script *from = e->script;
-  vulkan_device *vulkan = from->base.device->vulkan;
-  for (size_t i = first; i < end; i++)
-    TRY(fail_context(before_submit(e, from->operations[i]), "operation %zu", i));
-  if (!e->commands[first]) TRY(vulkan_commands_take(vulkan, &e->commands[first]));
-  if (!e->is_recorded) {
-    TRY(vulkan_commands_begin(vulkan, e->commands[first]));
-    TRY(encode_stretch(from, first, end, e->commands[first]->buffer, &e->staging));
-    TRY(vulkan_commands_end(vulkan, e->commands[first]));
-  }
-  TRY(vulkan_submit(vulkan, &(vulkan_work){.commands = e->commands[first]}, &e->ticket));
-  e->first = first;
-  e->end = end;
+static tn_status visit_stretch(const playback *p, size_t index,
+                               tn_status (*visit)(const playback *p, const operation *op)) {
+  const script *from = p->script;
+  for (size_t i = from->stretch_starts[index]; i < from->stretch_starts[index + 1]; i++)
+    TRY(fail_context(visit(p, from->operations[i]), "operation %zu", i));
   return TN_OK;
 }
 
-static tn_status finish_stretch(evaluation *e) {
-  size_t first = e->first, end = e->end;
-  if (first == end) return TN_OK;
-  e->first = end;
-  vulkan_device *vulkan = e->script->base.device->vulkan;
-  TRY(vulkan_wait_eagerly(vulkan, (vulkan_point){vulkan->progress.semaphore, e->ticket}));
-  for (size_t i = first; i < end; i++)
-    TRY(fail_context(after_finish(e, e->script->operations[i]), "operation %zu", i));
-  return TN_OK;
+static tn_status stage(void *context, size_t index) { return visit_stretch(context, index, before_submit); }
+static tn_status collect(void *context, size_t index) { return visit_stretch(context, index, after_finish); }
+
+static tn_status record(void *context, size_t index, VkCommandBuffer buffer) {
+  const playback *p = context;
+  const size_t *starts = p->script->stretch_starts;
+  return encode_stretch(p->script, starts[index], starts[index + 1], buffer, &p->staging);
 }
 
-static tn_status run_stretches(evaluation *e) {
-  const script *from = e->script;
+static tn_status start(playback *p) {
+  static const flight_calls calls = {stage, record, collect};
+  const script *from = p->script;
   tn_device *device = from->base.device;
-  if (from->staging_bytes && !e->staging.owner)
-    TRY(vulkan_range_create(device->vulkan, MEMORY_HOST, from->staging_bytes, &e->staging));
+  if (!p->flight) TRY(flight_create(device, &calls, from->stretch_count, &p->flight));
+  if (from->staging_bytes && !p->staging.owner)
+    TRY(vulkan_range_create(device->vulkan, MEMORY_HOST, from->staging_bytes, &p->staging));
   if (from->count && from->operations[0]->is_on_host) TRY(tn_device_wait(device, TN_FOREVER));
-  for (size_t first = 0, end; first < from->count; first = end) {
-    for (end = first + 1; end < from->count && !from->operations[end]->starts_stretch;) end++;
-    TRY(finish_stretch(e));
-    const operation *op = from->operations[first];
-    TRY(op->is_on_host ? fail_context(run_on_host(op), "operation %zu", first)
-                       : submit_stretch(e, first, end));
+  for (size_t i = 0; i < from->stretch_count; i++) {
+    leg *one = &p->flight->legs[i];
+    one->is_on_host = from->operations[from->stretch_starts[i]]->is_on_host;
+    one->waits_for_earlier = one->has_results = true;
   }
-  e->is_recorded = !from->draws_seeds;
-  return TN_OK;
+  if (from->draws_seeds) p->flight->is_recorded = false;
+  return flight_start(p->flight, p, TN_FOREVER);
 }
 
-static void keep_spare(evaluation *e) {
-  mutex_lock(e->script->lock);
-  e->next = e->script->spares;
-  e->script->spares = e;
-  mutex_unlock(e->script->lock);
+static void keep_spare(playback *p) {
+  mutex_lock(p->script->lock);
+  p->next = p->script->spares;
+  p->script->spares = p;
+  mutex_unlock(p->script->lock);
 }
 
-tn_status evaluation_start(script *from, evaluation **started) {
+tn_status playback_start(script *from, playback **started) {
   queue_retire(from->base.device);
   mutex_lock(from->lock);
-  evaluation *e = from->spares;
-  if (e) from->spares = e->next;
+  playback *p = from->spares;
+  if (p) from->spares = p->next;
   mutex_unlock(from->lock);
-  if (!e) e = calloc(1, sizeof *e + from->count * sizeof(vulkan_commands *));
-  *started = e;
-  if (!e) return fail(TN_ERROR_MEMORY, "the host has no memory left for an evaluation");
-  e->script = from;
-  tn_status status = run_stretches(e);
-  if (status != TN_OK) keep_spare(e);
+  if (!p) p = calloc(1, sizeof *p);
+  *started = p;
+  if (!p) return fail(TN_ERROR_MEMORY, "the host has no memory left for a sequence");
+  p->script = from;
+  tn_status status = start(p);
+  if (status != TN_OK) keep_spare(p);
   return status;
 }
 
-tn_status evaluation_finish(evaluation *started) {
-  tn_status status = device_check_messages(started->script->base.device, finish_stretch(started));
+tn_status playback_finish(playback *started) {
+  tn_status status = device_check_messages(started->script->base.device,
+                                           flight_finish(started->flight, started, TN_FOREVER));
   keep_spare(started);
   return status;
+}
+
+typedef struct sequence_job {
+  job base;
+  script *script;
+  playback *started;
+} sequence_job;
+
+static void clear_sequence_job(void *self) { object_release(((sequence_job *)self)->script); }
+
+static tn_status start_sequence(job *self, void **kept) {
+  (void)kept;
+  sequence_job *work = (sequence_job *)self;
+  return playback_start(work->script, &work->started);
+}
+
+static tn_status finish_sequence(job *self) { return playback_finish(((sequence_job *)self)->started); }
+
+tn_status tn_stream_evaluate(tn_stream *stream, tn_sequence *sequence, const tn_async_desc *async) {
+  tn_async_desc ending;
+  script *from;
+  TRY(stream_check(stream, async, &ending, sequence, "sequence"));
+  TRY(sequence_script(sequence, &from));
+  sequence_job *work = object_create(sizeof *work, clear_sequence_job, from->base.device);
+  if (!work) {
+    object_release(from);
+    return TN_ERROR_MEMORY;
+  }
+  work->script = from;
+  work->base.start = start_sequence;
+  work->base.finish = finish_sequence;
+  work->base.uses = from->host_uses;
+  work->base.use_count = from->host_use_count;
+  work->base.runs_alone = from->waits_midway;
+  return stream_add(stream, &work->base, &ending);
 }

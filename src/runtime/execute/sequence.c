@@ -26,7 +26,7 @@ struct tn_sequence {
   size_t capacity;
   tn_sequence_info info;
   uint64_t staging_bytes;
-  script *script;                    // NULL until it is evaluated as it is now
+  script *script;                    // NULL until it is played as it is now
   use_list since_barrier, downloads; // the second has the host's memory, in this stretch
   tn_status status;
   phrase message;
@@ -312,10 +312,10 @@ tn_status sequence_script(tn_sequence *s, script **result) {
 
 tn_status tn_sequence_evaluate(tn_sequence *s) {
   script *from;
-  evaluation *started;
+  playback *started;
   TRY(sequence_script(s, &from));
-  tn_status status = evaluation_start(from, &started);
-  if (status == TN_OK) status = evaluation_finish(started);
+  tn_status status = playback_start(from, &started);
+  if (status == TN_OK) status = playback_finish(started);
   object_release(from);
   return status;
 }

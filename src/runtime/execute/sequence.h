@@ -1,4 +1,4 @@
-// A sequence's operations, and its evaluations.
+// A sequence's operations, and its playbacks.
 //
 // The operations fall into stretches. Each is one command buffer, or one operation of the host's. Uploads are
 // staged before their stretch is submitted, and downloads are copied out after it has finished.
@@ -6,6 +6,7 @@
 
 #include "runtime/execute/encode.h"
 #include "runtime/objects/kernel.h"
+#include "runtime/objects/overlap.h"
 
 #include <tenon/sequence.h>
 
@@ -17,14 +18,6 @@ typedef enum operation_kind {
   OPERATION_PASS,
   OPERATION_USER
 } operation_kind;
-
-// Bytes of the device's memory or of the host's.
-typedef struct memory_use {
-  uint64_t address, bytes;
-  bool writes;
-} memory_use;
-
-#define ALL_MEMORY(writes) ((memory_use){0, UINT64_MAX, (writes)})
 
 // Never changes once it is in a sequence.
 typedef struct operation {
@@ -51,11 +44,12 @@ typedef struct operation {
   tn_sequence_step_desc user;
 } operation;
 
-// A sequence as it stood at one time. Any thread may evaluate it.
+// A sequence as it stood at one time. Any thread may play it.
 typedef struct script {
   object base;
   operation **operations;
   size_t count;
+  size_t *stretch_starts, stretch_count; // the first has one more, where the last stretch ends
   uint64_t staging_bytes;
   bool uses_any_stage; // and not only those of shaders and copies
   bool draws_seeds;
@@ -63,7 +57,7 @@ typedef struct script {
   memory_use *host_uses;
   size_t host_use_count;
   mutex *lock; // guards the spares
-  struct evaluation *spares;
+  struct playback *spares;
 } script;
 
 // The caller gets a reference. Fails with the sequence's first failure.
@@ -72,12 +66,12 @@ tn_status sequence_script(tn_sequence *s, script **result);
 tn_status script_create(tn_device *device, operation *const *operations, size_t count, uint64_t staging_bytes,
                         script **result);
 
-// The staging memory and command buffers of one evaluation in flight.
-typedef struct evaluation evaluation;
+// The staging memory and command buffers of one playback in flight.
+typedef struct playback playback;
 
 // Does all but wait for the last stretch. After a failure nothing is in flight.
-tn_status evaluation_start(script *from, evaluation **started);
-// Waits, copies the downloads out, and keeps the evaluation for another time.
-tn_status evaluation_finish(evaluation *started);
+tn_status playback_start(script *from, playback **started);
+// Waits, copies the downloads out, and keeps the playback for another time.
+tn_status playback_finish(playback *started);
 // For an application's command buffer. On failure nothing is recorded, unless the user's own `record` failed.
 tn_status script_encode(const script *from, VkCommandBuffer buffer);

@@ -3,6 +3,10 @@
 
 #include "runtime/pipeline/specialisation.h"
 
+// The validation layer can't see behind a buffer address. So while it is on, the heap and the outputs start
+// as this byte, which makes NaNs, and the bytes around each output are checked afterwards.
+#define POISON 0xFF
+
 // All zeros is empty.
 typedef struct staging {
   // The bindings lie at the same offsets in both, the inputs first. The fault flag follows them in `host`.
@@ -12,18 +16,21 @@ typedef struct staging {
   uint64_t *bases; // for a pass
 } staging;
 
-typedef struct staging_layout {
-  uint64_t guard_bytes; // before and after each output
-  bool may_be_direct;
-} staging_layout;
-
 // Lays the bindings out anew, in the memory that it has if that is large enough.
-tn_status staging_place(staging *room, const specialisation *s, staging_layout layout);
+tn_status staging_place(staging *room, const specialisation *s, bool may_be_direct);
 void staging_free(vulkan_device *vulkan, staging *room);
 // It holds until the next staging_place, and keeps the pointer to the heap.
 vulkan_pass staging_pass(staging *room, const vulkan_range *heap, uint32_t seed);
 
-uint64_t staging_offset(const staging *room, size_t binding);
+// Bytes of the staging memory.
+typedef struct span {
+  uint64_t begin, end;
+} span;
+
+// Copies what lies in a span from the caller's inputs, or to the caller's outputs.
+void staging_exchange(const staging *room, const specialisation *s, span part, const void *const *inputs,
+                      void *const *outputs);
 // Where the host writes an input, and reads an output.
 uint8_t *staging_on_host(const staging *room, size_t binding);
 uint32_t *staging_fault(const staging *room);
+tn_status staging_check_guards(const staging *room, const specialisation *s);

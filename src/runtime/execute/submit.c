@@ -1,7 +1,6 @@
 // Runs a pass on Tenon's own queue.
 #include "runtime/execute/encode.h"
 #include "runtime/execute/runner.h"
-#include "runtime/objects/queue.h"
 
 typedef struct host_submit {
   tn_device *device;
@@ -47,8 +46,8 @@ static tn_status run_on_host(void *context) {
 }
 
 // For a pass on the cpu unit, or one with a loop that the host watches.
-static tn_status finish_now(tn_device *device, const tn_submit_desc *desc, const submission *work,
-                            const vulkan_pass *pass) {
+static tn_status run_now(tn_device *device, const tn_submit_desc *desc, const submission *work,
+                         const vulkan_pass *pass) {
   TRY(submission_check(work));
   if (desc->wait) TRY(tn_event_wait(desc->wait, desc->wait_value, TN_FOREVER));
   const specialisation *s = desc->arguments->chosen;
@@ -61,18 +60,34 @@ static tn_status finish_now(tn_device *device, const tn_submit_desc *desc, const
   return status;
 }
 
-static tn_status record_on_device(tn_device *device, const tn_submit_desc *desc, submission *work,
-                                  const vulkan_pass *pass) {
+typedef struct whole_pass {
+  const vulkan_program *program;
+  const vulkan_pass *pass;
+} whole_pass;
+
+static tn_status record_pass(void *context, size_t index, VkCommandBuffer buffer) {
+  (void)index;
+  const whole_pass *whole = context;
+  vulkan_program_encode(whole->program, buffer, whole->pass);
+  return TN_OK;
+}
+
+// Nobody finishes this flight. The submission holds it, and all that it uses, until the device is done.
+static tn_status send_whole(tn_device *device, const tn_submit_desc *desc, submission *work,
+                            const vulkan_pass *pass) {
+  static const flight_calls calls = {.record = record_pass};
   tn_arguments *arguments = desc->arguments;
+  flight *f;
   TRY(pass_check_encoding(arguments->chosen, pass));
+  TRY(flight_create(device, &calls, 1, &f));
+  submission_hold(work, f);
+  object_release(f);
   submission_hold(work, arguments);
   submission_hold(work, arguments->chosen);
   submission_hold(work, desc->heap);
   for (size_t i = 0; i < arguments->count; i++) submission_hold(work, arguments->tensors[i]);
-  TRY(vulkan_commands_take(device->vulkan, &work->commands));
-  TRY(vulkan_commands_begin(device->vulkan, work->commands));
-  vulkan_program_encode(device_program(arguments->chosen), work->commands->buffer, pass);
-  return vulkan_commands_end(device->vulkan, work->commands);
+  f->carrier = work;
+  return flight_start(f, &(whole_pass){device_program(arguments->chosen), pass}, TN_FOREVER);
 }
 
 // A long loop is faster when the host watches it, but the caller may be the one to signal the event.
@@ -94,13 +109,12 @@ tn_status tn_submit(tn_device *device, const tn_submit_desc *desc) {
   TRY(event_collect(submit.wait, submit.wait_value));
   TRY(event_collect(submit.signal, submit.signal_value));
   queue_retire(device);
-  enum { TABLE_SPECIALISATION_AND_HEAP = 3 };
-  submission *work =
-      submission_create(device, &submit, submit.arguments->count + TABLE_SPECIALISATION_AND_HEAP);
+  enum { HELD_BESIDE_TENSORS = 4 };
+  submission *work = submission_create(device, &submit, submit.arguments->count + HELD_BESIDE_TENSORS);
   if (!work) return TN_ERROR_MEMORY;
-  tn_status status = goes_whole(&submit, &pass) ? record_on_device(device, &submit, work, &pass)
-                                                : finish_now(device, &submit, work, &pass);
-  if (status == TN_OK) status = queue_submit(device, work);
+  bool is_whole = goes_whole(&submit, &pass);
+  tn_status status = is_whole ? send_whole(device, &submit, work, &pass) : run_now(device, &submit, work, &pass);
+  if (status == TN_OK && !is_whole) status = queue_submit(device, work, NULL);
   object_release(work);
   return status;
 }

@@ -5,6 +5,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// Bytes of the device's memory or of the host's.
+typedef struct memory_use {
+  uint64_t address, bytes;
+  bool writes;
+} memory_use;
+
+#define ALL_MEMORY(writes) ((memory_use){0, UINT64_MAX, (writes)})
+
 typedef struct bound_range {
   uint64_t address, bytes;
   size_t binding;

@@ -174,7 +174,6 @@ tn_status tn_device_wait(tn_device *device, uint64_t timeout_ns) {
 
 static void clear_submission(void *self) {
   submission *work = self;
-  vulkan_commands_return(work->base.device->vulkan, work->commands);
   for (size_t i = 0; i < work->held_count; i++) object_release(work->held[i]);
   object_release(work->signal);
   object_release(work->wait);
@@ -235,10 +234,10 @@ static void append(tn_device *device, submission *work) {
   device->last_submission = object_retain(work);
 }
 
-static tn_status submit_locked(tn_device *device, submission *work) {
+static tn_status submit_locked(tn_device *device, submission *work, const vulkan_commands *commands) {
   TRY(check_signal(work));
   if (device->vulkan) {
-    vulkan_work batch = {work->commands, .signal = point_of(work->signal, work->signal_value)};
+    vulkan_work batch = {commands, .signal = point_of(work->signal, work->signal_value)};
     TRY(find_wait(work, &batch.wait));
     TRY(vulkan_submit(device->vulkan, &batch, &work->ticket));
     append(device, work);
@@ -250,24 +249,27 @@ static tn_status submit_locked(tn_device *device, submission *work) {
   return TN_OK;
 }
 
-tn_status queue_submit(tn_device *device, submission *work) {
+tn_status queue_submit(tn_device *device, submission *work, const vulkan_commands *commands) {
   mutex_lock(device->queue_lock);
-  tn_status status = submit_locked(device, work);
+  tn_status status = submit_locked(device, work, commands);
   mutex_unlock(device->queue_lock);
   return status;
 }
 
-void queue_hold(tn_device *device, void *self, uint64_t ticket) {
+void queue_hold(tn_device *device, void *self, vulkan_point done) {
   submission *work = submission_create(device, &(tn_submit_desc){0}, 1);
-  if (!work) {
-    (void)vulkan_wait(device->vulkan, ticket, TN_FOREVER);
-    return;
+  if (work) work->ticket = done.value;
+  // Only the main queue's tickets retire work, so that queue waits for a lane.
+  bool is_on_lane = done.semaphore != device->vulkan->progress.semaphore;
+  if (!work ||
+      (is_on_lane && vulkan_submit(device->vulkan, &(vulkan_work){.wait = done}, &work->ticket) != TN_OK)) {
+    (void)vulkan_timeline_wait(device->vulkan, done, TN_FOREVER);
+  } else {
+    submission_hold(work, self);
+    mutex_lock(device->queue_lock);
+    append(device, work);
+    mutex_unlock(device->queue_lock);
   }
-  submission_hold(work, self);
-  work->ticket = ticket;
-  mutex_lock(device->queue_lock);
-  append(device, work);
-  mutex_unlock(device->queue_lock);
   object_release(work);
 }
 

@@ -31,7 +31,6 @@ tn_status event_collect(tn_event *event, uint64_t value);
 typedef struct submission {
   object base;
   uint64_t ticket;
-  vulkan_commands *commands;
   tn_event *wait, *signal;
   uint64_t wait_value, signal_value;
   struct submission *next;
@@ -44,11 +43,11 @@ submission *submission_create(tn_device *device, const tn_submit_desc *desc, siz
 void submission_hold(submission *work, void *self); // takes NULL
 // Fails if its signal would not raise the event, or could never come.
 tn_status submission_check(const submission *work);
-// On the cpu device the work is already done, and this only signals.
-tn_status queue_submit(tn_device *device, submission *work);
+// The work must hold whatever owns the commands. With none, the work is already done, and this only signals.
+tn_status queue_submit(tn_device *device, submission *work, const vulkan_commands *commands);
 
-// Keeps an object alive until a ticket has finished.
-void queue_hold(tn_device *device, void *self, uint64_t ticket);
+// Keeps an object alive until the main queue, or a lane, has reached a point.
+void queue_hold(tn_device *device, void *self, vulkan_point done);
 // Lets go of what has finished.
 void queue_retire(tn_device *device);
 // Signals the event that holds up the oldest work, unless the application may. True if no work is left.

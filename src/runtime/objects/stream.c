@@ -16,7 +16,7 @@ struct tn_stream {
   atomic_size_t handles;
   struct tn_stream *next;
   thread_handle *starter, *finisher;
-  run_slots *slots;
+  void *kept;           // by its jobs
   atomic_bool gives_up; // on the event that it waits for
 
   mutex *lock; // guards the rest
@@ -25,8 +25,7 @@ struct tn_stream {
   uint64_t added, started, ended;
   bool is_gated; // it waits for an event that only Tenon could signal
   bool is_closed;
-  bool has_stragglers; // jobs that timed out may still be on the device
-  tn_status status;    // of the first failure that nobody has been told of
+  tn_status status; // of the first failure that nobody has been told of
   phrase message;
 };
 
@@ -83,7 +82,7 @@ static void start_jobs(void *context) {
     }
     mutex_unlock(stream->lock);
     tn_status status = pass_gate(stream, &work->async);
-    note_status(work, status == TN_OK ? work->start(work, &stream->slots) : status);
+    note_status(work, status == TN_OK ? work->start(work, &stream->kept) : status);
     mutex_lock(stream->lock);
     stream->unstarted = work->next;
     stream->started++;
@@ -104,7 +103,6 @@ static void end_job(tn_stream *stream, job *work) {
     async.on_done(async.user, recall_status(work), work->status == TN_OK ? work->result : NULL);
   mutex_lock(stream->lock);
   stream->oldest = work->next;
-  stream->has_stragglers |= work->status == TN_ERROR_INTERRUPTED;
   if (work->status != TN_OK && !async.on_done && stream->status == TN_OK) {
     stream->status = work->status;
     stream->message = work->message;
@@ -136,10 +134,7 @@ static void finish_jobs(void *context) {
     condition_wake_all(stream->changed);
   }
   mutex_unlock(stream->lock);
-  run_slots_free(stream->slots);
-  mutex_lock(stream->lock);
-  stream->has_stragglers = false;
-  mutex_unlock(stream->lock);
+  object_release(stream->kept);
 }
 
 static void close_stream(tn_stream *stream) {
@@ -151,7 +146,7 @@ static void close_stream(tn_stream *stream) {
 
 static bool is_over(tn_stream *stream) {
   mutex_lock(stream->lock);
-  bool over = stream->is_closed && stream->ended == stream->added && !stream->has_stragglers;
+  bool over = stream->is_closed && stream->ended == stream->added;
   mutex_unlock(stream->lock);
   return over;
 }
@@ -237,11 +232,13 @@ void tn_stream_release(tn_stream *stream) {
   object_release(stream);
 }
 
-static tn_status read_async(const tn_stream *stream, const tn_async_desc *given, tn_async_desc *async) {
+tn_status stream_check(const tn_stream *stream, const tn_async_desc *given, tn_async_desc *async,
+                       const void *subject, const char *noun) {
   TRY(object_check(stream, "stream"));
   TRY(DESC_READ(tn_async_desc, given, async));
   if (async->wait) TRY(object_check_on(async->wait, "event to wait for", stream->base.device));
-  return async->signal ? object_check_on(async->signal, "event to signal", stream->base.device) : TN_OK;
+  if (async->signal) TRY(object_check_on(async->signal, "event to signal", stream->base.device));
+  return object_check_on(subject, noun, stream->base.device);
 }
 
 static tn_status append_job(tn_stream *stream, job *work, const tn_async_desc *async) {
@@ -263,59 +260,12 @@ static tn_status append_job(tn_stream *stream, job *work, const tn_async_desc *a
   return TN_OK;
 }
 
-// Takes the caller's reference to the job.
-static tn_status add_job(tn_stream *stream, job *work, const tn_async_desc *async) {
+tn_status stream_add(tn_stream *stream, job *work, const tn_async_desc *async) {
   mutex_lock(stream->lock);
   tn_status status = append_job(stream, work, async);
   mutex_unlock(stream->lock);
   if (status != TN_OK) object_release(work);
   return status;
-}
-
-tn_status tn_stream_run(tn_stream *stream, tn_pipeline *pipeline, const tn_run_desc *run,
-                        const tn_async_desc *async) {
-  tn_async_desc ending;
-  job *work;
-  TRY(read_async(stream, async, &ending));
-  TRY(object_check_on(pipeline, "pipeline", stream->base.device));
-  TRY(run_job_create(pipeline, run, &work));
-  return add_job(stream, work, &ending);
-}
-
-typedef struct sequence_job {
-  job base;
-  script *script;
-  evaluation *started;
-} sequence_job;
-
-static void clear_sequence_job(void *self) { object_release(((sequence_job *)self)->script); }
-
-static tn_status start_sequence(job *self, run_slots **slots) {
-  (void)slots;
-  sequence_job *work = (sequence_job *)self;
-  return evaluation_start(work->script, &work->started);
-}
-
-static tn_status finish_sequence(job *self) { return evaluation_finish(((sequence_job *)self)->started); }
-
-tn_status tn_stream_evaluate(tn_stream *stream, tn_sequence *sequence, const tn_async_desc *async) {
-  tn_async_desc ending;
-  script *from;
-  TRY(read_async(stream, async, &ending));
-  TRY(object_check_on(sequence, "sequence", stream->base.device));
-  TRY(sequence_script(sequence, &from));
-  sequence_job *work = object_create(sizeof *work, clear_sequence_job, stream->base.device);
-  if (!work) {
-    object_release(from);
-    return TN_ERROR_MEMORY;
-  }
-  work->script = from;
-  work->base.start = start_sequence;
-  work->base.finish = finish_sequence;
-  work->base.uses = from->host_uses;
-  work->base.use_count = from->host_use_count;
-  work->base.runs_alone = from->waits_midway;
-  return add_job(stream, &work->base, &ending);
 }
 
 static tn_status wait_for_jobs(tn_stream *stream, bool to_their_end, uint64_t timeout_ns) {

@@ -2,23 +2,20 @@
 // and out overlap the device's work.
 #pragma once
 
-#include "runtime/execute/sequence.h"
+#include "runtime/objects/device.h"
+#include "runtime/objects/overlap.h"
 
 #include <tenon/stream.h>
 
 // How many jobs may be started and not ended: one for each stage, and one to hide the waking of threads.
 #define STREAM_DEPTH 4
 
-// The memory and commands that a stream's runs take turns with.
-typedef struct run_slots run_slots;
-// First waits for the runs that timed out. Takes NULL.
-void run_slots_free(run_slots *slots);
-
 // The first member of each kind of job.
 typedef struct job {
   object base;
-  // `start` may set the stream's slots. If it succeeds, `finish` is called on the other thread.
-  tn_status (*start)(struct job *self, run_slots **slots);
+  // `start` may set an object that the stream keeps for later jobs. If it succeeds, `finish` is called on the
+  // other thread.
+  tn_status (*start)(struct job *self, void **kept);
   tn_status (*finish)(struct job *self);
   // Of the host's memory: `start` reads, and `finish` writes.
   const memory_use *uses;
@@ -33,7 +30,11 @@ typedef struct job {
   struct job *next;
 } job;
 
-tn_status run_job_create(tn_pipeline *pipeline, const tn_run_desc *desc, job **result);
+// The checks of a call that adds a job, which uses `subject`.
+tn_status stream_check(const tn_stream *stream, const tn_async_desc *given, tn_async_desc *async,
+                       const void *subject, const char *noun);
+// Takes the caller's reference to the job.
+tn_status stream_add(tn_stream *stream, job *work, const tn_async_desc *async);
 
 bool is_stream_thread(void);
 // Ends every job of a device that is about to be destroyed, and joins the threads.

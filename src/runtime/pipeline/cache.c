@@ -118,7 +118,7 @@ tn_status pipeline_specialise(tn_pipeline *pipeline, const specialisation_reques
   // Another thread may have compiled it while this one waited.
   *result = find_in_cache(pipeline, request->key);
   if (!*result) {
-    status = specialisation_create(pipeline, request, profile ? &(tn_compile_desc){0} : NULL, result);
+    status = pipeline->specialise(pipeline, request, profile ? &(tn_compile_desc){0} : NULL, result);
     if (status == TN_OK) add_to_cache(pipeline, *result);
   }
   mutex_unlock(pipeline->compile_lock);

@@ -8,6 +8,11 @@
 #include "runtime/pipeline/steering.h"
 #include "runtime/pipeline/widenings.h"
 
+// Makes a specialisation. The caller holds the pipeline's compile lock, or has the only handle. `ahead` is as
+// in compile_job.
+typedef tn_status specialiser(tn_pipeline *pipeline, const specialisation_request *request,
+                              const tn_compile_desc *ahead, specialisation **result);
+
 struct tn_pipeline {
   object base;
   tn_graph *graph;
@@ -19,6 +24,7 @@ struct tn_pipeline {
   bool runs_samples; // for another pipeline's compile
   int64_t loop_bound;
   steering steering;
+  specialiser *specialise; // placement's, which lies above this layer because it runs what it compares
 
   tn_pipeline_info info;
   tn_binding *bindings;

@@ -147,10 +147,7 @@ static tn_status add_combination(expansion *e, size_t combination) {
     uint64_t bytes;
     TRY(input_check(port, port->type, &shapes[i], &bytes));
   }
-  hash128 key = shapes_key(shapes, count);
-  if (hash_table_get(&e->seen, key)) return TN_OK;
-  hash_table_set(&e->seen, key, 1);
-  ARRAY_PUSH(e->memory, *e->profiles, shapes);
+  if (hash_table_add(&e->seen, shapes_key(shapes, count), 1)) ARRAY_PUSH(e->memory, *e->profiles, shapes);
   return TN_OK;
 }
 

@@ -2,7 +2,6 @@
 
 #include "ir/build.h"
 #include "runtime/pipeline/pipeline.h"
-#include "runtime/placement/split.h"
 #include "units/cpu/portable/cpu.h"
 
 static void clear_specialisation(void *self) {

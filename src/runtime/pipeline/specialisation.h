@@ -27,6 +27,18 @@ typedef struct specialisation_request {
   bool keeps_profile; // even if the pipeline has learnt more since: the caller's heap was made for it
 } specialisation_request;
 
+// Where one of a segment's bindings lies: in one of the whole's, or else in the whole's heap.
+typedef struct segment_link {
+  size_t binding; // SIZE_MAX for the heap
+  uint64_t offset;
+} segment_link;
+
+typedef struct segment {
+  struct specialisation *part;
+  segment_link *links;
+  uint64_t table; // in the heap: room for a pointer to each binding
+} segment;
+
 // Never changes once it is made, but for `last_used` and `replaced`.
 typedef struct specialisation {
   object base;
@@ -54,29 +66,30 @@ typedef struct specialisation {
   tn_plugin *plugin;
   weight **weights;          // for each of the plan's tensors; NULL for one that is not in the store
   const void **host_weights; // the same, for a unit on the host
-  ARRAY(struct segment *) segments;
+  ARRAY(segment *) segments;
 
   struct placement *placement;      // why each layer is where it is; NULL in a segment
   struct specialisation *from_host; // NULL, or another plan that is faster from host memory
 } specialisation;
+
+// A question's output is not one of the model's.
+static inline size_t known_bindings(const specialisation *s) {
+  return s->input_count + (s->question ? 0 : s->output_count);
+}
 
 // For one that is `on_device`.
 static inline const vulkan_program *device_program(const specialisation *s) {
   return (const vulkan_program *)s->program;
 }
 
-// The caller holds the pipeline's compile lock, or has the only handle. `ahead` is the description if this is
-// a profile, and NULL if it is compiled just in time.
-tn_status specialisation_create(tn_pipeline *pipeline, const specialisation_request *request,
-                                const tn_compile_desc *ahead, specialisation **result);
-
-// The stages of that, which placement goes through for each plan that it tries. All need an arena guard.
+// The stages of making one, which placement goes through for each plan that it tries. All need an arena
+// guard.
 
 typedef struct compile_job {
   tn_pipeline *pipeline;
   const specialisation_request *request;
-  const tn_compile_desc *ahead;
-  bool keeps_quantisers; // as the model spells them, and not in the form that shaders take
+  const tn_compile_desc *ahead; // the description if this is a profile; NULL if it is compiled just in time
+  bool keeps_quantisers;        // as the model spells them, and not in the form that shaders take
 } compile_job;
 
 // Sets `*s`, with an empty graph, even if it then fails.

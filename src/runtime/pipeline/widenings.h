@@ -37,7 +37,3 @@ bool widenings_recall(tn_pipeline *pipeline, hash128 key, widening_origin origin
 // For a run that met TN_ERROR_RANGE, after `earlier_repairs` of its own. `generation` is from before it
 // began. If this succeeds, the run is worth making again. Needs neither guard nor lock.
 tn_status widenings_learn(tn_pipeline *pipeline, uint32_t generation, int earlier_repairs);
-
-// Gives `pipeline`, which has no plan yet, what the description's samples show. `*trial` is NULL or a
-// pipeline whose shaders and weights are worth keeping until the compile ends. Needs an arena guard.
-tn_status widenings_from_samples(tn_pipeline *pipeline, const tn_compile_desc *desc, tn_pipeline **trial);

@@ -266,8 +266,8 @@ static tn_status create(void *context) {
   return TN_OK;
 }
 
-tn_status specialisation_create(tn_pipeline *pipeline, const specialisation_request *request,
-                                const tn_compile_desc *ahead, specialisation **result) {
+tn_status placement_specialise(tn_pipeline *pipeline, const specialisation_request *request,
+                               const tn_compile_desc *ahead, specialisation **result) {
   chooser c = {{pipeline, request, ahead}, &pipeline->steering};
   tn_status status = limits_guard(&pipeline->graph->limits, create, &c);
   if (ahead && ahead->on_trace && c.traced && c.traced->trace.length)

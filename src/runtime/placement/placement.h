@@ -77,6 +77,8 @@ typedef struct placement {
   const char *decision;
 } placement;
 
+specialiser placement_specialise;
+
 // All of these need an arena guard.
 
 // Sets `*p` even if it then fails.

@@ -175,29 +175,3 @@ tn_status split_build(const compile_job *job, specialisation *s, placement *p, c
   arena_free(&split.scratch);
   return status;
 }
-
-host_pass split_pass(const runner *r, const specialisation *s, size_t index, const host_pass *whole) {
-  const segment *one = s->segments.items[index];
-  char *heap = runner_host_heap(r, whole);
-  void **table = (void **)(heap + one->table);
-  for (size_t i = 0; i < one->part->input_count + one->part->output_count; i++) {
-    size_t binding = one->links[i].binding;
-    if (binding == SIZE_MAX)
-      table[i] = heap + one->links[i].offset;
-    else
-      table[i] = binding < s->input_count ? (void *)whole->inputs[binding]
-                                          : whole->outputs[binding - s->input_count];
-  }
-  return (host_pass){(const void *const *)table, table + one->part->input_count, whole->seed,
-                     whole->timeout_ns, .is_trial = whole->is_trial};
-}
-
-tn_status split_run(runner *r, tn_pipeline *pipeline, const specialisation *s, const host_pass *pass) {
-  for (size_t i = 0; i < s->segments.count; i++) {
-    runner *own;
-    TRY(runner_of_segment(r, i, &own));
-    host_pass part = split_pass(r, s, i, pass);
-    TRY(runner_run(own, pipeline, s->segments.items[i]->part, &part));
-  }
-  return TN_OK;
-}

@@ -3,7 +3,6 @@
 #include "base/number.h"
 #include "ir/shape.h"
 #include "runtime/placement/placement.h"
-#include "runtime/placement/split.h"
 #include "units/vulkan/timing.h"
 
 #include <math.h>
@@ -174,9 +173,8 @@ static tn_status add_segments(lister *l, uint64_t *heap_bytes) {
     step_timing own = timing ? *timing : (step_timing){0};
     host_pass pass;
     if (timing) {
-      pass = split_pass(timing->runner, whole, i, timing->pass);
       own.pass = &pass;
-      TRY(runner_of_segment(timing->runner, i, &own.runner));
+      TRY(runner_enter_segment(timing->runner, whole, i, timing->pass, &own.runner, &pass));
     }
     l->s = whole->segments.items[i]->part;
     l->timing = &own;
