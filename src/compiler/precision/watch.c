@@ -140,8 +140,8 @@ tn_status pass_watch(compilation *c) {
   const uint32_t *uses = ir_count_uses(g, &c->scratch);
   for (ir_value v = 1; v < g->nodes.count; v++)
     w.watches_arithmetic |= uses[v] && plan_may_fail_by_rounding(p, ir_at(g, v));
-  for (plan_step *step = p->steps.items; step < p->steps.items + p->steps.count; step++)
-    if (step->kind == PLAN_COMPUTE) watch_step(&w, step);
+  for (size_t i = 0; i < p->steps.count; i++)
+    if (p->steps.items[i].kind == PLAN_COMPUTE) watch_step(&w, &p->steps.items[i]);
   if (!p->watches.count) return TN_OK;
   p->marks_offset = (uint64_t)round_up((int64_t)p->heap_bytes, PLAN_ALIGNMENT);
   p->heap_bytes =
