@@ -11,7 +11,7 @@ import onnxruntime
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
-from support.shaders import FORMS, matrix_unit, perceptron, shade, write_function  # type: ignore[import-not-found]
+from support.shaders import FORMS, matrix_unit, perceptron, shade, write_function
 
 GOAL_MS = 0.5
 BODY = """vec2 p = vec2(pixel % {0}, pixel / {0}) / vec2({0}, {1}) * 2.0 - 1.0;
