@@ -1,5 +1,5 @@
 #include "commands/commands.h"
-#include "commands/survey.h"
+#include "commands/sweep.h"
 #include "commands/timing.h"
 #include "report/profile.h"
 #include "report/steps.h"
@@ -62,7 +62,7 @@ static void print_table(const job *work, const measurements *found) {
 }
 
 exit_status bench_command(const options *given) {
-  if (given->as_survey) return survey_command(given);
+  if (given->as_sweep) return sweep_command(given);
   if (given->more_models.count)
     quit(EXIT_BAD_INPUT, "\"%s\" was not expected here. Only --matrix takes several models.",
          given->more_models.words[0]);

@@ -273,7 +273,7 @@ static const flag flags[] = {
     {FLAGS_BENCH, "--peaks", NULL, "B,G[,M]", "the roofline: GB/s, then TFLOP/s of gpu and matrix",
      parse_peaks, FIELD(peaks)},
     {FLAGS_BENCH, "--matrix", NULL, NULL, "time one or more models on each set of units and precision", NULL,
-     FIELD(as_survey)},
+     FIELD(as_sweep)},
     {FLAGS_EXPLAIN, "--layers", NULL, NULL, "list the layers, with their times on each unit", NULL,
      FIELD(layers)},
     {FLAGS_EXPLAIN, "--html", NULL, "FILE", "write a page with the graph and a timeline", parse_text,

@@ -76,7 +76,7 @@ typedef struct options {
   bool profile;
   const char *trace;
   peaks peaks;
-  bool as_survey;
+  bool as_sweep;
   word_list more_models;
 
   bool passes, layers;

@@ -92,7 +92,7 @@ static tn_status check_growth(fold *f) {
                       "layer \"%s\" (%s)", layer->name, layer->kind);
 }
 
-static tn_status evaluate_item(fold *f, fold_item *item) {
+static tn_status fold_one(fold *f, fold_item *item) {
   const ir_graph *g = f->graph;
   const ir_node *node = ir_at(g, item->value);
   const void *operands[IR_MAX_OPERANDS] = {0};
@@ -104,7 +104,7 @@ static tn_status evaluate_item(fold *f, fold_item *item) {
   size_t bytes = bytes_of(node);
   bool lasts = item->readers == 0 || bytes <= SMALL_BYTES;
   void *result = arena_alloc(lasts ? f->results : &item->own, bytes, 1);
-  TRY(g->evaluator.evaluate(g->evaluator.context, g, item->value, operands, result));
+  TRY(g->folder.fold(g->folder.context, g, item->value, operands, result));
   item->data = f->data = result;
   if (lasts && f->keeps) f->keeps[item->value]->data = result;
   for (int i = 0; i < node->operand_count; i++)
@@ -112,11 +112,11 @@ static tn_status evaluate_item(fold *f, fold_item *item) {
   return TN_OK;
 }
 
-static tn_status evaluate_items(void *context) {
+static tn_status fold_all(void *context) {
   fold *f = context;
   order_items(f);
   TRY(check_growth(f));
-  for (size_t i = 0; i < f->order.count; i++) TRY(evaluate_item(f, f->order.items[i]));
+  for (size_t i = 0; i < f->order.count; i++) TRY(fold_one(f, f->order.items[i]));
   return TN_OK;
 }
 
@@ -126,9 +126,9 @@ static tn_status run_fold(fold *f) {
     return fail(TN_ERROR_UNSUPPORTED, "a value that must be constant depends on an input");
   f->data = source->data;
   if (f->data) return TN_OK;
-  if (!f->graph->evaluator.evaluate) return fail(TN_ERROR_ARGUMENT, "the graph has no way to fold constants");
+  if (!f->graph->folder.fold) return fail(TN_ERROR_ARGUMENT, "the graph has no way to fold constants");
   f->items.memory = &f->work;
-  tn_status status = arena_guard(evaluate_items, f);
+  tn_status status = arena_guard(fold_all, f);
   for (size_t i = 0; i < f->order.count; i++) arena_free(&f->order.items[i]->own);
   arena_free(&f->work);
   return status;

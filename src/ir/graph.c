@@ -5,10 +5,10 @@
 
 #include "ir/shape.h"
 
-ir_graph *ir_graph_create(arena *memory, ir_evaluator evaluator) {
+ir_graph *ir_graph_create(arena *memory, ir_folder folder) {
   static const float zero = 0;
   ir_graph *g = ARENA_NEW(memory, ir_graph, 1);
-  *g = (ir_graph){.memory = memory, .evaluator = evaluator, .by_key = {.memory = memory}};
+  *g = (ir_graph){.memory = memory, .folder = folder, .by_key = {.memory = memory}};
   ir_node *none = ARENA_NEW(memory, ir_node, 1);
   *none = (ir_node){.op = IR_CONSTANT, .type = TN_TYPE_F32, .is_constant = true, .data = &zero};
   ARRAY_PUSH(memory, g->nodes, none);

@@ -210,15 +210,15 @@ static inline bool ir_is_assigned(ir_variable_state variable) { return variable.
 typedef struct ir_graph ir_graph;
 
 // Computes one node from dense operands. The runtime supplies the cpu unit's, to fold constants.
-typedef struct ir_evaluator {
-  tn_status (*evaluate)(void *context, const ir_graph *g, ir_value value, const void *const *operands,
-                        void *result);
+typedef struct ir_folder {
+  tn_status (*fold)(void *context, const ir_graph *g, ir_value value, const void *const *operands,
+                    void *result);
   void *context;
-} ir_evaluator;
+} ir_folder;
 
 struct ir_graph {
   arena *memory;
-  ir_evaluator evaluator;
+  ir_folder folder;
   ARRAY(ir_node *) nodes;
   ARRAY(ir_port) inputs, outputs;
   ARRAY(ir_layer) layers;
@@ -239,7 +239,7 @@ struct ir_graph {
 };
 
 // Everything that takes a graph that is not const needs an arena guard.
-ir_graph *ir_graph_create(arena *memory, ir_evaluator evaluator);
+ir_graph *ir_graph_create(arena *memory, ir_folder folder);
 // Adds a layer and makes it the current one.
 void ir_begin_layer(ir_graph *g, const char *name, const char *kind);
 // Keeps the first failure only. Returns IR_NONE.

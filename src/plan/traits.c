@@ -1,5 +1,6 @@
 #include "plan/traits.h"
 
+#include "base/number.h"
 #include "base/type.h"
 #include "ir/shape.h"
 
@@ -30,4 +31,26 @@ bool product_repays_splitting(const ir_graph *g, const ir_node *node) {
   int64_t results = shape_elements(&node->shape);
   return depth >= SHORTEST_DEPTH && results >= FEWEST_RESULTS &&
          results / (ir_elements(g, right) / depth) >= FEWEST_ROWS;
+}
+
+uint64_t node_flops(const ir_graph *g, ir_value v) {
+  const ir_node *node = ir_at(g, v);
+  uint64_t elements = shape_elements(&node->shape);
+  const ir_value *operands = node->operands;
+  switch (node->op) {
+  case IR_MAP: // an exponential counts as one operation, like a sum
+    return node->scalar == IR_COPY || node->scalar == IR_CAST || node->scalar == IR_BITCAST ? 0 : elements;
+  case IR_MATMUL: return saturating_mul(2 * elements, ir_dim(g, operands[0], -1));
+  case IR_CONV:
+    return saturating_mul(2 * elements, shape_span(ir_shape(g, operands[1]), 1, ir_rank(g, operands[1])));
+  case IR_ATTENTION:
+    return saturating_mul(
+        saturating_mul(2 * shape_span(&node->shape, 0, node->shape.rank - 1), ir_dim(g, operands[1], -2)),
+        ir_dim(g, operands[1], -1) + ir_dim(g, v, -1));
+  case IR_STENCIL:
+    for (int axis = 0; axis < node->shape.rank; axis++)
+      elements = saturating_mul(elements, node->stencil.window[axis]);
+    return elements;
+  default: return ir_is_anchor(node->op) ? ir_elements(g, operands[0]) : 0;
+  }
 }

@@ -25,6 +25,9 @@ static inline bool node_only_moves(const ir_node *node) {
   return node->op >= IR_RESHAPE && node->op <= IR_GATHER;
 }
 
+// Counts a multiply and an add as two.
+uint64_t node_flops(const ir_graph *g, ir_value v);
+
 // True for a product of floats with enough work for each element that it loads to repay splitting them.
 bool product_repays_splitting(const ir_graph *g, const ir_node *node);
 

@@ -97,7 +97,7 @@ static tn_status lower(writing *w, int64_t open_size, ir_graph **g) {
     for (int axis = 0; axis < shapes[i].rank; axis++)
       if (shapes[i].dims[axis] < 0) shapes[i].dims[axis] = open_size;
   }
-  *g = ir_graph_create(&w->scratch, cpu_evaluator(NULL));
+  *g = ir_graph_create(&w->scratch, cpu_folder(NULL));
   return graph_lower(w->graph, &(onnx_request){.input_shapes = shapes}, *g);
 }
 

@@ -1,4 +1,4 @@
-// Chooses the size of a tile, and compiles for it.
+// Chooses the size of a pane, and compiles for it.
 #include "tools/tiling.h"
 
 #include "base/number.h"
@@ -13,20 +13,20 @@
 // The search sees one plan. The pipeline may hold others, and then it starts again with less.
 #define MOST_SEARCHES 4
 
-// Makes the graph of one tile. The pipeline keeps it alive.
-typedef struct tile_source {
+// Makes the graph of one pane. The pipeline keeps it alive.
+typedef struct pane_source {
   object base;
   tn_graph *graph;
   arena memory;
   const tn_shape *whole_shapes;
   int64_t window[MOST_CUTS];
-} tile_source;
+} pane_source;
 
 typedef struct search {
   tn_tiling *tiling;
   tn_compile_desc desc;
   uint64_t budget;
-  tile_source *source;
+  pane_source *source;
   onnx_request request;
   compile_options options;
   const char *obstacle;
@@ -34,7 +34,7 @@ typedef struct search {
 } search;
 
 static void clear_source(void *self) {
-  tile_source *source = self;
+  pane_source *source = self;
   arena_free(&source->memory);
   object_release(source->graph);
 }
@@ -46,15 +46,15 @@ static void clear_tiling(void *self) {
   object_release(tiling->graph);
 }
 
-static tn_status lower_whole(const tile_source *source, const onnx_request *request, ir_graph *g) {
+static tn_status lower_whole(const pane_source *source, const onnx_request *request, ir_graph *g) {
   onnx_request whole = *request;
   whole.input_shapes = source->whole_shapes;
   tn_status status = graph_lower(source->graph, &whole, g);
   return g->question == IR_NONE ? status : fail_context(status, "the model can't run in tiles");
 }
 
-static tn_status lower_tile(void *context, const onnx_request *request, ir_graph *g) {
-  const tile_source *source = context;
+static tn_status lower_pane(void *context, const onnx_request *request, ir_graph *g) {
+  const pane_source *source = context;
   TRY(lower_whole(source, request, g));
   pane_cuts cuts = pane_find_cuts(g);
   pane_rebuild(g, &cuts, source->window);
@@ -63,7 +63,7 @@ static tn_status lower_tile(void *context, const onnx_request *request, ir_graph
 
 static ir_graph *fresh_graph(search *s) {
   arena_free(&s->scratch);
-  return ir_graph_create(&s->scratch, cpu_evaluator(s->tiling->base.device->threads));
+  return ir_graph_create(&s->scratch, cpu_folder(s->tiling->base.device->threads));
 }
 
 static const ir_port *port_at(const ir_graph *g, size_t index) {
@@ -78,13 +78,13 @@ static tn_status study(search *s) {
   s->obstacle = cuts.obstacle ? arena_string(&tiling->memory, cuts.obstacle) : NULL;
   tiling->row_count = cuts.count;
   for (int c = 0; c < cuts.count; c++)
-    tiling->rows[c] = (tile_row){cuts.items[c].pixels, cuts.items[c].alignment, cuts.items[c].smallest};
+    tiling->rows[c] = (pane_row){cuts.items[c].pixels, cuts.items[c].alignment, cuts.items[c].smallest};
   tiling->input_count = g->inputs.count;
   tiling->binding_count = g->inputs.count + g->outputs.count;
-  tiling->bindings = ARENA_NEW(&tiling->memory, tiled_binding, tiling->binding_count);
+  tiling->bindings = ARENA_NEW(&tiling->memory, cut_binding, tiling->binding_count);
   for (size_t i = 0; i < tiling->binding_count; i++) {
     ir_value v = port_at(g, i)->value;
-    tiling->bindings[i] = (tiled_binding){*ir_shape(g, v), ir_type(g, v)};
+    tiling->bindings[i] = (cut_binding){*ir_shape(g, v), ir_type(g, v)};
     for (int c = 0; c < cuts.count; c++) tiling->bindings[i].reaches[c] = cuts.items[c].of[v];
   }
   return g->status;
@@ -92,7 +92,7 @@ static tn_status study(search *s) {
 
 // A window moves on by as much as every output has unspoiled.
 static void set_window(tn_tiling *tiling, int cut, int64_t window) {
-  tile_row *row = &tiling->rows[cut];
+  pane_row *row = &tiling->rows[cut];
   int64_t shrink = row->pixels - window, step = window;
   for (size_t i = tiling->input_count; i < tiling->binding_count; i++) {
     const pane_reach *reach = &tiling->bindings[i].reaches[cut];
@@ -105,11 +105,11 @@ static void set_window(tn_tiling *tiling, int cut, int64_t window) {
   row->count = 1 + divide_up(shrink, row->step);
 }
 
-// Gives each window about `side` pixels more than its least, and then as few as keep its count of tiles. An
+// Gives each window about `side` pixels more than its least, and then as few as keep its count of panes. An
 // axis that needs no overlap, such as a batch, shrinks in proportion.
 static void set_side(tn_tiling *tiling, int64_t side) {
   for (int cut = 0; cut < tiling->row_count; cut++) {
-    tile_row *row = &tiling->rows[cut];
+    pane_row *row = &tiling->rows[cut];
     int64_t more = row->smallest > 1
                        ? side
                        : (int64_t)((double)side / (double)tiling->rows[0].pixels * (double)row->pixels);
@@ -127,7 +127,7 @@ static void set_side(tn_tiling *tiling, int64_t side) {
   }
 }
 
-static tn_shape shape_in_tile(const tn_tiling *tiling, size_t binding) {
+static tn_shape shape_in_pane(const tn_tiling *tiling, size_t binding) {
   tn_shape shape = tiling->bindings[binding].whole;
   for (int cut = 0; cut < tiling->row_count; cut++) {
     const pane_reach *reach = &tiling->bindings[binding].reaches[cut];
@@ -140,7 +140,7 @@ static tn_shape shape_in_tile(const tn_tiling *tiling, size_t binding) {
 static uint64_t binding_bytes(const tn_tiling *tiling) {
   uint64_t bytes = 0;
   for (size_t i = 0; i < tiling->binding_count; i++) {
-    tn_shape shape = shape_in_tile(tiling, i);
+    tn_shape shape = shape_in_pane(tiling, i);
     bytes += shape_elements(&shape) * tn_type_size(tiling->bindings[i].type);
   }
   return bytes;
@@ -151,14 +151,14 @@ static void choose_side(search *s, int64_t side) {
   for (int cut = 0; cut < s->tiling->row_count; cut++) s->source->window[cut] = s->tiling->rows[cut].window;
 }
 
-// A tile that has no plan, perhaps because a tensor is too large for the device, does not fit.
+// A pane that has no plan, perhaps because a tensor is too large for the device, does not fit.
 static bool fits(search *s, int64_t side, uint64_t budget) {
   choose_side(s, side);
   uint64_t bound = binding_bytes(s->tiling);
   if (bound > budget) return false;
   ir_graph *g = fresh_graph(s);
   plan *p = NULL;
-  return lower_tile(s->source, &s->request, g) == TN_OK && placement_rehearse(g, &s->options, &p) == TN_OK &&
+  return lower_pane(s->source, &s->request, g) == TN_OK && placement_rehearse(g, &s->options, &p) == TN_OK &&
          p->heap_bytes <= budget - bound;
 }
 
@@ -176,20 +176,20 @@ static int64_t find_side(search *s, uint64_t budget) {
   return low;
 }
 
-static tn_status compile_tile(search *s) {
+static tn_status compile_pane(search *s) {
   tn_tiling *tiling = s->tiling;
   size_t port_count = tiling->graph->info.input_count + tiling->graph->info.output_count;
   tn_port *ports = arena_copy(&s->scratch, tiling->graph->ports, port_count * sizeof *ports);
   for (size_t i = 0; i < port_count; i++)
-    ports[i] = (tn_port){ports[i].name, tiling->bindings[i].type, shape_in_tile(tiling, i)};
+    ports[i] = (tn_port){ports[i].name, tiling->bindings[i].type, shape_in_pane(tiling, i)};
   tn_compile_desc desc = s->desc;
   desc.struct_size = sizeof desc;
   desc.shape_count = desc.dim_count = desc.profile_count = 0;
   desc.just_in_time = false;
-  tn_graph *tile = NULL;
-  TRY(graph_derive(tiling->graph, ports, lower_tile, s->source, &tile));
-  tn_status status = tn_compile(tiling->base.device, tile, &desc, &tiling->info.pipeline);
-  object_release(tile);
+  tn_graph *pane = NULL;
+  TRY(graph_derive(tiling->graph, ports, lower_pane, s->source, &pane));
+  tn_status status = tn_compile(tiling->base.device, pane, &desc, &tiling->info.pipeline);
+  object_release(pane);
   TRY(status);
   tiling->info.memory_bytes = binding_bytes(tiling) + tn_pipeline_heap_size(tiling->info.pipeline);
   tiling->info.tile_count = 1;
@@ -238,7 +238,7 @@ static tn_status create(void *context) {
     int64_t side = attempt < MOST_SEARCHES ? find_side(s, budget) : 0;
     choose_side(s, side);
     if (binding_bytes(s->tiling) > s->budget) return refuse(s, binding_bytes(s->tiling));
-    TRY(compile_tile(s));
+    TRY(compile_pane(s));
     if (info->memory_bytes <= s->budget) return TN_OK;
     if (!side) return refuse(s, info->memory_bytes);
     budget = (uint64_t)((double)budget * 0.8 * (double)s->budget / (double)info->memory_bytes);

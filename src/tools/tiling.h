@@ -7,24 +7,24 @@
 #include <tenon/tiling.h>
 
 // The windows along one axis.
-typedef struct tile_row {
+typedef struct pane_row {
   int64_t pixels, alignment, smallest;
   int64_t window, step, count;
-} tile_row;
+} pane_row;
 
-typedef struct tiled_binding {
+typedef struct cut_binding {
   tn_shape whole;
   tn_type type;
   pane_reach reaches[MOST_CUTS];
-} tiled_binding;
+} cut_binding;
 
 struct tn_tiling {
   object base;
   tn_graph *graph;
   arena memory;
   tn_tiling_info info;
-  tile_row rows[MOST_CUTS];
+  pane_row rows[MOST_CUTS];
   int row_count;
-  tiled_binding *bindings; // the inputs, then the outputs
+  cut_binding *bindings; // the inputs, then the outputs
   size_t input_count, binding_count;
 };

@@ -152,7 +152,7 @@ static tn_status store(void *context) {
 static tn_status lower(void *context) {
   stored *s = context;
   tn_shape *shapes = ARENA_NEW(&s->memory, tn_shape, s->graph->info.input_count);
-  return graph_lower(s->graph, &(onnx_request){shapes}, ir_graph_create(&s->memory, cpu_evaluator(NULL)));
+  return graph_lower(s->graph, &(onnx_request){shapes}, ir_graph_create(&s->memory, cpu_folder(NULL)));
 }
 
 static tn_status load_and_lower(const void *data, size_t bytes) {

@@ -1,22 +1,22 @@
 // Folding constants, and values that only a run can tell.
 #include "graphs.h"
 
-typedef struct counted_evaluator {
-  ir_evaluator inner;
+typedef struct counted_folder {
+  ir_folder inner;
   int calls;
-} counted_evaluator;
+} counted_folder;
 
 static tn_status count_call(void *context, const ir_graph *g, ir_value v, const void *const *operands,
                             void *result) {
-  counted_evaluator *counted = context;
+  counted_folder *counted = context;
   counted->calls++;
-  return counted->inner.evaluate(counted->inner.context, g, v, operands, result);
+  return counted->inner.fold(counted->inner.context, g, v, operands, result);
 }
 
 static const int *count_evaluations(ir_graph *g) {
-  counted_evaluator *counted = ARENA_NEW(g->memory, counted_evaluator, 1);
-  counted->inner = g->evaluator;
-  g->evaluator = (ir_evaluator){count_call, counted};
+  counted_folder *counted = ARENA_NEW(g->memory, counted_folder, 1);
+  counted->inner = g->folder;
+  g->folder = (ir_folder){count_call, counted};
   return &counted->calls;
 }
 

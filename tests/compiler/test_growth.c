@@ -6,18 +6,18 @@
 
 #include "graphs.h"
 
-static ir_evaluator real_evaluator;
+static ir_folder real_folder;
 static int evaluations;
 
 static tn_status count_evaluation(void *context, const ir_graph *g, ir_value v, const void *const *operands,
                                   void *result) {
   evaluations++;
-  return real_evaluator.evaluate(context, g, v, operands, result);
+  return real_folder.fold(context, g, v, operands, result);
 }
 
 static int evaluations_for_weights(ir_graph *g, ir_value y) {
-  real_evaluator = g->evaluator;
-  g->evaluator.evaluate = count_evaluation;
+  real_folder = g->folder;
+  g->folder.fold = count_evaluation;
   evaluations = 0;
   ir_output(g, "y", y);
   compile_options options = device_options(TN_PRECISION_FP32);

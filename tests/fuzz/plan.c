@@ -58,7 +58,7 @@ static int take_choice(uint64_t *choices, size_t count) {
 
 // The graph, or else the question that it asks. NULL if it is refused.
 static ir_graph *lower(trial *t) {
-  ir_graph *g = ir_graph_create(&t->memory, cpu_evaluator(NULL));
+  ir_graph *g = ir_graph_create(&t->memory, cpu_folder(NULL));
   for (size_t i = 0; i < t->answer_count; i++) ARRAY_PUSH(g->memory, g->answers, t->answers[i]);
   g->loop_bound = t->loop_bound;
   if (SUCCEEDS(graph_lower(t->graph, &t->request, g))) {
@@ -100,7 +100,7 @@ static void *room_for(const ir_graph *g, ir_value v) {
   return arena_alloc(g->memory, (size_t)ir_elements(g, v), tn_type_size(ir_type(g, v)));
 }
 
-static cpu_arguments make_arguments(const trial *t, const ir_graph *g, uint64_t heap_bytes) {
+static unit_arguments make_arguments(const trial *t, const ir_graph *g, uint64_t heap_bytes) {
   static const double patterns[][3] = {{0, 1, 1}, {1, 2, 0}, {3, -1, 0.5}, {1e30, -1e9, 7}};
   const void **inputs = ARENA_NEW(g->memory, const void *, g->inputs.count);
   void **outputs = ARENA_NEW(g->memory, void *, g->outputs.count);
@@ -113,8 +113,8 @@ static cpu_arguments make_arguments(const trial *t, const ir_graph *g, uint64_t 
     inputs[i] = data;
   }
   for (size_t i = 0; i < g->outputs.count; i++) outputs[i] = room_for(g, g->outputs.items[i].value);
-  return (cpu_arguments){inputs, outputs, .heap = arena_alloc(g->memory, heap_bytes, 1),
-                         .timeout_ns = RUN_NANOSECONDS};
+  return (unit_arguments){inputs, outputs, .heap = arena_alloc(g->memory, heap_bytes, 1),
+                          .timeout_ns = RUN_NANOSECONDS};
 }
 
 // The first output, or NULL.
@@ -128,7 +128,7 @@ static const void *run_portably(const trial *t, const plan *p) {
     if (!SUCCEEDS(cpu_pack_weight(NULL, p, p->tensors.items[i], packed))) return NULL;
     weights[i] = packed;
   }
-  cpu_arguments arguments = make_arguments(t, g, p->heap_bytes);
+  unit_arguments arguments = make_arguments(t, g, p->heap_bytes);
   arguments.weights = weights;
   return SUCCEEDS(cpu_run(NULL, p, &arguments)) && g->outputs.count ? arguments.outputs[0] : NULL;
 }
@@ -141,8 +141,8 @@ static void run_fast(trial *t, const plan *p) {
     return;
   for (size_t i = 0; i < fast_program_job_count(&t->fast); i++)
     if (!SUCCEEDS(fast_program_run_job(&t->fast, i))) return;
-  cpu_arguments arguments = make_arguments(t, p->graph, t->fast.heap_bytes);
-  SUCCEEDS(fast_run(&t->fast, &arguments, NULL));
+  unit_arguments arguments = make_arguments(t, p->graph, t->fast.heap_bytes);
+  SUCCEEDS(fast_run(&t->fast, &arguments));
 }
 
 static void write_shaders(trial *t, const plan *p) {

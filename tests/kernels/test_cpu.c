@@ -169,8 +169,8 @@ static void results_ignore_the_thread_count(ir_graph *g) {
   for (int threads = 2; threads <= 7; threads += 5) {
     thread_pool *pool;
     assert_int_equal(thread_pool_create(threads, &pool), TN_OK);
-    ir_graph *shared = ir_graph_create(g->memory, cpu_evaluator(pool));
-    assert_memory_equal(data_of(shared, mixed_network(shared)), expected,
+    ir_graph *threaded = ir_graph_create(g->memory, cpu_folder(pool));
+    assert_memory_equal(data_of(threaded, mixed_network(shared)), expected,
                         (size_t)ir_elements(g, alone) * sizeof(float));
     thread_pool_destroy(pool);
   }
@@ -183,7 +183,7 @@ typedef struct graph_test {
 
 static tn_status run_body(void *context) {
   graph_test *test = context;
-  test->body(ir_graph_create(&test->memory, cpu_evaluator(NULL)));
+  test->body(ir_graph_create(&test->memory, cpu_folder(NULL)));
   return TN_OK;
 }
 

@@ -17,7 +17,7 @@ typedef struct test_run {
 static tn_status run_guarded(void *context) {
   test_run *run = context;
   fed = (hash_table){.memory = &run->memory};
-  run->test->run(ir_graph_create(&run->memory, cpu_evaluator(NULL)));
+  run->test->run(ir_graph_create(&run->memory, cpu_folder(NULL)));
   return TN_OK;
 }
 
@@ -28,7 +28,7 @@ void graph_test_run(void **state) {
   assert_int_equal(status, TN_OK);
 }
 
-ir_graph *another_graph(const ir_graph *g) { return ir_graph_create(g->memory, g->evaluator); }
+ir_graph *another_graph(const ir_graph *g) { return ir_graph_create(g->memory, g->folder); }
 
 static void assert_ok(tn_status status) {
   if (status != TN_OK) fail_msg("%s", tn_last_error());
@@ -86,7 +86,7 @@ static const void *evaluate_node(ir_graph *g, ir_value v, const void *const *dat
   const void *operands[IR_MAX_OPERANDS] = {0};
   for (int i = 0; i < node->operand_count; i++) operands[i] = data[node->operands[i]];
   void *result = arena_alloc(g->memory, (size_t)ir_elements(g, v), tn_type_size(node->type));
-  assert_ok(g->evaluator.evaluate(g->evaluator.context, g, v, operands, result));
+  assert_ok(g->folder.fold(g->folder.context, g, v, operands, result));
   return result;
 }
 

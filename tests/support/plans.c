@@ -27,7 +27,7 @@ static tn_status run_on_cpu(const plan *p, const test_data *data) {
       weights[i] = data->variables[ir_at(p->graph, tensor->value)->variable];
   }
   void *heap = memset(arena_alloc(p->graph->memory, p->heap_bytes, 1), POISON, p->heap_bytes);
-  return cpu_run(NULL, p, &(cpu_arguments){data->inputs, data->outputs, weights, heap, 0, data->timeout_ns});
+  return cpu_run(NULL, p, &(unit_arguments){data->inputs, data->outputs, weights, heap, 0, data->timeout_ns});
 }
 
 // Each is made when it is first wanted, under validation.

@@ -1,23 +1,12 @@
 // Splits a pass into parts of about equal cost.
+#include "plan/traits.h"
 #include "runtime/execute/encode.h"
 
 #include <tenon/vulkan.h>
 
 // Costs are in bytes of traffic, and only their proportions matter.
 #define DISPATCH_COST 4e6
-#define MULTIPLY_ADDS_PER_BYTE 16.0
-
-static double multiply_adds(const ir_graph *g, ir_value anchor) {
-  const ir_node *node = ir_at(g, anchor);
-  double results = (double)ir_elements(g, anchor);
-  const ir_value *x = node->operands;
-  switch (node->op) {
-  case IR_MATMUL: return results * (double)ir_dim(g, x[0], -1);
-  case IR_CONV: return results * (double)ir_elements(g, x[1]) / (double)ir_dim(g, x[1], 0);
-  case IR_ATTENTION: return 2 * results * (double)ir_dim(g, x[1], -2);
-  default: return 0;
-  }
-}
+#define FLOPS_PER_BYTE 32.0
 
 static const plan_step *step_of(const vulkan_program *program, size_t dispatch) {
   return &program->plan->steps.items[program->dispatches.items[dispatch].step];
@@ -29,7 +18,7 @@ static double cost_of(const vulkan_program *program, size_t dispatch) {
   if (step->kind != PLAN_COMPUTE || program->dispatches.items[dispatch].is_verdict) return DISPATCH_COST;
   double cost = DISPATCH_COST + (double)p->tensor_of[step->root]->bytes;
   for (int i = 0; i < step->read_count; i++) cost += (double)p->tensor_of[step->reads[i]]->bytes;
-  return step->anchor ? cost + multiply_adds(p->graph, step->anchor) / MULTIPLY_ADDS_PER_BYTE : cost;
+  return step->anchor ? cost + (double)node_flops(p->graph, step->anchor) / FLOPS_PER_BYTE : cost;
 }
 
 // The first dispatch that may start a part, and whose middle lies past this share of the whole.

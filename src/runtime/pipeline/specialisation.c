@@ -28,7 +28,7 @@ tn_status specialisation_start(const compile_job *job, specialisation **s) {
   made->key = job->request->key;
   made->generation = pipeline->widenings.generation;
   made->trace.memory = &made->memory;
-  made->ir = ir_graph_create(&made->memory, cpu_evaluator(pipeline->base.device->threads));
+  made->ir = ir_graph_create(&made->memory, cpu_folder(pipeline->base.device->threads));
   return TN_OK;
 }
 

@@ -34,28 +34,6 @@ static const rates software_driver = {40, 3, 1.5, 0.5, 150, 4};
 // Nothing is known of a plug-in until it has been timed.
 static const rates plugin_guess = {5, 0.5, 1000, 20, 200, 5};
 
-uint64_t cost_flops(const ir_graph *g, ir_value v) {
-  const ir_node *node = ir_at(g, v);
-  uint64_t elements = shape_elements(&node->shape);
-  const ir_value *operands = node->operands;
-  switch (node->op) {
-  case IR_MAP: // an exponential counts as one operation, like a sum
-    return node->scalar == IR_COPY || node->scalar == IR_CAST || node->scalar == IR_BITCAST ? 0 : elements;
-  case IR_MATMUL: return saturating_mul(2 * elements, ir_dim(g, operands[0], -1));
-  case IR_CONV:
-    return saturating_mul(2 * elements, shape_span(ir_shape(g, operands[1]), 1, ir_rank(g, operands[1])));
-  case IR_ATTENTION:
-    return saturating_mul(
-        saturating_mul(2 * shape_span(&node->shape, 0, node->shape.rank - 1), ir_dim(g, operands[1], -2)),
-        ir_dim(g, operands[1], -1) + ir_dim(g, v, -1));
-  case IR_STENCIL:
-    for (int axis = 0; axis < node->shape.rank; axis++)
-      elements = saturating_mul(elements, node->stencil.window[axis]);
-    return elements;
-  default: return ir_is_anchor(node->op) ? ir_elements(g, operands[0]) : 0;
-  }
-}
-
 static double bytes_of(const ir_graph *g, ir_value v) {
   return (double)ir_elements(g, v) * (double)tn_type_size(ir_type(g, v));
 }
@@ -67,7 +45,7 @@ static double work_ms(const ir_graph *g, ir_value v, const rates *at) {
   double bytes = bytes_of(g, v);
   if (!ir_is_anchor(node->op)) return FUSED_SHARE * 2 * bytes / at->gbytes * 1e-6;
   for (int i = 0; i < node->operand_count; i++) bytes += bytes_of(g, node->operands[i]);
-  return ((double)cost_flops(g, v) / at->gflops + bytes / at->gbytes) * 1e-6;
+  return ((double)node_flops(g, v) / at->gflops + bytes / at->gbytes) * 1e-6;
 }
 
 static double start_ms(const ir_node *node, const rates *at) {

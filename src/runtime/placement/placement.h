@@ -95,7 +95,6 @@ tn_status placement_rehearse(ir_graph *g, const compile_options *options, plan *
 void cost_add_node(const tn_pipeline *pipeline, const ir_graph *g, ir_value v, double trips,
                    placed_layer *layer);
 crossing cost_of_crossing(const tn_pipeline *pipeline, int unit);
-uint64_t cost_flops(const ir_graph *g, ir_value v);
 // Reads the pipeline's calibration, once.
 void cost_calibrate(tn_pipeline *pipeline);
 // Teaches the cache folder, for later pipelines.

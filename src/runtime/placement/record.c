@@ -1,4 +1,5 @@
 // Keeps what was measured in the cache folder.
+#include "plan/traits.h"
 #include "runtime/placement/placement.h"
 
 #include <math.h>
@@ -34,7 +35,7 @@ hash128 placement_key(const compile_job *job, const ir_graph *g, const placement
   for (ir_value v = 1; v < g->nodes.count; v++) {
     const ir_node *node = ir_at(g, v);
     if (!uses[v] || node->is_constant) continue;
-    int64_t form[] = {node->type, node->layer, p->layers[node->layer].units, (int64_t)cost_flops(g, v),
+    int64_t form[] = {node->type, node->layer, p->layers[node->layer].units, (int64_t)node_flops(g, v),
                       g->layers.items[node->layer].needs};
     key = hash_bytes(hash_string(key, ir_node_name(node)), form, sizeof form);
     key = hash_bytes(key, node->shape.dims, (size_t)node->shape.rank * sizeof *node->shape.dims);

@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "ir/shape.h"
+#include "plan/traits.h"
 #include "runtime/placement/placement.h"
 #include "units/vulkan/timing.h"
 
@@ -27,7 +28,7 @@ static void add_step(lister *l, tn_step shown, plan_values values) {
     const ir_node *node = ir_at(g, values.items[i]);
     if (node->is_constant) continue;
     const ir_layer *layer = &g->layers.items[node->layer];
-    step.shown.flops = saturating_add(step.shown.flops, cost_flops(g, values.items[i]));
+    step.shown.flops = saturating_add(step.shown.flops, node_flops(g, values.items[i]));
     if (ir_is_anchor(node->op)) step.anchor_layer = layer->place;
     if (l->named_by[node->layer] == list->steps.count + 1) continue;
     l->named_by[node->layer] = list->steps.count + 1;

@@ -1,7 +1,6 @@
 // The cpu unit: the fast path, or the portable kernels one node at a time where nothing may be fused.
 #include "units/unit.h"
 
-#include "ir/block.h"
 #include "ir/shape.h"
 #include "units/cpu/fast/fast.h"
 
@@ -17,9 +16,8 @@ const char *tn_cpu_library(void) { return fast_library_name(); }
 
 static obstacle find_obstacle(const unit_view *view, ir_value v, bool is_computed, arena *memory) {
   (void)is_computed, (void)memory;
-  const ir_node *node = ir_at(view->graph, v);
-  if (node->op != IR_CUSTOM || node->custom->units & TN_UNIT_CPU) return (obstacle){0};
-  return (obstacle){"is a kernel that has only a shader", "give the kernel a function for the host"};
+  if (ir_at(view->graph, v)->op != IR_CUSTOM) return (obstacle){0};
+  return (obstacle){"is a kernel that has only a shader", "allow the gpu unit"};
 }
 
 static tn_status create(const unit_job *job, unit_program **program) {
@@ -46,11 +44,9 @@ static tn_status run_task(unit_program *program, size_t index) {
 
 static void destroy(unit_program *program) { fast_program_destroy(&((cpu_program *)program)->fast); }
 
-static tn_status run(const unit_program *program, const unit_arguments *a) {
+static tn_status run(const unit_program *program, const unit_arguments *arguments) {
   const cpu_program *own = (const cpu_program *)program;
-  cpu_arguments arguments = {a->inputs, a->outputs, a->weights, a->heap, a->seed, a->timeout_ns};
-  return own->fast.graph ? fast_run(&own->fast, &arguments, a->step_seconds)
-                         : cpu_run(own->threads, program->plan, &arguments);
+  return own->fast.graph ? fast_run(&own->fast, arguments) : cpu_run(own->threads, program->plan, arguments);
 }
 
 static uint64_t bytes_of(const fast_view *view) {
@@ -69,7 +65,7 @@ static unit_steps list_steps(const unit_program *program, arena *memory) {
                      .shape = *ir_shape(fast->graph, source->root),
                      .barrier = index > 0,
                      .bytes = bytes_of(&source->out),
-.depth = (uint32_t)source->depth};
+                     .depth = (uint32_t)source->depth};
     for (int i = 0; i < source->in_count; i++) shown.bytes += bytes_of(&source->in[i]);
     ARRAY_PUSH(memory, steps.list, (unit_step){shown, source->root, source->values});
   }

@@ -93,7 +93,7 @@ static void measure_type(const spirv_module *m, uint32_t at) {
 }
 
 // Enough to find the lengths of arrays.
-static uint32_t evaluate(const spirv_module *m, uint32_t at) {
+static uint32_t fold_operation(const spirv_module *m, uint32_t at) {
   const module_id *first = module_operand(m, at, 4);
   uint32_t a = first->value, b = module_operand(m, at, 5)->value;
   switch (module_word(m, at, 3)) {
@@ -124,7 +124,7 @@ static void index_instruction(spirv_module *m, uint32_t at) {
     module_id *id = module_operand(m, at, 2);
     id->at = at;
     if (op == OP_CONSTANT || op == OP_SPEC_CONSTANT) id->value = module_word(m, at, 3);
-    if (op == OP_SPEC_OPERATION) id->value = evaluate(m, at);
+    if (op == OP_SPEC_OPERATION) id->value = fold_operation(m, at);
   }
 }
 

@@ -36,7 +36,7 @@ typedef struct attempt {
 static attempt lower_with(trial *t, int64_t stand_in, int rank) {
   static const onnx_request request = {0};
   const call *c = t->call;
-  ir_graph *g = ir_graph_create(&t->scratch, cpu_evaluator(NULL));
+  ir_graph *g = ir_graph_create(&t->scratch, cpu_folder(NULL));
   ir_value *operands = ARENA_NEW(&t->scratch, ir_value, c->operands.count);
   for (size_t i = 0; i < c->operands.count; i++) {
     if (!c->operands.items[i]) continue;

@@ -127,8 +127,8 @@ static tn_status run_portable(const fast_step *step, const fast_call *call) {
     memcpy(call->out, &call->seed, sizeof call->seed);
     return TN_OK;
   }
-  ir_evaluator portable = cpu_evaluator(call->program->options.threads);
-  return portable.evaluate(portable.context, g, step->root, call->in, call->out);
+  ir_folder portable = cpu_folder(call->program->options.threads);
+  return portable.fold(portable.context, g, step->root, call->in, call->out);
 }
 
 void fast_emit_portable(fast_builder *b, ir_value v, void *match) {

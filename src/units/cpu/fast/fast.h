@@ -66,9 +66,9 @@ size_t fast_program_job_count(const fast_program *program);
 tn_status fast_program_run_job(fast_program *program, size_t index);
 void fast_program_destroy(fast_program *program);
 
-// Of the arguments' `weights`, it reads only the variables. If `step_seconds` is not NULL, it takes each
-// step's time, over all trips. Many threads may run one program. Needs no arena guard.
-tn_status fast_run(const fast_program *program, const cpu_arguments *arguments, double *step_seconds);
+// Of the arguments' `weights`, it reads only the variables. A step's time is over all trips. Many threads may
+// run one program. Needs no arena guard.
+tn_status fast_run(const fast_program *program, const unit_arguments *arguments);
 
 // "oneDNN 3.13.4", or NULL if products run on the portable kernels. Loads the library.
 const char *fast_library_name(void);

@@ -63,7 +63,7 @@ void fast_program_destroy(fast_program *program) {
   arena_free(&program->memory);
 }
 
-static char *start_of(const fast_buffer *buffer, const cpu_arguments *arguments) {
+static char *start_of(const fast_buffer *buffer, const unit_arguments *arguments) {
   switch (buffer->space) {
   case FAST_INPUT: return (char *)arguments->inputs[buffer->binding];
   case FAST_OUTPUT: return arguments->outputs[buffer->binding];
@@ -75,14 +75,13 @@ static char *start_of(const fast_buffer *buffer, const cpu_arguments *arguments)
   return (char *)arguments->heap + (0 - (uintptr_t)arguments->heap) % FAST_ALIGNMENT + buffer->offset;
 }
 
-static void *address_of(const fast_view *view, const cpu_arguments *arguments) {
+static void *address_of(const fast_view *view, const unit_arguments *arguments) {
   return view->buffer ? cpu_at(start_of(view->buffer, arguments), view->type, view->offset) : NULL;
 }
 
 typedef struct program_run {
   cpu_control control;
   const fast_program *program;
-  double *step_seconds;
 } program_run;
 
 static uint32_t *find_predicate(const cpu_control *control, ir_value v) {
@@ -92,25 +91,26 @@ static uint32_t *find_predicate(const cpu_control *control, ir_value v) {
 static tn_status run_steps(const cpu_control *control, size_t first, size_t end) {
   const program_run *run = (const program_run *)control;
   const fast_program *program = run->program;
-  const cpu_arguments *arguments = control->arguments;
+  const unit_arguments *arguments = control->arguments;
   first = first ? program->marker_steps[first - 1] + 1 : 0;
   end = end < program->plan->steps.count ? program->marker_steps[end] : program->steps.count;
   fast_call call = {program, .seed = arguments->seed};
   for (size_t i = first; i < end; i++) {
     const fast_step *step = &program->steps.items[i];
-    double start = run->step_seconds ? clock_seconds() : 0;
+    double start = arguments->step_seconds ? clock_seconds() : 0;
     for (int k = 0; k < step->in_count; k++) call.in[k] = address_of(&step->in[k], arguments);
     call.out = address_of(&step->out, arguments);
     call.scratch = step->scratch ? start_of(step->scratch, arguments) : NULL;
     TRY(interrupt_check());
     TRY(step->kernel->run(step, &call));
-    if (run->step_seconds) run->step_seconds[i] += clock_seconds() - start;
+    if (arguments->step_seconds) arguments->step_seconds[i] += clock_seconds() - start;
   }
   return TN_OK;
 }
 
-tn_status fast_run(const fast_program *program, const cpu_arguments *arguments, double *step_seconds) {
+tn_status fast_run(const fast_program *program, const unit_arguments *arguments) {
+  double *step_seconds = arguments->step_seconds;
   if (step_seconds) memset(step_seconds, 0, program->steps.count * sizeof *step_seconds);
-  program_run run = {{program->plan, arguments, run_steps, find_predicate}, program, step_seconds};
+  program_run run = {{program->plan, arguments, run_steps, find_predicate}, program};
   return cpu_control_run(&run.control);
 }

@@ -9,7 +9,7 @@ typedef struct cpu_control cpu_control;
 // The first member of the path's own record of a run.
 struct cpu_control {
   const plan *plan;
-  const cpu_arguments *arguments;
+  const unit_arguments *arguments;
   // The plan's steps [first, end): all that lie between two markers, or a marker and an end of the plan.
   tn_status (*compute)(const cpu_control *run, size_t first, size_t end);
   // Where a block's `enter`, `again` or `going` lies.

@@ -48,12 +48,12 @@ tn_status cpu_compute(thread_pool *threads, uint32_t seed, const ir_graph *g, ir
   return cpu_in_layer(g, value, cpu_run_task(&task, kernels[node->op]));
 }
 
-static tn_status evaluate(void *threads, const ir_graph *g, ir_value value, const void *const *operands,
-                          void *result) {
+static tn_status fold(void *threads, const ir_graph *g, ir_value value, const void *const *operands,
+                      void *result) {
   return cpu_compute(threads, 0, g, value, operands, result);
 }
 
-ir_evaluator cpu_evaluator(thread_pool *threads) { return (ir_evaluator){evaluate, threads}; }
+ir_folder cpu_folder(thread_pool *threads) { return (ir_folder){fold, threads}; }
 
 typedef struct packing {
   const ir_graph *graph;

@@ -11,7 +11,7 @@ typedef struct plan_run {
   void **bindings;  // room for any custom step's
 } plan_run;
 
-static void *tensor_address(const plan *p, size_t index, const cpu_arguments *arguments) {
+static void *tensor_address(const plan *p, size_t index, const unit_arguments *arguments) {
   const plan_tensor *tensor = p->tensors.items[index];
   switch (tensor->space) {
   case PLAN_INPUT: return (void *)arguments->inputs[tensor->binding];
@@ -82,7 +82,7 @@ static size_t most_bindings(const plan *p) {
   return most;
 }
 
-tn_status cpu_run(thread_pool *threads, const plan *p, const cpu_arguments *arguments) {
+tn_status cpu_run(thread_pool *threads, const plan *p, const unit_arguments *arguments) {
   arena scratch = {0};
   size_t values = p->graph->nodes.count;
   void **addresses = (void **)arena_try_alloc(&scratch, values + most_bindings(p), sizeof *addresses);

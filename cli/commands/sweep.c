@@ -1,4 +1,4 @@
-#include "commands/survey.h"
+#include "commands/sweep.h"
 #include "commands/compare.h"
 #include "commands/timing.h"
 #include "report/layers.h"
@@ -33,15 +33,15 @@ typedef struct cell {
   const char *computed_in;
 } cell;
 
-typedef struct survey {
+typedef struct sweep {
   job work; // of the model in hand; it keeps the device from one to the next
   unit_set sets[MOST_SETS];
   size_t set_count;
   json_t *report, *cells; // with --json
   table rows;
-} survey;
+} sweep;
 
-static void choose_sets(survey *s) {
+static void choose_sets(sweep *s) {
   const options *given = s->work.given;
   if (given->has_units) {
     s->sets[s->set_count++] = (unit_set){given->units ? units_text(given->units) : "all", given->units};
@@ -97,7 +97,7 @@ static bool wants_round(const cell *one, int round, double best_ms) {
 }
 
 // Each cell keeps its best round's median.
-static void time_cells(survey *s, cell *cells) {
+static void time_cells(sweep *s, cell *cells) {
   tn_run_desc run = inputs_complete(&s->work.inputs, s->work.given);
   double best_ms = INFINITY;
   for (int round = 0; round < MOST_ROUNDS; round++)
@@ -110,7 +110,7 @@ static void time_cells(survey *s, cell *cells) {
     }
 }
 
-static json_t *cell_json(const survey *s, const unit_set *set, tn_precision precision, const cell *one) {
+static json_t *cell_json(const sweep *s, const unit_set *set, tn_precision precision, const cell *one) {
   json_t *item =
       OBJECT({"model", json_text(s->work.given->model)}, {"allowed", json_text(set->name)},
              {"precision", json_text(precision_name(precision))}, {"refusal", json_text(one->refusal)});
@@ -119,7 +119,7 @@ static json_t *cell_json(const survey *s, const unit_set *set, tn_precision prec
               {"error", json_figure(one->error)}, {"shares", shares_json(&one->layers)});
 }
 
-static void add_rows(survey *s, tn_precision precision, const cell *cells) {
+static void add_rows(sweep *s, tn_precision precision, const cell *cells) {
   const char *lines[3][TABLE_MAX_COLUMNS] = {
       {s->work.given->model, precision_name(precision), "ms"}, {"", "", "error"}, {"", "", "layers"}};
   for (size_t i = 0; i < s->set_count; i++) {
@@ -137,7 +137,7 @@ static void add_rows(survey *s, tn_precision precision, const cell *cells) {
 }
 
 // Unless it was asked for, a precision that no set of units takes has no row: int8, for a model of floats.
-static void add_precision(survey *s, tn_precision precision, const tn_result *reference) {
+static void add_precision(sweep *s, tn_precision precision, const tn_result *reference) {
   cell cells[MOST_SETS] = {0};
   bool is_shown = s->work.given->precision != 0 || precision != TN_PRECISION_INT8;
   for (size_t i = 0; i < s->set_count; i++) {
@@ -154,7 +154,7 @@ static void add_precision(survey *s, tn_precision precision, const tn_result *re
   }
 }
 
-static void add_model(survey *s) {
+static void add_model(sweep *s) {
   job *work = &s->work;
   tn_compile_desc desc = job_compile_desc(work);
   desc.units = TN_UNIT_CPU;
@@ -169,7 +169,7 @@ static void add_model(survey *s) {
   tn_result_release(reference);
 }
 
-static void start_output(survey *s) {
+static void start_output(sweep *s) {
   const tn_device_info *device = tn_device_get_info(job_device(&s->work));
   const char *heading[TABLE_MAX_COLUMNS] = {"model", "precision", ""};
   for (size_t i = 0; i < s->set_count; i++) heading[3 + i] = s->sets[i].name;
@@ -211,7 +211,7 @@ static void keep_own_shapes(options *own, const job *one, const job *jobs, size_
 }
 
 // Every model is opened first, so that a bad one is refused before any is timed.
-exit_status survey_command(const options *given) {
+exit_status sweep_command(const options *given) {
   size_t count = 1 + given->more_models.count;
   if (count > 1 && (given->inputs.count || given->package))
     quit(EXIT_BAD_INPUT, "--matrix takes input files, or a package as its first model, only with one model");
@@ -229,7 +229,7 @@ exit_status survey_command(const options *given) {
     keep_own_shapes(&each[i], &jobs[i], jobs, count);
     job_read_inputs(&jobs[i], assign_input_files(&each[i], jobs[i].graph));
   }
-  survey s = {jobs[0]};
+  sweep s = {jobs[0]};
   choose_sets(&s);
   start_output(&s);
   for (size_t i = 0; i < count; i++) {
