@@ -170,7 +170,7 @@ static void results_ignore_the_thread_count(ir_graph *g) {
     thread_pool *pool;
     assert_int_equal(thread_pool_create(threads, &pool), TN_OK);
     ir_graph *threaded = ir_graph_create(g->memory, cpu_folder(pool));
-    assert_memory_equal(data_of(threaded, mixed_network(shared)), expected,
+    assert_memory_equal(data_of(threaded, mixed_network(threaded)), expected,
                         (size_t)ir_elements(g, alone) * sizeof(float));
     thread_pool_destroy(pool);
   }
