@@ -112,7 +112,7 @@ if(TENON_STATIC_DEPENDENCIES)
     set(parts ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD BUILD_TOOLS BUILD_REGRESS
               BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC)
     list(TRANSFORM parts REPLACE "(.+)" "-D\\1=OFF")
-    tenon_build_dependency(libzip ${parts} -DZLIB_ROOT=${IMAGES_zlib_PREFIX})
+    tenon_build_dependency(libzip ${parts} -DCMAKE_PREFIX_PATH=${IMAGES_zlib_PREFIX})
     target_include_directories(tenon_file_libraries SYSTEM INTERFACE ${jansson_prefix}/include ${libzip_prefix}/include)
     target_link_libraries(tenon_file_libraries INTERFACE ${jansson_prefix}/lib/libjansson.a ${libzip_prefix}/lib/libzip.a
                                                          PkgConfig::IMAGES)
