@@ -21,7 +21,7 @@ extern const call_kind input_call; // is never replayed
 
 // NULL is a scalar's.
 static inline tn_shape shape_or_scalar(const tn_shape *shape) { return shape ? *shape : (tn_shape){0}; }
-// Fields of the type "axes". These fail the graph if the list is NULL or too long, or the rank is not one.
+// Fields of the type "axes". These fail the graph if the list is NULL or too long, or the rank is negative.
 tn_attribute axes_field(tn_graph *g, const char *function, const char *name, const int64_t *axes,
                         size_t count);
 tn_attribute shape_field(tn_graph *g, const char *function, const char *name, const tn_shape *shape);
