@@ -89,7 +89,8 @@ enum { ON_MATRIX = 1, REFUSED = 2 };
 
 static uint8_t *find_matrix_layers(const plan *steps, placement *p) {
   uint8_t *states = ARENA_NEW(&p->memory, uint8_t, steps->graph->layers.count);
-  for (const plan_step *step = steps->steps.items; step < steps->steps.items + steps->steps.count; step++) {
+  for (const plan_step *step = steps->steps.items; step && step < steps->steps.items + steps->steps.count;
+       step++) {
     plan_values values =
         step->unit == TN_UNIT_MATRIX ? plan_step_values(steps, step, &p->memory) : (plan_values){0};
     for (size_t i = 0; i < values.count; i++) states[ir_at(steps->graph, values.items[i])->layer] = ON_MATRIX;
@@ -111,7 +112,8 @@ tn_status placement_check_steps(const compile_job *job, const plan *steps, place
   refusals r = {job, steps->graph, {.memory = &p->memory}};
   uint8_t *states = find_matrix_layers(steps, p);
   const tn_pin *broken = NULL;
-  for (const plan_step *step = steps->steps.items; step < steps->steps.items + steps->steps.count; step++) {
+  for (const plan_step *step = steps->steps.items; step && step < steps->steps.items + steps->steps.count;
+       step++) {
     if (step->unit == TN_UNIT_MATRIX || !plan_step_has_kernel(step)) continue;
     ir_value lead = step->anchor ? step->anchor : step->root;
     plan_values values = is_alone ? (plan_values){&lead, 1} : plan_step_values(steps, step, &p->memory);

@@ -118,7 +118,7 @@ static tn_status copy_calls(cutting *c) {
     value_id id = d->record->variables.items[i]->value;
     if (c->needed[id]) copy_call(c, draft_call(d, id));
   }
-  for (const call *from = d->calls.items; from < d->calls.items + d->calls.count; from++) {
+  for (const call *from = d->calls.items; from && from < d->calls.items + d->calls.count; from++) {
     if (!c->needed[from->first] || c->numbers[from->first]) continue;
     if (from->kind == &input_call)
       return fail(TN_ERROR_ARGUMENT, "input \"%s\" is needed, but is not listed",

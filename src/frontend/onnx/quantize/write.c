@@ -207,7 +207,8 @@ tn_status scheme_write(scheme *s, wire_span *file) {
                ARENA_NEW(memory, bool, slots),
                ARENA_NEW(memory, const char *, s->values.count)};
   note_graph(&w, &model->source.graph);
-  for (const scheme_layer *layer = s->layers.items; layer < s->layers.items + s->layers.count; layer++)
+  for (const scheme_layer *layer = s->layers.items; layer && layer < s->layers.items + s->layers.count;
+       layer++)
     for (int i = 1; i <= (layer->bias ? 2 : 1); i++)
       release_constant(&w, model->source.graph.nodes[layer->node].inputs.items[i]);
   TRY(put_graph(&w, wire_last(model->message, MODEL_GRAPH)));

@@ -28,7 +28,7 @@ void fast_find_places(fast_builder *b) {
     place->space = spaces[tensor->space];
     place->binding = tensor->space == PLAN_VARIABLE ? (uint32_t)i : tensor->binding;
   }
-  for (const plan_step *step = p->steps.items; step < p->steps.items + p->steps.count; step++) {
+  for (const plan_step *step = p->steps.items; step && step < p->steps.items + p->steps.count; step++) {
     if (step->kind != PLAN_IF && step->kind != PLAN_LOOP) continue;
     const plan_block *block = step->block;
     ir_value predicates[] = {block->enter, block->again, block->going};

@@ -30,7 +30,7 @@ static void follow_plan(fast_builder *b) {
       ARRAY_PUSH(&b->scratch, reshapes[ir_skip_reshape(g, v)], v);
   for (ir_value v = 1; v < g->nodes.count; v++)
     if (ir_at(g, v)->op == IR_INPUT || ir_at(g, v)->op == IR_VARIABLE) add_turn(b, v, reshapes);
-  for (const plan_step *step = p->steps.items; step < p->steps.items + p->steps.count; step++)
+  for (const plan_step *step = p->steps.items; step && step < p->steps.items + p->steps.count; step++)
     if (step->block)
       add_marker_turns(b, step, reshapes);
     else
@@ -41,7 +41,7 @@ static void follow_plan(fast_builder *b) {
 tn_status fast_order_turns(fast_builder *b) {
   const plan *p = b->program->plan;
   bool has_flow = ir_assigns_variables(b->graph);
-  for (const plan_step *step = p->steps.items; step < p->steps.items + p->steps.count; step++) {
+  for (const plan_step *step = p->steps.items; step && step < p->steps.items + p->steps.count; step++) {
     if (step->kind == PLAN_CUSTOM)
       return fail(TN_ERROR_UNSUPPORTED, "the kernel \"%s\" has no fused form", plan_step_name(p, step));
     has_flow |= step->block != NULL;
