@@ -12,6 +12,7 @@
 
 typedef struct draft {
   struct draft *next;
+  const char *path;
   whole_file file;
 } draft;
 
@@ -95,7 +96,7 @@ void make_folder(const char *path) {
 }
 
 static void require_written(int error) {
-  if (error) cannot("write it", drafts->file.path, error);
+  if (error) cannot("write it", drafts->path, error);
 }
 
 FILE *draft_open(const char *path) {
@@ -105,11 +106,11 @@ FILE *draft_open(const char *path) {
   draft *added = allocate(1, sizeof *added);
   added->next = drafts;
   drafts = added;
-  require_written(whole_file_open(&added->file, path));
+  require_written(whole_file_open(&added->file, added->path = path, WHOLE_FILE_LASTING));
   return added->file.stream;
 }
 
-void draft_close(void) { require_written(whole_file_close(&drafts->file, true)); }
+void draft_close(void) { require_written(whole_file_close(&drafts->file)); }
 
 void drafts_publish(void) {
   while (drafts) {

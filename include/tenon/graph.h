@@ -11,8 +11,8 @@ extern "C" {
 typedef struct tn_graph tn_graph;
 
 // Loads an ONNX file. A model with unsupported operators loads, so that it can be inspected. The file and its
-// side files must not change while the graph, or a pipeline made from it, lives. Of a package, these two take
-// only the graph: see <tenon/package.h>.
+// side files are read into memory, and may change or go once this returns. If one is written meanwhile, that
+// is TN_ERROR_FILE. Of a package, these two take only the graph: see <tenon/package.h>.
 TN_API tn_status tn_graph_load(const char *path, tn_graph **graph);
 // Keeps no pointer to `data`. Such a model can't have side files.
 TN_API tn_status tn_graph_load_memory(const void *data, size_t bytes, tn_graph **graph);
@@ -46,6 +46,9 @@ TN_API const tn_port *tn_graph_input(const tn_graph *graph, size_t index);
 TN_API const tn_port *tn_graph_output(const tn_graph *graph, size_t index);
 // Sorted by name.
 TN_API const tn_operator_use *tn_graph_operator(const tn_graph *graph, size_t index);
+// The real path of a file that tn_graph_load took weights from, other than the model's own. NULL after the
+// last.
+TN_API const char *tn_graph_side_file(const tn_graph *graph, size_t index);
 
 // Fails if no compile could succeed, whatever the shapes, and names all the unsupported operators, or else an
 // input or output of an unsupported type. Such an operator in a branch of an If is left for the compile to

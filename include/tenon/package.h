@@ -28,7 +28,8 @@ typedef struct tn_package tn_package;
 // only the graph and the options. `desc` may be NULL.
 TN_API tn_status tn_package_create(tn_device *device, tn_graph *graph, const tn_compile_desc *desc,
                                    tn_package **package);
-// The file appears whole or not at all.
+// The file appears whole or not at all, and is on the disk when this returns. It goes where a link of its
+// name leads, and keeps the permissions of the file that it replaces.
 TN_API tn_status tn_package_save(const tn_package *package, const char *path);
 
 typedef enum tn_package_flag {
@@ -42,7 +43,7 @@ typedef enum tn_package_flag {
 } tn_package_flag;
 
 // `flags` are tn_package_flag bits. A damaged package is TN_ERROR_MODEL, and one that needs a later release
-// is TN_ERROR_UNSUPPORTED. The file is mapped, and must not be rewritten in place while it is in use.
+// is TN_ERROR_UNSUPPORTED. The file is read into memory, and may change or go once this returns.
 TN_API tn_status tn_package_load(const char *path, uint32_t flags, tn_package **package);
 TN_API tn_status tn_package_load_memory(const void *data, size_t bytes, uint32_t flags, tn_package **package);
 TN_API void tn_package_retain(tn_package *package);

@@ -31,7 +31,7 @@ TN_API tn_value tn_variable_at(const tn_graph *g, size_t index);
 // refuses it as an output, and one that assigns it refuses it as an input too.
 TN_API tn_status tn_variable_tensor(tn_device *device, tn_graph *g, tn_value variable, tn_tensor **tensor);
 
-// Writes every variable to a safetensors file, whole or not at all.
+// Writes every variable to a safetensors file, in the way that tn_package_save writes.
 TN_API tn_status tn_variables_save(tn_device *device, tn_graph *g, const char *path);
 
 typedef enum tn_variables_flag {

@@ -11,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -21,32 +20,39 @@ static tn_status fail_errno(int error) {
   return fail(error == ENOMEM ? TN_ERROR_MEMORY : TN_ERROR_FILE, "%s", cause);
 }
 
-static tn_status map_descriptor(int descriptor, mapped_file *file) {
+// The time of the last change of any kind would also count a new link, or another file taking its name.
+tn_status file_get_version(const readable_file *file, file_version *version) {
   struct stat facts;
-  if (fstat(descriptor, &facts) != 0) return fail_errno(errno);
+  if (fstat((int)file->handle, &facts) != 0) return fail_errno(errno);
   if (S_ISDIR(facts.st_mode)) return fail(TN_ERROR_FILE, "it is a folder, not a file");
   if (!S_ISREG(facts.st_mode)) return fail(TN_ERROR_FILE, "it is not a regular file");
-  if (facts.st_size == 0) return TN_OK;
-  TRY(limit_check(LIMIT_FILE_BYTES, (uint64_t)facts.st_size, "the file has"));
-  void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (data == MAP_FAILED) return fail_errno(errno);
-  *file = (mapped_file){data, (size_t)facts.st_size};
+  uint64_t written = (uint64_t)facts.st_mtim.tv_sec * 1000000000 + (uint64_t)facts.st_mtim.tv_nsec;
+  *version = (file_version){(uint64_t)facts.st_size, written, facts.st_dev, facts.st_ino};
   return TN_OK;
 }
 
-tn_status file_map(const char *path, mapped_file *file) {
-  *file = (mapped_file){0};
+tn_status file_open(const char *path, readable_file *file) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) return fail_errno(errno);
-  tn_status status = map_descriptor(descriptor, file);
-  close(descriptor);
+  *file = (readable_file){descriptor >= 0, descriptor};
+  if (!file->is_open) return fail_errno(errno);
+  tn_status status = file_get_version(file, &file->version);
+  if (status == TN_OK) status = limit_check(LIMIT_FILE_BYTES, file->version.bytes, "the file has");
+  if (status != TN_OK) file_close(file);
   return status;
 }
 
-void file_unmap(mapped_file *file) {
-  if (file->bytes) munmap((void *)file->data, file->bytes);
-  *file = (mapped_file){0};
+void file_close(readable_file *file) {
+  if (file->is_open) close((int)file->handle);
+  file->is_open = false;
+}
+
+tn_status file_read_some(const readable_file *file, uint64_t offset, size_t bytes, void *into, size_t *done) {
+  ssize_t count;
+  do count = pread((int)file->handle, into, bytes, (off_t)offset);
+  while (count < 0 && errno == EINTR);
+  *done = count < 0 ? 0 : (size_t)count;
+  return count < 0 ? fail_errno(errno) : TN_OK;
 }
 
 tn_status file_resolve(const char *path, arena *memory, const char **resolved) {
@@ -56,13 +62,23 @@ tn_status file_resolve(const char *path, arena *memory, const char **resolved) {
   return TN_OK;
 }
 
-tn_status file_write(const char *path, const void *data, size_t bytes) {
+static tn_status write_whole(const char *path, whole_file_kind kind, const void *data, size_t bytes) {
   whole_file file;
-  int error = whole_file_open(&file, path);
+  int error = whole_file_open(&file, path, kind);
   if (!error && bytes) fwrite(data, 1, bytes, file.stream);
-  if (!error) error = whole_file_close(&file, false);
+  if (!error) error = whole_file_close(&file);
   if (!error) error = whole_file_publish(&file);
+  if (error == WHOLE_FILE_NOT_REGULAR)
+    return fail(TN_ERROR_FILE, "something that is not a file has this name");
   return error ? fail_errno(error) : TN_OK;
+}
+
+tn_status file_write(const char *path, const void *data, size_t bytes) {
+  return write_whole(path, WHOLE_FILE_LASTING, data, bytes);
+}
+
+tn_status file_write_disposable(const char *path, const void *data, size_t bytes) {
+  return write_whole(path, WHOLE_FILE_DISPOSABLE, data, bytes);
 }
 
 tn_status folder_create(const char *path) {

@@ -63,7 +63,7 @@ uint64_t *limit_field(tn_limits *limits, limit_id which) {
   return (uint64_t *)((char *)limits + rows[which].offset);
 }
 
-// The last quarter is left for the program, its libraries and mapped files.
+// The last quarter is left for the program and its libraries.
 static uint64_t default_of(limit_id which) {
   if (which != LIMIT_HOST_BYTES) return rows[which].usual;
   uint64_t share = system_memory_bytes() / 4 * 3;

@@ -1,9 +1,10 @@
-#define _POSIX_C_SOURCE 200809L
+#define _DEFAULT_SOURCE // for madvise
 #include "base/system.h"
 
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -36,6 +37,21 @@ uint64_t system_memory_bytes(void) {
   }
   return bytes < container_bytes() ? bytes : container_bytes();
 }
+
+static void advise_whole_pages(char *start, size_t bytes, int advice) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE), before = -(uintptr_t)start % page;
+  if (bytes >= before + page) madvise(start + before, (bytes - before) / page * page, advice);
+}
+
+void memory_expect_filling(void *start, size_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  advise_whole_pages(start, bytes, MADV_HUGEPAGE);
+#else
+  (void)start, (void)bytes;
+#endif
+}
+
+void memory_give_back(void *start, size_t bytes) { advise_whole_pages(start, bytes, MADV_DONTNEED); }
 
 void folder_visit(const char *path, void (*visit)(void *context, const folder_entry *entry), void *context) {
   DIR *folder = opendir(path);

@@ -14,8 +14,8 @@ typedef struct checkpoint {
   const tn_graph *graph;
   const char *path;
   bool is_partial;
-  mapped_file file;
-  arena scratch, elements; // the second holds one tensor's at a time
+  readable_file file;
+  arena scratch, converted; // the second holds one tensor at a time
 } checkpoint;
 
 static tn_status save(void *context) {
@@ -36,7 +36,7 @@ static tn_status save(void *context) {
       bytes += v->bytes;
     }
   }
-  mapped_file head;
+  byte_span head;
   TRY(safetensors_head(&tensors, &c->scratch, &head));
   uint8_t *file = arena_alloc(&c->scratch, head.bytes + bytes, 1), *at = file + head.bytes;
   memcpy(file, head.data, head.bytes);
@@ -57,42 +57,63 @@ static tn_status check_fit(const graph_variable *v, const tn_host_tensor *from) 
               from->type ? "" : " of another type");
 }
 
-static tn_status load_variable(checkpoint *c, graph_variable *v, const tn_host_tensor *from) {
-  size_t count = (size_t)shape_elements(&from->shape);
-  uint8_t *data = arena_copy(&c->elements, from->data, count * tn_type_size(from->type)); // now aligned
-  if (from->type != v->port.type) {
-    void *converted = arena_alloc(&c->elements, v->bytes, 1);
-    type_convert(v->port.type, converted, from->type, data, count);
-    data = converted;
-  }
-  for (size_t i = 0; from->type == TN_TYPE_BOOL && i < count; i++) data[i] = data[i] != 0;
-  tn_tensor *tensor;
-  TRY(variable_tensor(v, c->device, &tensor));
-  TRY(tn_tensor_write(tensor, NULL, data, v->bytes));
-  arena_free(&c->elements);
+static tn_status read_entries(checkpoint *c, safetensors_entries *entries) {
+  file_start start;
+  uint64_t head_bytes = 0;
+  byte_span head;
+  TRY(file_open(c->path, &c->file));
+  TRY(file_read_start(&c->file, &start));
+  TRY(safetensors_measure_head(start.data, c->file.version.bytes, &head_bytes));
+  TRY(file_read(&c->file, 0, head_bytes, &c->scratch, &head));
+  return safetensors_read(head, c->file.version.bytes, &c->scratch, entries);
+}
+
+static tn_status read_elements(checkpoint *c, safetensors_entry *entry) {
+  size_t bytes = (size_t)shape_elements(&entry->tensor.shape) * tn_type_size(entry->tensor.type);
+  uint8_t *data = arena_alloc(&c->scratch, bytes, 1);
+  TRY(file_read_into(&c->file, entry->offset, bytes, data));
+  for (size_t i = 0; entry->tensor.type == TN_TYPE_BOOL && i < bytes; i++) data[i] = data[i] != 0;
+  entry->tensor.data = data;
   return TN_OK;
 }
 
+static tn_status set_variable(checkpoint *c, graph_variable *v, const tn_host_tensor *from) {
+  const void *data = from->data;
+  if (from->type != v->port.type) {
+    void *converted = arena_alloc(&c->converted, v->bytes, 1);
+    type_convert(v->port.type, converted, from->type, data, (size_t)shape_elements(&from->shape));
+    data = converted;
+  }
+  tn_tensor *tensor;
+  TRY(variable_tensor(v, c->device, &tensor));
+  TRY(tn_tensor_write(tensor, NULL, data, v->bytes));
+  arena_free(&c->converted);
+  return TN_OK;
+}
+
+// All is read before anything is set, so that a file that is written meanwhile changes no variable.
 static tn_status load(void *context) {
   checkpoint *c = context;
   const tn_graph *g = c->graph;
-  host_tensors tensors = {0};
-  TRY(file_map(c->path, &c->file));
-  TRY(safetensors_read(c->file.data, c->file.bytes, &c->scratch, &tensors));
+  safetensors_entries entries = {0};
+  TRY(read_entries(c, &entries));
   hash_table places = {.memory = &c->scratch};
-  for (size_t i = 0; i < tensors.count; i++)
-    if (!hash_table_add(&places, hash_name(tensors.items[i].name), i + 1))
-      return fail(TN_ERROR_MODEL, "it has two tensors named \"%s\"", tensors.items[i].name);
+  for (size_t i = 0; i < entries.count; i++)
+    if (!hash_table_add(&places, hash_name(entries.items[i].tensor.name), i + 1))
+      return fail(TN_ERROR_MODEL, "it has two tensors named \"%s\"", entries.items[i].tensor.name);
   size_t *place_of = ARENA_NEW(&c->scratch, size_t, g->variable_count);
   for (size_t i = 0; i < g->variable_count; i++) {
     place_of[i] = hash_table_get(&places, hash_name(g->variables[i]->port.name));
     if (place_of[i])
-      TRY(check_fit(g->variables[i], &tensors.items[place_of[i] - 1]));
+      TRY(check_fit(g->variables[i], &entries.items[place_of[i] - 1].tensor));
     else if (!c->is_partial)
       return fail(TN_ERROR_ARGUMENT, "it has no tensor for variable \"%s\"", g->variables[i]->port.name);
   }
   for (size_t i = 0; i < g->variable_count; i++)
-    if (place_of[i]) TRY(load_variable(c, g->variables[i], &tensors.items[place_of[i] - 1]));
+    if (place_of[i]) TRY(read_elements(c, &entries.items[place_of[i] - 1]));
+  TRY(file_check_unwritten(&c->file));
+  for (size_t i = 0; i < g->variable_count; i++)
+    if (place_of[i]) TRY(set_variable(c, g->variables[i], &entries.items[place_of[i] - 1].tensor));
   return TN_OK;
 }
 
@@ -101,8 +122,8 @@ static tn_status run(tn_status (*work)(void *context), checkpoint c) {
   TRY(object_check(c.graph, "graph"));
   if (!c.path) return fail(TN_ERROR_ARGUMENT, "the path is NULL");
   tn_status status = fail_context(arena_guard(work, &c), "%s", c.path);
-  file_unmap(&c.file);
-  arena_free(&c.elements);
+  file_close(&c.file);
+  arena_free(&c.converted);
   arena_free(&c.scratch);
   return status;
 }

@@ -8,13 +8,20 @@ static tn_status take_graph(tn_package *package, tn_graph **graph) {
   return TN_OK;
 }
 
+static tn_status read_start(const char *path, file_start *start) {
+  readable_file file;
+  TRY(file_open(path, &file));
+  tn_status status = file_read_start(&file, start);
+  file_close(&file);
+  return status;
+}
+
 tn_status tn_graph_load(const char *path, tn_graph **graph) {
   CLEAR_RESULT(graph);
   if (!path) return fail(TN_ERROR_ARGUMENT, "the model's path is NULL");
-  mapped_file file;
-  bool is_package = file_map(path, &file) == TN_OK && format_is_package(file.data, file.bytes);
-  file_unmap(&file);
-  if (is_package) {
+  file_start start;
+  TRY(read_start(path, &start));
+  if (format_is_package(start.data, start.bytes)) {
     tn_package *package;
     TRY(tn_package_load(path, TN_PACKAGE_UNTRUSTED, &package));
     return take_graph(package, graph);

@@ -1,6 +1,7 @@
 // Opens packages, and compiles from them.
 #include "formats/package.h"
 
+#include "base/system.h"
 #include "formats/package_graph.h"
 #include "formats/package_options.h"
 #include "frontend/builder/calls/excerpt.h"
@@ -23,11 +24,11 @@ struct tn_package {
   tn_compile_desc options;
   hash128 target;
   hash_table cache; // of blobs
+  size_t graph_end; // in the file
 };
 
 static void clear_file(void *self) {
   package_file *file = self;
-  file_unmap(&file->mapping);
   free(file->allocation);
 }
 
@@ -46,8 +47,12 @@ tn_status package_file_create(uint64_t bytes, package_file **file, uint8_t **dat
   return TN_OK;
 }
 
+// The graph may live on in pipelines, and keeps the file's bytes, but needs none after its own.
 static void clear_package(void *self) {
   tn_package *package = self;
+  const package_file *file = package->file;
+  if (package->info.graph && !file->is_borrowed)
+    memory_give_back((uint8_t *)file->data + package->graph_end, file->bytes - package->graph_end);
   object_release(package->info.graph);
   arena_free(&package->memory);
   object_release(package->file);
@@ -69,6 +74,7 @@ static tn_status refuse_kernels(const tn_graph *built) {
 
 static tn_status open_graph(tn_package *package, const section *stored) {
   if (package->info.graph) return fail(TN_ERROR_MODEL, "the package is damaged: it has two graphs");
+  package->graph_end = stored->offset + stored->bytes;
   if (stored->kind == SECTION_BUILT) {
     TRY(graph_load_record(stored->data, stored->bytes, package->file, &package->info.graph));
     return package->is_trusted ? TN_OK : refuse_kernels(package->info.graph);
@@ -144,21 +150,30 @@ static tn_status check_flags(uint32_t flags) {
   return fail(TN_ERROR_ARGUMENT, "%" PRIu32 " is not a set of tn_package_flag bits", flags);
 }
 
+// A file of another kind is refused by its start, since it may be very large. The caller releases `*file`.
+static tn_status read_file(const readable_file *opened, package_file **file) {
+  file_start start;
+  TRY(file_read_start(opened, &start));
+  TRY(format_check_start(start.data, start.bytes));
+  TRY(limit_check(LIMIT_HOST_BYTES, opened->version.bytes, "it needs"));
+  uint8_t *data = NULL;
+  TRY(package_file_create(opened->version.bytes, file, &data));
+  TRY(file_read_into(opened, 0, opened->version.bytes, data));
+  return file_check_unwritten(opened);
+}
+
 tn_status tn_package_load(const char *path, uint32_t flags, tn_package **package) {
   CLEAR_RESULT(package);
   if (!path) return fail(TN_ERROR_ARGUMENT, "the package's path is NULL");
   TRY(check_flags(flags));
-  mapped_file mapping;
-  TRY(file_map(path, &mapping));
-  package_file *file = object_create(sizeof *file, clear_file, NULL);
-  if (!file) {
-    file_unmap(&mapping);
-    return TN_ERROR_MEMORY;
-  }
-  file->mapping = mapping;
-  file->data = mapping.data;
-  file->bytes = mapping.bytes;
-  return package_open(file, flags, package);
+  readable_file opened;
+  TRY(file_open(path, &opened));
+  package_file *file = NULL;
+  tn_status status = read_file(&opened, &file);
+  file_close(&opened);
+  if (status == TN_OK) return package_open(file, flags, package);
+  object_release(file);
+  return status;
 }
 
 tn_status tn_package_load_memory(const void *data, size_t bytes, uint32_t flags, tn_package **package) {
@@ -172,6 +187,7 @@ tn_status tn_package_load_memory(const void *data, size_t bytes, uint32_t flags,
   uint8_t *copy = NULL;
   TRY(package_file_create(borrows ? 0 : bytes, &file, &copy));
   file->bytes = bytes;
+  file->is_borrowed = borrows;
   if (borrows)
     file->data = data;
   else if (bytes)

@@ -12,8 +12,8 @@ typedef struct package_file {
   object base;
   const uint8_t *data;
   size_t bytes;
-  mapped_file mapping;
   void *allocation;
+  bool is_borrowed;
 } package_file;
 
 // Aligned and zeroed, for the caller to fill through `data`.

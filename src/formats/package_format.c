@@ -69,6 +69,11 @@ bool format_is_package(const void *data, size_t bytes) {
          memcmp(data, TN_PACKAGE_MAGIC, sizeof TN_PACKAGE_MAGIC - 1) == 0;
 }
 
+tn_status format_check_start(const void *data, size_t bytes) {
+  if (format_is_package(data, bytes)) return TN_OK;
+  return fail(TN_ERROR_MODEL, "this is not a Tenon package. Make one with \"tenon compile\".");
+}
+
 static tn_status damaged(const char *how) {
   return fail(TN_ERROR_MODEL, "the package is damaged: %s. Copy it again, or compile it again.", how);
 }
@@ -82,8 +87,7 @@ static const char *field_text(arena *memory, const char *field, size_t room) {
 }
 
 static tn_status check_file(const uint8_t *file, size_t bytes, arena *memory, file_header *header) {
-  if (!format_is_package(file, bytes))
-    return fail(TN_ERROR_MODEL, "this is not a Tenon package. Make one with \"tenon compile\".");
+  TRY(format_check_start(file, bytes));
   uint64_t sum;
   if (bytes < sizeof *header + sizeof sum) return damaged("it is cut off");
   memcpy(header, file, sizeof *header);

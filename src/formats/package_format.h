@@ -33,6 +33,8 @@ typedef struct package_contents {
 } package_contents;
 
 bool format_is_package(const void *data, size_t bytes);
+// Fails unless it is one.
+tn_status format_check_start(const void *data, size_t bytes);
 // Checks the whole file. Needs an arena guard.
 tn_status format_read(const uint8_t *file, size_t bytes, arena *memory, package_contents *contents);
 

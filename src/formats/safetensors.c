@@ -51,8 +51,10 @@ static char *restore_bytes(char *text) {
 typedef struct header {
   json_t *json;
   arena *memory;
-  host_tensors tensors;
-  mapped_file head, elements; // the two parts of the file
+  host_tensors tensors;        // to write
+  safetensors_entries entries; // that were read
+  byte_span head;
+  uint64_t file_bytes;
 } header;
 
 static tn_status work_on(header *h, tn_status (*work)(void *context)) {
@@ -83,11 +85,11 @@ static tn_status write_header(void *context) {
   if (!length || json_dumpb(h->json, text, length, JSON_COMPACT) != length) return no_memory();
   for (length = strlen(restore_bytes(text)); length % LENGTH_BYTES;) text[length++] = ' ';
   for (size_t i = 0; i < LENGTH_BYTES; i++) head[i] = (char)((uint64_t)length >> 8 * i);
-  h->head = (mapped_file){(const uint8_t *)head, LENGTH_BYTES + length};
+  h->head = (byte_span){(const uint8_t *)head, LENGTH_BYTES + length};
   return TN_OK;
 }
 
-tn_status safetensors_head(const host_tensors *tensors, arena *memory, mapped_file *head) {
+tn_status safetensors_head(const host_tensors *tensors, arena *memory, byte_span *head) {
   header h = {json_object(), memory, *tensors};
   TRY(work_on(&h, write_header));
   *head = h.head;
@@ -109,7 +111,8 @@ static bool read_sizes(const json_t *list, tn_shape *sizes) {
   return true;
 }
 
-static tn_status read_tensor(json_t *entry, mapped_file elements, tn_host_tensor *tensor) {
+static tn_status read_tensor(const header *h, json_t *entry, safetensors_entry *found) {
+  tn_host_tensor *tensor = &found->tensor;
   const char *type = json_string_value(json_object_get(entry, "dtype"));
   tn_shape offsets;
   if (!type || json_object_size(entry) != 3 || !read_sizes(json_object_get(entry, "shape"), &tensor->shape) ||
@@ -122,9 +125,9 @@ static tn_status read_tensor(json_t *entry, mapped_file elements, tn_host_tensor
   uint64_t bytes, begin = (uint64_t)offsets.dims[0], end = (uint64_t)offsets.dims[1];
   if (tensor_bytes(tensor->type, &tensor->shape, &bytes) != TN_OK || begin + bytes != end)
     return fail(TN_ERROR_MODEL, "the offsets of tensor \"%s\" don't fit its shape", tensor->name);
-  if (end > elements.bytes)
+  if (end > h->file_bytes - h->head.bytes)
     return fail(TN_ERROR_MODEL, "the file ends before tensor \"%s\" does", tensor->name);
-  tensor->data = elements.data + begin;
+  found->offset = h->head.bytes + begin;
   return TN_OK;
 }
 
@@ -141,10 +144,11 @@ static tn_status explain_failure(char *text, const json_error_t *error) {
 
 static tn_status read_header(void *context) {
   header *h = context;
-  size_t length = h->head.bytes, values = 1;
-  for (size_t i = 0; i < length; i++) values += h->head.data[i] && strchr(",[{", h->head.data[i]);
+  const char *stored = (const char *)h->head.data + LENGTH_BYTES;
+  size_t length = h->head.bytes - LENGTH_BYTES, values = 1;
+  for (size_t i = 0; i < length; i++) values += stored[i] && strchr(",[{", stored[i]);
   TRY(limit_check(LIMIT_FIELDS, values, "its header has"));
-  char *text = hide_bytes((const char *)h->head.data, &length, h->memory);
+  char *text = hide_bytes(stored, &length, h->memory);
   json_error_t error;
   h->json = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
   if (!h->json) return explain_failure(text, &error);
@@ -153,22 +157,25 @@ static tn_status read_header(void *context) {
   json_t *entry;
   json_object_foreach(h->json, name, entry) {
     if (strcmp(name, SAFETENSORS_METADATA) == 0) continue;
-    tn_host_tensor tensor = {restore_bytes(arena_string(h->memory, name))};
-    TRY(read_tensor(entry, h->elements, &tensor));
-    ARRAY_PUSH(h->memory, h->tensors, tensor);
+    safetensors_entry found = {{restore_bytes(arena_string(h->memory, name))}};
+    TRY(read_tensor(h, entry, &found));
+    ARRAY_PUSH(h->memory, h->entries, found);
   }
   return TN_OK;
 }
 
-tn_status safetensors_read(const uint8_t *file, size_t bytes, arena *memory, host_tensors *tensors) {
+tn_status safetensors_measure_head(const uint8_t *start, uint64_t file_bytes, uint64_t *head_bytes) {
   uint64_t length = 0;
-  for (size_t i = 0; i < LENGTH_BYTES && i < bytes; i++) length |= (uint64_t)file[i] << 8 * i;
-  if (bytes < LENGTH_BYTES || length > bytes - LENGTH_BYTES)
+  for (size_t i = 0; i < LENGTH_BYTES && i < file_bytes; i++) length |= (uint64_t)start[i] << 8 * i;
+  if (file_bytes < LENGTH_BYTES || length > file_bytes - LENGTH_BYTES)
     return fail(TN_ERROR_MODEL, "it is not a safetensors file, or it is cut short");
-  const uint8_t *text = file + LENGTH_BYTES;
-  header h = {
-      .memory = memory, .head = {text, length}, .elements = {text + length, bytes - LENGTH_BYTES - length}};
+  *head_bytes = LENGTH_BYTES + length;
+  return TN_OK;
+}
+
+tn_status safetensors_read(byte_span head, uint64_t file_bytes, arena *memory, safetensors_entries *entries) {
+  header h = {.memory = memory, .head = head, .file_bytes = file_bytes};
   TRY(work_on(&h, read_header));
-  *tensors = h.tensors;
+  *entries = h.entries;
   return TN_OK;
 }

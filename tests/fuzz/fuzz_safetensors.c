@@ -12,29 +12,37 @@ typedef struct reading {
   arena memory;
 } reading;
 
+static tn_status read_entries(const uint8_t *start, size_t size, arena *memory,
+                              safetensors_entries *entries) {
+  uint64_t head_bytes = 0;
+  TRY(safetensors_measure_head(start, size, &head_bytes));
+  return safetensors_read((byte_span){start, head_bytes}, size, memory, entries);
+}
+
 // What Tenon would write for this tensor reads as the same.
 static void check_written(const tn_host_tensor *tensor, size_t bytes, arena *memory) {
-  host_tensors one = {0}, again = {0};
+  host_tensors one = {0};
   ARRAY_PUSH(memory, one, *tensor);
-  mapped_file head;
+  byte_span head;
+  safetensors_entries again = {0};
   HOLDS(safetensors_head(&one, memory, &head) == TN_OK);
-  uint8_t *file = memcpy(arena_alloc(memory, head.bytes + bytes, 1), head.data, head.bytes);
-  HOLDS(safetensors_read(file, head.bytes + bytes, memory, &again) == TN_OK && again.count == 1);
-  HOLDS(strcmp(again.items->name, tensor->name) == 0 && again.items->type == tensor->type);
-  HOLDS(shape_equal(&again.items->shape, &tensor->shape) && again.items->data == file + head.bytes);
+  HOLDS(read_entries(head.data, head.bytes + bytes, memory, &again) == TN_OK && again.count == 1);
+  const tn_host_tensor *found = &again.items->tensor;
+  HOLDS(strcmp(found->name, tensor->name) == 0 && found->type == tensor->type);
+  HOLDS(shape_equal(&found->shape, &tensor->shape) && again.items->offset == head.bytes);
 }
 
 static tn_status read_and_check(void *context) {
   reading *in = context;
-  host_tensors tensors = {0};
-  TRY(safetensors_read(in->data, in->size, &in->memory, &tensors));
-  for (const tn_host_tensor *t = tensors.items; tensors.count && t < tensors.items + tensors.count; t++) {
+  safetensors_entries entries = {0};
+  TRY(read_entries(in->data, in->size, &in->memory, &entries));
+  for (size_t i = 0; i < entries.count; i++) {
+    const tn_host_tensor *t = &entries.items[i].tensor;
     HOLDS(t->shape.rank >= 0 && t->shape.rank <= TN_MAX_RANK);
     if (!t->type) continue;
     size_t bytes = (size_t)shape_elements(&t->shape) * tn_type_size(t->type);
-    const uint8_t *elements = t->data;
-    HOLDS(elements >= in->data && bytes <= in->size && (size_t)(elements - in->data) <= in->size - bytes);
-    if (t == tensors.items) check_written(t, bytes, &in->memory);
+    HOLDS(bytes <= in->size && entries.items[i].offset <= in->size - bytes);
+    if (i == 0) check_written(t, bytes, &in->memory);
   }
   return TN_OK;
 }

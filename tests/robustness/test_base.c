@@ -134,26 +134,37 @@ static tn_status use_files(void *memory) {
   char *outer = arena_format(memory, "%s/a", folder);
   char *inner = arena_format(memory, "%s/b/", outer);
   char *path = arena_format(memory, "%sfile", inner);
-  mapped_file file;
+  readable_file file;
   assert_int_equal(file_write(path, "x", 1), TN_ERROR_FILE);
   assert_int_equal(folder_create(inner), TN_OK);
   assert_int_equal(folder_create(inner), TN_OK);
-  assert_int_equal(file_map(path, &file), TN_ERROR_FILE);
-  assert_int_equal(file_map(inner, &file), TN_ERROR_FILE);
+  assert_int_equal(file_open(path, &file), TN_ERROR_FILE);
+  assert_int_equal(file_open(inner, &file), TN_ERROR_FILE);
   assert_int_equal(file_write(outer, "x", 1), TN_ERROR_FILE);
   assert_int_equal(mkfifo(path, 0600), 0);
-  assert_int_equal(file_map(path, &file), TN_ERROR_FILE);
+  assert_int_equal(file_open(path, &file), TN_ERROR_FILE);
   assert_int_equal(folder_create(path), TN_ERROR_FILE);
+  assert_int_equal(file_write(path, "x", 1), TN_ERROR_FILE);
+  assert_int_equal(unlink(path), 0);
 
+  // A file that is replaced is still read as it was.
+  byte_span part;
   assert_int_equal(file_write(path, "first", 5), TN_OK);
-  assert_int_equal(file_map(path, &file), TN_OK);
-  assert_int_equal(file_write(path, NULL, 0), TN_OK);
-  assert_int_equal(file.bytes, 5);
-  assert_memory_equal(file.data, "first", 5);
-  file_unmap(&file);
-  assert_int_equal(file_map(path, &file), TN_OK);
-  assert_int_equal(file.bytes, 0);
-  file_unmap(&file);
+  assert_int_equal(file_open(path, &file), TN_OK);
+  assert_int_equal(file_check_version(path, file.version), TN_OK);
+  assert_int_equal(file_write(path, "other", 5), TN_OK);
+  assert_int_equal(file_read(&file, 1, 4, memory, &part), TN_OK);
+  assert_memory_equal(part.data, "irst", 4);
+  assert_int_equal(file_check_unwritten(&file), TN_OK);
+  assert_int_equal(file_check_version(path, file.version), TN_ERROR_FILE);
+  file_close(&file);
+
+  // One that is written in place is noticed.
+  assert_int_equal(file_open(path, &file), TN_OK);
+  assert_int_equal(truncate(path, 2), 0);
+  assert_int_equal(file_read(&file, 0, 5, memory, &part), TN_ERROR_FILE);
+  assert_int_equal(file_check_unwritten(&file), TN_ERROR_FILE);
+  file_close(&file);
 
   const char *direct;
   const char *roundabout;
@@ -167,7 +178,7 @@ static tn_status use_files(void *memory) {
   return TN_OK;
 }
 
-static void files_appear_whole_and_only_files_map(void **state) {
+static void files_appear_whole_and_only_files_open(void **state) {
   (void)state;
   arena memory = {0};
   assert_int_equal(arena_guard(use_files, &memory), TN_OK);
@@ -218,7 +229,7 @@ int main(void) {
       cmocka_unit_test(guards_nest),
       cmocka_unit_test(containers_grow),
       cmocka_unit_test(hashes_take_in_order_boundaries_and_the_whole_seed),
-      cmocka_unit_test(files_appear_whole_and_only_files_map),
+      cmocka_unit_test(files_appear_whole_and_only_files_open),
       cmocka_unit_test(loops_visit_each_item_once),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -23,11 +23,13 @@ static void a_name_that_is_not_utf8_is_loaded_and_saved(void **state) {
   OK(file_write(PATH, stored, sizeof stored - 1));
   OK(tn_variables_load(device, g, PATH, 0));
   OK(tn_variables_save(device, g, PATH));
-  mapped_file file;
-  OK(file_map(PATH, &file));
+  readable_file opened;
+  file_start file;
+  OK(file_open(PATH, &opened));
+  OK(file_read_start(&opened, &file));
   assert_int_equal(file.bytes, sizeof saved - 1);
   assert_memory_equal(file.data, saved, file.bytes);
-  file_unmap(&file);
+  file_close(&opened);
   tn_graph_release(g);
   tn_device_release(device);
 }

@@ -41,6 +41,15 @@ static int count_files(void) {
   return count;
 }
 
+static file_start read_start(const char *name) {
+  readable_file file;
+  file_start start;
+  OK(file_open(name, &file));
+  OK(file_read_start(&file, &start));
+  file_close(&file);
+  return start;
+}
+
 static void kill_self(int signal) {
   (void)signal;
   raise(SIGKILL);
@@ -112,16 +121,26 @@ static void a_save_that_is_cut_short_leaves_the_old_file(void **state) {
     OK(file_write(path, "old", 3));
     assert_int_equal(finish(start(saves[i], FULL_DISK)), TN_ERROR_FILE);
     assert_int_equal(finish(start(saves[i], KILL)), -SIGKILL);
-    mapped_file file;
-    OK(file_map(path, &file));
+    file_start file = read_start(path);
     assert_true(file.bytes == 3 && memcmp(file.data, "old", 3) == 0);
-    file_unmap(&file);
     assert_int_equal(count_files(), 1);
     assert_int_equal(finish(start(saves[i], NONE)), TN_OK);
-    OK(file_map(path, &file));
-    assert_true(file.bytes > ROOM && count_files() == 1);
-    file_unmap(&file);
+    assert_true(read_start(path).bytes > ROOM && count_files() == 1);
   }
+}
+
+static int save_over_read_only(void) {
+  assert_true(chmod(folder, 0777) == 0 && chmod(path, 0444) == 0);
+  if (geteuid() == 0) assert_int_equal(seteuid(NOBODY), 0);
+  OK(file_write("other", "new", 3));
+  return file_write(path, "new", 3);
+}
+
+static void a_read_only_file_is_not_replaced(void **state) {
+  (void)state;
+  OK(file_write(path, "old", 3));
+  assert_int_equal(finish(start(save_over_read_only, NONE)), TN_ERROR_FILE);
+  assert_memory_equal(read_start(path).data, "old", 3);
 }
 
 // Returns how many shaders it compiled.
@@ -185,6 +204,7 @@ static void processes_share_a_cache(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test_setup(a_save_that_is_cut_short_leaves_the_old_file, enter_new_folder),
+      cmocka_unit_test_setup(a_read_only_file_is_not_replaced, enter_new_folder),
       cmocka_unit_test_setup(the_cache_is_never_needed, enter_new_folder),
       cmocka_unit_test_setup(processes_share_a_cache, enter_new_folder),
   };

@@ -139,8 +139,9 @@ static void the_disk_cache_drops_what_was_used_longest_ago(void **state) {
   uint64_t bytes = 0;
   folder_visit(cache.folder, add_bytes, &bytes);
   assert_true(bytes <= cache.limit && is_cached(&cache, 19) && !is_cached(&cache, 1));
-  mapped_file notes;
-  OK(file_map("bounded_cache/notes.txt", &notes));
+  readable_file notes;
+  OK(file_open("bounded_cache/notes.txt", &notes));
+  file_close(&notes);
 }
 
 int main(void) {

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define LONGEST_WRITE ((size_t)1 << 30)
+#define LONGEST_TRANSFER ((size_t)1 << 30)
 
 static tn_status fail_windows(DWORD error) {
   wchar_t wide[256];
@@ -21,48 +21,59 @@ static tn_status fail_windows(DWORD error) {
   return fail(error == ERROR_NOT_ENOUGH_MEMORY ? TN_ERROR_MEMORY : TN_ERROR_FILE, "%.*s", (int)length, cause);
 }
 
-static tn_status map_handle(HANDLE handle, mapped_file *file) {
+tn_status file_get_version(const readable_file *file, file_version *version) {
+  HANDLE handle = (HANDLE)file->handle;
   BY_HANDLE_FILE_INFORMATION facts;
   if (GetFileType(handle) != FILE_TYPE_DISK) return fail(TN_ERROR_FILE, "it is not a regular file");
   if (!GetFileInformationByHandle(handle, &facts)) return fail_windows(GetLastError());
   if (facts.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY)
     return fail(TN_ERROR_FILE, "it is a folder, not a file");
-  uint64_t bytes = (uint64_t)facts.nFileSizeHigh << 32 | facts.nFileSizeLow;
-  if (!bytes) return TN_OK;
-  TRY(limit_check(LIMIT_FILE_BYTES, bytes, "the file has"));
-  HANDLE mapping = CreateFileMappingW(handle, NULL, PAGE_READONLY, 0, 0, NULL);
-  const void *data = mapping ? MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, bytes) : NULL;
-  DWORD error = GetLastError();
-  if (mapping) CloseHandle(mapping);
-  if (!data) return fail_windows(error);
-  *file = (mapped_file){data, bytes};
+  *version = (file_version){
+      (uint64_t)facts.nFileSizeHigh << 32 | facts.nFileSizeLow,
+      (uint64_t)facts.ftLastWriteTime.dwHighDateTime << 32 | facts.ftLastWriteTime.dwLowDateTime,
+      facts.dwVolumeSerialNumber, (uint64_t)facts.nFileIndexHigh << 32 | facts.nFileIndexLow};
   return TN_OK;
 }
 
-tn_status file_map(const char *path, mapped_file *file) {
-  *file = (mapped_file){0};
+tn_status file_open(const char *path, readable_file *file) {
   HANDLE handle = open_existing(path, GENERIC_READ);
-  if (handle == INVALID_HANDLE_VALUE) return fail_windows(GetLastError());
-  tn_status status = map_handle(handle, file);
-  CloseHandle(handle);
+  *file = (readable_file){handle != INVALID_HANDLE_VALUE, (intptr_t)handle};
+  if (!file->is_open) return fail_windows(GetLastError());
+  tn_status status = file_get_version(file, &file->version);
+  if (status == TN_OK) status = limit_check(LIMIT_FILE_BYTES, file->version.bytes, "the file has");
+  if (status != TN_OK) file_close(file);
   return status;
 }
 
-void file_unmap(mapped_file *file) {
-  if (file->bytes) UnmapViewOfFile(file->data);
-  *file = (mapped_file){0};
+void file_close(readable_file *file) {
+  if (file->is_open) CloseHandle((HANDLE)file->handle);
+  file->is_open = false;
 }
 
-// With forward slashes, as callers compare them.
-tn_status file_resolve(const char *path, arena *memory, const char **resolved) {
+tn_status file_read_some(const readable_file *file, uint64_t offset, size_t bytes, void *into, size_t *done) {
+  OVERLAPPED place = {.Offset = (DWORD)offset, .OffsetHigh = (DWORD)(offset >> 32)};
+  DWORD count = 0, wanted = (DWORD)(bytes < LONGEST_TRANSFER ? bytes : LONGEST_TRANSFER);
+  bool is_read = ReadFile((HANDLE)file->handle, into, wanted, &count, &place);
+  *done = count;
+  return is_read || GetLastError() == ERROR_HANDLE_EOF ? TN_OK : fail_windows(GetLastError());
+}
+
+// Returns 0 or the error's number.
+static DWORD find_real_path(const char *path, char real[LONGEST_PATH]) {
   HANDLE handle = open_existing(path, 0);
-  if (handle == INVALID_HANDLE_VALUE) return fail_windows(GetLastError());
+  if (handle == INVALID_HANDLE_VALUE) return GetLastError();
   wide_path wide;
   DWORD length = GetFinalPathNameByHandleW(handle, wide.chars, LONGEST_PATH, FILE_NAME_NORMALIZED);
   DWORD error = length ? ERROR_FILENAME_EXCED_RANGE : GetLastError();
   CloseHandle(handle);
+  return length && length < LONGEST_PATH && narrow(wide.chars, real, LONGEST_PATH) ? 0 : error;
+}
+
+// With forward slashes, as callers compare them.
+tn_status file_resolve(const char *path, arena *memory, const char **resolved) {
   char real[LONGEST_PATH];
-  if (!length || length >= LONGEST_PATH || !narrow(wide.chars, real, sizeof real)) return fail_windows(error);
+  DWORD error = find_real_path(path, real);
+  if (error) return fail_windows(error);
   for (char *at = strchr(real, '\\'); at; at = strchr(at, '\\')) *at = '/';
   if (strncmp(real, "//?/UNC/", 8) == 0)
     *resolved = arena_format(memory, "//%s", real + 8);
@@ -74,7 +85,7 @@ tn_status file_resolve(const char *path, arena *memory, const char **resolved) {
 // Returns 0 or the error's number.
 static DWORD write_all(HANDLE handle, const char *data, size_t bytes) {
   for (size_t done = 0; done < bytes;) {
-    DWORD written, wanted = (DWORD)(bytes - done < LONGEST_WRITE ? bytes - done : LONGEST_WRITE);
+    DWORD written, wanted = (DWORD)(bytes - done < LONGEST_TRANSFER ? bytes - done : LONGEST_TRANSFER);
     if (!WriteFile(handle, data + done, wanted, &written, NULL)) return GetLastError();
     done += written;
   }
@@ -93,17 +104,37 @@ static HANDLE open_draft(const char *path, wide_path *draft) {
   }
 }
 
-tn_status file_write(const char *path, const void *data, size_t bytes) {
+// ReplaceFileW keeps the old file's permissions, and refuses one that is read-only.
+static bool publish(const wide_path *draft, const char *path, bool must_last) {
+  wide_path target = widen(path);
+  if (must_last && GetFileAttributesW(target.chars) != INVALID_FILE_ATTRIBUTES)
+    return ReplaceFileW(target.chars, draft->chars, NULL, REPLACEFILE_IGNORE_MERGE_ERRORS, NULL, NULL);
+  DWORD flags = MOVEFILE_REPLACE_EXISTING | (must_last ? MOVEFILE_WRITE_THROUGH : 0);
+  return MoveFileExW(draft->chars, target.chars, flags);
+}
+
+static tn_status write_whole(const char *path, bool must_last, const void *data, size_t bytes) {
   wide_path draft;
   HANDLE handle = open_draft(path, &draft);
   if (handle == INVALID_HANDLE_VALUE) return fail_windows(GetLastError());
   DWORD error = write_all(handle, data, bytes);
+  if (!error && must_last && !FlushFileBuffers(handle)) error = GetLastError();
   if (!CloseHandle(handle) && !error) error = GetLastError();
-  if (!error && !MoveFileExW(draft.chars, widen(path).chars, MOVEFILE_REPLACE_EXISTING))
-    error = GetLastError();
+  if (!error && !publish(&draft, path, must_last)) error = GetLastError();
   if (!error) return TN_OK;
-  DeleteFileW(draft.chars);
+  // After these two the old file has lost its name, so the draft is all that there is.
+  if (error != ERROR_UNABLE_TO_MOVE_REPLACEMENT && error != ERROR_UNABLE_TO_MOVE_REPLACEMENT_2)
+    DeleteFileW(draft.chars);
   return fail_windows(error);
+}
+
+tn_status file_write(const char *path, const void *data, size_t bytes) {
+  char real[LONGEST_PATH];
+  return write_whole(find_real_path(path, real) == 0 ? real : path, true, data, bytes);
+}
+
+tn_status file_write_disposable(const char *path, const void *data, size_t bytes) {
+  return write_whole(path, false, data, bytes);
 }
 
 // A drive or a share can't be created, so only the last folder's failure counts.

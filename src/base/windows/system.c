@@ -15,6 +15,17 @@ uint64_t system_memory_bytes(void) {
   return GlobalMemoryStatusEx(&memory) ? memory.ullTotalPhys : UINT64_MAX;
 }
 
+// Large pages need a privilege here.
+void memory_expect_filling(void *start, size_t bytes) { (void)start, (void)bytes; }
+
+void memory_give_back(void *start, size_t bytes) {
+  SYSTEM_INFO system;
+  GetSystemInfo(&system);
+  size_t page = system.dwPageSize, before = -(uintptr_t)start % page;
+  if (bytes >= before + page)
+    VirtualAlloc((char *)start + before, (bytes - before) / page * page, MEM_RESET, PAGE_READWRITE);
+}
+
 void folder_visit(const char *path, void (*visit)(void *context, const folder_entry *entry), void *context) {
   char pattern[LONGEST_PATH], name[4 * MAX_PATH];
   if (snprintf(pattern, sizeof pattern, "%s/*", path) >= LONGEST_PATH) return;

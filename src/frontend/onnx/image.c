@@ -72,12 +72,12 @@ static bool take_part(wire_span image, uint64_t *at, wire_span *part) {
   return true;
 }
 
-tn_status onnx_split_image(wire_span image, wire_span *lengths, wire_span *skeleton, mapped_file *weights) {
+tn_status onnx_split_image(wire_span image, wire_span *lengths, wire_span *skeleton, byte_span *weights) {
   uint64_t at = 0;
   if (!take_part(image, &at, lengths) || !take_part(image, &at, skeleton))
     return fail(TN_ERROR_MODEL, "the stored model is cut off or damaged");
   at += padding_after(at);
   if (at > image.bytes) at = image.bytes;
-  *weights = (mapped_file){image.data + at, image.bytes - at};
+  *weights = (byte_span){image.data + at, image.bytes - at};
   return TN_OK;
 }

@@ -6,11 +6,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+static tn_status check_kind(wire_span start) {
+  if (!start.bytes) return fail(TN_ERROR_MODEL, "the file is empty. Download or export the model again");
+  file_kind kind = file_kind_of(start.data, start.bytes);
+  if (!kind.as_model) return TN_OK;
+  return fail(TN_ERROR_MODEL, "this is not an ONNX model but %s. %s", kind.what, kind.as_model);
+}
+
 static tn_status check_format(wire_span file) {
-  if (!file.bytes) return fail(TN_ERROR_MODEL, "the file is empty. Download or export the model again");
-  file_kind kind = file_kind_of(file.data, file.bytes);
-  if (kind.as_model)
-    return fail(TN_ERROR_MODEL, "this is not an ONNX model but %s. %s", kind.what, kind.as_model);
+  TRY(check_kind(file));
   // Writers start with the IR version, so such a file is a model, even if it turns out to be damaged.
   const uint8_t ir_version_tag = 0x08;
   if (file.data[0] == ir_version_tag || wire_check(file) == TN_OK) return TN_OK;
@@ -21,13 +25,35 @@ typedef struct load_job {
   onnx_model *model;
   const char *path; // NULL for a model in memory
   wire_span file;
-  mapped_file image; // the weights of a model in an image
+  byte_span image; // the weights of a model in an image
+  readable_file opened;
   arena scratch;
 } load_job;
+
+// A file of another kind is refused by its start, since it may be very large.
+static tn_status read_file(load_job *job) {
+  file_start start;
+  TRY(file_open(job->path, &job->opened));
+  TRY(file_read_start(&job->opened, &start));
+  TRY(check_kind((wire_span){start.data, start.bytes}));
+  byte_span whole;
+  TRY(file_read(&job->opened, 0, job->opened.version.bytes, &job->model->memory, &whole));
+  job->file = (wire_span){whole.data, whole.bytes};
+  return file_check_unwritten(&job->opened);
+}
+
+// An export in the middle of the load would give the graph or the weights of one model, and the rest of
+// another.
+static tn_status check_versions(const load_job *job) {
+  if (!job->model->side_files.found.count) return TN_OK;
+  TRY(side_files_check_versions(&job->model->side_files));
+  return file_check_version(job->path, job->opened.version);
+}
 
 static tn_status read_model(void *context) {
   load_job *job = context;
   onnx_model *model = job->model;
+  if (job->path) TRY(read_file(job));
   TRY(limit_spend(LIMIT_FILE_BYTES, job->file.bytes, "the model has"));
   TRY(check_format(job->file));
   model->users = ARENA_NEW(&model->memory, atomic_size_t, 1);
@@ -35,10 +61,13 @@ static tn_status read_model(void *context) {
   model->side_files = (side_files){.memory = &model->memory,
                                    .model_path = job->path ? arena_string(&model->memory, job->path) : NULL,
                                    .image = job->image,
-                                   .by_location.memory = &model->memory};
+                                   .by_location.memory = &model->memory,
+                                   .parts.memory = &model->memory};
   bool lasts = job->path || job->image.data;
-  tensor_reader reader = {&model->memory, &job->scratch, &model->side_files, .may_borrow = lasts};
+  tensor_reader reader = {&model->memory, &job->scratch, &model->side_files, .may_borrow = lasts,
+                          .may_overwrite = job->path != NULL};
   TRY(source_parse(&reader, job->file, &model->source));
+  TRY(check_versions(job));
   TRY(program_link(&model->source, &model->memory, &model->program));
   model->summary.weight_bytes = reader.bytes_read;
   program_summarise(model);
@@ -52,13 +81,14 @@ static tn_status read_model(void *context) {
   return TN_OK;
 }
 
-static tn_status load(const char *path, wire_span data, mapped_file image, onnx_model **result) {
+static tn_status load(const char *path, wire_span data, byte_span image, onnx_model **result) {
   *result = NULL;
   onnx_model *model = calloc(1, sizeof *model);
   if (!model) return fail(TN_ERROR_MEMORY, "out of memory");
-  tn_status status = path ? file_map(path, &model->file) : TN_OK;
-  load_job job = {model, path, path ? (wire_span){model->file.data, model->file.bytes} : data, image};
-  if (status == TN_OK) status = limits_guard(NULL, read_model, &job);
+  load_job job = {model, path, data, image};
+  tn_status status = limits_guard(NULL, read_model, &job);
+  side_files_close(&model->side_files);
+  file_close(&job.opened);
   arena_free(&job.scratch);
   if (status == TN_OK) {
     *result = model;
@@ -69,17 +99,17 @@ static tn_status load(const char *path, wire_span data, mapped_file image, onnx_
 }
 
 tn_status onnx_load_file(const char *path, onnx_model **model) {
-  return load(path, (wire_span){0}, (mapped_file){0}, model);
+  return load(path, (wire_span){0}, (byte_span){0}, model);
 }
 
 tn_status onnx_load_memory(const void *data, size_t bytes, onnx_model **model) {
-  return load(NULL, (wire_span){data, bytes}, (mapped_file){0}, model);
+  return load(NULL, (wire_span){data, bytes}, (byte_span){0}, model);
 }
 
 tn_status onnx_load_image(const void *data, size_t bytes, onnx_model **model) {
   *model = NULL;
   wire_span lengths = {0}, skeleton = {0};
-  mapped_file weights = {0};
+  byte_span weights = {0};
   TRY(onnx_split_image((wire_span){data, bytes}, &lengths, &skeleton, &weights));
   if (!lengths.bytes) return load(NULL, skeleton, weights, model);
   onnx_model *base;
@@ -95,14 +125,14 @@ tn_status onnx_load_image(const void *data, size_t bytes, onnx_model **model) {
 void onnx_free(onnx_model *model) {
   while (model && (!model->users || atomic_fetch_sub(model->users, 1) == 1)) {
     onnx_model *base = model->base;
-    if (!base) {
-      side_files_close(&model->side_files);
-      file_unmap(&model->file);
-    }
     arena_free(&model->memory);
     free(model);
     model = base;
   }
+}
+
+const char *onnx_side_file(const onnx_model *model, size_t index) {
+  return index < model->side_files.found.count ? model->side_files.found.items[index].path : NULL;
 }
 
 typedef struct tensor_job {

@@ -46,7 +46,7 @@ typedef struct onnx_summary {
 } onnx_summary;
 
 // A model with unsupported operators loads, so that it can be inspected. These need no arena guard.
-// The file and its side files stay mapped until onnx_free, and must not be rewritten in place meanwhile.
+// All that the model needs of the file and its side files is read now.
 tn_status onnx_load_file(const char *path, onnx_model **model);
 // Keeps no pointer to `data`. Such a model can't have side files.
 tn_status onnx_load_memory(const void *data, size_t bytes, onnx_model **model);
@@ -58,6 +58,8 @@ tn_status onnx_with_lengths(onnx_model *model, const int64_t *lengths, onnx_mode
 tn_status onnx_with_outputs(onnx_model *model, const char *const *names, size_t count, onnx_model **result);
 void onnx_free(onnx_model *model); // takes NULL
 const onnx_summary *onnx_summarise(const onnx_model *model);
+// As tn_graph_side_file.
+const char *onnx_side_file(const onnx_model *model, size_t index);
 // As tn_graph_check. It needs no arena guard.
 tn_status onnx_check(const onnx_model *model);
 

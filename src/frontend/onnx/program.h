@@ -63,7 +63,6 @@ typedef ARRAY(const program_step *) step_array;
 
 struct onnx_model {
   arena memory;
-  mapped_file file;
   side_files side_files;
   source_model source;
   program program;
@@ -98,7 +97,7 @@ const source_function *program_callee(const source_model *source, const hash_tab
                                       const source_node *node);
 // 0 if the main graph has no such value.
 slot_id program_find(const program *p, const char *name);
-tn_status onnx_split_image(wire_span image, wire_span *lengths, wire_span *skeleton, mapped_file *weights);
+tn_status onnx_split_image(wire_span image, wire_span *lengths, wire_span *skeleton, byte_span *weights);
 static inline bool extension_takes(const onnx_extension *extension, const char *kind) {
   return extension && extension->takes(extension->context, kind);
 }

@@ -3,6 +3,7 @@
 #include "base/common/signature.h"
 #include "base/limit.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 // With its closing slash; empty for a bare name.
@@ -49,42 +50,81 @@ static tn_status locate(const side_files *files, const char *location, const cha
   return is_inside(*path, real_folder) || is_inside(*path, folder_of(memory, real_model)) ? TN_OK : outside();
 }
 
-// Gives a place in `mapped`, plus one. A model may spell one file's location in any number of ways.
-static tn_status map_once(side_files *files, const char *path, uintptr_t *place) {
+static tn_status open_place(side_files *files, const char *path, size_t place) {
+  if (files->open.is_open && files->open_place == place) return TN_OK;
+  file_close(&files->open);
+  files->open_place = place;
+  return file_open(path, &files->open);
+}
+
+// Gives a place in `found`, plus one. A model may spell one file's location in any number of ways.
+static tn_status add_once(side_files *files, const char *location, const char *path, uintptr_t *place) {
   hash128 key = hash_string((hash128){1}, path);
   *place = hash_table_get(&files->by_location, key);
   if (*place) return TN_OK;
-  // The slot comes first, so that running out of memory can't lose a mapping.
-  ARRAY_PUSH(files->memory, files->mapped, (mapped_file){0});
-  *place = files->mapped.count;
-  mapped_file *file = &files->mapped.items[*place - 1];
-  TRY(file_map(path, file));
-  TRY(limit_spend(LIMIT_FILE_BYTES, file->bytes, "with it, the model has"));
-  file_kind kind = file_kind_of(file->data, file->bytes);
+  *place = files->found.count + 1;
+  TRY(open_place(files, path, *place));
+  TRY(limit_spend(LIMIT_FILE_BYTES, files->open.version.bytes, "with it, the model has"));
+  file_start start;
+  TRY(file_read_start(&files->open, &start));
+  file_kind kind = file_kind_of(start.data, start.bytes);
   if (kind.is_stand_in) return fail(TN_ERROR_MODEL, "it is %s, not weights. %s", kind.what, kind.as_data);
+  side_file added = {arena_string(files->memory, location), path, files->open.version};
+  ARRAY_PUSH(files->memory, files->found, added);
   hash_table_set(&files->by_location, key, *place);
   return TN_OK;
 }
 
-tn_status side_files_open(side_files *files, const char *location, mapped_file *file) {
-  *file = files->image;
-  if (file->data) return TN_OK;
+static tn_status find(side_files *files, const char *location, uintptr_t *place) {
   if (!files->model_path) {
     return fail(TN_ERROR_ARGUMENT, "data in memory has no folder to find it in. Load the model by its path");
   }
   hash128 key = hash_name(location);
-  uintptr_t place = hash_table_get(&files->by_location, key);
-  if (!place) {
-    const char *path = NULL;
-    TRY(locate(files, location, &path));
-    TRY(map_once(files, path, &place));
-    hash_table_set(&files->by_location, key, place);
-  }
-  *file = files->mapped.items[place - 1];
+  *place = hash_table_get(&files->by_location, key);
+  if (*place) return TN_OK;
+  const char *path = NULL;
+  TRY(locate(files, location, &path));
+  TRY(add_once(files, location, path, place));
+  hash_table_set(&files->by_location, key, *place);
   return TN_OK;
 }
 
-void side_files_close(side_files *files) {
-  for (size_t i = 0; i < files->mapped.count; i++) file_unmap(&files->mapped.items[i]);
-  files->mapped.count = 0;
+static tn_status check_length(uint64_t bytes, uint64_t needed) {
+  if (needed <= bytes) return TN_OK;
+  return fail(TN_ERROR_MODEL,
+              "it is too short: %" PRIu64 " bytes, where %" PRIu64 " are needed. Download or export it again",
+              bytes, needed);
 }
+
+tn_status side_files_read(side_files *files, const char *location, uint64_t offset, uint64_t bytes,
+                          const uint8_t **data) {
+  if (files->image.data) {
+    TRY(check_length(files->image.bytes, offset + bytes));
+    *data = files->image.data + offset;
+    return TN_OK;
+  }
+  uintptr_t place = 0;
+  TRY(find(files, location, &place));
+  const side_file *file = &files->found.items[place - 1];
+  TRY(check_length(file->version.bytes, offset + bytes));
+  const uint64_t range[] = {place, offset, bytes};
+  hash128 key = hash_bytes((hash128){0}, range, sizeof range);
+  *data = (const uint8_t *)hash_table_get(&files->parts, key); // NOLINT(performance-no-int-to-ptr)
+  if (*data) return TN_OK;
+  byte_span part;
+  TRY(open_place(files, file->path, place));
+  TRY(file_read(&files->open, offset, bytes, files->memory, &part));
+  hash_table_set(&files->parts, key, (uintptr_t)part.data);
+  *data = part.data;
+  return TN_OK;
+}
+
+tn_status side_files_check_versions(const side_files *files) {
+  for (size_t i = 0; i < files->found.count; i++) {
+    const side_file *file = &files->found.items[i];
+    TRY(fail_context(file_check_version(file->path, file->version), "side file \"%s\"", file->location));
+  }
+  return TN_OK;
+}
+
+void side_files_close(side_files *files) { file_close(&files->open); }

@@ -4,13 +4,16 @@
 #include "frontend/onnx/wire.h"
 
 typedef struct stored_tensor {
-  wire_span message;
+  const uint8_t *message; // only a place: its content may have been overwritten
+  wire_span label;
   wire_span elements; // laid out as raw_data is; they live as long as the model
 } stored_tensor;
 
 // All tensors in side files, and the large ones in the model's own message.
 typedef ARRAY(stored_tensor) stored_tensors;
 
+// The fields of a tensor's message that give its shape, type and name. Needs an arena guard.
+wire_span stored_label(wire_span message, arena *memory);
 // Puts them in the order of their messages.
 void stored_sort(stored_tensors *stored);
 

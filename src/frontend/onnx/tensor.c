@@ -86,14 +86,9 @@ static tn_status read_side_file(tensor_reader *reader, const Tenon__Tensor *prot
   TRY(external_number(proto, "offset", &offset));
   TRY(external_number(proto, "length", &length));
   TRY(check_amount(tensor, length, packed_bytes(tensor), "bytes"));
-  mapped_file file;
-  TRY(side_files_open(reader->side_files, location, &file));
-  if (offset + length > file.bytes) {
-    return fail(TN_ERROR_MODEL,
-                "it is too short: %zu bytes, where %" PRIu64 " are needed. Download or export it again",
-                file.bytes, offset + length);
-  }
-  reader->in_side_file = (wire_span){length ? file.data + offset : NULL, length};
+  const uint8_t *data = NULL;
+  TRY(side_files_read(reader->side_files, location, offset, length, &data));
+  reader->in_side_file = (wire_span){length ? data : NULL, length};
   take_packed(reader, reader->in_side_file.data, true, tensor);
   return TN_OK;
 }
@@ -146,7 +141,19 @@ static tn_status read_typed(tensor_reader *reader, const Tenon__Tensor *proto, o
   return TN_OK;
 }
 
-static tn_status read_elements(tensor_reader *reader, const Tenon__Tensor *proto, wire_span raw,
+static bool is_worth_storing(onnx_element element, size_t bytes) {
+  return bytes >= MIN_STORED_BYTES && !onnx_element_describe(element)->widened;
+}
+
+// Protobuf aligns nothing, and a copy would hold most weights twice. A stored tensor's message is not read
+// again, so its elements can move over its other fields, which leave room enough for that.
+static const uint8_t *align_within(wire_span message, wire_span raw, size_t size) {
+  size_t skipped = -(uintptr_t)message.data % size;
+  if ((uintptr_t)raw.data % size == 0 || skipped + raw.bytes > message.bytes) return raw.data;
+  return memmove((uint8_t *)message.data + skipped, raw.data, raw.bytes);
+}
+
+static tn_status read_elements(tensor_reader *reader, const Tenon__Tensor *proto, wire_span message,
                                onnx_tensor *tensor) {
   TRY(read_shape(proto->dims, proto->n_dims, &tensor->shape));
   if (proto->data_type <= ONNX_UNDEFINED || proto->data_type >= ONNX_ELEMENT_COUNT) {
@@ -158,8 +165,11 @@ static tn_status read_elements(tensor_reader *reader, const Tenon__Tensor *proto
   if (proto->has_segment) return fail(TN_ERROR_UNSUPPORTED, "tensors stored in segments are not supported");
   reader->bytes_read += packed_bytes(tensor);
   if (proto->data_location == LOCATION_EXTERNAL) return read_external(reader, proto, tensor);
+  wire_span raw = wire_last(message, TENSOR_RAW_DATA);
   if (!raw.bytes) return read_typed(reader, proto, tensor);
   TRY(check_amount(tensor, raw.bytes, packed_bytes(tensor), "bytes"));
+  if (reader->may_overwrite && is_worth_storing(tensor->element, raw.bytes))
+    raw.data = align_within(message, raw, tn_type_size(onnx_element_describe(tensor->element)->type));
   take_packed(reader, raw.data, reader->may_borrow, tensor);
   return TN_OK;
 }
@@ -173,13 +183,15 @@ tn_status tensor_read(tensor_reader *reader, wire_span message, onnx_tensor *ten
   TRY(wire_decode(message, &tenon__tensor__descriptor, reader->scratch, &decoded));
   const Tenon__Tensor *proto = decoded;
   *tensor = (onnx_tensor){.name = arena_string(reader->memory, proto->name ? proto->name : "")};
-  TRY(name_failure(read_elements(reader, proto, wire_last(message, TENSOR_RAW_DATA), tensor), tensor));
+  wire_span label = stored_label(message, reader->scratch);
+  TRY(name_failure(read_elements(reader, proto, message, tensor), tensor));
   // Any number of tensors may name the same bytes of a side file.
   TRY(limit_check(LIMIT_FILE_BYTES, reader->bytes_read, "the model's tensors have at least"));
-  if (tensor->data && proto->data_location == LOCATION_EXTERNAL)
-    ARRAY_PUSH(reader->memory, reader->stored, (stored_tensor){message, reader->in_side_file});
-  else if (tensor->bytes >= MIN_STORED_BYTES && !onnx_element_describe(tensor->element)->widened)
-    ARRAY_PUSH(reader->memory, reader->stored, (stored_tensor){message, {tensor->data, tensor->bytes}});
+  bool is_external = tensor->data && proto->data_location == LOCATION_EXTERNAL;
+  if (!is_external && !is_worth_storing(tensor->element, tensor->bytes)) return TN_OK;
+  label.data = arena_copy(reader->memory, label.data, label.bytes);
+  wire_span elements = is_external ? reader->in_side_file : (wire_span){tensor->data, tensor->bytes};
+  ARRAY_PUSH(reader->memory, reader->stored, (stored_tensor){message.data, label, elements});
   return TN_OK;
 }
 

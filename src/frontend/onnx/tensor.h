@@ -17,7 +17,8 @@ typedef struct tensor_reader {
   arena *memory;  // takes the results
   arena *scratch; // takes what is needed only during a call
   side_files *side_files;
-  bool may_borrow; // the message outlives the tensors
+  bool may_borrow;    // the message outlives the tensors
+  bool may_overwrite; // and it is the model's own copy
   uint64_t bytes_read;
   stored_tensors stored;
   wire_span in_side_file; // the last elements that were read from one

@@ -129,6 +129,12 @@ const tn_operator_use *tn_graph_operator(const tn_graph *graph, size_t index) {
   return &graph->operators[index];
 }
 
+const char *tn_graph_side_file(const tn_graph *graph, size_t index) {
+  if (!tn_graph_get_info(graph)) return NULL;
+  while (!graph->model && graph->source) graph = graph->source;
+  return graph->model ? onnx_side_file(graph->model, index) : NULL;
+}
+
 tn_status tn_graph_check(const tn_graph *graph) {
   TRY(object_check(graph, "graph"));
   if (graph->draft) return graph->drafter->check(graph->draft);

@@ -48,15 +48,15 @@ static cache_path path_of(const disk_cache *cache, hash128 key) {
   return path;
 }
 
-// The copy is checked, not the mapping, which another process could change.
-static blob checked_copy(const mapped_file *file, hash128 key) {
+static blob read_checked(const readable_file *file, hash128 key) {
   hash128 checksum;
-  if (file->bytes <= sizeof checksum) return (blob){0};
-  blob content = {malloc(file->bytes - sizeof checksum), file->bytes - sizeof checksum};
-  if (!content.data) return (blob){0};
-  memcpy(&checksum, file->data, sizeof checksum);
-  memcpy(content.data, file->data + sizeof checksum, content.bytes);
-  if (hash_equal(checksum, hash_bytes(key, content.data, content.bytes))) return content;
+  if (file->version.bytes <= sizeof checksum) return (blob){0};
+  size_t bytes = file->version.bytes - sizeof checksum;
+  blob content = {malloc(bytes), bytes};
+  if (content.data && file_read_into(file, 0, sizeof checksum, &checksum) == TN_OK &&
+      file_read_into(file, sizeof checksum, bytes, content.data) == TN_OK &&
+      hash_equal(checksum, hash_bytes(key, content.data, bytes)))
+    return content;
   free(content.data);
   return (blob){0};
 }
@@ -64,10 +64,10 @@ static blob checked_copy(const mapped_file *file, hash128 key) {
 blob disk_cache_read_file(disk_cache *cache, hash128 key) {
   if (!cache->folder[0]) return (blob){0};
   cache_path path = path_of(cache, key);
-  mapped_file file;
-  if (file_map(path.chars, &file) != TN_OK) return (blob){0};
-  blob content = file.bytes <= cache->limit ? checked_copy(&file, key) : (blob){0};
-  file_unmap(&file);
+  readable_file file;
+  if (file_open(path.chars, &file) != TN_OK) return (blob){0};
+  blob content = file.version.bytes <= cache->limit ? read_checked(&file, key) : (blob){0};
+  file_close(&file);
   if (content.data) file_touch(path.chars);
   return content;
 }
@@ -120,7 +120,7 @@ void disk_cache_write_file(disk_cache *cache, hash128 key, blob content) {
   if (!whole) return;
   memcpy(whole, &checksum, sizeof checksum);
   memcpy(whole + sizeof checksum, content.data, content.bytes);
-  (void)file_write(path_of(cache, key).chars, whole, bytes);
+  (void)file_write_disposable(path_of(cache, key).chars, whole, bytes);
   free(whole);
   uint64_t before = atomic_fetch_add(&cache->written, bytes), period = cache->limit / TRIMS_PER_LIMIT + 1;
   if (before == 0 || before / period != (before + bytes) / period) trim(cache);

@@ -22,7 +22,7 @@ static tn_status dump_source(const char *glsl, hash128 key) {
   char path[4096];
   snprintf(path, sizeof path, "%s/%016" PRIx64 ".comp", folder, key.low);
   tn_status status = folder_create(folder);
-  if (status == TN_OK) status = file_write(path, glsl, strlen(glsl));
+  if (status == TN_OK) status = file_write_disposable(path, glsl, strlen(glsl));
   return fail_context(status, "TENON_DUMP_SHADERS: %s", path);
 }
 

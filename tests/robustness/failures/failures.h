@@ -18,7 +18,7 @@ void fault_heal(void);
 bool fault_strikes(fault kind);
 bool fault_has_struck(void);
 long fault_chances(void); // since it was armed
-// Allocations and mappings of the library's that are yet to be freed.
+// Allocations of the library's that are yet to be freed.
 long host_blocks(void);
 
 // driver.c stands between the library and Vulkan.

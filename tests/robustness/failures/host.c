@@ -3,7 +3,7 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <sys/mman.h>
+#include <sys/types.h>
 
 static _Atomic(fault) armed;
 static atomic_long chosen, chances, blocks;
@@ -66,15 +66,10 @@ WRAP(void, free, void *block) {
   __real_free(block);
 }
 
-WRAP(void *, mmap, void *address, size_t bytes, int protection, int flags, int file, off_t offset) {
-  void *mapped = is_refused() ? MAP_FAILED : __real_mmap(address, bytes, protection, flags, file, offset);
-  blocks += mapped != MAP_FAILED;
-  return mapped;
-}
-
-WRAP(int, munmap, void *address, size_t bytes) {
-  blocks--;
-  return __real_munmap(address, bytes);
+WRAP(ssize_t, pread, int file, void *into, size_t bytes, off_t offset) {
+  if (!is_refused()) return __real_pread(file, into, bytes, offset);
+  errno = ENOMEM;
+  return -1;
 }
 
 WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),

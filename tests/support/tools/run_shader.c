@@ -296,13 +296,22 @@ static double run_and_time(VkQueryPool stamps, uint32_t repeats) {
 
 static uint32_t number(const char *digits) { return (uint32_t)strtoul(digits, NULL, 10); }
 
+// With a zero after it.
+static byte_span read_whole(const char *path) {
+  readable_file file;
+  CHECK(file_open(path, &file));
+  uint8_t *data = calloc(file.version.bytes + 1, 1);
+  check(data, "calloc");
+  CHECK(file_read_into(&file, 0, file.version.bytes, data));
+  file_close(&file);
+  return (byte_span){data, file.version.bytes};
+}
+
 int main(int argc, char **argv) {
   check(argc == 11, "reading the arguments");
-  mapped_file code, files[OUTPUT];
-  CHECK(file_map(argv[2], &code) || file_map(argv[3], &files[WEIGHTS]) || file_map(argv[4], &files[INPUT]));
-  char *source = calloc(code.bytes + 1, 1);
-  check(source, "calloc");
-  memcpy(source, code.data, code.bytes);
+  byte_span code = read_whole(argv[2]),
+            files[OUTPUT] = {[WEIGHTS] = read_whole(argv[3]), [INPUT] = read_whole(argv[4])};
+  const char *source = (const char *)code.data;
   size_t output_bytes = number(argv[6]), used = output_bytes;
   VkExtent2D size = {number(argv[7]), number(argv[8])};
   uint32_t repeats = number(argv[10]);
@@ -313,6 +322,7 @@ int main(int argc, char **argv) {
     create_buffer(i, files[i].bytes);
     memcpy(staging + used, files[i].data, files[i].bytes);
     vkCmdCopyBuffer(commands, buffers[STAGING], buffers[i], 1, &(VkBufferCopy){used, 0, files[i].bytes});
+    free((void *)files[i].data);
   }
   create_buffer(OUTPUT, output_bytes);
   vkCmdFillBuffer(commands, buffers[OUTPUT], 0, VK_WHOLE_SIZE, UINT32_MAX); // NaN
@@ -326,7 +336,7 @@ int main(int argc, char **argv) {
   } else {
     bind_compute(source, number(argv[9]));
   }
-  free(source);
+  free((void *)code.data);
   VkQueryPool stamps = record_repeats(&target, size, repeats);
   VkBufferImageCopy pixels = {.imageSubresource = {VK_IMAGE_ASPECT_COLOR_BIT, 0, 0, 1},
                               .imageExtent = {size.width, size.height, 1}};
