@@ -14,11 +14,6 @@ static int stem_length(const char *path) {
   return (int)(dot && dot > (slash ? slash + 1 : path) ? (size_t)(dot - path) : strlen(path));
 }
 
-static void refuse_overwriting_model(const options *given, const char *path) {
-  if (!given->package && is_same_file(given->model, path))
-    quit(EXIT_BAD_INPUT, "%s is the model itself. Give -o another name.", path);
-}
-
 typedef struct product {
   const char *path;
   const void *data;
@@ -57,7 +52,7 @@ static void write_glsl(job *work) {
   const char *path = given->output_file, *weights = text_of("%.*s.bin", stem_length(path), path);
   if (strcmp(path, weights) == 0)
     quit(EXIT_BAD_INPUT, "%s would also be the weights' name. Give -o FILE.glsl.", path);
-  refuse_overwriting_model(given, weights);
+  refuse_if_protected(weights);
   tn_glsl_desc desc = glsl_desc(work);
   tn_glsl *glsl = NULL;
   require_of(given->model, tn_glsl_create(work->graph, &desc, &glsl));
@@ -132,7 +127,6 @@ exit_status compile_command(const options *given) {
     quit(EXIT_BAD_INPUT, "--name and --matrix-shape are for a shader's function. Give --glsl too.");
   if (is_folder(given->output_file))
     quit(EXIT_BAD_INPUT, "%s is a folder. Give -o a file's name.", given->output_file);
-  refuse_overwriting_model(given, given->output_file);
   job work = job_open(given);
   (given->glsl ? write_glsl : write_package)(&work);
   job_close(&work);

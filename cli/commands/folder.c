@@ -126,8 +126,19 @@ static void read_item(void *context) {
   check_item(r, file);
 }
 
+static const char *output_folder_of(const folder_run *r, const char *path) {
+  const char *name = path + strlen(r->folder);
+  return text_of("%s/%s", r->given->output_folder, name + (*name == '/'));
+}
+
+static void protect_items(const folder_run *r, listing all) {
+  for (size_t i = 0; i < all.count; i++) protect_file(all.paths[i]);
+  for (size_t i = 0; i < all.count; i++) outputs_refuse_if_protected(output_folder_of(r, all.paths[i]));
+}
+
 static void report_failure(folder_run *r, const char *path, const char *message) {
   r->failures++;
+  if (r->given->output_folder) outputs_remove(output_folder_of(r, path), 0);
   if (!strstr(message, path)) message = text_of("%s: %s", path, message);
   note("tenon: %s", message);
   if (r->given->json)
@@ -147,8 +158,7 @@ static void report_item(folder_run *r, const char *path) {
     return;
   }
   if (r->given->output_folder) {
-    const char *name = path + strlen(r->folder);
-    folder = text_of("%s/%s", r->given->output_folder, name + (*name == '/'));
+    folder = output_folder_of(r, path);
     outputs_write(r->results, folder);
   }
   progress_clear();
@@ -285,6 +295,7 @@ exit_status run_folder(job *work, const char *const *files, size_t input) {
     quit(EXIT_BAD_INPUT, "--memory runs one file in tiles. Give a file, not a folder.");
   listing all = list_files(r.folder);
   if (!all.count) quit(EXIT_BAD_INPUT, "%s is a folder that holds no files", r.folder);
+  if (given->output_folder) protect_items(&r, all);
   r.ranks = given->top || given->labels || !given->output_folder;
   if (given->labels) r.names = labels_read(given->labels);
   r.batch = choose_batch(&r, all.count);

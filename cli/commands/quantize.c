@@ -70,8 +70,6 @@ static void check_flags(const options *given) {
   if (!given->output_file) quit(EXIT_BAD_INPUT, "quantize needs a file to write. Give -o FILE.onnx.");
   if (is_folder(given->output_file))
     quit(EXIT_BAD_INPUT, "%s is a folder. Give -o FILE.onnx.", given->output_file);
-  if (is_same_file(given->model, given->output_file))
-    quit(EXIT_BAD_INPUT, "%s is the model itself. Give -o another name.", given->output_file);
   if (given->inputs.count) quit(EXIT_BAD_INPUT, "quantize reads its inputs from --samples. Leave out -i.");
   if (given->tolerance) quit(EXIT_BAD_INPUT, "quantize has no tolerance to meet. Leave out --tolerance.");
   if (given->precision)

@@ -1,6 +1,12 @@
 #include "report/outputs.h"
 #include "formats/npy.h"
 #include "report/table.h"
+#include "support/ports.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
 
 enum { DEFAULT_TOP = 5, VALUES_SHOWN = 6 };
 
@@ -8,7 +14,42 @@ static const char *output_path(const char *folder, size_t index) {
   return text_of("%s/output_%zu.npy", folder, index);
 }
 
+// A run dates its outputs a microsecond apart. That tells them from a user's files of such names, from
+// copies, and from those that were changed since.
+static struct timespec output_date(struct timespec first, size_t index) {
+  const uint64_t second = 1000000000, nanoseconds = (uint64_t)first.tv_nsec + (uint64_t)index * 1000;
+  return (struct timespec){first.tv_sec + (time_t)(nanoseconds / second), (long)(nanoseconds % second)};
+}
+
+static bool is_of_run(const char *path, size_t index, struct timespec first) {
+  struct stat facts;
+  struct timespec date = output_date(first, index);
+  return stat(path, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_mtim.tv_sec == date.tv_sec &&
+         facts.st_mtim.tv_nsec == date.tv_nsec;
+}
+
+void outputs_remove(const char *folder, size_t from) {
+  struct stat first = {0};
+  if (!is_folder(folder)) return;
+  bool has_run = stat(output_path(folder, 0), &first) == 0;
+  word_list found = folder_entries(folder, "output_[0-9]*.npy");
+  for (size_t i = found.count; i--;) {
+    const char *path = found.words[i], *name = strrchr(path, '/');
+    size_t index = strtoull(name + strlen("/output_"), NULL, 10);
+    if (index < from || strcmp(name, output_path("", index)) != 0) continue;
+    if (has_run && is_of_run(path, index, first.st_mtim) && !protected_as(path))
+      remove_file(path);
+    else
+      note("Note: %s is not from this run. It stays, as %s.", path,
+           protected_as(path) ? "this command reads it" : "it may be your own");
+  }
+}
+
+void outputs_refuse_if_protected(const char *folder) { refuse_if_protected(output_path(folder, 0)); }
+
 void outputs_write(outputs all, const char *folder) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
   make_folder(folder);
   for (size_t i = 0; i < all.count; i++) {
     const tn_host_tensor *output = &all.tensors[i];
@@ -20,9 +61,12 @@ void outputs_write(outputs all, const char *folder) {
     }
     FILE *stream = draft_open(output_path(folder, i));
     npy_write(stream, widened.data ? &widened : &values);
+    fflush(stream); // closing it reports a failure
+    futimens(fileno(stream), (struct timespec[]){{0, UTIME_OMIT}, output_date(now, i)});
     draft_close();
     array_free(&widened);
   }
+  outputs_remove(folder, all.count);
   drafts_publish();
 }
 

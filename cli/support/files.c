@@ -5,6 +5,8 @@
 #include "support/ports.h"
 
 #include <errno.h>
+#include <jansson.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -17,6 +19,8 @@ typedef struct draft {
 } draft;
 
 static draft *drafts;
+static json_t *protected_files; // by identity: the path by which each was first given
+static json_t *draft_targets;   // by their folder's identity and their name: each draft's path
 
 // A path that can't be used is the caller's mistake; a full or failing disk is not.
 static _Noreturn void cannot(const char *action, const char *path, int cause) {
@@ -35,6 +39,7 @@ static void require_room(uint64_t bytes, const char *path) {
 file_bytes read_file(const char *path) {
   file_bytes part;
   if (read_file_part(path, &part)) return part;
+  protect_file(path);
   FILE *stream = fopen(path, "rb");
   struct stat status;
   if (!stream || fstat(fileno(stream), &status) != 0) cannot("read it", path, errno);
@@ -83,10 +88,38 @@ bool is_folder(const char *path) {
   return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-bool is_same_file(const char *a, const char *b) {
-  struct stat first, second;
-  return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-         first.st_ino == second.st_ino;
+// The same by whichever link a file is reached. NULL if there is no such file.
+static const char *identity_of(const char *path) {
+  static char identity[48];
+  struct stat status;
+  if (stat(path, &status) != 0) return NULL;
+  snprintf(identity, sizeof identity, "%jx:%jx", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
+  return identity;
+}
+
+// Keeps the first path that is given for a key, and returns it to those that follow.
+static const char *remember(json_t **paths, const char *key, const char *path) {
+  if (!*paths) *paths = json_object();
+  const char *earlier = json_string_value(json_object_get(*paths, key));
+  if (!earlier && json_object_set_new_nocheck(*paths, key, json_string_nocheck(path)) != 0) out_of_memory();
+  return earlier;
+}
+
+void protect_file(const char *path) {
+  const char *identity = path ? identity_of(path) : NULL;
+  if (identity) remember(&protected_files, identity, path);
+}
+
+const char *protected_as(const char *path) {
+  const char *identity = path ? identity_of(path) : NULL;
+  return identity ? json_string_value(json_object_get(protected_files, identity)) : NULL;
+}
+
+void refuse_if_protected(const char *path) {
+  const char *read = protected_as(path);
+  if (read)
+    quit(EXIT_BAD_INPUT,
+         "writing %s would replace %s, which this command reads. Give the output another name.", path, read);
 }
 
 void make_folder(const char *path) {
@@ -95,30 +128,48 @@ void make_folder(const char *path) {
   if (error) cannot("make this folder", path, error);
 }
 
+void remove_file(const char *path) {
+  if (unlink(path) != 0 && errno != ENOENT) cannot("remove it", path, errno);
+}
+
 static void require_written(int error) {
+  if (error == WHOLE_FILE_NOT_REGULAR)
+    quit(EXIT_BAD_INPUT, "%s: can't write it: something that is not a file has this name", drafts->path);
   if (error) cannot("write it", drafts->path, error);
 }
 
+// Through a link, one output could replace another.
+static void claim_target(const draft *added) {
+  const char *target = added->file.target, *slash = strrchr(target, '/'), *name = slash ? slash + 1 : target;
+  const char *folder = identity_of(text_of("%.*s.", (int)(name - target), target));
+  const char *other = folder ? remember(&draft_targets, text_of("%s/%s", folder, name), added->path) : NULL;
+  if (other)
+    quit(EXIT_BAD_INPUT, "%s and %s are one file. Remove the link between them.", other, added->path);
+}
+
 FILE *draft_open(const char *path) {
-  struct stat status;
-  if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
-    quit(EXIT_BAD_INPUT, "%s: can't write it: something that is not a file has this name", path);
+  refuse_if_protected(path);
   draft *added = allocate(1, sizeof *added);
   added->next = drafts;
+  added->path = path;
   drafts = added;
-  require_written(whole_file_open(&added->file, added->path = path, WHOLE_FILE_LASTING));
+  require_written(whole_file_open(&added->file, path, WHOLE_FILE_LASTING));
+  claim_target(added);
   return added->file.stream;
 }
 
 void draft_close(void) { require_written(whole_file_close(&drafts->file)); }
 
 void drafts_publish(void) {
+  // More may have been read since they were opened.
+  for (const draft *each = drafts; each; each = each->next) refuse_if_protected(each->path);
   while (drafts) {
     draft *latest = drafts;
     require_written(whole_file_publish(&latest->file));
     drafts = latest->next;
     free(latest);
   }
+  json_object_clear(draft_targets);
 }
 
 void drafts_discard(void) {

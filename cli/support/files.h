@@ -16,9 +16,17 @@ bool starts_with(const file_bytes *file, const char *magic);
 bool file_starts_with(const char *path, const char *magic);
 bool path_exists(const char *path);
 bool is_folder(const char *path);
-bool is_same_file(const char *a, const char *b);
 // Makes the missing parents too.
 void make_folder(const char *path);
+void remove_file(const char *path);
+
+// No draft replaces a file that the command reads, by any of its names. read_file protects each that it is
+// given, and this is for those that are read later, or by the library. All three take NULL.
+void protect_file(const char *path);
+// The path by which the file was protected; NULL if it is not.
+const char *protected_as(const char *path);
+// As a draft does, for refusing before the long part of a command.
+void refuse_if_protected(const char *path);
 
 // A file that is written under another name. If the process quits first, it is removed.
 FILE *draft_open(const char *path);

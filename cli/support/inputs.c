@@ -1,4 +1,5 @@
 #include "support/inputs.h"
+#include "support/files.h"
 #include "support/model.h"
 
 #include <inttypes.h>
@@ -60,6 +61,7 @@ const char **assign_input_files(const options *given, const tn_graph *graph) {
   if (next < unnamed_count)
     quit(EXIT_BAD_INPUT, "%s has %zu input%s, so %s is one file too many", given->model, count,
          count == 1 ? "" : "s", unnamed[next]);
+  for (size_t input = 0; input < count; input++) protect_file(files[input]);
   return files;
 }
 

@@ -1,4 +1,5 @@
 #include "support/job.h"
+#include "support/files.h"
 #include "support/model.h"
 #include "support/package.h"
 #include "support/ports.h"
@@ -6,10 +7,21 @@
 
 #include <string.h>
 
+static void protect_named_files(const job *work) {
+  const options *given = work->given;
+  const char *const named[] = {given->model, given->plugin, given->labels};
+  for (size_t i = 0; i < COUNT_OF(named); i++) protect_file(named[i]);
+  for (size_t i = 0; tn_graph_side_file(work->graph, i); i++)
+    protect_file(tn_graph_side_file(work->graph, i));
+  const char *const written[] = {given->output_file, given->html, given->trace};
+  for (size_t i = 0; i < COUNT_OF(written); i++) refuse_if_protected(written[i]);
+}
+
 job job_open(const options *given) {
   double start = now_ms();
   job work = {.given = given, .graph = load_model(given)};
   work.load_ms = given->package_ms + now_ms() - start;
+  protect_named_files(&work);
   require_of(given->model, tn_graph_check(work.graph));
   work.plugin = steering_load_plugin(given);
   return work;

@@ -11,6 +11,7 @@ word_list sample_paths(const options *given, const tn_graph *graph) {
     const char *ending = strrchr(entries.words[i], '.');
     if (!ending || strcmp(ending, ".onnx") != 0) paths.words[paths.count++] = entries.words[i];
   }
+  for (size_t i = 0; i < paths.count; i++) protect_file(paths.words[i]);
   if (!paths.count)
     quit(EXIT_BAD_INPUT, "%s has no samples. Put images, .npy or .pb files in it.", given->samples);
   for (size_t i = 0; i < tn_graph_get_info(graph)->input_count; i++)

@@ -130,5 +130,5 @@ def test_it_is_written_whole_or_not_at_all(package, tmp_path):
     )
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("m.tenon", "the old one")]
     onnx.save(MODEL, tmp_path / "m.onnx")
-    assert_refused(["compile", tmp_path / "m.onnx", "-o", tmp_path / "m.onnx"], "the model itself")
+    assert_refused(["compile", tmp_path / "m.onnx", "-o", tmp_path / "m.onnx"], "which this command reads")
     assert_refused(["compile", tmp_path / "m.onnx"], "-o")

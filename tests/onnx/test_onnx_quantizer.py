@@ -145,7 +145,7 @@ def test_a_model_from_memory_through_the_c_function(cpu_device, tmp_path):
 def test_a_failure_leaves_the_old_file_alone(command, tmp_path):
     (tmp_path / "q.onnx").write_text("old")
     assert_refused([*command, "--keep-fp32", "nothing"], 'no layer "nothing"')
-    assert_refused([*command, "-o", command[1]], "is the model itself")
+    assert_refused([*command, "-o", command[1]], "which this command reads")
     tenon(*command, status=3, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999)))
     np.save(tmp_path / "samples/2.npy", SAMPLES[2] * np.inf)
     assert_refused(command, "sample 2", "infinite or NaN")
