@@ -113,7 +113,8 @@ tn_status tn_submit(tn_device *device, const tn_submit_desc *desc) {
   submission *work = submission_create(device, &submit, submit.arguments->count + HELD_BESIDE_TENSORS);
   if (!work) return TN_ERROR_MEMORY;
   bool is_whole = goes_whole(&submit, &pass);
-  tn_status status = is_whole ? send_whole(device, &submit, work, &pass) : run_now(device, &submit, work, &pass);
+  tn_status status =
+      is_whole ? send_whole(device, &submit, work, &pass) : run_now(device, &submit, work, &pass);
   if (status == TN_OK && !is_whole) status = queue_submit(device, work, NULL);
   object_release(work);
   return status;

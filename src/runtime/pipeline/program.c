@@ -83,8 +83,10 @@ static tn_status finish(void *context) {
   TRY(b->unit->create(&b->job, &s->program));
   s->heap_bytes = s->program->heap_bytes;
   s->weight_bytes = s->program->weight_bytes;
-  if (b->job.plan) s->host_weights = ARENA_NEW(&s->memory, const void *, b->job.plan->tensors.count);
-  if (s->program->is_given_weights) find_weights(b);
+  if (b->job.plan) {
+    s->host_weights = ARENA_NEW(&s->memory, const void *, b->job.plan->tensors.count);
+    if (s->program->is_given_weights) find_weights(b);
+  }
   TRY(check_footprint(s));
   if (!b->unit->list_tasks) return TN_OK;
   TRY(b->unit->list_tasks(s->program, &b->job, &b->task_count));

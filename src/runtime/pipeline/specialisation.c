@@ -12,7 +12,7 @@ static void clear_specialisation(void *self) {
   for (size_t i = 0; i < s->segments.count; i++) object_release(s->segments.items[i]->part);
   if (s->program) s->program->unit->destroy(s->program);
   object_release(s->plugin);
-  for (size_t i = 0; s->weights && i < s->program->plan->tensors.count; i++)
+  for (size_t i = 0; s->program && s->weights && i < s->program->plan->tensors.count; i++)
     weight_release(s->store, s->weights[i]);
   arena_free(&s->memory);
   object_release(s->store);

@@ -175,8 +175,8 @@ static tn_status put_node(writing *w, const source_node *node, wire_span message
 
 static tn_status put_graph(writing *w, wire_span message) {
   const source_graph *graph = &w->model->source.graph;
-  scheme_layer *layer = w->scheme->layers.items, *end = layer + w->scheme->layers.count;
-  size_t node = 0, input = 0, dense = 0, sparse = wire_count(message, GRAPH_INITIALIZER);
+  scheme_layer *layers = w->scheme->layers.items;
+  size_t layer = 0, node = 0, input = 0, dense = 0, sparse = wire_count(message, GRAPH_INITIALIZER);
   for (wire_field field; wire_take_field(&message, &field);) {
     uint32_t number = field.encoding == WIRE_WITH_LENGTH ? field.number : 0;
     const char *name = number == GRAPH_INPUT                ? graph->inputs[input++].name
@@ -184,7 +184,8 @@ static tn_status put_graph(writing *w, wire_span message) {
                        : number == GRAPH_SPARSE_INITIALIZER ? graph->initializers[sparse++].name
                                                             : "";
     if (number == GRAPH_NODE) {
-      scheme_layer *own = layer < end && layer->node == node ? layer++ : NULL;
+      scheme_layer *own =
+          layer < w->scheme->layers.count && layers[layer].node == node ? &layers[layer++] : NULL;
       TRY(put_node(w, &graph->nodes[node++], field.content, own));
     } else if (!is_dropped(w, name)) {
       copy_field(w, &w->graph, field);
