@@ -47,6 +47,7 @@ static const pass preparing_passes[] = {
 };
 
 static const pass planning_passes[] = {
+    {"widen layers", pass_widen_layers, TRACE_NOTHING},
     {"bytes", pass_bytes, TRACE_NOTHING},
     {"early totals", pass_early_totals, TRACE_NOTHING},
     {"shape kernels", pass_shape_kernels, TRACE_GRAPH},

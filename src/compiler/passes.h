@@ -51,6 +51,8 @@ tn_status pass_early_totals(compilation *c);
 // On the device: merges products that share an operand, splits reductions that are too long for one
 // workgroup, and spells out attention that is too wide for its kernel.
 tn_status pass_shape_kernels(compilation *c);
+// On the host: keeps the values inside a layer of 16-bit floats in fp32.
+tn_status pass_widen_layers(compilation *c);
 // On the device: takes the zero points out of integer products, so that their factors fit int8.
 tn_status pass_bytes(compilation *c);
 // For the matrix unit: turns a strided convolution of few channels into one of stride 1 over blocks of

@@ -31,6 +31,8 @@ def recurrent(kind, directions, lengths=None, peepholes=False, **attributes):
     )  # fmt: skip
 
 
+HOLED_GRID = np.where(noise(*GRID[:1].shape) > 2, np.nan, GRID[:1])
+
 AS_ONNX_RUNTIME = [
     Node("TopK", 9, IMAGE, k=3, axis=1, outputs=2),
     Node("TopK", 11, integers(0, 40, 3, 5000), [7], outputs=2),
@@ -51,6 +53,15 @@ AS_ONNX_RUNTIME = [
         for mode, padding, corners in itertools.product(
             ["bilinear", "nearest"], ["zeros", "border", "reflection"], [0, 1]
         )
+    ),
+    *(
+        Node("GridSample", 20, IMAGE[:1, :1], grid, mode=mode, padding_mode=padding, align_corners=corners)
+        for mode, padding, corners, grid in [
+            ("cubic", "border", 0, GRID[:1]),
+            ("cubic", "border", 1, HOLED_GRID),
+            ("linear", "border", 0, HOLED_GRID),
+            ("linear", "reflection", 1, HOLED_GRID),
+        ]
     ),
     *(
         Node("RoiAlign", opset, IMAGE, REGIONS, OWNERS, output_height=2, output_width=3, **attributes)
@@ -86,7 +97,7 @@ ON_THE_HOST = [
 AS_THE_REFERENCE = [
     *(
         Node("GridSample", 20, IMAGE[:1, :1], GRID[:1], mode="cubic", padding_mode=padding, align_corners=corners)
-        for padding, corners in itertools.product(["zeros", "border", "reflection"], [0, 1])
+        for padding, corners in itertools.product(["zeros", "reflection"], [0, 1])
     ),
     Node("GridSample", 20, noise(1, 2, 5), noise(1, 9, 1, scale=1)),
     Node("DeformConv", 19, noise(1, 4, 5, 4), noise(2, 2, 2, 2), noise(1, 16, 3, 3, scale=1), noise(2),
@@ -253,3 +264,23 @@ def test_refusals_name_the_node_and_the_cause(cpu_device, node, error, words):
 def test_an_index_out_of_range_is_an_error(run, node):
     with pytest.raises(ArgumentError):
         run(node.model, node.inputs)
+
+
+def halves(number, *shape):
+    return np.full(shape, number, np.float16)
+
+
+@on_both_units
+@pytest.mark.parametrize(
+    ("node", "expected"),
+    [
+        (Node("Gemm", 13, halves(40, 8, 64), halves(40, 64, 8), alpha=1 / 1024), 100),
+        (Node("Gemm", 13, halves(32, 8, 64), halves(40, 64, 8), halves(-40000, 8), beta=2.0), 1920),
+        (Node("com.microsoft.FusedMatMul", 13, halves(40, 64), halves(40, 64, 8), alpha=1 / 1024), 100),
+        (Node("Conv", 11, halves(32, 1, 64, 2, 2), halves(40, 2, 64, 1, 1), halves(-60000, 2)), 21920),
+    ],
+    ids=label,
+)
+def test_an_fp16_layer_is_rounded_only_at_its_end(run, node, expected):
+    (y,) = run(node.model, node.inputs)
+    np.testing.assert_array_equal(y, halves(expected, *y.shape), strict=True)

@@ -85,12 +85,11 @@ static onnx_taps grid_taps(onnx_node *node, ir_value unit, int64_t size, onnx_fi
   ir_graph *g = node->graph;
   bool corners = onnx_flag(node, "align_corners", false);
   onnx_outside outside = (onnx_outside)onnx_choice(node, "padding_mode", "zeros border reflection");
-  double last = (double)size - 1, margin = corners ? 0 : 0.5;
-  ir_value x = corners ? times(g, times(g, plus(g, unit, 1), 0.5), last)
+  // PyTorch and ONNX Runtime both read the first edge for a NaN, so that one bad vector does not spread.
+  if (outside != ONNX_OUTSIDE_ZERO)
+    unit = ir_select(g, ir_unary(g, IR_IS_NAN, unit), ir_number_like(g, unit, -1), unit);
+  ir_value x = corners ? times(g, times(g, plus(g, unit, 1), 0.5), (double)size - 1)
                        : times(g, plus(g, times(g, plus(g, unit, 1), (double)size), -1), 0.5);
-  // The other filters give the border's value out there anyway.
-  if (outside == ONNX_OUTSIDE_CLAMP && filter == ONNX_FILTER_CUBIC)
-    x = ir_select(g, within(g, x, -margin, last + margin), x, onnx_clamp(g, x, 0, last));
   if (outside == ONNX_OUTSIDE_MIRROR && corners) outside = ONNX_OUTSIDE_REFLECT;
   return onnx_taps_at(g, x, size, filter, outside);
 }
