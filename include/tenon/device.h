@@ -103,6 +103,7 @@ typedef enum tn_counter {
   TN_COUNTER_PLANS_COMPILED,    // each for one set of shapes
   TN_COUNTER_SUBMITS,           // to the Vulkan queue
   TN_COUNTER_MEMORY_BYTES,      // of Vulkan memory in use now
+  TN_COUNTER_SUBMITS_DONE,      // those of the submits that have finished, which they do in order
 } tn_counter;
 
 // Counts from the device's creation.

@@ -111,6 +111,10 @@ typedef enum tn_reduction {
 // An empty list means every axis. With `keep_axes` they stay, with the size 1.
 TN_API tn_value tn_reduce(tn_graph *g, tn_value x, tn_reduction reduction, const int64_t *axes, size_t count,
                           bool keep_axes);
+// That keeps the type. This is NumPy's: integers and bools sum and multiply in 64 bits, and their mean is
+// fp32.
+TN_API tn_value tn_reduce_wide(tn_graph *g, tn_value x, tn_reduction reduction, const int64_t *axes,
+                               size_t count, bool keep_axes);
 // Scalars, over every axis.
 TN_API tn_value tn_sum(tn_graph *g, tn_value x);
 TN_API tn_value tn_mean(tn_graph *g, tn_value x);

@@ -33,7 +33,7 @@ typedef struct tn_run_desc {
   const tn_host_buffer *outputs;
   size_t output_count;
   uint32_t seed;       // for the model's random operators; 0 draws anew at each run
-  uint64_t timeout_ns; // for each wait on the GPU; 0 means no limit
+  uint64_t timeout_ns; // for each wait on the GPU, and each stretch on the cpu unit; 0 means no limit
   // For a short job of yours that can overlap the GPU's. A call that blocks makes it on its own thread, once
   // the GPU has a whole model's work. A stream never does, nor does a plan that uses another unit.
   tn_waiting_fn while_waiting;

@@ -11,9 +11,9 @@ from ._library import Handle, ffi, found, items, lib, nanoseconds, struct
 _memory_of = ffi.from_buffer
 
 
-def seed_bits(seed: int) -> int:
-    """Any integer serves, by its low bits."""
-    return int(seed) & 0xFFFFFFFF
+def seed_bits(seed: int | None) -> int:
+    """Any integer serves, by its low bits. To the library 0 means a new draw, so other bits stand for it."""
+    return 0 if seed is None else int(seed) & 0xFFFFFFFF or 0x9E3779B9
 
 
 class Result(Handle):
@@ -52,7 +52,9 @@ class Run:
         self.desc.output_count = len(outputs)
 
 
-def run_desc(inputs: Sequence[Array], seed: int = 0, timeout: float | None = None, rooms: Sequence[Array] = ()) -> Any:
+def run_desc(
+    inputs: Sequence[Array], seed: int | None = None, timeout: float | None = None, rooms: Sequence[Array] = ()
+) -> Any:
     """For one run. It keeps the arrays alive."""
     return struct(
         "tn_run_desc",
@@ -63,6 +65,6 @@ def run_desc(inputs: Sequence[Array], seed: int = 0, timeout: float | None = Non
     )
 
 
-def run_once(function: Any, runner: Handle, inputs: Sequence[Array], seed: int, timeout: float | None) -> Result:
+def run_once(function: Any, runner: Handle, inputs: Sequence[Array], seed: int | None, timeout: float | None) -> Result:
     """Calls tn_run, or a function like it."""
     return Result()._create(function, runner, run_desc(inputs, seed, timeout))

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._arrays import DTYPES, Array, as_array, type_of, view
+from ._faults import Unchecked
 from ._library import (
     Handle,
     check,
@@ -120,6 +121,7 @@ class Device(Handle):
             hide=_bits("tn_hide", hide),
             on_message=None if on_message is None else lambda _, message: on_message(text(message)),
         )
+        self._unchecked = Unchecked()
         self._create(lib.tn_device_create, self._desc)
 
     @property
@@ -132,12 +134,26 @@ class Device(Handle):
         return {name: lib.tn_device_counter(self, counter) for name, counter in choices("tn_counter").items()}
 
     def wait(self, timeout: float | None = None) -> None:
-        """Waits for every pass that has been submitted."""
+        """Waits for every pass that has been submitted, and raises the fault of one that this thread submitted."""
         wait_in_slices(lambda ns: lib.tn_device_wait(self, ns), timeout)
+        self._check_faults()
+
+    def _check_faults(self, reached: object = None) -> None:
+        self._unchecked.check(self, reached)
 
 
 _defaults: dict[bool, Device] = {}
 _defaults_lock = threading.Lock()
+
+
+def _forget_defaults() -> None:
+    global _defaults_lock
+    _defaults.clear()
+    _defaults_lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_defaults)
 
 
 def default_device(units: Units = None) -> Device:
@@ -176,6 +192,11 @@ class Tensor(Handle):
         )
 
     @functools.cached_property
+    def _memory(self) -> object:
+        """Stands for this tensor and its views."""
+        return object()
+
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         return sizes_of(found(lib.tn_tensor_get_info(self)).shape)
 
@@ -195,9 +216,10 @@ class Tensor(Handle):
         check(lib.tn_tensor_write(self, None, array, array.nbytes))
 
     def numpy(self) -> Array:
-        """A copy, once all that was submitted has run."""
+        """A copy, once all that was submitted has run. It raises the fault of a pass that wrote it."""
         array = np.empty(self.shape, self.dtype)
         check(lib.tn_tensor_read(self, None, array, array.nbytes))
+        self.device._check_faults(self._memory)
         return array
 
     def map(self) -> Array:
@@ -208,7 +230,9 @@ class Tensor(Handle):
 
     def view(self, shape: Sequence[int], offset: int = 0) -> "Tensor":
         """A tensor over this one's memory, from `offset` bytes on."""
-        return Tensor._on(self.device)._create(lib.tn_tensor_view, self, offset, tuple(shape))
+        made = Tensor._on(self.device)._create(lib.tn_tensor_view, self, offset, tuple(shape))
+        made._memory = self._memory
+        return made
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -254,6 +278,7 @@ class Event(Handle):
 
     def wait(self, value: int, timeout: float | None = None) -> None:
         wait_in_slices(lambda ns: lib.tn_event_wait(self, value, ns), timeout)
+        self.device._check_faults(self)
 
 
 Point = tuple[Event, int]

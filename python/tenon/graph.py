@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from ._arrays import Array, as_array, is_float, type_of
 from ._attributes import operator_desc
 from ._library import check, ffi, lib, nanoseconds, shape_of, struct
-from ._run import Result
+from ._run import Result, seed_bits
 from .device import Device, Units, default_device, unit_bits
 from .errors import ArgumentError
 from .model import Limits, Model, Precision, limits_desc
@@ -25,7 +25,7 @@ class EvaluateOptions(TypedDict, total=False):
     device: Device | None
     units: Units
     precision: Precision
-    seed: int
+    seed: int | None
     timeout: float | None
 
 
@@ -198,7 +198,7 @@ class Graph(Model):
         device: Device | None = None,
         units: Units = None,
         precision: Precision = "model",
-        seed: int = 0,
+        seed: int | None = None,
         timeout: float | None = None,
     ) -> list[Array]:
         fed = [self._feed(key, data) for key, data in feeds.items()]
@@ -209,7 +209,7 @@ class Graph(Model):
             operations=list(operations),
             units=unit_bits(units),
             precision=precision,
-            seed=seed,
+            seed=seed_bits(seed),
             timeout_ns=nanoseconds(timeout, 0),
         )
         return Result()._create(lib.tn_evaluate, self._device(device), self, desc).arrays()

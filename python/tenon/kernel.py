@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arrays import DTYPES, as_array, as_room, type_of
+from ._arrays import DTYPES, Array, as_array, as_room, type_of
 from ._attributes import attribute_value
 from ._library import Handle, check, ffi, found, items, lib, pending, shape_of, sizes_of, struct, text
 from .device import Device, Tensor, default_device
@@ -153,6 +153,7 @@ class Sequence(Handle):
     def __init__(self, device: Device | None = None) -> None:
         self.device = device or default_device()
         self._kept: list[object] = []  # host memory and callbacks
+        self._downloads: list[Array] = []
         self._failures: list[BaseException] = []
         self._create(lib.tn_sequence_create, self.device)
 
@@ -171,6 +172,7 @@ class Sequence(Handle):
 
     def download(self, to: Any, source: Tensor) -> Self:
         array = source._check_like(as_room(to))
+        self._downloads.append(array)
         return self._record(lib.tn_sequence_download, array, source, array.nbytes, kept=array)
 
     def copy(self, to: Tensor, source: Tensor) -> Self:
@@ -200,7 +202,7 @@ class Sequence(Handle):
 
     def clear(self) -> Self:
         """Forgets the operations, and a failure."""
-        self._kept = []
+        self._kept, self._downloads = [], []
         return self._record(lib.tn_sequence_clear)
 
     def _check(self, status: int) -> None:
@@ -211,4 +213,5 @@ class Sequence(Handle):
     def evaluate(self) -> Self:
         """Returns when the downloads are in place. To return at once, see `Stream.evaluate`."""
         self._check(lib.tn_sequence_evaluate(self))
+        self.device._check_faults()
         return self

@@ -155,9 +155,14 @@ class Pipeline(Handle):
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(
-        self, inputs: Inputs = (), *, out: Sequence[Any] | None = None, seed: int = 0, timeout: float | None = None
+        self,
+        inputs: Inputs = (),
+        *,
+        out: Sequence[Any] | None = None,
+        seed: int | None = None,
+        timeout: float | None = None,
     ) -> list[Array]:
-        """The outputs, in the model's order. `out` gives arrays for them. A seed of 0 draws anew at each run."""
+        """The outputs, in the model's order. `out` gives arrays for them. Without a seed, each run draws anew."""
         arrays: Any = inputs
         signature = _signature(inputs) if type(inputs) is tuple or type(inputs) is list else None
         run = self._runs.pop(signature, None)  # so that no other thread has it meanwhile
@@ -165,7 +170,7 @@ class Pipeline(Handle):
             arrays = input_arrays(self.inputs, inputs)
             signature = _signature(arrays)
             run = self._runs.pop(signature, None) or Run(arrays, len(self.outputs))
-        if seed or timeout is not None:
+        if seed is not None or timeout is not None:
             run.desc.seed, run.desc.timeout_ns = seed_bits(seed), nanoseconds(timeout, 0)
         if run.layouts is None:
             outputs = self._run_unknown(run, arrays, out)
@@ -174,7 +179,7 @@ class Pipeline(Handle):
             run.bind(arrays, outputs)
             if status := raw.tn_run(self._handle, run.desc, ffi.NULL):
                 raise_status(status)
-        if seed or timeout is not None:
+        if seed is not None or timeout is not None:
             run.desc.seed = run.desc.timeout_ns = 0
         self._runs[signature] = run
         if self._may_widen:
@@ -198,13 +203,15 @@ class Pipeline(Handle):
             room[...] = output
         return rooms
 
-    def run_named(self, inputs: Inputs = (), *, seed: int = 0, timeout: float | None = None) -> dict[str, Array]:
+    def run_named(
+        self, inputs: Inputs = (), *, seed: int | None = None, timeout: float | None = None
+    ) -> dict[str, Array]:
         """The outputs by name, with those that options and sequences add."""
         result = run_once(lib.tn_run, self, input_arrays(self.inputs, inputs), seed, timeout)
         self._log_notes()
         return {text(found(lib.tn_result_output(result, i)).name): array for i, array in enumerate(result.arrays())}
 
-    def run_batches(self, inputs: Inputs, *, seed: int = 0, timeout: float | None = None) -> list[Array]:
+    def run_batches(self, inputs: Inputs, *, seed: int | None = None, timeout: float | None = None) -> list[Array]:
         """As `run`, for any number of items along the first axis, in the batch sizes that were compiled ahead."""
         result = run_once(lib.tn_run_batches, self, input_arrays(self.inputs, inputs), seed, timeout)
         self._log_notes()
@@ -282,9 +289,15 @@ class Arguments(Handle):
 
     def __setitem__(self, name: str, tensor: Tensor) -> None:
         check(lib.tn_arguments_set(self, name, tensor))
+        for index, port in enumerate(self.pipeline.outputs):
+            if port.name == name:
+                self.outputs[index] = tensor
 
-    def submit(self, *, wait: Point | None = None, signal: Point | None = None, seed: int = 0) -> None:
-        """Puts the pass on the device's queue, and returns at once. `wait` and `signal` are (event, value)."""
+    def submit(self, *, wait: Point | None = None, signal: Point | None = None, seed: int | None = None) -> None:
+        """Puts the pass on the device's queue, and returns at once. `wait` and `signal` are (event, value).
+
+        A fault, such as a bad index, is raised by this thread's next wait or read, or by a read of an output.
+        """
         check(lib.tn_arguments_set_seed(self, seed_bits(seed)))
         if self._owns_heap and self._repairs != self.pipeline._repairs:
             check(lib.tn_arguments_prepare(self))
@@ -293,8 +306,9 @@ class Arguments(Handle):
         desc = struct(
             "tn_submit_desc", pipeline=self.pipeline, arguments=self, heap=self.heap, **point_fields(wait, signal)
         )
-        check(lib.tn_submit(self.pipeline.device, desc))
+        check(lib.tn_submit(device := self.pipeline.device, desc))
+        device._unchecked.add(device, self, [*(tensor._memory for tensor in self.outputs), *(signal or ())[:1]])
 
     def check_fault(self) -> None:
         """Once its passes have finished: raises for a bad index, a loop at its bound, or a layer that fp16 failed."""
-        check(lib.tn_arguments_check_fault(self))
+        self.pipeline.device._unchecked.check_table(self)

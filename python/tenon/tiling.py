@@ -29,7 +29,7 @@ class Tiling(Handle):
     def tile_count(self) -> int:
         return int(found(lib.tn_tiling_get_info(self)).tile_count)
 
-    def run(self, inputs: Inputs = (), *, seed: int = 0, timeout: float | None = None) -> list[Array]:
+    def run(self, inputs: Inputs = (), *, seed: int | None = None, timeout: float | None = None) -> list[Array]:
         """The outputs, in the model's order."""
         return run_once(lib.tn_tiling_run, self, input_arrays(self.model.inputs, inputs), seed, timeout).arrays()
 

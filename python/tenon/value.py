@@ -279,8 +279,8 @@ class Value(Wrapper):
 
     def _reduce(self, reduction: str, axis: Axes, keepdims: bool) -> "Value":
         if isinstance(axis, Sequence) and not axis:
-            return self
-        return self._call("tn_reduce", reduction, *axis_list(axis), keepdims)
+            return self.unsqueeze(0)._reduce(reduction, 0, False)
+        return self._call("tn_reduce_wide", reduction, *axis_list(axis), keepdims)
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> "Value":
         return self._reduce("sum", axis, keepdims)

@@ -301,6 +301,23 @@ void parallel_for(thread_pool *pool, int64_t count, int64_t grain,
   pool->busy = false;
 }
 
+static uint32_t own_process;
+
+static void read_process(void) { own_process = (uint32_t)getpid(); }
+
+static void follow_forks(void) {
+  read_process();
+#if !defined(_WIN32)
+  pthread_atfork(NULL, NULL, read_process);
+#endif
+}
+
+uint32_t process_id(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, follow_forks);
+  return own_process;
+}
+
 double clock_seconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);

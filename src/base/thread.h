@@ -39,5 +39,8 @@ int thread_pool_size(const thread_pool *pool);
 void parallel_for(thread_pool *pool, int64_t count, int64_t grain,
                   void (*work)(void *context, int64_t begin, int64_t end, int worker), void *context);
 
+// Not 0, and another in the child of a fork. It makes no system call.
+uint32_t process_id(void);
+
 // Monotonic.
 double clock_seconds(void);

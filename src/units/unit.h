@@ -56,8 +56,7 @@ typedef struct unit_arguments {
   const void *const *weights; // for each of the plan's tensors; only those of weights and variables are read
   void *heap;
   uint32_t seed;
-  uint64_t
-      timeout_ns; // a loop that is still going after this long fails with TN_ERROR_TIMEOUT; 0 means never
+  uint64_t timeout_ns; // a run that is still going after this long fails with TN_ERROR_TIMEOUT; 0 means never
   double *step_seconds; // if not NULL, takes the time of each listed step that the unit can time
 } unit_arguments;
 

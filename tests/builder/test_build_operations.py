@@ -297,3 +297,19 @@ def test_one_operator_is_compiled_once_for_each_signature(units):
         tenon.run_operator("Frobnicate", on_device)
     with pytest.raises(tenon.ArgumentError, match=r"\[1, 2, 5, 5\] with \[3, 2, 3, 3\]"):
         tenon.run_operator("Add", a, w, device=device)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.int8, np.int16, np.int32, np.uint32, np.int64])
+def test_sums_of_integers_widen_and_their_means_are_floats(g, dtype):
+    top = 1 if dtype == np.bool_ else min(np.iinfo(dtype).max, 2**32)
+    array = np.random.default_rng(0).integers(top // 2, top, (40, 2), endpoint=True).astype(dtype)
+    x = g.input("x", ("n", 2), dtype)
+    total, columns, product, mean = g.evaluate([x.sum(), x.sum(0), x.prod(1), x.mean(0)], {x: array})
+    for given, wanted in ((total, array.sum()), (columns, array.sum(0)), (product, array.prod(1))):
+        np.testing.assert_array_equal(given, wanted, strict=True)
+    np.testing.assert_allclose(mean, array.mean(0).astype(np.float32), rtol=1e-6, strict=True)
+
+
+def test_a_sum_widens_where_only_a_run_can_tell_the_type(g):
+    x = g.input("x", ("n",), np.uint8)
+    assert g.evaluate(g.operator("Compress", x, x > 1).sum(), {x: [200, 1, 200]}) == 400

@@ -7,6 +7,7 @@ the file again. For a new kind of call or a new field, add a function and a file
     PYTHONPATH=python:tests python tests/formats/test_build_stored.py
 """
 
+import itertools
 import re
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 from scipy import ndimage, signal, special
 
 import tenon
-from support import command, packages
+from support import ROOT, command, packages
 from support.built import shared_device
 from tenon._library import ffi, lib, struct
 from tenon.model import _Package
@@ -144,6 +145,12 @@ def kernel(g, x):
     yield node(x), 3 * X + 1
 
 
+def wide_sums(g, x):
+    """Format 1 has no such file."""
+    pixels, array = (abs(x) * 250).astype("u1"), (abs(X) * 250).astype("u1")
+    yield pixels.sum(0), array.sum(0)
+
+
 def rare_fields(g, x):
     """What the other graphs leave at zero, or alike. Its two files are only compared with each other."""
     cube, ones = g.full((2, 4, 9, 8), 3), np.ones((6, 2, 2, 2), np.float32)
@@ -189,10 +196,11 @@ def build(cases):
     return g, [expected for _, expected in pairs]
 
 
-@pytest.mark.parametrize("suffix", [".tenon", ".2.tenon"])
-@pytest.mark.parametrize("cases", GRAPHS)
+@pytest.mark.parametrize(
+    ("cases", "suffix"), [*itertools.product(GRAPHS, [".tenon", ".2.tenon"]), (wide_sums, ".2.tenon")]
+)
 def test_a_stored_graph_computes_what_it_did(cases, suffix):
-    outputs = tenon.load(STORED / (cases.__name__ + suffix), shared_device(GRAPHS[cases])).run([X])
+    outputs = tenon.load(STORED / (cases.__name__ + suffix), shared_device(GRAPHS.get(cases, "cpu"))).run([X])
     for actual, expected in zip(outputs, build(cases)[1], strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
         assert cases not in (scalars, choices) or actual.dtype == expected.dtype
@@ -208,10 +216,10 @@ def test_both_formats_give_the_same_calls(cases, tmp_path):
 
 
 def test_every_field_is_stored_and_documented():
-    sources = "".join(path.read_text() for path in (command.ROOT / "src/frontend/builder").rglob("*.[ch]"))
+    sources = "".join(path.read_text() for path in (ROOT / "src/frontend/builder").rglob("*.[ch]"))
     fields = set(re.findall(r"(\w+):((?:int|float|text)s?|tensor|axes)\b", re.sub("//.*", "", sources)))
     stored = b"".join(path.read_bytes() for path in STORED.glob("*.2.tenon"))
-    page = (command.ROOT / "docs/packages.md").read_text()
+    page = (ROOT / "docs/packages.md").read_text()
     assert len(fields) > 60
     assert {name for name, _ in fields if b"\0%s\0" % name.encode() not in stored} == set()
     assert {name for name, type in fields if f"{name}:{type}" not in page} == set()
@@ -260,6 +268,6 @@ def test_no_stray_memory_is_stored():
 
 
 if __name__ == "__main__":
-    for cases in (*GRAPHS, rare_fields):
+    for cases in (*GRAPHS, rare_fields, wide_sums):
         if not (path := STORED / f"{cases.__name__}.2.tenon").exists():
             path.write_bytes(portable(build(cases)[0]))

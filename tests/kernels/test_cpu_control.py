@@ -1,5 +1,6 @@
 """The cpu unit's fast path on variables, branches and loops, against NumPy."""
 
+import contextlib
 import functools
 import os
 import random
@@ -129,7 +130,7 @@ def test_faults_and_timeouts_name_the_layer(host):
     assert "map" in kernels(endless, 1)
     with pytest.raises(ValueError, match=r'node "pick".*out of range'):
         endless(np.float32(3), np.int32(2))
-    with pytest.raises(TimeoutError, match=r'node ".*the loop was stopped'):
+    with pytest.raises(TimeoutError, match=r'node ".*the run was stopped'):
         endless.run([np.float32(3), np.int32(1)], timeout=0.02)
     with pytest.raises(ValueError, match=r'node ".*bound of 5 trips'):
         bounded(np.float32(6), np.int32(0))
@@ -217,3 +218,29 @@ def test_old_values_are_read_before_they_are_overwritten(host):
             found = [*program.run([np.int64(number), *arrays[:LOCALS]]), *(v.numpy() for v in variables)]
             np.testing.assert_allclose(found, expected, 0, 1e-4, err_msg=f"seed {seed}")
             arrays[LOCALS:] = found[LOCALS:]
+
+
+def long_chain(x):
+    for _ in range(400):
+        x = tenon.tanh(x @ x)
+    return x
+
+
+@pytest.mark.parametrize("fusion", [{}, {"no_fusion": True}])
+def test_a_timeout_stops_a_run_that_has_no_loop(host, fusion):
+    g = tenon.Graph(host)
+    g.output("y", long_chain(g.input("x", (768, 768))))
+    pipeline, x = g.compile(**fusion), np.zeros((768, 768), np.float32)
+    with pytest.raises(TimeoutError, match="stopped at the timeout of 20 ms"):
+        pipeline.run([x], timeout=0.02)
+
+
+def test_a_timeout_leaves_variables_all_old_or_all_new(host):
+    g = tenon.Graph(host)
+    weights = [g.variable(f"w{i}", np.zeros(200_000, np.float32)) for i in range(40)]
+    step = [w.assign(w + 1) for w in weights]
+    g.evaluate(operations=step)
+    for timeout in (1e-9, 2e-4, 1e-3):
+        with contextlib.suppress(TimeoutError):
+            g.evaluate(operations=step, timeout=timeout)
+        assert len({float(w.numpy()[0]) for w in weights}) == 1

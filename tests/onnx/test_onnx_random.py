@@ -82,7 +82,7 @@ def test_training_dropout(draw):
 def test_nodes_and_runs_are_independent(devices, target):
     nodes = [helper.make_node("RandomUniformLike", ["x"], [name]) for name in "ab"]
     with devices.compile(target, model_of(nodes, {"x": ZEROS}, "ab")) as pipeline:
-        draws = [y for seed in (1, 2, 0, 0) for y in pipeline.run([ZEROS], seed=seed)]
+        draws = [y for seed in (1, 0, None, None) for y in pipeline.run([ZEROS], seed=seed)]
         np.testing.assert_array_equal(run_guarded(pipeline, [ZEROS], seed=1)[0], draws[0])
     assert np.abs(np.corrcoef(draws) - np.eye(len(draws))).max() < 6 * ERROR
 

@@ -66,9 +66,8 @@ def test_a_pass_reports_the_layer_and_one_call_repairs_it(forgetful, make):
     pipeline = load(case, forgetful, just_in_time=False)
     arguments = pipeline.bind([tenon.Tensor(case.inputs["x"], forgetful)])
     arguments.submit()
-    forgetful.wait()
     with pytest.raises(tenon.RangeError, match=r'layer "(big|p0)" \(MatMul\).*too large'):
-        arguments.check_fault()
+        forgetful.wait()
     pipeline.repair()
     for _ in range(2):
         arguments.submit()
@@ -81,9 +80,8 @@ def test_a_fault_leaves_no_mark_for_the_next_pass(forgetful):
     pipeline = load(overflowing(), forgetful)
     arguments = pipeline.bind([tenon.Tensor(X, forgetful)])
     arguments.submit()
-    forgetful.wait()
     with pytest.raises(tenon.RangeError):
-        arguments.check_fault()
+        forgetful.wait()
     arguments["x"] = tenon.Tensor(X / 1000, forgetful)
     arguments.submit()
     forgetful.wait()

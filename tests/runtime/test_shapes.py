@@ -238,7 +238,7 @@ def test_every_stage_of_a_run_draws_the_same_numbers(device, units):
     }""")
     pipeline = device.compile(model, units=units)
     x = np.full(40, 0.5, "f")
-    draws = [pipeline.run([x], seed=seed) for seed in (0, 0, 5, 5)]
+    draws = [pipeline.run([x], seed=seed) for seed in (None, None, 0, 0)]
     for mask, where in draws:
         np.testing.assert_array_equal(where, np.array(np.nonzero(mask)))
     assert (draws[0][0] != draws[1][0]).any()

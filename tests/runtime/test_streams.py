@@ -125,3 +125,16 @@ def test_a_wrong_run_is_refused_at_the_call(device, weak_device):
         stream.wait()
     with pytest.raises(Error, match="pipeline belongs to another device"):
         Stream(weak_device).run(pipeline, [x])
+
+
+def test_a_run_takes_a_reused_array_as_it_was_at_the_call(compile_on):
+    model = layer(3)
+    pipeline = compile_on(model)
+    x, gate, futures = np.empty((3, 8), np.float32), Event(pipeline.device), []
+    with Stream(pipeline.device) as stream:
+        for i in range(20):
+            x[...] = noise(3, 8, seed=i)
+            futures.append(stream.run(pipeline, [x], wait=(gate, 1)))
+        gate.signal(1)
+        outputs = [future.result()[0] for future in futures]
+    assert_same(outputs, [on_onnx_runtime(model, {"x": noise(3, 8, seed=i)})[0] for i in range(20)])

@@ -86,16 +86,21 @@ def _submit(pipeline, inputs, seed):
     room = _Guarded(device, "the heap", np.uint8, (plain.heap.size,))
     arguments = pipeline.bind(tensors, [result.tensor for result in results], tenon.Heap.from_tensor(room.tensor))
     arguments.submit(seed=seed)
-    device.wait(TIMEOUT)
+    fault = None
+    try:
+        device.wait(TIMEOUT)
+    except (tenon.ArgumentError, tenon.RangeError) as error:
+        fault = error  # such a pass must keep to its memory too
     room.read()
     for source in sources:
         source.check_unchanged()
     outputs = [result.read() for result in results]
-    arguments.check_fault()
+    if fault:
+        raise fault
     return outputs
 
 
-def run_guarded(pipeline, inputs, seed=0):
+def run_guarded(pipeline, inputs, seed=None):
     """As `pipeline.run`, but submitted with the heap and outputs full of NaNs, and with guard bytes around them and the
     inputs, and again after a repair if fp16 did not serve. A pipeline that needs the host can only be run plainly.
     """

@@ -59,7 +59,7 @@ class Call:
         arrays = iter(outputs)
         return [to_tensor(next(arrays).transpose(x)) if type(x) is list else x for x in self._results]
 
-    def _first(self, inputs: Sequence[Any], seed: int) -> list[Any]:
+    def _first(self, inputs: Sequence[Any], seed: int | None) -> list[Any]:
         if self.pipeline is None:
             return self._wrapped(())
         arrays = [to_array(inputs[i]) for i in self._fed]
@@ -71,7 +71,9 @@ class Call:
         self._run.desc.while_waiting = self._while_waiting = ffi.callback("tn_waiting_fn", worker.send)
         return self._wrapped(outputs)
 
-    def __call__(self, inputs: Sequence[Any], seed: int, is_valid: Callable[[Any], bool] | None) -> list[Any] | None:
+    def __call__(
+        self, inputs: Sequence[Any], seed: int | None, is_valid: Callable[[Any], bool] | None
+    ) -> list[Any] | None:
         """None unless `is_valid(inputs)`, which is asked while the GPU works."""
         run = self._run
         if run is None or self.pipeline is None:

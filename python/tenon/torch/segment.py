@@ -76,7 +76,7 @@ class Segment:
             if self.snapshot is None:
                 self._find_weights(inputs)
             shapes = tuple([getattr(inputs[i], "shape", inputs[i]) for i in self.other_places])
-            seed = int(torch.randint(1, 2**32, ())) if self.draws else 0
+            seed = int(torch.randint(1, 2**32, ())) if self.draws else None
             call = self.compiled.get(shapes) if self.unchanged_calls >= CALLS_TO_TRUST else None
             if call and (results := call(inputs, seed, self._has_same_weights)) is not None:
                 return results

@@ -188,12 +188,11 @@ uint64_t tn_arguments_heap_size(const tn_arguments *arguments) {
 tn_status tn_arguments_check_fault(tn_arguments *arguments) {
   TRY(object_check(arguments, "argument table"));
   phrase message = arguments->host_fault;
-  arguments->host_fault.chars[0] = '\0';
   uint32_t code = 0;
-  if (arguments->fault.mapped) {
-    memcpy(&code, arguments->fault.mapped, sizeof code);
-    memset(arguments->fault.mapped, 0, sizeof code);
-  }
+  if (arguments->fault.mapped) memcpy(&code, arguments->fault.mapped, sizeof code);
+  // Only what was found is cleared, since a later pass may be setting the flag now.
+  if (code) memset(arguments->fault.mapped, 0, sizeof code);
+  if (message.chars[0]) arguments->host_fault.chars[0] = '\0';
   return message.chars[0] ? fail(TN_ERROR_ARGUMENT, "%s", message.chars)
                           : pipeline_report_fault(arguments->pipeline, code);
 }

@@ -94,6 +94,7 @@ static void clear_list(void *self) { (void)self; }
 
 tn_status tn_device_list_create(tn_device_list **list) {
   CLEAR_RESULT(list);
+  TRY(vulkan_check_process());
   uint32_t hide = 0;
   TRY(add_hidden_by_environment(&hide));
   tn_device_list *made = object_create(sizeof *made, clear_list, NULL);
@@ -122,7 +123,7 @@ const tn_device_info *tn_device_list_at(const tn_device_list *list, size_t index
 }
 
 tn_status device_check(const tn_device *device) {
-  if (!device) return fail(TN_ERROR_ARGUMENT, "the device is NULL");
+  TRY(object_check(device, "device"));
   return device->handles ? TN_OK : fail(TN_ERROR_ARGUMENT, "the device has been destroyed");
 }
 
@@ -147,7 +148,7 @@ static tn_status start_device(tn_device *device, const tn_device_desc *options) 
   device->info = describe(device->vulkan ? &device->vulkan->physical : NULL, options->index);
   if (!device->vulkan) disk_cache_open(&device->disk, options->cache_dir, DISK_CACHE_BYTES);
   device->validates = options->validate;
-  device->seeds = (uint32_t)(uint64_t)(clock_seconds() * 1e9);
+  device->seeds = (uint32_t)(uint64_t)(clock_seconds() * 1e9) + process_id() * 0x85EBCA6BU;
   TRY(device_choose_units(device, options->units ? options->units : ALL_UNITS, &device->default_units));
   TRY(mutex_create(&device->queue_lock));
   TRY(mutex_create(&device->host_lock));
@@ -161,6 +162,7 @@ static tn_status make_device(const tn_device_desc *options, const tn_vulkan_desc
                              tn_device **device) {
   tn_device *made = object_create(sizeof *made, clear_device, NULL);
   if (!made) return TN_ERROR_MEMORY;
+  made->base.process = process_id();
   made->handles = 1;
   tn_status status = TN_OK;
   if (imported)
@@ -220,7 +222,7 @@ static void destroy_device(void *context) {
 }
 
 void tn_device_release(tn_device *device) {
-  if (!device) return;
+  if (!device || object_is_inherited(device)) return;
   for (size_t handles = device->handles; handles > 1;)
     if (atomic_compare_exchange_weak(&device->handles, &handles, handles - 1)) return;
   // A stream's thread can't wait for its own end.
@@ -238,7 +240,7 @@ const tn_device_info *tn_device_get_info(const tn_device *device) {
 uint64_t tn_device_counter(const tn_device *device, tn_counter counter) {
   if (device_check(device) != TN_OK) return 0;
   if (counter == TN_COUNTER_PLANS_COMPILED) return device->specialisations;
-  const vulkan_device *vulkan = device->vulkan;
+  vulkan_device *vulkan = device->vulkan;
   if (!vulkan) return 0;
   switch (counter) {
   case TN_COUNTER_MESSAGES: return vulkan->instance.messages;
@@ -246,6 +248,10 @@ uint64_t tn_device_counter(const tn_device *device, tn_counter counter) {
   case TN_COUNTER_SHADERS_FROM_DISK: return vulkan->shaders_from_disk;
   case TN_COUNTER_SUBMITS: return vulkan->submits;
   case TN_COUNTER_MEMORY_BYTES: return vulkan->memory_bytes;
+  case TN_COUNTER_SUBMITS_DONE: {
+    uint64_t done;
+    return vulkan_timeline_read(vulkan, vulkan->progress.semaphore, &done) == TN_OK ? done : 0;
+  }
   default: return 0;
   }
 }

@@ -23,7 +23,13 @@ void *object_create(size_t bytes, void (*clear)(void *self), tn_device *device) 
   self->references = 1;
   self->clear = clear;
   self->device = object_retain(device);
+  self->process = device ? device->base.process : 0;
   return self;
+}
+
+bool object_is_inherited(const void *self) {
+  uint32_t process = ((const object *)self)->process;
+  return process && process != process_id();
 }
 
 void *object_retain(void *self) {
@@ -32,7 +38,7 @@ void *object_retain(void *self) {
 }
 
 void object_release(void *self) {
-  for (object *gone = self; gone && --gone->references == 0;) {
+  for (object *gone = self; gone && !object_is_inherited(gone) && --gone->references == 0;) {
     object *device = (object *)gone->device;
     gone->clear(gone);
     free(gone);
@@ -42,6 +48,11 @@ void object_release(void *self) {
 
 tn_status object_check(const void *self, const char *noun) {
   if (!self) return fail(TN_ERROR_ARGUMENT, "the %s is NULL", noun);
+  if (object_is_inherited(self))
+    return fail(TN_ERROR_ARGUMENT,
+                "the %s was made before a fork, and only the parent can use it. Make it in the worker, and "
+                "start workers that use a GPU with \"spawn\".",
+                noun);
   const tn_device *device = ((const object *)self)->device;
   if (device && device->handles == 0)
     return fail(TN_ERROR_ARGUMENT, "the device of the %s has been destroyed", noun);

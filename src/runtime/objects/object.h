@@ -11,6 +11,7 @@ typedef struct object {
   atomic_size_t references;
   void (*clear)(void *self); // frees what it holds, also when it is only partly made
   tn_device *device;         // NULL, or one whose struct stays until this object has gone
+  uint32_t process;          // the only one that may use it, or 0 if a fork's child may too
 } object;
 
 // Zeroed, with one reference. Returns NULL, and sets the message, when memory runs out.
@@ -19,7 +20,10 @@ void *object_create(size_t bytes, void (*clear)(void *self), tn_device *device);
 void *object_retain(void *self);
 void object_release(void *self);
 
-// Fails for NULL, and once its device has been destroyed. `noun` is for the message.
+// From the parent of a fork, without the threads and the driver that it needs. It is never freed.
+bool object_is_inherited(const void *self);
+
+// Fails for NULL, for an inherited one, and once its device has been destroyed. `noun` is for the message.
 tn_status object_check(const void *self, const char *noun);
 // Also fails if it belongs to another device.
 tn_status object_check_on(const void *self, const char *noun, const tn_device *device);

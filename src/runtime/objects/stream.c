@@ -223,7 +223,7 @@ void tn_stream_retain(tn_stream *stream) {
 }
 
 void tn_stream_release(tn_stream *stream) {
-  if (!stream || --stream->handles) return;
+  if (!stream || object_is_inherited(stream) || --stream->handles) return;
   tn_device *device = stream->base.device;
   close_stream(stream);
   mutex_lock(device->stream_lock);

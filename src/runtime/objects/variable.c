@@ -33,6 +33,8 @@ static tn_status find_or_add_copy(graph_variable *v, tn_device *device, tn_tenso
     *tensor = copy->tensor;
     return TN_OK;
   }
+  // A new copy would start from the first values, as if the parent had never trained.
+  if (v->copies && object_is_inherited(v->copies->tensor)) return object_check(v->copies->tensor, "graph");
   TRY(create_tensor(v, device, tensor));
   copy = malloc(sizeof *copy);
   if (!copy) {

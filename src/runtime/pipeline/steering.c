@@ -49,6 +49,7 @@ tn_status steering_take_options(tn_pipeline *pipeline, const tn_compile_desc *de
     return fail(TN_ERROR_ARGUMENT, "%d is not a way of placement", (int)desc->placement);
   if ((unsigned)desc->data_home > TN_DATA_DEVICE)
     return fail(TN_ERROR_ARGUMENT, "%d is not a home for data", (int)desc->data_home);
+  if (desc->plugin) TRY(object_check(desc->plugin, "plug-in"));
   double usual_budget = desc->placement == TN_PLACEMENT_MEASURE ? THOROUGH_BUDGET_MS : DEFAULT_BUDGET_MS;
   *asked = (steering){.mode = desc->placement,
                       .home = desc->data_home,

@@ -138,6 +138,7 @@ static void discard(vulkan_device **device) {
 }
 
 tn_status vulkan_device_create(const tn_device_desc *options, vulkan_device **device) {
+  TRY(vulkan_check_process());
   tn_status status = allocate_device(options, device);
   if (status == TN_OK) status = choose_physical(*device, options);
   if (status == TN_OK && (*device)->physical.handle) status = create_logical_device(*device);

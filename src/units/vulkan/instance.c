@@ -1,5 +1,7 @@
 #include "units/vulkan/instance.h"
 
+#include "base/thread.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -48,6 +50,15 @@ static bool can_list_portable_drivers(PFN_vkGetInstanceProcAddr get) {
   return false;
 }
 
+// A driver stays loaded, and a fork's child has its state without its threads.
+static _Atomic uint32_t driver_process;
+
+tn_status vulkan_check_process(void) {
+  if (!driver_process || driver_process == process_id()) return TN_OK;
+  return fail(TN_ERROR_DEVICE, "this process was forked from one that had used Vulkan, whose drivers don't "
+                               "survive that. Start it with \"spawn\", or allow only the cpu unit.");
+}
+
 tn_status vulkan_instance_create(vulkan_instance *instance, bool validate) {
   PFN_vkGetInstanceProcAddr get;
   TRY(vulkan_load(&get));
@@ -75,6 +86,7 @@ tn_status vulkan_instance_create(vulkan_instance *instance, bool validate) {
   }
   PFN_vkCreateInstance create = (PFN_vkCreateInstance)get(NULL, "vkCreateInstance");
   TRY(vulkan_check(create(&info, NULL, &instance->handle), "start"));
+  driver_process = process_id();
   instance->is_owned = true;
   TRY(vulkan_load_instance(get, instance->handle, &instance->vk));
   return validate ? listen_to_layer(instance) : TN_OK;
@@ -83,6 +95,7 @@ tn_status vulkan_instance_create(vulkan_instance *instance, bool validate) {
 tn_status vulkan_instance_borrow(vulkan_instance *instance, VkInstance handle,
                                  PFN_vkGetInstanceProcAddr get) {
   if (!get) TRY(vulkan_load(&get));
+  driver_process = process_id();
   instance->handle = handle;
   return vulkan_load_instance(get, handle, &instance->vk);
 }

@@ -19,6 +19,8 @@ typedef struct vulkan_instance {
   char first_message[2048];
 } vulkan_instance;
 
+// Fails in the child of a fork, if the parent had started a driver.
+tn_status vulkan_check_process(void);
 // Close the instance even if these fail.
 tn_status vulkan_instance_create(vulkan_instance *instance, bool validate);
 // A NULL `get` means the system loader's.

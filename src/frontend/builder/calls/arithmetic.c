@@ -1,4 +1,5 @@
 // Elementwise arithmetic and reductions.
+#include "base/type.h"
 #include "frontend/builder/calls/kinds.h"
 #include "frontend/builder/calls/trial.h"
 
@@ -122,23 +123,38 @@ tn_value tn_cast(tn_graph *g, tn_value x, tn_type type) {
   return RECORD(g, cast, CALL_OPERANDS(x), FIELDS(INT_FIELD("type", type)));
 }
 
+static tn_type type_to_reduce(tn_type type, int64_t reduction) {
+  if (type_is_float(type) || reduction == TN_REDUCE_MIN || reduction == TN_REDUCE_MAX) return type;
+  if (reduction == TN_REDUCE_MEAN) return TN_TYPE_F32;
+  return type == TN_TYPE_BOOL || type_is_signed(type) ? TN_TYPE_I64 : TN_TYPE_U64;
+}
+
 static void lower_reduce(call_site *site) {
   ir_graph *g = site->graph;
   int64_t reduction = field_int(site->fields, "reduction");
   ir_value x = site->operands[0];
+  if (field_int(site->fields, "widens")) x = ir_cast(g, x, type_to_reduce(ir_type(g, x), reduction));
   ir_axes axes = axes_from(site, ir_rank(g, x));
   ir_combine combine = combine_from(g, reduction, TN_REDUCE_PRODUCT);
   ir_value y = reduction == TN_REDUCE_MEAN ? ir_mean(g, x, axes) : ir_reduce(g, x, combine, axes);
   site->results[0] = field_int(site->fields, "keep_axes") ? y : ir_squeeze(g, y, axes);
 }
 
-const call_kind reduce_call = {"reduce", lower_reduce, .fields = "reduction:int keep_axes:int axes:axes"};
+const call_kind reduce_call = {"reduce", lower_reduce,
+                               .fields = "reduction:int keep_axes:int axes:axes widens:int"};
 
 tn_value tn_reduce(tn_graph *g, tn_value x, tn_reduction reduction, const int64_t *axes, size_t count,
                    bool keep_axes) {
   return RECORD(g, reduce, CALL_OPERANDS(x),
                 FIELDS(INT_FIELD("reduction", reduction), INT_FIELD("keep_axes", keep_axes),
                        axes_field(g, __func__, "axes", axes, count)));
+}
+
+tn_value tn_reduce_wide(tn_graph *g, tn_value x, tn_reduction reduction, const int64_t *axes, size_t count,
+                        bool keep_axes) {
+  return RECORD(g, reduce, CALL_OPERANDS(x),
+                FIELDS(INT_FIELD("reduction", reduction), INT_FIELD("keep_axes", keep_axes),
+                       axes_field(g, __func__, "axes", axes, count), INT_FIELD("widens", 1)));
 }
 
 tn_value tn_sum(tn_graph *g, tn_value x) {

@@ -1,6 +1,5 @@
 // A program's weights, and running it.
 #include "base/host.h"
-#include "base/interrupt.h"
 #include "ir/constant.h"
 #include "units/cpu/fast/product.h"
 #include "units/cpu/portable/control.h"
@@ -88,7 +87,12 @@ static uint32_t *find_predicate(const cpu_control *control, ir_value v) {
   return (void *)start_of(((const program_run *)control)->program->places[v], control->arguments);
 }
 
-static tn_status run_steps(const cpu_control *control, size_t first, size_t end) {
+static bool is_variable(const fast_buffer *buffer) {
+  while (buffer && buffer->space == FAST_MOVED) buffer = buffer->place;
+  return buffer && buffer->space == FAST_VARIABLE;
+}
+
+static tn_status run_steps(cpu_control *control, size_t first, size_t end) {
   const program_run *run = (const program_run *)control;
   const fast_program *program = run->program;
   const unit_arguments *arguments = control->arguments;
@@ -101,7 +105,7 @@ static tn_status run_steps(const cpu_control *control, size_t first, size_t end)
     for (int k = 0; k < step->in_count; k++) call.in[k] = address_of(&step->in[k], arguments);
     call.out = address_of(&step->out, arguments);
     call.scratch = step->scratch ? start_of(step->scratch, arguments) : NULL;
-    TRY(interrupt_check());
+    TRY(cpu_control_step(control, step->root, is_variable(step->out.buffer)));
     TRY(step->kernel->run(step, &call));
     if (arguments->step_seconds) arguments->step_seconds[i] += clock_seconds() - start;
   }

@@ -1,5 +1,4 @@
 // Runs a plan's steps one node at a time.
-#include "base/interrupt.h"
 #include "ir/block.h"
 #include "units/cpu/portable/control.h"
 #include "units/cpu/portable/task.h"
@@ -61,11 +60,12 @@ static tn_status run_custom(const plan_run *run, const plan_step *step) {
   return custom->run(run->control.plan->graph, custom, (const void *const *)run->bindings, results);
 }
 
-static tn_status run_steps(const cpu_control *control, size_t first, size_t end) {
+static tn_status run_steps(cpu_control *control, size_t first, size_t end) {
   const plan_run *run = (const plan_run *)control;
   for (size_t i = first; i < end; i++) {
     const plan_step *step = &control->plan->steps.items[i];
-    TRY(interrupt_check());
+    const plan_tensor *written = control->plan->tensor_of[step->root];
+    TRY(cpu_control_step(control, step->root, written && plan_home(written)->space == PLAN_VARIABLE));
     TRY(step->block ? cpu_in_layer(control->plan->graph, step->root, run_custom(run, step))
                     : run_node(run, step->root));
   }
