@@ -31,8 +31,11 @@ typedef struct folder_run {
 
   size_t batch;
   tn_pipeline *pipeline;
-  tn_shape compiled; // of a batch
-  item *waiting;     // in order, with the unreadable files among them
+  tn_shape compiled;    // of a batch
+  tn_shape checked;     // likewise
+  const char *obstacle; // to that batch; NULL if the model keeps its items apart
+  bool has_noted;
+  item *waiting; // in order, with the unreadable files among them
   size_t waiting_count, readable_count;
   tn_shape item_shape; // of the readable ones
 
@@ -47,21 +50,6 @@ static const tn_shape *declared_shape(const options *given, const tn_port *port)
   for (size_t i = 0; i < given->shape_count; i++)
     if (strcmp(given->shapes[i].name, port->name) == 0) return &given->shapes[i].shape;
   return &port->shape;
-}
-
-// Items go together only through the first input, and only if every output keeps them apart.
-static bool takes_batches(const folder_run *r) {
-  const tn_graph *graph = r->work->graph;
-  if (r->input != 0 || r->port->shape.rank == 0) return false;
-  for (size_t i = 1; i < r->input_count; i++)
-    if (port_has_dim(tn_graph_input(graph, i), r->port->dim_names[0])) return false;
-  for (size_t i = 0; r->port->shape.rank > 0 && i < tn_graph_get_info(graph)->output_count; i++) {
-    const tn_shape *shape = &tn_graph_output(graph, i)->shape;
-    if (shape->rank == 0 ||
-        (shape->rank > 0 && shape->dims[0] >= 0 && shape->dims[0] != r->port->shape.dims[0]))
-      return false;
-  }
-  return true;
 }
 
 // 0 if it gives none.
@@ -88,7 +76,7 @@ static int64_t packaged_batch(const tn_port *port, const tn_compile_desc *own) {
 static size_t choose_batch(const folder_run *r, size_t file_count) {
   const options *given = r->given;
   const tn_shape *declared = declared_shape(given, r->port);
-  int64_t fixed = !takes_batches(r) ? 1 : declared->rank > 0 ? declared->dims[0] : -1, wanted = given->batch;
+  int64_t fixed = declared->rank < 0 ? -1 : declared->rank > 0 ? declared->dims[0] : 1, wanted = given->batch;
   if (fixed > 0 && wanted && wanted != fixed)
     quit(EXIT_BAD_INPUT, "%s takes batches of %lld only. Leave out --batch, or export it with an open batch.",
          given->model, (long long)fixed);
@@ -102,16 +90,15 @@ static size_t choose_batch(const folder_run *r, size_t file_count) {
 
 static bool is_one_item(const tn_shape *shape) { return shape->rank > 0 && shape->dims[0] == 1; }
 
+static bool fixes_batch(const folder_run *r) { return r->port->shape.rank > 0 && r->port->shape.dims[0] > 1; }
+
 // A file may leave out the batch's axis.
 static void check_item(const folder_run *r, item *file) {
   const tn_shape *declared = declared_shape(r->given, r->port);
   tn_shape *shape = &file->values.shape, stored = *shape;
-  if (shape->rank == declared->rank - 1) {
-    memmove(shape->dims + 1, shape->dims, (size_t)shape->rank++ * sizeof *shape->dims);
-    shape->dims[0] = 1;
-  }
+  if (shape->rank == declared->rank - 1) *shape = as_one_item(shape);
   bool fits = declared->rank < 0 || declared->rank == shape->rank;
-  for (int axis = r->batch > 1 && is_one_item(shape); fits && axis < declared->rank; axis++)
+  for (int axis = is_one_item(shape); fits && axis < declared->rank; axis++)
     fits = declared->dims[axis] < 0 || declared->dims[axis] == shape->dims[axis];
   if (!fits)
     quit(EXIT_BAD_INPUT, "%s has the shape %s, and input \"%s\" takes %s", file->path, shape_text(&stored),
@@ -176,12 +163,47 @@ static void report_item(folder_run *r, const char *path) {
     outputs_print(r->results, folder);
 }
 
-// Other shapes are compiled when they come. A model that fixes its batch needs a profile for each, to be
-// padded.
+static tn_shape batch_shape(const folder_run *r, size_t size) {
+  tn_shape shape = r->item_shape;
+  if (size > 1) shape.dims[0] = (int64_t)size;
+  return shape;
+}
+
+// NULL if the graph proves that this many of the waiting items don't meet.
+static const char *obstacle_to(folder_run *r, size_t size) {
+  tn_shape shape = batch_shape(r, size);
+  if (same_shape(&shape, &r->checked)) return r->obstacle;
+  tn_shape *shapes = allocate(r->input_count, sizeof *shapes);
+  bool *has_items = allocate(r->input_count, sizeof *has_items);
+  for (size_t i = 0; i < r->input_count; i++) shapes[i] = i == r->input ? shape : r->shared[i].shape;
+  has_items[r->input] = true;
+  bool is_apart = tn_graph_check_batch(r->work->graph, (int64_t)size, shapes, has_items) == TN_OK;
+  free(shapes);
+  free(has_items);
+  r->checked = shape;
+  r->obstacle = is_apart ? NULL : text_of("%s", tn_last_error());
+  return r->obstacle;
+}
+
+// The batch for the waiting items, which is 1 unless they are proved not to meet. A short one is filled where
+// the model needs that, or where that saves a compile.
+static size_t choose_size(folder_run *r) {
+  if (r->batch == 1 || !is_one_item(&r->item_shape)) return 1;
+  tn_shape full = batch_shape(r, r->batch);
+  bool fills = fixes_batch(r) || !r->pipeline || same_shape(&full, &r->compiled);
+  size_t size = fills ? r->batch : r->readable_count;
+  const char *obstacle = size > 1 ? obstacle_to(r, size) : NULL;
+  if (!obstacle) return size;
+  if (fixes_batch(r))
+    quit(EXIT_BAD_INPUT, "%s: %s. Give each file a whole batch, or export the model with an open one.",
+         r->given->model, obstacle);
+  if (!r->has_noted) note("The files run one at a time: %s.", printable(obstacle));
+  r->has_noted = true;
+  return 1;
+}
+
+// Other shapes are compiled when they come.
 static void compile_for(folder_run *r, tn_shape shape) {
-  if (r->batch > 1 && is_one_item(&shape)) shape.dims[0] = (int64_t)r->batch;
-  bool must_pad = r->batch > 1 && r->port->shape.rank > 0 && r->port->shape.dims[0] > 0;
-  if (r->pipeline && (!must_pad || same_shape(&shape, &r->compiled))) return;
   tn_input_shape *shapes = keep(r->input_count, sizeof *shapes);
   for (size_t i = 0; i < r->input_count; i++)
     shapes[i] =
@@ -190,20 +212,20 @@ static void compile_for(folder_run *r, tn_shape shape) {
   r->work->inputs.shape_count = r->input_count;
   tn_compile_desc desc = job_compile_desc(r->work);
   desc.just_in_time = true;
-  tn_pipeline_release(r->pipeline);
   r->pipeline = job_compile(r->work, &desc);
   r->compiled = shape;
 }
 
-// Takes the readable ones among `count` items. Returns NULL, with the library's message, if the data is to
-// blame.
-static tn_result *run_items(folder_run *r, const item *items, size_t count, size_t readable) {
-  tn_shape shape = r->item_shape;
-  if (readable > 1) shape.dims[0] = (int64_t)readable;
+// Takes the readable ones among `count` items, and copies of the last to make `size`. Returns NULL, with the
+// library's message, if the data is to blame.
+static tn_result *run_items(folder_run *r, const item *items, size_t count, size_t size) {
+  tn_shape shape = batch_shape(r, size);
   array stack = array_create(r->port->type, &shape);
-  for (size_t i = 0, at = 0; i < count; at += array_bytes(&stack) / readable * !items[i].failure, i++)
-    if (!items[i].failure)
-      memcpy((char *)stack.data + at, items[i].values.data, array_bytes(&items[i].values));
+  size_t bytes = array_bytes(&stack) / size, filled = 0;
+  char *rows = stack.data;
+  for (size_t i = 0; i < count; i++)
+    if (!items[i].failure) memcpy(rows + filled++ * bytes, items[i].values.data, bytes);
+  for (; filled < size; filled++) memcpy(rows + filled * bytes, rows + (filled - 1) * bytes, bytes);
   tn_host_tensor *tensors = allocate(r->input_count, sizeof *tensors);
   for (size_t i = 0; i < r->input_count; i++) {
     const array *values = i == r->input ? &stack : &r->shared[i];
@@ -212,21 +234,13 @@ static tn_result *run_items(folder_run *r, const item *items, size_t count, size
   tn_run_desc run = {sizeof run, tensors, r->input_count,
                      .seed = r->given->seed ? (uint32_t)r->given->seed : 1};
   tn_result *result = NULL;
-  tn_status status = (r->batch > 1 ? tn_run_batches : tn_run)(r->pipeline, &run, &result);
+  tn_status status = tn_run(r->pipeline, &run, &result);
   free(tensors);
   array_free(&stack);
   if (status != TN_ERROR_ARGUMENT && status != TN_ERROR_MODEL) require_of(r->given->model, status);
   r->runs += result != NULL;
   r->units |= tn_result_units(result);
   return result;
-}
-
-static bool splits_into(const tn_result *result, size_t count) {
-  for (size_t i = 0; i < tn_result_count(result); i++) {
-    const tn_shape *shape = &tn_result_output(result, i)->shape;
-    if (shape->rank == 0 || shape->dims[0] != (int64_t)count) return false;
-  }
-  return result != NULL;
 }
 
 static outputs item_outputs(const tn_result *result, size_t index) {
@@ -240,32 +254,32 @@ static outputs item_outputs(const tn_result *result, size_t index) {
   return all;
 }
 
-static void run_alone(folder_run *r, const item *file) {
-  tn_result *result = run_items(r, file, 1, 1);
+static void run_alone(folder_run *r, const item *file, size_t size) {
+  tn_result *result = run_items(r, file, 1, size);
   if (!result) {
     report_failure(r, file->path, text_of("%s", tn_last_error()));
     return;
   }
-  r->results = outputs_of(result);
+  r->results = size > 1 ? item_outputs(result, 0) : outputs_of(result);
   report_item(r, file->path);
   tn_result_release(result);
 }
 
 // If a batch fails, its files run one by one, to find which is to blame.
 static void run_waiting(folder_run *r) {
-  if (r->readable_count) compile_for(r, r->item_shape);
-  tn_result *result =
-      r->readable_count > 1 ? run_items(r, r->waiting, r->waiting_count, r->readable_count) : NULL;
-  bool splits = splits_into(result, r->readable_count);
+  size_t size = r->readable_count ? choose_size(r) : 1;
+  if (r->readable_count && !r->pipeline) compile_for(r, batch_shape(r, size));
+  bool is_batch = size > 1 && r->readable_count > 1;
+  tn_result *result = is_batch ? run_items(r, r->waiting, r->waiting_count, size) : NULL;
   size_t index = 0;
   for (item *file = r->waiting; file < r->waiting + r->waiting_count; file++) {
     if (file->failure) {
       report_failure(r, file->path, file->failure);
-    } else if (splits) {
+    } else if (result) {
       r->results = item_outputs(result, index++);
       report_item(r, file->path);
     } else {
-      run_alone(r, file);
+      run_alone(r, file, size);
     }
     array_free(&file->values);
   }

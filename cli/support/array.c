@@ -1,5 +1,4 @@
 #include "support/array.h"
-#include "support/attempt.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -20,6 +19,12 @@ bool shape_bytes(const tn_shape *shape, size_t element_bytes, size_t *bytes) {
 
 bool same_shape(const tn_shape *a, const tn_shape *b) {
   return a->rank == b->rank && memcmp(a->dims, b->dims, (size_t)a->rank * sizeof a->dims[0]) == 0;
+}
+
+tn_shape as_one_item(const tn_shape *shape) {
+  tn_shape batch = {shape->rank + 1, {1}};
+  memcpy(batch.dims + 1, shape->dims, (size_t)shape->rank * sizeof *shape->dims);
+  return batch;
 }
 
 bool is_float(tn_type type) { return type >= TN_TYPE_F32 && type <= TN_TYPE_F64; }
@@ -81,27 +86,51 @@ const char *array_text(const array *values, size_t index) {
   return is_signed(values->type) ? text_of("%" PRId64, (int64_t)bits) : text_of("%" PRIu64, bits);
 }
 
-static bool survived(const array *before, const array *after, size_t index) {
-  if (is_float(after->type)) return isfinite(array_get(after, index)) || !isfinite(array_get(before, index));
-  uint64_t bits = integer_bits(before, index);
-  return integer_bits(after, index) == bits &&
-         (is_signed(before->type) == is_signed(after->type) || bits <= INT64_MAX);
+// A long double holds every number of every type.
+static long double exact_value(const array *values, size_t index) {
+  if (is_float(values->type)) return array_get(values, index);
+  uint64_t bits = integer_bits(values, index);
+  return is_signed(values->type) ? (long double)(int64_t)bits : (long double)bits;
+}
+
+static int binary_digits(tn_type type) {
+  static const int of_floats[] = {
+      [TN_TYPE_BF16] = 8, [TN_TYPE_F16] = 11, [TN_TYPE_F32] = 24, [TN_TYPE_F64] = 53};
+  if (is_float(type)) return of_floats[type];
+  return type == TN_TYPE_BOOL ? 1 : 8 * (int)tn_type_size(type) - is_signed(type);
+}
+
+static bool holds_all_of(tn_type to, tn_type from) {
+  if (is_float(from)) return is_float(to) && tn_type_size(to) > tn_type_size(from);
+  return binary_digits(to) >= binary_digits(from) && (is_float(to) || is_signed(to) || !is_signed(from));
+}
+
+static bool survived(const array *before, const array *after, size_t index, bool may_round) {
+  if (may_round) return isfinite(array_get(after, index)) || !isfinite(array_get(before, index));
+  long double was = exact_value(before, index), is = exact_value(after, index);
+  return was == is || (isnan(was) && isnan(is));
+}
+
+static size_t convert(array *values, tn_type type, bool may_round) {
+  size_t count = array_count(values);
+  if (values->type == type) return count;
+  array converted = array_create(type, &values->shape);
+  require(tn_convert(type, converted.data, values->type, values->data, count));
+  size_t at = holds_all_of(type, values->type) ? count : 0;
+  while (at < count && survived(values, &converted, at, may_round)) at++;
+  array_free(at < count ? &converted : values);
+  if (at == count) *values = converted;
+  return at;
 }
 
 void array_convert(array *values, tn_type type, const char *subject) {
-  if (values->type == type) return;
-  array converted = array_create(type, &values->shape);
-  size_t count = array_count(values);
-  guard(free, converted.data);
-  require(tn_convert(type, converted.data, values->type, values->data, count));
-  for (size_t i = 0; i < count; i++)
-    if (!survived(values, &converted, i))
-      quit(EXIT_BAD_INPUT, "%s: element %zu is %s, which %s can't hold", subject, i, array_text(values, i),
-           tn_type_name(type));
-  unguard();
-  array_free(values);
-  *values = converted;
+  size_t at = convert(values, type, is_float(type));
+  if (at < array_count(values))
+    quit(EXIT_BAD_INPUT, "%s: element %zu is %s, which %s can't hold", subject, at, array_text(values, at),
+         tn_type_name(type));
 }
+
+size_t array_convert_exactly(array *values, tn_type type) { return convert(values, type, false); }
 
 array array_view(const tn_host_tensor *tensor) {
   return (array){tensor->type, tensor->shape, (void *)tensor->data};

@@ -14,6 +14,8 @@ typedef struct array {
 // False if a dimension is negative or the size overflows, or would but for a dimension of 0.
 bool shape_bytes(const tn_shape *shape, size_t element_bytes, size_t *bytes);
 bool same_shape(const tn_shape *a, const tn_shape *b);
+// With a first axis of 1. The rank must leave room for it.
+tn_shape as_one_item(const tn_shape *shape);
 bool is_float(tn_type type);
 
 // Zeroed.
@@ -36,6 +38,7 @@ void array_set(array *values, size_t index, double value);
 // An integer is spelled exactly.
 const char *array_text(const array *values, size_t index);
 
-// Between float types, or between integer types. Quits, naming `subject`, if an integer would change or a
-// finite number would become infinite.
+// Quits, naming `subject`, if a number would change. One may round to a float type, but not overflow.
 void array_convert(array *values, tn_type type, const char *subject);
+// Converts only if no number changes at all. Returns the place of the first that would, or else the count.
+size_t array_convert_exactly(array *values, tn_type type);

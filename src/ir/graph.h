@@ -227,6 +227,7 @@ struct ir_graph {
   ir_scope current_scope; // likewise
   ARRAY(ir_variable_state) variables;
   int64_t loop_bound;   // for loops that have none; set it before building
+  bool is_for_proof;    // it will not run, so no lowering need choose its form by a size, for speed
   struct ir_flow *flow; // the blocks that are being built
   hash_table by_key;
   tn_status status; // the builder's first failure, whose message is in tn_last_error

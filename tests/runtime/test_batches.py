@@ -1,6 +1,9 @@
 """Any count of items through fixed batches: by the API, and by `tenon run` over a folder."""
 
+import itertools
 import json
+import random
+import re
 
 import numpy as np
 import onnx
@@ -8,9 +11,10 @@ import pytest
 from PIL import Image
 
 from support import ROOT
+from support.built import shared_device
 from support.command import ON_CPU, ON_GPU, assert_refused, parse_model, save_array, save_model, tenon
 from support.nodes import noise, on_onnx_runtime
-from tenon import Error
+from tenon import Error, Graph
 from tenon._library import lib
 
 SCALED = "(float[n, 3] x, float[3] k, int64[n, 1] i) => (float[n, 3] y, float[n, 1] z)"
@@ -38,7 +42,7 @@ def test_a_failure_names_its_items(cpu_device):
 
 def test_an_output_that_mixes_the_items_is_refused(cpu_device):
     pipeline = cpu_device.compile(parse_model("(float[4, 3] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }"))
-    with pytest.raises(Error, match="does not start with the batch of 4"):
+    with pytest.raises(Error, match="not a row for each item"):
         pipeline.run_batches({"x": noise(3, 3)})
 
 
@@ -134,3 +138,163 @@ def test_wrong_uses_of_a_folder(tmp_path, photos):
     assert_refused([*run, tmp_path / "photos", "--batch", 3], "batches of 4 only")
     assert_refused([*run, photos[0], "--batch", 4], "--batch applies to a folder")
     assert_refused([*run, tmp_path / "photos", "--labels", tmp_path / "labels"], "2 names", "5 classes")
+
+
+ROWS = np.float32([[1, 2, 3, 4], [10, 20, 30, 400], [-5, 0.5, 7, 1]])
+COUNT = "s = Shape<end = 1>(x) c = Cast<to = 1>(s)"
+PLACES = "s = Shape<end = 1>(x) e = Squeeze(s) r = Range(zero, e, one) p = Unsqueeze(r, ones)"
+WEIGHTS = {
+    "zero": np.int64(0),
+    "one": np.int64(1),
+    "trips": np.int64(70),
+    "zeros": np.int64([0]),
+    "ones": np.int64([1]),
+    "back": np.int64([-1]),
+    "far": np.int64([-99]),
+    "flat": np.int64([-1]),
+    "rows": np.int64([-1, 4]),
+    "columns": np.int64([4, -1]),
+    "steps": np.int64([-1, 1, 4]),
+    "items": np.int64([-1, 4, 1]),
+    "four": np.int64(4),
+    "picks": np.int64([[3, 0, 1]]),
+    "limit": np.float32(100),
+    "w": noise(4, 4, scale=0.3),
+    "lstm_w": noise(1, 16, 4, scale=0.1),
+    "lstm_r": noise(1, 16, 4, scale=0.3, seed=1),
+    "rnn_w": noise(1, 4, 1, scale=0.1),
+    "rnn_r": noise(1, 4, 4, scale=0.3),
+}
+
+
+def loop_of(step):
+    body = f"b (int64 i, bool go, float[n, 4] a) => (bool on, float[n, 4] z) {{ on = Identity(go) {step} }}"
+    return f"y = Loop<body = {body}>(trips, , x)"
+
+
+def branch_on(value):
+    sides = "then_branch = t () => (float[n, 4] a) { a = Neg(x) }, else_branch = e () => (float[n, 4] b) { b = Abs(x) }"
+    return f"m = ReduceMax<keepdims = 0>({value}) c = Less(m, limit) y = If<{sides}>(c)"
+
+
+MEETING = {
+    "largest": "m = ReduceMax(x) y = Div(x, m)",
+    "mean": "m = ReduceMean<axes = [0]>(x) y = Sub(x, m)",
+    "dynamic quantisation": "q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)",
+    "time first": "t = Reshape(x, steps) h = LSTM<hidden_size = 4>(t, lstm_w, lstm_r) y = Reshape(h, rows)",
+    "softmax": "y = Softmax<axis = 0>(x)",
+    "running sum": "y = CumSum(x, zero)",
+    "reversed": "y = Slice(x, back, far, zeros, back)",
+    "attention": "t = Transpose(x) a = MatMul(x, t) y = MatMul(a, x)",
+    "reshaped": "t = Reshape(x, columns) y = Transpose(t)",
+    "flat softmax": "t = Reshape(x, flat) s = Softmax(t) y = Reshape(s, rows)",
+    "count": f"{COUNT} y = Div(x, c)",
+    "place": f"{PLACES} f = Cast<to = 1>(p) y = Add(x, f)",
+    "wrong offsets": f"{PLACES} i = Add(p, picks) t = Reshape(x, flat) y = Gather(t, i)",
+    "branch": branch_on("x"),
+    "loop": loop_of("m = ReduceMax(a) z = Div(a, m)"),
+}
+APART = {
+    "softmax": "y = Softmax<axis = 1>(x)",
+    "items last": "t = Transpose(x) m = MatMul(w, t) s = Softmax<axis = 0>(m) y = Transpose(s)",
+    "flat map": "t = Reshape(x, flat) s = Tanh(t) y = Reshape(s, rows)",
+    "recurrent": "u = Reshape(x, items) t = Transpose<perm = [1, 0, 2]>(u)"
+    "all, h = RNN<hidden_size = 4>(t, rnn_w, rnn_r) y = Squeeze(h, zeros)",
+    "twins": "n = Neg(x) t = Concat<axis = 0>(x, n) m = MatMul(t, w) a, b = Split(m) y = Max(a, b)",
+    "offsets": f"{PLACES} o = Mul(p, four) i = Add(o, picks) t = Reshape(x, flat) y = Gather(t, i)",
+    "assignment": f"{PLACES} z = Mul(p, zero) i = Concat<axis = 1>(p, z) m = ReduceMax<axes = [1], keepdims = 0>(x)"
+    "y = ScatterND(x, i, m)",
+    "best two": "k = Add(ones, ones) v, i = TopK(x, k) y = GatherElements<axis = 1>(x, i)",
+    "loop": loop_of("m = MatMul(a, w) z = Tanh(m)"),
+}
+
+
+def rows_model(body, batch="n"):
+    used = {name: value for name, value in WEIGHTS.items() if re.search(rf"\b{name}\b", body)}
+    return parse_model(f"(float[{batch}, 4] x) => (float[{batch}, ?] y) {{ {body} }}", **used)
+
+
+def each_alone(body):
+    return np.concatenate([on_onnx_runtime(rows_model(body), {"x": row[None]})[0] for row in ROWS])
+
+
+def folder_of_rows(folder):
+    (folder / "in").mkdir()
+    for i, row in enumerate(ROWS):
+        save_array(folder / f"in/{i}.npy", row[None])
+    return folder / "in"
+
+
+@pytest.mark.parametrize(
+    ("body", "batch"),
+    [*((body, 1) for body in MEETING.values()), *((body, 4) for body in APART.values())],
+    ids=[*MEETING, *(f"{name}, apart" for name in APART)],
+)
+def test_items_share_a_batch_only_where_they_do_not_meet(tmp_path, cpu_device, body, batch):
+    model, expected = rows_model(body), each_alone(body)
+    for options in ({"just_in_time": True}, {"dims": {"n": 4}}, {"dims": {"n": [1, 2, 4]}}):
+        pipeline = cpu_device.compile(model, **options)
+        np.testing.assert_allclose(pipeline.run_batches([ROWS])[0], expected, rtol=1e-4, atol=1e-6)
+    assert lib.tn_pipeline_batch_size(pipeline, 3) == batch
+
+    onnx.save(model, tmp_path / "m.onnx")
+    done = tenon("run", tmp_path / "m.onnx", "-i", folder_of_rows(tmp_path), "-o", tmp_path / "out", *ON_CPU)
+    found = np.concatenate([np.load(tmp_path / f"out/{i}.npy/output_0.npy") for i in range(len(ROWS))])
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
+    assert ("in 3 batches" if batch == 1 else "in 1 batch,") in done.stderr
+    assert ("one at a time: in a batch of 3: layer" in done.stderr) == (batch == 1)
+
+
+@pytest.mark.parametrize("name", sorted(MEETING.keys() - {"count"}))
+def test_a_fixed_batch_whose_items_meet_is_never_filled(tmp_path, cpu_device, name):
+    model = rows_model(MEETING[name], 4)
+    pipeline = cpu_device.compile(model)
+    assert lib.tn_pipeline_batch_size(pipeline, 3) == 0
+    with pytest.raises(Error, match=r"can't run alone.* in a batch of 4: layer"):
+        pipeline.run_batches([ROWS])
+    onnx.save(model, tmp_path / "m.onnx")
+    assert_refused(["run", tmp_path / "m.onnx", "-i", folder_of_rows(tmp_path), *ON_CPU], "layer", "a whole batch")
+
+
+@pytest.mark.parametrize("name", APART)
+def test_a_fixed_batch_whose_items_are_apart_is_filled(cpu_device, name):
+    (found,) = cpu_device.compile(rows_model(APART[name], 2)).run_batches([ROWS])
+    np.testing.assert_allclose(found, each_alone(APART[name]), rtol=1e-4, atol=1e-6)
+
+
+def test_an_input_that_is_as_long_as_the_batch_by_chance_is_shared(cpu_device):
+    for size in (3, "c"):
+        model = parse_model(f"(float[n, 3] x, float[{size}] k) => (float[n, 3] y) {{ y = Mul(x, k) }}")
+        x, k = noise(3, 3), noise(3, seed=1)
+        np.testing.assert_array_equal(cpu_device.compile(model, just_in_time=True).run_batches([x, k])[0], x * k)
+
+
+def random_chain(seed):
+    """Steps along any axis of a batch of cubes, among transposes and reshapes that move the batch about."""
+    choose, g = random.Random(seed).choice, Graph(shared_device("cpu"))
+    x = g.input("x", ("n", 2, 2), np.float32)
+    for _ in range(4):
+        axis = choose(range(3))
+        x = choose(
+            [
+                lambda x, axis: x.transpose(*choose(list(itertools.permutations(range(3))))),
+                lambda x, axis: x.reshape(*np.roll([-1, 2, 2], axis).tolist()),
+                lambda x, axis: x - x.mean(axis, keepdims=True) / 2,
+                lambda x, axis: x * x[(slice(None),) * axis + (slice(None, None, -1),)],
+                lambda x, axis: x + x[(slice(None),) * axis + (slice(0, 1),)],
+            ]
+        )(x, axis)
+    g.output("y", x.reshape(-1, 4))
+    return g.compile()
+
+
+def test_random_chains_give_each_item_its_own_result():
+    proved = 0
+    for seed in range(150):
+        pipeline = random_chain(seed)
+        for count in (2, 4):
+            x = noise(count, 2, 2, seed=seed)
+            expected = np.concatenate([pipeline(item[None]) for item in x])
+            np.testing.assert_allclose(pipeline.run_batches([x])[0], expected, rtol=1e-5, atol=1e-5, err_msg=str(seed))
+        proved += lib.tn_pipeline_batch_size(pipeline, 4) == 4
+    assert 15 < proved < 135

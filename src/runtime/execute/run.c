@@ -19,6 +19,7 @@ typedef struct run_call {
   runner *runner;
   specialisation *found, *stage; // the second is the first, or its plan for host memory
   uint32_t seed;
+  bool takes_any_shape;
   const void **inputs; // in the model's order
   tn_shape *shapes;
   ARRAY(answer) answers;
@@ -102,7 +103,8 @@ static tn_status answer_question(run_call *call) {
 
 // Follows the answers down to the stage that computes the outputs.
 static tn_status find_last_stage(run_call *call) {
-  specialisation_request request = {shapes_key(call->shapes, call->pipeline->info.input_count), call->shapes};
+  specialisation_request request = {shapes_key(call->shapes, call->pipeline->info.input_count), call->shapes,
+                                    .takes_any_shape = call->takes_any_shape};
   for (;;) {
     TRY(pipeline_specialise(call->pipeline, &request, &call->found));
     call->stage = call->found->from_host ? call->found->from_host : call->found;
@@ -194,10 +196,9 @@ static tn_status run(void *context) {
   }
 }
 
-tn_status run_observed(tn_pipeline *pipeline, const tn_run_desc *desc, stage_observer observe, void *context,
-                       tn_result **result) {
+static tn_status run_as(run_call call, const tn_run_desc *desc, tn_result **result) {
   if (result) *result = NULL;
-  run_call call = {.pipeline = pipeline, .observe = observe, .context = context};
+  tn_pipeline *pipeline = call.pipeline;
   TRY(object_check(pipeline, "pipeline"));
   TRY(DESC_READ(tn_run_desc, desc, &call.desc));
   tn_device *device = pipeline->base.device;
@@ -215,6 +216,15 @@ tn_status run_observed(tn_pipeline *pipeline, const tn_run_desc *desc, stage_obs
   else
     object_release(call.result);
   return status;
+}
+
+tn_status run_observed(tn_pipeline *pipeline, const tn_run_desc *desc, stage_observer observe, void *context,
+                       tn_result **result) {
+  return run_as((run_call){pipeline, .observe = observe, .context = context}, desc, result);
+}
+
+tn_status run_in_any_shape(tn_pipeline *pipeline, const tn_run_desc *desc, tn_result **result) {
+  return run_as((run_call){pipeline, .takes_any_shape = true}, desc, result);
 }
 
 tn_status tn_run(tn_pipeline *pipeline, const tn_run_desc *desc, tn_result **result) {

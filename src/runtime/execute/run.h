@@ -33,3 +33,5 @@ typedef tn_status (*stage_observer)(void *context, specialisation *s, runner *r,
 // `observe` and `result` may be NULL.
 tn_status run_observed(tn_pipeline *pipeline, const tn_run_desc *desc, stage_observer observe, void *context,
                        tn_result **result);
+// As tn_run, but it compiles a shape that no profile has, even if the pipeline is not just in time.
+tn_status run_in_any_shape(tn_pipeline *pipeline, const tn_run_desc *desc, tn_result **result);

@@ -111,7 +111,7 @@ tn_status pipeline_specialise(tn_pipeline *pipeline, const specialisation_reques
   bool serves = profile && (request->keeps_profile || is_current(pipeline, profile));
   *result = serves ? object_retain(profile) : find_in_cache(pipeline, request->key);
   if (*result) return TN_OK;
-  if (!profile && !pipeline->just_in_time && request->answer_count == 0)
+  if (!profile && !pipeline->just_in_time && !request->takes_any_shape && request->answer_count == 0)
     return fail_outside_profiles(pipeline, request->shapes);
   tn_status status = TN_OK;
   mutex_lock(pipeline->compile_lock);

@@ -3,6 +3,7 @@
 
 #include "compiler/compile.h"
 #include "runtime/objects/plugin.h"
+#include "runtime/pipeline/batch_check.h"
 #include "runtime/pipeline/fault.h"
 #include "runtime/pipeline/specialisation.h"
 #include "runtime/pipeline/steering.h"
@@ -44,6 +45,7 @@ struct tn_pipeline {
   size_t cache_count, cache_capacity;
   uint64_t clock;
   struct runner *idle_runners;
+  batch_verdicts batch_verdicts;
 };
 
 static inline bool pipeline_takes_one_shape(const tn_pipeline *pipeline) {

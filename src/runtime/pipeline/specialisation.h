@@ -24,7 +24,8 @@ typedef struct specialisation_request {
   const tn_shape *shapes; // one for each input
   const answer *answers;
   size_t answer_count;
-  bool keeps_profile; // even if the pipeline has learnt more since: the caller's heap was made for it
+  bool keeps_profile;   // even if the pipeline has learnt more since: the caller's heap was made for it
+  bool takes_any_shape; // even if the pipeline is not just in time
 } specialisation_request;
 
 // Where one of a segment's bindings lies: in one of the whole's, or else in the whole's heap.

@@ -216,7 +216,8 @@ static void run_direction(recurrence *r, ir_value x, int direction, ir_value res
   r->peepholes = part_of(g, onnx_optional_input(node, PEEPHOLES), direction);
   onnx_value initial[] = {{initial_state(r, INITIAL_H, direction, x)},
                           {initial_state(r, INITIAL_C, direction, x)}};
-  bool is_small = (double)ir_dim(g, x, 1) * (double)width * (double)r->size <= SMALL_STEP_PRODUCTS;
+  bool is_small =
+      g->is_for_proof || (double)ir_dim(g, x, 1) * (double)width * (double)r->size <= SMALL_STEP_PRODUCTS;
   onnx_loop loop = {node,
                     take_step,
                     r,
