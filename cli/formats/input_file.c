@@ -54,26 +54,30 @@ array read_tensor_file(const char *path) {
   return values;
 }
 
-static bool same_kind(tn_type a, tn_type b) {
-  return is_float(a) == is_float(b) && (a == TN_TYPE_BOOL) == (b == TN_TYPE_BOOL);
-}
-
-// NumPy makes fp64 unless it is told otherwise, its integers' width depends on the system, and it has no
-// bf16.
-static bool converts_unasked(tn_type from, tn_type to) {
-  return !is_float(from) || from == TN_TYPE_F64 || (from == TN_TYPE_F32 && to == TN_TYPE_BF16);
+// NumPy makes fp64 unless it is told otherwise, and it has no bf16.
+static bool rounds_unasked(tn_type from, tn_type to) {
+  return from == TN_TYPE_F64 || (from == TN_TYPE_F32 && to == TN_TYPE_BF16);
 }
 
 static void take_type(array *values, const options *given, const tn_port *port, const char *path) {
-  if (values->type == port->type) return;
-  if (!same_kind(values->type, port->type))
-    quit(EXIT_BAD_INPUT, "%s holds the type %s, and input \"%s\" takes %s. Convert the file.", path,
-         tn_type_name(values->type), port->name, tn_type_name(port->type));
-  if (!given->convert && !converts_unasked(values->type, port->type))
+  if (!is_float(port->type) || given->convert || rounds_unasked(values->type, port->type)) {
+    array_convert(values, port->type, text_of("%s, for input \"%s\"", path, port->name));
+    return;
+  }
+  size_t at = array_convert_exactly(values, port->type);
+  if (at < array_count(values))
     quit(EXIT_BAD_INPUT,
-         "%s holds the type %s, and input \"%s\" takes %s. Give --convert, or a file of that type.", path,
-         tn_type_name(values->type), port->name, tn_type_name(port->type));
-  array_convert(values, port->type, text_of("%s, for input \"%s\"", path, port->name));
+         "%s holds the type %s, and input \"%s\" takes %s, in which element %zu, %s, would change. Give "
+         "--convert, or a file of that type.",
+         path, tn_type_name(values->type), port->name, tn_type_name(port->type), at, array_text(values, at));
+}
+
+static void take_batch_axis(tn_shape *shape, const tn_shape *declared) {
+  if (shape->rank != declared->rank - 1) return;
+  tn_shape batch = as_one_item(shape);
+  for (int axis = 0; axis < batch.rank; axis++)
+    if (declared->dims[axis] >= 0 && declared->dims[axis] != batch.dims[axis]) return;
+  *shape = batch;
 }
 
 array read_input_file(preprocessor *engine, const options *given, const tn_port *port, size_t place,
@@ -87,6 +91,7 @@ array read_input_file(preprocessor *engine, const options *given, const tn_port 
   guard(free, values.data);
   take_type(&values, given, port, path);
   unguard();
+  take_batch_axis(&values.shape, declared);
   return values;
 }
 

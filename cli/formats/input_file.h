@@ -7,7 +7,8 @@
 
 // A .npy, .npz or .pb file, as it is.
 array read_tensor_file(const char *path);
-// With the port's type. `declared` is the port's shape, or the one that --shape gives.
+// With the port's type, and with the batch's axis if one item lacks it. `declared` is the port's shape, or
+// the one that --shape gives.
 array read_input_file(preprocessor *engine, const options *given, const tn_port *port, size_t place,
                       const tn_shape *declared, const char *path);
 // If the file is an .npz whose arrays are named after inputs, gives it to those that have no file yet, and

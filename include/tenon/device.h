@@ -35,6 +35,7 @@ typedef struct tn_device_info {
   uint64_t memory_bytes;    // local to the device; 0 for the cpu device
   bool shares_memory;       // with the host, so that tensors are mapped and not staged
   uint32_t transfer_queues; // on which streams copy while the device computes
+  uint8_t uuid[16]; // Vulkan's deviceUUID, which other APIs give the same GPU too; zeros for the cpu device
 } tn_device_info;
 
 // Lists the usable Vulkan devices, best first, and then the cpu device, which is there even with no Vulkan

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -86,6 +87,41 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> Array:
     if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
         return array
     return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def _converted(array: Array, dtype: np.dtype[Any], name: str) -> Array:
+    """NumPy makes fp64 unless it is told otherwise, and has no bf16, so those two may round. No other may."""
+    if not (array.dtype.kind in "biu" or is_float(array.dtype)):
+        raise ArgumentError(f'input "{name}" takes {dtype}, and Tenon has no type for {array.dtype}')
+    has_long_integers = any(each.kind in "iu" and each.itemsize == 8 for each in (array.dtype, dtype))
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        if array.dtype.itemsize < 8 and np.can_cast(array.dtype, dtype):
+            return converted
+        if is_float(dtype) and (array.dtype == np.float64 or (array.dtype == np.float32 and dtype.name == "bfloat16")):
+            lost = np.isfinite(array) & ~np.isfinite(converted)
+        else:
+            before, after = (each.astype(np.longdouble if has_long_integers else float) for each in (array, converted))
+            lost = (before != after) & ~(np.isnan(before) & np.isnan(after))
+    if lost.any():
+        at = int(lost.argmax())
+        element = f"element {at} of this {array.dtype} array, {array.flat[at]}"
+        raise ArgumentError(f'input "{name}" takes {dtype}, which can\'t hold {element}')
+    return converted
+
+
+def _is_one_item(shape: tuple[int, ...], declared: Sequence[int | str | None]) -> bool:
+    return len(shape) + 1 == len(declared) and all(
+        size == wanted for size, wanted in zip((1, *shape), declared, strict=True) if isinstance(wanted, int)
+    )
+
+
+def as_input(data: Any, name: str, dtype: np.dtype[Any] | None, shape: Sequence[int | str | None] | None) -> Array:
+    """What the command takes too: another type that converts without loss, and one item without its batch axis."""
+    array = as_array(data, dtype)
+    if dtype is not None and array.dtype != dtype:
+        array = _converted(array, dtype, name)
+    return array[None] if shape and _is_one_item(array.shape, shape) else array
 
 
 def as_room(data: Any) -> Array:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -72,6 +73,8 @@ class DeviceInfo:
     gpu_dtypes: tuple[np.dtype[Any], ...] = ()
     matrix_shape: tuple[int, ...] = (0, 0, 0)
     subgroup_size: int = 0
+    uuid: str = ""
+    """As other tools print it, in lower case and with hyphens."""
 
     @classmethod
     def _of(cls, info: Any) -> Self:
@@ -81,6 +84,7 @@ class DeviceInfo:
             units=unit_names(info.units),
             gpu_dtypes=tuple(dtype for code, dtype in DTYPES.items() if info.gpu_types >> code & 1),
             matrix_shape=tuple(info.matrix_shape),
+            uuid=str(UUID(bytes=bytes(info.uuid))),
         )
 
 

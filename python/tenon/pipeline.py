@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ._arrays import DTYPES, Array, as_array, as_room
+from ._arrays import DTYPES, Array, as_input, as_room
 from ._library import (
     Handle,
     check,
@@ -86,7 +86,8 @@ def _listed(ports: Sequence[Port], inputs: Inputs) -> list[Any]:
 def input_arrays(ports: Sequence[Port], inputs: Inputs) -> list[Array]:
     if isinstance(inputs, np.ndarray):
         raise TypeError("give a list of inputs, even if there is only one")
-    return [as_array(data, port.dtype) for data, port in zip(_listed(ports, inputs), ports, strict=True)]
+    listed = zip(_listed(ports, inputs), ports, strict=True)
+    return [as_input(data, port.name, port.dtype, port.shape) for data, port in listed]
 
 
 class Pipeline(Handle):

@@ -4,6 +4,8 @@ scores = tenon.ray.map_model(images, "resnet50.onnx", inputs={"pixels": "image"}
 """
 
 import os
+import shutil
+import subprocess
 from collections.abc import Mapping
 from pathlib import Path as LocalPath
 from typing import Any, Unpack
@@ -12,20 +14,47 @@ import numpy as np
 import ray
 
 from ._arrays import Array
-from .device import Device, devices
-from .errors import ArgumentError, UnsupportedError
+from ._library import check, ffi, lib, shape_of
+from .device import Device, DeviceInfo, devices
+from .errors import ArgumentError, Error, UnsupportedError
 from .model import CompileOptions, Limits, Path, is_named_as_package, load
+
+_QUERY_SECONDS = 60
+
+
+def _nvidia_uuid(number: str) -> str:
+    """Ray counts NVIDIA's GPUs as nvidia-smi does."""
+    query = ["nvidia-smi", f"--id={number}", "--query-gpu=uuid", "--format=csv,noheader"]
+    done = subprocess.run(query, capture_output=True, text=True, timeout=_QUERY_SECONDS)
+    if done.returncode:
+        said = (done.stdout + done.stderr).strip()
+        raise UnsupportedError(f"Ray gave this worker GPU {number}, and nvidia-smi can't tell its UUID: {said}")
+    return done.stdout.strip()
+
+
+def _find_gpu(given: str) -> DeviceInfo:
+    """Vulkan has an order of its own, and ignores CUDA_VISIBLE_DEVICES, so only a UUID tells which GPU is meant."""
+    known = [info for info in devices() if info.kind != "cpu"]
+    if given.isdigit() and not shutil.which("nvidia-smi"):
+        found = [info for info in known if info.kind != "software" and given == "0"]
+        wanted = "only one GPU, since nothing here tells a number's UUID"
+    else:
+        uuid = _nvidia_uuid(given) if given.isdigit() else given
+        start = uuid.lower().removeprefix("gpu-").removeprefix("mig-")  # CUDA takes any start that is unique
+        found = [info for info in known if start and info.uuid.startswith(start)]
+        wanted = f"a device with the UUID {uuid}"
+    if len(found) != 1:
+        has = ", ".join(f"{info.name} ({info.kind}, {info.uuid})" for info in known) or "none"
+        raise UnsupportedError(
+            f"Ray gave this worker GPU {given}, so Vulkan must have {wanted}. It has {has}. "
+            "Install that GPU's Vulkan driver, and list GPUs for Ray by their UUIDs."
+        )
+    return found[0]
 
 
 def _assigned_device() -> Device | None:
-    """The GPU that Ray has given this worker. Vulkan ignores CUDA_VISIBLE_DEVICES, so it is chosen by its number."""
     assigned = ray.get_gpu_ids()
-    if not assigned:
-        return None
-    gpus = [info for info in devices() if info.kind != "cpu"]
-    if not str(assigned[0]).isdigit() or int(assigned[0]) >= len(gpus):
-        raise UnsupportedError(f"Ray gave this worker GPU {assigned[0]}, and Vulkan has {len(gpus)}")
-    return Device(gpus[int(assigned[0])].index)
+    return Device(_find_gpu(str(assigned[0])).index) if assigned else None
 
 
 class Predictor:
@@ -48,6 +77,22 @@ class Predictor:
         self._columns = [(inputs or {}).get(name, name) for name in names]
         sizes = [port.shape[0] for port in self.pipeline.inputs if port.shape]
         self._fixed_rows = next((size for size in sizes if isinstance(size, int)), None)
+        self._steps: dict[tuple[tuple[int, ...], ...], int] = {}
+
+    def _rows_at_once(self, arrays: list[Array]) -> int:
+        """One, unless the graph proves that the rows of a batch don't meet."""
+        size = self._fixed_rows or len(arrays[0])
+        shapes = tuple((size, *array.shape[1:]) for array in arrays)
+        if shapes not in self._steps:
+            model, listed = self.pipeline.model, ffi.new("tn_shape[]", [shape_of(shape) for shape in shapes])
+            try:
+                check(lib.tn_graph_check_batch(model, size, listed, [True] * len(shapes)))
+            except Error as error:
+                if self._fixed_rows or isinstance(error, ArgumentError):
+                    raise
+                size = 1
+            self._steps[shapes] = size
+        return self._steps[shapes]
 
     def _run(self, arrays: list[Array]) -> list[Array]:
         """Where the model takes one size of batch only, a short one is filled out with its last row."""
@@ -65,7 +110,7 @@ class Predictor:
             raise ArgumentError(f"the dataset has no column {missing[0]!r}. It has {list(batch)}: see `inputs`.")
         arrays = [batch[column] for column in self._columns]
         rows = len(arrays[0])
-        step = self._fixed_rows or max(rows, 1)
+        step = self._rows_at_once(arrays) if rows else 1
         parts = [self._run([array[start : start + step] for array in arrays]) for start in range(0, rows, step)]
         kept = {name: column for name, column in batch.items() if name not in self._columns}
         return kept | {

@@ -17,7 +17,8 @@ def _files(tmp_path, monkeypatch):
     save_array("x.npy", np.ones((2, 3)))
     save_array("wide.npy", np.ones((2, 4)))
     save_array("flat.npy", np.ones(3))
-    save_array("ints.npy", np.ones((2, 3)), np.int64)
+    save_array("long.npy", np.ones(4))
+    save_array("ints.npy", np.full((2, 3), 2**24 + 1), np.int64)
     (tmp_path / "empty").mkdir()
 
 
@@ -75,7 +76,7 @@ def test_all_unsupported_operators_are_named_at_once(command):
         ("run m.onnx -i x=x.npy x=x.npy", ['"x"', "two files"]),
         ("run m.onnx -i x.npy flat.npy", ["flat.npy", "1 input"]),
         ("run m.onnx -i wide.npy", ["wide.npy", "2x4", '"x"', "batch x 3"]),
-        ("run m.onnx -i flat.npy", ["flat.npy", "shape 3", "batch x 3"]),
+        ("run m.onnx -i long.npy", ["long.npy", "shape 4", "batch x 3"]),
         ("run m.onnx -i ints.npy", ["ints.npy", "int64", "fp32"]),
         ("run m.onnx -i x.npy --dim batch=1,4", ["x.npy", "2x3", "batch"]),
         ("run m.onnx -i x.npy --shape x=5x3", ["2x3", "5x3"]),

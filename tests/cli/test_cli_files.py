@@ -22,6 +22,7 @@ from support.command import (
     tenon,
     tenon_json,
 )
+from tenon import load
 
 BOX = np.arange(24).reshape(2, 3, 4) - 5
 PIXELS = "uint8[h, w, 3]"
@@ -60,12 +61,31 @@ def test_bf16_is_written_as_fp32(tmp_path, stored):
     np.testing.assert_array_equal(found, np.float32([1.5, 256]), strict=True)
 
 
+def in_python(values, declared):
+    return load(parse_model(f"({declared} x) => ({declared} y) {{ y = Identity(x) }}"), units="cpu")(values)
+
+
 @pytest.mark.parametrize(
-    ("values", "stored", "wanted"), [([-3, 2**31 - 1], "int32", "int64"), ([0, 2**63 - 1], "uint64", "int64")]
+    ("values", "stored", "wanted"),
+    [
+        ([-3, 2**31 - 1], "int32", "int64"),
+        ([0, 2**63 - 1], "uint64", "int64"),
+        ([0, 255], "uint8", "float"),
+        ([np.nan, 65504], "float16", "float"),
+        ([True, False], "bool", "int64"),
+        ([True, False], "bool", "float16"),
+        ([1, 0], "int64", "bool"),
+        ([-(2**24), 2**60], "int64", "float"),
+        ([-7, 2**40], "double", "int64"),
+        ([0.5, np.inf], "float32", "float16"),
+        ([0.1, -3], "double", "float"),
+    ],
 )
-def test_integers_are_converted(tmp_path, values, stored, wanted):
+def test_another_type_is_converted(tmp_path, values, stored, wanted):
+    expected = np.array(values, "float32" if wanted == "float" else wanted)
     found = as_read(save_array(tmp_path / "x.npy", values, stored), f"{wanted}[2]")
-    np.testing.assert_array_equal(found, np.array(values, wanted), strict=True)
+    np.testing.assert_array_equal(found, expected, strict=True)
+    np.testing.assert_array_equal(in_python(np.array(values, stored), f"{wanted}[2]"), expected, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +95,9 @@ def test_integers_are_converted(tmp_path, values, stored, wanted):
         (-1, "int64", "uint64"),
         (2**63, "uint64", "int64"),
         (200, "uint8", "int8"),
+        (2, "uint8", "bool"),
+        (1.5, "float32", "int64"),
+        (np.nan, "float32", "int32"),
         (1e300, "double", "float"),
         (70000, "float32", "float16"),
     ],
@@ -82,11 +105,33 @@ def test_integers_are_converted(tmp_path, values, stored, wanted):
 def test_a_number_that_would_change_is_refused(tmp_path, value, stored, wanted):
     path = save_array(tmp_path / "x.npy", [1, value], stored)
     run = ["run", identity_model(tmp_path, f"{wanted}[2]"), "-i", path]
-    if stored == "float32":
-        assert_refused(run, '"x"', "holds the type", "--convert")
-    else:
-        assert_refused(run, '"x"', "element 1", value)
+    assert_refused(run, '"x"', "element 1", value)
     assert_refused([*run, "--convert"], '"x"', "element 1", value)
+    with pytest.raises(ValueError, match=r'"x".* element 1'):
+        in_python(np.load(path), f"{wanted}[2]")
+
+
+@pytest.mark.parametrize(
+    ("value", "stored", "wanted"),
+    [(0.1, "float32", "float16"), (2**24 + 1, "int32", "float"), (2**63 - 1, "int64", "double")],
+)
+def test_a_number_is_rounded_only_when_asked(tmp_path, value, stored, wanted):
+    path = save_array(tmp_path / "x.npy", [1, value], stored)
+    assert_file_refused(path, f"{wanted}[2]", "holds the type", "element 1", "--convert")
+    found = as_read(path, f"{wanted}[2]", "--convert")
+    np.testing.assert_array_equal(found, np.load(path).astype(found.dtype))
+    with pytest.raises(ValueError, match="element 1"):
+        in_python(np.load(path), f"{wanted}[2]")
+
+
+@pytest.mark.parametrize("batch", [1, "n"])
+def test_one_item_needs_no_batch_axis(tmp_path, batch):
+    path, declared = save_array(tmp_path / "x.npy", BOX), f"float[{batch}, 2, h, 4]"
+    np.testing.assert_array_equal(as_read(path, declared), np.float32([BOX]), strict=True)
+    np.testing.assert_array_equal(in_python(np.float32(BOX), declared), np.float32([BOX]), strict=True)
+    assert_file_refused(path, f"float[{batch}, 3, h, 4]", "has the shape 2x3x4")
+    with pytest.raises(ValueError, match=r"has the shape \[2, 3, 4\]"):
+        in_python(np.float32(BOX), f"float[{batch}, 3, h, 4]")
 
 
 @pytest.mark.parametrize(
@@ -113,11 +158,6 @@ def test_damaged_npy(tmp_path):
     ]:
         path.write_bytes(damaged)
         assert_file_refused(path, "float[2, 3, 4]", "x.npy", word)
-
-
-def test_float64_is_converted_unasked(tmp_path):
-    found = as_read(save_array(tmp_path / "x.npy", [0.1, -3], "double"), "float[2]")
-    np.testing.assert_array_equal(found, np.float32([0.1, -3]), strict=True)
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

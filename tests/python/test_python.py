@@ -115,8 +115,8 @@ def test_failures_are_the_exceptions_that_fit(model, tmp_path):
         tenon.load(tmp_path / "missing.onnx", units="cpu")
     with pytest.raises(tenon.ModelError):
         tenon.load(b"not a model", units="cpu")
-    with pytest.raises(ValueError, match='input "x" is fp64, but the model takes fp32'):
-        model(np.zeros((1, 3)), normal(2))
+    with pytest.raises(ValueError, match="takes float32, which can't hold element 0"):
+        model(np.full((1, 3), 1e300), normal(2))
     with pytest.raises(ValueError, match="takes 'x', 'b', but was given 1 in order, 'c'"):
         model(normal(1, 3), c=normal(2))
     with pytest.raises(ValueError, match="'tpu' is not one of cpu, gpu"):

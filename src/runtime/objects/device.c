@@ -32,18 +32,20 @@ static tn_device_info describe(const vulkan_physical *physical, uint32_t index) 
   const vulkan_caps *caps = &physical->caps;
   plan_target target = {0};
   kernel_describe_target(caps, &target);
-  return (tn_device_info){.index = index,
-                          .name = physical->name,
-                          .driver = physical->driver,
-                          .kind = physical->kind,
-                          .units = TN_UNIT_CPU | TN_UNIT_GPU | (caps->matrix_m ? TN_UNIT_MATRIX : 0),
-                          .gpu_types = target.gpu_types,
-                          .matrix_shape = {caps->matrix_m, caps->matrix_n, caps->matrix_k},
-                          .subgroup_size = caps->subgroup_size,
-                          .shared_bytes = caps->shared_bytes,
-                          .memory_bytes = physical->local_bytes,
-                          .shares_memory = physical->shares_memory,
-                          .transfer_queues = physical->copy_queues};
+  tn_device_info info = {.index = index,
+                         .name = physical->name,
+                         .driver = physical->driver,
+                         .kind = physical->kind,
+                         .units = TN_UNIT_CPU | TN_UNIT_GPU | (caps->matrix_m ? TN_UNIT_MATRIX : 0),
+                         .gpu_types = target.gpu_types,
+                         .matrix_shape = {caps->matrix_m, caps->matrix_n, caps->matrix_k},
+                         .subgroup_size = caps->subgroup_size,
+                         .shared_bytes = caps->shared_bytes,
+                         .memory_bytes = physical->local_bytes,
+                         .shares_memory = physical->shares_memory,
+                         .transfer_queues = physical->copy_queues};
+  memcpy(info.uuid, physical->uuid, sizeof info.uuid);
+  return info;
 }
 
 static tn_status add_hidden_by_environment(uint32_t *hide) {

@@ -281,6 +281,7 @@ static tn_device_kind kind_of(VkPhysicalDeviceType type) {
 static void fill_identity(const properties *p, vulkan_physical *physical) {
   const VkPhysicalDeviceProperties *core = &p->core.properties;
   snprintf(physical->driver, sizeof physical->driver, "%s %s", p->core12.driverName, p->core12.driverInfo);
+  memcpy(physical->uuid, p->core11.deviceUUID, sizeof physical->uuid);
   physical->kind = kind_of(core->deviceType);
   physical->limits = core->limits;
   if (p->core11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT)

@@ -17,6 +17,7 @@ typedef struct vulkan_physical {
   VkPhysicalDevice handle;
   char name[VK_MAX_PHYSICAL_DEVICE_NAME_SIZE];
   char driver[VK_MAX_DRIVER_NAME_SIZE + VK_MAX_DRIVER_INFO_SIZE];
+  uint8_t uuid[VK_UUID_SIZE];
   tn_device_kind kind;
   vulkan_features features; // those in use
   vulkan_caps caps;
