@@ -39,9 +39,9 @@ def main() -> int:
         shape = tenon("inspect", package)["inputs"][0]["shape"]
         np.save(image, np.random.default_rng(0).random(shape, np.float32))
         cold = tenon("run", args.model, "-i", image, "-o", folder / "onnx", *OPTIONS)
-        tenon("run", package, "-i", image, "-o", folder / "package")
+        tenon("run", package, "--trusted", "-i", image, "-o", folder / "package")
         same = np.array_equal(*(np.load(folder / side / "output_0.npy") for side in ("onnx", "package")))
-        runs = [tenon("bench", package, "--runs", "1") for _ in range(args.repeats)]
+        runs = [tenon("bench", package, "--trusted", "--runs", "1") for _ in range(args.repeats)]
     load, compile_, first = (
         statistics.median(run[key] for run in runs) / 1e3 for key in ("load_ms", "compile_ms", "first_run_ms")
     )

@@ -196,7 +196,11 @@ void job_note_device(const job *work, tn_units units) {
     note("Device: the host's cores. Units: %s.", units_text(units));
   const tn_tiling_info *tiling = work->tiling ? tn_tiling_get_info(work->tiling) : NULL;
   if (tiling) note("Tiles: %zu, in %s.", tiling->tile_count, bytes_text(tiling->memory_bytes));
-  if (units == TN_UNIT_CPU && work->given->precision == TN_PRECISION_FP16)
+  const options *given = work->given;
+  if (given->package && !given->trusted && !given->untrusted && units & (TN_UNIT_GPU | TN_UNIT_MATRIX) &&
+      tn_package_get_info(given->package)->shader_count)
+    note("The package was compiled afresh. If you trust its source, --trusted uses its own code and tuning.");
+  if (units == TN_UNIT_CPU && given->precision == TN_PRECISION_FP16)
     note("The cpu unit computes in fp32, so --precision fp16 had no effect.");
 }
 

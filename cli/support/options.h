@@ -39,7 +39,7 @@ typedef struct word_list {
 // Zero is each flag's default. All that it points to is kept memory.
 typedef struct options {
   const char *model;
-  bool json, untrusted;
+  bool json, trusted, untrusted;
   tn_limits limits;
   // Set by package_adopt.
   tn_package *package;

@@ -48,10 +48,8 @@ static void adopt_shapes(options *given, const tn_compile_desc *own, size_t inpu
 void package_adopt(options *given) {
   if (!given->model || !is_package(given->model)) return;
   double start = now_ms();
-  // What passes for an ONNX model is taken to be only data, so it must not bring code.
-  bool is_trusted = !given->untrusted && is_named_as_package(given->model);
-  require_of(given->model, tn_package_load_with_limits(given->model, is_trusted ? 0 : TN_PACKAGE_UNTRUSTED,
-                                                       &given->limits, &given->package));
+  uint32_t flags = (given->trusted ? TN_PACKAGE_TRUSTED : 0) | (given->untrusted ? TN_PACKAGE_UNTRUSTED : 0);
+  require_of(given->model, tn_package_load_with_limits(given->model, flags, &given->limits, &given->package));
   given->package_ms = now_ms() - start;
   const tn_package_info *info = tn_package_get_info(given->package);
   const tn_compile_desc *own = info->options;
@@ -96,5 +94,5 @@ json_t *package_json(const tn_package *package) {
       {"version", json_text(info->version)}, {"device", json_text(*info->device ? info->device : NULL)},
       {"driver", json_text(*info->driver ? info->driver : NULL)}, {"tuned", json_boolean(info->is_tuned)},
       {"shaders", json_size(info->shader_count)}, {"shader_bytes", json_size(info->shader_bytes)},
-      {"packed_weight_bytes", json_size(info->weight_bytes)});
+      {"packed_weight_bytes", json_size(info->weight_bytes)}, {"trusted", json_boolean(info->is_trusted)});
 }

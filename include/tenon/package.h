@@ -3,7 +3,7 @@
 //   tn_package_create(device, graph, &options, &package); // when you build your application
 //   tn_package_save(package, "upscaler.tenon");
 //
-//   tn_package_load("upscaler.tenon", 0, &package); // when it starts
+//   tn_package_load("upscaler.tenon", TN_PACKAGE_TRUSTED, &package); // when it starts
 //   tn_package_compile(device, package, NULL, &pipeline);
 //
 // Only the graph and the options bind. The shaders, the driver's code, the packed weights and the tuning
@@ -33,13 +33,16 @@ TN_API tn_status tn_package_create(tn_device *device, tn_graph *graph, const tn_
 TN_API tn_status tn_package_save(const tn_package *package, const char *path);
 
 typedef enum tn_package_flag {
-  // A package's shaders are code that can reach all of the device's memory, and its checksum is no signature.
-  // With this, only its graph and options are read, as an ONNX file is, and a graph with kernels of its own
-  // is refused.
+  // Withholds trust, even if TN_PACKAGE_TRUSTED is given too.
   TN_PACKAGE_UNTRUSTED = 1,
   // For tn_package_load_memory: use the memory in place. It is aligned to TN_PACKAGE_ALIGNMENT, and stays as
   // it is while the package, its graph or a pipeline made from it lives.
   TN_PACKAGE_BORROW = 2,
+  // Use the package's compiled parts. Its shaders are code that can reach all of the device's memory, and its
+  // checksum is no signature, so give this only to a package that you would load as a shared library. Without
+  // it, the graph and the options are checked as an ONNX file is, and compiled afresh, and a graph with
+  // kernels of its own is refused.
+  TN_PACKAGE_TRUSTED = 4,
 } tn_package_flag;
 
 // `flags` are tn_package_flag bits. A damaged package is TN_ERROR_MODEL, and one that needs a later release
@@ -57,18 +60,19 @@ typedef struct tn_package_info {
   const char *device, *driver; // that it was compiled for; empty if there was none
   tn_graph *graph;             // retain it to keep it longer than the package
   const tn_compile_desc *options;
-  // What it holds for that device; zeros if it was loaded as untrusted.
+  // What it holds for that device, which is used only if it is trusted.
   bool is_tuned;
   size_t shader_count;
   uint64_t shader_bytes, weight_bytes;
+  bool is_trusted; // it was loaded so, or came from tn_package_create
 } tn_package_info;
 
 TN_API const tn_package_info *tn_package_get_info(const tn_package *package);
 
-// As tn_compile on the package's graph, with all that the package holds as a cache. A NULL `desc` means the
-// package's options. To change one, copy them and set the copy's `struct_size`, since a later library's is
-// larger. A tuned package is tuned on the device, driver and release that it was made with, and elsewhere
-// only if `desc` asks. The pipeline does not need the package to stay alive.
+// As tn_compile on the package's graph, with all that a trusted package holds as a cache. A NULL `desc` means
+// the package's options. To change one, copy them and set the copy's `struct_size`, since a later library's
+// is larger. A trusted, tuned package is tuned on the device, driver and release that it was made with, and
+// elsewhere only if `desc` asks. The pipeline does not need the package to stay alive.
 TN_API tn_status tn_package_compile(tn_device *device, const tn_package *package, const tn_compile_desc *desc,
                                     tn_pipeline **pipeline);
 

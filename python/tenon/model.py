@@ -223,12 +223,8 @@ def _is_package(source: Path | bytes) -> bool:
     return False
 
 
-def is_named_as_package(source: Path | bytes) -> bool:
-    return not isinstance(source, bytes) and os.fspath(source).lower().endswith(".tenon")
-
-
-def _open_package(source: Path | bytes, untrusted: bool, limits: Limits | None) -> _Package:
-    how = (choice("tn_package_flag", "untrusted") if untrusted else 0, limits_desc(limits))
+def _open_package(source: Path | bytes, trusted: bool, limits: Limits | None) -> _Package:
+    how = (choice("tn_package_flag", "trusted") if trusted else 0, limits_desc(limits))
     if isinstance(source, bytes):
         return _Package()._create(lib.tn_package_load_memory_with_limits, source, len(source), *how)
     with _naming(source):
@@ -253,16 +249,17 @@ def load(
     source: Path | bytes | Message,
     device: Device | None = None,
     *,
+    trusted: bool = False,
     untrusted: bool | None = None,
     limits: Limits | None = None,
     **options: Unpack[CompileOptions],
 ) -> Pipeline:
     """Loads an ONNX model or a .tenon package, and compiles it. A package has options, which these change.
 
-    A package's shaders are code. With `untrusted`, only its graph and options are read, as an ONNX file is. By
-    default, a package is trusted only by a path that ends in ".tenon".
+    A package's shaders are code, and are used only if it is `trusted`. Otherwise its graph and options are checked as
+    an ONNX file is, and compiled afresh. `untrusted` is the opposite, and has the last word if it is given.
     """
     if _is_package(source := _path_or_bytes(source)):
-        untrusted = not is_named_as_package(source) if untrusted is None else untrusted
-        return _compile_package(_open_package(source, untrusted, limits), device, options)
+        trusted = trusted if untrusted is None else not untrusted
+        return _compile_package(_open_package(source, trusted, limits), device, options)
     return Model(source, limits=limits).compile(device, **options)

@@ -17,7 +17,7 @@ from ._arrays import Array
 from ._library import check, ffi, lib, shape_of
 from .device import Device, DeviceInfo, devices
 from .errors import ArgumentError, Error, UnsupportedError
-from .model import CompileOptions, Limits, Path, is_named_as_package, load
+from .model import CompileOptions, Limits, Path, load
 
 _QUERY_SECONDS = 60
 
@@ -65,12 +65,13 @@ class Predictor:
         model: Path | bytes | ray.ObjectRef,
         inputs: Mapping[str, str] | None = None,
         *,
+        trusted: bool = False,
         untrusted: bool | None = None,
         limits: Limits | None = None,
         **options: Unpack[CompileOptions],
     ) -> None:
         source = ray.get(model) if isinstance(model, ray.ObjectRef) else model
-        self.pipeline = load(source, _assigned_device(), untrusted=untrusted, limits=limits, **options)
+        self.pipeline = load(source, _assigned_device(), trusted=trusted, untrusted=untrusted, limits=limits, **options)
         names = [port.name for port in self.pipeline.inputs]
         if unknown := set(inputs or ()) - set(names):
             raise ArgumentError(f"the model has no input {unknown.pop()!r}. It has {names}.")
@@ -130,6 +131,7 @@ def map_model(
     num_gpus: float = 0,
     shared_path: bool = False,
     predictor: type[Predictor] = Predictor,
+    trusted: bool = False,
     untrusted: bool | None = None,
     limits: Limits | None = None,
     **options: Unpack[CompileOptions],
@@ -140,14 +142,20 @@ def map_model(
     The model's file is sent to the workers, unless `shared_path` says that all can read it, as side files need.
     A subclass as `predictor` may prepare batches, or reduce their results. The rest is as for `tenon.load`.
     """
-    untrusted = not is_named_as_package(model) if untrusted is None else untrusted
     if isinstance(model, bytes):
         source = ray.put(model)
     else:
         source = os.path.abspath(model) if shared_path else ray.put(LocalPath(model).read_bytes())
     return dataset.map_batches(
         predictor,
-        fn_constructor_kwargs={"model": source, "inputs": inputs, "untrusted": untrusted, "limits": limits, **options},
+        fn_constructor_kwargs={
+            "model": source,
+            "inputs": inputs,
+            "trusted": trusted,
+            "untrusted": untrusted,
+            "limits": limits,
+            **options,
+        },
         batch_size=batch_size,
         batch_format="numpy",
         compute=ray.data.ActorPoolStrategy(size=workers),

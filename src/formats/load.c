@@ -23,7 +23,7 @@ tn_status tn_graph_load(const char *path, tn_graph **graph) {
   TRY(read_start(path, &start));
   if (format_is_package(start.data, start.bytes)) {
     tn_package *package;
-    TRY(tn_package_load(path, TN_PACKAGE_UNTRUSTED, &package));
+    TRY(tn_package_load(path, 0, &package));
     return take_graph(package, graph);
   }
   onnx_model *model;
@@ -37,7 +37,7 @@ tn_status tn_graph_load_memory(const void *data, size_t bytes, tn_graph **graph)
   TRY(limit_check(LIMIT_FILE_BYTES, bytes, "the model has"));
   if (format_is_package(data, bytes)) {
     tn_package *package;
-    TRY(tn_package_load_memory(data, bytes, TN_PACKAGE_UNTRUSTED, &package));
+    TRY(tn_package_load_memory(data, bytes, 0, &package));
     return take_graph(package, graph);
   }
   onnx_model *model;

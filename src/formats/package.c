@@ -19,7 +19,6 @@ struct tn_package {
   object base;
   package_file *file;
   arena memory;
-  bool is_trusted;
   tn_package_info info;
   tn_compile_desc options;
   hash128 target;
@@ -67,7 +66,8 @@ static tn_status refuse_kernels(const tn_graph *built) {
     if (calls->calls.items[i].kind == &kernel_node_call)
       return fail(TN_ERROR_UNSUPPORTED,
                   "layer \"%s\" is a kernel that the package brings with it, so it can be loaded only as a "
-                  "trusted package",
+                  "trusted package. If you trust its source, give --trusted, TN_PACKAGE_TRUSTED, or "
+                  "trusted=True to tenon.load",
                   calls->calls.items[i].name);
   return TN_OK;
 }
@@ -77,7 +77,7 @@ static tn_status open_graph(tn_package *package, const section *stored) {
   package->graph_end = stored->offset + stored->bytes;
   if (stored->kind == SECTION_BUILT) {
     TRY(graph_load_record(stored->data, stored->bytes, package->file, &package->info.graph));
-    return package->is_trusted ? TN_OK : refuse_kernels(package->info.graph);
+    return package->info.is_trusted ? TN_OK : refuse_kernels(package->info.graph);
   }
   onnx_model *model;
   TRY(onnx_load_image(stored->data, stored->bytes, &model));
@@ -91,19 +91,20 @@ static void take_target(tn_package *package, const section *stored) {
   package->info.device = names;
   package->info.driver = gap + 1;
   const char *third = gap + 1 + strlen(gap + 1) + 1;
-  package->info.is_tuned = package->is_trusted && third < end && strcmp(third, "tuned") == 0;
+  package->info.is_tuned = third < end && strcmp(third, "tuned") == 0;
   package->target = stored->key;
 }
 
 static void take_cached(tn_package *package, const section *stored) {
-  if (!package->is_trusted || !stored->bytes) return;
-  blob *entry = ARENA_NEW(&package->memory, blob, 1);
-  *entry = (blob){(void *)stored->data, stored->bytes};
-  hash_table_set(&package->cache, stored->key, (uintptr_t)entry);
+  if (!stored->bytes) return;
   package->info.shader_count += stored->kind == SECTION_SPIRV;
   if (stored->kind == SECTION_SPIRV || stored->kind == SECTION_DRIVER)
     package->info.shader_bytes += stored->bytes;
   if (stored->kind == SECTION_WEIGHT) package->info.weight_bytes += stored->bytes;
+  if (!package->info.is_trusted) return;
+  blob *entry = ARENA_NEW(&package->memory, blob, 1);
+  *entry = (blob){(void *)stored->data, stored->bytes};
+  hash_table_set(&package->cache, stored->key, (uintptr_t)entry);
 }
 
 static tn_status read_package(void *context) {
@@ -111,8 +112,14 @@ static tn_status read_package(void *context) {
   const package_file *file = package->file;
   package_contents contents;
   TRY(format_read(file->data, file->bytes, &package->memory, &contents));
-  package->info = (tn_package_info){
-      file->data, file->bytes, contents.format, contents.version, "", "", .options = &package->options};
+  package->info = (tn_package_info){file->data,
+                                    file->bytes,
+                                    contents.format,
+                                    contents.version,
+                                    "",
+                                    "",
+                                    .options = &package->options,
+                                    .is_trusted = package->info.is_trusted};
   package->options.struct_size = sizeof package->options;
   package->cache.memory = &package->memory;
   bool has_options = false;
@@ -140,13 +147,13 @@ tn_status package_open(package_file *file, uint32_t flags, tn_package **package)
     return TN_ERROR_MEMORY;
   }
   made->file = file;
-  made->is_trusted = !(flags & TN_PACKAGE_UNTRUSTED);
+  made->info.is_trusted = (flags & TN_PACKAGE_TRUSTED) && !(flags & TN_PACKAGE_UNTRUSTED);
   tn_status status = limits_guard(NULL, read_package, made);
   return OBJECT_FINISH(status, made, package);
 }
 
 static tn_status check_flags(uint32_t flags) {
-  if (flags <= (TN_PACKAGE_UNTRUSTED | TN_PACKAGE_BORROW)) return TN_OK;
+  if (flags <= (TN_PACKAGE_UNTRUSTED | TN_PACKAGE_BORROW | TN_PACKAGE_TRUSTED)) return TN_OK;
   return fail(TN_ERROR_ARGUMENT, "%" PRIu32 " is not a set of tn_package_flag bits", flags);
 }
 
@@ -224,7 +231,8 @@ tn_status tn_package_compile(tn_device *device, const tn_package *package, const
     options.widenings = package->options.widenings;
     options.widening_count = package->options.widening_count;
   }
-  options.tune |= package->info.is_tuned && hash_equal(package->target, package_target_key(device));
+  options.tune |= package->info.is_trusted && package->info.is_tuned &&
+                  hash_equal(package->target, package_target_key(device));
   cache_loan *loan =
       device->vulkan && package->cache.count ? disk_cache_lend(&device->vulkan->disk, &package->cache) : NULL;
   tn_status status = tn_compile(device, package->info.graph, &options, pipeline);

@@ -179,7 +179,7 @@ static tn_status pack(void *context) {
 
 static tn_status open_packed(void *context) {
   const packing *p = context;
-  return package_open(p->file, 0, p->package);
+  return package_open(p->file, TN_PACKAGE_TRUSTED, p->package);
 }
 
 tn_status tn_package_create(tn_device *device, tn_graph *graph, const tn_compile_desc *desc,

@@ -200,7 +200,8 @@ def build(cases):
     ("cases", "suffix"), [*itertools.product(GRAPHS, [".tenon", ".2.tenon"]), (wide_sums, ".2.tenon")]
 )
 def test_a_stored_graph_computes_what_it_did(cases, suffix):
-    outputs = tenon.load(STORED / (cases.__name__ + suffix), shared_device(GRAPHS.get(cases, "cpu"))).run([X])
+    device = shared_device(GRAPHS.get(cases, "cpu"))
+    outputs = tenon.load(STORED / (cases.__name__ + suffix), device, trusted=True).run([X])
     for actual, expected in zip(outputs, build(cases)[1], strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
         assert cases not in (scalars, choices) or actual.dtype == expected.dtype
@@ -209,8 +210,8 @@ def test_a_stored_graph_computes_what_it_did(cases, suffix):
 @pytest.mark.parametrize("cases", [*GRAPHS, rare_fields])
 def test_both_formats_give_the_same_calls(cases, tmp_path):
     for name, format in ((f"{cases.__name__}.tenon", 1), (f"{cases.__name__}.2.tenon", 2)):
-        assert command.tenon_json("inspect", STORED / name)["package"]["format"] == format
-        command.tenon("compile", STORED / name, "--portable", "-o", tmp_path / name)
+        assert command.tenon_json("inspect", STORED / name, "--trusted")["package"]["format"] == format
+        command.tenon("compile", STORED / name, "--trusted", "--portable", "-o", tmp_path / name)
     first, second = map(packages.read, tmp_path.glob("*.tenon"))
     assert first == second
 

@@ -24,7 +24,7 @@ def test_it_says_what_it_holds():
     assert report["shaders"] > 0
 
 
-@pytest.mark.parametrize("flags", [(), ("--untrusted",), ON_CPU], ids=["trusted", "untrusted", "cpu"])
+@pytest.mark.parametrize("flags", [("--trusted",), (), ON_CPU], ids=["trusted", "untrusted", "cpu"])
 def test_it_runs_with_its_options(tmp_path, flags):
     x = np.sin(np.arange(96, dtype=np.float32)).reshape(2, 48)
     report = tenon_json("run", PACKAGE, "-i", save_array(tmp_path / "x.npy", x), "-o", tmp_path, *flags)

@@ -37,10 +37,10 @@ def package(tmp_path_factory):
     return path
 
 
-def compile_from(package, untrusted=False, **options):
+def compile_from(package, trusted=True, **options):
     """Gives the counts of shaders that were compiled and that were found."""
     with CheckedDevice(validate=True, **{"cache_dir": ""} | options) as device:
-        assert load(package.read_bytes(), device, untrusted=untrusted).profile_count == 2
+        assert load(package.read_bytes(), device, trusted=trusted).profile_count == 2
         return device.counters["shaders_compiled"], device.counters["shaders_from_disk"]
 
 
@@ -51,12 +51,12 @@ def test_its_own_device_compiles_no_shader(package):
 
 
 def test_an_untrusted_package_or_another_device_compiles_from_the_graph(package):
-    assert compile_from(package, untrusted=True)[1] == 0
+    assert compile_from(package, trusted=False)[1] == 0
     assert compile_from(package, hide="subgroups,fp16")[0] > 0
 
 
 @pytest.mark.parametrize(
-    ("flags", "environment"), [([], {}), (["--untrusted"], {}), ([], {"TENON_HIDE": "all"}), (ON_CPU, {})]
+    ("flags", "environment"), [([], {}), (["--trusted"], {}), (["--trusted"], {"TENON_HIDE": "all"}), (ON_CPU, {})]
 )
 def test_it_runs_anywhere(package, tmp_path, flags, environment):
     x = save_array(tmp_path / "x.npy", X)
@@ -99,7 +99,7 @@ def test_tuning_results_travel_with_it(tmp_path):
 
     flags = ["--tune", "--dim", "n=32", "--precision", "fp16", *ON_GPU]
     tenon("compile", tmp_path / "m.onnx", "-o", tmp_path / "m.tenon", *flags, environment=logged("first"))
-    steps = tenon_json("explain", tmp_path / "m.tenon", environment=logged("second"))["steps"]
+    steps = tenon_json("explain", tmp_path / "m.tenon", "--trusted", environment=logged("second"))["steps"]
     assert (tmp_path / "second").read_text() == ""
     assert any(step["kernel"] in (tmp_path / "first").read_text() for step in steps)
 

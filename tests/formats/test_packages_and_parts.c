@@ -81,11 +81,17 @@ static void a_graphs_own_kernel_needs_trust(void **state) {
   tn_graph_release(g);
   tn_kernel_release(kernel);
   const tn_package_info *info = tn_package_get_info(made);
-  FAILS(tn_package_load_memory(info->data, info->bytes, TN_PACKAGE_UNTRUSTED, &loaded), TN_ERROR_UNSUPPORTED,
-        "trusted");
+  const uint32_t distrusting[] = {0, TN_PACKAGE_BORROW, TN_PACKAGE_TRUSTED | TN_PACKAGE_UNTRUSTED};
+  for (size_t i = 0; i < COUNT_OF(distrusting); i++)
+    FAILS(tn_package_load_memory(info->data, info->bytes, distrusting[i], &loaded), TN_ERROR_UNSUPPORTED,
+          "TN_PACKAGE_TRUSTED");
+  OK(tn_package_save(made, "kernel.tenon"));
+  FAILS(tn_package_load("kernel.tenon", 0, &loaded), TN_ERROR_UNSUPPORTED, "TN_PACKAGE_TRUSTED");
+  OK(tn_package_load("kernel.tenon", TN_PACKAGE_TRUSTED, &loaded));
   FAILS(tn_graph_load_memory(info->data, info->bytes, &g), TN_ERROR_UNSUPPORTED, "trusted");
   tn_pipeline *pipeline;
-  OK(tn_package_compile(gpu_device, made, NULL, &pipeline));
+  OK(tn_package_compile(gpu_device, loaded, NULL, &pipeline));
+  tn_package_release(loaded);
   tn_package_release(made);
   float y[4];
   tn_host_tensor input = {NULL, TN_TYPE_F32, {2, {2, 2}}, (float[]){1, 2, 3, 4}};

@@ -48,7 +48,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_files_may_be_overwritten_once_they_are_loaded(tmp_path, form, unit):
     path, device = FORMS[form](tmp_path, parse_model(GRAPH, w=W, b=B)), shared_device(unit)
-    model, pipeline = tenon.Model(path), tenon.load(path, device, units=unit)
+    model, pipeline = tenon.Model(path), tenon.load(path, device, trusted=True, units=unit)
     for rows, rewrite in enumerate((lambda old: bytes(len(old)), lambda old: b""), 1):
         for file in tmp_path.iterdir():
             file.write_bytes(rewrite(file.read_bytes()))

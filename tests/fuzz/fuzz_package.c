@@ -52,7 +52,7 @@ static void compile_for_host(const tn_package *package) {
 
 static void use_untrusted(const tn_package *package, const uint8_t *file) {
   const tn_package_info *info = tn_package_get_info(package);
-  HOLDS(!info->is_tuned && !info->shader_count && !info->shader_bytes && !info->weight_bytes);
+  HOLDS(!info->is_trusted);
   uint64_t choices = file[CHOICES_AT] | file[CHOICES_AT + 1] << 8;
   if (choices % 2)
     compile_for_host(package);
@@ -62,8 +62,8 @@ static void use_untrusted(const tn_package *package, const uint8_t *file) {
 
 void fuzz_one(const uint8_t *data, size_t size) {
   uint8_t *file = package_repaired(data, size);
-  tn_package *trusted = open_package(file, size, 0);
-  tn_package *untrusted = trusted ? open_package(file, size, TN_PACKAGE_UNTRUSTED) : NULL;
+  tn_package *trusted = open_package(file, size, TN_PACKAGE_TRUSTED);
+  tn_package *untrusted = trusted ? open_package(file, size, 0) : NULL;
   tn_package_release(trusted);
   if (untrusted) use_untrusted(untrusted, file);
   tn_package_release(untrusted);

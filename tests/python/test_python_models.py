@@ -95,10 +95,10 @@ def test_limits_reach_models_and_packages(host, tmp_path):
 def test_an_untrusted_package_is_compiled_from_its_graph(tmp_path):
     x = normal(2, 8)
     tenon.Model(dense()).save_package(tmp_path / "dense.tenon", shared_device("gpu"), dims={"n": 2})
-    for untrusted in (False, True):
+    for trusted in (False, True):
         with tenon.Device(units="gpu", cache_dir="") as device:
-            y = tenon.load(tmp_path / "dense.tenon", device, untrusted=untrusted, placement_budget=0.5)(x)
-            assert (device.counters["shaders_compiled"] > 0) == untrusted
+            y = tenon.load(tmp_path / "dense.tenon", device, trusted=trusted, placement_budget=0.5)(x)
+            assert (device.counters["shaders_compiled"] == 0) == trusted
         np.testing.assert_allclose(y, x @ normal(8, 5), atol=1e-5)
 
 

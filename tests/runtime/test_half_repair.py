@@ -160,14 +160,14 @@ def passes_without_fault(pipeline, x):
     return arguments.outputs[0].numpy()
 
 
-@pytest.mark.parametrize("untrusted", [False, True])
-def test_a_package_keeps_what_samples_or_a_pipeline_have_shown(forgetful, tmp_path, untrusted):
+@pytest.mark.parametrize("trusted", [False, True])
+def test_a_package_keeps_what_samples_or_a_pipeline_have_shown(forgetful, tmp_path, trusted):
     case = overflowing()
     model, taught = tenon.Model(case.model), load(case, forgetful)
     taught.run(case.inputs)
     for options in ({"samples": [[X]]}, {"widenings": taught.widenings}):
         model.save_package(tmp_path / "m.tenon", forgetful, **HALF, **options)
-        pipeline = tenon.load(tmp_path / "m.tenon", forgetful, untrusted=untrusted, cache_capacity=3)
+        pipeline = tenon.load(tmp_path / "m.tenon", forgetful, trusted=trusted, cache_capacity=3)
         assert error_of(passes_without_fault(pipeline, X), case.on_onnx_runtime()[0]) <= 1e-2
 
 

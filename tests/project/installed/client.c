@@ -58,7 +58,7 @@ static tn_units run_package(tn_device *device) {
   tn_pipeline *pipeline;
   tn_tiling *tiling;
   tn_result *result;
-  OK(tn_package_load(PACKAGE, 0, &package));
+  OK(tn_package_load(PACKAGE, TN_PACKAGE_TRUSTED, &package));
   OK(tn_package_compile(device, package, NULL, &pipeline));
   OK(tn_run(pipeline, run, &result));
   tn_units units = tn_result_units(result);

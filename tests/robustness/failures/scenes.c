@@ -279,7 +279,7 @@ static tn_status play_preprocessing(scene *s) {
 static tn_status pack(scene *s, tn_graph *graph, const tn_compile_desc *desc, tn_result **result) {
   MAKE(package, made, tn_package_create(s->device, graph, desc, &made));
   STEP(tn_package_save(made, "model.tenon"));
-  MAKE(package, loaded, tn_package_load("model.tenon", 0, &loaded));
+  MAKE(package, loaded, tn_package_load("model.tenon", TN_PACKAGE_TRUSTED, &loaded));
   MAKE(pipeline, pipeline, tn_package_compile(s->device, loaded, NULL, &pipeline));
   STEP(tn_run(pipeline, EDGES_RUN(ramp, desc->shape_count ? SIDE : 2), result));
   HOLD(result, *result);
