@@ -180,6 +180,7 @@ exit_status check_command(const options *given) {
       quit(EXIT_BAD_INPUT, "%s is a folder, which has its own inputs. Leave out -i.", given->model);
     settings.model = test_data_model(given->model);
     sets = test_data_sets(given->model);
+    settings.named_tensors = test_data_input_names(sets.words[0]);
   }
   job work = job_open(&settings);
   // The cpu unit would be compared with itself, and never rounds to fp16.

@@ -95,13 +95,29 @@ array read_input_file(preprocessor *engine, const options *given, const tn_port 
   return values;
 }
 
-bool share_archive(const char *path, const tn_graph *graph, const char **files) {
-  if (!file_starts_with(path, ZIP_MAGIC)) return false;
+static npz_index list_archive(const char *path) {
+  if (!file_starts_with(path, ZIP_MAGIC)) return (npz_index){0};
   file_bytes file = read_file(path);
   guard(free, file.data);
   npz_index index = npz_list(&file);
   unguard();
   free(file.data);
+  return index;
+}
+
+word_list archive_members(word_list paths) {
+  npz_index *indices = keep(paths.count, sizeof *indices);
+  size_t total = 0;
+  for (size_t i = 0; i < paths.count; i++) total += (indices[i] = list_archive(paths.words[i])).count;
+  word_list names = {keep(total, sizeof *names.words)};
+  for (size_t i = 0; i < paths.count; i++)
+    for (size_t at = 0; at < indices[i].count; at++) names.words[names.count++] = indices[i].members[at].name;
+  return names;
+}
+
+bool share_archive(const char *path, const tn_graph *graph, const char **files) {
+  npz_index index = list_archive(path);
+  if (!index.count) return false;
   bool is_shared = false;
   for (size_t i = 0; i < tn_graph_get_info(graph)->input_count; i++) {
     const char *name = tn_graph_input(graph, i)->name;

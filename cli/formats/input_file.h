@@ -14,3 +14,5 @@ array read_input_file(preprocessor *engine, const options *given, const tn_port 
 // If the file is an .npz whose arrays are named after inputs, gives it to those that have no file yet, and
 // returns true.
 bool share_archive(const char *path, const tn_graph *graph, const char **files);
+// The names of the arrays in those of the files that are .npz archives.
+word_list archive_members(word_list paths);

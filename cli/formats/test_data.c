@@ -34,6 +34,12 @@ static const char *tensor_name(const char *path) {
   return name;
 }
 
+word_list test_data_input_names(const char *set) {
+  word_list names = folder_entries(set, "input_*.pb");
+  for (size_t i = 0; i < names.count; i++) names.words[i] = tensor_name(names.words[i]);
+  return names;
+}
+
 static const char **by_name(const char **paths, const tn_graph *graph, port_getter *get, size_t count) {
   const char **named = keep(count, sizeof *named);
   for (size_t i = 0; i < count; i++) {

@@ -61,6 +61,7 @@ typedef struct options {
   word_list pins;
 
   word_list inputs;
+  word_list named_tensors; // the inputs of a folder of test data
   bool convert;
   preprocess_options image;
   int64_t seed;

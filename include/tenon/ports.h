@@ -38,6 +38,14 @@ typedef struct tn_input_length {
 TN_API tn_status tn_graph_with_lengths(tn_graph *graph, const tn_input_length *lengths, size_t count,
                                        tn_graph **result);
 
+// An ONNX input that has an initializer is a weight, unless you ask to feed it. This gives their names, and
+// NULL past the last.
+TN_API const char *tn_graph_default_input(const tn_graph *graph, size_t index);
+// The loaded model with some of those as inputs, after its own and in the order given. The two graphs share
+// the model's memory, and either may be released first.
+TN_API tn_status tn_graph_with_inputs(tn_graph *graph, const char *const *names, size_t count,
+                                      tn_graph **result);
+
 typedef struct tn_onnx_tensor_bytes {
   const void *data;
   size_t bytes;

@@ -54,23 +54,26 @@ class Representation(base.BackendRep):
         self._tuple = base.namedtupledict("Outputs", [name for name, _ in self._outputs])
 
         @functools.lru_cache(maxsize=64)
-        def pipeline(lengths: tuple[tuple[str, int | None], ...]) -> Pipeline:
-            return (model.with_lengths(dict(lengths)) if lengths else model).compile(**options)
+        def pipeline(lengths: tuple[tuple[str, int | None], ...], fed: tuple[str, ...]) -> Pipeline:
+            wider = model.with_inputs(fed) if fed else model
+            return (wider.with_lengths(dict(lengths)) if lengths else wider).compile(**options)
 
         self._pipeline = pipeline
         if not any(self._inputs.values()):
-            pipeline(())
+            pipeline((), ())
 
     def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
+        fed = {}
         if isinstance(inputs, Mapping):
+            fed = {name: inputs[name] for name in sorted(inputs) if name not in self._inputs}
             inputs = [inputs[name] for name in self._inputs]
         listed = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
         if len(listed) != len(self._inputs):
             raise ArgumentError(f"the model takes {list(self._inputs)}, but was given {len(listed)} inputs")
         given = list(zip(listed, self._inputs.items(), strict=True))
-        pipeline = self._pipeline(tuple((name, _length(data, kind)) for data, (name, kind) in given if kind))
-        tensors = pipeline.run_named(
-            [tensor for data, (_, kind) in given for tensor in _tensors(data, kind)], **options
+        lengths = tuple((name, _length(data, kind)) for data, (name, kind) in given if kind)
+        tensors = self._pipeline(lengths, tuple(fed)).run_named(
+            [*(tensor for data, (_, kind) in given for tensor in _tensors(data, kind)), *fed.values()], **options
         )
         return self._tuple(*(_output(tensors, name, kind) for name, kind in self._outputs))
 

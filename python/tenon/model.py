@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypedDict, Unpack
@@ -171,6 +172,17 @@ class Model(Handle):
     def check(self) -> None:
         """Raises if no compile could succeed, and names all the unsupported operators."""
         check(lib.tn_graph_check(self))
+
+    @property
+    def default_inputs(self) -> list[str]:
+        """The inputs that have an initializer. They are weights, unless a run names them."""
+        names = (lib.tn_graph_default_input(self, i) for i in itertools.count())
+        return [text(name) for name in itertools.takewhile(bool, names)]
+
+    def with_inputs(self, names: Iterable[str]) -> "Model":
+        """The same, with some of `default_inputs` after its own inputs."""
+        listed = list(names)
+        return Model._blank(self.device, self._kept)._create(lib.tn_graph_with_inputs, self, listed, len(listed))
 
     def with_lengths(self, lengths: Mapping[str, int | None]) -> "Model":
         """The same, with each sequence "x" as the inputs "x[0]", "x[1]".. An optional that is absent has None."""

@@ -107,6 +107,27 @@ class Pipeline(Handle):
         self._may_widen = desc is None or desc.precision >= choice("tn_precision", "fp16")
         self._noted = self._repairs = 0
         self._log_notes()
+        self._defaults = model.default_inputs if source is None else []
+        self._desc = desc if self._defaults else None
+        self._wider: dict[tuple[str, ...], Pipeline] = {}
+
+    def _taking(self, inputs: Inputs | None) -> "Pipeline":
+        """This one, or one for which the initializers that these inputs name are inputs too."""
+        if not self._defaults or not isinstance(inputs, Mapping) or not self._handle:
+            return self
+        if not (fed := tuple(name for name in self._defaults if name in inputs)):
+            return self
+        if fed not in self._wider:
+            # The samples lack the new inputs, but what they taught holds.
+            desc = ffi.new("tn_compile_desc *", self._desc[0])
+            learnt = struct("tn_compile_desc", widenings=[each._fields() for each in self.widenings])
+            desc.sample_count, desc.widenings, desc.widening_count = 0, learnt.widenings, learnt.widening_count
+            self._wider[fed] = Pipeline(self.device, self.model.with_inputs(fed), lib.tn_compile, desc)
+        return self._wider[fed]
+
+    def close(self) -> None:
+        vars(self).get("_wider", {}).clear()
+        super().close()
 
     def _log_notes(self) -> None:
         while self._may_widen and (widening := raw.tn_pipeline_widening(self._handle, self._noted)):
@@ -152,7 +173,8 @@ class Pipeline(Handle):
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """The output, or a tuple of them if there are several."""
-        outputs = self.run(in_order(self.inputs, inputs, named) if named else inputs)
+        taker = self._taking(named) if named else self
+        outputs = taker.run(in_order(taker.inputs, inputs, named) if named else inputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(
@@ -168,6 +190,8 @@ class Pipeline(Handle):
         signature = _signature(inputs) if type(inputs) is tuple or type(inputs) is list else None
         run = self._runs.pop(signature, None)  # so that no other thread has it meanwhile
         if run is None:
+            if (taker := self._taking(inputs)) is not self:
+                return taker.run(inputs, out=out, seed=seed, timeout=timeout)
             arrays = input_arrays(self.inputs, inputs)
             signature = _signature(arrays)
             run = self._runs.pop(signature, None) or Run(arrays, len(self.outputs))
@@ -204,33 +228,37 @@ class Pipeline(Handle):
             room[...] = output
         return rooms
 
+    def _run_once(self, function: Any, inputs: Inputs, seed: int | None, timeout: float | None) -> Result:
+        taker = self._taking(inputs)
+        result = run_once(function, taker, input_arrays(taker.inputs, inputs), seed, timeout)
+        taker._log_notes()
+        return result
+
     def run_named(
         self, inputs: Inputs = (), *, seed: int | None = None, timeout: float | None = None
     ) -> dict[str, Array]:
         """The outputs by name, with those that options and sequences add."""
-        result = run_once(lib.tn_run, self, input_arrays(self.inputs, inputs), seed, timeout)
-        self._log_notes()
+        result = self._run_once(lib.tn_run, inputs, seed, timeout)
         return {text(found(lib.tn_result_output(result, i)).name): array for i, array in enumerate(result.arrays())}
 
     def run_batches(self, inputs: Inputs, *, seed: int | None = None, timeout: float | None = None) -> list[Array]:
         """As `run`, for any number of items along the first axis, in the batch sizes that were compiled ahead."""
-        result = run_once(lib.tn_run_batches, self, input_arrays(self.inputs, inputs), seed, timeout)
-        self._log_notes()
-        return result.arrays()
+        return self._run_once(lib.tn_run_batches, inputs, seed, timeout).arrays()
 
     def explain(
         self, inputs: Inputs | None = None, *, profile: int = 0, timed_runs: int = 0, time_steps: bool = False
     ) -> Plan:
         """The plan of a profile, or of a run on these inputs. Timing needs the inputs."""
+        taker = self._taking(inputs)
         desc = struct(
             "tn_explain_desc",
             profile=profile,
             timed_runs=timed_runs,
             warmup_runs=min(timed_runs, 3),
             time_steps=time_steps,
-            run=None if inputs is None else run_desc(input_arrays(self.inputs, inputs)),
+            run=None if inputs is None else run_desc(input_arrays(taker.inputs, inputs)),
         )
-        return Plan._explain(self, desc)
+        return Plan._explain(taker, desc)
 
     def bind(
         self,
@@ -239,7 +267,8 @@ class Pipeline(Handle):
         heap: Heap | None = None,
     ) -> "Arguments":
         """A pass on tensors that stay on the device. The outputs and the heap are made unless they are given."""
-        return Arguments(self, _listed(self.inputs, inputs), outputs, heap)
+        taker = self._taking(inputs)
+        return Arguments(taker, _listed(taker.inputs, inputs), outputs, heap)
 
 
 def _signature(arrays: Sequence[Any]) -> tuple[Any, ...] | None:

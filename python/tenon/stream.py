@@ -140,6 +140,7 @@ class Stream(Handle):
 
         It takes the inputs as they are now. With `copy=False` it reads them later, so leave them alone until it ends.
         """
+        pipeline = pipeline._taking(inputs)
         rooms = [] if out is None else [as_room(data) for data in out]
         arrays = [x.copy() if copy and x not in _awaited else x for x in input_arrays(pipeline.inputs, inputs)]
         desc = run_desc(arrays, seed, timeout, rooms)

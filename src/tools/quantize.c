@@ -212,6 +212,9 @@ tn_status tn_quantize(tn_device *device, tn_graph *graph, const tn_quantize_desc
   quantize_call call = {device, graph, graph->model};
   TRY(DESC_READ(tn_quantize_desc, desc, &call.desc));
   if (!call.model) return fail(TN_ERROR_UNSUPPORTED, "only a loaded ONNX model can be quantised");
+  if (call.model->fed_count)
+    return fail(TN_ERROR_UNSUPPORTED,
+                "a model whose initializers are fed can't be quantised. Use the one that was loaded.");
   if (!call.desc.sample || !call.desc.sample_count)
     return fail(TN_ERROR_ARGUMENT, "quantising needs samples: set `sample` and `sample_count`");
   if ((unsigned)call.desc.calibration > TN_CALIBRATION_MIN_MAX)

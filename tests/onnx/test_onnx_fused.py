@@ -43,6 +43,9 @@ NODES = [
           outputs=2),
     fused("FusedMatMul", noise(2, 4, 3), noise(5, 4), transA=1, transB=1, alpha=0.5),
     fused("FusedMatMul", noise(3, 2, 4), noise(5, 2, 4), transBatchA=1, transBatchB=1, transB=1),
+    fused("TransposeMatMul", noise(4, 3), noise(5, 4), transA=1, transB=1, alpha=0.5),
+    fused("GridSample", IMAGE, small(1, 3, 2, 2), padding_mode="border"),
+    Node("SimplifiedLayerNormalization", 17, X, GAMMA, outputs=2),
     fused("FusedGemm", noise(4, 3), noise(4, 5), noise(5), transA=1, alpha=0.5, beta=2.0, activation="LeakyRelu",
           activation_alpha=0.2),
     fused("FusedGemm", noise(3, 4), noise(5, 4), transB=1, activation="Selu", activation_alpha=1.2,
@@ -73,6 +76,14 @@ def test_agrees_with_onnx_runtime(run, node):
     assert_same(run(node.model, node.inputs), node.on_onnx_runtime())
 
 
+@pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
+@pytest.mark.parametrize("kind", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+def test_statistics_of_a_normalisation(run, kind):
+    node, total = fused(kind, X, SKIP, GAMMA, outputs=[1, 2], epsilon=0.5), X + SKIP
+    mean = total.mean(-1, keepdims=True) * np.float32("Simplified" not in kind)
+    assert_same(run(node.model, node.inputs), [mean, (((total - mean) ** 2).mean(-1, keepdims=True) + 0.5) ** -0.5])
+
+
 def test_packed_projections_attend_as_separate_ones_do(cpu_device):
     """ONNX Runtime reads the packed forms only on a GPU."""
     expected = fused("MultiHeadAttention", Q, K, V, num_heads=2).on_onnx_runtime()
@@ -87,7 +98,6 @@ def test_packed_projections_attend_as_separate_ones_do(cpu_device):
         (fused("Attention", *PROJECTIONS, num_heads=2, do_rotary=1), "do_rotary"),
         (fused("Attention", *PROJECTIONS, np.ones((2, 1, 5, 5), np.int32), num_heads=2), "mask"),
         (fused("MultiHeadAttention", Q, K, V, outputs=[0, 3], num_heads=2), "qk"),
-        (fused("SkipLayerNormalization", X, SKIP, GAMMA, outputs=2), "output 1"),
         (fused("FusedGemm", noise(3, 4), noise(4, 5), activation="Cube"), "Cube"),
     ],
     ids=label,

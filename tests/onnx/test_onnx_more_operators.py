@@ -47,6 +47,17 @@ AS_ONNX_RUNTIME = [
     Node("Col2Im", 18, noise(2, 18, 12), [7, 5], [3, 2], strides=[2, 1], dilations=[1, 2], pads=[1, 0, 1, 0]),
     Node("Det", 11, noise(3, 9, 9, scale=0.5)),
     Node("Det", 11, floats([0, 1, 2], [0, 3, 4], [0, 5, 7])),
+    *(Node(kind, 8, IMAGE, alpha=0.5, beta=1.5) for kind in ("Affine", "ParametricSoftplus", "ScaledTanh")),
+    Node("ThresholdedRelu", 8, IMAGE, alpha=0.5),
+    Node("Scale", 8, IMAGE, scale=0.25),
+    Node("ImageScaler", 8, noise(2, 3, 4, 5), scale=0.5, bias=[1.0, 2.0, 3.0]),
+    Node("Crop", 8, IMAGE, border=[1, 2, 3, 0]),
+    Node("Crop", 8, IMAGE, border=[1, 2, 0, 0], scale=[3, 4]),
+    Node("DynamicSlice", 9, IMAGE, [1, -4], [3, 99], [1, 3]),
+    *(
+        Node("MeanVarianceNormalization", 8, IMAGE, across_channels=across, normalize_variance=scales)
+        for across, scales in itertools.product([0, 1], repeat=2)
+    ),
     Node("AffineGrid", 20, noise(2, 2, 3), [2, 1, 1, 4]),
     *(
         Node("GridSample", 16, IMAGE, GRID, mode=mode, padding_mode=padding, align_corners=corners)
@@ -264,6 +275,16 @@ def test_refusals_name_the_node_and_the_cause(cpu_device, node, error, words):
 def test_an_index_out_of_range_is_an_error(run, node):
     with pytest.raises(ArgumentError):
         run(node.model, node.inputs)
+
+
+def test_constant_fill(cpu_device):
+    """No runtime has it any more."""
+    for node, shape in [
+        (Node("ConstantFill", 8, shape=[2, 3], value=1.5), (2, 3)),
+        (Node("ConstantFill", 8, noise(4), extra_shape=[2], value=1.5), (4, 2)),
+        (Node("ConstantFill", 8, [3, 1], input_as_shape=1, value=1.5), (3, 1)),
+    ]:
+        assert_same(node.on(cpu_device), [np.full(shape, 1.5, np.float32)])
 
 
 def halves(number, *shape):

@@ -1,12 +1,16 @@
-// An image is the inputs' lengths (if it has any) and the skeleton, each after its size in 8 bytes, and then
-// the weights, each aligned. The skeleton is the model's own message, in which those tensors name a side
+// An image is the changes to the inputs (if it has any) and the skeleton, each after its size in 8 bytes, and
+// then the weights, each aligned. The skeleton is the model's own message, in which those tensors name a side
 // file: all that follows it.
 #include "base/common/onnx_fields.h"
 #include "frontend/onnx/program.h"
 #include "frontend/onnx/wire.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+
+// Among the changes, an input that has an initializer is a number below every length.
+#define FIRST_FED (TN_ABSENT - 1)
 
 static uint64_t padding_after(uint64_t bytes) { return -bytes % ONNX_IMAGE_ALIGNMENT; }
 
@@ -33,11 +37,14 @@ wire_span onnx_make_skeleton(const onnx_model *model, arena *memory) {
 onnx_image onnx_make_image(const onnx_model *model, arena *memory) {
   static const uint8_t zeros[ONNX_IMAGE_ALIGNMENT];
   wire_span skeleton = model->skeleton.data ? model->skeleton : onnx_make_skeleton(model, memory);
-  uint64_t sizes[] = {model->lengths ? model->program.main.inputs.count * sizeof(int64_t) : 0,
-                      skeleton.bytes};
+  size_t lengths = model->lengths ? model->program.main.inputs.count : 0;
+  int64_t *changes = ARENA_NEW(memory, int64_t, model->fed_count + lengths);
+  for (size_t i = 0; i < model->fed_count; i++) changes[i] = FIRST_FED - model->fed[i];
+  for (size_t i = 0; i < lengths; i++) changes[model->fed_count + i] = model->lengths[i];
+  uint64_t sizes[] = {(model->fed_count + lengths) * sizeof *changes, skeleton.bytes};
   wire_writer head = wire_writer_in(memory);
   wire_put_raw(&head, (wire_span){(const uint8_t *)&sizes[0], sizeof *sizes});
-  wire_put_raw(&head, (wire_span){(const uint8_t *)model->lengths, sizes[0]});
+  wire_put_raw(&head, (wire_span){(const uint8_t *)changes, sizes[0]});
   wire_put_raw(&head, (wire_span){(const uint8_t *)&sizes[1], sizeof *sizes});
   onnx_piece *pieces = ARENA_NEW(memory, onnx_piece, 2 + 2 * model->stored.count);
   onnx_image image = {pieces, 2, head.bytes + skeleton.bytes};
@@ -72,12 +79,35 @@ static bool take_part(wire_span image, uint64_t *at, wire_span *part) {
   return true;
 }
 
-tn_status onnx_split_image(wire_span image, wire_span *lengths, wire_span *skeleton, byte_span *weights) {
+tn_status onnx_split_image(wire_span image, wire_span *changes, wire_span *skeleton, byte_span *weights) {
   uint64_t at = 0;
-  if (!take_part(image, &at, lengths) || !take_part(image, &at, skeleton))
+  if (!take_part(image, &at, changes) || !take_part(image, &at, skeleton))
     return fail(TN_ERROR_MODEL, "the stored model is cut off or damaged");
   at += padding_after(at);
   if (at > image.bytes) at = image.bytes;
   *weights = (byte_span){image.data + at, image.bytes - at};
   return TN_OK;
+}
+
+static tn_status change_inputs(onnx_model *base, int64_t *changes, size_t count, onnx_model **model) {
+  size_t fed = 0;
+  for (; fed < count && changes[fed] <= FIRST_FED; fed++) changes[fed] = FIRST_FED - changes[fed];
+  if (fed == count) return onnx_with_inputs(base, changes, fed, model);
+  if (count - fed != base->summary.input_count + fed)
+    return fail(TN_ERROR_MODEL, "the stored model is cut off or damaged");
+  onnx_model *wider = NULL;
+  if (fed) TRY(onnx_with_inputs(base, changes, fed, &wider));
+  tn_status status = onnx_with_lengths(wider ? wider : base, changes + fed, model);
+  onnx_free(wider);
+  return status;
+}
+
+tn_status onnx_apply_changes(onnx_model *base, wire_span changes, onnx_model **model) {
+  if (changes.bytes % sizeof(int64_t)) return fail(TN_ERROR_MODEL, "the stored model is cut off or damaged");
+  int64_t *copy = malloc(changes.bytes);
+  if (!copy) return fail(TN_ERROR_MEMORY, "out of memory");
+  memcpy(copy, changes.data, changes.bytes);
+  tn_status status = change_inputs(base, copy, changes.bytes / sizeof *copy, model);
+  free(copy);
+  return status;
 }

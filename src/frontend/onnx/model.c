@@ -108,16 +108,14 @@ tn_status onnx_load_memory(const void *data, size_t bytes, onnx_model **model) {
 
 tn_status onnx_load_image(const void *data, size_t bytes, onnx_model **model) {
   *model = NULL;
-  wire_span lengths = {0}, skeleton = {0};
+  wire_span changes = {0}, skeleton = {0};
   byte_span weights = {0};
-  TRY(onnx_split_image((wire_span){data, bytes}, &lengths, &skeleton, &weights));
-  if (!lengths.bytes) return load(NULL, skeleton, weights, model);
+  TRY(onnx_split_image((wire_span){data, bytes}, &changes, &skeleton, &weights));
+  if (!changes.bytes) return load(NULL, skeleton, weights, model);
   onnx_model *base;
   tn_status status = load(NULL, skeleton, weights, &base);
   if (!base) return status;
-  bool fits = lengths.bytes == base->summary.input_count * sizeof(int64_t);
-  status = fits ? onnx_with_lengths(base, (const void *)lengths.data, model)
-                : fail(TN_ERROR_MODEL, "the stored model is cut off or damaged");
+  status = onnx_apply_changes(base, changes, model);
   onnx_free(base);
   return status;
 }

@@ -36,6 +36,8 @@ typedef struct onnx_weight {
 typedef struct onnx_summary {
   const onnx_port *inputs, *outputs; // an input that has an initializer is a weight, and is not listed
   size_t input_count, output_count;
+  const onnx_port *defaults; // those that have one
+  size_t default_count;
   const onnx_operator_use *operators; // sorted by name
   size_t operator_count;
   int64_t opset;
@@ -50,9 +52,11 @@ typedef struct onnx_summary {
 tn_status onnx_load_file(const char *path, onnx_model **model);
 // Keeps no pointer to `data`. Such a model can't have side files.
 tn_status onnx_load_memory(const void *data, size_t bytes, onnx_model **model);
-// These two share the model's memory, and keep it alive. They need no arena guard.
+// These three share the model's memory, and keep it alive. They need no arena guard.
 // As tn_graph_with_lengths, with one length for each input, which is 1 for a plain tensor.
 tn_status onnx_with_lengths(onnx_model *model, const int64_t *lengths, onnx_model **result);
+// As tn_graph_with_inputs, with places among the summary's `defaults`.
+tn_status onnx_with_inputs(onnx_model *model, const int64_t *places, size_t count, onnx_model **result);
 // The model with other outputs: any values of its main graph that lead to its own. It has the same list of
 // weights. Its image is that of the whole model.
 tn_status onnx_with_outputs(onnx_model *model, const char *const *names, size_t count, onnx_model **result);

@@ -78,6 +78,8 @@ struct onnx_model {
   // A view is a copy of its base's struct, and owns only its `memory`.
   struct onnx_model *base; // NULL for one that was loaded
   const int64_t *lengths;  // for each declared input
+  const int64_t *fed;      // the places, among the loaded model's defaults, of its last inputs
+  size_t fed_count;
   atomic_size_t *users;
 };
 
@@ -97,7 +99,9 @@ const source_function *program_callee(const source_model *source, const hash_tab
                                       const source_node *node);
 // 0 if the main graph has no such value.
 slot_id program_find(const program *p, const char *name);
-tn_status onnx_split_image(wire_span image, wire_span *lengths, wire_span *skeleton, byte_span *weights);
+tn_status onnx_split_image(wire_span image, wire_span *changes, wire_span *skeleton, byte_span *weights);
+// The view that an image's changes, of which it has some, make of the model in it.
+tn_status onnx_apply_changes(onnx_model *base, wire_span changes, onnx_model **model);
 static inline bool extension_takes(const onnx_extension *extension, const char *kind) {
   return extension && extension->takes(extension->context, kind);
 }

@@ -170,11 +170,13 @@ static void list_ports(onnx_model *model) {
   const source_graph *graph = &model->source.graph;
   const program *p = &model->program;
   onnx_port *inputs = ARENA_NEW(&model->memory, onnx_port, p->main.inputs.count);
+  onnx_port *defaults = ARENA_NEW(&model->memory, onnx_port, graph->input_count - p->main.inputs.count);
   size_t count = 0;
-  for (size_t i = 0; i < graph->input_count && count < p->main.inputs.count; i++) {
-    if (strcmp(graph->inputs[i].name, p->slots.items[p->main.inputs.items[count]].name) != 0) continue;
-    inputs[count++] = graph->inputs[i];
+  for (const onnx_port *port = graph->inputs; port && port < graph->inputs + graph->input_count; port++) {
+    const onnx_tensor *initializer = p->slots.items[program_find(p, port->name)].initializer;
+    *(initializer ? &defaults[model->summary.default_count++] : &inputs[count++]) = *port;
   }
+  model->summary.defaults = defaults;
   model->summary.inputs = model->declared_inputs = inputs;
   model->summary.input_count = count;
   onnx_port *outputs = arena_copy(&model->memory, graph->outputs, graph->output_count * sizeof *outputs);

@@ -6,7 +6,7 @@
 
 typedef struct view_job {
   onnx_model *view;
-  const int64_t *lengths;
+  const int64_t *lengths, *places;
   const char *const *names;
   size_t count;
   tn_status (*change)(struct view_job *job);
@@ -74,6 +74,55 @@ tn_status onnx_with_lengths(onnx_model *model, const int64_t *lengths, onnx_mode
     return fail(TN_ERROR_ARGUMENT,
                 "the graph's sequences already have lengths. Use the graph that was loaded");
   return make_view(model, (view_job){.lengths = lengths, .change = list_tensors}, result);
+}
+
+static void drop_fed_weights(onnx_model *view, const bool *is_fed) {
+  onnx_summary *summary = &view->summary;
+  onnx_weight *weights = ARENA_NEW(&view->memory, onnx_weight, summary->weight_count);
+  slot_id *slots = ARENA_NEW(&view->memory, slot_id, summary->weight_count);
+  size_t kept = 0;
+  for (size_t i = 0; i < summary->weight_count; i++) {
+    if (is_fed[view->weight_slots[i]]) continue;
+    weights[kept] = summary->weights[i];
+    slots[kept++] = view->weight_slots[i];
+  }
+  summary->weights = weights;
+  summary->weight_count = kept;
+  view->weight_slots = slots;
+}
+
+// A slot that is bound to an input is never read from its initializer.
+static tn_status add_inputs(view_job *job) {
+  onnx_model *view = job->view;
+  onnx_summary *summary = &view->summary;
+  size_t own = summary->input_count, count = own + job->count;
+  onnx_port *ports = ARENA_NEW(&view->memory, onnx_port, count);
+  slot_id *slots = ARENA_NEW(&view->memory, slot_id, count);
+  bool *is_fed = ARENA_NEW(&view->memory, bool, view->program.slots.count);
+  for (size_t i = 0; i < count; i++) {
+    if (i >= own && (uint64_t)job->places[i - own] >= summary->default_count)
+      return fail(TN_ERROR_MODEL, "the model has no such input with an initializer");
+    ports[i] = i < own ? summary->inputs[i] : summary->defaults[job->places[i - own]];
+    slots[i] = program_find(&view->program, ports[i].name);
+    if (is_fed[slots[i]]) return fail(TN_ERROR_ARGUMENT, "input \"%s\" is named twice", ports[i].name);
+    is_fed[slots[i]] = true;
+  }
+  drop_fed_weights(view, is_fed);
+  view->fed = arena_copy(&view->memory, job->places, job->count * sizeof *view->fed);
+  view->fed_count = job->count;
+  view->program.main.inputs.items = slots;
+  view->program.main.inputs.count = view->program.main.inputs.capacity = summary->input_count = count;
+  summary->inputs = view->declared_inputs = ports;
+  summary->default_count = 0;
+  return TN_OK;
+}
+
+tn_status onnx_with_inputs(onnx_model *model, const int64_t *places, size_t count, onnx_model **result) {
+  *result = NULL;
+  if (model->lengths || model->fed_count)
+    return fail(TN_ERROR_ARGUMENT,
+                "the graph's inputs have been changed already. Use the graph that was loaded");
+  return make_view(model, (view_job){.places = places, .count = count, .change = add_inputs}, result);
 }
 
 slot_id program_find(const program *p, const char *name) {

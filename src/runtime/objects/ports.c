@@ -21,6 +21,17 @@ phrase port_spell_shape(const tn_port *port) {
   return out;
 }
 
+const char *tn_graph_default_input(const tn_graph *graph, size_t index) {
+  const onnx_summary *summary = graph && graph->model ? onnx_summarise(graph->model) : NULL;
+  return summary && index < summary->default_count ? summary->defaults[index].name : NULL;
+}
+
+static int64_t find_default(const tn_graph *graph, const char *name) {
+  for (size_t i = 0; tn_graph_default_input(graph, i); i++)
+    if (strcmp(tn_graph_default_input(graph, i), name) == 0) return (int64_t)i;
+  return -1;
+}
+
 tn_status input_find(const tn_graph *graph, const char *name, size_t *index) {
   if (!name) return fail(TN_ERROR_ARGUMENT, "an input's name is NULL");
   size_t low = 0, high = graph->info.input_count;
@@ -35,6 +46,11 @@ tn_status input_find(const tn_graph *graph, const char *name, size_t *index) {
     *index = (size_t)(graph->inputs_by_name[low] - graph->ports);
     return TN_OK;
   }
+  if (find_default(graph, name) >= 0)
+    return fail(TN_ERROR_ARGUMENT,
+                "input \"%s\" has an initializer, and was compiled as a weight. To feed it, compile the "
+                "graph that tn_graph_with_inputs gives.",
+                name);
   phrase names = {""};
   for (size_t i = 0; i < graph->info.input_count; i++)
     phrase_add(&names, i ? ", \"" : "\"", graph->ports[i].name, "\"");
@@ -106,6 +122,26 @@ tn_status tn_graph_with_lengths(tn_graph *graph, const tn_input_length *lengths,
   tn_status status = list_lengths(graph, lengths, count, all);
   if (status == TN_OK) status = onnx_with_lengths(graph->model, all, &view);
   free(all);
+  return status == TN_OK ? graph_of_view(graph, view, result) : status;
+}
+
+tn_status tn_graph_with_inputs(tn_graph *graph, const char *const *names, size_t count, tn_graph **result) {
+  CLEAR_RESULT(result);
+  TRY(object_check(graph, "graph"));
+  if (!graph->model) return fail(TN_ERROR_ARGUMENT, "only a loaded ONNX model has initializers");
+  if (count && !names) return fail(TN_ERROR_ARGUMENT, "the list of names is NULL, but its count is not 0");
+  int64_t *places = calloc(count + 1, sizeof *places);
+  if (!places) return fail(TN_ERROR_MEMORY, "the host has no memory left for a graph");
+  tn_status status = TN_OK;
+  for (size_t i = 0; i < count && status == TN_OK; i++) {
+    places[i] = names[i] ? find_default(graph, names[i]) : -1;
+    if (places[i] < 0)
+      status = fail(TN_ERROR_ARGUMENT, "the model has no input \"%s\" with an initializer",
+                    names[i] ? names[i] : "");
+  }
+  onnx_model *view = NULL;
+  if (status == TN_OK) status = onnx_with_inputs(graph->model, places, count, &view);
+  free(places);
   return status == TN_OK ? graph_of_view(graph, view, result) : status;
 }
 

@@ -94,6 +94,7 @@ static void lower_clip(onnx_node *node) {
 }
 
 static const onnx_operator operators[] = {
+    {"Affine", lower_named, 1, 1, "alpha beta"},
     {"Celu", lower_celu, 12, 1, "alpha"},
     {"Clip", lower_clip_by_attributes, 6, 1, "max min", .last_opset = 10},
     {"Clip", lower_clip, 11, 3},
@@ -104,12 +105,14 @@ static const onnx_operator operators[] = {
     {"LeakyRelu", lower_named, 6, 1, "alpha"},
     {"Mish", lower_mish, 18, 1},
     {"PRelu", lower_prelu, 7, 2},
+    {"ParametricSoftplus", lower_named, 1, 1, "alpha beta"},
     {"Relu", lower_relu, 6, 1},
+    {"ScaledTanh", lower_named, 1, 1, "alpha beta"},
     {"Selu", lower_named, 6, 1, "alpha gamma"},
     {"Shrink", lower_shrink, 9, 1, "bias lambd"},
     {"Softplus", lower_named, 1, 1},
     {"Softsign", lower_named, 1, 1},
     {"Swish", lower_named, 24, 1, "alpha"},
-    {"ThresholdedRelu", lower_named, 10, 1, "alpha"},
+    {"ThresholdedRelu", lower_named, 1, 1, "alpha"},
 };
 ONNX_DEFINE_FAMILY(activation, operators);

@@ -34,6 +34,11 @@ ir_axes onnx_axes_from(int first, int rank);
 ir_value onnx_widen_half(ir_graph *g, ir_value x);
 // The same, and an integer in a float type that is wide enough for it.
 ir_value onnx_as_real(ir_graph *g, ir_value x);
+typedef struct onnx_statistics {
+  ir_value mean, inverse_deviation;
+} onnx_statistics;
+// What a normalisation saves for training, in fp32 or wider. The axes stay as 1.
+onnx_statistics onnx_statistics_of(ir_graph *g, ir_value x, ir_axes axes, bool is_centred, double epsilon);
 // An input with a value for each channel of `x`, in x's type and laid along its axis 1.
 ir_value onnx_per_channel(onnx_node *node, int index, ir_value x);
 // Fails if broadcasting with `what` has made `result` larger than `x`.

@@ -4,12 +4,20 @@
 
 enum { EXACT, APPROXIMATE };
 
-static void lower_gelu(onnx_node *node) {
+static void output_gelu(onnx_node *node, ir_value x, ir_value bias) {
   ir_graph *g = node->graph;
-  ir_value x = onnx_input(node, 0), bias = onnx_optional_input(node, 1);
   onnx_require_shape(node, bias, SHAPE(ir_dim(g, x, -1)), "the bias");
   ir_value y = onnx_gelu(g, add_optional(g, onnx_widen_half(g, x), bias), node->variant == APPROXIMATE);
   onnx_output(node, 0, ir_cast(g, y, ir_type(g, x)));
+}
+
+static void lower_gelu(onnx_node *node) {
+  output_gelu(node, onnx_input(node, 0), onnx_optional_input(node, 1));
+}
+
+static void lower_gemm_gelu(onnx_node *node) {
+  output_gelu(node, onnx_matmul(node, onnx_input(node, 0), onnx_input(node, 1)),
+              onnx_optional_input(node, 2));
 }
 
 static void lower_quick_gelu(onnx_node *node) {
@@ -32,23 +40,21 @@ static ir_value normalize_rows(onnx_node *node, ir_value x, ir_value gain, ir_va
   return add_optional(g, ir_mul(g, y, ir_cast(g, gain, ir_type(g, y))), shift);
 }
 
-static void refuse_statistics(onnx_node *node, int index) {
-  if (onnx_wants_output(node, index))
-    onnx_unsupported(node, "output %d, a statistic that is saved for training, is not supported", index);
-}
-
 static void lower_skip_normalization(onnx_node *node) {
   ir_graph *g = node->graph;
   bool centred = node->variant == CENTRED;
   ir_value x = onnx_input(node, 0), bias = onnx_optional_input(node, centred ? 4 : 3);
   ir_value sum = add_optional(g, add_optional(g, onnx_widen_half(g, x), onnx_input(node, 1)), bias);
   onnx_require_shape_kept(node, sum, x, "skip or bias");
-  refuse_statistics(node, 1);
-  refuse_statistics(node, 2);
   ir_value y =
       normalize_rows(node, sum, onnx_input(node, 2), centred ? onnx_optional_input(node, 3) : IR_NONE);
   onnx_output(node, 0, ir_cast(g, y, ir_type(g, x)));
   onnx_output(node, 3, ir_cast(g, sum, ir_type(g, x)));
+  if (onnx_failed(node) || !(onnx_wants_output(node, 1) || onnx_wants_output(node, 2))) return;
+  onnx_statistics saved =
+      onnx_statistics_of(g, sum, 1u << (ir_rank(g, sum) - 1), centred, onnx_float(node, "epsilon", 1e-12f));
+  onnx_output(node, 1, ir_cast(g, saved.mean, TN_TYPE_F32));
+  onnx_output(node, 2, ir_cast(g, saved.inverse_deviation, TN_TYPE_F32));
 }
 
 static void lower_simplified_normalization(onnx_node *node) {
@@ -58,8 +64,10 @@ static void lower_simplified_normalization(onnx_node *node) {
   ir_value y = ir_normalize(g, x, axes, false, onnx_float(node, "epsilon", 1e-5f));
   y = ir_mul(g, ir_cast(g, y, ir_type(g, gain)), gain);
   onnx_require_shape_kept(node, y, x, "scale");
-  refuse_statistics(node, 1);
   onnx_output(node, 0, y);
+  if (!onnx_wants_output(node, 1)) return;
+  onnx_statistics saved = onnx_statistics_of(g, x, axes, false, onnx_float(node, "epsilon", 1e-5f));
+  onnx_output(node, 1, ir_cast(g, saved.inverse_deviation, onnx_type(node, "stash_type", TN_TYPE_F32)));
 }
 
 enum { WORD_IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, GAMMA, BETA, MASK, POSITION_IDS };
@@ -161,6 +169,7 @@ static const onnx_operator operators[] = {
      "activation activation_alpha activation_beta activation_gamma alpha beta transA transB"},
     {"com.microsoft.FusedMatMul", lower_fused_matmul, 1, 2, "alpha transA transB transBatchA transBatchB"},
     {"com.microsoft.Gelu", lower_gelu, 1, 1, NULL, EXACT},
+    {"com.microsoft.GemmFastGelu", lower_gemm_gelu, 1, 3, NULL, APPROXIMATE},
     {"com.microsoft.QEmbedLayerNormalization", lower_embed_normalization, 1, 18, "epsilon mask_index_type",
      QUANTIZED},
     {"com.microsoft.QuickGelu", lower_quick_gelu, 1, 1, "alpha"},
@@ -168,5 +177,6 @@ static const onnx_operator operators[] = {
      "axis epsilon stash_type"},
     {"com.microsoft.SkipLayerNormalization", lower_skip_normalization, 1, 5, "epsilon", CENTRED},
     {"com.microsoft.SkipSimplifiedLayerNormalization", lower_skip_normalization, 1, 4, "epsilon", SIMPLIFIED},
+    {"com.microsoft.TransposeMatMul", lower_fused_matmul, 1, 2, "alpha transA transB"},
 };
 ONNX_DEFINE_FAMILY(fused, operators);

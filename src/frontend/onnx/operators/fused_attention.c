@@ -134,6 +134,39 @@ static void lower_multi_head_attention(onnx_node *node) {
                      onnx_optional_input(node, SCORE_BIAS)));
 }
 
+// T5's buckets: near distances have one each, and the others share theirs on a logarithmic scale.
+static int32_t bucket_of(int64_t distance, int64_t buckets, int64_t farthest) {
+  int64_t exact = buckets / 2;
+  if (distance < exact) return (int32_t)distance;
+  float share = logf((float)distance / (float)exact) / (float)log((double)farthest / (double)exact);
+  return (int32_t)min_i64(exact + (int64_t)(share * (float)(buckets - exact)), buckets - 1);
+}
+
+static void lower_relative_position_bias(onnx_node *node) {
+  ir_graph *g = node->graph;
+  ir_value table = onnx_input(node, 0);
+  bool looks_ahead = onnx_flag(node, "is_bidirectional", false);
+  int64_t queries = onnx_size(node, onnx_known_int(node, 1, 0), 1, "query_length"),
+          keys = onnx_size(node, onnx_known_int(node, 2, 0), 1, "key_length");
+  int64_t buckets = ir_dim(g, table, 0) / (looks_ahead ? 2 : 1),
+          farthest = onnx_size_attribute(node, "max_distance", 0, 1);
+  onnx_require_rank(node, table, 2, "bias_table");
+  if (!onnx_require(node, buckets >= 2 && farthest > buckets / 2,
+                    "it has too few buckets, or too many for max_distance"))
+    return;
+  // One bucket for each lead of a key over a query.
+  int32_t *chosen = ARENA_NEW(g->memory, int32_t, queries + keys - 1);
+  for (int64_t lead = 1 - queries; lead < keys; lead++)
+    chosen[lead + queries - 1] = lead <= 0     ? bucket_of(-lead, buckets, farthest)
+                                 : looks_ahead ? (int32_t)buckets + bucket_of(lead, buckets, farthest)
+                                               : 0;
+  ir_value by_lead = ir_take(g, ir_swap_axes(g, table, 0, 1),
+                             ir_constant(g, TN_TYPE_I32, SHAPE(queries + keys - 1), chosen), 1);
+  ir_value place =
+      plus(g, ir_sub(g, positions(g, keys, 1, 2), positions(g, queries, 0, 2)), (double)queries - 1);
+  onnx_output(node, 0, ir_unsqueeze(g, ir_take(g, by_lead, place, 1), 0));
+}
+
 #define SHARED_ATTRIBUTES "mask_filter_value num_heads scale unidirectional"
 
 static const onnx_operator operators[] = {
@@ -142,5 +175,7 @@ static const onnx_operator operators[] = {
     {"com.microsoft.MultiHeadAttention", lower_multi_head_attention, 1, 10, SHARED_ATTRIBUTES},
     {"com.microsoft.QAttention", lower_quantized_attention, 1, 9,
      SHARED_ATTRIBUTES " do_rotary past_present_share_buffer"},
+    {"com.microsoft.RelativePositionBias", lower_relative_position_bias, 1, 3,
+     "is_bidirectional max_distance"},
 };
 ONNX_DEFINE_FAMILY(fused_attention, operators);

@@ -123,12 +123,13 @@ static void lower_group_normalization(onnx_node *node) {
                                : scale_channels(node, ir_reshape(g, x, shape)));
 }
 
-static void output_statistics(onnx_node *node, ir_value x, ir_axes axes) {
-  ir_graph *g = node->graph;
-  tn_type type = onnx_type(node, "stash_type", TN_TYPE_F32);
-  ir_value mean = ir_mean(g, x, axes), deviation = deviation_of(node, variance_about(g, x, mean, axes));
-  onnx_output(node, 1, ir_cast(g, mean, type));
-  onnx_output(node, 2, ir_cast(g, ir_div(g, ir_number_like(g, x, 1), deviation), type));
+onnx_statistics onnx_statistics_of(ir_graph *g, ir_value x, ir_axes axes, bool is_centred, double epsilon) {
+  x = onnx_widen_half(g, x);
+  ir_value mean = is_centred ? ir_mean(g, x, axes) : ir_number_like(g, x, 0);
+  ir_value variance = variance_about(g, x, mean, axes);
+  ir_value deviation = ir_unary(g, IR_SQRT, ir_add(g, variance, ir_number_like(g, x, epsilon)));
+  return (onnx_statistics){ir_broadcast(g, mean, ir_shape(g, variance)),
+                           ir_div(g, ir_number_like(g, x, 1), deviation)};
 }
 
 enum { ROOT_MEAN_SQUARE, CENTRED };
@@ -143,7 +144,10 @@ static void lower_layer_normalization(onnx_node *node) {
   onnx_require_shape_kept(node, y, x, "scale or bias");
   onnx_output(node, 0, y);
   if (node->variant == CENTRED && (onnx_wants_output(node, 1) || onnx_wants_output(node, 2))) {
-    output_statistics(node, onnx_widen_half(g, x), axes);
+    onnx_statistics saved = onnx_statistics_of(g, x, axes, true, epsilon_of(node));
+    tn_type type = onnx_type(node, "stash_type", TN_TYPE_F32);
+    onnx_output(node, 1, ir_cast(g, saved.mean, type));
+    onnx_output(node, 2, ir_cast(g, saved.inverse_deviation, type));
   }
 }
 
@@ -166,8 +170,10 @@ static void lower_mean_variance_normalization(onnx_node *node) {
   onnx_int_list named =
       onnx_has(node, "axes") ? onnx_ints(node, "axes") : (onnx_int_list){per_channel, COUNT_OF(per_channel)};
   ir_axes axes = named.count ? onnx_axes_of(node, named, ir_rank(g, x)) : onnx_axes_from(0, ir_rank(g, x));
+  if (onnx_flag(node, "across_channels", false)) axes |= 1u << 1;
   ir_value mean = ir_mean(g, x, axes), deviation = ir_unary(g, IR_SQRT, variance_about(g, x, mean, axes));
   deviation = ir_add(g, deviation, ir_number_like(g, x, onnx_float(node, "epsilon", 1e-9f)));
+  if (!onnx_flag(node, "normalize_variance", true)) deviation = ir_number_like(g, x, 1);
   onnx_output(node, 0, ir_cast(g, ir_div(g, ir_sub(g, x, mean), deviation), ir_type(g, input)));
 }
 
@@ -178,6 +184,8 @@ static const onnx_operator operators[] = {
     // ONNX Runtime's optimiser writes this operator into models that are older than its opset, 17.
     {"LayerNormalization", lower_layer_normalization, 1, 3, "axis epsilon stash_type", CENTRED},
     {"LpNormalization", lower_lp_normalization, 1, 1, "axis p"},
+    {"MeanVarianceNormalization", lower_mean_variance_normalization, 1, 1,
+     "across_channels normalize_variance", .last_opset = 8},
     {"MeanVarianceNormalization", lower_mean_variance_normalization, 9, 1, "axes epsilon"},
     {"RMSNormalization", lower_layer_normalization, 23, 2, "axis epsilon stash_type", ROOT_MEAN_SQUARE},
 };

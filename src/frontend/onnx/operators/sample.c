@@ -230,5 +230,6 @@ static const onnx_operator operators[] = {
     {"AffineGrid", lower_affine_grid, 20, 2, "align_corners"},
     {"DeformConv", lower_deform_conv, 19, 5, "dilations group kernel_shape offset_group pads strides"},
     {"GridSample", lower_grid_sample, 16, 2, "align_corners mode padding_mode"},
+    {"com.microsoft.GridSample", lower_grid_sample, 1, 2, "align_corners mode padding_mode"},
 };
 ONNX_DEFINE_FAMILY(sample, operators);

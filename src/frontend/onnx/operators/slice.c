@@ -155,6 +155,7 @@ static void lower_trilu(onnx_node *node) {
 static const onnx_operator operators[] = {
     {"CenterCropPad", lower_center_crop_pad, 18, 2, "axes"},
     {"Concat", lower_concat, 4, ONNX_ANY_COUNT, "axis", .traits = ONNX_MOVES_ELEMENTS},
+    {"DynamicSlice", lower_slice, 1, 4},
     {"Pad", lower_pad, 2, 1, "mode pads value", .last_opset = 10},
     {"Pad", lower_pad, 11, 4, "mode", .traits = ONNX_MOVES_ELEMENTS},
     {"Slice", lower_slice, 1, 1, "axes ends starts", .last_opset = 9},
