@@ -21,7 +21,7 @@ typedef struct tn_host_buffer {
   size_t bytes;
 } tn_host_buffer;
 
-// It must not call Tenon, or touch the run's outputs.
+// It must not touch the run's outputs, or call Tenon but for tn_watch_check.
 typedef void (*tn_waiting_fn)(void *user);
 
 typedef struct tn_run_desc {

@@ -62,5 +62,6 @@
 #include <tenon/types.h>
 #include <tenon/value.h>
 #include <tenon/variables.h>
+#include <tenon/watch.h>
 
 #endif
