@@ -9,8 +9,9 @@ if(NOT ONNXRUNTIME_INCLUDE_DIR)
   return()
 endif()
 
-add_library(tenon_onnxruntime MODULE claim.c model.c part.c provider.c task.c)
-target_include_directories(tenon_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+add_library(tenon_onnxruntime MODULE claim.c model.c part.c pipelines.c provider.c task.c)
+target_include_directories(tenon_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR}
+                           $<TARGET_PROPERTY:tenon_internal,INTERFACE_SYSTEM_INCLUDE_DIRECTORIES>) # for xxhash.h
 target_link_libraries(tenon_onnxruntime PRIVATE tenon::tenon tenon_common)
 set_target_properties(tenon_onnxruntime PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                       BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN)

@@ -19,30 +19,64 @@ static void check_type(task *t, const provider *self, const OrtValueInfo *value)
                "it has a type that the gpu unit lacks");
 }
 
+static double element_count(const tn_shape *shape) {
+  double elements = 1;
+  for (int axis = 0; axis < shape->rank; axis++) elements *= (double)shape->dims[axis];
+  return elements;
+}
+
 static bool is_kept_constant(task *t, const OrtValueInfo *value) {
   bool is_constant = false;
   if (!ORT(t, ValueInfo_IsConstantInitializer, value, &is_constant) || !is_constant) return false;
   tn_port port;
   value_describe(t, value, &port);
-  double elements = 1;
-  for (int axis = 0; axis < port.shape.rank; axis++) elements *= (double)port.shape.dims[axis];
-  return port.type == TN_TYPE_NONE || elements <= LARGEST_TRIED_CONSTANT;
+  return port.type == TN_TYPE_NONE || element_count(&port.shape) <= LARGEST_TRIED_CONSTANT;
 }
 
-static excerpt excerpt_of(task *t, const provider *self, const OrtGraph *graph, const OrtNode **node) {
-  value_list reads = node_reads(t, *node);
-  excerpt alone = {graph, {node, 1}, {reads.items}, node_outputs(t, *node)};
-  for (size_t i = 0; i < reads.count; i++) {
+static bool is_weight(task *t, const OrtValueInfo *initializer) {
+  tn_port port;
+  value_describe(t, initializer, &port);
+  tn_type type = port.type;
+  return element_count(&port.shape) > 1 &&
+         (type == TN_TYPE_F32 || type == TN_TYPE_F16 || type == TN_TYPE_BF16 || type == TN_TYPE_F64 ||
+          type == TN_TYPE_I8 || type == TN_TYPE_U8);
+}
+
+// A session may replace any initializer, and shows a part only the replacements of those that it reads from
+// outside. Its subgraphs' nodes can form parts of their own.
+static void refuse_inner_weights(task *t, const OrtNode *node) {
+  subgraph_list subgraphs = node_subgraphs(t, node);
+  for (size_t i = 0; i < subgraphs.count; i++) {
+    value_list initializers;
+    node_list nodes;
+    ORT_LIST(t, initializers, subgraphs.items[i], Graph, Initializers);
+    for (size_t n = 0; n < initializers.count; n++)
+      task_require(t, !is_weight(t, initializers.items[n]), "a subgraph has weights of its own");
+    ORT_LIST(t, nodes, subgraphs.items[i], Graph, Nodes);
+    for (size_t n = 0; n < nodes.count; n++) refuse_inner_weights(t, nodes.items[n]);
+  }
+}
+
+static tn_graph *load_alone(task *t, const provider *self, const OrtGraph *graph, const OrtNode *node) {
+  value_list reads = node_reads(t, node), outputs = node_outputs(t, node);
+  operand *operands = task_alloc(t, reads.count, sizeof *operands);
+  size_t count = 0;
+  for (size_t i = 0; operands && i < reads.count; i++) {
     const OrtValueInfo *value = reads.items[i];
     size_t earlier = 0;
-    while (earlier < alone.inputs.count && alone.inputs.items[earlier] != value) earlier++;
-    if (!value || earlier < alone.inputs.count || is_kept_constant(t, value)) continue;
-    check_type(t, self, value);
-    alone.inputs.items[alone.inputs.count++] = value;
+    while (reads.items[earlier] != value) earlier++;
+    if (!value || earlier < i) continue;
+    bool is_constant = is_kept_constant(t, value);
+    if (!is_constant) check_type(t, self, value);
+    operands[count++] = operand_of(t, value, is_constant);
   }
-  for (size_t i = 0; i < alone.outputs.count; i++)
-    if (alone.outputs.items[i]) check_type(t, self, alone.outputs.items[i]);
-  return alone;
+  for (size_t i = 0; i < outputs.count; i++)
+    if (outputs.items[i]) check_type(t, self, outputs.items[i]);
+  outline alone = outline_write(t, graph, (node_list){&node, 1}, outputs);
+  tn_graph *model = outline_load(t, &alone, operands, count);
+  outline_free(&alone);
+  refuse_inner_weights(t, node);
+  return model;
 }
 
 static bool is_listed(const char *list, const char *word) {
@@ -77,8 +111,7 @@ static bool is_supported(const provider *self, const OrtGraph *graph, const OrtN
   if (ORT(&trial, Node_GetName, node, &name) && ORT(&trial, Node_GetOperatorType, node, &kind) &&
       ORT(&trial, Node_GetEpName, node, &owner))
     task_require(&trial, !owner || !owner[0], "another provider has it");
-  excerpt alone = excerpt_of(&trial, self, graph, &node);
-  tn_graph *model = excerpt_load(&trial, &alone);
+  tn_graph *model = load_alone(&trial, self, graph, node);
   if (model) try_lowering(&trial, self, model);
   tn_graph_release(model);
   OrtStatus *refusal = task_end(&trial);
@@ -148,7 +181,8 @@ static int compare_claims(const void *first, const void *second) {
 
 // A path that leaves a stage never comes back to it, so each can be one node.
 static size_t fuse_stages(task *t, claim *list, size_t count, OrtEpGraphSupportInfo *claims) {
-  const OrtNodeFusionOptions options = {API_VERSION, .drop_constant_initializers = true};
+  // Only a run's inputs show which initializers the session has replaced.
+  const OrtNodeFusionOptions options = {API_VERSION, .drop_constant_initializers = false};
   const OrtNode **part = task_alloc(t, count, sizeof(void *));
   qsort(list, count, sizeof *list, compare_claims);
   size_t parts = 0;

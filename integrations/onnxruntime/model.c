@@ -2,12 +2,12 @@
 #include "model.h"
 
 #include "base/common/onnx_fields.h"
-#include "base/common/protobuf.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define MOST_NESTING 32
+#define TOO_LARGE "the model is too large for the host's memory"
 
 // The fields of a TypeProto, and of what it holds.
 enum { TYPE_TENSOR = 1, TYPE_ELEMENT = 1, TYPE_SHAPE = 2, SHAPE_DIM = 1, DIM_VALUE = 1 };
@@ -34,10 +34,12 @@ static void put_tensor(writer *w, int field, const char *name, const OrtValue *v
   wire_end_message(&w->out, start);
 }
 
-static void put_initializer(writer *w, const OrtValueInfo *value) {
-  const OrtValue *content = NULL;
-  if (ORT(w->task, ValueInfo_GetInitializerValue, value, &content))
-    put_tensor(w, GRAPH_INITIALIZER, value_name(w->task, value), content);
+operand operand_of(task *t, const OrtValueInfo *value, bool is_constant) {
+  tn_port port;
+  int element = value_describe(t, value, &port);
+  operand made = {port.name, element, port.shape};
+  if (is_constant && !ORT(t, ValueInfo_GetInitializerValue, value, &made.content)) made.content = NULL;
+  return made;
 }
 
 // Open dimensions lose their names: a graph's inner values don't always keep to what those promise.
@@ -51,21 +53,25 @@ static void put_shape(writer *w, const tn_shape *shape) {
   wire_end_message(&w->out, start);
 }
 
+static void put_port(writer *w, int field, const operand *port) {
+  size_t start = wire_begin_message(&w->out, field);
+  wire_put_string(&w->out, PORT_NAME, port->name);
+  if (port->element) {
+    size_t type = wire_begin_message(&w->out, PORT_TYPE), tensor = wire_begin_message(&w->out, TYPE_TENSOR);
+    wire_put_integer(&w->out, TYPE_ELEMENT, port->element);
+    if (port->shape.rank >= 0) put_shape(w, &port->shape);
+    wire_end_message(&w->out, tensor);
+    wire_end_message(&w->out, type);
+  }
+  wire_end_message(&w->out, start);
+}
+
 static void put_values(writer *w, int field, value_list values, bool with_shapes) {
   for (size_t i = 0; i < values.count; i++) {
     if (!values.items[i]) continue;
-    tn_port port;
-    int element = value_describe(w->task, values.items[i], &port);
-    size_t start = wire_begin_message(&w->out, field);
-    wire_put_string(&w->out, PORT_NAME, port.name);
-    if (element) {
-      size_t type = wire_begin_message(&w->out, PORT_TYPE), tensor = wire_begin_message(&w->out, TYPE_TENSOR);
-      wire_put_integer(&w->out, TYPE_ELEMENT, element);
-      if (with_shapes && port.shape.rank >= 0) put_shape(w, &port.shape);
-      wire_end_message(&w->out, tensor);
-      wire_end_message(&w->out, type);
-    }
-    wire_end_message(&w->out, start);
+    operand port = operand_of(w->task, values.items[i], false);
+    if (!with_shapes) port.shape.rank = -1;
+    put_port(w, field, &port);
   }
 }
 
@@ -136,7 +142,10 @@ static void put_subgraph(writer *w, const char *name, const OrtGraph *graph) {
   size_t attribute = begin_attribute(w, name, ATTRIBUTE_GRAPH_FIELD),
          start = wire_begin_message(&w->out, ATTRIBUTE_GRAPH_FIELD);
   for (size_t i = 0; i < nodes.count; i++) put_node(w, nodes.items[i]);
-  for (size_t i = 0; i < initializers.count; i++) put_initializer(w, initializers.items[i]);
+  for (size_t i = 0; i < initializers.count; i++) {
+    operand constant = operand_of(w->task, initializers.items[i], true);
+    put_tensor(w, GRAPH_INITIALIZER, constant.name, constant.content);
+  }
   put_values(w, GRAPH_INPUT, inputs, true);
   put_values(w, GRAPH_OUTPUT, outputs, true);
   wire_end_message(&w->out, start);
@@ -152,12 +161,8 @@ static void put_attributes(writer *w, const OrtNode *node) {
   } attributes;
   ORT_LIST(t, attributes, node, Node, Attributes);
   for (size_t i = 0; i < attributes.count; i++) put_attribute(w, attributes.items[i]);
-  size_t count = 0;
-  if (!ORT(t, Node_GetNumSubgraphs, node, &count) || !count) return;
-  const OrtGraph **graphs = task_alloc(t, count, sizeof(void *));
-  const char **names = task_alloc(t, count, sizeof(void *));
-  if (!ORT(t, Node_GetSubgraphs, node, graphs, count, names)) return;
-  for (size_t i = 0; i < count; i++) put_subgraph(w, names[i], graphs[i]);
+  subgraph_list subgraphs = node_subgraphs(t, node);
+  for (size_t i = 0; i < subgraphs.count; i++) put_subgraph(w, subgraphs.names[i], subgraphs.items[i]);
 }
 
 static void put_node(writer *w, const OrtNode *node) {
@@ -180,41 +185,6 @@ static void put_node(writer *w, const OrtNode *node) {
   wire_end_message(&w->out, start);
 }
 
-typedef struct named_value {
-  const char *name;
-  const OrtValueInfo *constant; // NULL for an input
-} named_value;
-
-// An input comes before a constant of its name.
-static int compare_values(const void *first, const void *second) {
-  const named_value *a = first, *b = second;
-  int order = strcmp(a->name, b->name);
-  return order ? order : (a->constant != NULL) - (b->constant != NULL);
-}
-
-static void put_constants(writer *w, const excerpt *part) {
-  task *t = w->task;
-  size_t room = part->inputs.count, count = 0;
-  value_list *reads = task_alloc(t, part->nodes.count, sizeof *reads);
-  for (size_t i = 0; reads && i < part->nodes.count; i++)
-    room += (reads[i] = node_reads(t, part->nodes.items[i])).count;
-  named_value *values = task_alloc(t, room, sizeof *values);
-  if (!reads || !values) return;
-  for (size_t i = 0; i < part->inputs.count; i++)
-    values[count++] = (named_value){value_name(t, part->inputs.items[i])};
-  for (size_t i = 0; i < part->nodes.count; i++) {
-    for (const OrtValueInfo **value = reads[i].items; value < reads[i].items + reads[i].count; value++) {
-      bool is_constant = false;
-      if (*value && ORT(t, ValueInfo_IsConstantInitializer, *value, &is_constant) && is_constant)
-        values[count++] = (named_value){value_name(t, *value), *value};
-    }
-  }
-  qsort(values, count, sizeof *values, compare_values);
-  for (size_t i = 0; i < count; i++)
-    if (values[i].constant && (i == 0 || strcmp(values[i - 1].name, values[i].name) != 0))
-      put_initializer(w, values[i].constant);
-}
-
 static void put_versions(writer *w, const OrtGraph *graph) {
   task *t = w->task;
   int64_t ir_version = 0;
@@ -233,17 +203,35 @@ static void put_versions(writer *w, const OrtGraph *graph) {
   }
 }
 
-tn_graph *excerpt_load(task *t, const excerpt *part) {
+outline outline_write(task *t, const OrtGraph *graph, node_list nodes, value_list outputs) {
+  writer versions = {t, {grow}}, body = {t, {grow}};
+  put_versions(&versions, graph);
+  for (size_t i = 0; i < nodes.count; i++) put_node(&body, nodes.items[i]);
+  put_values(&body, GRAPH_OUTPUT, outputs, false);
+  task_require(t, !versions.out.is_full && !body.out.is_full, TOO_LARGE);
+  return (outline){versions.out, body.out};
+}
+
+void outline_free(outline *gone) {
+  free(gone->versions.data);
+  free(gone->nodes.data);
+}
+
+tn_graph *outline_load(task *t, const outline *model, const operand *operands, size_t count) {
+  if (t->status) return NULL;
   writer w = {t, {grow}};
-  put_versions(&w, part->graph);
+  wire_put_raw(&w.out, wire_written(&model->versions));
   size_t start = wire_begin_message(&w.out, MODEL_GRAPH);
-  for (size_t i = 0; i < part->nodes.count; i++) put_node(&w, part->nodes.items[i]);
-  put_constants(&w, part);
-  put_values(&w, GRAPH_INPUT, part->inputs, true);
-  put_values(&w, GRAPH_OUTPUT, part->outputs, false);
+  wire_put_raw(&w.out, wire_written(&model->nodes));
+  for (const operand *each = operands; each < operands + count; each++) {
+    if (each->content)
+      put_tensor(&w, GRAPH_INITIALIZER, each->name, each->content);
+    else
+      put_port(&w, GRAPH_INPUT, each);
+  }
   wire_end_message(&w.out, start);
   tn_graph *graph = NULL;
-  if (task_require(t, !w.out.is_full, "the model is too large for the host's memory"))
+  if (task_require(t, !w.out.is_full, TOO_LARGE))
     task_check(t, tn_graph_load_memory(w.out.data, w.out.bytes, &graph));
   free(w.out.data);
   return graph;

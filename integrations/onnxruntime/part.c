@@ -1,6 +1,5 @@
 // A part of the graph as a pipeline, which ONNX Runtime runs as one node.
-#include "model.h"
-#include "provider.h"
+#include "pipelines.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -9,8 +8,8 @@
 typedef struct part {
   OrtNodeComputeInfo base;
   const OrtApi *api;
-  tn_pipeline *pipeline; // NULL if nothing uses its results: ONNX Runtime keeps such nodes
-  size_t input_count, output_count;
+  pipelines *pipelines; // NULL if nothing uses its results: ONNX Runtime keeps such nodes
+  size_t output_count;
   // NULL, or the types and shapes of the last run's inputs and outputs. Another like it can write straight to
   // ONNX Runtime's memory.
   _Atomic(tn_host_tensor *) known;
@@ -49,23 +48,40 @@ static tn_host_buffer *make_known_outputs(task *t, part *self, const tn_run_desc
   tn_host_buffer *rooms =
       !t->status && has_same_shapes(known, run) ? task_alloc(t, self->output_count, sizeof *rooms) : NULL;
   for (size_t i = 0; rooms && i < self->output_count; i++) {
-    const tn_host_tensor *output = &known[self->input_count + i];
+    const tn_host_tensor *output = &known[run->input_count + i];
     rooms[i] = (tn_host_buffer){make_output(t, context, i, output), bytes_of(output)};
   }
   free(atomic_exchange(&self->known, known));
   return rooms;
 }
 
+static bool overlaps(const tn_host_buffer *room, const void *data, size_t bytes) {
+  uintptr_t a = (uintptr_t)room->data, b = (uintptr_t)data;
+  return a < b + bytes && b < a + room->bytes;
+}
+
+// The caller may bind one value in several places, as for a state that each run updates.
+static bool rooms_overlap(const tn_host_buffer *rooms, size_t count, const tn_run_desc *run) {
+  for (size_t i = 0; i < count; i++) {
+    for (size_t n = 0; n < i; n++)
+      if (overlaps(&rooms[i], rooms[n].data, rooms[n].bytes)) return true;
+    for (size_t n = 0; n < run->input_count; n++)
+      if (overlaps(&rooms[i], run->inputs[n].data, bytes_of(&run->inputs[n]))) return true;
+  }
+  return false;
+}
+
 static void remember_shapes(part *self, const tn_run_desc *run, const tn_result *result) {
-  tn_host_tensor *known = calloc(self->input_count + self->output_count + 1, sizeof *known);
-  for (size_t i = 0; known && i < self->input_count + self->output_count; i++)
-    known[i] = i < self->input_count ? run->inputs[i] : *tn_result_output(result, i - self->input_count);
+  tn_host_tensor *known = calloc(run->input_count + self->output_count + 1, sizeof *known);
+  for (size_t i = 0; known && i < run->input_count + self->output_count; i++)
+    known[i] = i < run->input_count ? run->inputs[i] : *tn_result_output(result, i - run->input_count);
   free(atomic_exchange(&self->known, known));
 }
 
-static void run_and_copy(task *t, part *self, const tn_run_desc *run, OrtKernelContext *context) {
+static void run_and_copy(task *t, part *self, tn_pipeline *pipeline, const tn_run_desc *run,
+                         OrtKernelContext *context) {
   tn_result *result = NULL;
-  if (t->status || !task_check(t, tn_run(self->pipeline, run, &result))) return;
+  if (t->status || !task_check(t, tn_run(pipeline, run, &result))) return;
   for (size_t i = 0; i < self->output_count; i++) {
     const tn_host_tensor *output = tn_result_output(result, i);
     void *room = make_output(t, context, i, output);
@@ -78,20 +94,18 @@ static void run_and_copy(task *t, part *self, const tn_run_desc *run, OrtKernelC
 static OrtStatus *ORT_API_CALL compute(OrtNodeComputeInfo *info, void *state, OrtKernelContext *context) {
   (void)state;
   part *self = (part *)info;
-  if (!self->pipeline) return NULL;
+  if (!self->pipelines) return NULL;
   task t = {self->api};
-  tn_host_tensor *inputs = task_alloc(&t, self->input_count, sizeof *inputs);
-  for (size_t i = 0; i < self->input_count; i++) {
-    const OrtValue *value = NULL;
-    if (ORT(&t, KernelContext_GetInput, context, i, &value)) tensor_describe(&t, value, &inputs[i]);
+  tn_run_desc run = {sizeof run};
+  tn_pipeline *pipeline = pipelines_choose(&t, self->pipelines, context, &run);
+  const tn_host_buffer *rooms = make_known_outputs(&t, self, &run, context);
+  if (!rooms || t.status || rooms_overlap(rooms, self->output_count, &run)) {
+    run_and_copy(&t, self, pipeline, &run, context);
+  } else {
+    run.outputs = rooms;
+    run.output_count = self->output_count;
+    task_check(&t, tn_run(pipeline, &run, NULL));
   }
-  tn_run_desc *run = TN_DESC(tn_run_desc, .inputs = inputs, .input_count = self->input_count);
-  run->outputs = make_known_outputs(&t, self, run, context);
-  run->output_count = run->outputs ? self->output_count : 0;
-  if (!run->outputs)
-    run_and_copy(&t, self, run, context);
-  else if (!t.status)
-    task_check(&t, tn_run(self->pipeline, run, NULL));
   return task_end(&t);
 }
 
@@ -104,32 +118,11 @@ static OrtStatus *ORT_API_CALL create_state(OrtNodeComputeInfo *info, OrtNodeCom
 
 static void ORT_API_CALL release_state(OrtNodeComputeInfo *info, void *state) { (void)info, (void)state; }
 
-static bool has_open_input(const tn_graph *graph) {
-  for (size_t i = 0; i < tn_graph_get_info(graph)->input_count; i++) {
-    const tn_shape *shape = &tn_graph_input(graph, i)->shape;
-    for (int axis = 0; axis < shape->rank; axis++)
-      if (shape->dims[axis] < 0) return true;
-    if (shape->rank < 0) return true;
-  }
-  return false;
-}
-
 static void compile_part(task *t, const provider *owner, const OrtGraph *graph, const OrtNode *fused,
                          part *self) {
-  excerpt whole = {graph, .outputs = node_outputs(t, fused)};
-  ORT_LIST(t, whole.nodes, graph, Graph, Nodes);
-  ORT_LIST(t, whole.inputs, fused, Node, Inputs);
-  *self = (part){{API_VERSION, create_state, compute, release_state},
-                 owner->api,
-                 NULL,
-                 whole.inputs.count,
-                 whole.outputs.count};
-  tn_graph *model = whole.outputs.count ? excerpt_load(t, &whole) : NULL;
-  if (!model) return;
-  tn_compile_desc options = owner->options;
-  options.just_in_time = has_open_input(model);
-  task_check(t, tn_compile(owner->device, model, &options, &self->pipeline));
-  tn_graph_release(model);
+  *self = (part){
+      {API_VERSION, create_state, compute, release_state}, owner->api, NULL, node_outputs(t, fused).count};
+  if (self->output_count) self->pipelines = pipelines_create(t, owner, graph, fused);
 }
 
 OrtStatus *ORT_API_CALL compile_parts(OrtEp *ep, const OrtGraph **graphs, const OrtNode **fused_nodes,
@@ -153,7 +146,7 @@ void ORT_API_CALL release_parts(OrtEp *ep, OrtNodeComputeInfo **parts, size_t co
   for (size_t i = 0; i < count; i++) {
     part *gone = (part *)parts[i];
     if (!gone) continue;
-    tn_pipeline_release(gone->pipeline);
+    pipelines_free(gone->pipelines);
     free(gone->known);
     free(gone);
     parts[i] = NULL;

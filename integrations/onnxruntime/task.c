@@ -82,6 +82,14 @@ value_list node_outputs(task *t, const OrtNode *node) {
   return outputs;
 }
 
+subgraph_list node_subgraphs(task *t, const OrtNode *node) {
+  size_t count = 0;
+  if (!ORT(t, Node_GetNumSubgraphs, node, &count) || !count) return (subgraph_list){0};
+  subgraph_list list = {task_alloc(t, count, sizeof(void *)), task_alloc(t, count, sizeof(void *))};
+  list.count = ORT(t, Node_GetSubgraphs, node, list.items, count, list.names) ? count : 0;
+  return list;
+}
+
 const char *value_name(task *t, const OrtValueInfo *value) {
   const char *name = "";
   return value && ORT(t, GetValueInfoName, value, &name) ? name : "";

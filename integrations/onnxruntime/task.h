@@ -62,6 +62,14 @@ typedef struct node_list {
 value_list node_reads(task *t, const OrtNode *node);
 value_list node_outputs(task *t, const OrtNode *node);
 
+typedef struct subgraph_list {
+  const OrtGraph **items;
+  const char **names; // of their attributes
+  size_t count;
+} subgraph_list;
+
+subgraph_list node_subgraphs(task *t, const OrtNode *node);
+
 // "" for one that is left out.
 const char *value_name(task *t, const OrtValueInfo *value);
 // Its type is TN_TYPE_NONE unless it is a tensor that a binding can hold, and its rank is -1 if that is

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
@@ -29,12 +30,14 @@ def offered(tmp_path_factory):
 
 @pytest.fixture
 def session_of(offered, tmp_path):
-    def create(model, entries=(), **settings):
+    def create(model, entries=(), initializers=(), **settings):
         options = onnxruntime.SessionOptions()
         options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
         options.log_severity_level, options.intra_op_num_threads = 4, 1
         for entry in entries:
             options.add_session_config_entry(*entry)
+        for initializer in initializers:
+            options.add_initializer(*initializer)
         options.add_provider_for_devices(offered, {"units": "gpu"} | settings)
         source = model if isinstance(model, Path) else model.SerializeToString()
         return onnxruntime.InferenceSession(source, options, enable_fallback=False)
@@ -188,6 +191,77 @@ def test_an_initializer_that_a_run_replaces(session_of):
     model = model_of([make_node("Mul", ["x", "w"], ["y"])], inputs, ["y"], {"w": noise(4, seed=2)})
     check(session_of, model, inputs, ["Tenon"])
     check(session_of, model, {"x": inputs["x"]}, ["Tenon"])
+
+
+def parsed(graph):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> g {graph}')
+
+
+@pytest.mark.parametrize(
+    ("graph", "expected"),
+    [
+        ("<float[2] w = {1, 2}> { y = Mul(x, w) }", ["Tenon"]),
+        (
+            """<float[2] w = {1, 2}> { y = If(c) <then_branch = t () => (float[2] a) { a = Mul(x, w) },
+                                                  else_branch = e () => (float[2] b) { b = Neg(x) }> }""",
+            ["Tenon"],
+        ),
+        (
+            """{ y = If(c) <then_branch = t () => (float[2] a) <float[2] w = {1, 2}> { a = Mul(x, w) },
+                            else_branch = e () => (float[2] b) { b = Neg(x) }> }""",
+            ["If", INSIDE.replace("MatMul", "Mul")],
+        ),
+    ],
+    ids=["plain", "read by a branch", "of a branch"],
+)
+def test_an_initializer_that_the_session_replaces(session_of, graph, expected):
+    model, inputs = parsed(f"(float[2] x, bool c) => (float[2] y) {graph}"), {"x": floats(1, 10), "c": np.array(True)}
+    for w in (floats(5, 6), floats(1, 2)):
+        session = session_of(model, initializers=[("w", value := onnxruntime.OrtValue.ortvalue_from_numpy(w))])
+        with concurrent.futures.ThreadPoolExecutor(3) as pool:
+            for outputs in pool.map(session.run, [None] * 4, [inputs] * 4):
+                assert_same(outputs, [inputs["x"] * value.numpy()])
+        assert steps(session) == expected
+
+
+def test_one_value_as_both_input_and_output(session_of):
+    session = session_of(parsed("(float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }"))
+    start, binding = floats([1, 1], [0, 1]), session.io_binding()
+    state = onnxruntime.OrtValue.ortvalue_from_numpy(start.copy())
+    binding.bind_ortvalue_input("x", state)
+    binding.bind_ortvalue_output("y", state)
+    for _ in range(3):
+        session.run_with_iobinding(binding)
+    assert_same([state.numpy()], [np.linalg.matrix_power(start, 8)])
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Mul(s, s)",
+        "y = Mul(x, s)",
+        "y = Clip(x, s)",
+        "y = Pad(x, pads, s)",
+        "n = Cast<to = 7>(s) y = CumSum(x, n)",
+        "y = Range(s, ten, s)",
+        "a = Neg(s) b = Erf(a) y = Add(b, s)",
+    ],
+)
+def test_a_scalar_that_is_fed_with_an_axis(session_of, nodes):
+    model = parsed(
+        f"(float[2, 3] x, float s) => (y) <int64[4] pads = {{1, 0, 0, 1}}, float ten = {{10}}> {{ {nodes} }}"
+    )
+    session = session_of(model, exclude="Erf")
+    for s in (floats(1), np.array(1, np.float32), floats(1)):
+        inputs = {"x": noise(2, 3), "s": s}
+        assert_same(session.run(None, inputs), on_onnx_runtime(model, inputs))
+    assert "Tenon" in steps(session)
+
+
+def test_value_info_that_is_out_of_date(session_of):
+    model = parsed("(float[n, 3] x) => (float[n, 3] y) <float[1, 3] a> { a = Erf(x) y = Sin(a) }")
+    session, inputs = session_of(model, exclude="Erf"), {"x": noise(4, 3)}
+    assert_same(session.run(None, inputs), on_onnx_runtime(model, inputs))
 
 
 def test_fp16_is_an_option(session_of):
