@@ -23,7 +23,7 @@ Measurement = Callable[[], tuple[float, Array]]
 LARGEST_ERROR = 0.1
 
 
-def times_within(seconds: float, fewest: int, run: vulkan_peers.Runner) -> list[float]:
+def times_within(seconds: float, fewest: int, run: Callable[[], object]) -> list[float]:
     times: list[float] = []
     while len(times) < fewest or sum(times) < seconds:
         start = time.perf_counter()

@@ -1,9 +1,9 @@
 """Times a call through torch.compile(backend="tenon"), beside `tenon bench` on the same model's ONNX export.
 
-Usage: python bench/torch_backend.py [resnet18] [distilbert] [--precision fp16] [--units LIST]
+Usage: python bench/torch_backend.py [resnet18] [distilbert] [--precision fp16] [--units LIST] [--watch]
 
 Both are medians from host memory to host memory, taken by turns in several rounds, since other work on the machine
-slows Python most. The models have seeded weights.
+slows Python most. The models have seeded weights. --watch times only the look for changed weights, and needs no GPU.
 """
 
 import argparse
@@ -26,7 +26,9 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "python"))
 
 from peer import times_within  # noqa: E402
+from tenon.device import default_device  # noqa: E402
 from tenon.torch import FallbackWarning, backend  # noqa: E402
+from tenon.torch.weights import Watch  # noqa: E402
 
 ALLOWED_FACTOR, ALLOWED_MS = 1.15, 0.1
 LARGEST_ERROR = {"model": 1e-4, "fp16": 1e-2}  # as a share of the largest result
@@ -103,6 +105,15 @@ def measure(name: str, model: nn.Module, x: Tensor, path: str, flags: argparse.N
     return error <= LARGEST_ERROR[flags.precision]
 
 
+def measure_watch(name: str, model: nn.Module, memory: str) -> None:
+    weights = [*model.parameters(), *model.buffers()]
+    watch = Watch(weights, default_device("cpu"))
+    watch.mark_current()
+    ms = 1e3 * statistics.median(times_within(1, 3, lambda: watch.finds_current(weights)))
+    read, total = watch.hashed_bytes / 1e6, sum(weight.nbytes for weight in weights) / 1e6
+    print(f"{name}: {ms:.3f} ms to watch {memory} memory, reading {read:.1f} of {total:.1f} MB")
+
+
 def main() -> None:
     cases = {
         "resnet18": lambda: (torchvision.models.resnet18().eval(), torch.rand(1, 3, 224, 224)),
@@ -113,11 +124,18 @@ def main() -> None:
     parser.add_argument("--precision", choices=LARGEST_ERROR, default="fp16")
     parser.add_argument("--units", default="gpu,matrix")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--watch", action="store_true")
     flags = parser.parse_args()
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     warnings.simplefilter("ignore")
     warnings.simplefilter("error", FallbackWarning)
+    if flags.watch:
+        for name in flags.cases or cases:
+            model, _ = cases[name]()
+            measure_watch(name, model, "private")
+            measure_watch(name, model.share_memory(), "shared")
+        return
     with tempfile.TemporaryDirectory() as folder:
         results = [measure(name, *cases[name](), f"{folder}/{name}.onnx", flags) for name in flags.cases or cases]
     sys.exit(0 if all(results) else 1)

@@ -38,14 +38,6 @@ class Run:
         """The caller keeps the arrays alive. Outputs that are left out go in the result."""
         for tensor, array in zip(self._inputs, inputs):  # noqa: B905 (strict=False costs a tenth of the call)
             tensor.data = _memory_of(array)
-        self._bind_outputs(outputs)
-
-    def bind_addresses(self, inputs: Sequence[int], outputs: Sequence[Array]) -> None:
-        for tensor, address in zip(self._inputs, inputs):  # noqa: B905
-            tensor.data = ffi.cast("void *", address)
-        self._bind_outputs(outputs)
-
-    def _bind_outputs(self, outputs: Sequence[Array]) -> None:
         for room, array in zip(self._rooms, outputs):  # noqa: B905
             room.data = _memory_of(array)
             room.bytes = array.nbytes

@@ -4,21 +4,20 @@ import copy
 import logging
 import sys
 import tomllib
-import traceback
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torchvision
 import transformers
 from torch import nn
 from torch._dynamo.backends import registry
+from torch.autograd import forward_ad
 from torch.nn import functional
 
-from support.built import shared_device
-from tenon.torch import FallbackWarning, backend
-from tenon.torch.segment import CALLS_TO_TRUST
-from tenon.torch.weights import Snapshot
+from support.torch_backend import assert_close, compiled
+from tenon.torch import FallbackWarning
 
 pytestmark = pytest.mark.filterwarnings("error::tenon.torch.FallbackWarning")
 
@@ -26,15 +25,7 @@ pytestmark = pytest.mark.filterwarnings("error::tenon.torch.FallbackWarning")
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
-
-
-def compiled(model, units="cpu", dynamic=None, **options):
-    options |= {"device": shared_device(units), "units": units}
-    return torch.compile(model, backend=backend, fullgraph=True, dynamic=dynamic, options=options)
-
-
-def assert_close(ours, theirs, bound=1e-4):
-    torch.testing.assert_close(ours, theirs, rtol=bound, atol=bound, equal_nan=True)
+    torch.compiler.reset()
 
 
 @torch.no_grad()
@@ -110,6 +101,80 @@ def test_two_forward_passes_before_backward_with_changing_sizes():
     assert_close(model.state_dict(), eager.state_dict())
 
 
+def assert_same_gradients(model, script):
+    """`script` takes the model as it is, and a function that prepares a part of it."""
+    eager = copy.deepcopy(model)
+    script(model, compiled)
+    script(eager, lambda part: part)
+    assert_close(*([p.grad for p in each.parameters()] for each in (model, eager)))
+
+
+def test_an_input_that_changes_before_backward():
+    def script(model, prepared):
+        h = model[0](x)
+        h += prepared(model[1:])(h)
+        h.square().sum().backward()
+
+    x = torch.randn(2, 3)
+    assert_same_gradients(nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 4)), script)
+
+
+def test_an_input_whose_memory_is_used_again_before_backward():
+    def script(model, prepared):
+        model, array, loss = prepared(model), np.zeros((2, 3), np.float32), 0
+        for step in range(3):
+            array[:] = step
+            loss = loss + model(torch.from_numpy(array)).square().sum()
+        loss.backward()
+
+    assert_same_gradients(nn.Sequential(nn.Tanh(), nn.Linear(3, 4)), script)
+
+
+def test_weights_and_results_that_eager_does_not_save_may_change_before_backward():
+    def script(model, prepared):
+        rows, y = prepared(lambda ids: (rows := model[0](ids), model[1:](rows.tanh())))(torch.tensor([2, 0]))
+        rows *= 2
+        with torch.no_grad():
+            model[0].weight.zero_()
+            model[1].bias.add_(1)
+        (rows.sum() + y.sum()).backward()
+
+    assert_same_gradients(nn.Sequential(nn.Embedding(3, 5), nn.Linear(5, 4), nn.Tanh()), script)
+
+
+def test_a_weight_that_eager_saves_may_not():
+    model = nn.Linear(3, 4)
+    y = compiled(model)(torch.randn(2, 3, requires_grad=True))
+    model.weight.detach().add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_a_gradient_of_zeros_that_has_no_memory():
+    ours, x = compiled(lambda x: x.sin()), torch.randn(3, requires_grad=True)
+    for _ in range(3):
+        y = ours(x)
+        assert torch.autograd.grad(y, x, torch._efficientzerotensor(3))[0].tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_forward_mode_tangents(requires_grad):
+    ours, x, tangent = compiled(lambda x: x.sin()), torch.randn(3, requires_grad=requires_grad), torch.randn(3)
+    with forward_ad.dual_level():
+        assert_close(ours(x), x.sin())
+        with pytest.warns(FallbackWarning, match="tangents"):
+            assert_close(forward_ad.unpack_dual(ours(forward_ad.make_dual(x, tangent))).tangent, x.cos() * tangent)
+
+
+@torch.no_grad()
+def test_inputs_weights_and_results_can_be_resized():
+    model, x = nn.Linear(3, 4), torch.randn(2, 3)
+    ours, expected = compiled(model), model(x)
+    for y in (ours(x), ours(x)):
+        assert_close(y.resize_(50, 4)[:2], expected)
+    assert (x.resize_(50).shape, model.bias.data.resize_(50).shape) == ((50,), (50,))
+
+
 def test_dropout_is_seeded_and_backward_sees_the_same_mask():
     drop, x = compiled(lambda x: functional.dropout(x, 0.25)), torch.ones(4000, requires_grad=True)
     (y := drop(x)).sum().backward()
@@ -118,64 +183,6 @@ def test_dropout_is_seeded_and_backward_sees_the_same_mask():
     draws = [drop(x) if torch.manual_seed(seed) else None for seed in (1, 1, 2)]
     assert draws[0].equal(draws[1])
     assert not draws[0].equal(draws[2])
-
-
-@torch.no_grad()
-def test_weights_that_change_reach_the_device(caplog):
-    model, x = nn.Linear(3, 4), torch.randn(5, 3)
-    ours = compiled(model, dynamic=True)
-    changes = [
-        lambda: None,
-        lambda: model.weight[1, 1].add_(1),
-        lambda: model.bias.data.mul_(2),
-        lambda: setattr(model.weight, "data", torch.randn(4, 3)),
-        lambda: setattr(model, "bias", nn.Parameter(torch.randn(4))),
-    ]
-    with caplog.at_level(logging.INFO, "tenon.torch"):
-        for change in changes:
-            change()
-            assert_close([ours(x), ours(x[:2])], [model(x), model(x[:2])])
-    assert [message.split()[-1] for message in caplog.messages] == ["constants", "variables", "variables"]
-
-
-@pytest.mark.parametrize("units", ["cpu", "gpu"])
-@torch.no_grad()
-def test_a_pass_that_started_on_old_weights_is_made_again(units):
-    model, x = nn.Linear(3, 4), torch.randn(3, 5).T
-    ours = compiled(model, units)
-    for _ in range(2):
-        earlier = [ours(x) for _ in range(CALLS_TO_TRUST + 3)]
-        expected = model(x)
-        model.weight[1, 1].add_(1)
-        assert_close([ours(x), *earlier], [model(x), *[expected] * len(earlier)])
-
-
-@torch.no_grad()
-def test_an_interrupt_while_the_gpu_works_is_raised(monkeypatch):
-    model, x = nn.Linear(3, 4), torch.randn(5, 3)
-    ours, callers = compiled(model, "gpu"), []
-    for _ in range(CALLS_TO_TRUST + 2):
-        ours(x)
-
-    def interrupted(*_):
-        callers.extend(frame.name for frame in traceback.extract_stack())
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(Snapshot, "matches", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        ours(x)
-    monkeypatch.undo()
-    assert "_does_chores" in callers
-    assert_close(ours(x), model(x))
-
-
-@torch.no_grad()
-def test_frozen_weights_are_taken_once():
-    model, x = nn.Sequential(nn.Linear(3, 4)), torch.randn(5, 3)
-    ours, expected = compiled(model, frozen=True, guard_filter_fn=torch.compiler.keep_tensor_guards_unsafe), model(x)
-    assert_close(ours(x), expected)
-    model[0].bias.add_(1)
-    assert_close(ours(x), expected)
 
 
 def test_what_it_lacks_stays_in_pytorch_and_is_named():
@@ -219,9 +226,53 @@ def test_numbers_that_change_between_calls():
     assert [scaled(torch.ones(1), n, n / 4).item() for n in (2, 3, 4)] == [2.5, 3.75, 5]
 
 
-def test_mistakes_are_raised():
-    with pytest.raises(ValueError, match="is out of range"):
-        compiled(lambda ids, table: functional.embedding(ids, table))(torch.tensor([3]), torch.ones(3, 2))
+MISTAKES = {
+    "embedding": lambda x, n: functional.embedding(n, x),
+    "an embedding that is not read": lambda x, n: functional.embedding(n, x)[0] + 1,
+    "cross_entropy": lambda x, n: functional.cross_entropy(x, n),
+    "cross_entropy of pixels": lambda x, n: functional.cross_entropy(x[..., None, None], n[..., None, None]),
+    "index_select": lambda x, n: x.index_select(1, n),
+    "gather": lambda x, n: x.gather(1, n[None]),
+    "scatter": lambda x, n: x.scatter(1, n[None], 2),
+    "scatter_add": lambda x, n: x.scatter_add(1, n[None], x),
+    "index_add": lambda x, n: x.index_add(1, n, x),
+    "index_copy": lambda x, n: x.index_copy(1, n, x),
+    "brackets": lambda x, n: x[n * 2 - 2][0] + 1,
+    "index_put": lambda x, n: x.index_put((n * 2 - 2,), x),
+    "one_hot": lambda x, n: functional.one_hot(n, 3),
+    "binary_cross_entropy": lambda x, n: functional.binary_cross_entropy(n / 2, x[0]),
+    "bernoulli": lambda x, n: torch.bernoulli(n.clamp(max=1).float()),
+    "max_unpool": lambda x, n: functional.max_unpool2d(x[None, :1], n[None, None], 2),
+    "floor_divide": lambda x, n: 7 // (n + 1),
+    "remainder": lambda x, n: 7 % (n + 1),
+    "fmod": lambda x, n: n.fmod(n + 1),
+    "div": lambda x, n: n.div(n + 1, rounding_mode="trunc"),
+}
+
+
+@pytest.mark.parametrize(("name", "units"), [*((name, "cpu") for name in MISTAKES), ("cross_entropy", "gpu")])
+def test_a_mistake_in_the_data_raises_what_eager_does(name, units):
+    function, x = MISTAKES[name], torch.rand(3, 3, requires_grad=name == "cross_entropy")
+    ours, sound, mistaken = compiled(function, units), torch.tensor([0, 2, 1]), torch.tensor([0, 2, -1])
+    with pytest.raises((IndexError, RuntimeError)) as eager:
+        function(x, mistaken)
+    for _ in range(2):
+        with pytest.raises(eager.type, match=r"out of|ZeroDivision"):
+            ours(x, mistaken)
+        assert_close(ours(x, sound), function(x, sound))
+
+
+def test_what_only_looks_like_a_mistake():
+    def function(x, n):
+        return x[n], functional.cross_entropy(x, n, ignore_index=-1), x.index_fill(0, n, 1), n / 0
+
+    inputs = torch.rand(3, 3), torch.tensor([0, 2, -1])
+    assert_close(compiled(function)(*inputs), function(*inputs))
+
+
+def test_mistakes_in_the_program_are_raised():
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        compiled(lambda n: n // 0)(torch.tensor([1]))
     with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="'unit' is not an option"):
         compiled(lambda x: x + 1, unit="gpu")(torch.ones(1))
 

@@ -7,18 +7,20 @@ the weights for inference never change, which saves looking at each call.
 import collections
 import functools
 import operator
+import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
 from torch import fx
-from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
+from torch.autograd import forward_ad
 
-from ..device import Device
+from ..device import Device, default_device
 from ..model import CompileOptions, compile_desc
 from . import arithmetic, layers, movement, recompute  # noqa: F401 (the first three register their rules)
+from .decompositions import check_classes, decompositions
 from .lowering import obstacle
 from .nodes import is_random, is_size, is_view
 from .segment import FallbackWarning, Segment
@@ -26,33 +28,13 @@ from .split import shortcut, split
 
 __all__ = ["FallbackWarning", "backend"]
 
-aten = torch.ops.aten
-
-
-def _dropout(x: torch.Tensor, p: float, train: bool | None) -> tuple[torch.Tensor, torch.Tensor]:
-    """Only its mask is drawn, so only that is saved for backward."""
-    if train is False:
-        return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    kept = aten.bernoulli.p(torch.empty(x.shape, dtype=torch.bool, device=x.device), 1 - p)
-    return x * kept * (1 / (1 - p) if p < 1 else 0), kept
-
-
-@functools.cache
-def _decompositions() -> dict[Any, Any]:
-    """PyTorch's own, down to its core operators. Attention stays whole, as it has a kernel here."""
-    spelled = [aten._native_batch_norm_legit_functional, aten._native_batch_norm_legit, aten.native_group_norm]
-    table: dict[Any, Any] = dict(core_aten_decompositions()) | get_decompositions(spelled)
-    table.pop(aten._scaled_dot_product_flash_attention_for_cpu.default, None)
-    table.pop(aten.bernoulli.p, None)
-    return table | {aten.native_dropout.default: _dropout}
-
 
 def _taken_nodes(graph: fx.Graph) -> set[fx.Node]:
     """Warns of the others, unless they cost nothing."""
     taken = set()
     left: collections.Counter[str] = collections.Counter()
     for node in graph.nodes:
-        if node.op != "call_function":
+        if node.op != "call_function" or node.meta.get("stays_on_host"):
             continue
         if node.target is operator.getitem:
             taken |= {node} if node.args[0] in taken else set()
@@ -80,8 +62,34 @@ def _compile(module: fx.GraphModule, _examples: object, made: list[fx.GraphModul
     return run
 
 
-def _partition(joint: fx.GraphModule, _examples: object, *, num_fwd_outputs: int, **_: object) -> Any:
-    return recompute.partition(joint, lambda node: not is_random(node) and obstacle(node) is None, num_fwd_outputs)
+def _partition(
+    joint: fx.GraphModule,
+    _examples: object,
+    *,
+    num_fwd_outputs: int,
+    static_lifetime_input_indices: Collection[int] = (),
+    **_: object,
+) -> Any:
+    def can_repeat(node: fx.Node) -> bool:
+        return not is_random(node) and obstacle(node) is None
+
+    return recompute.partition(joint, can_repeat, num_fwd_outputs, static_lifetime_input_indices)
+
+
+def _minding_tangents(compiled: Callable[..., Any], traced: fx.GraphModule) -> Callable[..., Any]:
+    """PyTorch traces a dual tensor as its primal alone, and calls the same graph for either."""
+
+    def run(*inputs: Any) -> Any:
+        if forward_ad._current_level < 0 or not any(map(_has_tangent, inputs)):
+            return compiled(*inputs)
+        warnings.warn("Tenon leaves a call with forward-mode tangents in PyTorch", FallbackWarning, stacklevel=2)
+        return traced(*inputs)
+
+    return run
+
+
+def _has_tangent(x: object) -> bool:
+    return isinstance(x, torch.Tensor) and forward_ad.unpack_dual(x).tangent is not None
 
 
 def backend(
@@ -91,21 +99,24 @@ def backend(
     given: Any = dict(options or {})
     device, frozen = given.pop("device", None), given.pop("frozen", False)
     compile_desc(given)  # so that a wrong option is not taken for an operator that can't run
-    compiler = functools.partial(_compile, frozen=frozen, device=_device(device) if isinstance(device, int) else device)
+    device = _device(device, os.getpid()) if isinstance(device, int) else device or default_device(given.get("units"))
+    compiler = functools.partial(_compile, frozen=frozen, device=device)
     # fp16 would round small gradients to nothing, as no loss scale is known here.
     wide: CompileOptions = given | {"precision": "model"} if given.get("precision") == "fp16" else given
     inference: list[fx.GraphModule] = []
     trainer = functools.partial(compiler, made=[], keeps_weights=False, options=wide)
+    check_classes(module)
     wrapped = aot_autograd(
         inference_compiler=functools.partial(compiler, made=inference, keeps_weights=True, options=given),
         fw_compiler=trainer,
         bw_compiler=trainer,
         partition_fn=_partition,
-        decompositions=_decompositions(),
+        decompositions=decompositions(),
     )(module, examples)
-    return (len(inference) == 1 and shortcut(module, inference[0])) or wrapped
+    return _minding_tangents((len(inference) == 1 and shortcut(module, inference[0])) or wrapped, module)
 
 
 @functools.cache
-def _device(index: int) -> Device:
+def _device(index: int, _process: int) -> Device:
+    """The child of a fork needs its own."""
     return Device(index)

@@ -98,17 +98,20 @@ def _truncate(c: Lowering, x: Value) -> Value:
     return c.op("Where", c.op("Less", x, zero), c.op("Ceil", x), c.op("Floor", x))
 
 
-@lowers("fmod")
-def _truncated_remainder(c: Lowering, x: Operand, y: Operand) -> Value:
-    return c.op("Mod", *c.promoted(x, y), fmod=1)
+def _dividend_and_divisor(c: Lowering, x: Operand, y: Operand) -> list[Value]:
+    dividend, divisor, zero = c.promoted(x, y, 0)
+    if not c.dtype.is_floating_point and not (isinstance(y, int) and y % 256):  # else it is not 0 in any type
+        c.forbid(c.op("Equal", divisor, zero))
+    return [dividend, divisor]
 
 
-lowers("remainder")(lambda c, x, y: operator.mod(*c.promoted(x, y)))
+lowers("fmod")(lambda c, x, y: c.op("Mod", *_dividend_and_divisor(c, x, y), fmod=1))
+lowers("remainder")(lambda c, x, y: operator.mod(*_dividend_and_divisor(c, x, y)))
 
 
 @lowers("div")
 def _divide(c: Lowering, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
-    x, y = c.promoted(x, y)
+    x, y = _dividend_and_divisor(c, x, y)
     if rounding_mode == "floor":
         return x // y
     return _truncate(c, c.op("Div", x, y)) if rounding_mode else c.op("Div", x, y)

@@ -2,30 +2,30 @@
 before the GPU has its work, and the rest while it runs.
 """
 
-from collections.abc import Callable, Generator, Sequence
-from typing import Any
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from .._arrays import Array
-from .._library import ffi, raise_status, raw
-from .._run import Run, seed_bits
+from .._arrays import Array, type_of, view
+from .._library import ffi, items, raise_status, raw, struct
+from ..errors import ArgumentError
 from ..pipeline import Pipeline
 from .lowering import DTYPES
 
-BFLOAT = DTYPES[torch.bfloat16]
+CPU = torch.device("cpu")
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    """With its elements in order in memory. Autograd's own zeros have none, and a negated view has others."""
+    tensor = tensor.resolve_neg().contiguous()
+    return tensor if tensor.data_ptr() else torch.zeros(tensor.shape, dtype=tensor.dtype, device=CPU)
 
 
 def to_array(tensor: torch.Tensor) -> Array:
-    array: Array = (tensor.view(torch.uint16) if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
-    return array.view(BFLOAT) if tensor.dtype is torch.bfloat16 else array
-
-
-def to_tensor(array: Array) -> torch.Tensor:
-    if array.dtype == BFLOAT:
-        return torch.from_numpy(array.view(np.uint16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    """`Tensor.numpy` would forbid the tensor ever to be resized."""
+    tensor = _dense(tensor.detach())
+    return view(ffi.cast("void *", tensor.data_ptr()), DTYPES[tensor.dtype], tuple(tensor.shape), tensor)
 
 
 def _does_chores(chores: list[Callable[[], None]], errors: list[BaseException]) -> Generator[None, Any, None]:
@@ -41,60 +41,65 @@ def _does_chores(chores: list[Callable[[], None]], errors: list[BaseException]) 
             errors.append(error)
 
 
+class Layout(NamedTuple):
+    """Of a result. It is PyTorch's own, since the views that follow rely on that."""
+
+    shape: Sequence[int]
+    strides: Sequence[int]
+    dtype: torch.dtype
+
+
 class Call:
     """For one set of shapes. One thread uses it at a time."""
 
-    def __init__(self, pipeline: Pipeline | None, fed: list[int], results: list[Any]) -> None:
-        """`fed` has the places of the pipeline's inputs among the caller's, and there is no pipeline if every result
-        is a number. Each of `results` is a number, or the order of axes that turns the pipeline's next output into it.
-        An output is laid out as PyTorch's own would be, since the views that follow rely on that.
+    def __init__(self, pipeline: Pipeline, fed: Mapping[int, torch.Tensor], results: list[Any]) -> None:
+        """`fed` has an example of each of the pipeline's inputs, by its place among the caller's. Each of `results` is
+        a number, or the Layout of the pipeline's next output. One more output, if any, is true for a mistake in data.
         """
-        self.pipeline, self._fed, self._results = pipeline, fed, results
-        self._run: Run | None = None
-        self._layouts: list[tuple[tuple[int, ...], np.dtype[Any]]] = []
+        self.pipeline, self._fed, self._results = pipeline, list(fed), results
+        self._filled = [i for i, result in enumerate(results) if isinstance(result, Layout)]
         self._chores: list[Callable[[], None]] = []
         self._errors: list[BaseException] = []
-
-    def _wrapped(self, outputs: Sequence[Array]) -> list[Any]:
-        arrays = iter(outputs)
-        return [to_tensor(next(arrays).transpose(x)) if type(x) is list else x for x in self._results]
-
-    def _first(self, inputs: Sequence[Any], seed: int | None) -> list[Any]:
-        if self.pipeline is None:
-            return self._wrapped(())
-        arrays = [to_array(inputs[i]) for i in self._fed]
-        outputs = self.pipeline.run(arrays, seed=seed)
-        self._layouts = [(output.shape, output.dtype) for output in outputs]
-        self._run = Run([np.asarray(array, order="C") for array in arrays], len(outputs))
+        self._is_mistaken = ffi.new("bool *")
         worker = _does_chores(self._chores, self._errors)
         next(worker)
-        self._run.desc.while_waiting = self._while_waiting = ffi.callback("tn_waiting_fn", worker.send)
-        return self._wrapped(outputs)
+        rooms = [{"bytes": torch.Size(results[i].shape).numel() * results[i].dtype.itemsize} for i in self._filled]
+        self._desc = struct(
+            "tn_run_desc",
+            inputs=[{"type": type_of(DTYPES[x.dtype]), "shape": x.shape} for x in fed.values()],
+            outputs=[*rooms, {"data": self._is_mistaken, "bytes": 1}][: len(pipeline.outputs)],
+            while_waiting=worker.send,
+        )
+        self._inputs, self._rooms = items(self._desc.inputs, len(fed)), items(self._desc.outputs, len(rooms))
 
-    def __call__(
-        self, inputs: Sequence[Any], seed: int | None, is_valid: Callable[[Any], bool] | None
-    ) -> list[Any] | None:
+    def __call__(self, inputs: Sequence[Any], seed: int, is_valid: Callable[[Any], bool] | None) -> list[Any] | None:
         """None unless `is_valid(inputs)`, which is asked while the GPU works."""
-        run = self._run
-        if run is None or self.pipeline is None:
-            return self._first(inputs, seed) if is_valid is None or is_valid(inputs) else None
-        dense = [inputs[i].resolve_neg().contiguous() for i in self._fed]
-        outputs = [np.empty(*layout) for layout in self._layouts]
-        run.bind_addresses([tensor.data_ptr() for tensor in dense], outputs)
-        run.desc.seed = seed_bits(seed)
-        results = None
+        dense = [_dense(inputs[i]) for i in self._fed]
+        for port, tensor in zip(self._inputs, dense):  # noqa: B905 (strict=False takes time)
+            port.data = ffi.cast("void *", tensor.data_ptr())
+        results = self._results.copy()
+        for room, i in zip(self._rooms, self._filled):  # noqa: B905
+            shape, strides, dtype = results[i]
+            results[i] = torch.empty_strided(shape, strides, dtype=dtype, device=CPU)
+            room.data = ffi.cast("void *", results[i].data_ptr())
+        self._desc.seed = seed
+        was_valid = True
 
-        def finish() -> None:
-            nonlocal results
-            if is_valid is None or is_valid(inputs):
-                results = self._wrapped(outputs)
+        def validate() -> None:
+            nonlocal was_valid
+            was_valid = is_valid is None or is_valid(inputs)
 
-        self._chores[:] = [finish]
-        status = raw.tn_run(self.pipeline._handle, run.desc, ffi.NULL)
+        self._chores[:] = [validate]
+        status = raw.tn_run(self.pipeline._handle, self._desc, ffi.NULL)
         if self._errors:
             raise self._errors.pop()
         if self._chores:
             self._chores.pop()()
-        if status and results is not None:
+        if not was_valid:
+            return None
+        if status:
             raise_status(status)
+        if self._is_mistaken[0]:
+            raise ArgumentError("an index, a divisor or another value is out of range")
+        self.pipeline._log_notes()
         return results

@@ -1,5 +1,6 @@
 """Turns the nodes of an ATen graph into values of a Tenon graph, mostly by way of ONNX's operators."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -73,6 +74,8 @@ class Lowering:
         self.graph = graph
         self.dtype: Any = None
         """That of the node's first result."""
+        self.is_mistaken: Value = None
+        """A bool, which is true if the data would make PyTorch raise. None if nothing could."""
         self._node: Any = None
 
     def lower(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
@@ -131,6 +134,21 @@ class Lowering:
         """In the type in which the result, or one `like` this, is computed."""
         dtype = like or self.dtype
         return [self.cast(x, WORKING_DTYPES.get(dtype, dtype)) for x in operands]
+
+    def forbid(self, mistakes: Value) -> None:
+        """PyTorch raises if any is true, even where nothing reads the element of the result."""
+        if math.prod(mistakes.shape):
+            found = self.op("ReduceMax", mistakes, keepdims=0)
+            self.is_mistaken = found if self.is_mistaken is None else self.op("Or", self.is_mistaken, found)
+
+    def within(self, x: Value, low: int, high: int) -> Value:
+        """Gives x, and forbids it to pass either bound."""
+        wide = x if self.dtype_of(x).is_floating_point else self.cast(x, torch.int64)
+        low, high = (self.cast(bound, self.dtype_of(wide)) for bound in (low, high))
+        self.forbid(
+            self.op("Not", self.op("And", self.op("LessOrEqual", low, wide), self.op("LessOrEqual", wide, high)))
+        )
+        return x
 
     def gradients(self, forward: Callable[..., Any], seed: Value, *operands: Value) -> list[Value]:
         """Of the first result of `forward`, with respect to each operand alone, though one may depend on another."""

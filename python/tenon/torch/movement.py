@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,10 +27,25 @@ lowers("scalar_tensor")(lambda c, number, **_: c.cast(number, c.dtype))
 lowers("full")(lambda c, size, number, **_: c.cast(number, c.dtype).broadcast_to(size))
 lowers("full_like", "fill.Scalar")(lambda c, x, number, **_: c.cast(number, c.dtype).broadcast_to(x.shape))
 lowers("empty.memory_format", "empty_strided", "empty_permuted")(lambda c, size, *_, **__: c.zeros(size))
-lowers("embedding")(lambda c, table, ids, *_, **__: c.op("Gather", table, ids))
-lowers("index_select")(lambda c, x, dim, index: c.op("Gather", x, index.reshape([-1]), axis=dim))
 lowers("select.int")(lambda c, x, dim, index: c.op("Gather", x, c.cast(index, torch.int64), axis=dim))
-lowers("gather")(lambda c, x, dim, index, sparse_grad=False: c.op("GatherElements", x, index, axis=dim))
+
+
+def _from_start(c: Lowering, x: Value, dim: int, index: Value) -> Value:
+    """Only indexing with brackets counts a negative index from the end, as all of ONNX's operators do."""
+    return c.within(index, 0, x.shape[dim] - 1)
+
+
+lowers("embedding")(lambda c, table, ids, *_, **__: c.op("Gather", table, _from_start(c, table, 0, ids)))
+
+
+@lowers("index_select")
+def _select(c: Lowering, x: Value, dim: int, index: Value) -> Value:
+    return c.op("Gather", x, _from_start(c, x, dim, index).reshape([-1]), axis=dim)
+
+
+@lowers("gather")
+def _gather(c: Lowering, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
+    return c.op("GatherElements", x, _from_start(c, x, dim, index), axis=dim)
 
 
 @lowers("arange.start_step")
@@ -96,7 +111,7 @@ def _replace_slice(
         parts = _slice(c, x, dim, 0, int(places[0])), source, _slice(c, x, dim, int(places[-1]) + 1)
         return _concatenate(c, parts, dim)
     index = c.constant(places.reshape([-1] + [1] * (len(x.shape) - 1 - dim % len(x.shape))))
-    return _scatter(c, x, dim, index.broadcast_to(source.shape), source)
+    return c.op("ScatterElements", x, index.broadcast_to(source.shape), c.cast(source, c.dtype), axis=dim)
 
 
 @lowers("select_scatter")
@@ -107,7 +122,7 @@ def _replace_item(c: Lowering, x: Value, source: Value, dim: int, index: int) ->
 
 @lowers("scatter.src", "scatter.value")
 def _scatter(c: Lowering, x: Value, dim: int, index: Value, source: Operand, reduction: str = "none") -> Value:
-    source = c.cast(source, c.dtype)
+    index, source = _from_start(c, x, dim, index), c.cast(source, c.dtype)
     for axis in range(len(source.shape)):
         source = _slice(c, source, axis, 0, index.shape[axis])
     return c.op("ScatterElements", x, index, source.broadcast_to(index.shape), axis=dim, reduction=reduction)
@@ -133,7 +148,7 @@ class _Picking:
         self.result_order = axes[len(places) :][:ahead] + axes[: len(places)] + axes[len(places) + ahead :]
 
 
-@lowers("index.Tensor", "_unsafe_index.Tensor")
+@lowers("_unsafe_index.Tensor")
 def _pick(c: Lowering, x: Value, indices: Indices) -> Value:
     picking = _Picking(c, x, indices)
     if sum(index is not None for index in indices) == 1:
@@ -141,12 +156,27 @@ def _pick(c: Lowering, x: Value, indices: Indices) -> Value:
     return c.op("GatherND", x.transpose(picking.order), picking.coordinates).transpose(picking.result_order)
 
 
-@lowers("index_put.default", "_unsafe_index_put")
+@lowers("_unsafe_index_put")
 def _put(c: Lowering, x: Value, indices: Indices, values: Value, accumulate: bool = False) -> Value:
     picking = _Picking(c, x, indices)
     values = c.cast(values, c.dtype).broadcast_to([picking.picked_shape[axis] for axis in picking.result_order])
     operands = x.transpose(picking.order), picking.coordinates, values.transpose(_inverse(picking.result_order))
     return c.op("ScatterND", *operands, reduction="add" if accumulate else "none").transpose(_inverse(picking.order))
+
+
+def _checking(rule: Callable[..., Value]) -> Callable[..., Value]:
+    def lower(c: Lowering, x: Value, indices: Indices, *args: Any, **options: Any) -> Value:
+        result = rule(c, x, indices, *args, **options)
+        for index, size in zip(indices, x.shape, strict=False):
+            if index is not None and math.prod(result.shape):
+                c.within(index, -size, size - 1)
+        return result
+
+    return lower
+
+
+lowers("index.Tensor")(_checking(_pick))
+lowers("index_put.default")(_checking(_put))
 
 
 def _inverse(order: Sequence[int]) -> Any:

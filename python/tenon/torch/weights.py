@@ -1,16 +1,11 @@
 """Notices when weights that were copied to the device have changed."""
 
-import itertools
-import operator
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 
-from .._library import ffi
-
-SAMPLES = 4  # of each tensor
-_version_of = operator.attrgetter("_version")
+from .._library import Handle, ffi, lib, raise_status, raw
+from ..device import Device
 
 
 def is_weight(x: object) -> bool:
@@ -18,33 +13,46 @@ def is_weight(x: object) -> bool:
     return isinstance(x, torch.nn.Parameter) or hasattr(x, "_dynamo_static_input_type")
 
 
-def _sample_addresses(tensor: torch.Tensor) -> list[int]:
-    """Of each byte of a few elements, from the first to the last."""
+def _range_of(tensor: torch.Tensor) -> dict[str, object]:
+    """From its first element to its last."""
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    size = tensor.element_size()
-    starts = [tensor.data_ptr() + last * i // (SAMPLES - 1) * size for i in range(SAMPLES if tensor.numel() else 0)]
-    return [start + byte for start in starts for byte in range(size)]
+    size = (last + 1) * tensor.element_size() if tensor.numel() else 0
+    return {"data": ffi.cast("void *", tensor.data_ptr()), "bytes": size, "is_pinned": tensor.is_pinned()}
 
 
-class Snapshot:
-    """PyTorch counts a tensor's changes, but not those through `.data` or of running statistics. So a few
-    elements of each tensor are compared too, all in one gather.
-    """
+class Watch(Handle):
+    """On the tensors' memory, since PyTorch's version counter misses `.data`, NumPy, fused optimisers and more."""
 
-    def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
+    _kind = "watch"
+
+    def __init__(self, tensors: Sequence[torch.Tensor], device: Device) -> None:
+        """Every tensor starts as stale."""
         self._alive = [tensor.detach() for tensor in tensors]  # so that no address is used again
         self._addresses = [tensor.data_ptr() for tensor in tensors]
-        self._counted = [not tensor.is_inference() for tensor in tensors]
-        self._versions = list(map(_version_of, itertools.compress(tensors, self._counted)))
-        addresses = np.array([address for tensor in tensors for address in _sample_addresses(tensor)], np.intp)
-        first, last = (int(addresses.min()), int(addresses.max())) if addresses.size else (1, 0)
-        self._memory = np.frombuffer(ffi.buffer(ffi.cast("void *", first), last + 1 - first), np.uint8)
-        self._offsets = addresses - first
-        self._samples = self._memory.take(self._offsets).tobytes()
+        self._ranges = [_range_of(tensor) for tensor in tensors]
+        self._stale = bytearray([True] * len(tensors))
+        self._stale_flags = ffi.from_buffer("bool[]", self._stale)
+        self._create(lib.tn_watch_create, device, self._ranges, len(tensors))
 
-    def matches(self, tensors: Sequence[torch.Tensor]) -> bool:
-        return (
-            list(map(torch.Tensor.data_ptr, tensors)) == self._addresses
-            and list(map(_version_of, itertools.compress(tensors, self._counted))) == self._versions
-            and self._memory.take(self._offsets).tobytes() == self._samples
-        )
+    @property
+    def hashed_bytes(self) -> int:
+        return int(lib.tn_watch_hashed_bytes(self))
+
+    def _is_at(self, tensors: Sequence[torch.Tensor]) -> bool:
+        return list(map(torch.Tensor.data_ptr, tensors)) == self._addresses
+
+    def finds_current(self, tensors: Sequence[torch.Tensor]) -> bool:
+        if not self._is_at(tensors):  # then its memory may have gone
+            return False
+        if status := raw.tn_watch_check(self._handle, self._stale_flags):
+            raise_status(status)
+        return True not in self._stale
+
+    def still_fits(self, tensors: Sequence[torch.Tensor]) -> bool:
+        return self._is_at(tensors) and all(_range_of(tensors[i]) == self._ranges[i] for i in self.stale())
+
+    def stale(self) -> list[int]:
+        return [i for i, is_stale in enumerate(self._stale) if is_stale]
+
+    def mark_current(self) -> None:
+        self._stale[:] = bytes(len(self._stale))
