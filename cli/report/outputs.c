@@ -67,7 +67,7 @@ void outputs_write(outputs all, const char *folder) {
     array_free(&widened);
   }
   outputs_remove(folder, all.count);
-  drafts_publish();
+  drafts_publish_quickly();
 }
 
 const tn_host_tensor *outputs_scores(outputs all) {

@@ -160,17 +160,21 @@ FILE *draft_open(const char *path) {
 
 void draft_close(void) { require_written(whole_file_close(&drafts->file)); }
 
-void drafts_publish(void) {
+static void publish_all(bool flushes_names) {
   // More may have been read since they were opened.
   for (const draft *each = drafts; each; each = each->next) refuse_if_protected(each->path);
   while (drafts) {
     draft *latest = drafts;
     require_written(whole_file_publish(&latest->file));
+    if (flushes_names) require_written(whole_file_flush_name(latest->file.target));
     drafts = latest->next;
     free(latest);
   }
   json_object_clear(draft_targets);
 }
+
+void drafts_publish(void) { publish_all(true); }
+void drafts_publish_quickly(void) { publish_all(false); }
 
 void drafts_discard(void) {
   for (draft *each = drafts; each; each = each->next) whole_file_discard(&each->file);

@@ -34,4 +34,6 @@ FILE *draft_open(const char *path);
 void draft_close(void);
 // Gives every draft its real name. All of them are closed.
 void drafts_publish(void);
+// With no wait until the disk has the names, so a power cut may leave the old files. For many small ones.
+void drafts_publish_quickly(void);
 void drafts_discard(void);

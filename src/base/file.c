@@ -68,6 +68,7 @@ static tn_status write_whole(const char *path, whole_file_kind kind, const void 
   if (!error && bytes) fwrite(data, 1, bytes, file.stream);
   if (!error) error = whole_file_close(&file);
   if (!error) error = whole_file_publish(&file);
+  if (!error && kind == WHOLE_FILE_LASTING) error = whole_file_flush_name(file.target);
   if (error == WHOLE_FILE_NOT_REGULAR)
     return fail(TN_ERROR_FILE, "something that is not a file has this name");
   return error ? fail_errno(error) : TN_OK;

@@ -148,9 +148,8 @@ int whole_file_close(whole_file *file) {
   return fclose(stream) == 0 ? 0 : give_up(file, errno);
 }
 
-// A name is on the disk only once its folder is. A folder that can't be read can't be flushed, nor can any on
-// some file systems.
-static int flush_name(const char *path) {
+// A folder that can't be read can't be flushed, nor can any on some file systems.
+int whole_file_flush_name(const char *path) {
   int folder = open_folder_of(path, O_RDONLY | O_DIRECTORY, 0);
   if (folder < 0) return 0;
   int error = fsync(folder) == 0 || errno == EINVAL || errno == ENOTSUP ? 0 : errno;
@@ -159,9 +158,7 @@ static int flush_name(const char *path) {
 }
 
 int whole_file_publish(whole_file *file) {
-  if (rename(file->draft, file->target) != 0) return give_up(file, errno);
-  *file->draft = 0;
-  return file->kind == WHOLE_FILE_LASTING ? flush_name(file->target) : 0;
+  return rename(file->draft, file->target) == 0 ? 0 : give_up(file, errno);
 }
 
 static int make_one_folder(const char *path) {

@@ -11,7 +11,7 @@
 
 typedef enum whole_file_kind {
   // A user's file. It is written where a link of its name leads, and only if the old file may be written. It
-  // keeps that one's owner and permissions, and is on the disk once it is published.
+  // keeps that one's owner and permissions, and its content is on the disk once it is closed.
   WHOLE_FILE_LASTING,
   // One that can be made again. It takes the place of whatever has its name, and nothing waits for the disk.
   WHOLE_FILE_DISPOSABLE,
@@ -29,6 +29,8 @@ int whole_file_open(whole_file *file, const char *path, whole_file_kind kind);
 int whole_file_close(whole_file *file);
 int whole_file_publish(whole_file *file);
 void whole_file_discard(whole_file *file);
+// Waits until the disk has a published file's name, which its folder holds.
+int whole_file_flush_name(const char *path);
 
 // Makes the missing parents too.
 int make_folders(const char *path);
