@@ -18,7 +18,7 @@ if(NOT OPENVINO_INCLUDE_DIR OR NOT OPENVINO_C_LIBRARY)
   return()
 endif()
 
-add_library(tenon_openvino MODULE plugin.c model.c writer.c)
+add_library(tenon_openvino MODULE plugin.c arithmetic.c model.c writer.c)
 target_include_directories(tenon_openvino PRIVATE ../../include)
 target_include_directories(tenon_openvino SYSTEM PRIVATE ${OPENVINO_INCLUDE_DIR})
 target_link_libraries(tenon_openvino PRIVATE ${OPENVINO_C_LIBRARY})

@@ -1,47 +1,19 @@
 #include "model.h"
 
+#include "arithmetic.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-#define BROADCASTS "auto_broadcast=\"numpy\""
 
 typedef struct operation {
   const char *name, *type;
-  int opset;
-  const char *data;
 } operation;
 
-static const operation maps[] = {
-    {"neg", "Negative", 1},
-    {"abs", "Abs", 1},
-    {"floor", "Floor", 1},
-    {"ceil", "Ceiling", 1},
-    {"round", "Round", 5, "mode=\"half_to_even\""},
-    {"sqrt", "Sqrt", 1},
-    {"exp", "Exp", 1},
-    {"log", "Log", 1},
-    {"sin", "Sin", 1},
-    {"cos", "Cos", 1},
-    {"tanh", "Tanh", 1},
-    {"erf", "Erf", 1},
-    {"sigmoid", "Sigmoid", 1},
-    {"add", "Add", 1, BROADCASTS},
-    {"sub", "Subtract", 1, BROADCASTS},
-    {"mul", "Multiply", 1, BROADCASTS},
-    {"div", "Divide", 1, BROADCASTS " m_pythondiv=\"false\""},
-    {"min", "Minimum", 1, BROADCASTS},
-    {"max", "Maximum", 1, BROADCASTS},
-    {"equal", "Equal", 1, BROADCASTS},
-    {"less", "Less", 1, BROADCASTS},
-    {"less_equal", "LessEqual", 1, BROADCASTS},
-    {"select", "Select", 1, BROADCASTS},
-};
 static const operation reductions[] = {
-    {"sum", "ReduceSum", 1}, {"product", "ReduceProd", 1}, {"min", "ReduceMin", 1}, {"max", "ReduceMax", 1}};
+    {"sum", "ReduceSum"}, {"product", "ReduceProd"}, {"min", "ReduceMax"}, {"max", "ReduceMax"}};
 static const operation edges[] = {{"fill", "constant"}, {"clamp", "edge"}, {"reflect", "reflect"}};
-
-static bool does(const tn_unit_node *node, const char *name) { return strcmp(node->operation, name) == 0; }
 
 static const operation *find(const operation *table, size_t count, const tn_unit_node *node) {
   for (size_t i = 0; i < count; i++)
@@ -52,20 +24,6 @@ static const operation *find(const operation *table, size_t count, const tn_unit
 
 // Each takes the layers of the node's operands.
 typedef layer_id node_writer(writer *w, const tn_unit_node *node, const layer_id *in);
-
-static layer_id convert(writer *w, layer_id x, tn_type type, const char *name) {
-  words data = words_of("destination_type=\"%s\"", type_word(type));
-  return write_layer(w, (layer){"Convert", 1, type, data.chars, name, INPUTS(x)});
-}
-
-static layer_id number(writer *w, tn_type type, double value) {
-  layer_id wide = write_constant(w, TN_TYPE_F32, &(tn_shape){0}, &(float){(float)value});
-  return type == TN_TYPE_F32 ? wide : convert(w, wide, type, NULL);
-}
-
-static layer_id binary(writer *w, const char *type, tn_type result, layer_id x, layer_id y) {
-  return write_layer(w, (layer){type, 1, result, BROADCASTS, INPUTS(x, y)});
-}
 
 static layer_id reshape(writer *w, tn_type type, layer_id x, const tn_shape *shape) {
   layer_id dims = write_integers(w, shape->dims, shape->rank);
@@ -80,22 +38,6 @@ static layer_id write_axes(writer *w, uint32_t set) {
   return write_integers(w, axes, count);
 }
 
-static bool is_zero(const tn_unit_node *node) {
-  for (int axis = 0; axis < node->shape.rank; axis++)
-    if (node->shape.dims[axis] != 1) return false;
-  return node->data && memcmp(node->data, &(uint32_t){0}, node->type == TN_TYPE_F32 ? 4 : 2) == 0;
-}
-
-// OpenVINO fuses a ReLU into a product more readily than a maximum.
-static layer_id write_map(writer *w, const tn_unit_node *node, const layer_id *in) {
-  const operation *found = FIND(maps, node);
-  if (!found) return convert(w, in[0], node->type, NULL);
-  if (does(node, "max") && is_zero(node->operands[1]))
-    return write_layer(w, (layer){"ReLU", 1, node->type, INPUTS(in[0])});
-  return write_layer(
-      w, (layer){found->type, found->opset, node->type, found->data, NULL, in, node->operand_count});
-}
-
 static layer_id write_reshape(writer *w, const tn_unit_node *node, const layer_id *in) {
   return reshape(w, node->type, in[0], &node->shape);
 }
@@ -103,6 +45,14 @@ static layer_id write_reshape(writer *w, const tn_unit_node *node, const layer_i
 static layer_id write_transpose(writer *w, const tn_unit_node *node, const layer_id *in) {
   return write_layer(w, (layer){"Transpose", 1, node->type,
                                 INPUTS(in[0], write_integers(w, node->order, node->shape.rank))});
+}
+
+static layer_id slice(writer *w, const tn_unit_node *node, layer_id x, const int64_t *start,
+                      const int64_t *stop, const int64_t *step) {
+  int rank = node->shape.rank;
+  layer_id starts = write_integers(w, start, rank), stops = write_integers(w, stop, rank);
+  return write_layer(
+      w, (layer){"Slice", 8, node->type, INPUTS(x, starts, stops, write_integers(w, step, rank))});
 }
 
 static layer_id write_slice(writer *w, const tn_unit_node *node, const layer_id *in) {
@@ -114,21 +64,34 @@ static layer_id write_slice(writer *w, const tn_unit_node *node, const layer_id 
     if (stop[axis] < 0)
       stop[axis] -= node->operands[0]->shape.dims[axis]; // a negative one counts from the end
   }
-  layer_id starts = write_integers(w, node->start, rank), stops = write_integers(w, stop, rank);
-  return write_layer(w, (layer){"Slice", 8, node->type,
-                                INPUTS(in[0], starts, stops, write_integers(w, node->stride, rank))});
+  return slice(w, node, in[0], node->start, stop, node->stride);
+}
+
+static layer_id broadcast(writer *w, tn_type type, layer_id x, const tn_shape *shape) {
+  layer_id dims = write_integers(w, shape->dims, shape->rank);
+  return write_layer(w, (layer){"Broadcast", 3, type, "mode=\"numpy\"", INPUTS(x, dims)});
 }
 
 static layer_id write_broadcast(writer *w, const tn_unit_node *node, const layer_id *in) {
-  layer_id dims = write_integers(w, node->shape.dims, node->shape.rank);
-  return write_layer(w, (layer){"Broadcast", 3, node->type, "mode=\"numpy\"", INPUTS(in[0], dims)});
+  return broadcast(w, node->type, in[0], &node->shape);
 }
 
-static layer_id write_pad(writer *w, const tn_unit_node *node, const layer_id *in) {
-  layer_id inputs[] = {in[0], write_integers(w, node->before, node->shape.rank), 0, in[1]};
+static layer_id pad(writer *w, const tn_unit_node *node, layer_id x, layer_id filler) {
+  layer_id inputs[] = {x, write_integers(w, node->before, node->shape.rank), 0, filler};
   inputs[2] = write_integers(w, node->after, node->shape.rank);
   words data = words_of("pad_mode=\"%s\"", FIND(edges, node)->type);
   return write_layer(w, (layer){"Pad", 1, node->type, data.chars, NULL, inputs, does(node, "fill") ? 4 : 3});
+}
+
+// OpenVINO takes a filler that is not a constant for 0.
+static layer_id write_pad(writer *w, const tn_unit_node *node, const layer_id *in) {
+  if (!does(node, "fill") || node->operands[1]->primitive == TN_PRIMITIVE_CONSTANT)
+    return pad(w, node, in[0], in[1]);
+  tn_type type = node->type;
+  layer_id zero = write_number(w, type, 0);
+  layer_id ones = broadcast(w, type, write_number(w, type, 1), &node->operands[0]->shape);
+  layer_id is_inside = write_convert(w, pad(w, node, ones, zero), TN_TYPE_BOOL, NULL);
+  return write_select(w, type, is_inside, pad(w, node, in[0], zero), in[1]);
 }
 
 static layer_id write_concat(writer *w, const tn_unit_node *node, const layer_id *in) {
@@ -155,42 +118,95 @@ static words window_attributes(const tn_unit_node *node, const char *more) {
                   spatial(node, node->after).chars, more);
 }
 
-static layer_id write_conv(writer *w, const tn_unit_node *node, const layer_id *in) {
+static int64_t reach_of(const tn_unit_node *node, int axis) {
+  return (node->window[axis] - 1) * node->dilation[axis] + 1;
+}
+
+// OpenVINO gives wrong results for a window that is larger than its input, or that has a stride and takes no
+// step.
+static bool is_cramped(const tn_unit_node *conv) {
+  for (int axis = 2; axis < conv->shape.rank; axis++)
+    if (reach_of(conv, axis) > conv->operands[0]->shape.dims[axis] ||
+        (conv->shape.dims[axis] == 1 && conv->stride[axis] > 1))
+      return true;
+  return false;
+}
+
+// Gives just what the windows cover, and takes the padding and the idle strides out of `conv`.
+static layer_id write_covered(writer *w, tn_unit_node *conv, layer_id x) {
+  int rank = conv->shape.rank;
+  conv->operation = "fill";
+  x = pad(w, conv, x, write_number(w, conv->type, 0));
+  int64_t start[TN_MAX_RANK] = {0}, stop[TN_MAX_RANK], step[TN_MAX_RANK];
+  for (int axis = 0; axis < rank; axis++) {
+    int64_t steps = conv->shape.dims[axis] - 1;
+    stop[axis] =
+        axis < 2 ? conv->operands[0]->shape.dims[axis] : steps * conv->stride[axis] + reach_of(conv, axis);
+    step[axis] = 1;
+    conv->before[axis] = conv->after[axis] = 0;
+    if (!steps) conv->stride[axis] = 1;
+  }
+  return hide(w, conv->type, slice(w, conv, x, start, stop, step));
+}
+
+static layer_id write_conv(writer *w, const tn_unit_node *given, const layer_id *in) {
+  tn_unit_node own = *given, *node = &own;
+  layer_id x = is_cramped(node) ? write_covered(w, node, in[0]) : in[0];
   words data =
       window_attributes(node, words_of("dilations=\"%s\"", spatial(node, node->dilation).chars).chars);
   if (node->groups == 1)
-    return write_layer(w, (layer){"Convolution", 1, node->type, data.chars, NULL, in, 2});
+    return write_layer(w, (layer){"Convolution", 1, node->type, data.chars, INPUTS(x, in[1])});
   const tn_shape *flat = &node->operands[1]->shape;
   tn_shape grouped = {flat->rank + 1, {node->groups, flat->dims[0] / node->groups}};
   memcpy(grouped.dims + 2, flat->dims + 1, (size_t)(flat->rank - 1) * sizeof *flat->dims);
   return write_layer(w, (layer){"GroupConvolution", 1, node->type, data.chars,
-                                INPUTS(in[0], reshape(w, node->type, in[1], &grouped))});
+                                INPUTS(x, reshape(w, node->type, in[1], &grouped))});
 }
 
-static layer_id write_stencil(writer *w, const tn_unit_node *node, const layer_id *in) {
+static layer_id pool(writer *w, const char *type, const tn_unit_node *node, layer_id x) {
   words data = window_attributes(node, words_of("kernel=\"%s\" rounding_type=\"floor\" exclude-pad=\"false\"",
                                                 spatial(node, node->window).chars)
                                            .chars);
-  layer_id pooled = write_layer(
-      w, (layer){does(node, "max") ? "MaxPool" : "AvgPool", 1, node->type, data.chars, NULL, in, 1});
-  double taps = 1;
-  for (int axis = 2; axis < node->shape.rank; axis++) taps *= (double)node->window[axis];
-  return does(node, "max") ? pooled : binary(w, "Multiply", node->type, pooled, number(w, node->type, taps));
+  return write_layer(w, (layer){type, 1, node->type, data.chars, INPUTS(x)});
 }
 
-static layer_id reduce(writer *w, const char *type, const tn_unit_node *node, layer_id x) {
-  return write_layer(
-      w, (layer){type, 1, node->type, "keep_dims=\"true\"", INPUTS(x, write_axes(w, node->axes))});
+static layer_id write_stencil(writer *w, const tn_unit_node *node, const layer_id *in) {
+  tn_type type = node->type;
+  if (does(node, "max")) {
+    layer_id highest_class = pool(w, "MaxPool", node, write_classes(w, type, in[0]));
+    return mend_maximum(w, type, pool(w, "MaxPool", node, in[0]), highest_class);
+  }
+  double taps = 1;
+  for (int axis = 2; axis < node->shape.rank; axis++) taps *= (double)node->window[axis];
+  layer_id mean = pool(w, "AvgPool", node, in[0]);
+  return write_binary(w, "Multiply", type, mean, write_number(w, type, taps));
+}
+
+static layer_id reduce(writer *w, const char *kind, tn_type type, layer_id x, uint32_t axes) {
+  return write_layer(w, (layer){kind, 1, type, "keep_dims=\"true\"", INPUTS(x, write_axes(w, axes))});
+}
+
+static layer_id negate_if(writer *w, bool negates, tn_type type, layer_id x) {
+  return negates ? write_layer(w, (layer){"Negative", 1, type, INPUTS(x)}) : x;
 }
 
 static layer_id write_reduce(writer *w, const tn_unit_node *node, const layer_id *in) {
-  return reduce(w, FIND(reductions, node)->type, node, in[0]);
+  tn_type type = node->type;
+  const char *kind = FIND(reductions, node)->type;
+  bool is_min = does(node, "min");
+  layer_id x = negate_if(w, is_min, type, in[0]), y = reduce(w, kind, type, x, node->axes);
+  if (is_min || does(node, "max"))
+    y = mend_maximum(w, type, y, reduce(w, kind, type, write_classes(w, type, x), node->axes));
+  return negate_if(w, is_min, type, y);
 }
 
+// OpenVINO leaves numbers in a row that has NaN. Mending that also keeps it from fusing attention, which
+// crashes where a choice follows.
 static layer_id softmax(writer *w, tn_type type, layer_id x, int axis, bool logarithm) {
   words data = words_of("axis=\"%d\"", axis);
-  return write_layer(
+  layer_id y = write_layer(
       w, (layer){logarithm ? "LogSoftmax" : "SoftMax", logarithm ? 5 : 1, type, data.chars, INPUTS(x)});
+  return keep_nan(w, type, reduce(w, "ReduceSum", type, y, 1U << axis), y);
 }
 
 static layer_id write_softmax(writer *w, const tn_unit_node *node, const layer_id *in) {
@@ -205,17 +221,17 @@ static layer_id write_normalize(writer *w, const tn_unit_node *node, const layer
                           node->number * 1e30);
     return write_layer(w, (layer){"MVN", 6, type, data.chars, INPUTS(in[0], write_axes(w, node->axes))});
   }
-  layer_id mean = reduce(w, "ReduceMean", node, binary(w, "Multiply", type, in[0], in[0]));
-  layer_id sum = binary(w, "Add", type, mean, number(w, type, node->number));
+  layer_id mean = reduce(w, "ReduceMean", type, write_binary(w, "Multiply", type, in[0], in[0]), node->axes);
+  layer_id sum = write_binary(w, "Add", type, mean, write_number(w, type, node->number));
   layer_id root = write_layer(w, (layer){"Sqrt", 1, type, INPUTS(sum)});
-  return write_layer(w, (layer){"Divide", 1, type, BROADCASTS " m_pythondiv=\"false\"", INPUTS(in[0], root)});
+  return write_binary(w, "Divide", type, in[0], root);
 }
 
 static layer_id write_attention(writer *w, const tn_unit_node *node, const layer_id *in) {
   tn_type type = node->type;
   layer_id scores = multiply(w, type, in[0], in[1], true);
-  scores = binary(w, "Multiply", type, scores, number(w, type, node->number));
-  if (node->operand_count > 3) scores = binary(w, "Add", type, scores, in[3]);
+  scores = write_binary(w, "Multiply", type, scores, write_number(w, type, node->number));
+  if (node->operand_count > 3) scores = write_binary(w, "Add", type, scores, in[3]);
   return multiply(w, type, softmax(w, type, scores, node->shape.rank - 1, false), in[2], false);
 }
 
@@ -260,8 +276,7 @@ static bool is_plain_pool(const tn_unit_node *node) {
 
 static bool has_operation(const tn_unit_node *node) {
   switch (node->primitive) {
-  case TN_PRIMITIVE_MAP:
-    return does(node, "copy") || (does(node, "cast") && node->type != TN_TYPE_BOOL) || FIND(maps, node);
+  case TN_PRIMITIVE_MAP: return has_map(node);
   case TN_PRIMITIVE_PAD:
     return FIND(edges, node) && has_plain_edges(node) && node->operands[1]->shape.rank == 0;
   case TN_PRIMITIVE_CONV: return has_plain_edges(node);
@@ -283,12 +298,8 @@ const char *model_refusal(const tn_unit_node *node) {
 static layer_id write_node(writer *w, const tn_unit_node *node, const layer_id *written) {
   if (node->primitive == TN_PRIMITIVE_CONSTANT)
     return write_constant(w, node->type, &node->shape, node->data);
-  if (node->primitive == TN_PRIMITIVE_INPUT) {
-    words data = words_of("shape=\"%s\" element_type=\"%s\"",
-                          list_of(node->shape.dims, node->shape.rank).chars, type_word(node->type));
-    return write_layer(
-        w, (layer){"Parameter", 1, node->type, data.chars, words_of("input_%zu", node->index).chars});
-  }
+  if (node->primitive == TN_PRIMITIVE_INPUT)
+    return write_input(w, node->type, &node->shape, words_of("input_%zu", node->index).chars);
   layer_id in[TN_UNIT_MAX_OPERANDS] = {0};
   for (int i = 0; i < node->operand_count; i++) in[i] = written[node->operands[i]->index];
   return writers[node->primitive](w, node, in);
@@ -301,7 +312,7 @@ bool model_write(writer *w, const tn_unit_graph *graph) {
   // Each output has a layer of its own to carry its name.
   for (size_t i = 0; i < graph->output_count; i++) {
     const tn_unit_node *node = graph->outputs[i];
-    layer_id named = convert(w, written[node->index], node->type, words_of("output_%zu", i).chars);
+    layer_id named = write_convert(w, written[node->index], node->type, words_of("output_%zu", i).chars);
     write_layer(w, (layer){"Result", 1, INPUTS(named)});
   }
   free(written);

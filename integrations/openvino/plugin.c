@@ -11,7 +11,8 @@
 
 typedef struct unit {
   ov_core_t *core;
-  char device[64];
+  char device[256];
+  bool has_fp32;
 } unit;
 
 typedef struct port {
@@ -55,30 +56,46 @@ static void close_unit(void *handle) {
   free(u);
 }
 
-// A device without fp32, as an NPU is, takes a model of floats only where the caller has allowed fp16.
-static bool describe(const unit *u, tn_unit_info *info, tn_unit_text *error) {
+static bool describe_member(unit *u, const char *device, tn_unit_text *names, tn_unit_text *error) {
   char *name = NULL, *abilities = NULL;
-  ov_version_t version = {0};
   bool is_known =
-      succeeds(ov_core_get_property(u->core, u->device, ov_property_key_device_full_name, &name), error) &&
-      succeeds(ov_core_get_property(u->core, u->device, ov_property_key_device_capabilities, &abilities),
-               error) &&
-      succeeds(ov_get_openvino_version(&version), error);
+      succeeds(ov_core_get_property(u->core, device, ov_property_key_device_full_name, &name), error) &&
+      succeeds(ov_core_get_property(u->core, device, ov_property_key_device_capabilities, &abilities), error);
   if (is_known) {
-    snprintf(info->device.chars, sizeof info->device.chars, "%s (%s), OpenVINO %s", u->device, name,
-             version.buildNumber);
-    info->primitives = model_primitives();
-    info->types =
-        1U << TN_TYPE_F16 | 1U << TN_TYPE_BOOL | (strstr(abilities, "FP32") ? 1U << TN_TYPE_F32 : 0);
-    ov_version_free(&version);
-  } else {
-    refuse(error,
-           words_of("it can't use the device %s. Name another with device=NAME. %s", u->device, error->chars)
-               .chars);
+    size_t length = strlen(names->chars);
+    snprintf(names->chars + length, sizeof names->chars - length, "%s%s", length ? ", " : "", name);
+    u->has_fp32 &= strstr(abilities, "FP32") != NULL;
   }
   ov_free(name);
   ov_free(abilities);
   return is_known;
+}
+
+// "AUTO:NPU,-GPU" or "BATCH:GPU(4)" has no properties, but the devices that it lists have.
+static bool describe_members(unit *u, tn_unit_text *names, tn_unit_text *error) {
+  int head = (int)strcspn(u->device, ":");
+  for (const char *member = u->device + head; *member++; member += strcspn(member, ","))
+    if (*member != '-' &&
+        !describe_member(u, words_of("%.*s", (int)strcspn(member, ",("), member).chars, names, error))
+      return false;
+  return names->chars[0] || describe_member(u, words_of("%.*s", head, u->device).chars, names, error);
+}
+
+// A device without fp32, as an NPU is, takes a model of floats only where the caller has allowed fp16.
+static bool describe(unit *u, tn_unit_info *info, tn_unit_text *error) {
+  tn_unit_text names = {""};
+  ov_version_t version = {0};
+  u->has_fp32 = true;
+  if (!describe_members(u, &names, error) || !succeeds(ov_get_openvino_version(&version), error))
+    return refuse(error, words_of("it can't use the device %s. Name another with device=NAME. %s", u->device,
+                                  error->chars)
+                             .chars);
+  snprintf(info->device.chars, sizeof info->device.chars, "%s (%.160s), OpenVINO %s", u->device, names.chars,
+           version.buildNumber);
+  info->primitives = model_primitives();
+  info->types = 1U << TN_TYPE_F16 | 1U << TN_TYPE_BOOL | (u->has_fp32 ? 1U << TN_TYPE_F32 : 0);
+  ov_version_free(&version);
+  return true;
 }
 
 static bool open_unit(const char *options, tn_unit_info *info, void **handle, tn_unit_text *error) {
@@ -108,15 +125,19 @@ static void destroy(void *handle) {
   free(p);
 }
 
-// Left to itself, OpenVINO computes in bf16 on some processors.
-static const char *precision_for(const tn_unit_graph *graph) {
-  bool has_fp32 = false;
-  for (size_t i = 0; i < graph->node_count; i++) has_fp32 |= graph->nodes[i].type == TN_TYPE_F32;
+// Only in fp32 can a quotient be made exact.
+static bool computes_fp32(const unit *u, const tn_unit_graph *graph) {
+  bool needs_fp32 = false;
+  for (size_t i = 0; i < graph->node_count; i++)
+    needs_fp32 |= graph->nodes[i].type == TN_TYPE_F32 || does(&graph->nodes[i], "div");
   bool narrows = graph->precision == TN_PRECISION_FP16 || graph->precision == TN_PRECISION_INT8;
-  return has_fp32 && !narrows ? "f32" : "f16";
+  return u->has_fp32 && needs_fp32 && !narrows;
 }
 
 static bool build(const unit *u, const tn_unit_graph *graph, program *p, tn_unit_text *error) {
+  p->source.computes_fp32 = computes_fp32(u, graph);
+  // Left to itself, OpenVINO computes in bf16 on some processors.
+  const char *precision = p->source.computes_fp32 ? "f32" : "f16";
   if (!model_write(&p->source, graph)) return refuse(error, "the host has no memory left");
   const buffer *xml = &p->source.layers, *weights = &p->source.weights;
   ov_shape_t shape = {1, &(int64_t){(int64_t)weights->count}};
@@ -125,7 +146,7 @@ static bool build(const unit *u, const tn_unit_graph *graph, program *p, tn_unit
              ov_core_read_model_from_memory_buffer(u->core, xml->bytes, xml->count, p->weights, &p->model),
              error) &&
          succeeds(ov_core_compile_model(u->core, p->model, u->device, 2, &p->compiled,
-                                        ov_property_key_hint_inference_precision, precision_for(graph)),
+                                        ov_property_key_hint_inference_precision, precision),
                   error) &&
          succeeds(ov_compiled_model_create_infer_request(p->compiled, &p->request), error);
 }
@@ -160,7 +181,10 @@ static bool bind_port(const program *p, port *to, const void *data, tn_unit_text
 }
 
 static bool run(void *handle, const void *const *inputs, void *const *outputs, tn_unit_text *error) {
+  static const bool truth = true;
   program *p = handle;
+  if (p->source.has_truth && !bind_port(p, &(port){TN_TYPE_BOOL, {0}, UNKNOWN_TRUTH}, &truth, error))
+    return false;
   for (size_t i = 0; i < p->port_count; i++)
     if (!bind_port(p, &p->ports[i], i < p->input_count ? inputs[i] : outputs[i - p->input_count], error))
       return false;

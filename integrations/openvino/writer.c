@@ -92,6 +92,18 @@ layer_id write_integers(writer *w, const int64_t *numbers, int count) {
   return write_constant(w, TN_TYPE_I64, &(tn_shape){1, {count}}, numbers);
 }
 
+layer_id write_input(writer *w, tn_type type, const tn_shape *shape, const char *name) {
+  words data =
+      words_of("shape=\"%s\" element_type=\"%s\"", list_of(shape->dims, shape->rank).chars, type_word(type));
+  return write_layer(w, (layer){"Parameter", 1, type, data.chars, name});
+}
+
+layer_id write_unknown_truth(writer *w) {
+  if (!w->has_truth) w->truth = write_input(w, TN_TYPE_BOOL, &(tn_shape){0}, UNKNOWN_TRUTH);
+  w->has_truth = true;
+  return w->truth;
+}
+
 bool writer_finish(writer *w) {
   append_text(w, &w->layers, "</layers><edges>\n");
   append(w, &w->layers, w->edges.bytes, w->edges.count);

@@ -2,7 +2,18 @@
 // make one.
 #pragma once
 
+#include <string.h>
 #include <tenon/unit.h>
+
+// An input that each run binds to true.
+#define UNKNOWN_TRUTH "truth"
+
+static inline bool does(const tn_unit_node *node, const char *name) {
+  return strcmp(node->operation, name) == 0;
+}
+
+// A layer, which has one result.
+typedef int layer_id;
 
 typedef struct buffer {
   char *bytes;
@@ -13,11 +24,10 @@ typedef struct buffer {
 typedef struct writer {
   buffer layers, edges, weights;
   int layer_count;
-  bool has_failed;
+  layer_id truth; // if it `has_truth`
+  bool has_truth, has_failed;
+  bool computes_fp32; // also for layers of fp16
 } writer;
-
-// A layer, which has one result.
-typedef int layer_id;
 
 typedef struct layer {
   const char *type;
@@ -46,6 +56,8 @@ const char *type_word(tn_type type);
 layer_id write_layer(writer *w, layer added);
 layer_id write_constant(writer *w, tn_type type, const tn_shape *shape, const void *data);
 layer_id write_integers(writer *w, const int64_t *numbers, int count);
+layer_id write_input(writer *w, tn_type type, const tn_shape *shape, const char *name);
+layer_id write_unknown_truth(writer *w);
 // Leaves the whole XML in `layers`. False if memory ran out.
 bool writer_finish(writer *w);
 void writer_free(writer *w);

@@ -6,9 +6,10 @@ import subprocess
 import numpy as np
 import pytest
 
+import tenon
 from support import BUILD, ROOT
-from support.command import assert_refused, save_model, tenon_json
-from support.nodes import integers, noise
+from support.command import assert_refused, parse_model, save_model, tenon_json
+from support.nodes import floats, integers, noise, on_onnx_runtime
 from support.placement import TEST_PLUGIN, assert_runs_right, save_perceptron, units_by_layer
 
 PLUGGED = ("--plugin", TEST_PLUGIN)
@@ -160,5 +161,75 @@ def test_openvino_runs_an_encoder(tmp_path, on_openvino):
     assert_runs_right(model, *on_openvino, x=noise(2, 7, 16, scale=1))
 
 
-def test_openvino_names_a_device_that_is_not_there(tmp_path, on_openvino):
-    assert_refused(["explain", save_perceptron(tmp_path), *on_openvino[:-1], "device=ABACUS"], "ABACUS", status=3)
+@pytest.fixture(scope="module")
+def run_on_openvino(on_openvino):
+    device, plugin = tenon.Device(units="cpu", cache_dir=""), tenon.Plugin(on_openvino[3], "device=CPU")
+    return lambda model, inputs: tenon.load(model, device=device, units="npu", plugin=plugin).run(inputs)[0]
+
+
+def model_of(nodes, inputs, **weights):
+    ports = ", ".join(f"float{list(x.shape) if x.ndim else ''} {name}" for name, x in inputs.items())
+    return parse_model(f"({ports}) => (y) {{ {nodes} }}", 21, **weights)
+
+
+COUNTS = np.arange(1, 200, dtype=np.float32)
+HALVES = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+TIES = np.append((HALVES[1:] + HALVES[:-1]) / 2, floats(65520, -1e9, np.inf, np.nan))
+SPECIAL = floats(np.nan, np.inf, -np.inf, 0, 1, -1, 1e-30, 1e-5, 0.12, 0.13, 88.5)
+ROWS = floats([1, np.nan, 2], [-np.inf] * 3, [np.inf] * 3, [1, np.inf, 3], [3, 2, 1])
+
+
+@pytest.mark.parametrize(
+    ("nodes", "inputs", "weights", "expected"),
+    [
+        ("q = Div(x, c) y = Floor(q)", {"x": COUNTS * 41}, {"c": floats(41)}, COUNTS),
+        ("y = Div(x, z)", {"x": COUNTS[:, None], "z": COUNTS}, {}, COUNTS[:, None] / COUNTS),
+        ("a = Cast<to = 10>(x) y = Cast<to = 1>(a)", {"x": TIES[:-4]}, {}, TIES[:-4].astype(np.float16)),
+        ("a = Cast<to = 10>(x) y = Cast<to = 1>(a)", {"x": TIES[-4:]}, {}, [np.inf, -np.inf, np.inf, np.nan]),
+        ("a = Add(x, c) y = Sub(a, c)", {"x": COUNTS / 4}, {"c": floats(3 << 22)}, np.round(COUNTS / 4)),
+        (
+            "y = Pad(x, pads, z)",
+            {"x": floats(1, 2), "z": np.array(7, "f")},
+            {"pads": np.array([1, 2])},
+            [7, 1, 2, 7, 7],
+        ),
+        ("c = Concat<axis = 0>(x, x) a = Abs(c) y = Add(a, c)", {"x": floats(-1, 2)}, {}, [0, 4, 0, 4]),
+        ("y = Max(x, z)", {"x": SPECIAL[:, None], "z": SPECIAL}, {}, np.maximum(SPECIAL[:, None], SPECIAL)),
+        ("y = Min(x, c)", {"x": SPECIAL[:, None]}, {"c": SPECIAL}, np.minimum(SPECIAL[:, None], SPECIAL)),
+        ("y = Relu(x)", {"x": SPECIAL}, {}, np.maximum(SPECIAL, 0)),
+        ("y = ReduceMin<keepdims = 0>(x, axes)", {"x": ROWS}, {"axes": np.array([1])}, ROWS.min(1)),
+        ("y = MaxPool<kernel_shape = [3]>(x)", {"x": ROWS[None]}, {}, ROWS.max(1)[None, :, None]),
+        ("a = Softmax(x) y = Floor(a)", {"x": ROWS}, {}, [[np.nan] * 3] * 4 + [[0] * 3]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_openvino_gives_exact_results(run_on_openvino, nodes, inputs, weights, expected):
+    np.testing.assert_array_equal(run_on_openvino(model_of(nodes, inputs, **weights), inputs), expected)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "inputs", "weights"),
+    [
+        ("y = Exp(x)", {"x": SPECIAL}, {}),
+        ("y = Erf(x)", {"x": SPECIAL}, {}),
+        ("y = Conv<pads = [0, 1, 4, 1], strides = [1, 2]>(x, w)", {"x": abs(noise(1, 1, 2, 2))},
+         {"w": abs(noise(73, 1, 5, 4))}),
+        ("y = Conv<strides = [1, 2]>(x, w)", {"x": abs(noise(1, 1, 12, 5))}, {"w": abs(noise(1, 1, 1, 5))}),
+        ("s = MatMul(q, k) p = Softmax(s) m = MatMul(p, v) y = HardSigmoid(m)",
+         {"q": noise(1, 3, 8, 8, scale=0.2), "k": noise(1, 3, 8, 16), "v": noise(1, 3, 16, 5, scale=0.2)}, {}),
+    ],
+    ids=["exp", "erf", "a window larger than the input", "a stride with no step", "attention before a choice"],
+)  # fmt: skip
+def test_openvino_gives_close_results(run_on_openvino, nodes, inputs, weights):
+    model = model_of(nodes, inputs, **weights)
+    np.testing.assert_allclose(run_on_openvino(model, inputs), on_onnx_runtime(model, inputs)[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("device", ["AUTO", "AUTO:CPU", "AUTO:CPU,-GPU", "HETERO:CPU", "BATCH:CPU(2)"])
+def test_openvino_opens_a_device_that_lists_others(tmp_path, on_openvino, device):
+    assert_runs_right(save_perceptron(tmp_path), *on_openvino[:-1], f"device={device}")
+
+
+@pytest.mark.parametrize("device", ["ABACUS", "AUTO:CPU,ABACUS"])
+def test_openvino_names_a_device_that_is_not_there(tmp_path, on_openvino, device):
+    assert_refused(["explain", save_perceptron(tmp_path), *on_openvino[:-1], f"device={device}"], "ABACUS", status=3)
