@@ -8,13 +8,14 @@ import re
 import numpy as np
 import onnx
 import pytest
+import torch
 from PIL import Image
 
 from support import ROOT
 from support.built import shared_device
 from support.command import ON_CPU, ON_GPU, assert_refused, parse_model, save_array, save_model, tenon
-from support.nodes import noise, on_onnx_runtime
-from tenon import Error, Graph
+from support.nodes import integers, noise, on_onnx_runtime
+from tenon import Error, Graph, Model, Preprocessing
 from tenon._library import lib
 
 SCALED = "(float[n, 3] x, float[3] k, int64[n, 1] i) => (float[n, 3] y, float[n, 1] z)"
@@ -191,6 +192,8 @@ MEETING = {
     "count": f"{COUNT} y = Div(x, c)",
     "place": f"{PLACES} f = Cast<to = 1>(p) y = Add(x, f)",
     "wrong offsets": f"{PLACES} i = Add(p, picks) t = Reshape(x, flat) y = Gather(t, i)",
+    "a place too far": f"{PLACES} b = ArgMax<axis = 1>(x) o = Mul(p, four) j = Sub(o, one) i = Add(b, j)"
+    "t = Reshape(x, flat) y = Gather(t, i)",
     "branch": branch_on("x"),
     "loop": loop_of("m = ReduceMax(a) z = Div(a, m)"),
 }
@@ -204,6 +207,9 @@ APART = {
     "offsets": f"{PLACES} o = Mul(p, four) i = Add(o, picks) t = Reshape(x, flat) y = Gather(t, i)",
     "assignment": f"{PLACES} z = Mul(p, zero) i = Concat<axis = 1>(p, z) m = ReduceMax<axes = [1], keepdims = 0>(x)"
     "y = ScatterND(x, i, m)",
+    "pooled": f"{PLACES} b = ArgMax<axis = 1>(x) o = Mul(p, four) i = Add(b, o) t = Reshape(x, flat) y = Gather(t, i)",
+    "pooled by tuples": f"{PLACES} b = ArgMax<axis = 1>(x) i = Concat<axis = 1>(p, b) t = Reshape(x, items)"
+    "y = GatherND(t, i)",
     "best two": "k = Add(ones, ones) v, i = TopK(x, k) y = GatherElements<axis = 1>(x, i)",
     "loop": loop_of("m = MatMul(a, w) z = Tanh(m)"),
 }
@@ -267,6 +273,40 @@ def test_an_input_that_is_as_long_as_the_batch_by_chance_is_shared(cpu_device):
         model = parse_model(f"(float[n, 3] x, float[{size}] k) => (float[n, 3] y) {{ y = Mul(x, k) }}")
         x, k = noise(3, 3), noise(3, seed=1)
         np.testing.assert_array_equal(cpu_device.compile(model, just_in_time=True).run_batches([x, k])[0], x * k)
+
+
+def test_a_branch_that_all_items_take_is_batched(cpu_device):
+    model = parse_model(f"(float[n, 4] x, float k) => (float[n, 4] y) {{ {branch_on('k')} }}", limit=WEIGHTS["limit"])
+    pipeline = cpu_device.compile(model, dims={"n": 2})
+    assert lib.tn_pipeline_batch_size(pipeline, 3) == 2
+    np.testing.assert_array_equal(pipeline.run_batches([ROWS, 1])[0], -ROWS)
+
+
+class Classifier(torch.nn.Module):
+    """Windows, attention with a mask, a class token and a recurrent layer, as exporters spell them."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.token = torch.nn.Conv2d(3, 8, 3, 2), torch.nn.Parameter(torch.randn(1, 1, 8))
+        self.attention, self.lstm = torch.nn.MultiheadAttention(8, 2), torch.nn.LSTM(8, 6)
+
+    def forward(self, x):
+        x = torch.nn.functional.interpolate(torch.max_pool2d(self.conv(x), 2), scale_factor=1.5)
+        x[:, :2] = x[:, :2].sigmoid()
+        x = torch.cat([self.token.expand(x.shape[0], 1, 8), x.flatten(2).transpose(1, 2)], 1).transpose(0, 1)
+        return self.lstm(self.attention(x, x, x, key_padding_mask=x[..., 0].T)[0])[0][-1]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_exported_model_is_batched_behind_its_preprocessing(tmp_path, cpu_device):
+    torch.manual_seed(0)
+    model, pixels = Classifier().eval(), integers(0, 256, 5, 17, 17, 3, dtype=np.uint8)
+    x = torch.tensor(pixels).permute(0, 3, 1, 2) / 255
+    torch.onnx.export(model, (x,), tmp_path / "m.onnx", input_names=["x"], dynamic_axes={"x": {0: "n"}}, dynamo=False)
+    steps = Preprocessing(source=(17, 17), scale=1 / 255)
+    pipeline = cpu_device.compile(Model(tmp_path / "m.onnx").with_preprocessing(steps), dims={"n": [1, 4]})
+    assert lib.tn_pipeline_batch_size(pipeline, 5) == 4
+    np.testing.assert_allclose(pipeline.run_batches([pixels])[0], model(x).detach(), atol=1e-5)
 
 
 def random_chain(seed):

@@ -2,6 +2,7 @@
 #include "frontend/onnx/operators/common.h"
 
 #include "base/type.h"
+#include "ir/constant.h"
 
 #include <inttypes.h>
 
@@ -70,6 +71,20 @@ ir_value onnx_flatten_coordinates(ir_graph *g, ir_value tuples, const int64_t *d
   return ir_binary(g, IR_CHECK, ir_select(g, inside, offset, ir_integer(g, TN_TYPE_I64, total)), inside);
 }
 
+// PyTorch exports x[arange(n), i] with tuples that start with their own row. That is a batch axis.
+static bool counts_rows(ir_graph *g, ir_value tuples, int64_t rows) {
+  const ir_node *joined = ir_at(g, tuples);
+  if (joined->op != IR_CONCAT || joined->is_constant || joined->axis == 0 ||
+      joined->axis != joined->shape.rank - 1 || joined->shape.dims[0] != rows)
+    return false;
+  ir_value first = joined->operands[0];
+  const void *data =
+      ir_at(g, first)->is_constant && ir_dim(g, first, -1) == 1 ? ir_constant_data(g, first) : NULL;
+  for (int64_t i = 0, count = ir_elements(g, first); data && i < count; i++)
+    if (type_read_int(joined->type, data, (size_t)i) != i / (count / rows)) return false;
+  return data != NULL;
+}
+
 static void lower_gather_nd(onnx_node *node) {
   ir_graph *g = node->graph;
   ir_value data = onnx_input(node, 0), tuples = index_input(node, 1);
@@ -80,6 +95,12 @@ static void lower_gather_nd(onnx_node *node) {
   if (!onnx_require(node, fits, "the indices %s don't fit the data %s with %" PRId64 " batch axes",
                     shape_describe(by).chars, shape_describe(from).chars, batch_rank)) {
     return;
+  }
+  if (batch_rank == 0 && counts_rows(g, tuples, from->dims[0])) {
+    const ir_node *joined = ir_at(g, tuples);
+    tuples = ir_concat(g, joined->operands + 1, (size_t)joined->operand_count - 1, -1);
+    width--;
+    batch_rank = 1;
   }
   int first = (int)batch_rank, end = first + (int)width;
   int64_t dims[2 * TN_MAX_RANK], batches = shape_span(from, 0, first);
