@@ -134,7 +134,7 @@ static void report_failure(folder_run *r, const char *path, const char *message)
 
 static void rank_item(void *context) {
   folder_run *r = context;
-  r->top = rank_classes(outputs_scores(r->results), top_count(r->given), r->names);
+  r->top = rank_classes(r->pipeline, outputs_scores(r->results), top_count(r->given), r->names);
 }
 
 static void report_item(folder_run *r, const char *path) {

@@ -49,7 +49,7 @@ static exit_status run_once(job *work, const char *const *files) {
   outputs all = outputs_of(result);
   ranking top = {0};
   bool ranks = given->top || given->labels;
-  if (ranks) top = rank_classes(outputs_scores(all), top_count(given), names);
+  if (ranks) top = rank_classes(pipeline, outputs_scores(all), top_count(given), names);
   if (given->output_folder) outputs_write(all, given->output_folder);
   tn_units units = tn_result_units(result);
   job_note_device(work, units);

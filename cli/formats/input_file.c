@@ -4,8 +4,12 @@
 #include "formats/npy.h"
 #include "formats/npz.h"
 #include "support/attempt.h"
+#include "support/bounds.h"
 
+#include <ctype.h>
 #include <stdlib.h>
+
+#define FORMATS "a .npy, .npz, .pb, PNG, JPEG, WebP, GIF, BMP or TIFF file"
 
 enum { NAMES_SHOWN = 20 };
 
@@ -27,18 +31,44 @@ static array decode_archive(const file_bytes *file, const char *name, size_t pla
        names);
 }
 
+static bool is_text(const file_bytes *file) {
+  enum { BYTES_SEEN = 256 };
+  for (size_t i = 0; i < file->size && i < BYTES_SEEN; i++)
+    if (file->data[i] < ' ' && !isspace(file->data[i])) return false;
+  return true;
+}
+
+static bool is_model(const file_bytes *file) {
+  tn_graph *graph = NULL;
+  bool loads = tn_graph_load_memory_with_limits(file->data, file->size, bounds(), &graph) == TN_OK;
+  tn_graph_release(graph);
+  return loads;
+}
+
+// An ONNX tensor has no mark of its own. Writers start it with its sizes, or a scalar with its type, so only
+// such a file may be one that is damaged. Returns if the library's message says it best.
+static void refuse_other_format(const file_bytes *file, tn_status status) {
+  enum { SIZE_TAG = 0x08, SIZES_TAG = 0x0A, TYPE_TAG = 0x10 };
+  const char *path = file->path, *cause = text_of("%s", tn_last_error());
+  file_kind kind = file_kind_of(file->data, file->size);
+  if (kind.what)
+    quit(EXIT_BAD_INPUT, "%s is %s. %s.", path, kind.what, kind.as_data ? kind.as_data : "Give a .npy file");
+  bool may_be_tensor = file->data[0] == SIZE_TAG || file->data[0] == SIZES_TAG || file->data[0] == TYPE_TAG;
+  if (is_text(file))
+    quit(EXIT_BAD_INPUT, "%s is text, not " FORMATS ". Save its numbers with numpy.save.", path);
+  if (!may_be_tensor) quit(EXIT_BAD_INPUT, "%s is not " FORMATS ". Convert it to one of those.", path);
+  if (status != TN_ERROR_MODEL) return;
+  if (is_model(file)) quit(EXIT_BAD_INPUT, "%s is a model, not an input. Give " FORMATS ".", path);
+  quit(EXIT_BAD_INPUT, "%s is not a .npy, .npz or image file, nor a whole ONNX tensor (%s)", path, cause);
+}
+
 static array decode_tensor(const file_bytes *file, const char *name, size_t place) {
   if (starts_with(file, NPY_MAGIC)) return npy_read(file);
   if (starts_with(file, ZIP_MAGIC)) return decode_archive(file, name, place);
   if (!file->size) quit(EXIT_BAD_INPUT, "%s is empty", file->path);
   tn_result *result = NULL;
   tn_status status = tn_result_from_onnx_tensor(file->data, file->size, &result);
-  file_kind kind = file_kind_of(file->data, file->size);
-  if (status != TN_OK && kind.as_data)
-    quit(EXIT_BAD_INPUT, "%s is %s. %s.", file->path, kind.what, kind.as_data);
-  if (status == TN_ERROR_MODEL)
-    quit(EXIT_BAD_INPUT, "%s is not a .npy, .npz, PNG or JPEG file, nor a whole ONNX tensor (%s)", file->path,
-         tn_last_error());
+  if (status != TN_OK) refuse_other_format(file, status);
   require_of(file->path, status);
   array values = array_copy(tn_result_output(result, 0));
   tn_result_release(result);

@@ -15,22 +15,22 @@ static void release_graph(void *graph) { tn_graph_release(graph); }
 static void release_pipeline(void *pipeline) { tn_pipeline_release(pipeline); }
 
 // NULL if the host is to do it. As for a model, a software driver is used only if the host is not allowed.
-static tn_device *gpu_of(const preprocessor *engine) {
+static tn_device *gpu_of(const preprocessor *engine, tn_type type) {
   tn_units allowed = engine->work ? engine->work->given->units : TN_UNIT_CPU;
   if (allowed && !(allowed & TN_UNIT_GPU)) return NULL;
   tn_device *device = job_device(engine->work);
   const tn_device_info *info = tn_device_get_info(device);
   bool host_is_faster = info->kind == TN_DEVICE_SOFTWARE && (!allowed || allowed & TN_UNIT_CPU);
-  return info->gpu_types >> TN_TYPE_U8 & 1 && !host_is_faster ? device : NULL;
+  return info->gpu_types >> type & 1 && !host_is_faster ? device : NULL;
 }
 
-static tn_pipeline *compile(tn_device *device, tn_unit unit, const char *path,
+static tn_pipeline *compile(tn_device *device, tn_unit unit, const char *path, tn_type type,
                             const tn_preprocess_desc *desc) {
   tn_graph *g = NULL;
   tn_pipeline *pipeline = NULL;
   require(tn_graph_create_with_limits(bounds(), &g));
   guard(release_graph, g);
-  tn_value source = tn_input(g, "pixels", TN_TYPE_U8, TN_SHAPE(1, TN_OPEN, TN_OPEN, desc->channels));
+  tn_value source = tn_input(g, "pixels", type, TN_SHAPE(1, TN_OPEN, TN_OPEN, desc->channels));
   tn_value params =
       desc->dynamic ? tn_input(g, "params", TN_TYPE_F32, TN_SHAPE(1, TN_PREPROCESS_PARAMS)) : TN_NO_VALUE;
   tn_output(g, "result", tn_preprocess(g, source, params, desc));
@@ -41,10 +41,10 @@ static tn_pipeline *compile(tn_device *device, tn_unit unit, const char *path,
   return pipeline;
 }
 
-static array run(tn_pipeline *pipeline, const char *path, const tn_preprocess_desc *desc,
-                 const uint8_t *pixels, const tn_preprocess_params *params) {
+static array run(tn_pipeline *pipeline, const char *path, const image *picture,
+                 const tn_preprocess_params *params) {
   tn_host_tensor tensors[] = {
-      {NULL, TN_TYPE_U8, {4, {1, desc->source.height, desc->source.width, desc->channels}}, pixels},
+      {NULL, picture->type, {4, {1, picture->height, picture->width, picture->channels}}, picture->pixels},
       {NULL, TN_TYPE_F32, {2, {1, TN_PREPROCESS_PARAMS}}, params}};
   tn_result *result = NULL;
   require_of(path, tn_run(pipeline, TN_DESC(tn_run_desc, .inputs = tensors, .input_count = params ? 2 : 1),
@@ -57,9 +57,9 @@ static array run(tn_pipeline *pipeline, const char *path, const tn_preprocess_de
 static array run_fixed(preprocessor *engine, const char *path, const image *picture,
                        const tn_preprocess_desc *desc) {
   if (!engine->host) require(tn_device_create(TN_DESC(tn_device_desc, .units = TN_UNIT_CPU), &engine->host));
-  tn_pipeline *pipeline = compile(engine->host, TN_UNIT_CPU, path, desc);
+  tn_pipeline *pipeline = compile(engine->host, TN_UNIT_CPU, path, picture->type, desc);
   guard(release_pipeline, pipeline);
-  array values = run(pipeline, path, desc, picture->pixels, NULL);
+  array values = run(pipeline, path, picture, NULL);
   unguard();
   tn_pipeline_release(pipeline);
   return values;
@@ -110,7 +110,7 @@ static double taps_on_gpu(const tn_preprocess_desc *desc, tn_extent size) {
 
 static bool same_work(const tn_preprocess_desc *a, const tn_preprocess_desc *b) {
   return a->result.width == b->result.width && a->result.height == b->result.height && a->type == b->type &&
-         a->channels == b->channels && a->channels_last == b->channels_last;
+         a->channels == b->channels && a->channels_last == b->channels_last && a->filter == b->filter;
 }
 
 // Images of about one size share their shaders.
@@ -120,25 +120,26 @@ static array on_gpu(preprocessor *engine, tn_device *device, const char *path, c
   desc.source = (tn_extent){room_for(frame->size.width), room_for(frame->size.height)};
   tn_preprocess_params params;
   require_of(path, tn_preprocess_resolve(&desc, frame, &params));
-  if (!engine->pipeline || !same_work(&desc, &engine->compiled)) {
-    tn_pipeline *pipeline = compile(device, TN_UNIT_GPU, path, &desc);
+  if (!engine->pipeline || picture->type != engine->source_type || !same_work(&desc, &engine->compiled)) {
+    tn_pipeline *pipeline = compile(device, TN_UNIT_GPU, path, picture->type, &desc);
     tn_pipeline_release(engine->pipeline);
     engine->pipeline = pipeline;
     engine->compiled = desc;
+    engine->source_type = picture->type;
   }
-  uint8_t *room = allocate((size_t)desc.source.width * (size_t)desc.source.height, (size_t)picture->channels);
-  memcpy(room, picture->pixels, (size_t)(picture->width * picture->height * picture->channels));
-  guard(free, room);
-  array values = run(engine->pipeline, path, &desc, room, &params);
+  image room = image_create(desc.source.width, desc.source.height, picture->channels, picture->type);
+  memcpy(room.pixels, picture->pixels, image_bytes(picture));
+  guard(free, room.pixels);
+  array values = run(engine->pipeline, path, &room, &params);
   unguard();
-  free(room);
+  free(room.pixels);
   return values;
 }
 
 array resample(preprocessor *engine, const char *path, const image *picture, tn_preprocess_desc desc,
                tn_frame_desc frame) {
   frame.size = (tn_extent){(int32_t)picture->width, (int32_t)picture->height};
-  tn_device *gpu = taps_on_gpu(&desc, frame.size) < MOST_GPU_TAPS ? gpu_of(engine) : NULL;
+  tn_device *gpu = taps_on_gpu(&desc, frame.size) < MOST_GPU_TAPS ? gpu_of(engine, picture->type) : NULL;
   return gpu ? on_gpu(engine, gpu, path, picture, desc, &frame) : on_host(engine, path, picture, desc, frame);
 }
 

@@ -18,35 +18,48 @@ static int best_first(const void *left, const void *right) {
   return a->index < b->index ? -1 : 1;
 }
 
-static bool are_probabilities(const ranked_class *sorted, size_t count) {
+// Each class may have a probability of its own, as after a sigmoid. Logits may lie between 0 and 1 too, so a
+// linear layer's must also sum to 1, as the votes of a forest do.
+static bool are_probabilities(const ranked_class *sorted, size_t count, bool is_linear) {
+  const double rounding = 1e-3;
   double sum = 0;
   for (size_t i = 0; i < count; i++) sum += sorted[i].score;
-  // The margin allows for half precision.
-  return sorted[count - 1].score >= 0 && fabs(sum - 1) < 0.01;
+  return sorted[count - 1].score >= 0 && sorted[0].score <= 1 + rounding &&
+         (!is_linear || fabs(sum - 1) < rounding);
 }
 
-static void set_probabilities(ranked_class *sorted, size_t count) {
-  bool as_they_are = are_probabilities(sorted, count);
+static void set_probabilities(ranked_class *sorted, size_t count, bool is_linear) {
+  bool as_they_are = are_probabilities(sorted, count, is_linear);
   double best = sorted[0].score, total = 0;
   for (size_t i = 0; i < count; i++) total += exp(sorted[i].score - best);
   for (size_t i = 0; i < count; i++)
     sorted[i].probability = as_they_are ? sorted[i].score : exp(sorted[i].score - best) / total;
 }
 
-void check_classes(const tn_host_tensor *scores, labels names) {
+name_list check_classes(const tn_host_tensor *scores, labels found) {
   array values = array_view(scores);
   size_t count = class_count(&values.shape);
   if (count < 2)
     quit(EXIT_BAD_INPUT, "output \"%s\" (%s) has no classes to rank. Leave out --top and --labels.",
          scores->name, shape_text(&values.shape));
+  name_list names = labels_for(found, count);
   if (names.count && names.count != count)
     quit(EXIT_BAD_INPUT,
          "--labels gives %zu names, and output \"%s\" has %zu classes. Give the model's own labels.",
          names.count, scores->name, count);
+  return names;
 }
 
-ranking rank_classes(const tn_host_tensor *scores, size_t most, labels names) {
-  check_classes(scores, names);
+static bool is_linear(const tn_pipeline *pipeline, const char *output) {
+  const tn_pipeline_info *info = tn_pipeline_get_info(pipeline);
+  for (size_t i = info->input_count; i < info->input_count + info->output_count; i++)
+    if (strcmp(tn_pipeline_binding(pipeline, i)->name, output) == 0)
+      return tn_pipeline_binding(pipeline, i)->is_linear;
+  return false;
+}
+
+ranking rank_classes(const tn_pipeline *pipeline, const tn_host_tensor *scores, size_t most, labels found) {
+  name_list names = check_classes(scores, found);
   array values = array_view(scores);
   size_t count = class_count(&values.shape);
   ranking top = {
@@ -62,7 +75,7 @@ ranking rank_classes(const tn_host_tensor *scores, size_t most, labels names) {
              scores->name, row[i].score);
     }
     qsort(row, count, sizeof *row, best_first);
-    set_probabilities(row, count);
+    set_probabilities(row, count, is_linear(pipeline, scores->name));
     memcpy(top.classes + r * top.per_row, row, top.per_row * sizeof *row);
   }
   unguard();

@@ -97,16 +97,16 @@ static image_size resized(const char *path, const image *from, const preprocess_
 // The result is the middle of the whole. An odd margin is split as torchvision splits it, to the nearest even
 // offset.
 static tn_frame_desc frame_of(const preprocess_options *steps, image_size whole, image_size size,
-                              int channels, tn_type type) {
+                              const image *picture, tn_type type) {
+  int channels = picture->channels;
   tn_frame_desc frame = {sizeof frame, .fit = TN_FIT_LETTERBOX};
   if (!steps->letterbox)
     frame.place = (tn_rect){(int32_t)-llrint((double)(whole.width - size.width) / 2),
                             (int32_t)-llrint((double)(whole.height - size.height) / 2), (int32_t)whole.width,
                             (int32_t)whole.height};
-  double level = (steps->white ? steps->white : 1) / UINT8_MAX;
+  double level = (steps->white ? steps->white : image_white(type)) / image_white(picture->type);
   for (int i = 0; i < channels; i++) {
     frame.fill[i] = i < 3 ? LETTERBOX_FILL : UINT8_MAX;
-    if (!is_float(type)) continue;
     frame.mean[i] = (float)(number_for(&steps->mean, i, channels, 0) / level);
     frame.scale[i] = (float)(level / number_for(&steps->deviation, i, channels, 1));
   }
@@ -115,12 +115,12 @@ static tn_frame_desc frame_of(const preprocess_options *steps, image_size whole,
 
 static void check_options(const preprocess_options *options, const char *path, const char *input,
                           tn_type type) {
-  if (!is_float(type) && type != TN_TYPE_U8)
+  if (!is_float(type) && type != TN_TYPE_U8 && type != TN_TYPE_U16)
     quit(EXIT_BAD_INPUT, "%s is an image, and input \"%s\" is %s. Give a .npy file.", path, input,
          tn_type_name(type));
   if (!is_float(type) && (options->mean.count || options->deviation.count || options->white))
-    quit(EXIT_BAD_INPUT, "input \"%s\" takes uint8 pixels as they are. Leave out --mean, --std and --white.",
-         input);
+    quit(EXIT_BAD_INPUT, "input \"%s\" takes %s pixels as they are. Leave out --mean, --std and --white.",
+         input, tn_type_name(type));
   if (options->letterbox && (options->crop.width || options->imagenet))
     quit(EXIT_BAD_INPUT, "--letterbox keeps the whole image. Leave out --crop and --preset.");
 }
@@ -132,8 +132,11 @@ array preprocess(preprocessor *engine, const file_bytes *file, const preprocess_
   check_options(options, path, input, type);
   image_layout layout = layout_of(path, input, declared);
   preprocess_options steps = options->imagenet ? with_imagenet_defaults(*options, layout.size) : *options;
+  if (!is_float(type)) steps.mean.count = steps.deviation.count = 0;
   image picture = image_read(file, layout.channels);
   guard(free, picture.pixels);
+  if (type == TN_TYPE_U16 && picture.type != type)
+    quit(EXIT_BAD_INPUT, "input \"%s\" takes uint16 pixels, and %s is not an image of 16 bits", input, path);
   image_size whole = resized(path, &picture, &steps, layout.size),
              size = steps.crop.width ? steps.crop : whole;
   if (size.width > whole.width || size.height > whole.height)
@@ -147,17 +150,23 @@ array preprocess(preprocessor *engine, const file_bytes *file, const preprocess_
                                                               : TN_PIXELS_RGBA,
                              .result = {(int32_t)size.width, (int32_t)size.height},
                              .channels = layout.channels,
-                             .type = is_float(type) ? TN_TYPE_F32 : type,
+                             .type = type == TN_TYPE_U8 ? type : TN_TYPE_F32,
                              .filter =
                                  steps.filter == FILTER_BICUBIC ? TN_FILTER_BICUBIC : TN_FILTER_BILINEAR,
                              .antialias = steps.resize.width || steps.letterbox,
                              .bgr = steps.bgr,
                              .channels_last = layout.channel_axis > layout.row_axis};
-  array tensor = resample(engine, path, &picture, desc, frame_of(&steps, whole, size, layout.channels, type));
+  // Weights of 0 would spread the NaNs that mark holes in a map of depths.
+  if (picture.type == TN_TYPE_F32 && !desc.antialias) desc.filter = TN_FILTER_NEAREST;
+  array tensor = resample(engine, path, &picture, desc, frame_of(&steps, whole, size, &picture, type));
   unguard();
   free(picture.pixels);
   tensor.shape = shape_of(&layout, desc.result);
+  for (size_t i = 0, count = array_count(&tensor); type == TN_TYPE_U16 && i < count; i++)
+    array_set(&tensor, i, rint(array_get(&tensor, i)));
+  guard(free, tensor.data);
   array_convert(&tensor, type, path);
+  unguard();
   return tensor;
 }
 

@@ -38,6 +38,7 @@ typedef struct preprocessor {
   tn_device *host;
   tn_pipeline *pipeline; // a dynamic one on the GPU, for `compiled`
   tn_preprocess_desc compiled;
+  tn_type source_type; // likewise
   size_t images;
 } preprocessor;
 

@@ -129,6 +129,7 @@ typedef struct tn_binding {
   tn_shape shape; // as the port declares it, -1s included, where only a run can tell
   tn_layout layout;
   uint64_t bytes; // 0 where only a run can tell
+  bool is_linear; // an output that a linear layer gives: as scores of classes, logits and not probabilities
 } tn_binding;
 
 TN_API const tn_pipeline_info *tn_pipeline_get_info(const tn_pipeline *pipeline);

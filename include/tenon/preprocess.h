@@ -17,6 +17,7 @@ extern "C" {
 #endif
 
 // A source is uint8: [frames, height, width, bytes of a pixel], or [frames, height * 3 / 2, width] for YUV.
+// In tn_preprocess, other pixels may be uint16, or fp32 with white at 1. A pitch then counts such elements.
 typedef enum tn_pixel_format {
   TN_PIXELS_RGB = 0,
   TN_PIXELS_BGR,
@@ -61,9 +62,10 @@ typedef struct tn_frame_desc {
   tn_rect crop; // a width or height of 0 means up to the edge
   tn_fit fit;
   tn_rect place; // if it has a width, the crop goes here in the result, whatever `fit`; it may stick out
-  // For each of the result's channels: (pixel - mean) * scale, with pixels from 0 to 255. A scale of 0 is 1.
+  // For each of the result's channels: (pixel - mean) * scale, with pixels as in the source. A scale of 0
+  // is 1.
   float mean[4], scale[4];
-  uint8_t fill[4]; // the pixel outside the place
+  uint8_t fill[4]; // the pixel outside the place, with white at 255
 } tn_frame_desc;
 
 // What is fixed when it is compiled.

@@ -1,41 +1,30 @@
-"""Tensors, images and labels, as people save them. NumPy and Pillow say what each file holds."""
+"""Tensors, as people save them. NumPy says what each file holds."""
 
-import io
-import json
+import lzma
 import zipfile
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 
-from support import ROOT
 from support.command import (
     ON_CPU,
     as_read,
+    assert_file_refused,
     assert_refused,
     identity_model,
     parse_model,
     save_array,
     save_model,
     tenon,
-    tenon_json,
 )
+from support.image_files import saved
 from tenon import load
 
+OTHER_IMAGES = {"PPM": "Netpbm", "JPEG2000": "JPEG 2000", "ICO": "icon", "PDF": "PDF", "TGA": "is not a .npy"}
 BOX = np.arange(24).reshape(2, 3, 4) - 5
-PIXELS = "uint8[h, w, 3]"
-NAMES = ["cat", "café au lait", 'a "dog", wild 🐕']
-
-
-@pytest.fixture(scope="module")
-def photo():
-    return Image.open(ROOT / "demo/cat.png").convert("RGB").crop((150, 90, 221, 143))
-
-
-def assert_file_refused(path, declared, *words, flags=()):
-    assert_refused(["run", identity_model(path.parent, declared), "-i", path, *ON_CPU, *flags], *words)
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
@@ -154,7 +143,7 @@ def test_damaged_npy(tmp_path):
         (whole.replace(b"(2, 3, 4), }" + b" " * 18, b"(0, 3, " + b"8" * 18 + b"4), }"), "too large"),
         (whole.replace(b"False", b"1    "), "fortran_order"),
         (whole.replace(b"descr", b"other"), "descr"),
-        (b"1,2,3\n4,5,6\n", "not a .npy"),
+        (b"1,2,3\n4,5,6\n", "is text"),
     ]:
         path.write_bytes(damaged)
         assert_file_refused(path, "float[2, 3, 4]", "x.npy", word)
@@ -204,12 +193,6 @@ def test_another_zip_archive_is_named(tmp_path, member, words):
     assert_file_refused(tmp_path / "x", "float[2]", words)
 
 
-@pytest.mark.parametrize("kind", ["WebP", "GIF", "BMP", "TIFF"])
-def test_another_image_format_is_named(tmp_path, photo, kind):
-    photo.save(tmp_path / "x.png", kind)
-    assert_file_refused(tmp_path / "x.png", PIXELS, f"a {kind} image", "PNG or JPEG")
-
-
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 99\n"
 
 
@@ -219,7 +202,8 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 
 def test_a_failed_download_is_named(tmp_path, content, words):
     (tmp_path / "file").write_bytes(content)
     assert_file_refused(tmp_path / "file", "float[2]", words)
-    assert_refused(classify(tmp_path, [[3, 2, 1]], "--labels", tmp_path / "file"), words)
+    scores = save_array(tmp_path / "x.npy", [3, 2])
+    assert_file_refused(scores, "float[2]", words, flags=["--labels", tmp_path / "file"])
     assert_refused(["run", tmp_path / "file", *ON_CPU], words)
 
 
@@ -245,178 +229,21 @@ def test_onnx_tensor(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("mode", "kind", "options"),
-    [
-        *((mode, "PNG", {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")),
-        ("P", "PNG", {"transparency": 0}),
-        *((mode, "JPEG", {}) for mode in ("L", "RGB", "CMYK")),
-        ("RGB", "JPEG", {"progressive": True}),
-    ],
-)
-def test_image_modes(tmp_path, photo, mode, kind, options):
-    path = tmp_path / "фото 1.GIF"
-    photo.convert(mode).save(path, kind, **options)
-    np.testing.assert_allclose(as_read(path, PIXELS), Image.open(path).convert("RGB"), atol=kind == "JPEG", rtol=0)
-
-
-def test_sixteen_bit_png(tmp_path, photo):
-    grey = np.asarray(photo.convert("L"))
-    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "x.png")
-    np.testing.assert_array_equal(as_read(tmp_path / "x.png", "uint8[h, w]"), grey)
-
-
-@pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize(("name", "byte_order"), [("x.jpg", ">"), ("x.png", "<")])
-def test_exif_orientation(tmp_path, photo, orientation, name, byte_order):
-    exif = Image.Exif()
-    exif.endian = byte_order
-    exif[ExifTags.Base.Orientation] = orientation
-    photo.save(tmp_path / name, exif=exif)
-    upright = ImageOps.exif_transpose(Image.open(tmp_path / name))
-    np.testing.assert_allclose(as_read(tmp_path / name, PIXELS), upright, atol=1, rtol=0)
-
-
-@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
-def test_an_image_that_is_cut_off(tmp_path, photo, kind):
-    encoded = io.BytesIO()
-    photo.save(encoded, kind)
-    for length in (20, encoded.tell() * 3 // 4):
-        (tmp_path / "x").write_bytes(encoded.getvalue()[:length])
-        assert_file_refused(tmp_path / "x", PIXELS, f"this {kind} file")
-
-
-@pytest.mark.parametrize("size", [(20, 31), (150, 100), (71, 9), (1, 1)])
-@pytest.mark.parametrize("name", ["bilinear", "bicubic"])
-def test_resize_matches_pillow(tmp_path, photo, size, name):
-    photo.save(tmp_path / "x.png")
-    found = as_read(tmp_path / "x.png", PIXELS, "--resize", "{}x{}".format(*size), "--filter", name)
-    np.testing.assert_allclose(found, photo.resize(size, Image.Resampling[name.upper()]), atol=1, rtol=0)
-
-
-def test_imagenet_preset(tmp_path, photo):
-    photo.save(tmp_path / "x.png")
-    middle = np.asarray(photo.resize((342, 256), Image.Resampling.BILINEAR).crop((59, 16, 283, 240)))
-    expected = (middle / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    found = as_read(tmp_path / "x.png", "float[n, 3, 224, 224]", "--preset", "imagenet")
-    np.testing.assert_allclose(found, expected.transpose(2, 0, 1)[None], atol=1.01 / 255 / 0.224, rtol=0)
-
-
-@pytest.mark.parametrize("declared", ["float[3, h, w]", "float[h, w, 3]"])
-def test_a_large_image_matches_pillow_across_its_strips(tmp_path, declared):
-    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (1700, 1300, 3), np.uint8))
-    noise.save(tmp_path / "x.png", compress_level=0)
-    found = as_read(tmp_path / "x.png", declared, "--resize", "300x500", "--crop", "280x450", "--white", 255)
-    expected = noise.resize((300, 500), Image.Resampling.BILINEAR).crop((10, 25, 290, 475))
-    np.testing.assert_allclose(found if found.shape[2] == 3 else found.transpose(1, 2, 0), expected, atol=1.01, rtol=0)
-
-
-def test_letterbox(tmp_path, photo):
-    photo.save(tmp_path / "x.png")
-    expected = Image.new("RGB", (32, 32), (114,) * 3)
-    expected.paste(photo.resize((32, 24), Image.Resampling.BILINEAR), (0, 4))
-    np.testing.assert_allclose(as_read(tmp_path / "x.png", "uint8[32, 32, 3]", "--letterbox"), expected, atol=1, rtol=0)
-
-
-def test_the_model_gives_the_layout_and_the_channels(tmp_path, photo):
-    path = tmp_path / "x.png"
-    photo.save(path)
-    pixels = np.asarray(photo)
-    np.testing.assert_allclose(as_read(path, "float[1, h, w, 3]")[0], pixels / 255, rtol=1e-6)
-    np.testing.assert_array_equal(as_read(path, "uint8[1, 1, h, w]")[0, 0], photo.convert("L"))
-    np.testing.assert_array_equal(as_read(path, "uint8[h, w, 4]"), photo.convert("RGBA"))
-    found = as_read(path, "float[3, h, w]", "--bgr", "--white", 255, "--mean", "1,2,3", "--std", 2, "--crop", "11x5")
-    np.testing.assert_allclose(found, ((pixels[24:29, 30:41, ::-1] - np.float32([1, 2, 3])) / 2).transpose(2, 0, 1))
-
-
-@pytest.mark.parametrize(
-    ("declared", "flags", "words"),
-    [
-        ("float[1, 3, 32, 48]", [], ["71x53", "--resize 48x32"]),
-        ("float[1, 3, h, w]", ["--crop", 60], ["71x53", "60x60"]),
-        ("float[1, 3, h, w]", ["--resize", "99999x99999"], ["limit"]),
-        ("float[1, 1, h, w]", ["--mean", "1,2,3"], ["--mean"]),
-        ("float[1, 9, h, w]", [], ["channels"]),
-        ("int64[1, 3, h, w]", [], ["image", "int64"]),
-        (PIXELS, ["--mean", 1], ["uint8", "--mean"]),
-    ],
-)
-def test_an_image_that_does_not_fit(tmp_path, photo, declared, flags, words):
-    photo.save(tmp_path / "x.png")
-    assert_file_refused(tmp_path / "x.png", declared, *words, flags=flags)
-
-
-def classify(folder, scores, *flags):
-    model = identity_model(folder, "float[n, 3]")
-    return ["run", model, "-i", save_array(folder / "scores.npy", scores), *ON_CPU, *flags]
-
-
-def test_softmax_is_applied_only_where_scores_are_not_probabilities(tmp_path):
-    top = tenon_json(*classify(tmp_path, [[0.1, 0.7, 0.2], np.log([1, 3, 4]) + 100], "--top", 2))["top"]
-    assert [(each["row"], each["index"]) for each in top] == [(0, 1), (0, 2), (1, 2), (1, 1)]
-    assert [each["probability"] for each in top] == pytest.approx([0.7, 0.2, 4 / 8, 3 / 8], rel=1e-4)
-
-
-def test_scores_that_are_not_numbers_are_not_ranked(tmp_path):
-    assert_refused(classify(tmp_path, [[1, np.nan, 2]], "--top", 2), '"y"', "nan")
-
-
-LABEL_FILES = {
-    "lines": "\n".join(NAMES).encode(),
-    "windows": "\r\n".join([*NAMES, "", " ", ""]).encode("utf-8-sig"),
-    "old mac": "\r".join(NAMES).encode(),
-    "utf-16": "\r\n".join(NAMES).encode("utf-16"),
-    "utf-16, big-endian": ("\ufeff" + "\n".join(NAMES)).encode("utf-16-be"),
-    "utf-32": "\n".join(NAMES).encode("utf-32"),
-    "list": json.dumps(NAMES).encode("utf-8-sig"),
-    "object": json.dumps({2: NAMES[2], 0: NAMES[0], 1: NAMES[1]}, indent=1, ensure_ascii=False).encode(),
-    "keras": json.dumps({i: [f"n{i}", name] for i, name in enumerate(NAMES)}).encode(),
-    "config": json.dumps(
-        {"eps": 1e-5, "on": [True, None, -np.inf, np.nan, 10**30], "id2label": dict(enumerate(NAMES))}
-    ).encode(),
-}
-
-
-@pytest.mark.parametrize("form", LABEL_FILES)
-def test_labels(tmp_path, form):
-    (tmp_path / "labels").write_bytes(LABEL_FILES[form])
-    printed = tenon(*classify(tmp_path, [[0.5, 0.125, 0.375]], "--labels", tmp_path / "labels")).stdout
-    assert printed == f" 50.00%  {NAMES[0]}\n 37.50%  {NAMES[2]}\n 12.50%  {NAMES[1]}\n"
-
-
-@pytest.mark.parametrize(
-    ("content", "names"),
-    [
-        (b"[PAD]\n\n[CLS]\n", ["[PAD]", "", "[CLS]"]),
-        (b'["null", null, 7]', ["null", "", "7"]),
-        (rb'["NaN", "\" NaN", NaN]', ["NaN", '" NaN', ""]),
-    ],
-)
-def test_odd_labels(tmp_path, content, names):
-    (tmp_path / "labels").write_bytes(content)
-    top = tenon_json(*classify(tmp_path, [[3, 2, 1]], "--labels", tmp_path / "labels"))["top"]
-    assert [each["label"] for each in top] == names
-
-
-@pytest.mark.parametrize(
     ("content", "words"),
     [
-        (b"\n\n", ["no labels"]),
-        (b"background\na\nb\nc\n", ["4 names", "3 classes"]),
-        (b"a\0b", ["not text"]),
-        ("a\ncafé\n€".encode("cp1252"), ["Save the labels as UTF-8"]),
-        ("猫\n犬\n鳥".encode("shift-jis"), ["Save the labels as UTF-8"]),
-        ("a\nb\nc".encode("utf-16-le"), ["Save the labels as UTF-8"]),
-        ("\ufeff\ud83d\na\n\ude00".encode("utf-16-le", "surrogatepass"), ["Save the labels as UTF-8"]),
-        (rb'["\ud83d", "b", "c"]', ["invalid Unicode"]),
-        (b'["a",\n"b" "c"]', ["line 2", "JSON"]),
-        (b'["a", "b", "c\\', ["JSON"]),
-        (b"{0: 'a', 1: 'b', 2: 'c'}", ["double quotes"]),
-        (b'{"1": "a", "2": "b", "3": "c"}', ['"3"', "0 to 2"]),
-        (b"[" * 100000, ["nesting"]),
-        (rb'["a", "b\u0000c", "d"]', ["zero character"]),
+        *((saved(Image.new("RGB", (16, 16)), kind), words) for kind, words in OTHER_IMAGES.items()),
+        (b'<svg xmlns="http://www.w3.org/2000/svg"/>', "SVG"),
+        (b"RIFF\x24\0\0\0WAVEfmt \x10\0\0\0", "WAV"),
+        (lzma.compress(b"1"), "xz"),
+        (b"\x0a\x14\x0a\x05input\x12\x0bPlaceholder\x22\x02\x08\x1b", "another framework"),
+        (b"\n[1.5, 2]\n", "is text"),
+        (np.float32([1.5, 2]).tobytes(), "is not a .npy"),
+        (parse_model("(float x) => (float y) { y = Neg(x) }").SerializeToString(), "is a model"),
     ],
-    ids=lambda value: value[0] if isinstance(value, list) else "",
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_bad_labels(tmp_path, content, words):
-    (tmp_path / "labels").write_bytes(content)
-    assert_refused(classify(tmp_path, [[3, 2, 1]], "--labels", tmp_path / "labels"), *words)
+def test_a_sound_file_of_another_format_is_not_called_damaged(tmp_path, content, words):
+    (tmp_path / "x").write_bytes(content)
+    said = tenon("run", identity_model(tmp_path, "float[2]"), "-i", "x", *ON_CPU, status=2, cwd=tmp_path).stderr
+    assert words in said
+    assert "damaged" not in said

@@ -3,7 +3,8 @@
 #include "support/bounds.h"
 
 void fuzz_attempt(void (*work)(void *context), void *context) {
-  bounds_adopt(TN_DESC(tn_limits, .fields = 400, .elements = 1 << 16, .host_bytes = 1 << 20));
+  bounds_adopt(
+      TN_DESC(tn_limits, .fields = 400, .elements = 1 << 16, .pixels = 1 << 14, .host_bytes = 1 << 20));
   const char *message = attempt(work, context);
   HOLDS(!message || *message);
   release_kept();

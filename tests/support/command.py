@@ -78,3 +78,7 @@ def as_read(path, declared, *flags):
     """The tensor that the command makes of a file, for an input that is declared so."""
     tenon("run", identity_model(path.parent, declared), "-i", path, "-o", path.parent / "out", *ON_CPU, *flags)
     return np.load(path.parent / "out/output_0.npy")
+
+
+def assert_file_refused(path, declared, *words, flags=()):
+    assert_refused(["run", identity_model(path.parent, declared), "-i", path, *ON_CPU, *flags], *words)

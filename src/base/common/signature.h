@@ -7,8 +7,17 @@
 
 #define NPY_MAGIC "\x93NUMPY"
 #define ZIP_MAGIC "PK\3\4"
-#define PNG_MAGIC "\x89PNG"
-#define JPEG_MAGIC "\xFF\xD8\xFF"
+
+// Those that the command reads.
+typedef enum image_format {
+  IMAGE_NONE,
+  IMAGE_PNG,
+  IMAGE_JPEG,
+  IMAGE_WEBP,
+  IMAGE_GIF,
+  IMAGE_BMP,
+  IMAGE_TIFF
+} image_format;
 
 typedef struct file_kind {
   const char *what; // as in "a GIF image"
@@ -16,6 +25,7 @@ typedef struct file_kind {
   // could start so by chance.
   const char *as_model, *as_data;
   bool is_stand_in; // a failed download leaves it in place of any file, and `as_data` always holds
+  image_format image;
 } file_kind;
 
 // All zeros if the kind is unknown.

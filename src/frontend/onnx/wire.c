@@ -137,7 +137,9 @@ tn_status wire_decode(wire_span message, const ProtobufCMessageDescriptor *descr
     message = keep_described(message, descriptor, found.bytes, memory);
   ProtobufCAllocator allocator = {allocate, leave_to_arena, memory};
   *decoded = protobuf_c_message_unpack(descriptor, &allocator, message.bytes, message.data);
-  return *decoded ? TN_OK : damaged();
+  if (*decoded) return TN_OK;
+  return fail(TN_ERROR_MODEL,
+              "its fields are whole, but are not ONNX's. Convert another framework's file to ONNX");
 }
 
 bool wire_next(wire_span *rest, uint32_t number, wire_span *field) {

@@ -1,5 +1,6 @@
 #include "runtime/pipeline/specialisation.h"
 
+#include "ir/analysis/logits.h"
 #include "ir/build.h"
 #include "runtime/pipeline/pipeline.h"
 #include "units/cpu/portable/cpu.h"
@@ -71,7 +72,8 @@ void specialisation_describe_bindings(specialisation *s) {
                                   .is_output = i >= s->input_count,
                                   .type = node->type,
                                   .shape = node->shape,
-                                  .bytes = shape_elements(&node->shape) * tn_type_size(node->type)};
+                                  .bytes = shape_elements(&node->shape) * tn_type_size(node->type),
+                                  .is_linear = ir_is_linear_score(g, port->value)};
   }
 }
 

@@ -12,12 +12,15 @@ static tn_status check_source(const tn_preprocess_desc *desc, tn_type type, cons
   bool fits = shape->rank < 0 ||
               (layout->is_yuv ? shape->rank == 3
                               : shape->rank == 4 && (shape->dims[3] < 0 || shape->dims[3] == layout->bytes));
-  if (fits && (type == TN_TYPE_U8 || type == TN_TYPE_NONE)) return TN_OK;
+  bool is_deep = !layout->is_yuv && (type == TN_TYPE_U16 || type == TN_TYPE_F32);
+  if (fits && (type == TN_TYPE_U8 || type == TN_TYPE_NONE || is_deep)) return TN_OK;
   if (layout->is_yuv)
     return fail(TN_ERROR_ARGUMENT, "an %s source is uint8 [frames, height * 3 / 2, width], not %s %s",
                 layout->name, tn_type_name(type), shape_describe(shape).chars);
-  return fail(TN_ERROR_ARGUMENT, "a source of %s pixels is uint8 [frames, height, width, %d], not %s %s",
-              layout->name, layout->bytes, tn_type_name(type), shape_describe(shape).chars);
+  return fail(
+      TN_ERROR_ARGUMENT,
+      "a source of %s pixels is uint8 [frames, height, width, %d], or so in uint16 or fp32, not %s %s",
+      layout->name, layout->bytes, tn_type_name(type), shape_describe(shape).chars);
 }
 
 static tn_status check_params(tn_type type, const tn_shape *shape) {

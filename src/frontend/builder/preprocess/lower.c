@@ -16,7 +16,6 @@ enum { ITEM, CHANNEL, WIDE_TAP, ROW, COLUMN, ROW_TAP, COLUMN_TAP, RANK };
 enum { X, Y, SIZE };
 
 #define FIELD(name) (offsetof(tn_preprocess_params, name) / sizeof(float))
-#define WHITE 255
 // A letterbox's place is rounded, so it may shrink a frame a little more than the two sizes do.
 #define ROUNDING_ROOM 1.02
 
@@ -51,7 +50,16 @@ static ir_value clamp(const lowering *l, ir_value x, ir_value low, ir_value high
   return ir_min(l->g, ir_max(l->g, x, low), high);
 }
 
-static ir_value saturate(const lowering *l, ir_value x) { return clamp(l, x, real(l, 0), real(l, WHITE)); }
+static tn_type source_type(const lowering *l) { return ir_type(l->g, l->frames); }
+
+static double white(const lowering *l) {
+  return source_type(l) == TN_TYPE_U8 ? UINT8_MAX : source_type(l) == TN_TYPE_U16 ? UINT16_MAX : 1;
+}
+
+// Floats may be brighter than white.
+static ir_value saturate(const lowering *l, ir_value x) {
+  return source_type(l) == TN_TYPE_F32 ? x : clamp(l, x, real(l, 0), real(l, white(l)));
+}
 
 static ir_value polynomial(const lowering *l, ir_value x, const double terms[4]) {
   ir_value sum = real(l, terms[0]);
@@ -260,7 +268,8 @@ static ir_value weighted_sum(const lowering *l, ir_value x, ir_axes axes) {
 
 // Pillow rounds to 8 bits after each side, and some models notice even that.
 static ir_value rounded_sum(const lowering *l, ir_value x, int side) {
-  return ir_unary(l->g, IR_FLOOR, ir_add(l->g, weighted_sum(l, x, 1u << tap_axis(l, side)), real(l, 0.5)));
+  ir_value sum = weighted_sum(l, x, 1u << tap_axis(l, side));
+  return source_type(l) == TN_TYPE_U8 ? ir_unary(l->g, IR_FLOOR, ir_add(l->g, sum, real(l, 0.5))) : sum;
 }
 
 // A wide filter goes across every row of the crop and then down, which takes far fewer taps.
@@ -291,7 +300,9 @@ static ir_value fill_around(const lowering *l, ir_value colours, int side) {
   ir_value at = pixels_along(l, side), first = field(l, FIELD(place) + side);
   ir_value inside = ir_binary(g, IR_AND, ir_binary(g, IR_LESS_EQUAL, first, at),
                               ir_less(g, at, ir_add(g, first, field(l, FIELD(place) + SIZE + side))));
-  return ir_select(g, inside, colours, fields(l, FIELD(fill), 1, l->desc->channels));
+  ir_value fill = fields(l, FIELD(fill), 1, l->desc->channels);
+  if (source_type(l) != TN_TYPE_U8) fill = ir_mul(g, fill, real(l, white(l) / UINT8_MAX));
+  return ir_select(g, inside, colours, fill);
 }
 
 ir_value preprocess_lower(ir_graph *g, const tn_preprocess_desc *desc, ir_value source, ir_value params,
@@ -310,7 +321,7 @@ ir_value preprocess_lower(ir_graph *g, const tn_preprocess_desc *desc, ir_value 
   x = fill_around(&l, fill_around(&l, x, X), Y);
   x = ir_mul(g, ir_sub(g, x, fields(&l, FIELD(mean), 1, desc->channels)),
              fields(&l, FIELD(scale), 1, desc->channels));
-  if (desc->type == TN_TYPE_U8) x = ir_unary(g, IR_ROUND, saturate(&l, x));
+  if (desc->type == TN_TYPE_U8) x = ir_unary(g, IR_ROUND, clamp(&l, x, real(&l, 0), real(&l, UINT8_MAX)));
   x = ir_reshape(g, ir_cast(g, x, desc->type),
                  SHAPE(items, desc->channels, desc->result.height, desc->result.width));
   return desc->channels_last ? ir_move_axis(g, x, CHANNEL, -1) : x;

@@ -1,0 +1,33 @@
+# For a release: what the command reads files with, from pinned sources. Sets `command_licences`.
+# A system's libzip would bring a library of ciphers along, and its libtiff half a dozen rare codecs.
+function(tenon_build_without name)
+  list(TRANSFORM ARGN REPLACE "(.+)" "-D\\1=OFF")
+  tenon_build_dependency(${name} ${ARGN} -DCMAKE_PREFIX_PATH=${IMAGES_zlib_PREFIX} -DCMAKE_POLICY_VERSION_MINIMUM=3.5)
+  target_include_directories(tenon_file_libraries SYSTEM INTERFACE ${${name}_prefix}/include)
+  set(${name}_prefix ${${name}_prefix} PARENT_SCOPE)
+  set(${name}_source ${${name}_source} PARENT_SCOPE)
+endfunction()
+
+tenon_build_without(libzip ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD BUILD_TOOLS
+                    BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC)
+tenon_build_without(libtiff tiff-tools tiff-tests tiff-contrib tiff-docs cxx libdeflate jbig lerc lzma zstd webp jpeg12)
+set(programs ANIM_UTILS CWEBP DWEBP GIF2WEBP IMG2WEBP VWEBP WEBPINFO WEBPMUX EXTRAS)
+list(TRANSFORM programs PREPEND WEBP_BUILD_)
+tenon_build_without(libwebp ${programs} WEBP_USE_THREAD)
+tenon_build_without(libyaml BUILD_TESTING)
+
+# giflib has no CMake build.
+tenon_obtain_source(giflib giflib_source)
+set(giflib_files dgif_lib.c gif_err.c gifalloc.c openbsd-reallocarray.c)
+list(TRANSFORM giflib_files PREPEND ${giflib_source}/)
+add_library(tenon_giflib STATIC ${giflib_files})
+target_compile_options(tenon_giflib PRIVATE -w)
+target_include_directories(tenon_giflib SYSTEM INTERFACE ${giflib_source})
+set_target_properties(tenon_giflib PROPERTIES C_EXTENSIONS ON EXPORT_COMPILE_COMMANDS OFF)
+
+target_include_directories(tenon_file_libraries SYSTEM INTERFACE ${jansson_prefix}/include)
+target_link_libraries(tenon_file_libraries INTERFACE ${jansson_prefix}/lib/libjansson.a ${libzip_prefix}/lib/libzip.a
+                      ${libtiff_prefix}/lib/libtiff.a ${libwebp_prefix}/lib/libwebpdemux.a ${libwebp_prefix}/lib/libwebp.a
+                      ${libyaml_prefix}/lib/libyaml.a tenon_giflib PkgConfig::IMAGES)
+set(command_licences ${libzip_source}/LICENSE ${libtiff_source}/LICENSE.md ${libwebp_source}/COPYING
+                     ${libyaml_source}/License ${giflib_source}/COPYING)
