@@ -320,6 +320,17 @@ def test_types_and_their_promotion():
     torch.testing.assert_close(compiled(typed_operators)(x, n), typed_operators(x, n), equal_nan=True)
 
 
+def test_nan_stays_in_its_windows_of_an_adaptive_pool():
+    x = torch.randn(2, 7, 5).index_put((torch.tensor(0),) * 3, torch.tensor(torch.nan))
+    assert_close(compiled(lambda x: functional.adaptive_avg_pool2d(x, 3))(x), functional.adaptive_avg_pool2d(x, 3))
+
+
+def test_a_range_of_integers_between_fractions():
+    with pytest.warns(FallbackWarning, match="linspace"):
+        ours = compiled(lambda n: torch.linspace(-2.5, 3.7, 9, dtype=torch.int64) + n)(torch.tensor(0))
+    assert_close(ours, torch.linspace(-2.5, 3.7, 9, dtype=torch.int64))
+
+
 def on_special_values(x):
     names = (
         "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor log log1p log2 reciprocal relu round"

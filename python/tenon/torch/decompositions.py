@@ -67,7 +67,12 @@ def _index_fill(spelled: Callable[..., Any], x: Tensor, dim: int, index: Tensor,
     return spelled(x, dim, torch.where(index < 0, index + (x.shape[dim] if x.dim() else 1), index), value)
 
 
-CHECKED: dict[Any, Callable[..., Any]] = {
+def _linspace(spelled: Callable[..., Any], *args: Any, dtype: torch.dtype | None = None, **options: Any) -> Any:
+    """Eager truncates the ends of integers first, and the spelling does not."""
+    return spelled(*args, dtype=dtype, **options) if dtype is None or dtype.is_floating_point else NotImplemented
+
+
+MENDS: dict[Any, Callable[..., Any]] = {
     aten.nll_loss_forward.default: _nll_loss,
     aten.nll_loss2d_forward.default: _nll_loss,
     aten.binary_cross_entropy.default: _binary_cross_entropy,
@@ -78,6 +83,10 @@ CHECKED: dict[Any, Callable[..., Any]] = {
     aten.index_copy.default: _indexed,
     aten.index_fill.int_Scalar: _index_fill,
     aten.index_fill.int_Tensor: _index_fill,
+    aten.linspace.default: _linspace,
+    aten.linspace.Tensor_Tensor: _linspace,
+    aten.linspace.Tensor_Scalar: _linspace,
+    aten.linspace.Scalar_Tensor: _linspace,
 }
 
 
@@ -88,7 +97,7 @@ def decompositions() -> dict[Any, Any]:
     table: dict[Any, Any] = dict(core_aten_decompositions()) | get_decompositions(spelled)
     table.pop(aten._scaled_dot_product_flash_attention_for_cpu.default, None)
     table.pop(aten.bernoulli.p, None)
-    table |= {target: functools.partial(check, table[target]) for target, check in CHECKED.items() if target in table}
+    table |= {target: functools.partial(mend, table[target]) for target, mend in MENDS.items() if target in table}
     return table | {aten.native_dropout.default: _dropout}
 
 

@@ -95,19 +95,23 @@ for _rank in (2, 3):
 
 @lowers("_adaptive_avg_pool2d")
 def _adaptive_pool(c: Lowering, x: Value, size: Ints) -> Value:
-    """Windows of uneven sizes are a product with a table of their weights, an axis at a time."""
+    """Windows of uneven sizes are gathered and filled out with zeros, an axis at a time."""
+    x, zero = c.promoted(x, 0)
     if all(have % want == 0 for have, want in zip(x.shape[-2:], size, strict=True)):
         return _average_pool(2)(c, x, [have // want for have, want in zip(x.shape[-2:], size, strict=True)])
     for want in reversed(size):
-        have, rank = x.shape[-1], len(x.shape)
-        place, window = np.ogrid[:have, :want]
-        inside = (place >= window * have // want) & (place * want < (window + 1) * have)
-        x = c.op("MatMul", x, c.cast(c.constant(inside / inside.sum(0)), c.dtype))
-        x = x.transpose([*range(rank - 2), rank - 1, rank - 2])
+        have, rank, window = x.shape[-1], len(x.shape), np.arange(want)
+        starts, ends = window * have // want, -(-(window + 1) * have // want)
+        places = starts[:, None] + np.arange(max(ends - starts))
+        windows = c.op("Gather", x, c.constant(np.minimum(places, have - 1)), axis=-1)
+        sums = reduce(c, "ReduceSum", c.op("Where", c.constant(places < ends[:, None]), windows, zero), -1, False)
+        x = c.op("Div", *c.promoted(sums, c.constant(ends - starts))).transpose([*range(rank - 2), rank - 1, rank - 2])
     return x
 
 
-lowers("_adaptive_avg_pool2d_backward")(lambda c, seed, x: _backward(_adaptive_pool)(c, seed, x, seed.shape[-2:]))
+@lowers("_adaptive_avg_pool2d_backward")
+def _adaptive_pool_back(c: Lowering, seed: Value, x: Value) -> Value:
+    return _backward(_adaptive_pool)(c, *c.promoted(seed, x), seed.shape[-2:])
 
 
 @lowers("_native_batch_norm_legit_no_training")
