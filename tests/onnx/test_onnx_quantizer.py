@@ -149,7 +149,7 @@ def test_a_failure_leaves_the_old_file_alone(command, tmp_path):
     tenon(*command, status=3, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999)))
     np.save(tmp_path / "samples/2.npy", SAMPLES[2] * np.inf)
     assert_refused(command, "sample 2", "infinite or NaN")
-    np.save(tmp_path / "samples/2.npy", SAMPLES[2, 0])
+    np.save(tmp_path / "samples/2.npy", SAMPLES[2, 0, 0])
     assert_refused(command, "2.npy has the shape")
     onnx.save(parse_model("(float[1] x) => (float[1] y) { y = Relu(x) }"), command[1])
     assert_refused(command, "nothing to quantise")
