@@ -76,6 +76,10 @@ static tn_graph *load_alone(task *t, const provider *self, const OrtGraph *graph
   tn_graph *model = outline_load(t, &alone, operands, count);
   outline_free(&alone);
   refuse_inner_weights(t, node);
+  size_t captured = 0;
+  if (!runtime_is_at_least(27) && ORT(t, Node_GetNumImplicitInputs, node, &captured))
+    task_require(t, !captured,
+                 "before version 1.27, a part is not given what its subgraphs read from outside");
   return model;
 }
 

@@ -15,7 +15,9 @@ from support.nodes import Node, assert_same, floats, integers, label, model_of, 
 
 PLUGIN = BUILD / "libtenon_onnxruntime.so"
 TENON = "TenonExecutionProvider"
-INSIDE = "Tenon" if tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 26) else "MatMul"
+VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+INSIDE = "Tenon" if VERSION >= (1, 26) else "MatMul"
+TAKES_BRANCHES = pytest.mark.skipif(VERSION < (1, 27), reason="this runtime can't hand over a whole branch")
 make_node = helper.make_node
 
 
@@ -144,7 +146,7 @@ def branch(name, *nodes):
 @pytest.mark.parametrize(
     ("inner", "expected"),
     [
-        (make_node("Relu", ["p"], ["then"]), ["Tenon"]),
+        pytest.param(make_node("Relu", ["p"], ["then"]), ["Tenon"], marks=TAKES_BRANCHES),
         (make_node("Inverse", ["p"], ["then"], domain="com.microsoft"), ["If", "Inverse", INSIDE, "Tenon"]),
     ],
     ids=["whole", "inside"],
@@ -201,10 +203,11 @@ def parsed(graph):
     ("graph", "expected"),
     [
         ("<float[2] w = {1, 2}> { y = Mul(x, w) }", ["Tenon"]),
-        (
+        pytest.param(
             """<float[2] w = {1, 2}> { y = If(c) <then_branch = t () => (float[2] a) { a = Mul(x, w) },
                                                   else_branch = e () => (float[2] b) { b = Neg(x) }> }""",
             ["Tenon"],
+            marks=TAKES_BRANCHES,
         ),
         (
             """{ y = If(c) <then_branch = t () => (float[2] a) <float[2] w = {1, 2}> { a = Mul(x, w) },

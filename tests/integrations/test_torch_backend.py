@@ -273,6 +273,8 @@ def test_what_only_looks_like_a_mistake():
 def test_mistakes_in_the_program_are_raised():
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         compiled(lambda n: n // 0)(torch.tensor([1]))
+    with pytest.raises(RuntimeError, match="negative integer powers"), pytest.warns(FallbackWarning):
+        compiled(lambda n: n**-1)(torch.tensor([1]))
     with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="'unit' is not an option"):
         compiled(lambda x: x + 1, unit="gpu")(torch.ones(1))
 

@@ -84,6 +84,7 @@ def _sign(c: Lowering, x: Value) -> Value:
 @lowers("pow")
 def _power(c: Lowering, x: Operand, y: Operand) -> Value:
     """PyTorch takes these two numbers as roots, which differ from powers at -0 and at minus infinity."""
+    require(c.dtype.is_floating_point or not isinstance(y, int) or y >= 0, "an integer has a negative power")
     if not isinstance(y, float) or abs(y) != 0.5 or c.dtype == torch.float16:
         return c.op("Pow", *c.promoted(x, y))
     root = c.op("Sqrt", *c.promoted(x))
