@@ -34,6 +34,7 @@ typedef struct lowering {
   ir_value outer_seed;
   uint32_t outer_layer;
   ARRAY(ir_port) layer_outputs;
+  struct growth *growth; // NULL unless the length of a past is data
 } lowering;
 
 typedef struct onnx_binding {

@@ -1,7 +1,7 @@
 // Walks a model's steps, and gives each to its operator's lowering.
 #include "base/limit.h"
 #include "base/type.h"
-#include "frontend/onnx/binding.h"
+#include "frontend/onnx/growth/sizes.h"
 
 // Small constants are copied, so that equal ones merge. Weights are never touched.
 #define MAX_COPIED_BYTES 256
@@ -88,7 +88,7 @@ void onnx_lower_steps(lowering *l, const program_block *block) {
       l->outer_seed = ir_seed(g);
       l->outer_layer = g->current_layer;
     }
-    onnx_apply_step(l, step);
+    (l->growth ? growth_apply_step : onnx_apply_step)(l, step);
     // Naming every enclosing node would crowd the cause out of the message.
     if (l->depth < 4) fail_context(g->status, "node \"%s\" (%s)", step->name, step->kind);
     if (g->status == TN_OK && l->request->layer_outputs && !l->depth) note_layer_output(l, step);

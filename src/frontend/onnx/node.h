@@ -57,6 +57,15 @@ onnx_float_list onnx_known_floats(onnx_node *node, int index);
 int64_t onnx_known_int(onnx_node *node, int index, int64_t fallback);
 double onnx_known_float(onnx_node *node, int index, double fallback);
 
+// An input that is a decoder's past may be padded, with a length that is data: see growth/growth.h.
+bool onnx_grows(const onnx_node *node, int index, int axis);
+// An int64 scalar.
+ir_value onnx_true_size(onnx_node *node, int index, int axis);
+// The input with `size` places along the axis. Those past its true size hold finite numbers.
+ir_value onnx_with_room(onnx_node *node, int index, int axis, int64_t size);
+// The input, which may be left out, with `x` after its true elements.
+ir_value onnx_append(onnx_node *node, int index, ir_value x, int axis);
+
 // Outputs.
 
 // False if the output is left out.

@@ -24,8 +24,6 @@ ir_value onnx_merge_heads(ir_graph *g, ir_value x) {
                     SHAPE(ir_dim(g, x, 0), ir_dim(g, x, 2), ir_dim(g, x, 1) * ir_dim(g, x, 3)));
 }
 
-ir_value onnx_after_past(ir_graph *g, ir_value past, ir_value x) { return past ? joined(g, past, x, 2) : x; }
-
 ir_value onnx_key_lead(ir_graph *g, int64_t queries, int64_t keys, ir_value offset) {
   return ir_sub(g, positions(g, keys, 1, 2), ir_add(g, positions(g, queries, 0, 2), offset));
 }
@@ -74,7 +72,12 @@ static ir_value attention_bias(onnx_node *node, ir_value q, int64_t keys) {
   int64_t queries = ir_dim(g, q, 2);
   ir_value bias = mask_bias(node, type, keys);
   ir_value past = onnx_optional_input(node, PAST_KEY), valid = onnx_optional_input(node, VALID_KEYS);
-  ir_value offset = ir_integer(g, TN_TYPE_I64, past ? ir_dim(g, past, 2) : 0);
+  ir_value offset = past ? onnx_true_size(node, PAST_KEY, 2) : ir_integer(g, TN_TYPE_I64, 0);
+  int key_axis = ir_rank(g, onnx_input(node, K)) - 2;
+  if (onnx_grows(node, PAST_KEY, 2) || onnx_grows(node, K, key_axis)) {
+    ir_value end = ir_add(g, offset, onnx_true_size(node, K, key_axis));
+    bias = onnx_add_bias(g, bias, ir_less(g, ir_iota(g, keys), end), type, -INFINITY);
+  }
   if (valid) {
     onnx_require(node, !past, "nonpad_kv_seqlen can't be given with past_key");
     onnx_require_shape(node, valid, SHAPE(ir_dim(g, q, 0)), "nonpad_kv_seqlen");
@@ -122,8 +125,8 @@ static void lower_attention(onnx_node *node) {
   ir_value v = onnx_split_heads(node, onnx_input(node, V), shared, "V");
   onnx_require(node, onnx_has_input(node, PAST_KEY) == onnx_has_input(node, PAST_VALUE),
                "past_key and past_value must be given together");
-  k = onnx_after_past(g, onnx_optional_input(node, PAST_KEY), k);
-  v = onnx_after_past(g, onnx_optional_input(node, PAST_VALUE), v);
+  k = onnx_append(node, PAST_KEY, k, 2);
+  v = onnx_append(node, PAST_VALUE, v, 2);
   onnx_output(node, 1, k);
   onnx_output(node, 2, v);
   ir_value bias = attention_bias(node, q, ir_dim(g, k, 2));
@@ -140,19 +143,36 @@ static void lower_attention(onnx_node *node) {
   onnx_output(node, 0, ir_rank(g, onnx_input(node, Q)) == 3 ? onnx_merge_heads(g, y) : y);
 }
 
-// [batch, 1, sequence, pairs]
+// Each pair lies along an axis of two, so that flipping that axis gives each element its partner.
+ir_value onnx_rotate(onnx_node *node, ir_value x, const onnx_rotation *turn) {
+  ir_graph *g = node->graph;
+  int64_t size = ir_dim(g, x, 3), rotated = 2 * ir_dim(g, turn->cosines, 2);
+  if (!onnx_require(node, rotated <= size, "it can't rotate %" PRId64 " of a head's %" PRId64 " elements",
+                    rotated, size))
+    return IR_NONE;
+  int axis = turn->is_interleaved ? 4 : 3;
+  ir_value front = ir_narrow(g, x, 3, 0, rotated);
+  tn_shape shape = {5, {ir_dim(g, x, 0), ir_dim(g, x, 1), ir_dim(g, x, 2), rotated / 2, rotated / 2}};
+  shape.dims[axis] = 2;
+  ir_value pairs = ir_reshape(g, onnx_widen_half(g, front), &shape);
+  ir_value cosine = ir_unsqueeze(g, ir_unsqueeze(g, onnx_widen_half(g, turn->cosines), 1), axis);
+  ir_value sine = ir_unsqueeze(g, ir_unsqueeze(g, onnx_widen_half(g, turn->sines), 1), axis);
+  sine = ir_select(g, with(g, IR_EQUAL, positions(g, 2, axis, 5), 0), ir_unary(g, IR_NEG, sine), sine);
+  ir_value y = ir_add(g, ir_mul(g, pairs, cosine), ir_mul(g, ir_flip(g, pairs, axis), sine));
+  y = ir_cast(g, ir_reshape(g, y, ir_shape(g, front)), ir_type(g, x));
+  return joined(g, y, ir_narrow(g, x, 3, rotated, size - rotated), 3);
+}
+
 static ir_value rotation_table(onnx_node *node, int index, int64_t pairs) {
   ir_graph *g = node->graph;
-  ir_value table = onnx_widen_half(g, onnx_input(node, index)), places = onnx_optional_input(node, 3);
+  ir_value table = onnx_input(node, index), places = onnx_optional_input(node, 3);
   const char *name = index == 1 ? "cos_cache" : "sin_cache";
   onnx_require_rank(node, table, places ? 2 : 3, name);
   onnx_require(node, ir_dim(g, table, -1) == pairs,
                "the last axis of %s must have %" PRId64 " elements, one for each rotated pair", name, pairs);
-  if (places && onnx_require_rank(node, places, 2, "position_ids")) table = ir_take(g, table, places, 0);
-  return ir_unsqueeze(g, table, 1);
+  return places && onnx_require_rank(node, places, 2, "position_ids") ? ir_take(g, table, places, 0) : table;
 }
 
-// Each pair lies along an axis of two, so that flipping that axis gives each element its partner.
 static void lower_rotary_embedding(onnx_node *node) {
   ir_graph *g = node->graph;
   ir_value input = onnx_input(node, 0),
@@ -162,17 +182,10 @@ static void lower_rotary_embedding(onnx_node *node) {
   if (!onnx_require(node, rotated % 2 == 0 && rotated <= size,
                     "it can't rotate %" PRId64 " of a head's %" PRId64 " elements in pairs", rotated, size))
     return;
-  int axis = onnx_flag(node, "interleaved", false) ? 4 : 3;
-  ir_value front = ir_narrow(g, x, 3, 0, rotated);
-  tn_shape shape = {5, {ir_dim(g, x, 0), ir_dim(g, x, 1), ir_dim(g, x, 2), rotated / 2, rotated / 2}};
-  shape.dims[axis] = 2;
-  ir_value pairs = ir_reshape(g, onnx_widen_half(g, front), &shape);
-  ir_value cosine = ir_unsqueeze(g, rotation_table(node, 1, rotated / 2), axis);
-  ir_value sine = ir_unsqueeze(g, rotation_table(node, 2, rotated / 2), axis);
-  sine = ir_select(g, with(g, IR_EQUAL, positions(g, 2, axis, 5), 0), ir_unary(g, IR_NEG, sine), sine);
-  ir_value y = ir_add(g, ir_mul(g, pairs, cosine), ir_mul(g, ir_flip(g, pairs, axis), sine));
-  y = ir_cast(g, ir_reshape(g, y, ir_shape(g, front)), ir_type(g, x));
-  y = joined(g, y, ir_narrow(g, x, 3, rotated, size - rotated), 3);
+  onnx_rotation turn = {.is_interleaved = onnx_flag(node, "interleaved", false)};
+  turn.cosines = rotation_table(node, 1, rotated / 2);
+  turn.sines = rotation_table(node, 2, rotated / 2);
+  ir_value y = onnx_rotate(node, x, &turn);
   onnx_output(node, 0, ir_rank(g, input) == 3 ? onnx_merge_heads(g, y) : y);
 }
 

@@ -68,7 +68,7 @@ static void attend_to_self(onnx_node *node, ir_value projected, ir_value mask, i
   ir_value qkv[3];
   for (int64_t i = 0, start = 0; i < 3; start += widths[i++]) {
     qkv[i] = onnx_split_heads(node, ir_narrow(g, projected, 2, start, widths[i]), heads, "a projection");
-    if (past && i > 0) qkv[i] = onnx_after_past(g, item(g, past, 0, i - 1), qkv[i]);
+    if (past && i > 0) qkv[i] = joined(g, item(g, past, 0, i - 1), qkv[i], 2);
   }
   onnx_output(node, 0, attend(node, qkv, past ? ir_dim(g, past, 3) : 0, mask, bias));
   if (onnx_wants_output(node, 1))
@@ -126,7 +126,7 @@ static void lower_multi_head_attention(onnx_node *node) {
           ir_add(g, qkv[i], ir_reshape(g, ir_narrow(g, bias, 0, start, heads * size), SHAPE(heads, 1, size)));
     start += heads * size;
     if (i == 0) continue;
-    qkv[i] = onnx_after_past(g, onnx_optional_input(node, PAST_KEY + i - 1), qkv[i]);
+    qkv[i] = onnx_append(node, PAST_KEY + i - 1, qkv[i], 2);
     onnx_output(node, i, qkv[i]);
   }
   onnx_output(node, 0,

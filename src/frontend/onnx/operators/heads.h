@@ -6,8 +6,12 @@
 // From [batch, sequence, heads * size]. A value of rank 4 is already split.
 ir_value onnx_split_heads(onnx_node *node, ir_value x, int64_t heads, const char *name);
 ir_value onnx_merge_heads(ir_graph *g, ir_value x);
-// `past` may be IR_NONE.
-ir_value onnx_after_past(ir_graph *g, ir_value past, ir_value x);
+
+typedef struct onnx_rotation {
+  ir_value cosines, sines; // [batch, sequence, pairs]; the rest of a head is left as it is
+  bool is_interleaved;
+} onnx_rotation;
+ir_value onnx_rotate(onnx_node *node, ir_value x, const onnx_rotation *turn);
 
 // For each query and key, how far the key lies ahead: int64 [queries, keys]. `offset`, the place of the first
 // query among the keys, broadcasts.
