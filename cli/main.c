@@ -34,6 +34,11 @@ static const command commands[] = {
      MODEL_FLAGS | FLAGS_BENCH, bench_command},
     {"explain", "MODEL", "Show the steps that a model compiles to", "", MODEL_FLAGS | FLAGS_EXPLAIN,
      explain_command},
+    {"generate", "MODEL|DIR", "Generate token ids from a language or speech model",
+     "It prints the new ids. A model with an encoder gives that the files, or else the\n"
+     "ids. For text, use \"python -m tenon.chat\".\n\n"
+     "  tenon generate SmolLM2 --ids 5,17,3 --max-tokens 20 --greedy --json\n",
+     FLAGS_GENERAL | FLAGS_TARGET | FLAGS_COMPILE | FLAGS_GENERATE, generate_command},
     {"quantize", "MODEL", "Write an int8 model, calibrated on samples",
      "Each file in DIR is a sample. For a model of several inputs, each folder in it is,\n"
      "with files named after the inputs. Layers in --keep-fp32 are not quantised.\n\n"

@@ -9,5 +9,6 @@ exit_status run_command(const options *given);
 exit_status check_command(const options *given);
 exit_status bench_command(const options *given);
 exit_status explain_command(const options *given);
+exit_status generate_command(const options *given);
 exit_status quantize_command(const options *given);
 exit_status compile_command(const options *given);

@@ -155,6 +155,13 @@ static bool parse_dim(const char *value, void *field) {
   return count > 0;
 }
 
+static bool parse_integers(const char *value, void *field) {
+  int64_t *items = keep(strlen(value) + 1, sizeof *items);
+  int count = split_integers(value, ",", items, (int)strlen(value));
+  *(integer_list *)field = (integer_list){items, count > 0 ? (size_t)count : 0};
+  return count > 0;
+}
+
 static bool parse_resize(const char *value, void *field) {
   int64_t sides[2] = {0};
   int count = split_integers(value, "x", sides, 2);
@@ -263,6 +270,25 @@ static const flag flags[] = {
     {FLAGS_QUANTIZE, "--min-max", NULL, NULL, "keep each value's whole range, and clip no extremes", NULL,
      FIELD(min_max)},
     {FLAGS_QUANTIZE, "--symmetric", NULL, NULL, "give activations the zero point 0", NULL, FIELD(symmetric)},
+    {FLAGS_GENERATE, "--ids", NULL, "ID[,ID]", "the prompt", parse_integers, FIELD(generate.ids)},
+    {FLAGS_GENERATE, "--input", "-i", "[NAME=]FILE", "a file for an input of the encoder", parse_word,
+     FIELD(inputs)},
+    {FLAGS_GENERATE, "--max-tokens", NULL, "N", "the most new ids (default: 64)", parse_count,
+     FIELD(generate.max_tokens)},
+    {FLAGS_GENERATE, "--stop-ids", NULL, "ID[,ID]", "end after one of these (default: the model's)",
+     parse_integers, FIELD(generate.stop_ids)},
+    {FLAGS_GENERATE, "--no-stop", NULL, NULL, "go on after those too", NULL, FIELD(generate.no_stop)},
+    {FLAGS_GENERATE, "--capacity", NULL, "N", "ids in the cache (default: just enough)", parse_count,
+     FIELD(generate.capacity)},
+    {FLAGS_GENERATE, "--greedy", NULL, NULL, "take the best token, and draw none", NULL,
+     FIELD(generate.greedy)},
+    {FLAGS_GENERATE, "--temperature", NULL, "X", "(default: 1)", parse_positive, FIELD(generate.temperature)},
+    {FLAGS_GENERATE, "--top-k", NULL, "K", "draw among the K best", parse_count, FIELD(generate.top_k)},
+    {FLAGS_GENERATE, "--top-p", NULL, "P", "and among the best whose shares come to P", parse_positive,
+     FIELD(generate.top_p)},
+    {FLAGS_GENERATE, "--repetition-penalty", NULL, "X", "lower the scores of ids that the text has",
+     parse_positive, FIELD(generate.repetition_penalty)},
+    {FLAGS_GENERATE, "--seed", NULL, "N", "to repeat the draws", parse_count, FIELD(seed)},
     {FLAGS_CHECK, "--outputs-only", NULL, NULL, "don't look for the cause of a difference", NULL,
      FIELD(outputs_only)},
     {FLAGS_BENCH, "--runs", NULL, "N", "time N runs (default: half a second's worth)", parse_count,

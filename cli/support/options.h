@@ -17,6 +17,7 @@ typedef enum flag_group {
   FLAGS_TARGET = 128,
   FLAGS_PACKAGE = 1 << 12,
   FLAGS_MODEL = 1 << 13,
+  FLAGS_GENERATE = 1 << 14,
   FLAGS_QUANTIZE = 1 << 20,
 } flag_group;
 
@@ -35,6 +36,18 @@ typedef struct word_list {
   const char **words;
   size_t count;
 } word_list;
+
+typedef struct integer_list {
+  const int64_t *items;
+  size_t count;
+} integer_list;
+
+typedef struct generate_options {
+  integer_list ids, stop_ids;
+  int64_t max_tokens, capacity, top_k;
+  double temperature, top_p, repetition_penalty;
+  bool greedy, no_stop;
+} generate_options;
 
 // Zero is each flag's default. All that it points to is kept memory.
 typedef struct options {
@@ -85,6 +98,8 @@ typedef struct options {
 
   const char *samples;
   bool min_max, symmetric;
+
+  generate_options generate;
 
   const char *output_file, *function_name;
   bool portable, just_in_time, glsl;

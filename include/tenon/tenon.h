@@ -36,6 +36,7 @@
 #include <tenon/device.h>
 #include <tenon/evaluate.h>
 #include <tenon/explain.h>
+#include <tenon/generate.h>
 #include <tenon/glsl.h>
 #include <tenon/graph.h>
 #include <tenon/image.h>
@@ -55,6 +56,7 @@
 #include <tenon/queue.h>
 #include <tenon/run.h>
 #include <tenon/sequence.h>
+#include <tenon/state.h>
 #include <tenon/stream.h>
 #include <tenon/tensor.h>
 #include <tenon/tiling.h>

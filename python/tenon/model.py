@@ -43,7 +43,7 @@ def limits_desc(limits: Limits | None) -> Any:
 
 
 @contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path) -> Iterator[None]:
     """The library's loaders leave the path out of their messages."""
     try:
         yield
@@ -108,6 +108,10 @@ _LISTS: dict[str, Any] = {
 }
 
 
+def listed_pairs(pairs: Mapping[str, str] | None) -> list[dict[str, str]]:
+    return [{"input": name, "output": output} for name, output in (pairs or {}).items()]
+
+
 def compile_desc(options: CompileOptions, model: "Model | None" = None) -> Any:
     """Samples need the model, whose inputs they are."""
     fields: dict[str, Any] = {"just_in_time": True}
@@ -144,7 +148,7 @@ class Model(Handle):
         if isinstance(source := _path_or_bytes(source), bytes):
             self._create(lib.tn_graph_load_memory_with_limits, source, len(source), limits_desc(limits))
         else:
-            with _naming(source):
+            with naming(source):
                 self._create(lib.tn_graph_load_with_limits, source, limits_desc(limits))
 
     @classmethod
@@ -183,6 +187,11 @@ class Model(Handle):
         """The same, with some of `default_inputs` after its own inputs."""
         listed = list(names)
         return Model._blank(self.device, self._kept)._create(lib.tn_graph_with_inputs, self, listed, len(listed))
+
+    def with_state(self, pairs: Mapping[str, str] | None = None) -> "Model":
+        """The same, for `State`: each pair's output replaces its input. By default they are found by their names."""
+        listed = listed_pairs(pairs)
+        return Model._blank(self.device, self._kept)._create(lib.tn_graph_with_state, self, listed, len(listed))
 
     def with_lengths(self, lengths: Mapping[str, int | None]) -> "Model":
         """The same, with each sequence "x" as the inputs "x[0]", "x[1]".. An optional that is absent has None."""
@@ -239,7 +248,7 @@ def _open_package(source: Path | bytes, trusted: bool, limits: Limits | None) ->
     how = (choice("tn_package_flag", "trusted") if trusted else 0, limits_desc(limits))
     if isinstance(source, bytes):
         return _Package()._create(lib.tn_package_load_memory_with_limits, source, len(source), *how)
-    with _naming(source):
+    with naming(source):
         return _Package()._create(lib.tn_package_load_with_limits, source, *how)
 
 

@@ -205,6 +205,15 @@ typedef struct ir_variable_state {
   size_t changes;  // how many assignments the graph had when it was last assigned
 } ir_variable_state;
 
+// A variable with this id, or a later one, lies in the tensor of the input at that distance.
+#define IR_FIRST_BOUND_VARIABLE ((uint64_t)1 << 62)
+static inline bool ir_is_bound(const ir_node *variable) {
+  return variable->variable >= IR_FIRST_BOUND_VARIABLE;
+}
+static inline size_t ir_bound_input(const ir_node *variable) {
+  return variable->variable - IR_FIRST_BOUND_VARIABLE;
+}
+
 static inline bool ir_is_assigned(ir_variable_state variable) { return variable.value != variable.source; }
 
 typedef struct ir_graph ir_graph;

@@ -43,7 +43,9 @@ def quantized_experts(tokens, bits, block=0, zeros=False):
         points += [integers(0, 256, *scales.shape[:-1], -(-scales.shape[-1] * bits // 8), dtype=np.uint8)]
     attributes = {"k": 2, "expert_weight_bits": bits, "activation_type": "swiglu", "swiglu_fusion": 1}
     attributes |= {"normalize_routing_weights": 1} | ({"block_size": block} if block else {})
-    return fused("QMoE", small(tokens, 64), noise(tokens, 4), *operands, *[None, None, None, *points] * zeros, **attributes)
+    return fused(
+        "QMoE", small(tokens, 64), noise(tokens, 4), *operands, *[None, None, None, *points] * zeros, **attributes
+    )
 
 
 SWIGLU = {"activation_type": "swiglu", "swiglu_fusion": 1, "normalize_routing_weights": 1}

@@ -28,6 +28,7 @@ RESTS_ON = {
     "runtime/compile": ["runtime/placement"],
     "frontend/builder": ["runtime/pipeline"],
     "formats": ["frontend/builder"],
+    "generation": ["runtime/execute"],
     "tools": ["runtime/placement"],
 }
 MOST_FILES = 30

@@ -242,12 +242,26 @@ static tn_status check_apart_from_variables(const tn_arguments *arguments, const
   return TN_OK;
 }
 
+static tn_status check_state(const tn_arguments *arguments, const tn_binding *state) {
+  const specialisation *s = arguments->chosen;
+  for (const tn_binding *other = s->bindings; other < s->bindings + s->input_count; other++)
+    if (other != state &&
+        ranges_overlap(arguments->bases[BASE_BINDINGS + state->index], state->bytes,
+                       arguments->bases[BASE_BINDINGS + other->index], memory_bytes(arguments, other)))
+      return fail(TN_ERROR_ARGUMENT,
+                  "input \"%s\", which is state, overlaps input \"%s\". Give it memory of its own.",
+                  state->name, other->name);
+  return TN_OK;
+}
+
 static tn_status check_tensors(tn_arguments *arguments) {
   for (size_t i = 0; i < arguments->count; i++) {
     const tn_binding *binding = &arguments->chosen->bindings[i];
     if (binding->is_output) TRY(check_output(arguments, binding));
     arguments->bases[BASE_BINDINGS + i] = region_address(&arguments->tensors[i]->memory);
   }
+  for (size_t i = 0; i < arguments->chosen->input_count; i++)
+    if (arguments_writes(arguments, i)) TRY(check_state(arguments, &arguments->chosen->bindings[i]));
   TRY(check_apart_from_variables(arguments, NULL));
   arguments->is_checked = true;
   return TN_OK;

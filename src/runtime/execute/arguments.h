@@ -23,6 +23,12 @@ struct tn_arguments {
   phrase host_fault; // the message, if a pass on the cpu unit met a bad value
 };
 
+// An output, or state.
+static inline bool arguments_writes(const tn_arguments *arguments, size_t index) {
+  const tn_graph *graph = arguments->pipeline->graph;
+  return index >= graph->info.input_count || (graph->is_state && graph->is_state[index]);
+}
+
 // A table of its own, with the same tensors and seed.
 tn_status arguments_copy(tn_arguments *arguments, tn_arguments **copy);
 // Binds what has been checked. `shape` is read for an input's tensor.

@@ -60,6 +60,10 @@ tn_status run_read_inputs(const tn_pipeline *pipeline, const tn_run_desc *desc, 
                           const void ***data, tn_shape **shapes) {
   const tn_graph *graph = pipeline->graph;
   TRY(images_check_none(pipeline));
+  if (graph->is_state)
+    return fail(
+        TN_ERROR_UNSUPPORTED,
+        "the pipeline keeps state in its inputs' tensors. Bind those in an argument table, and submit it.");
   if ((desc->input_count && !desc->inputs) || (desc->output_count && !desc->outputs))
     return fail(TN_ERROR_ARGUMENT, "the list of inputs or outputs is NULL, but its count is not 0");
   *data = ARENA_NEW(scratch, const void *, graph->info.input_count);

@@ -11,11 +11,11 @@ typedef struct host_submit {
 } host_submit;
 
 // Moves the part of a tensor that the pass uses between the Vulkan device and the host.
-static tn_status copy_binding(tn_tensor *tensor, const tn_binding *binding, void *data) {
+static tn_status copy_binding(tn_tensor *tensor, const tn_binding *binding, void *data, bool is_written) {
   tn_tensor *used;
   TRY(tn_tensor_view(tensor, 0, &binding->shape, &used));
-  tn_status status = binding->is_output ? tn_tensor_write(used, NULL, data, binding->bytes)
-                                        : tn_tensor_read(used, NULL, data, binding->bytes);
+  tn_status status = is_written ? tn_tensor_write(used, NULL, data, binding->bytes)
+                                : tn_tensor_read(used, NULL, data, binding->bytes);
   tn_tensor_release(used);
   return fail_context(status, "\"%s\", for the cpu unit", binding->name);
 }
@@ -29,7 +29,8 @@ static tn_status run_on_host(void *context) {
   for (size_t i = 0; i < arguments->count; i++) {
     data[i] =
         is_staged ? arena_alloc(&call->scratch, s->bindings[i].bytes, 1) : arguments->tensors[i]->memory.host;
-    if (is_staged && i < s->input_count) TRY(copy_binding(arguments->tensors[i], &s->bindings[i], data[i]));
+    if (is_staged && i < s->input_count)
+      TRY(copy_binding(arguments->tensors[i], &s->bindings[i], data[i], false));
   }
   void *heap = call->heap && !is_staged ? call->heap->memory.host : NULL;
   host_pass pass = {(const void *const *)data, data + s->input_count, call->seed, TN_FOREVER, heap};
@@ -40,8 +41,9 @@ static tn_status run_on_host(void *context) {
     return TN_OK;
   }
   TRY(status);
-  for (size_t i = s->input_count; is_staged && i < arguments->count; i++)
-    TRY(copy_binding(arguments->tensors[i], &s->bindings[i], data[i]));
+  for (size_t i = 0; is_staged && i < arguments->count; i++)
+    if (arguments_writes(arguments, i))
+      TRY(copy_binding(arguments->tensors[i], &s->bindings[i], data[i], true));
   return TN_OK;
 }
 

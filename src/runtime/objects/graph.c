@@ -75,6 +75,8 @@ tn_status graph_from_onnx(onnx_model *model, void *keeps, tn_graph **graph) {
 
 tn_status graph_create_derived(tn_graph *source, const tn_graph_info *info, const tn_port *ports,
                                graph_lowering lower, void *context, tn_graph **graph) {
+  if (source && source->is_state)
+    return fail(TN_ERROR_UNSUPPORTED, "a graph with state can only be compiled as it is");
   tn_graph *made = graph_create_empty();
   if (!made) return TN_ERROR_MEMORY;
   made->info = *info;

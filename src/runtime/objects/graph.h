@@ -40,6 +40,7 @@ struct tn_graph {
 
   struct variable *const *variables; // by their ids in the IR
   size_t variable_count;
+  const bool *is_state; // NULL, or for each input: a pass writes its tensor
 };
 
 // It takes the limits in force. Returns NULL, and sets the message, when memory runs out.

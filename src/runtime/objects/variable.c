@@ -67,7 +67,7 @@ static tn_status tensor_in_plan(const tn_graph *graph, tn_device *device, const 
                                 tn_tensor **tensor) {
   *tensor = NULL;
   const plan_tensor *used = p->tensors.items[index];
-  if (used->space != PLAN_VARIABLE) return TN_OK;
+  if (used->space != PLAN_VARIABLE || ir_is_bound(ir_at(p->graph, used->value))) return TN_OK;
   return variable_tensor(graph->variables[ir_at(p->graph, used->value)->variable], device, tensor);
 }
 
@@ -114,7 +114,10 @@ static tn_status run_on_host(void *context) {
   for (size_t i = 0; i < p->tensors.count; i++) {
     tn_tensor *tensor;
     TRY(tensor_in_plan(run->graph, run->device, p, i, &tensor));
-    if (tensor) TRY(find_on_host(run, tensor, &weights[i]));
+    if (tensor)
+      TRY(find_on_host(run, tensor, &weights[i]));
+    else if (p->tensors.items[i]->space == PLAN_VARIABLE)
+      weights[i] = run->arguments.inputs[ir_bound_input(ir_at(p->graph, p->tensors.items[i]->value))];
   }
   run->arguments.weights = weights;
   TRY(run->program->unit->run(run->program, &run->arguments));
@@ -126,7 +129,8 @@ static tn_status run_on_host(void *context) {
 
 tn_status variables_run_on_host(const tn_graph *graph, tn_device *device, const unit_program *program,
                                 const unit_arguments *arguments) {
-  if (!graph->variable_count || !program->plan) return program->unit->run(program, arguments);
+  if (!(graph->variable_count || graph->is_state) || !program->plan)
+    return program->unit->run(program, arguments);
   host_run run = {graph, device, program, *arguments};
   tn_status status = arena_guard(run_on_host, &run);
   arena_free(&run.scratch);

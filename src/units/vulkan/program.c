@@ -284,6 +284,9 @@ static vulkan_operand locate(const plan *p, const plan_step *step, ir_value valu
   case PLAN_INPUT: return (vulkan_operand){BASE_BINDINGS + home->binding};
   case PLAN_OUTPUT: return (vulkan_operand){BASE_BINDINGS + p->graph->inputs.count + home->binding};
   case PLAN_VARIABLE:
+    if (ir_is_bound(ir_at(p->graph, home->value)))
+      return (vulkan_operand){BASE_BINDINGS + ir_bound_input(ir_at(p->graph, home->value))};
+    return (vulkan_operand){BASE_ABSOLUTE, .offset = weights[home->value]};
   case PLAN_WEIGHT: return (vulkan_operand){BASE_ABSOLUTE, .offset = weights[home->value]};
   default: break;
   }

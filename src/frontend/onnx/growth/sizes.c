@@ -117,7 +117,8 @@ static lowering lower_for_past(const lowering *real, const onnx_growing_call *ca
   lowering l = onnx_begin_lowering(g, real->model, real->program, real->request);
   lower_model(&l, inputs);
   if (from->status == TN_OK)
-    from->status = fail_context(g->status, "with a past of %lld tokens", (long long)past);
+    from->status = fail_context(g->status, "%s",
+                                past == call->longest ? "a text of the whole capacity" : "a short text");
   return l;
 }
 
