@@ -65,9 +65,10 @@ def main(folder: str, recording: str, language: str = "en") -> None:
     tokenizer = tokenizers.Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
     filters = mel_filters(json.loads(Path(folder, "config.json").read_bytes())["num_mel_bins"])
     task = [f"<|{word}|>" for word in ("startoftranscript", language, "transcribe", "notimestamps")]
-    prompt = [tokenizer.token_to_id(word) for word in task]
-    if None in prompt:
-        sys.exit(f"the model has no token {task[prompt.index(None)]}")
+    vocabulary = tokenizer.get_vocab()
+    if missing := [word for word in task if word not in vocabulary]:
+        sys.exit(f"the model has no token {missing[0]}")
+    prompt = [vocabulary[word] for word in task]
     text = tenon.Generator(folder).start()
     for piece in pieces_of(read_recording(recording)):
         text.listen([spectrogram(piece, filters)[None]])

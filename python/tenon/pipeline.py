@@ -108,7 +108,7 @@ class Pipeline(Handle):
         self._noted = self._repairs = 0
         self._log_notes()
         self._defaults = model.default_inputs if source is None else []
-        self._desc = desc if self._defaults else None
+        self._desc: Any = desc if self._defaults else None
         self._wider: dict[tuple[str, ...], Pipeline] = {}
 
     def _taking(self, inputs: Inputs | None) -> "Pipeline":

@@ -43,6 +43,7 @@ static tn_status compile_models(tn_generator *generator, const tn_generator_desc
   tn_graph *step = NULL;
   TRY(step_graph_create(desc, &step));
   generator->decoder = step->context;
+  options->struct_size = sizeof *options;
   options->just_in_time = true;
   options->dims = NULL;
   options->dim_count = 0;

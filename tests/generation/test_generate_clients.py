@@ -9,28 +9,20 @@ import sys
 import numpy as np
 import onnx
 import pytest
-import tokenizers
 from scipy.io import wavfile
 
 import tenon
 from support import ROOT, command, decoders
-from support.decoders import POSITIONS, WORDS, decoder, greedy_on_onnx_runtime
+from support.decoders import POSITIONS, decoder, greedy_on_onnx_runtime
 from support.nodes import noise, on_onnx_runtime
 from tenon.chat import Chat
 
 MODEL = decoder("grouped")
-TEMPLATE = "{% for m in messages %}{{ 'w1' if m.role == 'user' else 'w2' }} {{ m.content }} {% endfor %}w2"
 
 
 @pytest.fixture
 def folder(tmp_path):
-    (tmp_path / "onnx").mkdir()
-    onnx.save(MODEL, tmp_path / "onnx/model.onnx")
-    (tmp_path / "config.json").write_text(json.dumps({"max_position_embeddings": POSITIONS}), "utf-8-sig")
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{i}": i for i in range(WORDS)}, "w0"))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    (tmp_path / "chat_template.jinja").write_text(TEMPLATE)
+    decoders.save_folder(tmp_path)
     return tmp_path
 
 

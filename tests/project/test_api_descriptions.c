@@ -166,6 +166,17 @@ static void runs(void **state) {
       tn_operator_run_tensors(cpu_device, TRIED(tn_operator_run_desc, negation, NULL, &pass.image, 1), MADE));
   TRY_FORMS(tn_operator_run(
       cpu_device, TN_DESC(tn_operator_run_desc, TRIED(tn_operator_desc, "Neg"), &image, NULL, 1), MADE));
+  tn_graph *counting;
+  tn_generator *generator;
+  tn_generation *words;
+  OK(load_counting_decoder(&counting));
+  OK(tn_generator_create(cpu_device, TN_DESC(tn_generator_desc, .decoder = counting), &generator));
+  OK(tn_generation_create(generator, &words));
+  TRY_FORMS(tn_generator_create(cpu_device, TRIED(tn_generator_desc, .decoder = counting), MADE));
+  TRY_FORMS(tn_generate(words, TRIED(tn_generate_desc, &(int32_t){1}, 1, 1)));
+  tn_generation_release(words);
+  tn_generator_release(generator);
+  tn_graph_release(counting);
   tn_stream_release(stream);
   tn_tiling_release(tiling);
   release_edge_pass(&pass);

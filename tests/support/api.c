@@ -145,3 +145,14 @@ void destroy_vulkan_image(const tn_vulkan_image_desc *picture, VkDeviceMemory ba
   VK(DestroyImage)(vulkan->handle, picture->image, NULL);
   VK(FreeMemory)(vulkan->handle, backing, NULL);
 }
+
+tn_status load_counting_decoder(tn_graph **graph) {
+  static const char model[] =
+      "\10\10:\200\2\12 \12\1w\12\11input_ids\22\6logits\42\6Gather:\0\12.\12\4past\12\6logits\22\7p"
+      "resent\42\6Concat*\13\12\4axis\30\1\240\1\2:\0\22\1g*/\10\3\10\3\20\1\42$\0\0\0\0\0\0\200\77\0"
+      "\0\0\0\0\0\0\0\0\0\0\0\0\0\200\77\0\0\200\77\0\0\0\0\0\0\0\0B\1wZ\34\12\11input_ids\22\17\12\15"
+      "\10\7\22\11\12\2\10\1\12\3\22\1nZ\33\12\4past\22\23\12\21\10\1\22\15\12\2\10\1\12\3\22\1p\12\2"
+      "\10\3b\35\12\6logits\22\23\12\21\10\1\22\15\12\2\10\1\12\3\22\1n\12\2\10\3b\36\12\7present\22"
+      "\23\12\21\10\1\22\15\12\2\10\1\12\3\22\1t\12\2\10\3B\4\12\0\20\21";
+  return tn_graph_load_memory(model, sizeof model - 1, graph);
+}

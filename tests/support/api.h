@@ -71,3 +71,7 @@ tn_kernel *create_adder(tn_device *device);
 // Makes the image that is described on `gpu_device`, fills in its handle, and returns its memory.
 VkDeviceMemory create_vulkan_image(tn_vulkan_image_desc *picture);
 void destroy_vulkan_image(const tn_vulkan_image_desc *picture, VkDeviceMemory backing);
+
+// A decoder of three ids, each of which is followed by the next: logits = Gather(w, input_ids), and
+// present = Concat(past, logits).
+tn_status load_counting_decoder(tn_graph **graph);

@@ -1,7 +1,10 @@
 """Small seeded decoders in the forms that exporters write, and ONNX Runtime's greedy loop over them."""
 
+import json
+
 import numpy as np
-from onnx import helper, numpy_helper, parser
+import tokenizers
+from onnx import helper, numpy_helper, parser, save
 
 from .nodes import noise, open_session
 
@@ -45,7 +48,8 @@ _FINISH = "y1 = Transpose<perm=[0, 2, 1, 3]>(y) y2 = Reshape(y1, merge) z = Add(
 
 def _attend(keys, values, out, mask=None):
     repeats = "".join(
-        f"{out}{x}1 = Unsqueeze({source}, axis2) {out}{x}2 = Expand({out}{x}1, groups) {out}{x} = Reshape({out}{x}2, heads) "
+        f"{out}{x}1 = Unsqueeze({source}, axis2) {out}{x}2 = Expand({out}{x}1, groups) "
+        f"{out}{x} = Reshape({out}{x}2, heads) "
         for x, source in (("k", keys), ("v", values))
     )
     bias = (
@@ -62,7 +66,8 @@ _START = _LENGTHS + _EMBED + _PROJECT + _SPLIT
 _GROUPED = """embedded = Gather(words, input_ids) x = Identity(embedded) {project}
     sums = ReduceSum(attention_mask, axis1) less = Sub(sums, one) ends = Cast<to=6>(less)
     mask_shape = Shape(attention_mask) width = Gather(mask_shape, one) total = Cast<to=6>(width)
-    y, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1{more}>(
+    y, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention<
+        num_heads=4, kv_num_heads=2, do_rotary=1{more}>(
         q0, k0, v0, "past_key_values.0.key", "past_key_values.0.value", ends, total, cosines, sines)
     z = Add(y, x) logits = MatMul(z, head)"""
 _BODIES = {
@@ -81,6 +86,7 @@ _BODIES = {
     "grouped": (f"{_IDS}, {_MASK}", _GROUPED.format(project=_PROJECT, more="")),
     "grouped window": (f"{_IDS}, {_MASK}", _GROUPED.format(project=_PROJECT, more=", local_window_size=5")),
 }
+_TEMPLATE = "{% for m in messages %}{{ 'w1' if m.role == 'user' else 'w2' }} {{ m.content }} {% endfor %}w2"
 FORMS = [*_BODIES, "recurrent"]
 
 
@@ -118,7 +124,8 @@ def merged_decoder():
     kept = ('"past_key_values.encoder.key"', '"past_key_values.encoder.value"')
     heard = "heard = Cast<to=9>(encoder_attention_mask) "
     first = f"""past = Identity(zero) ids_shape = Shape(input_ids) total = Gather(ids_shape, one) {_EMBED} {_PROJECT}
-        {_SPLIT} "present.0.key" = Identity(k) "present.0.value" = Identity(v) {_CAUSAL} {_attend(*_SELF, "a", "seen")}"""
+        {_SPLIT} "present.0.key" = Identity(k) "present.0.value" = Identity(v) {_CAUSAL}
+        {_attend(*_SELF, "a", "seen")}"""
     for name, weights in zip(cross, ("wk", "wv"), strict=True):
         first += f"""{weights}0 = MatMul(encoder_hidden_states, {weights}) {weights}1 = Reshape({weights}0, split)
             {name} = Transpose<perm=[0, 2, 1, 3]>({weights}1) """
@@ -137,11 +144,24 @@ def merged_decoder():
     return model
 
 
+def save_folder(folder):
+    """As a hub has it. The word "wN" is the id N."""
+    (folder / "onnx").mkdir(parents=True)
+    save(decoder("grouped"), folder / "onnx/model.onnx")
+    (folder / "config.json").write_text(json.dumps({"max_position_embeddings": POSITIONS}), "utf-8-sig")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{i}": i for i in range(WORDS)}, "w0"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "chat_template.jinja").write_text(_TEMPLATE)
+
+
 def scores_on_onnx_runtime(model, ids, more=None):
     """Yields the scores after the ids, and then after each token that it is sent."""
     session, length = open_session(model), 0
-    feeds = {port.name: np.zeros([1 if size == "b" else size if isinstance(size, int) else 0 for size in port.shape], "f")
-             for port in session.get_inputs() if port.name.startswith("past")} | (more or {})  # fmt: skip
+    feeds = dict(more or {})
+    for port in session.get_inputs():
+        if port.name.startswith("past"):
+            feeds[port.name] = np.zeros([1, *(size if isinstance(size, int) else 0 for size in port.shape[1:])], "f")
     while True:
         end = length + len(ids)
         feeds |= {"input_ids": np.int64([ids]), "attention_mask": np.ones((1, end), np.int64)}

@@ -7,6 +7,7 @@ import numpy as np
 import tenon
 from support import BUILD
 from support.checked import ValidationError, as_model
+from tenon._faults import Unchecked
 from tenon._library import Handle, check, choices, ffi, lib, new, open_library
 from tenon.model import compile_desc
 
@@ -79,7 +80,7 @@ class Rig(tenon.Device):
     def __init__(self, hide=None):
         self.rig = vulkan.rig_create(True, choices("tn_hide")[hide] if hide else 0)
         self._handle = _untyped(vulkan.rig_device(self.rig))
-        self._seen = 0
+        self._seen, self._unchecked = 0, Unchecked()
 
     def check_messages(self):
         seen, self._seen = self._seen, vulkan.rig_messages(self.rig)

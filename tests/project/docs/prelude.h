@@ -27,6 +27,9 @@ void show(void *frame, const tn_host_tensor *output);
 extern const tn_compile_desc *desc;
 extern const tn_run_desc *run;
 
+#elif defined(PAGE_generation) && defined(UNDER_in_a_frame)
+extern tn_generation *text;
+
 #elif defined(PAGE_frames)
 enum { FACES = 4 };
 extern struct frame {

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from PIL import Image
 
-from support import ROOT
+from support import ROOT, decoders
 from support.command import TENON, parse_model
 
 
@@ -58,7 +58,13 @@ def detector():
     )
 
 
+def recurrent():
+    graph = "(float[1, 8] x, float[1, 8] h) => (float[1, 8] y, float[1, 8] hn) { hn = Add(x, h) y = Sigmoid(hn) }"
+    return parse_model(graph)
+
+
 MODELS = {
+    "recurrent": recurrent,
     "resnet50": classifier,
     "model": named_layers,
     "dense": dense,
@@ -79,6 +85,7 @@ def set_stage(folder):
         onnx.save(make(), folder / f"{name}.onnx")
     (folder / "labels.txt").write_text("".join(f"class {i}\n" for i in range(10)))
 
+    decoders.save_folder(folder / "SmolLM2-135M-Instruct")
     (folder / "photos").mkdir()
     (folder / "frames").mkdir()
     photo = Image.open(ROOT / "demo/cat.png").convert("RGB").resize((60, 40))

@@ -8,6 +8,7 @@
 #include <tenon/batch.h>
 #include <tenon/build.h>
 #include <tenon/explain.h>
+#include <tenon/generate.h>
 #include <tenon/glsl.h>
 #include <tenon/package.h>
 #include <tenon/preprocess.h>
@@ -344,6 +345,24 @@ static void add_doubling(tn_graph *g, void *with) {
   tn_output(g, "y", tn_add(g, x, x));
 }
 
+static tn_status count_on(tn_generation *words) {
+  OK(tn_generation_truncate(words, 0));
+  return tn_generate(words, TN_DESC(tn_generate_desc, (int32_t[]){2, 0}, 2, 2));
+}
+
+static tn_status play_generation(scene *s) {
+  MAKE(graph, decoder, load_counting_decoder(&decoder));
+  MAKE(generator, generator,
+       tn_generator_create(
+           s->device, TN_DESC(tn_generator_desc, .decoder = decoder, .capacity = 8, .compile = COMPILE()),
+           &generator));
+  MAKE(generation, words, tn_generation_create(generator, &words));
+  STEP(count_on(words));
+  assert_memory_equal(tn_generation_get_info(words)->ids, ((int32_t[]){2, 0, 1, 2}), 4 * sizeof(int32_t));
+  MAKE(graph, stateful, tn_graph_with_state(decoder, NULL, 0, &stateful));
+  return TN_OK;
+}
+
 static tn_status play_tiling(scene *s) {
   static const float ones[32 * 32] = {[0] = 1, [32 * 32 - 1] = 2};
   MAKE(graph, g, build(add_doubling, TN_SHAPE(1, 1, 32, 32), &g));
@@ -378,6 +397,7 @@ const scene_entry scenes[] = {
     {"split", play_split, ON_GPU},
     {"measuring", play_measuring, ON_GPU, .is_long = true},
     {"plugin", play_plugin, ON_CPU},
+    {"generation", play_generation, ON_BOTH},
     {"tiling", play_tiling, ON_CPU},
     {"glsl", play_glsl, ON_CPU},
     {0},
