@@ -17,7 +17,8 @@ static const command commands[] = {
      FLAGS_GENERAL | FLAGS_TARGET, inspect_command},
     {"run", "MODEL", "Run a model on files",
      "Files without a NAME go to the model's inputs in order. Given a folder, it runs\n"
-     "all the files in it, in batches, and prints each one's classes.\n\n"
+     "all the files in it, and prints each one's classes or writes each one's picture.\n\n"
+     "  tenon run upscaler.onnx -i small.png -o large.png\n"
      "  tenon run resnet50.onnx -i cat.jpg --preset imagenet --labels labels.txt\n"
      "  tenon run resnet50.onnx -i photos --preset imagenet --top 1 --json\n"
      "  tenon run encoder.onnx -i ids=ids.npy -i mask=mask.npy -o results\n",

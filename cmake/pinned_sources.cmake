@@ -15,7 +15,7 @@ set(libzip_archive libzip_1.11.3.orig.tar.xz)
 set(libzip_sha256 9509d878ba788271c8b5abca9cfde1720f075335686237b7e9a9e7210fe67c1b)
 set(libzip_url https://github.com/nih-at/libzip/releases/download/v1.11.3/libzip-1.11.3.tar.xz)
 
-# Debian revises these two within a release, and keeps only the latest revision.
+# Debian revises these three within a release, and keeps only the latest revision.
 set(giflib_package giflib)
 set(giflib_archive giflib_5.2.2.orig.tar.gz)
 set(giflib_sha256 be7ffbd057cadebe2aa144542fd90c6838c6a083b5e8a9048b8ee3b66b29d5fb)
@@ -30,6 +30,11 @@ set(libwebp_package libwebp=1.5.0-0.1)
 set(libwebp_archive libwebp_1.5.0.orig.tar.gz)
 set(libwebp_sha256 7d6fab70cf844bf6769077bd5d7a74893f8ffd4dfb42861745750c63c2a5c92c)
 set(libwebp_url https://storage.googleapis.com/downloads.webmproject.org/releases/webp/libwebp-1.5.0.tar.gz)
+
+set(openexr_package openexr)
+set(openexr_archive openexr_3.1.13.orig.tar.gz)
+set(openexr_sha256 26d265d8cf8df4dad115b066ba209118ca8832cda076ec704ce1a57f827c75c6)
+set(openexr_url https://github.com/AcademySoftwareFoundation/openexr/archive/v3.1.13.tar.gz)
 
 set(libyaml_package libyaml=0.2.5-2)
 set(libyaml_archive libyaml_0.2.5.orig.tar.gz)

@@ -25,9 +25,24 @@ target_compile_options(tenon_giflib PRIVATE -w)
 target_include_directories(tenon_giflib SYSTEM INTERFACE ${giflib_source})
 set_target_properties(tenon_giflib PROPERTIES C_EXTENSIONS ON EXPORT_COMPILE_COMMANDS OFF)
 
+# OpenEXR's own build would add its C++ libraries, and Imath. Its C core needs neither, only these three headers.
+tenon_obtain_source(openexr openexr_source)
+set(openexr_headers ${PROJECT_BINARY_DIR}/generated/openexr)
+file(CONFIGURE OUTPUT ${openexr_headers}/ImathConfig.h CONTENT "")
+file(CONFIGURE OUTPUT ${openexr_headers}/IlmThreadConfig.h CONTENT "")
+file(CONFIGURE OUTPUT ${openexr_headers}/OpenEXRConfig.h CONTENT "#define OPENEXR_EXPORT
+#define OPENEXR_VERSION_MAJOR 3\n#define OPENEXR_VERSION_MINOR 1\n#define OPENEXR_VERSION_PATCH 13\n")
+file(GLOB openexr_files ${openexr_source}/src/lib/OpenEXRCore/*.c)
+add_library(tenon_openexr STATIC ${openexr_files})
+target_compile_options(tenon_openexr PRIVATE -w)
+target_include_directories(tenon_openexr SYSTEM PUBLIC ${openexr_source}/src/lib/OpenEXRCore ${openexr_headers})
+target_link_libraries(tenon_openexr PRIVATE PkgConfig::IMAGES)
+set_target_properties(tenon_openexr PROPERTIES C_EXTENSIONS ON EXPORT_COMPILE_COMMANDS OFF)
+
 target_include_directories(tenon_file_libraries SYSTEM INTERFACE ${jansson_prefix}/include)
 target_link_libraries(tenon_file_libraries INTERFACE ${jansson_prefix}/lib/libjansson.a ${libzip_prefix}/lib/libzip.a
-                      ${libtiff_prefix}/lib/libtiff.a ${libwebp_prefix}/lib/libwebpdemux.a ${libwebp_prefix}/lib/libwebp.a
-                      ${libyaml_prefix}/lib/libyaml.a tenon_giflib PkgConfig::IMAGES)
+                      ${libtiff_prefix}/lib/libtiff.a ${libwebp_prefix}/lib/libwebpdemux.a ${libwebp_prefix}/lib/libwebpmux.a
+                      ${libwebp_prefix}/lib/libwebp.a ${libwebp_prefix}/lib/libsharpyuv.a ${libyaml_prefix}/lib/libyaml.a
+                      tenon_giflib tenon_openexr PkgConfig::IMAGES)
 set(command_licences ${libzip_source}/LICENSE ${libtiff_source}/LICENSE.md ${libwebp_source}/COPYING
-                     ${libyaml_source}/License ${giflib_source}/COPYING)
+                     ${libyaml_source}/License ${giflib_source}/COPYING ${openexr_source}/LICENSE.md)

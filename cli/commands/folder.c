@@ -3,6 +3,7 @@
 #include "report/classes.h"
 #include "report/listing.h"
 #include "report/outputs.h"
+#include "report/picture.h"
 #include "support/attempt.h"
 #include "support/model.h"
 
@@ -138,6 +139,10 @@ static void rank_item(void *context) {
 }
 
 static void report_item(folder_run *r, const char *path) {
+  // Unasked, only scores are ranked.
+  const tn_shape *first = &r->results.tensors[0].shape;
+  if (r->results.count && !r->given->top && !r->given->labels && first->rank >= 3 && is_picture_shape(first))
+    r->ranks = false;
   if (r->ranks) check_classes(outputs_scores(r->results), r->names);
   const char *failure = r->ranks ? attempt(rank_item, r) : NULL, *folder = NULL;
   if (failure) {
@@ -151,7 +156,7 @@ static void report_item(folder_run *r, const char *path) {
   progress_clear();
   if (r->given->json) {
     json_t *report = OBJECT({"file", json_text(path)});
-    if (folder) WITH(report, {"outputs", outputs_json(r->results, folder)});
+    if (folder || !r->ranks) WITH(report, {"outputs", outputs_json(r->results, folder)});
     if (r->ranks) WITH(report, {"top", ranking_json(&r->top)});
     json_print(stdout, report, JSON_ONE_LINE);
     return;

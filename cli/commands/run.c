@@ -1,5 +1,6 @@
 #include "commands/commands.h"
 #include "commands/folder.h"
+#include "commands/run_pictures.h"
 #include "report/classes.h"
 #include "report/outputs.h"
 #include "support/model.h"
@@ -40,6 +41,7 @@ static exit_status run_once(job *work, const char *const *files) {
   work->graph = expand_ports(given->model, declared, &files);
   tn_graph_release(declared);
   work->inputs = inputs_read_on(work, given, work->graph, files);
+  work->may_tile = work->inputs.has_images;
   tn_compile_desc desc = job_compile_desc(work);
   tn_pipeline *pipeline = job_compile(work, &desc);
   double start = now_ms();
@@ -76,7 +78,9 @@ exit_status run_command(const options *given) {
   const char **files = assign_input_files(given, work.graph);
   require_all_files(&work, files);
   size_t count = tn_graph_get_info(work.graph)->input_count, folder = folder_input(work.graph, files, count);
-  exit_status status = folder < count ? run_folder(&work, files, folder) : run_once(&work, files);
+  exit_status status = writes_pictures(&work, files, folder) ? run_pictures(&work, files, folder)
+                       : folder < count                      ? run_folder(&work, files, folder)
+                                                             : run_once(&work, files);
   job_close(&work);
   return status;
 }

@@ -10,7 +10,8 @@
 
 static decoded_image (*const decoders[])(const file_bytes *file) = {
     [IMAGE_PNG] = decode_png, [IMAGE_JPEG] = decode_jpeg, [IMAGE_WEBP] = decode_webp,
-    [IMAGE_GIF] = decode_gif, [IMAGE_BMP] = decode_bmp,   [IMAGE_TIFF] = decode_tiff};
+    [IMAGE_GIF] = decode_gif, [IMAGE_BMP] = decode_bmp,   [IMAGE_TIFF] = decode_tiff,
+    [IMAGE_EXR] = decode_exr};
 
 void image_check_size(const char *path, int64_t width, int64_t height) {
   const char *subject = text_of("%s, at %" PRId64 "x%" PRId64, path, width, height);
@@ -56,10 +57,11 @@ void level_set(tn_type type, void *pixel, int channel, double level) {
 
 bool is_image(const file_bytes *file) { return file_kind_of(file->data, file->size).image != IMAGE_NONE; }
 
-static void convert_pixel(const decoded_image *decoded, const void *from, void *to, int channels) {
+static void convert_pixel(const decoded_image *decoded, const void *from, void *to, int channels,
+                          bool on_white) {
   tn_type type = decoded->stored.type;
   double white = image_white(type), rgb[3];
-  double cover = decoded->has_other_fourth ? 1 : level_get(type, from, 3) / white;
+  double cover = decoded->has_other_fourth || !on_white ? 1 : level_get(type, from, 3) / white;
   if (channels == RGBA || (channels == 3 && cover >= 1)) {
     memcpy(to, from, channels * pixel_bytes(&decoded->stored) / RGBA);
     return;
@@ -70,7 +72,32 @@ static void convert_pixel(const decoded_image *decoded, const void *from, void *
   for (int i = 0; i < channels; i++) level_set(type, to, i, rgb[i]);
 }
 
-image image_read(const file_bytes *file, int channels) {
+static bool has_alpha(const decoded_image *decoded) {
+  const image *stored = &decoded->stored;
+  for (int64_t i = 0; !decoded->has_other_fourth && i < stored->width * stored->height; i++)
+    if (level_get(stored->type, image_pixel(stored, i, 0), 3) != image_white(stored->type)) return true;
+  return false;
+}
+
+static void take_extras(const decoded_image *decoded, const image *upright, image_extras *extras) {
+  colour_profile profile = decoded->profile;
+  extras->type = upright->type;
+  if (profile.size)
+    extras->profile =
+        (colour_profile){memcpy(allocate(profile.size, 1), profile.data, profile.size), profile.size};
+  if (extras->wants_alpha && upright->channels != RGBA && has_alpha(decoded))
+    extras->alpha = image_create(upright->width, upright->height, 1, upright->type);
+}
+
+void image_extras_free(image_extras *extras) {
+  free(extras->alpha.pixels);
+  free(extras->profile.data);
+  *extras = (image_extras){0};
+}
+
+image image_read(const file_bytes *file, int channels) { return image_read_with(file, channels, NULL); }
+
+image image_read_with(const file_bytes *file, int channels, image_extras *extras) {
   // For each EXIF orientation, how a place in the upright image maps to one in the stored image.
   static const struct {
     bool transpose, flip_x, flip_y;
@@ -84,12 +111,16 @@ image image_read(const file_bytes *file, int channels) {
   bool transpose = turns[orientation].transpose;
   image upright = image_create(transpose ? stored->height : stored->width,
                                transpose ? stored->width : stored->height, channels, stored->type);
+  if (extras) take_extras(&decoded, &upright, extras);
+  const image *alpha = extras && extras->alpha.pixels ? &extras->alpha : NULL;
   for (int64_t row = 0; row < upright.height; row++) {
     for (int64_t column = 0; column < upright.width; column++) {
       int64_t x = transpose ? row : column, y = transpose ? column : row;
       if (turns[orientation].flip_x) x = stored->width - 1 - x;
       if (turns[orientation].flip_y) y = stored->height - 1 - y;
-      convert_pixel(&decoded, image_pixel(stored, x, y), image_pixel(&upright, column, row), channels);
+      const void *pixel = image_pixel(stored, x, y);
+      convert_pixel(&decoded, pixel, image_pixel(&upright, column, row), channels, !alpha);
+      if (alpha) level_set(alpha->type, image_pixel(alpha, column, row), 0, level_get(alpha->type, pixel, 3));
     }
   }
   unguard();

@@ -1,4 +1,4 @@
-// Decodes PNG, JPEG, WebP, GIF, BMP and TIFF files.
+// Decodes PNG, JPEG, WebP, GIF, BMP, TIFF and EXR files.
 #pragma once
 
 #include "support/files.h"
@@ -29,3 +29,20 @@ bool is_image(const file_bytes *file);
 // Upright, by its EXIF orientation, in 1 (grey), 3 (RGB) or 4 (RGBA) channels. Without the fourth, what is
 // transparent lies on white.
 image image_read(const file_bytes *file, int channels);
+
+typedef struct colour_profile {
+  uint8_t *data; // as the ICC lays it out; NULL if there is none
+  size_t size;
+} colour_profile;
+
+// What a picture has besides the channels that a model takes, for the picture that the model makes of it.
+typedef struct image_extras {
+  bool wants_alpha; // the caller sets this: what is transparent then keeps its own colour
+  tn_type type;     // of the file's levels; TN_TYPE_NONE until one is read
+  image alpha;      // has no pixels if all are opaque, or if the model takes it
+  colour_profile profile;
+} image_extras;
+
+// As image_read. `extras` may be NULL.
+image image_read_with(const file_bytes *file, int channels, image_extras *extras);
+void image_extras_free(image_extras *extras);

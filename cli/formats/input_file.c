@@ -7,9 +7,12 @@
 #include "support/bounds.h"
 
 #include <ctype.h>
+#include <errno.h>
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
-#define FORMATS "a .npy, .npz, .pb, PNG, JPEG, WebP, GIF, BMP or TIFF file"
+#define FORMATS "a .npy, .npz, .pb, PNG, JPEG, WebP, GIF, BMP, TIFF or EXR file"
 
 enum { NAMES_SHOWN = 20 };
 
@@ -110,8 +113,38 @@ static void take_batch_axis(tn_shape *shape, const tn_shape *declared) {
   *shape = batch;
 }
 
+bool is_number_word(const char *word) {
+  char *end = NULL;
+  (void)strtod(word, &end);
+  return end != word && !*end && strpbrk(word, "0123456789") && !path_exists(word);
+}
+
+// Fills the declared shape, in which an open size is 1.
+static array read_number(const tn_port *port, const tn_shape *declared, const char *word) {
+  tn_shape shape = declared->rank < 0 ? (tn_shape){0} : *declared;
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (shape.dims[axis] < 0) shape.dims[axis] = 1;
+  char *end = NULL;
+  errno = 0;
+  int64_t whole = strtoll(word, &end, 10);
+  bool is_whole = !*end && !errno;
+  double real = strtod(word, NULL);
+  if (!isfinite(real)) quit(EXIT_BAD_INPUT, "%s is too large a number for input \"%s\"", word, port->name);
+  array one = array_copy(
+      &(tn_host_tensor){NULL, is_whole ? TN_TYPE_I64 : TN_TYPE_F64, {0}, is_whole ? (void *)&whole : &real});
+  guard(free, one.data);
+  array_convert(&one, port->type, text_of("%s, for input \"%s\"", word, port->name));
+  unguard();
+  array values = array_create(port->type, &shape);
+  for (size_t at = 0, size = array_bytes(&one), all = array_bytes(&values); at < all; at += size)
+    memcpy((char *)values.data + at, one.data, size);
+  array_free(&one);
+  return values;
+}
+
 array read_input_file(preprocessor *engine, const options *given, const tn_port *port, size_t place,
                       const tn_shape *declared, const char *path) {
+  if (is_number_word(path)) return read_number(port, declared, path);
   file_bytes file = read_file(path);
   guard(free, file.data);
   array values = is_image(&file) ? preprocess(engine, &file, &given->image, port->name, port->type, declared)

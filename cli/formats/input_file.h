@@ -7,6 +7,8 @@
 
 // A .npy, .npz or .pb file, as it is.
 array read_tensor_file(const char *path);
+// Whether the word is a number, and no file's name. read_input_file takes such a word for a path.
+bool is_number_word(const char *word);
 // With the port's type, and with the batch's axis if one item lacks it. `declared` is the port's shape, or
 // the one that --shape gives.
 array read_input_file(preprocessor *engine, const options *given, const tn_port *port, size_t place,

@@ -108,6 +108,16 @@ static double taps_on_gpu(const tn_preprocess_desc *desc, tn_extent size) {
   return desc->channels * fmax(height, desc->result.height) * desc->result.width * 4 * widening;
 }
 
+// For the source, the rows after their resizing, and the result, with as much again to spare.
+static bool has_room(const tn_device *gpu, const tn_preprocess_desc *desc, const image *picture) {
+  double width = room_for((int32_t)picture->width), height = room_for((int32_t)picture->height);
+  double bytes = 2 * desc->channels *
+                 (width * height * (double)tn_type_size(picture->type) +
+                  (height + desc->result.height) * desc->result.width * sizeof(float));
+  return bytes <
+         fmin((double)tn_device_get_info(gpu)->memory_bytes, (double)tn_limits_get(bounds(), "device_bytes"));
+}
+
 static bool same_work(const tn_preprocess_desc *a, const tn_preprocess_desc *b) {
   return a->result.width == b->result.width && a->result.height == b->result.height && a->type == b->type &&
          a->channels == b->channels && a->channels_last == b->channels_last && a->filter == b->filter;
@@ -140,7 +150,8 @@ array resample(preprocessor *engine, const char *path, const image *picture, tn_
                tn_frame_desc frame) {
   frame.size = (tn_extent){(int32_t)picture->width, (int32_t)picture->height};
   tn_device *gpu = taps_on_gpu(&desc, frame.size) < MOST_GPU_TAPS ? gpu_of(engine, picture->type) : NULL;
-  return gpu ? on_gpu(engine, gpu, path, picture, desc, &frame) : on_host(engine, path, picture, desc, frame);
+  return gpu && has_room(gpu, &desc, picture) ? on_gpu(engine, gpu, path, picture, desc, &frame)
+                                              : on_host(engine, path, picture, desc, frame);
 }
 
 void preprocessor_free(preprocessor *engine) {

@@ -198,6 +198,7 @@ inputs inputs_read_on(struct job *work, const options *given, const tn_graph *gr
   }
   // The flags may be for the samples alone.
   if (!given->samples || !all.lacks_files) preprocessor_check_used(&engine, &given->image);
+  all.has_images = engine.images > 0;
   preprocessor_free(&engine);
   for (size_t i = 0; i < count; i++) {
     const tn_port *port = tn_graph_input(graph, i);

@@ -7,7 +7,8 @@
 
 typedef struct inputs {
   size_t count;
-  bool lacks_files;        // so some values are generated
+  bool lacks_files; // so some values are generated
+  bool has_images;
   array *values;           // one for each input; an input without a file has its shape and no data
   tn_host_tensor *tensors; // the same, once inputs_complete has run
   // What to compile for.

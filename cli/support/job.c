@@ -115,17 +115,73 @@ static tn_status compile_tiling(job *work, tn_compile_desc desc, tn_pipeline **p
   tn_tiling_release(work->tiling);
   tn_status status = tn_tiling_create(
       work->device, work->graph,
-      TN_DESC(tn_tiling_desc, .compile = &desc, .memory_budget = work->given->memory_budget), &work->tiling);
+      TN_DESC(tn_tiling_desc, .compile = &desc, .memory_budget = work->tile_budget), &work->tiling);
   if (status != TN_OK) return status;
   *pipeline = tn_tiling_get_info(work->tiling)->pipeline;
   tn_pipeline_retain(*pipeline);
   return TN_OK;
 }
 
+static bool lacks_room(tn_status status) { return status == TN_ERROR_MEMORY || status == TN_ERROR_LIMIT; }
+
+// Past this, a driver may move memory to the host in place of failing, and then crawls.
+static uint64_t device_room(const job *work) {
+  const tn_device_info *device = tn_device_get_info(work->device);
+  return device->memory_bytes && device->kind != TN_DEVICE_SOFTWARE ? device->memory_bytes / 4 * 3
+                                                                    : UINT64_MAX;
+}
+
+static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+// Each try halves the budget.
+static tn_status compile_smaller_tiles(job *work, const tn_compile_desc *desc, tn_pipeline **pipeline) {
+  const uint64_t ample = (uint64_t)4 << 30; // larger tiles gain next to nothing
+  enum { MOST_TRIES = 4 };
+  const tn_limits *limits = &work->given->limits;
+  if (!work->tile_budget)
+    work->tile_budget = least(least(ample, device_room(work)), least(tn_limits_get(limits, "host_bytes"),
+                                                                     tn_limits_get(limits, "device_bytes")));
+  tn_status status = TN_ERROR_MEMORY;
+  for (int tries = 0; tries < MOST_TRIES && lacks_room(status); tries++) {
+    work->tile_budget /= 2;
+    status = compile_tiling(work, *desc, pipeline);
+  }
+  return status;
+}
+
+// After the failure `cause`, whose message is the library's last.
+static tn_pipeline *fall_back_on_tiles(job *work, const tn_compile_desc *desc, tn_status cause) {
+  const char *message = text_of("%s", tn_last_error());
+  tn_pipeline *pipeline = NULL;
+  tn_status status = compile_smaller_tiles(work, desc, &pipeline);
+  if (status == TN_OK) return pipeline;
+  exit_status ending = cause == TN_ERROR_MEMORY ? EXIT_SYSTEM : EXIT_BAD_INPUT;
+  if (status != TN_ERROR_UNSUPPORTED) quit(ending, "%s: %s", work->given->model, message);
+  quit(ending,
+       "%s: the picture does not fit: %s Exact tiles fail: %s For tiles that are blended, give --blend 512.",
+       work->given->model, message, tn_last_error());
+}
+
 static tn_status compile_model(job *work, const tn_compile_desc *desc, tn_pipeline **pipeline) {
-  if (work->given->memory_budget) return compile_tiling(work, *desc, pipeline);
-  if (work->given->package) return tn_package_compile(work->device, work->given->package, desc, pipeline);
-  return tn_compile(work->device, work->graph, desc, pipeline);
+  tn_tiling_release(work->tiling);
+  work->tiling = NULL;
+  work->tile_budget = work->given->memory_budget;
+  if (work->tile_budget) return compile_tiling(work, *desc, pipeline);
+  tn_status status = work->given->package
+                         ? tn_package_compile(work->device, work->given->package, desc, pipeline)
+                         : tn_compile(work->device, work->graph, desc, pipeline);
+  if (!work->may_tile) return status;
+  if (lacks_room(status)) {
+    *pipeline = fall_back_on_tiles(work, desc, status);
+    return TN_OK;
+  }
+  tn_pipeline *tiled = NULL;
+  if (status == TN_OK && tn_pipeline_heap_size(*pipeline) > device_room(work) &&
+      compile_smaller_tiles(work, desc, &tiled) == TN_OK) {
+    tn_pipeline_release(*pipeline);
+    *pipeline = tiled;
+  }
+  return status;
 }
 
 tn_pipeline *job_compile(job *work, const tn_compile_desc *desc) {
@@ -151,6 +207,13 @@ tn_result *job_run(job *work, tn_pipeline *pipeline) {
   progress("Running");
   tn_status status =
       work->tiling ? tn_tiling_run(work->tiling, &run, &result) : tn_run(pipeline, &run, &result);
+  // Other programs may hold much of the device's memory.
+  while (status == TN_ERROR_MEMORY && work->may_tile && !work->given->memory_budget) {
+    tn_compile_desc desc = job_compile_desc(work);
+    desc.data_home = TN_DATA_HOST;
+    tn_pipeline_release(fall_back_on_tiles(work, &desc, status));
+    status = tn_tiling_run(work->tiling, &run, &result);
+  }
   if (blames_generated_inputs(work, status))
     quit(EXIT_BAD_INPUT, "%s: with generated inputs, %s. Give the inputs as files, with -i.",
          work->given->model, tn_last_error());

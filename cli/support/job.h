@@ -18,8 +18,10 @@ typedef struct job {
   sample_set samples; // read by the first job_compile_desc
   tn_device *device;  // created by the first compile, so that bad input is refused without that wait
   tn_plugin *plugin;
-  bool prefers_gpu;  // even a software driver comes before the cpu unit
-  tn_tiling *tiling; // with --memory, the last compile's; job_run then goes through all of its panes
+  bool prefers_gpu; // even a software driver comes before the cpu unit
+  bool may_tile;    // without --memory too, if the model does not fit
+  uint64_t tile_budget;
+  tn_tiling *tiling; // the last compile's, if it has one; job_run then goes through all of its panes
   double load_ms, compile_ms;
 } job;
 

@@ -199,6 +199,16 @@ static bool parse_deviation(const char *value, void *field) {
   return valid;
 }
 
+static bool parse_levels(const char *value, void *field) {
+  const channel_numbers *numbers = field;
+  return parse_mean(value, field) && numbers->count == 2 && numbers->values[0] != numbers->values[1];
+}
+
+static bool parse_depth(const char *value, void *field) {
+  const int64_t *bits = field;
+  return parse_count(value, field) && (*bits == 8 || *bits == 16 || *bits == 32);
+}
+
 static bool parse_peaks(const char *value, void *field) {
   double numbers[3] = {0};
   int count = split_numbers(value, numbers, 3);
@@ -246,7 +256,7 @@ static bool parse_matrix(const char *value, void *field) {
 
 // In the order of the help.
 static const flag flags[] = {
-    {FLAGS_RUN, "--output", "-o", "DIR", "write DIR/output_0.npy, output_1.npy and so on", parse_text,
+    {FLAGS_RUN, "--output", "-o", "FILE|DIR", "write a picture, or DIR/output_0.npy and so on", parse_text,
      FIELD(output_folder)},
     {FLAGS_RUN, "--top", NULL, "K", "print the K likeliest classes", parse_count, FIELD(top)},
     {FLAGS_RUN, "--labels", NULL, "FILE", "the classes' names: one a line, or CSV, JSON or YAML", parse_text,
@@ -255,6 +265,16 @@ static const flag flags[] = {
      FIELD(batch)},
     {FLAGS_RUN, "--memory", NULL, "SIZE", "run in tiles that fit this, as in 512M", parse_bytes,
      FIELD(memory_budget)},
+    {FLAGS_RUN, "--blend", NULL, "N|WxH", "run a picture in tiles of this size, and blend them", parse_crop,
+     FIELD(blend)},
+    {FLAGS_RUN, "--overlap", NULL, "N", "by this many pixels (default: a quarter of a tile)", parse_count,
+     FIELD(overlap)},
+    {FLAGS_RUN, "--format", NULL, "ENDING", "of a folder's outputs: png, jpg, webp, tiff, exr or npy",
+     parse_text, FIELD(format)},
+    {FLAGS_RUN, "--depth", NULL, "8|16|32", "bits of a written picture (default: the input's)", parse_depth,
+     FIELD(depth)},
+    {FLAGS_RUN, "--levels", NULL, "BLACK,WHITE", "in the output that is written as a picture", parse_levels,
+     FIELD(levels)},
     {FLAGS_PACKAGE, "--output", "-o", "FILE", "the file to write", parse_text, FIELD(output_file)},
     {FLAGS_PACKAGE, "--portable", NULL, NULL, "use no device: keep only the graph and the options", NULL,
      FIELD(portable)},
@@ -306,7 +326,7 @@ static const flag flags[] = {
      FIELD(html)},
     {FLAGS_EXPLAIN, "--passes", NULL, NULL, "print the graph after each pass, on standard error", NULL,
      FIELD(passes)},
-    {FLAGS_INPUT, "--input", "-i", "[NAME=]FILE", "a .npy, .npz, .pb or image file for an input", parse_word,
+    {FLAGS_INPUT, "--input", "-i", "[NAME=]FILE", "a .npy, .npz, .pb or image file, or a number", parse_word,
      FIELD(inputs)},
     {FLAGS_INPUT, "--convert", NULL, NULL, "round any numbers to a float input's type, not only fp64", NULL,
      FIELD(convert)},

@@ -82,6 +82,10 @@ typedef struct options {
   const char *output_folder, *labels;
   int64_t top, batch;
   uint64_t memory_budget;
+  const char *format;
+  int64_t depth, overlap;
+  image_size blend;
+  channel_numbers levels; // of black and white in an output
 
   double tolerance;
   bool outputs_only;

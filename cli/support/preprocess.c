@@ -9,16 +9,9 @@
 // The grey that detectors such as YOLO are trained with.
 #define LETTERBOX_FILL 114
 
-// Where an image's axes lie in a tensor. Any axis before them is a batch of one.
-typedef struct image_layout {
-  int rank, channel_axis, row_axis; // columns follow rows; a channel axis of -1 is absent
-  int channels;
-  image_size size; // -1 where the model leaves it open
-} image_layout;
-
 static bool is_channel_count(int64_t size) { return size == 1 || size == 3 || size == 4; }
 
-static image_layout layout_of(const char *path, const char *input, const tn_shape *declared) {
+image_layout image_layout_of(const tn_shape *declared) {
   int rank = declared->rank;
   if (rank < 0) return (image_layout){4, 1, 2, 3, {-1, -1}};
   const int64_t *dims = declared->dims;
@@ -30,15 +23,12 @@ static image_layout layout_of(const char *path, const char *input, const tn_shap
     int64_t channels = dims[layout.channel_axis] < 0 ? 3 : dims[layout.channel_axis];
     layout.channels = is_channel_count(channels) ? (int)channels : 0;
   }
-  if (rank < 2 || !layout.channels)
-    quit(EXIT_BAD_INPUT,
-         "%s is an image, and input \"%s\" has no rows, columns and 1, 3 or 4 channels. Give a .npy file.",
-         path, input);
+  if (rank < 2 || !layout.channels) return (image_layout){0};
   layout.size = (image_size){dims[layout.row_axis + 1], dims[layout.row_axis]};
   return layout;
 }
 
-static preprocess_options with_imagenet_defaults(preprocess_options options, image_size wanted) {
+preprocess_options with_imagenet_defaults(preprocess_options options, image_size wanted) {
   if (!options.crop.width)
     options.crop = wanted.width > 0 && wanted.height > 0 ? wanted : (image_size){224, 224};
   int64_t longer = options.crop.width > options.crop.height ? options.crop.width : options.crop.height;
@@ -48,9 +38,7 @@ static preprocess_options with_imagenet_defaults(preprocess_options options, ima
   return options;
 }
 
-static const char *size_text(image_size size) {
-  return text_of("%" PRId64 "x%" PRId64, size.width, size.height);
-}
+const char *size_text(image_size size) { return text_of("%" PRId64 "x%" PRId64, size.width, size.height); }
 
 static void check_size(const char *path, const char *input, image_size size, image_size wanted) {
   if (wanted.width < 0) wanted.width = size.width;
@@ -61,7 +49,7 @@ static void check_size(const char *path, const char *input, image_size size, ima
          size_text(size), input, size_text(wanted), size_text(wanted));
 }
 
-static double number_for(const channel_numbers *numbers, int channel, int channels, double otherwise) {
+double number_for(const channel_numbers *numbers, int channel, int channels, double otherwise) {
   if (numbers->count > 1 && numbers->count != channels)
     quit(EXIT_BAD_INPUT, "--mean and --std take one number, or one for each of the model's %d channels",
          channels);
@@ -125,15 +113,33 @@ static void check_options(const preprocess_options *options, const char *path, c
     quit(EXIT_BAD_INPUT, "--letterbox keeps the whole image. Leave out --crop and --preset.");
 }
 
+// It is resized and cropped as the colours are, and becomes floats from 0 to 1.
+static void move_alpha(preprocessor *engine, const char *path, image *alpha, tn_preprocess_desc desc,
+                       const tn_frame_desc *colours) {
+  desc.format = TN_PIXELS_GRAY;
+  desc.channels = 1;
+  desc.type = TN_TYPE_F32;
+  tn_frame_desc frame = {sizeof frame, .fit = colours->fit, .place = colours->place,
+                         .scale = {(float)(1 / image_white(alpha->type))}, .fill = {UINT8_MAX}};
+  array moved = resample(engine, path, alpha, desc, frame);
+  free(alpha->pixels);
+  *alpha = (image){desc.result.width, desc.result.height, 1, TN_TYPE_F32, moved.data};
+}
+
 array preprocess(preprocessor *engine, const file_bytes *file, const preprocess_options *options,
                  const char *input, tn_type type, const tn_shape *declared) {
   const char *path = file->path;
   engine->images++;
   check_options(options, path, input, type);
-  image_layout layout = layout_of(path, input, declared);
+  image_layout layout = image_layout_of(declared);
+  if (!layout.channels)
+    quit(EXIT_BAD_INPUT,
+         "%s is an image, and input \"%s\" has no rows, columns and 1, 3 or 4 channels. Give a .npy file.",
+         path, input);
   preprocess_options steps = options->imagenet ? with_imagenet_defaults(*options, layout.size) : *options;
   if (!is_float(type)) steps.mean.count = steps.deviation.count = 0;
-  image picture = image_read(file, layout.channels);
+  image_extras *extras = engine->extras && !engine->extras->type ? engine->extras : NULL;
+  image picture = image_read_with(file, layout.channels, extras);
   guard(free, picture.pixels);
   if (type == TN_TYPE_U16 && picture.type != type)
     quit(EXIT_BAD_INPUT, "input \"%s\" takes uint16 pixels, and %s is not an image of 16 bits", input, path);
@@ -158,7 +164,9 @@ array preprocess(preprocessor *engine, const file_bytes *file, const preprocess_
                              .channels_last = layout.channel_axis > layout.row_axis};
   // Weights of 0 would spread the NaNs that mark holes in a map of depths.
   if (picture.type == TN_TYPE_F32 && !desc.antialias) desc.filter = TN_FILTER_NEAREST;
-  array tensor = resample(engine, path, &picture, desc, frame_of(&steps, whole, size, &picture, type));
+  tn_frame_desc frame = frame_of(&steps, whole, size, &picture, type);
+  if (extras && extras->alpha.pixels) move_alpha(engine, path, &extras->alpha, desc, &frame);
+  array tensor = resample(engine, path, &picture, desc, frame);
   unguard();
   free(picture.pixels);
   tensor.shape = shape_of(&layout, desc.result);

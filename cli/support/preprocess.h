@@ -1,8 +1,8 @@
 // Turns an image file into a model's input, with the library's preprocessing: resized, cropped, normalised.
 #pragma once
 
+#include "formats/image.h"
 #include "support/array.h"
-#include "support/files.h"
 
 #include <tenon/preprocess.h>
 
@@ -14,11 +14,24 @@ typedef struct image_size {
   int64_t width, height;
 } image_size;
 
+// Where an image's axes lie in a tensor. Any axis before them is a batch of one.
+typedef struct image_layout {
+  int rank, channel_axis, row_axis; // columns follow rows; a channel axis of -1 is absent
+  int channels;
+  image_size size; // -1 where the model leaves it open
+} image_layout;
+
+// Has no channels if the shape is not an image's.
+image_layout image_layout_of(const tn_shape *declared);
+const char *size_text(image_size size);
+
 // One number for each channel, or one for all.
 typedef struct channel_numbers {
   int count;
   double values[MAX_CHANNELS];
 } channel_numbers;
+
+double number_for(const channel_numbers *numbers, int channel, int channels, double otherwise);
 
 // All zeros leaves the image as it is, with pixels from 0 to 1.
 typedef struct preprocess_options {
@@ -32,6 +45,8 @@ typedef struct preprocess_options {
   bool letterbox;
 } preprocess_options;
 
+preprocess_options with_imagenet_defaults(preprocess_options options, image_size wanted);
+
 // What one image leaves for the next. All zeros works on the host's cores.
 typedef struct preprocessor {
   struct job *work; // if not NULL, its GPU is used where the flags allow that
@@ -40,6 +55,7 @@ typedef struct preprocessor {
   tn_preprocess_desc compiled;
   tn_type source_type; // likewise
   size_t images;
+  image_extras *extras; // if not NULL, takes those of the first image
 } preprocessor;
 
 // The input's declared shape, with -1 for an open dimension, gives the layout and the channels.

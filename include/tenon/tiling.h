@@ -48,6 +48,16 @@ typedef struct tn_tile_box {
 // For an application that passes the tiles through the pipeline itself, such as a few in each frame.
 TN_API tn_status tn_tiling_box(const tn_tiling *tiling, size_t tile, size_t binding, tn_tile_box *box);
 
+// For a model that exact tiles refuse, or whose size is fixed. Unlike theirs, this result is not that of one
+// pass: each tile is run as if it were the whole, and neighbours fade into each other.
+//
+// The pipeline has one profile, which is a tile's. As tn_run, but inputs may be longer than its bindings, and
+// those that are have one shape along the axes to cut. Each output has those axes in the same places, as long
+// or a whole number of times longer. Tiles share at least `overlap` elements of the input, which is at most
+// half of a tile. The quarter of that next to a tile's edge does not count.
+TN_API tn_status tn_run_blended(tn_pipeline *pipeline, const tn_run_desc *desc, int64_t overlap,
+                                tn_result **result);
+
 #ifdef __cplusplus
 }
 #endif

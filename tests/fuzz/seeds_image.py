@@ -1,6 +1,9 @@
 """Small images in each format and layout."""
 
+import io
+
 import numpy as np
+import OpenEXR
 from PIL import Image
 
 from support.image_files import deep_png, rare_bmps, saved, tiff
@@ -26,3 +29,11 @@ def seeds():
         yield saved(picture, kind, save_all=True, append_images=[picture.rotate(180)])
     yield from rare_bmps().values()
     yield from (deep_png(levels), tiff(levels, ">", planar=True, tags={338: [1]}), tiff(levels[..., :1], tiled=True))
+    for compression in ("NO", "RLE", "ZIP", "PIZ", "B44", "DWAA"):
+        for layout in (
+            {"type": OpenEXR.scanlineimage},
+            {"type": OpenEXR.tiledimage, "tiles": OpenEXR.TileDescription()},
+        ):
+            header, out = layout | {"compression": getattr(OpenEXR, f"{compression}_COMPRESSION")}, io.BytesIO()
+            OpenEXR.File(header, {"RGBA": np.float16(levels >> 14)}).write(out)
+            yield out.getvalue()

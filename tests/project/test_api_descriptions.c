@@ -150,6 +150,7 @@ static void runs(void **state) {
   TRY_FORMS(tn_run(pass.pipeline, RUN, MADE));
   TRY_FORMS(tn_run_batches(pass.pipeline, RUN, MADE));
   TRY_FORMS(tn_tiling_run(tiling, RUN, MADE));
+  TRY_FORMS(tn_run_blended(tn_tiling_get_info(tiling)->pipeline, RUN, 0, MADE));
   TRY_FORMS(tn_stream_run(stream, pass.pipeline, RUN, NULL));
   TRY_FORMS(tn_stream_run(stream, pass.pipeline, EDGES_RUN(pixels, SIDE), TRIED(tn_async_desc, NULL)));
   OK(tn_stream_wait(stream, TN_FOREVER));

@@ -21,6 +21,14 @@ void decoding_failed(const file_bytes *file, const char *format, const char *cau
   quit(EXIT_BAD_INPUT, "%s: this %s file is damaged: %s", file->path, format, cause);
 }
 
+colour_profile decoding_profile(const void *data, size_t size) {
+  static uint8_t *latest;
+  uint8_t *copy = memcpy(allocate(size, 1), data, size);
+  free(latest);
+  latest = copy;
+  return (colour_profile){copy, size};
+}
+
 // A number in EXIF data, which is laid out as a TIFF file; 0 past the end.
 static size_t exif_number(const uint8_t *exif, size_t size, size_t at, size_t bytes) {
   size_t number = 0;

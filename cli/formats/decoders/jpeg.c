@@ -4,6 +4,7 @@
 #include <jpeglib.h>
 
 #include <jerror.h>
+#include <stdlib.h>
 #include <string.h>
 
 // Encoders write about ten. Each costs a pass over the image, and may take only a few bytes.
@@ -22,7 +23,7 @@ static _Noreturn void jpeg_failed(j_common_ptr jpeg) {
 static void jpeg_warned(j_common_ptr jpeg, int level) {
   int code = jpeg->err->msg_code;
   bool harmless = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM ||
-                  code == JWRN_NOT_SEQUENTIAL;
+                  code == JWRN_NOT_SEQUENTIAL || code == JWRN_BOGUS_ICC;
   if (level < 0 && !harmless) jpeg_failed(jpeg);
 }
 
@@ -55,11 +56,17 @@ decoded_image decode_jpeg(const file_bytes *file) {
   jpeg.progress = &watcher;
   jpeg_mem_src(&jpeg, file->data, file->size);
   jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xFFFF);
+  jpeg_save_markers(&jpeg, JPEG_APP0 + 2, 0xFFFF);
   jpeg_read_header(&jpeg, TRUE);
   decoded_image decoded = {decoding_start(file, jpeg.image_width, jpeg.image_height, TN_TYPE_U8)};
   for (jpeg_saved_marker_ptr marker = jpeg.marker_list; marker; marker = marker->next)
     if (marker->data_length >= sizeof EXIF_MAGIC && memcmp(marker->data, EXIF_MAGIC, sizeof EXIF_MAGIC) == 0)
       decoded.orientation = exif_orientation(marker->data, marker->data_length);
+  JOCTET *profile = NULL;
+  unsigned profile_size = 0;
+  if (jpeg_read_icc_profile(&jpeg, &profile, &profile_size))
+    decoded.profile = decoding_profile(profile, profile_size);
+  free(profile);
   bool cmyk = jpeg.out_color_space == JCS_CMYK;
   if (!cmyk) jpeg.out_color_space = JCS_EXT_RGBA;
   jpeg_start_decompress(&jpeg);

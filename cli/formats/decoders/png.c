@@ -45,13 +45,18 @@ decoded_image decode_png(const file_bytes *file) {
   guard(png_close, &source);
   png_set_read_fn(png, &source, png_supply);
   png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
-  // Chunks of text and colour profiles are not needed, and each may inflate to megabytes.
+  // Chunks of text are not needed, and each may inflate to megabytes.
   png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
-  png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
+  png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf\0iCCP", 2);
   png_read_info(png, info);
   tn_type type = png_get_bit_depth(png, info) == 16 ? TN_TYPE_U16 : TN_TYPE_U8;
   decoded_image decoded = {
       decoding_start(file, png_get_image_width(png, info), png_get_image_height(png, info), type)};
+  png_charp profile_name = NULL;
+  png_bytep profile = NULL;
+  png_uint_32 profile_size = 0;
+  if (png_get_iCCP(png, info, &profile_name, &(int){0}, &profile, &profile_size))
+    decoded.profile = decoding_profile(profile, profile_size);
   png_set_expand(png);
   png_set_swap(png);
   png_set_gray_to_rgb(png);

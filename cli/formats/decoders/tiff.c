@@ -205,6 +205,10 @@ decoded_image decode_tiff(const file_bytes *file) {
   tn_type type = plain_type(&source), held = is_float(type) ? TN_TYPE_F32 : type ? type : TN_TYPE_U8;
   decoded_image decoded = {decoding_start(file, source.width, source.height, held), source.orientation,
                            .has_other_fourth = type && source.samples == RGBA && !source.extra};
+  uint32_t profile_size = 0;
+  void *profile = NULL;
+  if (TIFFGetField(source.tiff, TIFFTAG_ICCPROFILE, &profile_size, &profile) && profile_size)
+    decoded.profile = decoding_profile(profile, profile_size);
   piece first = first_piece(&source);
   source.failure[0] = 0; // tags that are not needed may be wrong
   if (type)

@@ -21,7 +21,9 @@ decoded_image decode_webp(const file_bytes *file) {
   if (!WebPDecodeRGBAInto(frame.fragment.bytes, frame.fragment.size, corner, (size_t)(end - corner),
                           (int)canvas->width * RGBA))
     decoding_failed(file, "WebP", "its pixels can't be decoded");
-  WebPChunkIterator exif;
+  WebPChunkIterator exif, profile;
+  if (WebPDemuxGetChunk(container, "ICCP", 1, &profile) && profile.chunk.size)
+    decoded.profile = decoding_profile(profile.chunk.bytes, profile.chunk.size);
   if (WebPDemuxGetChunk(container, "EXIF", 1, &exif))
     decoded.orientation = exif_orientation(exif.chunk.bytes, exif.chunk.size);
   unguard();

@@ -74,7 +74,7 @@ static const struct {
     {AT(0, "\xFF\x0A"), {"a JPEG XL image", NO_MODEL, AS_IMAGE}},
     {AT(4, "jP  "), {"a JPEG 2000 image", NULL, AS_IMAGE}},
     {AT(0, "\xFF\x4F\xFF\x51"), {"a JPEG 2000 image", NO_MODEL, AS_IMAGE}},
-    {AT(0, "v/1\1"), {"an OpenEXR image", NO_MODEL, AS_FLOATS}},
+    {AT(0, "v/1\1"), READABLE("an OpenEXR", IMAGE_EXR)},
     {AT(0, "#?RADIANCE"), {"a Radiance image", NO_MODEL, AS_FLOATS}},
     {AT(0, "P4\n"), {"a Netpbm image", NO_MODEL, AS_IMAGE}},
     {AT(0, "P5\n"), {"a Netpbm image", NO_MODEL, AS_IMAGE}},

@@ -16,7 +16,8 @@ typedef enum image_format {
   IMAGE_WEBP,
   IMAGE_GIF,
   IMAGE_BMP,
-  IMAGE_TIFF
+  IMAGE_TIFF,
+  IMAGE_EXR
 } image_format;
 
 typedef struct file_kind {

@@ -48,6 +48,11 @@ def denoiser():
     return parse_model(graph, w=weights(3, 3, 3, 3))
 
 
+def upscaler():
+    graph = "(float[1, 3, H, W] x) => (float[1, 3, h, w] y) { y = Resize(x, , s) }"
+    return parse_model(graph, s=np.float32([1, 1, 2, 2]))
+
+
 def texture():
     return parse_model("(float[N, 8] x) => (float[N, 3] y) { y = MatMul(x, w) }", w=weights(8, 3))
 
@@ -71,6 +76,7 @@ MODELS = {
     "encoder": classifier,
     "backbone": dense,
     "denoiser": denoiser,
+    "upscaler": upscaler,
     "texture": texture,
     "detector": detector,
 }
