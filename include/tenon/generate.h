@@ -92,7 +92,7 @@ typedef struct tn_generation_info {
   const int32_t *ids; // all of the text
   size_t id_count, capacity;
   tn_units units;
-  uint64_t weight_bytes, cache_bytes;
+  uint64_t weight_bytes, cache_bytes, heap_bytes;
   // Of the last tn_generate.
   size_t new_count;
   double compile_ms, prompt_ms, decode_ms; // the prompt's time includes the first new token's

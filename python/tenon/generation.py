@@ -110,15 +110,8 @@ class Generation(Handle):
     @property
     def stats(self) -> dict[str, Any]:
         """The other fields of tn_generation_info."""
-        names = [
-            "weight_bytes",
-            "cache_bytes",
-            "new_count",
-            "compile_ms",
-            "prompt_ms",
-            "decode_ms",
-            "compiles_while_decoding",
-        ]
+        names = ["weight_bytes", "cache_bytes", "heap_bytes", "new_count", "compiles_while_decoding"]
+        names += ["compile_ms", "prompt_ms", "decode_ms"]
         return {name: getattr(self._info, name) for name in names} | {"units": unit_names(self._info.units)}
 
     def truncate(self, count: int) -> None:

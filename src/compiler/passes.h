@@ -53,6 +53,8 @@ tn_status pass_early_totals(compilation *c);
 tn_status pass_shape_kernels(compilation *c);
 // On the host: keeps the values inside a layer of 16-bit floats in fp32.
 tn_status pass_widen_layers(compilation *c);
+// On the host: lets attention read the keys of grouped heads without repeating them.
+tn_status pass_share_heads(compilation *c);
 // On the device: takes the zero points out of integer products, so that their factors fit int8.
 tn_status pass_bytes(compilation *c);
 // For the matrix unit: turns a strided convolution of few channels into one of stride 1 over blocks of

@@ -31,6 +31,7 @@ static tn_status prepare_pass(tn_generation *self, int64_t count, bool is_first)
   uint64_t bytes = tn_arguments_heap_size(self->arguments);
   if (self->heap && tn_heap_size(self->heap) >= bytes) return TN_OK;
   tn_heap_release(self->heap);
+  self->info.heap_bytes = bytes;
   return tn_heap_create(self->generator->device, bytes, &self->heap);
 }
 

@@ -232,6 +232,7 @@ static tn_status read_decoder(void *context) {
   info.operator_count = 0;
   add_port(r, (tn_port){"token", TN_TYPE_I32, {1, {1}}}, false);
   TRY(graph_create_derived(d->model, &info, r->ports.items, lower_step, d, &d->step));
+  d->step->is_decoder = true;
   d->step->is_state = r->is_state.items;
   return TN_OK;
 }

@@ -181,3 +181,14 @@ def test_what_one_plan_cannot_serve_is_refused_by_name(cpu_device, change, words
 def test_a_capacity_beyond_the_positions_is_refused(cpu_device):
     with pytest.raises(tenon.Error, match="capacity"):
         tenon.Generator(tenon.Model(decoder("joined")), cpu_device, capacity=POSITIONS + 1).generate([1], 1)
+
+
+@pytest.mark.parametrize("form", ["joined", "grouped"])
+def test_the_host_copies_no_cache(cpu_device, form):
+    def heap_bytes(capacity):
+        text = tenon.Generator(tenon.Model(decoder(form)), cpu_device, capacity=capacity).start()
+        text.generate([1], 1)
+        return text.stats["heap_bytes"], text.stats["cache_bytes"]
+
+    (small_heap, small_cache), (heap, cache) = heap_bytes(16), heap_bytes(POSITIONS)
+    assert heap - small_heap < (cache - small_cache) / 2

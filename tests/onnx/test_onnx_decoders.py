@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 
-from support.nodes import Node, assert_same, integers, label, noise
+from support.nodes import Node, assert_same, integers, label, model_of, noise
 from tenon import UnsupportedError
 
 ANGLES = np.outer(np.arange(20), 0.6 ** np.arange(8)).astype(np.float32)
@@ -120,3 +121,29 @@ def test_heads_are_normalised_before_they_attend(cpu_device):
 def test_missing_options_are_refused_by_name(cpu_device, node, words):
     with pytest.raises(UnsupportedError, match=words):
         node.on(cpu_device)
+
+
+@pytest.mark.parametrize(("bits", "block", "zeros"), [(4, 32, None), (4, 16, "packed"), (8, 32, "floats")])
+@pytest.mark.parametrize("rows", [1, 3, 13, 32])
+def test_the_host_keeps_weights_packed_for_few_rows(cpu_device, rows, bits, block, zeros):
+    columns, depth, blocks = 203, 192, 192 // block
+    points = {
+        "packed": integers(0, 256, columns, blocks // 2, dtype=np.uint8),
+        "floats": abs(noise(columns, blocks)) * 40,
+    }
+    codes = integers(0, 256, columns, blocks, block * bits // 8, dtype=np.uint8)
+    weights = {"codes": codes, "scales": small(columns, blocks) / 2**bits, "bias": noise(columns)}
+    weights |= {"zeros": points[zeros]} if zeros else {}
+    inputs, sizes = {"x": noise(rows, 1, depth)}, {"K": depth, "N": columns, "bits": bits, "block_size": block}
+    names = ["x", "codes", "scales", "zeros" if zeros else "", "", "bias"]
+    model = model_of(
+        [helper.make_node("MatMulNBits", names, ["y"], domain="com.microsoft", **sizes)], inputs, "y", weights
+    )
+    steps = (
+        codes.reshape(columns, depth) if bits == 8 else np.stack([codes & 15, codes >> 4], -1).reshape(columns, depth)
+    )
+    centres = {None: np.full((columns, blocks), 8), "floats": points["floats"]}
+    centres["packed"] = np.stack([points["packed"] & 15, points["packed"] >> 4], -1).reshape(columns, -1)
+    dense = (steps.astype(float) - centres[zeros].repeat(block, 1)) * weights["scales"].repeat(block, 1)
+    assert_same(cpu_device.run(model, inputs), [np.float32(inputs["x"] @ dense.T + weights["bias"])])
+    assert "packed matmul" in [step.kernel for step in cpu_device.compile(model).explain().steps]

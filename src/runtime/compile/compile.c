@@ -50,7 +50,8 @@ static tn_status take_options(tn_pipeline *pipeline, const tn_compile_desc *desc
   pipeline->loop_bound = desc->loop_bound;
   pipeline->lowering =
       (onnx_request){.bounded_outputs = desc->bounded_outputs, .layer_outputs = desc->layer_outputs};
-  pipeline->options = (compile_options){.precision = desc->precision, .no_fusion = desc->no_fusion};
+  pipeline->options = (compile_options){
+      .precision = desc->precision, .no_fusion = desc->no_fusion, .is_decoder = pipeline->graph->is_decoder};
   pipeline->constant_magnitudes.memory = &pipeline->memory;
   pipeline->options.constant_magnitudes = &pipeline->constant_magnitudes;
   pipeline->just_in_time = desc->just_in_time;

@@ -40,6 +40,7 @@ struct tn_graph {
 
   struct variable *const *variables; // by their ids in the IR
   size_t variable_count;
+  bool is_decoder;      // see compile_options
   const bool *is_state; // NULL, or for each input: a pass writes its tensor
 };
 

@@ -26,8 +26,9 @@ static tn_status create(const unit_job *job, unit_program **program) {
   *made = (cpu_program){{&cpu_unit, job->plan, job->plan->heap_bytes, true}, job->threads};
   *program = &made->base;
   if (options->no_fusion) return TN_OK;
-  TRY(fast_program_create(&made->fast, job->plan,
-                          &(fast_options){job->threads, job->weights, options->precision}));
+  TRY(fast_program_create(
+      &made->fast, job->plan,
+      &(fast_options){job->threads, job->weights, options->precision, options->is_decoder}));
   made->base = (unit_program){&cpu_unit, job->plan, made->fast.heap_bytes, false, made->fast.weight_bytes};
   return TN_OK;
 }

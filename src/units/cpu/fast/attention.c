@@ -4,19 +4,21 @@
 #include "units/cpu/portable/copy.h"
 #include "units/cpu/portable/gemm.h"
 
+#include <math.h>
 #include <string.h>
 
 // Each block packs the keys and values again, so blocks are as large as the cache and the threads allow.
 #define MOST_BLOCK_SCORES 49152
 #define FEWEST_BLOCK_QUERIES 24
 #define TILE_QUERIES 6
+// So few would not repay packing the keys.
+#define FEW_QUERIES 4
 
 enum { QUERIES, KEYS, VALUES, BIAS, OUTPUT, TENSORS };
 
 typedef struct attention {
   cpu_walk heads[TENSORS];
   int64_t row_stride[TENSORS], column_stride[TENSORS];
-  gemm scoring, mixing;
   int64_t queries, keys, depth, width, block_queries, blocks;
   // Where the parts of a worker's scratch start, in floats. The products' own comes first.
   int64_t scores_at, rows_at, bias_at, scratch_floats;
@@ -34,34 +36,70 @@ static float *row_of(const attention_job *job, int tensor, int64_t head, int64_t
   return start + cpu_walk_offset(&a->heads[tensor], 0, head) + row * a->row_stride[tensor];
 }
 
-static void weigh(const attention_job *job, const float *bias, float *scores, float *scratch) {
+static gemm scoring(const attention *a, int64_t keys) {
+  return (gemm){TN_TYPE_F32, a->queries, gemm_axis(a->depth, a->column_stride[KEYS]),
+                gemm_axis(keys, a->row_stride[KEYS])};
+}
+
+static gemm mixing(const attention *a, int64_t keys) {
+  return (gemm){TN_TYPE_F32, a->queries, gemm_axis(keys, a->row_stride[VALUES]),
+                gemm_axis(a->width, a->column_stride[VALUES])};
+}
+
+static void weigh(const attention_job *job, int64_t keys, const float *bias, float *scores, float *scratch) {
   const attention *a = job->plan;
   if (bias && a->column_stride[BIAS] != 1) {
-    cpu_copy_run(sizeof(float), a->keys, scratch + a->bias_at, 1, bias, a->column_stride[BIAS]);
+    cpu_copy_run(sizeof(float), keys, scratch + a->bias_at, 1, bias, a->column_stride[BIAS]);
     bias = scratch + a->bias_at;
   }
   bool sees =
-      vector_kernels_get()->softmax(a->keys, scores, scores, (float)job->node->attention.scale, bias, false);
-  if (!sees && job->node->attention.zero_masked_rows) memset(scores, 0, (size_t)a->keys * sizeof *scores);
+      vector_kernels_get()->softmax(keys, scores, scores, (float)job->node->attention.scale, bias, false);
+  if (!sees && job->node->attention.zero_masked_rows) memset(scores, 0, (size_t)keys * sizeof *scores);
+}
+
+// A decoder's cache ends in room that no query sees.
+static int64_t count_seen_keys(const attention_job *job, const float *bias, int64_t queries) {
+  const attention *a = job->plan;
+  if (!bias || !job->call->program->options.is_decoder) return a->keys;
+  int64_t seen = 1;
+  for (int64_t row = queries; row-- > 0;) {
+    const float *own = bias + row * a->row_stride[BIAS];
+    int64_t end = a->keys;
+    while (end > seen && own[(end - 1) * a->column_stride[BIAS]] == -INFINITY) end--;
+    seen = end;
+  }
+  return seen;
 }
 
 static void attend_block(const attention_job *job, int64_t head, int64_t first, float *scratch) {
   const attention *a = job->plan;
+  const vector_kernels *kernels = vector_kernels_get();
   int64_t count = min_i64(a->block_queries, a->queries - first);
   float *scores = scratch + a->scores_at, *rows = scratch + a->rows_at;
-  const float *queries = row_of(job, QUERIES, head, first);
+  const float *queries = row_of(job, QUERIES, head, first), *keys = row_of(job, KEYS, head, 0),
+              *values = row_of(job, VALUES, head, 0);
   const float *bias = job->node->operand_count > BIAS ? row_of(job, BIAS, head, first) : NULL;
   float *out = row_of(job, OUTPUT, head, first);
+  int64_t seen = count_seen_keys(job, bias, count);
+  bool is_direct = a->queries <= FEW_QUERIES && a->column_stride[KEYS] == 1 && a->column_stride[VALUES] == 1;
+  gemm products[] = {scoring(a, seen), mixing(a, seen)};
   for (int64_t i = 0; i < count; i++)
     cpu_copy_run(sizeof(float), a->depth, rows + i * a->depth, 1, queries + i * a->row_stride[QUERIES],
                  a->column_stride[QUERIES]);
-  gemm_rows(&a->scoring, count, rows, row_of(job, KEYS, head, 0), scores, scratch);
-  for (int64_t i = 0; i < count; i++)
-    weigh(job, bias ? bias + i * a->row_stride[BIAS] : NULL, scores + i * a->keys, scratch);
-  gemm_rows(&a->mixing, count, scores, row_of(job, VALUES, head, 0), rows, scratch);
-  for (int64_t i = 0; i < count; i++)
+  if (!is_direct) gemm_rows(&products[0], count, rows, keys, scores, scratch);
+  for (int64_t i = 0; i < count; i++) {
+    if (is_direct)
+      kernels->dot_rows(seen, scores + i * seen, rows + i * a->depth, keys, a->row_stride[KEYS], a->depth);
+    weigh(job, seen, bias ? bias + i * a->row_stride[BIAS] : NULL, scores + i * seen, scratch);
+  }
+  if (!is_direct) gemm_rows(&products[1], count, scores, values, rows, scratch);
+  for (int64_t i = 0; i < count; i++) {
+    if (is_direct)
+      kernels->mix_rows(seen, rows + i * a->width, scores + i * seen, values, a->row_stride[VALUES],
+                        a->width);
     cpu_copy_run(sizeof(float), a->width, out + i * a->row_stride[OUTPUT], a->column_stride[OUTPUT],
                  rows + i * a->width, 1);
+  }
 }
 
 static void attend_blocks(void *context, int64_t begin, int64_t end, int worker) {
@@ -95,11 +133,9 @@ static void plan_blocks(attention *a, int threads) {
   int64_t queries = max_i64(FEWEST_BLOCK_QUERIES, round_up(divide_up(a->queries, blocks), TILE_QUERIES));
   a->block_queries = min_i64(a->queries, queries);
   a->blocks = divide_up(a->queries, a->block_queries);
-  a->scoring = (gemm){TN_TYPE_F32, a->queries, gemm_axis(a->depth, a->column_stride[KEYS]),
-                      gemm_axis(a->keys, a->row_stride[KEYS])};
-  a->mixing = (gemm){TN_TYPE_F32, a->queries, gemm_axis(a->keys, a->row_stride[VALUES]),
-                     gemm_axis(a->width, a->column_stride[VALUES])};
-  int64_t panels = max_i64((int64_t)gemm_buffer_bytes(&a->scoring), (int64_t)gemm_buffer_bytes(&a->mixing));
+  gemm products[] = {scoring(a, a->keys), mixing(a, a->keys)};
+  int64_t panels =
+      max_i64((int64_t)gemm_buffer_bytes(&products[0]), (int64_t)gemm_buffer_bytes(&products[1]));
   a->scores_at = round_up(panels / (int64_t)sizeof(float), line);
   a->rows_at = a->scores_at + round_up(a->block_queries * a->keys, line);
   a->bias_at = a->rows_at + round_up(a->block_queries * max_i64(a->depth, a->width), line);

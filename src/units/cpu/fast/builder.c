@@ -5,8 +5,8 @@
 
 // An elementwise kernel comes after the products, which would rather have a map in their own step.
 static bool (*const matchers[])(fast_builder *b, ir_value v) = {
-    fast_match_product, fast_match_map,  fast_match_view,      fast_match_join,
-    fast_match_pool,    fast_match_rows, fast_match_attention,
+    fast_match_packed, fast_match_product, fast_match_map,  fast_match_view,
+    fast_match_join,   fast_match_pool,    fast_match_rows, fast_match_attention,
 };
 
 // A reshape takes its turn with its operand.

@@ -93,6 +93,7 @@ struct fast_builder {
 };
 
 // Each of these returns true if it takes the value.
+bool fast_match_packed(fast_builder *b, ir_value v);
 bool fast_match_product(fast_builder *b, ir_value v);
 bool fast_match_map(fast_builder *b, ir_value v);
 bool fast_match_view(fast_builder *b, ir_value v);
@@ -100,6 +101,8 @@ bool fast_match_join(fast_builder *b, ir_value v);
 bool fast_match_pool(fast_builder *b, ir_value v);
 bool fast_match_rows(fast_builder *b, ir_value v);
 bool fast_match_attention(fast_builder *b, ir_value v);
+
+bool fast_is_packed_product(const fast_builder *b, ir_value v);
 
 // The step that writes `root` reads `v`.
 void fast_need(fast_builder *b, ir_value root, ir_value v);

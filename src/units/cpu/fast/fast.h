@@ -41,6 +41,7 @@ typedef struct fast_options {
   thread_pool *threads;
   share_table *weights; // where the programs of one model share their weights
   tn_precision precision;
+  bool is_decoder; // see compile_options
 } fast_options;
 
 // It is made in two moves, so that the caller can spread the second over threads: create, then run each job.

@@ -209,7 +209,8 @@ static fast_product *add_product(fast_builder *b, ir_value v, const product_form
 
 static fast_product *find_product(fast_builder *b, ir_value v, bool finds_bytes) {
   product_form form;
-  if (!product_form_match(b, v, finds_bytes, &form) || !suits_onednn(b->graph, &form) || !onednn_get())
+  if (!product_form_match(b, v, finds_bytes, &form) || !suits_onednn(b->graph, &form) ||
+      fast_is_packed_product(b, form.anchor) || !onednn_get())
     return NULL;
   fast_product *blocked = suits_blocks(b, &form) ? add_product(b, v, &form, true) : NULL;
   return blocked ? blocked : add_product(b, v, &form, false);

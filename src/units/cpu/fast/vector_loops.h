@@ -1,8 +1,7 @@
 // Defines VECTOR_TABLE, in vectors of VECTOR_BYTES. It is compiled once for each width.
 #pragma once
 
-#include "units/cpu/fast/vector_math.h"
-#include "units/cpu/fast/vectors.h"
+#include "units/cpu/fast/vector_products.h"
 
 // Sums in fp32 are added to a total in fp64 after this many elements.
 #define SUM_BLOCK 512
@@ -196,5 +195,8 @@ const vector_kernels VECTOR_TABLE = {
     .to_bytes = to_bytes,
     .softmax = softmax,
     .normalize = normalize,
+    .packed = packed,
+    .dot_rows = dot_rows,
+    .mix_rows = mix_rows,
 };
 #endif

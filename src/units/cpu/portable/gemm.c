@@ -48,7 +48,9 @@ static int64_t block_columns(const gemm *g) {
 
 size_t gemm_buffer_bytes(const gemm *g) {
   if (is_thin(g)) return 0;
-  return (size_t)(block_columns(g) * min_i64(g->depth.count, BLOCK_DEPTH)) * tn_type_size(g->type);
+  return (size_t)(min_i64(round_up(g->columns.count, panel_columns(g)), BLOCK_PANELS * panel_columns(g)) *
+                  min_i64(g->depth.count, BLOCK_DEPTH)) *
+         tn_type_size(g->type);
 }
 
 static void list_offsets(const cpu_walk *walk, int64_t begin, int64_t count, int64_t *offsets) {

@@ -17,6 +17,7 @@ tn_type gemm_type(tn_type type);
 // An axis of B that has one stride.
 cpu_walk gemm_axis(int64_t count, int64_t stride);
 
+// It serves a product with fewer columns or less depth too.
 size_t gemm_buffer_bytes(const gemm *g);
 // Computes `rows` rows on the calling thread. `buffer` is aligned to a cache line.
 void gemm_rows(const gemm *g, int64_t rows, const void *a, const void *b, void *c, void *buffer);

@@ -1,0 +1,63 @@
+#include "ir/analysis/packed.h"
+
+#include "ir/constant.h"
+#include "ir/shape.h"
+
+static const ir_node *map_of(const ir_graph *g, ir_value v, ir_scalar scalar) {
+  const ir_node *node = ir_at(g, v);
+  return node->op == IR_MAP && node->scalar == scalar ? node : NULL;
+}
+
+// Past reshapes, and the casts that keep a byte's or a scale's value.
+static ir_value source_of(const ir_graph *g, ir_value v) {
+  for (;;) {
+    v = ir_skip_reshape(g, v);
+    const ir_node *cast = map_of(g, v, IR_CAST);
+    tn_type from = cast ? ir_type(g, cast->operands[0]) : TN_TYPE_NONE;
+    if (!cast || !(cast->type == TN_TYPE_F32 || (cast->type == TN_TYPE_I32 && from == TN_TYPE_U8))) return v;
+    v = cast->operands[0];
+  }
+}
+
+// A table whose elements are each repeated along the last axis. Gives how often, or 0.
+static int64_t match_spread(const ir_graph *g, ir_value v, int64_t elements, ir_value *table) {
+  const ir_node *spread = ir_at(g, source_of(g, v));
+  if (spread->op != IR_BROADCAST || shape_elements(&spread->shape) != elements) return 0;
+  *table = spread->operands[0];
+  int64_t block = spread->shape.dims[spread->shape.rank - 1];
+  return ir_dim(g, *table, -1) == 1 && ir_elements(g, *table) * block == elements ? block : 0;
+}
+
+static bool match_codes(ir_graph *g, ir_value v, packed_weights *found) {
+  const ir_node *masked = map_of(g, source_of(g, v), IR_AND);
+  const ir_node *shifted = masked ? map_of(g, masked->operands[0], IR_SHIFT_RIGHT) : NULL;
+  double mask;
+  if (!shifted || shifted->type != TN_TYPE_I32 || !ir_uniform_number(g, masked->operands[1], &mask))
+    return false;
+  ir_value wide = shifted->operands[0], shifts = shifted->operands[1];
+  int64_t per_byte = ir_elements(g, shifts);
+  if (per_byte > 2 || ir_dim(g, shifts, -1) != per_byte || ir_dim(g, wide, -1) != 1) return false;
+  found->bits = (int)(8 / per_byte);
+  found->bytes = source_of(g, wide);
+  const int32_t *amounts = ir_constant_data(g, shifts);
+  return amounts && amounts[0] == 0 && amounts[per_byte - 1] == 8 - found->bits &&
+         mask == (1 << found->bits) - 1 && ir_type(g, found->bytes) == TN_TYPE_U8 &&
+         ir_elements(g, found->bytes) * per_byte == found->columns * found->depth;
+}
+
+bool packed_weights_match(ir_graph *g, ir_value right, packed_weights *found) {
+  const ir_node *swapped = ir_at(g, ir_skip_reshape(g, right));
+  *found = (packed_weights){.columns = ir_dim(g, right, -1), .depth = ir_dim(g, right, -2)};
+  if (!swapped->is_constant || swapped->type != TN_TYPE_F32 || swapped->op != IR_TRANSPOSE ||
+      !shape_equal(&swapped->shape, SHAPE(found->depth, found->columns)))
+    return false;
+  const ir_node *scaled = map_of(g, swapped->operands[0], IR_MUL);
+  const ir_node *centred = scaled ? map_of(g, scaled->operands[0], IR_SUB) : NULL;
+  if (!centred) return false;
+  int64_t elements = found->columns * found->depth;
+  found->block = match_spread(g, scaled->operands[1], elements, &found->scales);
+  if (!found->block || found->depth % found->block || !match_codes(g, centred->operands[0], found))
+    return false;
+  return ir_uniform_number(g, centred->operands[1], &found->zero) ||
+         match_spread(g, centred->operands[1], elements, &found->zeros) == found->block;
+}
