@@ -65,9 +65,9 @@ static tn_status read_settings(model_folder *folder, const char *path, arena *me
   if (file_open(path, &file) != TN_OK) return TN_OK;
   size_t bytes = file.version.bytes;
   char *content = arena_try_alloc(memory, bytes + 1, 1);
-  tn_status status =
-      content ? file_read_into(&file, 0, bytes, content) : fail(TN_ERROR_MEMORY, "out of memory");
+  tn_status status = content ? file_read_into(&file, 0, bytes, content) : TN_OK;
   file_close(&file);
+  if (!content) return fail(TN_ERROR_MEMORY, "the host has no memory left for it");
   TRY(status);
   size_t mark = strncmp(content, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
   json_error_t error;

@@ -185,7 +185,7 @@ static tn_status put_graph(writing *w, wire_span message) {
                                                             : "";
     if (number == GRAPH_NODE) {
       scheme_layer *own =
-          layer < w->scheme->layers.count && layers[layer].node == node ? &layers[layer++] : NULL;
+          layers && layer < w->scheme->layers.count && layers[layer].node == node ? &layers[layer++] : NULL;
       TRY(put_node(w, &graph->nodes[node++], field.content, own));
     } else if (!is_dropped(w, name)) {
       copy_field(w, &w->graph, field);
