@@ -5,6 +5,8 @@
 #include "ir/compose.h"
 #include "ir/node.h"
 
+#include <string.h>
+
 // How one spatial axis is computed.
 typedef struct phased_axis {
   int64_t stride;
@@ -13,6 +15,7 @@ typedef struct phased_axis {
   int64_t taps;   // of each phase
   int64_t skip;   // results ahead of the first that is wanted
   int64_t length; // of the result
+  int64_t window;
 } phased_axis;
 
 // Plans spatial axis `i`, and turns its attributes into those of the plain convolution.
@@ -24,7 +27,7 @@ static bool plan_axis(ir_graph *g, int64_t size, int64_t window, ir_conv_attribu
     return false;
   }
   if (!node_check_amount(g, "a window", reach) || !node_check_amount(g, "an axis", travel)) return false;
-  *axis = (phased_axis){.stride = stride, .spread = stride == 1 ? 1 : conv->dilation[i]};
+  *axis = (phased_axis){.stride = stride, .spread = stride == 1 ? 1 : conv->dilation[i], .window = window};
   axis->length = travel + reach + 1 - conv->before[i] - conv->after[i];
   int64_t extent = (window - 1) * axis->spread + 1;
   axis->taps = divide_up(extent, stride);
@@ -59,7 +62,7 @@ static ir_value spread_window(ir_graph *g, ir_value weights, int at, const phase
                   axis->taps * axis->stride - axis->lead - ir_dim(g, weights, at));
 }
 
-// From [C, O / groups, window..] to [groups * phases.. * O / groups, C / groups, taps..]. A phase's channels
+// From [C, O / groups, window..] to [groups, phases.., O / groups, C / groups, taps..]. A phase's channels
 // are neighbours, as they are in a channels-last result.
 static ir_value phase_weights(ir_graph *g, ir_value weights, int64_t groups, const phased_axis *axes,
                               int count) {
@@ -75,34 +78,100 @@ static ir_value phase_weights(ir_graph *g, ir_value weights, int64_t groups, con
     order[3 + count + i] = 3 + 2 * i;
   }
   weights = ir_transpose(g, ir_reshape(g, weights, &split), order);
-  tn_shape joined = {2 + count, {shape_span(ir_shape(g, weights), 0, 2 + count), split.dims[1]}};
-  for (int i = 0; i < count; i++) {
-    weights = ir_flip(g, weights, 3 + count + i);
-    joined.dims[2 + i] = axes[i].taps;
-  }
-  return ir_reshape(g, weights, &joined);
+  for (int i = 0; i < count; i++) weights = ir_flip(g, weights, 3 + count + i);
+  return weights;
 }
 
-// From [N, groups * phases.. * O / groups, places..] to the result.
-static ir_value interleave(ir_graph *g, ir_value phases, int64_t groups, const phased_axis *axes,
-                           const tn_shape *result) {
+typedef struct phasing {
+  ir_graph *g;
+  ir_value x;
+  const phased_axis *axes;
+  int count;
+  tn_shape places; // of each phase
+} phasing;
+
+// [N, groups, phases.., O / groups, places..], for some phases' weights.
+static tn_shape phases_shape(const phasing *p, ir_value weights) {
+  tn_shape shape = {3 + 2 * p->count, {ir_dim(p->g, p->x, 0)}};
+  for (int i = 0; i < 2 + p->count; i++) shape.dims[1 + i] = ir_dim(p->g, weights, i);
+  for (int i = 0; i < p->count; i++) shape.dims[3 + p->count + i] = p->places.dims[i];
+  return shape;
+}
+
+static ir_value convolve(const phasing *p, ir_value weights, const ir_conv_attributes *conv) {
+  ir_graph *g = p->g;
+  if (g->status != TN_OK) return IR_NONE;
+  tn_shape joined = {2 + p->count, {shape_span(ir_shape(g, weights), 0, 2 + p->count)}},
+           split = phases_shape(p, weights);
+  for (int i = 0; i <= p->count; i++) joined.dims[1 + i] = ir_dim(g, weights, 2 + p->count + i);
+  return ir_reshape(g, ir_conv(g, p->x, ir_reshape(g, weights, &joined), conv), &split);
+}
+
+// The taps of a phase that hold a weight of the window, and not a zero that was put in.
+typedef struct live_taps {
+  int64_t first, step, count;
+} live_taps;
+
+static live_taps *find_live_taps(ir_graph *g, const phased_axis *axis) {
+  live_taps *live = ARENA_NEW(g->memory, live_taps, axis->stride);
+  for (int64_t i = axis->window; i-- > 0;) {
+    int64_t place = axis->lead + i * axis->spread, tap = axis->taps - 1 - place / axis->stride;
+    live_taps *own = &live[place % axis->stride];
+    if (own->count == 0) *own = (live_taps){tap, 1};
+    if (own->count++ == 1) own->step = tap - own->first;
+  }
+  return live;
+}
+
+// Phases with the same live taps share a convolution. The limit on spatial axes bounds this recursion.
+static ir_value convolve_live_taps(const phasing *p, int i, ir_value weights,
+                                   const ir_conv_attributes *conv) {
+  ir_graph *g = p->g;
+  if (i >= p->count || i >= IR_MAX_SPATIAL || g->status != TN_OK) return convolve(p, weights, conv);
+  const phased_axis *axis = &p->axes[i];
+  const live_taps *live = find_live_taps(g, axis);
+  ARRAY(ir_value) parts = {0};
+  for (int64_t first = 0, end = 0; first < axis->stride && g->status == TN_OK; first = end) {
+    live_taps taps = live[first];
+    while (end < axis->stride && memcmp(&live[end], &taps, sizeof taps) == 0) end++;
+    tn_shape shape = *ir_shape(g, weights);
+    int64_t start[TN_MAX_RANK] = {0}, step[TN_MAX_RANK];
+    for (int at = 0; at < shape.rank; at++) step[at] = 1;
+    start[1 + i] = first;
+    shape.dims[1 + i] = end - first;
+    start[3 + p->count + i] = taps.first;
+    step[3 + p->count + i] = max_i64(taps.step, 1);
+    shape.dims[3 + p->count + i] = max_i64(taps.count, 1);
+    ir_value own = ir_slice(g, weights, start, step, &shape);
+    ir_conv_attributes narrower = *conv;
+    narrower.before[i] -= taps.first * conv->dilation[i];
+    narrower.after[i] -= (axis->taps - 1 - taps.first - (taps.count - 1) * taps.step) * conv->dilation[i];
+    narrower.dilation[i] *= taps.step;
+    tn_shape result = phases_shape(p, own);
+    ir_value part =
+        taps.count ? convolve_live_taps(p, i + 1, own, &narrower) : ir_full(g, ir_type(g, p->x), &result, 0);
+    ARRAY_PUSH(g->memory, parts, part);
+  }
+  return ir_concat(g, parts.items, parts.count, 2 + i);
+}
+
+// From [N, groups, phases.., O / groups, places..] to the result.
+static ir_value interleave(ir_graph *g, ir_value phases, const phased_axis *axes, const tn_shape *result) {
   int count = result->rank - 2;
-  tn_shape split = {3 + 2 * count, {result->dims[0], groups}}, joined = *result;
-  split.dims[2 + count] = result->dims[1] / groups;
+  tn_shape joined = *result;
   int order[TN_MAX_RANK] = {0, 1, 2 + count};
   for (int i = 0; i < count; i++) {
-    split.dims[2 + i] = axes[i].stride;
-    split.dims[3 + count + i] = ir_dim(g, phases, 2 + i);
-    joined.dims[2 + i] = ir_dim(g, phases, 2 + i) * axes[i].stride;
+    joined.dims[2 + i] = ir_dim(g, phases, 3 + count + i) * axes[i].stride;
     order[3 + 2 * i] = 3 + count + i;
     order[4 + 2 * i] = 2 + i;
   }
-  ir_value y = ir_reshape(g, ir_transpose(g, ir_reshape(g, phases, &split), order), &joined);
+  ir_value y = ir_reshape(g, ir_transpose(g, phases, order), &joined);
   for (int i = 0; i < count; i++) y = ir_narrow(g, y, 2 + i, axes[i].skip, axes[i].length);
   return y;
 }
 
-ir_value ir_conv_transpose(ir_graph *g, ir_value x, ir_value weights, const ir_conv_attributes *attributes) {
+static ir_value conv_transpose(ir_graph *g, ir_value x, ir_value weights,
+                               const ir_conv_attributes *attributes, bool multiplies_zeros) {
   ir_conv_attributes conv = *attributes;
   if (!node_check_conv(g, "transposed conv", x, weights, &conv)) return IR_NONE;
   if (ir_dim(g, x, 1) != ir_dim(g, weights, 0))
@@ -120,6 +189,19 @@ ir_value ir_conv_transpose(ir_graph *g, ir_value x, ir_value weights, const ir_c
   }
   if (!node_check_shape(g, &result)) return IR_NONE;
   if (shape_elements(&result) == 0 || ir_elements(g, x) == 0) return ir_full(g, ir_type(g, x), &result, 0);
-  ir_value phases = ir_conv(g, x, phase_weights(g, weights, conv.groups, axes, count), &conv);
-  return interleave(g, phases, conv.groups, axes, &result);
+  phasing p = {g, x, axes, count};
+  for (int i = 0; i < count; i++) p.places.dims[i] = divide_up(axes[i].skip + axes[i].length, axes[i].stride);
+  weights = phase_weights(g, weights, conv.groups, axes, count);
+  return interleave(
+      g, multiplies_zeros ? convolve(&p, weights, &conv) : convolve_live_taps(&p, 0, weights, &conv), axes,
+      &result);
+}
+
+ir_value ir_conv_transpose(ir_graph *g, ir_value x, ir_value weights, const ir_conv_attributes *attributes) {
+  return conv_transpose(g, x, weights, attributes, false);
+}
+
+ir_value ir_conv_transpose_finite(ir_graph *g, ir_value x, ir_value weights,
+                                  const ir_conv_attributes *attributes) {
+  return conv_transpose(g, x, weights, attributes, true);
 }

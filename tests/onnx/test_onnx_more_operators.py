@@ -305,3 +305,24 @@ def halves(number, *shape):
 def test_an_fp16_layer_is_rounded_only_at_its_end(run, node, expected):
     (y,) = run(node.model, node.inputs)
     np.testing.assert_array_equal(y, halves(expected, *y.shape), strict=True)
+
+
+@on_both_units
+@pytest.mark.parametrize(
+    ("window", "attributes"),
+    [
+        ([3, 3], {"strides": [2, 2]}),
+        ([3, 4], {"strides": [2, 3], "pads": [1, 2, 0, 1], "output_padding": [1, 0], "group": 2}),
+        ([1, 2], {"strides": [2, 5]}),
+        ([3, 4], {"strides": [4, 3], "dilations": [2, 2], "pads": [3, 1, 2, 2]}),
+        ([7], {"strides": [3], "pads": [4, 0]}),
+        ([3, 2, 3], {"strides": [2, 2, 2], "pads": [1, 0, 1, 1, 0, 1]}),
+    ],
+)
+def test_a_transposed_convolution_keeps_nan_to_what_it_touches(run, window, attributes):
+    x = noise(1, 4, *[[20], [5, 5], [5, 5, 5]][len(window) - 1])
+    x.flat[[2, x.size // 2 + 1]] = np.nan, np.inf
+    node = Node("ConvTranspose", 11, x, noise(4, 3, *window).tolist(), **attributes)
+    (expected,) = node.on_onnx_runtime()
+    assert np.isfinite(expected).mean() > 0.4
+    assert_same(run(node.model, node.inputs), [expected])
