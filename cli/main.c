@@ -23,6 +23,12 @@ static const command commands[] = {
      "  tenon run resnet50.onnx -i photos --preset imagenet --top 1 --json\n"
      "  tenon run encoder.onnx -i ids=ids.npy -i mask=mask.npy -o results\n",
      MODEL_FLAGS | FLAGS_RUN, run_command},
+    {"video", "MODEL", "Run a model on each frame of a clip",
+     "It keeps the depth, colour tags, timing, sound and subtitles. A pipe, or \"-\",\n"
+     "carries Y4M, which needs no FFmpeg.\n\n"
+     "  tenon video upscaler.onnx -i in.mkv -o out.mkv --precision fp16\n"
+     "  tenon video interpolator.onnx -i in.mp4 -o out.mp4 --rate 2x\n",
+     FLAGS_GENERAL | FLAGS_TARGET | FLAGS_COMPILE | FLAGS_VIDEO, video_command},
     {"check", "MODEL|DIR", "Compare a model's outputs with a reference",
      "The reference is the cpu unit in fp32, or a folder in the ONNX test-data layout.\n"
      "After a difference, it names the first layer that departs from fp32 and finds\n"

@@ -8,4 +8,5 @@ fi
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/tenon
 tools=${TENON_TOOLS:-$cache/tools}/$([ -n "$conda_tool" ] && echo conda || echo system)
 conda_prefix=$tools/prefix
+ffmpeg_prefix=$tools/ffmpeg # apart, since it brings its own Vulkan loader, OpenVINO and much else
 venv=$tools/venv

@@ -6,6 +6,7 @@
 exit_status devices_command(const options *given);
 exit_status inspect_command(const options *given);
 exit_status run_command(const options *given);
+exit_status video_command(const options *given);
 exit_status check_command(const options *given);
 exit_status bench_command(const options *given);
 exit_status explain_command(const options *given);

@@ -179,3 +179,8 @@ void drafts_publish_quickly(void) { publish_all(false); }
 void drafts_discard(void) {
   for (draft *each = drafts; each; each = each->next) whole_file_discard(&each->file);
 }
+
+void drafts_unlink(void) {
+  for (const draft *each = drafts; each; each = each->next)
+    if (*each->file.draft) unlink(each->file.draft);
+}

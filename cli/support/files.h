@@ -37,3 +37,6 @@ void drafts_publish(void);
 // With no wait until the disk has the names, so a power cut may leave the old files. For many small ones.
 void drafts_publish_quickly(void);
 void drafts_discard(void);
+// Only takes their names away, for a process that is about to end. A signal handler may call it, and so may a
+// thread while others write.
+void drafts_unlink(void);

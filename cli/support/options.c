@@ -209,6 +209,13 @@ static bool parse_depth(const char *value, void *field) {
   return parse_count(value, field) && (*bits == 8 || *bits == 16 || *bits == 32);
 }
 
+static bool parse_rate(const char *value, void *field) {
+  size_t length = strlen(value);
+  const int64_t *rate = field;
+  return length > 1 && value[length - 1] == 'x' &&
+         parse_count(text_of("%.*s", (int)length - 1, value), field) && *rate >= 2 && *rate <= 64;
+}
+
 static bool parse_peaks(const char *value, void *field) {
   double numbers[3] = {0};
   int count = split_numbers(value, numbers, 3);
@@ -275,6 +282,24 @@ static const flag flags[] = {
      FIELD(depth)},
     {FLAGS_RUN, "--levels", NULL, "BLACK,WHITE", "in the output that is written as a picture", parse_levels,
      FIELD(levels)},
+    {FLAGS_VIDEO, "--input", "-i", "[NAME=]FILE", "the clip; or a number or a file for another input",
+     parse_word, FIELD(inputs)},
+    {FLAGS_VIDEO, "--output", "-o", "FILE", "the clip to write", parse_text, FIELD(output_file)},
+    {FLAGS_VIDEO, "--codec", NULL, "NAME[:KEY=VALUE]", "an FFmpeg encoder, as in libx265:crf=18", parse_text,
+     FIELD(codec)},
+    {FLAGS_VIDEO, "--rate", NULL, "Nx", "interpolate to 2x, or up to 64x, as many frames", parse_rate,
+     FIELD(rate)},
+    {FLAGS_VIDEO, "--cut", NULL, "X", "the change in luma at a scene cut (default: 0.1)", parse_positive,
+     FIELD(cut)},
+    {FLAGS_VIDEO, "--state", NULL, "INPUT=OUTPUT", "feed an output to the next frame", parse_word,
+     FIELD(states)},
+    {FLAGS_VIDEO, "--matrix", NULL, "601|709|2020", "the clip's colours, whatever its tag", parse_text,
+     FIELD(colour_matrix)},
+    {FLAGS_VIDEO, "--white", NULL, "X", "the model's pixels go from 0 to X (default: 1)", parse_positive,
+     FIELD(image.white)},
+    {FLAGS_VIDEO, "--mean", NULL, "R[,G,B]", "less this", parse_mean, FIELD(image.mean)},
+    {FLAGS_VIDEO, "--std", NULL, "R[,G,B]", "divided by this", parse_deviation, FIELD(image.deviation)},
+    {FLAGS_VIDEO, "--bgr", NULL, NULL, "with blue first", NULL, FIELD(image.bgr)},
     {FLAGS_PACKAGE, "--output", "-o", "FILE", "the file to write", parse_text, FIELD(output_file)},
     {FLAGS_PACKAGE, "--portable", NULL, NULL, "use no device: keep only the graph and the options", NULL,
      FIELD(portable)},

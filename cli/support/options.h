@@ -18,6 +18,7 @@ typedef enum flag_group {
   FLAGS_PACKAGE = 1 << 12,
   FLAGS_MODEL = 1 << 13,
   FLAGS_GENERATE = 1 << 14,
+  FLAGS_VIDEO = 1 << 15,
   FLAGS_QUANTIZE = 1 << 20,
 } flag_group;
 
@@ -86,6 +87,11 @@ typedef struct options {
   int64_t depth, overlap;
   image_size blend;
   channel_numbers levels; // of black and white in an output
+
+  const char *codec, *colour_matrix;
+  int64_t rate;
+  double cut;
+  word_list states;
 
   double tolerance;
   bool outputs_only;

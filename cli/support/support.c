@@ -87,7 +87,7 @@ void quit(exit_status status, const char *format, ...) {
   stop(status);
 }
 
-static exit_status exit_status_of(tn_status status) {
+exit_status exit_status_of(tn_status status) {
   bool system = status == TN_ERROR_MEMORY || status == TN_ERROR_DEVICE || status == TN_ERROR_TIMEOUT ||
                 status == TN_ERROR_INTERRUPTED;
   return system ? EXIT_SYSTEM : EXIT_BAD_INPUT;

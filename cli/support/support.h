@@ -13,6 +13,8 @@ typedef enum exit_status { EXIT_DONE, EXIT_DIFFERENT, EXIT_BAD_INPUT, EXIT_SYSTE
 // Prints "tenon: <message>" on standard error and ends the process.
 _Noreturn void quit(exit_status status, const char *format, ...) PRINTF_LIKE(2, 3);
 _Noreturn void out_of_memory(void);
+// For a call that failed.
+exit_status exit_status_of(tn_status status);
 // Quits with the library's message unless the call succeeded.
 void require(tn_status status);
 // The same, with "<subject>: " before the message.

@@ -21,6 +21,8 @@ typedef struct tn_state_pair {
 TN_API tn_status tn_graph_with_state(tn_graph *graph, const tn_state_pair *pairs, size_t count,
                                      tn_graph **result);
 TN_API bool tn_graph_input_is_state(const tn_graph *graph, size_t index);
+// The name of the output that replaces this input; NULL if the input is no state.
+TN_API const char *tn_graph_state_output(const tn_graph *graph, size_t index);
 
 #ifdef __cplusplus
 }

@@ -121,6 +121,9 @@ static tn_status derive_stateful(void *context) {
   s->is_taken = ARENA_NEW(&s->memory, bool, info.output_count);
   for (size_t i = 0; i < info.input_count; i++)
     if (s->outputs[i] != NO_OUTPUT) s->is_state[i] = s->is_taken[s->outputs[i]] = true;
+  const char **names = ARENA_NEW(&s->memory, const char *, info.input_count);
+  for (size_t i = 0; i < info.input_count; i++)
+    if (s->is_state[i]) names[i] = source->ports[info.input_count + s->outputs[i]].name;
   tn_port *ports =
       arena_copy(&s->memory, source->ports, (info.input_count + info.output_count) * sizeof *ports);
   info.output_count = info.operator_count = 0;
@@ -128,6 +131,7 @@ static tn_status derive_stateful(void *context) {
     if (!s->is_taken[i]) ports[info.input_count + info.output_count++] = source->ports[info.input_count + i];
   TRY(graph_create_derived(source, &info, ports, lower_stateful, s, &s->made));
   s->made->is_state = s->is_state;
+  s->made->state_outputs = names;
   return TN_OK;
 }
 
@@ -147,4 +151,8 @@ tn_status tn_graph_with_state(tn_graph *graph, const tn_state_pair *pairs, size_
 
 bool tn_graph_input_is_state(const tn_graph *graph, size_t index) {
   return tn_graph_input(graph, index) && graph->is_state && graph->is_state[index];
+}
+
+const char *tn_graph_state_output(const tn_graph *graph, size_t index) {
+  return tn_graph_input(graph, index) && graph->state_outputs ? graph->state_outputs[index] : NULL;
 }

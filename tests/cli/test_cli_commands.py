@@ -26,7 +26,7 @@ from support.command import (
     tenon_json,
 )
 
-COMMANDS = ["devices", "inspect", "run", "check", "bench", "explain", "quantize", "compile"]
+COMMANDS = ["devices", "inspect", "run", "video", "check", "bench", "explain", "generate", "quantize", "compile"]
 NO_VULKAN = {"VK_DRIVER_FILES": "/nonexistent.json", "TENON_VALIDATE": "0"}
 WEIGHT = np.random.default_rng(0).normal(size=(32, 16)).astype(np.float32)
 

@@ -10,7 +10,7 @@
 #define NO_MODEL "Give the model's file"
 #define AS_IMAGE "Save it as PNG or JPEG"
 #define AS_FLOATS "Save it as a TIFF file of floats"
-#define AS_FRAMES "Save its frames as images, in a folder"
+#define AS_FRAMES "Run a clip with \"tenon video\", or save its frames as images"
 #define AS_ARRAY "Save each tensor with numpy.save"
 #define AS_SAMPLES "Save its samples with numpy.save"
 #define ARCHIVE(name) {name " archive", "Unpack it first", "Unpack it first"}

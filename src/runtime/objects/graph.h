@@ -40,8 +40,9 @@ struct tn_graph {
 
   struct variable *const *variables; // by their ids in the IR
   size_t variable_count;
-  bool is_decoder;      // see compile_options
-  const bool *is_state; // NULL, or for each input: a pass writes its tensor
+  bool is_decoder;                  // see compile_options
+  const bool *is_state;             // NULL, or for each input: a pass writes its tensor
+  const char *const *state_outputs; // NULL, or for each input: the name of what replaces it
 };
 
 // It takes the limits in force. Returns NULL, and sets the message, when memory runs out.

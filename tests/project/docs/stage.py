@@ -5,6 +5,7 @@ import onnx
 from PIL import Image
 
 from support import ROOT, decoders
+from support.clips import ffmpeg
 from support.command import TENON, parse_model
 
 
@@ -53,6 +54,10 @@ def upscaler():
     return parse_model(graph, s=np.float32([1, 1, 2, 2]))
 
 
+def interpolator():
+    return parse_model("(float[1, 3, H, W] a, float[1, 3, H, W] b) => (float[1, 3, H, W] y) { y = Mean(a, b) }")
+
+
 def texture():
     return parse_model("(float[N, 8] x) => (float[N, 3] y) { y = MatMul(x, w) }", w=weights(8, 3))
 
@@ -77,6 +82,7 @@ MODELS = {
     "backbone": dense,
     "denoiser": denoiser,
     "upscaler": upscaler,
+    "interpolator": interpolator,
     "texture": texture,
     "detector": detector,
 }
@@ -99,3 +105,4 @@ def set_stage(folder):
         photo.save(folder / name)
     for name in ["x.npy", "frames/0.npy", "frames/1.npy"]:
         np.save(folder / name, weights(4, 8))
+    ffmpeg("-f lavfi -i testsrc2=s=32x24:d=0.2 -f lavfi -i sine=d=0.2 -c:v ffv1 -c:a flac in.mkv", folder)
