@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from support.tensorflow_scripts import CHECKOUT, HERE, ROOT, distance, python, results_of, train_three_ways
-from tenon import ArgumentError
+from tenon import ArgumentError, UnsupportedError
 from tenon.tensorflow.connection import LOADER, VERSIONS
-from tenon.tensorflow.options import Options
+from tenon.tensorflow.options import Options, device_for
 
 SCRIPT = HERE / "one_step.py"
 
@@ -136,6 +136,12 @@ def test_options(text, expected):
 def test_a_mistaken_option_is_named(text, word):
     with pytest.raises(ArgumentError, match=word):
         Options.parse(text)
+
+
+def test_a_script_that_hides_the_gpu_gets_none(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    with pytest.raises(UnsupportedError, match="CUDA_VISIBLE_DEVICES"):
+        device_for(Options())
 
 
 def test_the_extra_names_the_versions_that_the_plugin_takes():

@@ -14,7 +14,8 @@ from . import reports
 from .options import Options
 from .part import Part, plugin
 
-VERSIONS = ("2.20", "2.21", "2.22")
+# Earlier ones export their LLVM with no symbol version. Mesa's drivers then call it in place of their own, and crash.
+VERSIONS = ("2.22",)
 LOADER = "libtenon_tensorflow_loader.so"
 TF_INTERNAL = 13
 

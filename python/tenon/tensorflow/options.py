@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import os
 import re
 from typing import Self, cast
 
 from .._library import choice
 from ..device import Device, default_device, devices, unit_bits
-from ..errors import ArgumentError
+from ..errors import ArgumentError, UnsupportedError
 from ..model import CompileOptions, Precision
 
 
@@ -44,10 +45,12 @@ class Options:
 
 
 @functools.cache
-def device_for(options: Options) -> Device | None:
-    """None if there is no GPU, and the options name nothing else."""
+def device_for(options: Options) -> Device:
+    """Raises if there is no GPU to use, and the options name nothing else."""
     if options.device is not None:
         return Device(options.device)
+    if not options.is_forced and os.environ.get("CUDA_VISIBLE_DEVICES") in {"", "-1"}:
+        raise UnsupportedError("CUDA_VISIBLE_DEVICES asks for no GPU")
     if options.is_forced or devices()[0].kind not in {"software", "cpu"}:
         return default_device(options.units)
-    return None
+    raise UnsupportedError("there is no GPU")

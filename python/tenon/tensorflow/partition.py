@@ -153,9 +153,6 @@ def _device_dtypes(flow: Flow, options: Options) -> set[str] | str:
     except Error as error:
         reports.note = str(error)
         return reports.note
-    if device is None:
-        reports.note = "there is no GPU"
-        return reports.note
     return DTYPES & ({dtype.name for dtype in device.info.gpu_dtypes} or DTYPES)
 
 

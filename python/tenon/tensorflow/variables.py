@@ -60,10 +60,15 @@ def _forward(flow: Flow, uses: list[Node], is_computed_from_it: dict[Node, bool]
     first: Ref | None = None
     value: Ref | None = None
     pending: list[Node] = []  # the last write, and the reads since, which the next write must follow
+    # TensorFlow drops an edge that others imply, so a read that no longer follows a write follows all that it did.
+    followed: list[str] = []
+    last_read = None
     for node in uses:
+        followed += [name for name in [*node.controls, *(ref.node for ref in node.inputs[1:])] if name not in own]
         if node.op == "ReadVariableOp" and value:
             node.become("Identity", [value], T=node.outputs[0].type)
-            node.controls = [name for name in node.controls if name not in own]
+            node.controls = [*followed, *([last_read] if last_read else [])]
+            followed, last_read = [], node.name
             continue
         if node.op in READS:
             node.controls += [each.name for each in pending if each.op in WRITES]
@@ -95,7 +100,7 @@ def forward_variables(flow: Flow) -> dict[Ref, Ref]:
     for variable, nodes in uses.items():
         updates = {node: bool(behind[node.inputs[1].node] & bits[variable]) for node in nodes if node.op in UPDATES}
         assigned |= _forward(flow, nodes, updates)
-    # TensorFlow drops an edge that others imply, so the way from a write to the function's end may have been cut.
+    # The way from a write to the function's end may have led through a read.
     writes = [node.name for nodes in uses.values() for node in nodes if node.op in WRITES]
     followed = {each for node in flow for each in flow.before(node)}
     if end := next((node for node in flow if node not in followed and node.op in {"NoOp", "_Retval"}), None):

@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from cases import graphs_of, main
+from tenon.tensorflow.nodes import Flow, Layout
+from tenon.tensorflow.variables import forward_variables
 
 random = np.random.default_rng(0)
 SIZE = 128  # so that a square matrix stays on the device
@@ -96,6 +98,22 @@ def reads_see_the_writes_before_them():
     for _ in range(2):
         for found, expected in zip([*function(X, *ours), *ours], [*steps(X, *theirs), *theirs], strict=True):
             assert_allclose(found, expected, 1e-5)
+
+
+def an_order_may_rest_on_another_variable():
+    """The scatter precedes the gather only by way of another variable's write and read. A run would be a race."""
+    graph = tf.compat.v1.GraphDef()
+    for line in [
+        "_Arg table", "_Arg gate", "Const one", "ResourceScatterAdd scatter table one one",
+        "AssignVariableOp write gate one ^scatter", "ReadVariableOp read gate ^write",
+        "ResourceGather gather table read",
+    ]:  # fmt: skip
+        op, name, *inputs = line.split()
+        graph.node.add(op=op, name=name, input=inputs)
+    types = {node.name: tf.resource if node.op == "_Arg" else tf.int32 for node in graph.node}
+    flow = Flow(graph, {name: [Layout(dtype.as_datatype_enum, ())] for name, dtype in types.items()}, set())
+    forward_variables(flow)
+    assert (flow.nodes["read"].op, "scatter" in flow.nodes["read"].controls) == ("Identity", True)
 
 
 def python_may_write_a_variable():
@@ -228,6 +246,7 @@ main(
         weights_are_sent_only_when_they_change,
         trained_weights_stay_on_the_device,
         reads_see_the_writes_before_them,
+        an_order_may_rest_on_another_variable,
         python_may_write_a_variable,
         threads_share_a_total,
         loops_and_branches,
