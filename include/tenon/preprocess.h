@@ -6,7 +6,7 @@
 //   ... compile; then, for each item of each run ...
 //   tn_preprocess_resolve(&desc, TN_DESC(tn_frame_desc, .crop = face), &params[item]);
 //
-// The steps are: conversion to RGB, crop, resize to a place in the result, fill around it, mean and scale.
+// The steps are: crop, resize to a place in the result, conversion to RGB, fill around it, mean and scale.
 #ifndef TENON_PREPROCESS_H
 #define TENON_PREPROCESS_H
 
@@ -28,6 +28,8 @@ typedef enum tn_pixel_format {
   TN_PIXELS_I420, // a plane of Y, then one of U and one of V, each with half the pitch
 } tn_pixel_format;
 
+// Chroma is filtered as luma is, from where video sites it: on its first column, between its two rows. With
+// TN_YUV_BT601_FULL it lies between its two columns too.
 typedef enum tn_yuv {
   TN_YUV_BT601 = 0,  // Y from 16 to 235
   TN_YUV_BT601_FULL, // Y from 0 to 255, as in JPEG
@@ -92,7 +94,8 @@ typedef struct tn_preprocess_desc {
 // A tn_frame_desc as the device reads it: one row of an fp32 tensor [N, TN_PREPROCESS_PARAMS]. A shader may
 // write it too. One that points outside the source is a fault, as any bad index is.
 typedef struct tn_preprocess_params {
-  float index, pitch, chroma_row, unused;
+  float index, pitch, chroma_row;
+  float chroma_x; // how far right of its first pixel a sample of chroma lies: 0, or 0.5 for JPEG's
   // x, y, width, height. A point of the result is at crop + (point - place) * crop size / place size.
   float crop[4], place[4];
   float mean[4], scale[4], fill[4];

@@ -7,6 +7,7 @@ import pytest
 from onnx.helper import make_node as node
 
 from support import run_guarded
+from support.clips import zimg
 from support.command import ON_CPU, parse_model, tenon
 from support.images import CHANNELS_LAST, Image, Rig
 from support.nodes import integers, model_of, noise, on_onnx_runtime
@@ -43,24 +44,75 @@ def preprocess(devices, target):
     return run
 
 
-def yuv_to_rgb(y, u, v, yuv):
-    """Inverts the equations of ITU-R BT.601 and BT.709."""
+def yuv_to_rgb(planes, yuv):
+    """Inverts the equations of ITU-R BT.601 and BT.709, on planes of one size."""
     red, blue = (0.2126, 0.0722) if "709" in yuv else (0.299, 0.114)
     luma = np.array([red, 1 - red - blue, blue])
     forward = np.array([luma, ([0, 0, 1] - luma) / (2 - 2 * blue), ([1, 0, 0] - luma) / (2 - 2 * red)])
-    u, v = (plane.repeat(2, 0).repeat(2, 1)[: y.shape[0], : y.shape[1]] for plane in (u, v))
     zero, span = ([0, 128, 128], 255) if "full" in yuv else ([16, 128, 128], [219, 224, 224])
-    return (((np.stack([y, u, v], -1) - np.array(zero)) / span) @ np.linalg.inv(forward).T * 255).clip(0, 255)
+    return (((np.stack(planes, -1) - np.array(zero)) / span) @ np.linalg.inv(forward).T * 255).clip(0, 255)
+
+
+def bilinear_yuv(y, u, v, yuv, size, crop=(0, 0, 0, 0)):
+    """NumPy's interpolation of each plane's samples within the crop, from where they are sited."""
+
+    def along(plane, axis, shared, site):
+        start, length = crop[1 - axis], crop[3 - axis] or y.shape[axis] - crop[1 - axis]
+        samples = np.arange(start // shared, (start + length - 1) // shared + 1)
+        points = start + (np.arange(size[1 - axis]) + 0.5) * length / size[1 - axis]
+        return np.apply_along_axis(lambda line: np.interp(points, samples * shared + site, line[samples]), axis, plane)
+
+    chroma = [along(along(plane, 0, 2, 1), 1, 2, 1 if yuv == "bt601_full" else 0.5) for plane in (u, v)]
+    return yuv_to_rgb([along(along(y, 0, 1, 0.5), 1, 1, 0.5), *chroma], yuv)
+
+
+def planes_of(source, layout="nv12"):
+    y, chroma = np.split(source, [len(source) * 2 // 3])
+    if layout == "nv12":
+        return y, chroma[:, ::2], chroma[:, 1::2]
+    return y, *chroma.reshape(2, len(chroma), -1)
+
+
+@on_each_side
+@both_ways
+@pytest.mark.parametrize("layout", ["nv12", "i420"])
+def test_a_crop_of_yuv_has_its_chroma_in_place(preprocess, dynamic, layout):
+    source, crop = pixels(30, 28), (3, 1, 22, 18)
+    found = preprocess(source, (31, 13), {"crop": crop}, dynamic, format=layout, bgr=True)
+    np.testing.assert_allclose(
+        found[..., ::-1], bilinear_yuv(*planes_of(source, layout), "bt601", (31, 13), crop), atol=5e-3
+    )
 
 
 @on_each_side
 @both_ways
 @pytest.mark.parametrize(("layout", "code"), [("nv12", cv2.COLOR_YUV2BGR_NV12), ("i420", cv2.COLOR_YUV2BGR_I420)])
-def test_yuv_is_converted_and_resized_as_opencv_does(preprocess, dynamic, layout, code):
+def test_nearest_yuv_is_opencvs(preprocess, dynamic, layout, code):
     source = pixels(30, 28).clip(16, 235)
-    found = preprocess(source, (11, 13), {"crop": (3, 1, 22, 18)}, dynamic, format=layout, bgr=True)
-    expected = cv2.resize(np.float32(cv2.cvtColor(source, code))[1:19, 3:25], (11, 13))
-    np.testing.assert_allclose(found, expected, atol=1)
+    found = preprocess(source, (22, 18), {"crop": (3, 1, 22, 18)}, dynamic, format=layout, bgr=True, filter="nearest")
+    np.testing.assert_allclose(found, cv2.cvtColor(source, code)[1:19, 3:25], atol=1)
+
+
+@on_each_side
+@both_ways
+@pytest.mark.parametrize("size", [(64, 48), (20, 14)])
+@pytest.mark.parametrize(("kind", "yuv", "matrix"), [("bicubic", "bt709", "709"), ("bilinear", "bt601_full", "170m")])
+def test_yuv_agrees_with_zimg(preprocess, dynamic, size, kind, yuv, matrix):
+    source, is_jpeg = pixels(72, 64) // 2 + 64, yuv == "bt601_full"
+    found = preprocess(source, size, {"yuv": yuv}, dynamic, format="nv12", filter=kind, antialias=True)
+    tags = {"matrix_in_s": matrix, "range_in_s": "full" if is_jpeg else "limited", "chromaloc_in": int(is_jpeg)}
+    expected = np.stack(zimg(planes_of(source), "420", "RGBS", kind.title(), width=size[0], height=size[1], **tags), -1)
+    inner = np.s_[3:-3, 3:-3]  # at an edge, zimg mirrors and Pillow does not
+    np.testing.assert_allclose(found[inner], (expected[inner] * 255).clip(0, 255), atol=0.02)
+
+
+@on_each_side
+@pytest.mark.parametrize("top", [0, -37, -70])
+def test_a_part_of_a_yuv_picture_is_that_of_the_whole(preprocess, top):
+    source, fields = pixels(300, 16), {"format": "i420", "filter": "bicubic", "antialias": True}
+    whole = preprocess(source, (8, 80), {"crop": (0, 3, 0, 0)}, **fields)
+    part = preprocess(source, (8, 10), {"crop": (0, 3, 0, 0), "place": (0, top, 8, 80)}, **fields)
+    np.testing.assert_allclose(part, whole[-top : 10 - top], atol=5e-3)
 
 
 @on_each_side
@@ -82,7 +134,7 @@ def test_each_item_has_its_own_frame_size_and_colours_with_no_compile(devices, t
                 {"index": yuv % 2, "size": (width, height), "pitch": pitch, "chroma_row": chroma_row, "yuv": YUVS[yuv],
                  "crop": (1, 0, 0, 0), "mean": mean, "scale": scale}
             )  # fmt: skip
-            colours = cv2.resize(yuv_to_rgb(y[:, :width], u, v, YUVS[yuv])[:, 1:], (9, 7))
+            colours = bilinear_yuv(y[:, :width], u, v, YUVS[yuv], (9, 7), (1, 0, 0, 0))
             expected.append(((colours - mean) * scale).transpose(2, 0, 1))
         np.testing.assert_allclose(run_guarded(pipeline, [source, resolve(steps, *frames)])[0], expected, atol=5e-3)
     assert devices.of(target).counters["plans_compiled"] == compiles
@@ -165,12 +217,12 @@ def test_the_model_behind_it_keeps_its_matrix_unit(devices, target, dynamic, ant
     assert pipeline.explain().steps[-1].unit == "matrix"
 
 
-@pytest.mark.parametrize(("dynamic", "barriers"), [(False, 0), (True, 2)])
-def test_a_video_frame_takes_one_kernel_after_its_tables(device, dynamic, barriers):
+@pytest.mark.parametrize(("dynamic", "barriers"), [(False, 1), (True, 4)])
+def test_a_video_frame_takes_three_kernels_after_its_tables(device, dynamic, barriers):
     steps = Preprocessing(format="nv12", source=(1920, 1080), dynamic=dynamic)
     plan = device.compile(preprocessed("float[1, 3, 224, 224]", steps), units="gpu").explain()
     assert plan.barriers == barriers
-    assert sum(np.prod(step.shape) > 2000 for step in plan.steps) == 1
+    assert sum(np.prod(step.shape) > 2000 for step in plan.steps) == 3
 
 
 def test_an_open_source_takes_any_size_and_batch(cpu_device):
@@ -178,7 +230,7 @@ def test_an_open_source_takes_any_size_and_batch(cpu_device):
     pipeline = cpu_device.compile(graph, just_in_time=True)
     for shape in [(2, 12, 10), (1, 9, 20)]:
         source = pixels(*shape).clip(16, 235)
-        expected = [cv2.resize(np.float32(cv2.cvtColor(frame, cv2.COLOR_YUV2RGB_NV12)), (5, 4)) for frame in source]
+        expected = [bilinear_yuv(*planes_of(frame), "bt601", (5, 4)) for frame in source]
         np.testing.assert_allclose(pipeline.run([source])[0].transpose(0, 2, 3, 1), expected, atol=1)
     with pytest.raises(Error, match="10 rows, which are not a height and its half"):
         pipeline.run([pixels(1, 10, 10)])

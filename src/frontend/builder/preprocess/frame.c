@@ -141,7 +141,8 @@ tn_status frame_resolve(const tn_preprocess_desc *desc, tn_frame_desc frame, tn_
     return fail(TN_ERROR_ARGUMENT, "%d is not a tn_yuv", (int)frame.yuv);
   TRY(settle_planes(desc, &frame));
   TRY(settle_rects(desc, &frame));
-  *params = (tn_preprocess_params){(float)frame.index, (float)frame.pitch, (float)frame.chroma_row};
+  *params = (tn_preprocess_params){(float)frame.index, (float)frame.pitch, (float)frame.chroma_row,
+                                   frame.yuv == TN_YUV_BT601_FULL ? 0.5F : 0};
   fill_rect(frame.crop, params->crop);
   fill_rect(frame.place, params->place);
   fill_yuv(frame.yuv, params->yuv);

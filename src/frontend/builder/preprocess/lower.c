@@ -26,6 +26,7 @@ typedef struct lowering {
   const tn_preprocess_params *fixed; // NULL if they are dynamic
   ir_value frames;                   // [frames, bytes]
   ir_value params;
+  bool is_chroma; // U and V are resized from their own samples, apart from Y
 } lowering;
 
 static ir_value real(const lowering *l, double number) { return ir_number(l->g, TN_TYPE_F32, number); }
@@ -80,9 +81,11 @@ static ir_value filter_weight(const lowering *l, ir_value distance) {
 static double most_widening(const lowering *l, int side) {
   const tn_preprocess_desc *desc = l->desc;
   if (!desc->antialias) return 1;
-  if (l->fixed) return fmax(1, (double)l->fixed->crop[SIZE + side] / l->fixed->place[SIZE + side]);
-  return fmax(1, ROUNDING_ROOM * fmax((double)desc->source.width / desc->result.width,
-                                      (double)desc->source.height / desc->result.height));
+  double share = l->is_chroma ? 0.5 : 1;
+  if (l->fixed) return fmax(1, share * l->fixed->crop[SIZE + side] / l->fixed->place[SIZE + side]);
+  return fmax(1, share * ROUNDING_ROOM *
+                     fmax((double)desc->source.width / desc->result.width,
+                          (double)desc->source.height / desc->result.height));
 }
 
 static ir_value pixels_along(const lowering *l, int side) {
@@ -94,8 +97,24 @@ static ir_value in_place(const lowering *l, int side) {
   return ir_sub(l->g, pixels_along(l, side), field(l, FIELD(place) + side));
 }
 
+// The plane's sample that a pixel of the crop lies in.
+static ir_value sample_of(const lowering *l, ir_value pixel, int side) {
+  ir_value at = ir_add(l->g, pixel, field(l, FIELD(crop) + side));
+  return l->is_chroma ? ir_unary(l->g, IR_FLOOR, ir_mul(l->g, at, real(l, 0.5))) : at;
+}
+
+static ir_value crop_start(const lowering *l, int side) {
+  return l->is_chroma ? sample_of(l, real(l, 0), side) : field(l, FIELD(crop) + side);
+}
+
+static ir_value crop_length(const lowering *l, int side) {
+  ir_value pixels = field(l, FIELD(crop) + SIZE + side);
+  if (!l->is_chroma) return pixels;
+  return ir_sub(l->g, sample_of(l, ir_add(l->g, pixels, real(l, 1)), side), crop_start(l, side));
+}
+
 static ir_value within_crop(const lowering *l, ir_value position, int side) {
-  ir_value last = ir_sub(l->g, whole(l, field(l, FIELD(crop) + SIZE + side)), integer(l, 1));
+  ir_value last = ir_sub(l->g, whole(l, crop_length(l, side)), integer(l, 1));
   return clamp(l, position, integer(l, 0), last);
 }
 
@@ -104,7 +123,10 @@ static ir_value nearest_position(const lowering *l, int side) {
   ir_graph *g = l->g;
   ir_value halves = ir_add(g, ir_mul(g, whole(l, in_place(l, side)), integer(l, 2)), integer(l, 1));
   ir_value scaled = ir_mul(g, halves, whole(l, field(l, FIELD(crop) + SIZE + side)));
-  return ir_div(g, scaled, ir_mul(g, whole(l, field(l, FIELD(place) + SIZE + side)), integer(l, 2)));
+  ir_value pixel =
+      ir_div(g, scaled, ir_mul(g, whole(l, field(l, FIELD(place) + SIZE + side)), integer(l, 2)));
+  if (!l->is_chroma) return pixel;
+  return whole(l, ir_sub(g, sample_of(l, ir_cast(g, pixel, TN_TYPE_F32), side), crop_start(l, side)));
 }
 
 static double support(const lowering *l) { return l->desc->filter == TN_FILTER_BICUBIC ? 2 : 1; }
@@ -119,14 +141,27 @@ typedef struct window {
   ir_value widening, reach, start, taps;
 } window;
 
+// From a point among the crop's pixels to the same among its samples of chroma. One of those lies midway
+// between its two rows, and on its first column unless the parameters move it.
+static ir_value among_chroma(const lowering *l, ir_value point, int side) {
+  ir_graph *g = l->g;
+  ir_value at = ir_add(g, point, field(l, FIELD(crop) + side));
+  if (side == X) at = ir_add(g, at, ir_sub(g, real(l, 0.5), field(l, FIELD(chroma_x))));
+  return ir_sub(g, ir_mul(g, at, real(l, 0.5)), crop_start(l, side));
+}
+
 static window find_window(const lowering *l, int side) {
   ir_graph *g = l->g;
   double most = most_widening(l, side);
-  window w = {field(l, FIELD(crop) + SIZE + side)};
-  ir_value scale = ir_div(g, w.length, field(l, FIELD(place) + SIZE + side)), half = real(l, 0.5);
-  w.widening = l->desc->antialias ? clamp(l, scale, real(l, 1), real(l, most)) : real(l, 1);
+  window w = {crop_length(l, side)};
+  ir_value pixels = field(l, FIELD(crop) + SIZE + side), half = real(l, 0.5);
+  ir_value scale = ir_div(g, pixels, field(l, FIELD(place) + SIZE + side));
+  w.widening = l->desc->antialias
+                   ? clamp(l, l->is_chroma ? ir_mul(g, scale, half) : scale, real(l, 1), real(l, most))
+                   : real(l, 1);
   w.reach = ir_mul(g, w.widening, real(l, support(l)));
-  ir_value centre = clamp(l, ir_mul(g, ir_add(g, in_place(l, side), half), scale), real(l, 0), w.length);
+  ir_value centre = clamp(l, ir_mul(g, ir_add(g, in_place(l, side), half), scale), real(l, 0), pixels);
+  if (l->is_chroma) centre = among_chroma(l, centre, side);
   w.start = ir_add(g, centre, ir_sub(g, half, w.reach));
   w.taps = counting(l, (int64_t)ceil(2 * support(l) * most), tap_axis(l, side), TN_TYPE_F32);
   return w;
@@ -162,8 +197,11 @@ typedef struct span {
 
 // The rows of the crop that a tap may reach. A fixed frame that sticks out of the result needs only some.
 static span rows_reached(const lowering *l) {
-  if (!l->fixed) return (span){0, l->desc->source.height};
-  double height = l->fixed->crop[SIZE + Y], scale = height / l->fixed->place[SIZE + Y];
+  int shift = l->is_chroma;
+  if (!l->fixed) return (span){0, (l->desc->source.height + shift) >> shift};
+  int64_t corner = (int64_t)l->fixed->crop[Y], rows = (int64_t)l->fixed->crop[SIZE + Y];
+  double height = (double)(((corner + rows + shift) >> shift) - (corner >> shift));
+  double scale = (double)rows / l->fixed->place[SIZE + Y] / (1 << shift);
   double reach = support(l) * most_widening(l, Y) + 3 + height * FLT_EPSILON * 4, top = -l->fixed->place[Y];
   double first = fmin(fmax(floor(fmin(top * scale, height) - reach), 0), height - 1);
   double end = fmin(ceil(fmax((top + l->desc->result.height) * scale, 0) + reach), height);
@@ -175,91 +213,68 @@ static ir_value every_row(const lowering *l) {
   return within_crop(l, ir_add(l->g, counting(l, rows.count, ROW, TN_TYPE_I32), integer(l, rows.first)), Y);
 }
 
-// The bytes at start + y * pitch + x of each item's frame. For YUV, each has its three planes as channels.
+// The bytes at start + y * pitch + x of each item's frame.
 typedef struct places {
   ir_value start, y, pitch, x;
 } places;
 
-static ir_value of_plane(const lowering *l, ir_value v, int64_t plane) {
-  return l->layout->is_yuv ? ir_narrow(l->g, v, CHANNEL, plane, 1) : v;
-}
-
-static int64_t known(const lowering *l, ir_value v, int64_t plane) {
+static int64_t known(const lowering *l, ir_value v) {
   double number = 1;
-  ir_uniform_number(l->g, of_plane(l, v, plane), &number);
+  ir_uniform_number(l->g, v, &number);
   return (int64_t)number;
 }
 
 // Rows and columns are gathered apart, because a constant address for each tap would be a huge table.
-static ir_value fixed_bytes(const lowering *l, const places *at, int64_t plane) {
+static ir_value fixed_bytes(const lowering *l, const places *at) {
   ir_graph *g = l->g;
-  int64_t start = known(l, at->start, plane), pitch = known(l, at->pitch, plane), column = start % pitch;
-  int64_t rows = (ir_dim(g, l->frames, 1) - start + column) / pitch;
-  ir_value bytes = ir_narrow(g, l->frames, 1, start - column, rows * pitch);
+  int64_t start = known(l, at->start), pitch = known(l, at->pitch),
+          rows = (ir_dim(g, l->frames, 1) - start) / pitch;
+  ir_value bytes = ir_narrow(g, l->frames, 1, start, rows * pitch);
   bytes = ir_reshape(g, bytes, SHAPE(ir_dim(g, bytes, 0), 1, 1, rows, pitch, 1, 1));
-  int64_t table = plane > 0; // U and V have the same rows and columns, and a kernel has few reads
-  bytes = ir_gather(g, ir_narrow(g, bytes, COLUMN, column, pitch - column), of_plane(l, at->y, table), ROW);
-  return ir_gather(g, bytes, of_plane(l, at->x, table), COLUMN);
+  return ir_gather(g, ir_gather(g, bytes, at->y, ROW), at->x, COLUMN);
 }
 
-static ir_value dynamic_bytes(const lowering *l, const places *at, int64_t plane) {
+static ir_value dynamic_bytes(const lowering *l, const places *at) {
   ir_graph *g = l->g;
   ir_value frame = ir_mul(g, whole(l, field(l, FIELD(index))), integer(l, ir_dim(g, l->frames, 1)));
   ir_value rows = ir_add(g, ir_add(g, frame, at->start), ir_mul(g, at->y, at->pitch));
-  ir_value address = ir_add(g, of_plane(l, rows, plane), of_plane(l, at->x, plane));
-  return ir_take(g, ir_reshape(g, l->frames, SHAPE(ir_elements(g, l->frames))), address, 0);
+  return ir_take(g, ir_reshape(g, l->frames, SHAPE(ir_elements(g, l->frames))), ir_add(g, rows, at->x), 0);
 }
 
-static ir_value read_plane(const lowering *l, const places *at, int64_t plane) {
-  return ir_cast(l->g, (l->fixed ? fixed_bytes : dynamic_bytes)(l, at, plane), TN_TYPE_F32);
+static ir_value read_plane(const lowering *l, const places *at) {
+  return ir_cast(l->g, (l->fixed ? fixed_bytes : dynamic_bytes)(l, at), TN_TYPE_F32);
 }
 
 static ir_value by_channel(const lowering *l, const int32_t *numbers, int64_t count) {
   return ir_along(l->g, ir_constant(l->g, TN_TYPE_I32, SHAPE(count), numbers), CHANNEL, RANK);
 }
 
-#define BY_PLANE(l, y, u, v) by_channel(l, (int32_t[]){y, u, v}, 3)
-
-// Four pixels share their chroma, as they do in OpenCV.
-static places yuv_places(const lowering *l, places luma) {
+// U and V, as channels. In I420, V's rows follow U's.
+static ir_value read_chroma(const lowering *l, places at) {
   ir_graph *g = l->g;
-  ir_value shared_by = BY_PLANE(l, 1, 2, 2), rows = whole(l, field(l, FIELD(chroma_row)));
-  places at = {ir_mul(g, ir_mul(g, rows, luma.pitch), BY_PLANE(l, 0, 1, 1)), ir_div(g, luma.y, shared_by),
-               ir_div(g, luma.pitch, l->desc->format == TN_PIXELS_NV12 ? BY_PLANE(l, 1, 1, 1) : shared_by),
-               ir_div(g, luma.x, shared_by)};
-  ir_value u_to_v = BY_PLANE(l, 0, 0, 1);
-  if (l->desc->format == TN_PIXELS_NV12)
-    at.x = ir_mul(g, at.x, shared_by);
-  else
-    u_to_v = ir_mul(g, u_to_v, ir_mul(g, ir_div(g, ir_add(g, rows, integer(l, 1)), integer(l, 2)), at.pitch));
-  at.start = ir_add(g, at.start, u_to_v);
-  return at;
+  ir_value rows = whole(l, field(l, FIELD(chroma_row))), two = integer(l, 2),
+           is_v = by_channel(l, (int32_t[]){0, 1}, 2);
+  at.start = ir_mul(g, rows, at.pitch);
+  if (l->desc->format == TN_PIXELS_NV12) {
+    at.x = ir_add(g, ir_mul(g, at.x, two), is_v);
+  } else {
+    at.pitch = ir_div(g, at.pitch, two);
+    at.y = ir_add(g, at.y, ir_mul(g, is_v, ir_div(g, ir_add(g, rows, integer(l, 1)), two)));
+  }
+  return read_plane(l, &at);
 }
 
-static ir_value yuv_colours(const lowering *l, places at) {
-  size_t first = FIELD(yuv) + (l->desc->bgr ? 8 : 0);
-  int64_t step = l->desc->bgr ? -4 : 4;
-  ir_value sum = fields(l, first + 3, step, 3);
-  // Y counts the same in each colour, and one constant number takes no read.
-  for (int plane = 0; plane < 3; plane++)
-    sum = ir_add(l->g, sum,
-                 ir_mul(l->g, read_plane(l, &at, plane),
-                        fields(l, first + plane, step, l->fixed && plane == 0 ? 1 : 3)));
-  return saturate(l, sum);
-}
-
-// At the taps along these rows of the crop, in the result's order.
+// At the taps along these rows of the crop: colours in the result's order, or Y, or U and V.
 static ir_value colours_at(const lowering *l, ir_value rows) {
   ir_graph *g = l->g;
-  places at = {integer(l, 0), ir_add(g, rows, whole(l, field(l, FIELD(crop) + Y))),
-               whole(l, field(l, FIELD(pitch))),
-               ir_add(g, tap_positions(l, X), whole(l, field(l, FIELD(crop) + X)))};
-  if (l->layout->is_yuv) return yuv_colours(l, yuv_places(l, at));
+  places at = {integer(l, 0), ir_add(g, rows, whole(l, crop_start(l, Y))), whole(l, field(l, FIELD(pitch))),
+               ir_add(g, tap_positions(l, X), whole(l, crop_start(l, X)))};
+  if (l->is_chroma) return read_chroma(l, at);
   static const int32_t orders[2][4] = {{0, 1, 2, 3}, {2, 1, 0, 3}};
   int64_t count = l->layout->bytes == 1 ? 1 : l->desc->channels == 4 ? 4 : 3;
   ir_value order = by_channel(l, orders[count > 1 && l->layout->is_bgr != l->desc->bgr], count);
   at.x = ir_add(g, ir_mul(g, at.x, integer(l, l->layout->bytes)), order);
-  return read_plane(l, &at, 0);
+  return read_plane(l, &at);
 }
 
 static ir_value weighted_sum(const lowering *l, ir_value x, ir_axes axes) {
@@ -269,7 +284,9 @@ static ir_value weighted_sum(const lowering *l, ir_value x, ir_axes axes) {
 // Pillow rounds to 8 bits after each side, and some models notice even that.
 static ir_value rounded_sum(const lowering *l, ir_value x, int side) {
   ir_value sum = weighted_sum(l, x, 1u << tap_axis(l, side));
-  return source_type(l) == TN_TYPE_U8 ? ir_unary(l->g, IR_FLOOR, ir_add(l->g, sum, real(l, 0.5))) : sum;
+  return source_type(l) == TN_TYPE_U8 && !l->layout->is_yuv
+             ? ir_unary(l->g, IR_FLOOR, ir_add(l->g, sum, real(l, 0.5)))
+             : sum;
 }
 
 // A wide filter goes across every row of the crop and then down, which takes far fewer taps.
@@ -282,6 +299,21 @@ static ir_value resize(const lowering *l) {
   ir_value rows = ir_sub(g, tap_positions(l, Y), integer(l, rows_reached(l).first));
   terms = ir_gather(g, rounded_sum(l, terms, X), rows, ROW);
   return rounded_sum(l, ir_mul(g, terms, tap_weights(l, Y)), Y);
+}
+
+static ir_value yuv_colours(const lowering *l, ir_value luma) {
+  lowering halved = *l;
+  halved.is_chroma = true;
+  ir_value chroma = resize(&halved);
+  ir_value planes[] = {luma, ir_narrow(l->g, chroma, CHANNEL, 0, 1), ir_narrow(l->g, chroma, CHANNEL, 1, 1)};
+  size_t first = FIELD(yuv) + (l->desc->bgr ? 8 : 0);
+  int64_t step = l->desc->bgr ? -4 : 4;
+  ir_value sum = fields(l, first + 3, step, 3);
+  // Y counts the same in each colour, and one constant number takes no read.
+  for (int plane = 0; plane < 3; plane++)
+    sum = ir_add(l->g, sum,
+                 ir_mul(l->g, planes[plane], fields(l, first + plane, step, l->fixed && plane == 0 ? 1 : 3)));
+  return saturate(l, sum);
 }
 
 // BT.601's luma, as Pillow and OpenCV take it.
@@ -317,6 +349,7 @@ ir_value preprocess_lower(ir_graph *g, const tn_preprocess_desc *desc, ir_value 
   l.params = ir_reshape(g, params, SHAPE(fixed ? 1 : items, TN_PREPROCESS_PARAMS, 1, 1, 1, 1, 1));
 
   ir_value x = resize(&l);
+  if (l.layout->is_yuv) x = yuv_colours(&l, x);
   if (desc->channels == 1 && ir_dim(g, x, CHANNEL) > 1) x = to_grey(&l, x);
   x = fill_around(&l, fill_around(&l, x, X), Y);
   x = ir_mul(g, ir_sub(g, x, fields(&l, FIELD(mean), 1, desc->channels)),
