@@ -3,7 +3,7 @@ ENV := scripts/env
 CMAKE_FLAGS ?=
 TEST_FLAGS ?= --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: all configure demo test lint clean
+.PHONY: all configure demo test-tools test lint clean
 .NOTPARALLEL:
 
 all: configure
@@ -17,8 +17,11 @@ demo: configure
 	@$(ENV) cmake --build --preset default --target tenon_cli
 	@demo/run
 
-test: all
+# Among them is the header that the VapourSynth plug-in needs.
+test-tools:
 	@scripts/setup test
+
+test: test-tools all
 	@$(ENV) python scripts/run_tests.py --quiet $(TEST_FLAGS)
 
 lint: all

@@ -25,6 +25,7 @@ NOT_RUN = {
     r"torch\.compile\(": "needs the installed entry point: see tests/integrations/test_torch_backend.py",
     r"tf2onnx|model\.export\(": "needs TensorFlow: see scripts/check_keras.py",
     r"^python -m tenon\.chat": "waits for a person: see tests/generation/test_generate_clients.py",
+    r"import vapoursynth": "needs the installed plug-in: see tests/integrations/test_vapoursynth.py",
     r"ray\.data": "needs Ray: see scripts/check_ray.py",
 }
 # The blocks of these pages are alternatives, so each has a process of its own.
