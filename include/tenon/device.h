@@ -105,6 +105,9 @@ typedef enum tn_counter {
   TN_COUNTER_SUBMITS,           // to the Vulkan queue
   TN_COUNTER_MEMORY_BYTES,      // of Vulkan memory in use now
   TN_COUNTER_SUBMITS_DONE,      // those of the submits that have finished, which they do in order
+  // Of tensors' elements, between the host and the Vulkan device. Weights and mapped tensors don't count.
+  TN_COUNTER_BYTES_UPLOADED,
+  TN_COUNTER_BYTES_DOWNLOADED,
 } tn_counter;
 
 // Counts from the device's creation.

@@ -28,6 +28,9 @@ TN_API tn_status tn_tensor_create(tn_device *device, const tn_tensor_desc *desc,
 // A dense tensor of the same type over part of another's memory, from `offset` bytes on, which is a multiple
 // of TN_ALIGNMENT. It keeps that memory alive. This is how one allocation serves every profile.
 TN_API tn_status tn_tensor_view(tn_tensor *tensor, uint64_t offset, const tn_shape *shape, tn_tensor **view);
+// The same, with the bytes taken as elements of another type.
+TN_API tn_status tn_tensor_view_as(tn_tensor *tensor, uint64_t offset, tn_type type, const tn_shape *shape,
+                                   tn_tensor **view);
 TN_API void tn_tensor_retain(tn_tensor *tensor);
 TN_API void tn_tensor_release(tn_tensor *tensor);
 

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ._library import choice, ffi, keeping, sizes_of
+from ._library import Handle, choice, ffi, keeping, sizes_of
 from .errors import ArgumentError
 
 Array = NDArray[Any]
@@ -73,9 +73,18 @@ def _from_dlpack(tensor: Any) -> Array:
         return np.asarray(np.from_dlpack(bits).view(ml_dtypes.bfloat16))
 
 
+def to_dlpack(array: Array, max_version: tuple[int, int] | None) -> Any:
+    if array.dtype != ml_dtypes.bfloat16:
+        has_versions = max_version and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+        return array.__dlpack__(max_version=max_version) if has_versions else array.__dlpack__()
+    capsule = array.view(np.uint16).__dlpack__()
+    _capsule_pointer(capsule, b"dltensor").contents.code = _DL_BFLOAT
+    return capsule
+
+
 def as_array(data: Any, dtype: DTypeLike | None = None) -> Array:
     """Dense and aligned, with no copy if it is so already. `dtype` is for numbers and lists, which have none."""
-    if isinstance(data, np.ndarray | np.generic):
+    if isinstance(data, np.ndarray | np.generic | Handle):
         array = np.asarray(data)
     elif hasattr(data, "__dlpack__"):
         array = _from_dlpack(data)
@@ -110,7 +119,7 @@ def _converted(array: Array, dtype: np.dtype[Any], name: str) -> Array:
     return converted
 
 
-def _is_one_item(shape: tuple[int, ...], declared: Sequence[int | str | None]) -> bool:
+def is_one_item(shape: tuple[int, ...], declared: Sequence[int | str | None]) -> bool:
     return len(shape) + 1 == len(declared) and all(
         size == wanted for size, wanted in zip((1, *shape), declared, strict=True) if isinstance(wanted, int)
     )
@@ -121,11 +130,13 @@ def as_input(data: Any, name: str, dtype: np.dtype[Any] | None, shape: Sequence[
     array = as_array(data, dtype)
     if dtype is not None and array.dtype != dtype:
         array = _converted(array, dtype, name)
-    return array[None] if shape and _is_one_item(array.shape, shape) else array
+    return array[None] if shape and is_one_item(array.shape, shape) else array
 
 
 def as_room(data: Any) -> Array:
     """The caller's own memory, for the library to write."""
+    if isinstance(data, Handle):
+        raise ArgumentError("this result goes to host memory, so it takes an array and not a tenon.Tensor")
     array = data if isinstance(data, np.ndarray) else _from_dlpack(data)
     if not (array.flags.c_contiguous and array.flags.writeable):
         raise ArgumentError("an array that takes a result must be C-contiguous and writeable")

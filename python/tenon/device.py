@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 import threading
 import time
@@ -12,8 +13,8 @@ from uuid import UUID
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arrays import DTYPES, Array, as_array, type_of, view
-from ._faults import Unchecked
+from ._arrays import DTYPES, Array, as_array, to_dlpack, type_of, view
+from ._faults import Memory, Span, Unchecked
 from ._library import (
     Handle,
     check,
@@ -35,6 +36,7 @@ Units = str | Iterable[str] | None
 """Those that are allowed: "gpu,matrix", or a list. None and "all" mean all that the device has."""
 
 _WAIT_SLICE = 0.05
+_DLPACK_HOST = (1, 0)
 TIMEOUT = choice("tn_status", "tn_error_timeout")
 
 
@@ -126,6 +128,7 @@ class Device(Handle):
             on_message=None if on_message is None else lambda _, message: on_message(text(message)),
         )
         self._unchecked = Unchecked()
+        self._slicers: dict[object, Any] = {}
         self._create(lib.tn_device_create, self._desc)
 
     @property
@@ -169,11 +172,18 @@ def default_device(units: Units = None) -> Device:
         return _defaults[is_cpu]
 
 
+class _DeviceReference(Handle):
+    _kind = "device"
+
+
 class Tensor(Handle):
     """Dense elements in a device's memory."""
 
     _kind = "tensor"
     device: Device
+    _memory: Memory
+    _offset = 0
+    _is_copied_slice = False
 
     def __init__(self, data: Any, device: Device | None = None) -> None:
         array = as_array(data)
@@ -186,19 +196,25 @@ class Tensor(Handle):
     @classmethod
     def _on(cls, device: Device) -> Self:
         made = cls.__new__(cls)
-        made.device = device
+        made.device, made._memory = device, Memory()
         return made
 
     def _allocate(self, shape: tuple[int, ...], dtype: DTypeLike, device: Device | None, data: Array | None) -> Self:
-        self.device = device or default_device()
+        self.device, self._memory = device or default_device(), Memory()
         return self._create(
             lib.tn_tensor_create, self.device, struct("tn_tensor_desc", type=type_of(dtype), shape=shape, data=data)
         )
 
-    @functools.cached_property
-    def _memory(self) -> object:
-        """Stands for this tensor and its views."""
-        return object()
+    @property
+    def _span(self) -> Span:
+        return Span(self._memory, self._offset, self._offset + math.prod(self.shape) * self.dtype.itemsize)
+
+    def _check_writable(self) -> None:
+        if self._is_copied_slice:
+            raise ArgumentError(
+                "this slice is a copy, so a write would not reach its tensor. Only adjacent elements that start at a "
+                "multiple of 16 bytes are a view."
+            )
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
@@ -217,17 +233,22 @@ class Tensor(Handle):
 
     def write(self, data: Any) -> None:
         array = self._check_like(as_array(data, self.dtype))
+        self._check_writable()
         check(lib.tn_tensor_write(self, None, array, array.nbytes))
+        self.device._unchecked.forget(self._span)
 
     def numpy(self) -> Array:
         """A copy, once all that was submitted has run. It raises the fault of a pass that wrote it."""
         array = np.empty(self.shape, self.dtype)
         check(lib.tn_tensor_read(self, None, array, array.nbytes))
-        self.device._check_faults(self._memory)
+        self.device._check_faults(self._span)
         return array
 
     def map(self) -> Array:
         """The tensor's own memory, on a device that shares it. Don't use it once the device is closed."""
+        if self._span.verdicts():
+            self.device.wait()
+            self.device._check_faults(self._span)
         address = ffi.new("void **")
         check(lib.tn_tensor_map(self, address))
         return view(address[0], self.dtype, self.shape, self.view(self.shape))
@@ -235,8 +256,39 @@ class Tensor(Handle):
     def view(self, shape: Sequence[int], offset: int = 0) -> "Tensor":
         """A tensor over this one's memory, from `offset` bytes on."""
         made = Tensor._on(self.device)._create(lib.tn_tensor_view, self, offset, tuple(shape))
-        made._memory = self._memory
+        made._memory, made._offset, made._is_copied_slice = self._memory, self._offset + offset, self._is_copied_slice
         return made
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        """Takes integers, slices, None and an ellipsis. It is a view if it can be, or else a copy on the device."""
+        from ._slices import sliced  # which builds graphs, and those rest on this module
+
+        return sliced(self, key)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_HOST
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Its own memory where the host can reach that, or else a copy. It waits, and raises faults, as a read does."""
+        if stream is not None or dl_device not in (None, _DLPACK_HOST):
+            raise BufferError("a tenon.Tensor is exported only to host memory, with no stream")
+        address = ffi.new("void **")
+        if copy or lib.tn_tensor_map(self, address):
+            if copy is False:
+                raise BufferError("the device does not share its memory with the host, so this takes a copy")
+            return to_dlpack(self.numpy(), max_version)
+        wait_in_slices(lambda ns: lib.tn_device_wait(self.device, ns), None)
+        self.device._check_faults(self._span)
+        lib.tn_device_retain(self.device)  # so that closing it does not free what the consumer holds
+        owners = _DeviceReference()._adopt(self.device._handle), self.view(self.shape)
+        return to_dlpack(view(address[0], self.dtype, self.shape, owners), max_version)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:

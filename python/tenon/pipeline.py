@@ -24,6 +24,7 @@ from ._library import (
     text,
 )
 from ._run import Result, Run, run_desc, run_once, seed_bits
+from ._tensor_calls import TensorCalls
 from .device import Device, Heap, Point, Tensor, point_fields, unit_names
 from .errors import ArgumentError
 from .plan import Plan
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from .model import Model
 
 Inputs = Sequence[Any] | Mapping[str, Any]
-"""NumPy arrays, DLPack tensors in host memory, or numbers and lists: in the model's order, or by name."""
+"""NumPy arrays, Tensors, DLPack tensors in host memory, or numbers and lists: in the model's order, or by name."""
 
 _MOST_SIGNATURES = 256
 _log = logging.getLogger("tenon")
@@ -80,12 +81,12 @@ def in_order(ports: Sequence[Port], first: Sequence[Any], named: Mapping[str, An
 
 
 def _listed(ports: Sequence[Port], inputs: Inputs) -> list[Any]:
+    if isinstance(inputs, np.ndarray | Tensor):
+        raise TypeError("give a list of inputs, even if there is only one")
     return in_order(ports, (), inputs) if isinstance(inputs, Mapping) else in_order(ports, inputs, {})
 
 
 def input_arrays(ports: Sequence[Port], inputs: Inputs) -> list[Array]:
-    if isinstance(inputs, np.ndarray):
-        raise TypeError("give a list of inputs, even if there is only one")
     listed = zip(_listed(ports, inputs), ports, strict=True)
     return [as_input(data, port.name, port.dtype, port.shape) for data, port in listed]
 
@@ -104,6 +105,7 @@ class Pipeline(Handle):
         added = range(info.input_count + len(self.outputs), info.input_count + info.output_count)  # by options
         self.outputs += [Port._of(found(lib.tn_pipeline_binding(self, index))) for index in added]
         self._runs: dict[Any, Run] = {}
+        self._tensor_calls = TensorCalls()
         self._may_widen = desc is None or desc.precision >= choice("tn_precision", "fp16")
         self._noted = self._repairs = 0
         self._log_notes()
@@ -127,6 +129,8 @@ class Pipeline(Handle):
 
     def close(self) -> None:
         vars(self).get("_wider", {}).clear()
+        if calls := vars(self).get("_tensor_calls"):
+            calls.close()
         super().close()
 
     def _log_notes(self) -> None:
@@ -184,15 +188,22 @@ class Pipeline(Handle):
         out: Sequence[Any] | None = None,
         seed: int | None = None,
         timeout: float | None = None,
-    ) -> list[Array]:
-        """The outputs, in the model's order. `out` gives arrays for them. Without a seed, each run draws anew."""
+    ) -> list[Any]:
+        """The outputs, in the model's order. `out` gives room for them. Without a seed, each run draws anew.
+
+        If an input is a Tensor, or `out` has Tensors, the outputs are Tensors, and only a timeout makes it wait.
+        """
         arrays: Any = inputs
         signature = _signature(inputs) if type(inputs) is tuple or type(inputs) is list else None
-        run = self._runs.pop(signature, None)  # so that no other thread has it meanwhile
+        to_tensors = out is not None and Tensor in map(type, out)
+        run = None if to_tensors else self._runs.pop(signature, None)  # so that no other thread has it meanwhile
         if run is None:
             if (taker := self._taking(inputs)) is not self:
                 return taker.run(inputs, out=out, seed=seed, timeout=timeout)
-            arrays = input_arrays(self.inputs, inputs)
+            listed = _listed(self.inputs, inputs)
+            if to_tensors or (out is None and any(isinstance(each, Tensor) for each in listed)):
+                return self._tensor_calls.run(self, listed, out, seed, timeout)
+            arrays = input_arrays(self.inputs, listed)
             signature = _signature(arrays)
             run = self._runs.pop(signature, None) or Run(arrays, len(self.outputs))
         if seed is not None or timeout is not None:
@@ -300,13 +311,16 @@ class Arguments(Handle):
         self, pipeline: Pipeline, inputs: Sequence[Tensor], outputs: Sequence[Tensor] | None, heap: Heap | None
     ) -> None:
         self.pipeline = pipeline
+        self._reads = {port.name: tensor._span for port, tensor in zip(pipeline.inputs, inputs, strict=True)}
         self._create(lib.tn_arguments_create, pipeline)
         for index, tensor in enumerate(inputs):
             check(lib.tn_arguments_set_at(self, index, tensor))
         check(lib.tn_arguments_prepare(self))
         self.outputs = list(self._new_outputs(len(inputs)) if outputs is None else outputs)
         for index, tensor in enumerate(self.outputs, len(inputs)):
+            tensor._check_writable()
             check(lib.tn_arguments_set_at(self, index, tensor))
+        self._writes = [tensor._span for tensor in self.outputs]
         self._owns_heap = heap is None
         self.heap = heap or Heap(lib.tn_arguments_heap_size(self), pipeline.device)
         self._repairs = pipeline._repairs
@@ -319,9 +333,12 @@ class Arguments(Handle):
 
     def __setitem__(self, name: str, tensor: Tensor) -> None:
         check(lib.tn_arguments_set(self, name, tensor))
+        if name in self._reads:
+            self._reads[name] = tensor._span
+            return
         for index, port in enumerate(self.pipeline.outputs):
             if port.name == name:
-                self.outputs[index] = tensor
+                self.outputs[index], self._writes[index] = tensor, tensor._span
 
     def submit(self, *, wait: Point | None = None, signal: Point | None = None, seed: int | None = None) -> None:
         """Puts the pass on the device's queue, and returns at once. `wait` and `signal` are (event, value).
@@ -337,7 +354,9 @@ class Arguments(Handle):
             "tn_submit_desc", pipeline=self.pipeline, arguments=self, heap=self.heap, **point_fields(wait, signal)
         )
         check(lib.tn_submit(device := self.pipeline.device, desc))
-        device._unchecked.add(device, self, [*(tensor._memory for tensor in self.outputs), *(signal or ())[:1]])
+        device._unchecked.add(device, self, [*(span.memory for span in self._writes), *(signal or ())[:1]])
+        if any(span.memory.doubts for span in (*self._reads.values(), *self._writes)):
+            device._unchecked.add_call(device, list(self._reads.values()), self._writes)
 
     def check_fault(self) -> None:
         """Once its passes have finished: raises for a bad index, a loop at its bound, or a layer that fp16 failed."""

@@ -149,6 +149,7 @@ static tn_status run_on_host(const operation *op) {
 
 static tn_status before_submit(const playback *p, const operation *op) {
   if (op->is_on_host) return run_on_host(op);
+  if (op->kind == OPERATION_UPLOAD) device_count_transfer(op->base.device, true, op->tensors[0]->info.bytes);
   if (op->kind == OPERATION_UPLOAD && op->tensors[0]->info.bytes)
     device_copy_on_host(op->base.device, p->staging.mapped + op->staging, op->host,
                         op->tensors[0]->info.bytes);
@@ -157,6 +158,8 @@ static tn_status before_submit(const playback *p, const operation *op) {
 }
 
 static tn_status after_finish(const playback *p, const operation *op) {
+  if (op->kind == OPERATION_DOWNLOAD)
+    device_count_transfer(op->base.device, false, op->tensors[0]->info.bytes);
   if (op->kind == OPERATION_DOWNLOAD && op->tensors[0]->info.bytes)
     device_copy_on_host(op->base.device, op->host, p->staging.mapped + op->staging,
                         op->tensors[0]->info.bytes);

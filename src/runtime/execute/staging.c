@@ -59,6 +59,7 @@ void staging_exchange(const staging *room, const specialisation *s, span part, c
     int64_t offset = (int64_t)staging_offset(room, i), skipped = max_i64(part.begin, offset) - offset;
     int64_t bytes = min_i64(part.end, offset + s->bindings[i].bytes) - offset - skipped;
     if (bytes <= 0) continue;
+    device_count_transfer(s->base.device, i < s->input_count, bytes);
     uint8_t *staged = staging_on_host(room, i) + skipped;
     if (i < s->input_count)
       device_copy_on_host(s->base.device, staged, (const char *)inputs[i] + skipped, bytes);

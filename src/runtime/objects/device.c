@@ -250,6 +250,8 @@ uint64_t tn_device_counter(const tn_device *device, tn_counter counter) {
   case TN_COUNTER_SHADERS_FROM_DISK: return vulkan->shaders_from_disk;
   case TN_COUNTER_SUBMITS: return vulkan->submits;
   case TN_COUNTER_MEMORY_BYTES: return vulkan->memory_bytes;
+  case TN_COUNTER_BYTES_UPLOADED: return device->bytes_uploaded;
+  case TN_COUNTER_BYTES_DOWNLOADED: return device->bytes_downloaded;
   case TN_COUNTER_SUBMITS_DONE: {
     uint64_t done;
     return vulkan_timeline_read(vulkan, vulkan->progress.semaphore, &done) == TN_OK ? done : 0;

@@ -16,6 +16,7 @@ struct tn_device {
   thread_pool *threads;
   vulkan_device *vulkan; // NULL for the cpu device
   atomic_uint_fast64_t specialisations;
+  atomic_uint_fast64_t bytes_uploaded, bytes_downloaded;
   atomic_uint seeds;
   _Atomic(void *) operators; // NULL, or an object: the pipelines that tn_operator_run has compiled
   disk_cache disk;           // of the cpu device
@@ -58,6 +59,10 @@ static inline uint8_t *region_on_host(const region *memory) {
 
 static inline bool ranges_overlap(uint64_t a, uint64_t a_bytes, uint64_t b, uint64_t b_bytes) {
   return a_bytes && b_bytes && a < b + b_bytes && b < a + a_bytes;
+}
+
+static inline void device_count_transfer(tn_device *device, bool is_upload, uint64_t bytes) {
+  atomic_fetch_add(is_upload ? &device->bytes_uploaded : &device->bytes_downloaded, bytes);
 }
 
 // As memcpy, on all cores if it is long. Takes 0 bytes.

@@ -164,6 +164,7 @@ static tn_status copy_slice(tn_tensor *tensor, const tn_slice_desc *desc, uint8_
   if (!data) return fail(TN_ERROR_ARGUMENT, "the host's data is NULL");
   TRY(place_in_host(&slice, room, &b));
   tn_device *device = tensor->base.device;
+  device_count_transfer(device, to_tensor, b.bytes);
   uint8_t *own = region_on_host(&tensor->memory);
   if (!own) return copy_through_staging(tensor, &b, data, to_tensor);
   if (device->vulkan) TRY(device_check_messages(device, vulkan_queue_finish(device->vulkan)));

@@ -31,8 +31,10 @@ tn_status tn_tensor_create(tn_device *device, const tn_tensor_desc *desc, tn_ten
   made->usage = device->vulkan ? device->vulkan->buffer_usage : 0;
   tn_status status = region_create(device, device->vulkan != NULL, made->info.bytes, &made->memory);
   uint8_t *mapped = region_on_host(&made->memory);
-  if (status == TN_OK && wanted.data && mapped)
+  if (status == TN_OK && wanted.data && mapped) {
+    device_count_transfer(device, true, made->info.bytes);
     device_copy_on_host(device, mapped, wanted.data, made->info.bytes);
+  }
   if (status == TN_OK && wanted.data && !mapped)
     status = tn_tensor_write(made, NULL, wanted.data, made->info.bytes);
   return OBJECT_FINISH(status, made, tensor);
@@ -41,9 +43,16 @@ tn_status tn_tensor_create(tn_device *device, const tn_tensor_desc *desc, tn_ten
 tn_status tn_tensor_view(tn_tensor *tensor, uint64_t offset, const tn_shape *shape, tn_tensor **view) {
   CLEAR_RESULT(view);
   TRY(object_check(tensor, "tensor"));
+  return tn_tensor_view_as(tensor, offset, tensor->info.type, shape, view);
+}
+
+tn_status tn_tensor_view_as(tn_tensor *tensor, uint64_t offset, tn_type type, const tn_shape *shape,
+                            tn_tensor **view) {
+  CLEAR_RESULT(view);
+  TRY(object_check(tensor, "tensor"));
   if (!shape) return fail(TN_ERROR_ARGUMENT, "the view's shape is NULL");
   uint64_t bytes;
-  TRY(fail_context(tensor_bytes(tensor->info.type, shape, &bytes), "view"));
+  TRY(fail_context(tensor_bytes(type, shape, &bytes), "view"));
   if (offset % TN_ALIGNMENT)
     return fail(TN_ERROR_ARGUMENT, "the view's offset, %" PRIu64 ", is not a multiple of %d", offset,
                 TN_ALIGNMENT);
@@ -51,8 +60,7 @@ tn_status tn_tensor_view(tn_tensor *tensor, uint64_t offset, const tn_shape *sha
     return fail(TN_ERROR_ARGUMENT,
                 "a view of shape %s at offset %" PRIu64 " goes past the tensor's %" PRIu64 " bytes",
                 shape_describe(shape).chars, offset, tensor->info.bytes);
-  TRY(tensor_create_empty(tensor->base.device, &(tn_tensor_desc){.type = tensor->info.type, .shape = *shape},
-                          view));
+  TRY(tensor_create_empty(tensor->base.device, &(tn_tensor_desc){.type = type, .shape = *shape}, view));
   const region *whole = &tensor->memory;
   (*view)->owner = object_retain(tensor->owner ? tensor->owner : tensor);
   (*view)->usage = tensor->usage;
