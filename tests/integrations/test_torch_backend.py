@@ -1,8 +1,8 @@
 """torch.compile(backend="tenon") gives what eager PyTorch does. A fallback is an error, unless a test expects it."""
 
 import copy
+import importlib.metadata
 import logging
-import sys
 import tomllib
 from pathlib import Path
 
@@ -12,7 +12,6 @@ import torch
 import torchvision
 import transformers
 from torch import nn
-from torch._dynamo.backends import registry
 from torch.autograd import forward_ad
 from torch.nn import functional
 
@@ -61,19 +60,12 @@ class Classifier(nn.Module):
         return self.head(functional.gelu(functional.scaled_dot_product_attention(x, x, x)).mean((1, 2)))
 
 
-@pytest.fixture
-def _entry_point(tmp_path, monkeypatch):
-    """The package's own, as an install would leave it."""
+def test_a_checkout_has_the_entry_points_of_an_install():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    (folder := tmp_path / "installed-1.dist-info").mkdir()
-    target = project["entry-points"]["torch_dynamo_backends"]["tenon"]
-    (folder / "entry_points.txt").write_text(f"[torch_dynamo_backends]\ntenon = {target}\n")
-    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
-    for search in (registry._lazy_import, registry._discover_entrypoint_backends):
-        search.cache_clear()  # PyTorch looks once
+    found = importlib.metadata.distribution("tenon-checkout").entry_points
+    assert {each.name: each.value for each in found} == project["entry-points"]["torch_dynamo_backends"]
 
 
-@pytest.mark.usefixtures("_entry_point")
 def test_an_ordinary_training_script():
     def losses_of(model):
         optimizer, losses = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9), []
