@@ -12,7 +12,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifndef LIBRARY // a wheel has its own
 #define LIBRARY "libdnnl.so.3"
+#endif
 #define LARGEST_WHOLE_FLOAT (1 << 24)
 #define SCAN_GRAIN 16384
 
