@@ -1,6 +1,8 @@
 // Writes the ModelProto that Tenon reads.
 #include "model.h"
 
+#include "memory.h"
+
 #include "base/common/onnx_fields.h"
 
 #include <stdlib.h>

@@ -1,4 +1,6 @@
 // A part of the graph as a pipeline, which ONNX Runtime runs as one node.
+#include "device_pass.h"
+#include "memory.h"
 #include "pipelines.h"
 
 #include <stdatomic.h>
@@ -13,6 +15,8 @@ typedef struct part {
   // NULL, or the types and shapes of the last run's inputs and outputs. Another like it can write straight to
   // ONNX Runtime's memory.
   _Atomic(tn_host_tensor *) known;
+  tn_device *device;       // NULL unless ONNX Runtime keeps the values there
+  _Atomic(tn_heap *) heap; // NULL while a pass has it
 } part;
 
 static void *make_output(task *t, OrtKernelContext *context, size_t index, const tn_host_tensor *like) {
@@ -20,16 +24,10 @@ static void *make_output(task *t, OrtKernelContext *context, size_t index, const
   OrtValue *value = NULL;
   tn_host_tensor made = {0};
   if (ORT(t, KernelContext_GetOutput, context, index, shape->dims, (size_t)shape->rank, &value))
-    tensor_describe(t, value, &made);
+    tensor_locate(t, value, &made);
   return task_require(t, made.type == like->type, "an output has another type than ONNX Runtime expects")
              ? (void *)made.data
              : NULL;
-}
-
-static size_t bytes_of(const tn_host_tensor *tensor) {
-  size_t bytes = tn_type_size(tensor->type);
-  for (int axis = 0; axis < tensor->shape.rank; axis++) bytes *= (size_t)tensor->shape.dims[axis];
-  return bytes;
 }
 
 static bool has_same_shapes(const tn_host_tensor *known, const tn_run_desc *run) {
@@ -49,7 +47,7 @@ static tn_host_buffer *make_known_outputs(task *t, part *self, const tn_run_desc
       !t->status && has_same_shapes(known, run) ? task_alloc(t, self->output_count, sizeof *rooms) : NULL;
   for (size_t i = 0; rooms && i < self->output_count; i++) {
     const tn_host_tensor *output = &known[run->input_count + i];
-    rooms[i] = (tn_host_buffer){make_output(t, context, i, output), bytes_of(output)};
+    rooms[i] = (tn_host_buffer){make_output(t, context, i, output), tensor_bytes(output)};
   }
   free(atomic_exchange(&self->known, known));
   return rooms;
@@ -66,7 +64,7 @@ static bool rooms_overlap(const tn_host_buffer *rooms, size_t count, const tn_ru
     for (size_t n = 0; n < i; n++)
       if (overlaps(&rooms[i], rooms[n].data, rooms[n].bytes)) return true;
     for (size_t n = 0; n < run->input_count; n++)
-      if (overlaps(&rooms[i], run->inputs[n].data, bytes_of(&run->inputs[n]))) return true;
+      if (overlaps(&rooms[i], run->inputs[n].data, tensor_bytes(&run->inputs[n]))) return true;
   }
   return false;
 }
@@ -85,10 +83,44 @@ static void run_and_copy(task *t, part *self, tn_pipeline *pipeline, const tn_ru
   for (size_t i = 0; i < self->output_count; i++) {
     const tn_host_tensor *output = tn_result_output(result, i);
     void *room = make_output(t, context, i, output);
-    if (room && bytes_of(output)) memcpy(room, output->data, bytes_of(output));
+    if (tensor_bytes(output) && task_require(t, room != NULL, "there is no memory left for an output"))
+      memory_copy(t, room, output->data, tensor_bytes(output));
   }
   if (tn_result_has_fixed_shapes(result)) remember_shapes(self, run, result);
   tn_result_release(result);
+}
+
+static tn_status run_pass(task *t, part *self, const device_pass *pass, OrtKernelContext *context) {
+  tn_host_buffer *rooms = task_alloc(t, self->output_count, sizeof *rooms);
+  for (size_t i = 0; rooms && i < self->output_count; i++) {
+    const tn_binding *output = tn_arguments_binding(pass->arguments, pass->run->input_count + i);
+    tn_host_tensor like = {NULL, output->type, output->shape};
+    rooms[i] = (tn_host_buffer){make_output(t, context, i, &like), output->bytes};
+    task_require(t, rooms[i].data || !output->bytes, "there is no memory left for an output");
+  }
+  if (!rooms || t->status) return TN_ERROR_MEMORY;
+  tn_heap *heap = atomic_exchange(&self->heap, NULL);
+  tn_status status = device_pass_run(t, pass, rooms, self->output_count,
+                                     rooms_overlap(rooms, self->output_count, pass->run), &heap);
+  tn_heap_release(atomic_exchange(&self->heap, heap));
+  return status;
+}
+
+// What one pass can't do goes through the host: a size that depends on data, or the repair of an overflow.
+static void run_on_device(task *t, part *self, tn_pipeline *pipeline, const tn_run_desc *run,
+                          OrtKernelContext *context) {
+  device_pass pass = {self->device, pipeline, run};
+  tn_status status = device_pass_prepare(t, &pass) ? run_pass(t, self, &pass, context) : TN_ERROR_UNSUPPORTED;
+  tn_arguments_release(pass.arguments);
+  tn_host_tensor *inputs = status == TN_OK ? NULL : task_alloc(t, run->input_count, sizeof *inputs);
+  if (!inputs) return;
+  for (size_t i = 0; i < run->input_count; i++) {
+    inputs[i] = run->inputs[i];
+    inputs[i].data = memory_fetch(t, inputs[i].data, tensor_bytes(&inputs[i]));
+  }
+  run_and_copy(t, self, pipeline, TN_DESC(tn_run_desc, .inputs = inputs, .input_count = run->input_count),
+               context);
+  if (status == TN_ERROR_RANGE && !t->status) task_check(t, tn_pipeline_repair(pipeline));
 }
 
 static OrtStatus *ORT_API_CALL compute(OrtNodeComputeInfo *info, void *state, OrtKernelContext *context) {
@@ -98,6 +130,10 @@ static OrtStatus *ORT_API_CALL compute(OrtNodeComputeInfo *info, void *state, Or
   task t = {self->api};
   tn_run_desc run = {sizeof run};
   tn_pipeline *pipeline = pipelines_choose(&t, self->pipelines, context, &run);
+  if (self->device) {
+    run_on_device(&t, self, pipeline, &run, context);
+    return task_end(&t);
+  }
   const tn_host_buffer *rooms = make_known_outputs(&t, self, &run, context);
   if (!rooms || t.status || rooms_overlap(rooms, self->output_count, &run)) {
     run_and_copy(&t, self, pipeline, &run, context);
@@ -122,6 +158,7 @@ static void compile_part(task *t, const provider *owner, const OrtGraph *graph, 
                          part *self) {
   *self = (part){
       {API_VERSION, create_state, compute, release_state}, owner->api, NULL, node_outputs(t, fused).count};
+  if (owner->options.data_home == TN_DATA_DEVICE) self->device = owner->device; // which the pipelines keep
   if (self->output_count) self->pipelines = pipelines_create(t, owner, graph, fused);
 }
 
@@ -146,6 +183,7 @@ void ORT_API_CALL release_parts(OrtEp *ep, OrtNodeComputeInfo **parts, size_t co
   for (size_t i = 0; i < count; i++) {
     part *gone = (part *)parts[i];
     if (!gone) continue;
+    tn_heap_release(gone->heap);
     pipelines_free(gone->pipelines);
     free(gone->known);
     free(gone);

@@ -1,5 +1,6 @@
 #include "pipelines.h"
 
+#include "memory.h"
 #include "model.h"
 
 #include <stdatomic.h>
@@ -161,7 +162,7 @@ tn_pipeline *pipelines_choose(task *t, pipelines *self, OrtKernelContext *contex
     const OrtValue *value = NULL;
     if (self->slots[i].is_constant || !ORT(t, KernelContext_GetInput, context, i, &value)) continue;
     tn_host_tensor *input = &inputs[run->input_count++];
-    tensor_describe(t, value, input);
+    tensor_locate(t, value, input);
     is_open |= !fits(&input->shape, &self->slots[i].shape);
   }
   if (t->status) return NULL;

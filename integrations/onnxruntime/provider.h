@@ -8,6 +8,7 @@
 typedef struct provider {
   OrtEp base;
   const OrtApi *api;
+  const char *name;
   const OrtLogger *logger;
   tn_device *device;
   tn_compile_desc options;

@@ -123,7 +123,13 @@ int value_describe(task *t, const OrtValueInfo *value, tn_port *port) {
   return element;
 }
 
-int tensor_describe(task *t, const OrtValue *value, tn_host_tensor *tensor) {
+size_t tensor_bytes(const tn_host_tensor *tensor) {
+  size_t bytes = tn_type_size(tensor->type);
+  for (int axis = 0; axis < tensor->shape.rank; axis++) bytes *= (size_t)tensor->shape.dims[axis];
+  return bytes;
+}
+
+int tensor_locate(task *t, const OrtValue *value, tn_host_tensor *tensor) {
   *tensor = (tn_host_tensor){0};
   OrtTensorTypeAndShapeInfo *info = NULL;
   if (!task_require(t, value != NULL, "a tensor is missing") || !ORT(t, GetTensorTypeAndShape, value, &info))

@@ -75,5 +75,6 @@ const char *value_name(task *t, const OrtValueInfo *value);
 // Its type is TN_TYPE_NONE unless it is a tensor that a binding can hold, and its rank is -1 if that is
 // unknown. Returns ONNX's number for the element type, or 0 if it is no tensor.
 int value_describe(task *t, const OrtValueInfo *value, tn_port *port);
-// The same for a tensor's elements, which stay ONNX Runtime's.
-int tensor_describe(task *t, const OrtValue *value, tn_host_tensor *tensor);
+// The same for a tensor's elements, which stay ONNX Runtime's. They may be on a device: see memory.h.
+int tensor_locate(task *t, const OrtValue *value, tn_host_tensor *tensor);
+size_t tensor_bytes(const tn_host_tensor *tensor);
