@@ -25,11 +25,12 @@ target_compile_options(tenon_giflib PRIVATE -w)
 target_include_directories(tenon_giflib SYSTEM INTERFACE ${giflib_source})
 set_target_properties(tenon_giflib PROPERTIES C_EXTENSIONS ON EXPORT_COMPILE_COMMANDS OFF)
 
-# OpenEXR's own build would add its C++ libraries, and Imath. Its C core needs neither, only these three headers.
+# OpenEXR's own build would add its C++ libraries, and Imath. Its C core needs neither, only these headers.
 tenon_obtain_source(openexr openexr_source)
 set(openexr_headers ${PROJECT_BINARY_DIR}/generated/openexr)
 file(CONFIGURE OUTPUT ${openexr_headers}/ImathConfig.h CONTENT "")
 file(CONFIGURE OUTPUT ${openexr_headers}/IlmThreadConfig.h CONTENT "")
+file(CONFIGURE OUTPUT ${openexr_headers}/OpenEXRConfigInternal.h CONTENT "")
 file(CONFIGURE OUTPUT ${openexr_headers}/OpenEXRConfig.h CONTENT "#define OPENEXR_EXPORT
 #define OPENEXR_VERSION_MAJOR 3\n#define OPENEXR_VERSION_MINOR 1\n#define OPENEXR_VERSION_PATCH 13\n")
 file(GLOB openexr_files ${openexr_source}/src/lib/OpenEXRCore/*.c)

@@ -98,6 +98,21 @@ static image_size size_of(const picture_run *r, size_t input) {
 
 static bool same_size(image_size a, image_size b) { return a.width == b.width && a.height == b.height; }
 
+// A number fills a plane of the picture's size, such as a denoiser's map of noise.
+static void spread_numbers(picture_run *r, size_t lead) {
+  for (size_t i = 0; i < r->count; i++) {
+    image_layout layout = layout_of(r, i);
+    if (!is_number_word(r->files[i]) || declared_shape(r, i)->rank != layout_of(r, lead).rank ||
+        !is_picture_shape(declared_shape(r, i)))
+      continue;
+    tn_shape shape = with_size(*declared_shape(r, i), layout, size_of(r, lead));
+    array_free(&r->work->inputs.values[i]);
+    r->work->inputs.values[i] =
+        read_input_file(&r->engine, r->given, tn_graph_input(r->work->graph, i), i, &shape, r->files[i]);
+    r->is_picture[i] = true;
+  }
+}
+
 // Returns the first input that is a picture. Those of its size are padded and cut with it.
 static size_t read_inputs(picture_run *r) {
   const preprocess_options *steps = &r->given->image;
@@ -116,6 +131,7 @@ static size_t read_inputs(picture_run *r) {
     if (r->engine.images > before && lead == r->count) lead = i;
     r->is_picture[i] = r->engine.images > before && same_size(size_of(r, i), size_of(r, lead));
   }
+  if (lead < r->count) spread_numbers(r, lead);
   return lead;
 }
 

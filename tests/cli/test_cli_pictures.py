@@ -162,6 +162,13 @@ def test_a_number_is_an_input(tmp_path):
     assert_refused(["run", identity_model(tmp_path, "int64"), "-i", "x=0.5", *ON_CPU], "0.5", "int64")
 
 
+def test_a_number_fills_a_plane(tmp_path):
+    graph = f"({RGB} x, float[1, 1, h, w] s) => (float[1, 4, h, w] y) {{ y = Concat<axis = 1>(x, s) }}"
+    model, source = save_model(tmp_path / "m.onnx", graph), saved(tmp_path / "in.png", levels(6, 8, 3))
+    tenon("run", model, "-i", source, "s=0.2", "-o", tmp_path / "out.png", *ON_CPU)
+    np.testing.assert_array_equal(opened(tmp_path / "out.png"), np.dstack([opened(source), np.full((6, 8), 51)]))
+
+
 def test_a_folder_of_pictures_gives_a_folder_of_pictures(tmp_path):
     made = {"a.png": "a.png", "a.bmp": "a.bmp.png", "b.bmp": "b.png", "deep/c.tif": "deep/c.tif"}
     for i, name in enumerate(made):

@@ -74,6 +74,20 @@ static bool choose_channels(exr_source *source) {
   return true;
 }
 
+// OpenEXR 3.1's core gives wrong values for these, with no error.
+static void refuse_misread(const exr_source *source) {
+  int major = 0, minor = 0;
+  exr_compression_t compression = EXR_COMPRESSION_NONE;
+  const exr_attr_chlist_t *list = NULL;
+  exr_get_library_version(&major, &minor, NULL, NULL);
+  exr_require(source, exr_get_compression(source->context, 0, &compression));
+  exr_require(source, exr_get_channels(source->context, 0, &list));
+  if (major > 3 || minor >= 4 || (compression != EXR_COMPRESSION_B44 && compression != EXR_COMPRESSION_B44A))
+    return;
+  for (int i = 0; i < list->num_channels; i++)
+    if (list->entries[i].pixel_type != EXR_PIXEL_HALF) exr_require(source, EXR_ERR_FEATURE_NOT_IMPLEMENTED);
+}
+
 // A block has all the channels, each in a plane of its own.
 static void read_chunk(exr_source *source, const exr_chunk_info_t *chunk, const image *to, int64_t x,
                        int64_t y) {
@@ -156,6 +170,7 @@ decoded_image decode_exr(const file_bytes *file) {
   exr_require(&source, exr_get_data_window(source.context, 0, &window));
   if (storage != EXR_STORAGE_SCANLINE && storage != EXR_STORAGE_TILED)
     quit(EXIT_BAD_INPUT, "%s is a deep EXR image. Flatten it.", file->path);
+  refuse_misread(&source);
   bool is_grey = choose_channels(&source);
   int64_t width = (int64_t)window.max.x - window.min.x + 1, height = (int64_t)window.max.y - window.min.y + 1;
   if (width > INT32_MAX / (int64_t)sizeof(float)) decoding_failed(file, "EXR", "its rows are too long");
