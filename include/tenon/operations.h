@@ -133,7 +133,7 @@ TN_API tn_value tn_embedding(tn_graph *g, tn_value table, tn_value ids);
 // position on the K axes. The result is [batch.., places.., rest..].
 TN_API tn_value tn_gather(tn_graph *g, tn_value x, tn_value coordinates, int64_t batch_rank);
 // x, with `updates`, in the shape that tn_gather would give, combined into those positions. It takes every
-// reduction but the mean. Of two replacements of one element, either may win.
+// reduction but the mean. Of two replacements of one element, the last wins.
 TN_API tn_value tn_scatter(tn_graph *g, tn_value x, tn_value coordinates, tn_value updates,
                            int64_t batch_rank, tn_reduction reduction);
 

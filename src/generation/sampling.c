@@ -10,8 +10,8 @@ static bool is_on(ir_graph *g, ir_value setting) { return ir_elements(g, setting
 static ir_value penalised(ir_graph *g, const sampling *s, ir_value scores) {
   int64_t words = ir_elements(g, scores), room = ir_elements(g, s->ids);
   ir_value places = kept_or(g, ir_less(g, ir_iota(g, room), s->count), s->ids, (double)words);
-  ir_value marks = ir_scatter(g, ir_full(g, TN_TYPE_F32, SHAPE(words + 1), 0), places,
-                              ir_full(g, TN_TYPE_F32, SHAPE(room), 1), 0, IR_COMBINE_REPLACE);
+  ir_value marks = ir_put(g, ir_full(g, TN_TYPE_F32, SHAPE(words + 1), 0), places,
+                          ir_full(g, TN_TYPE_F32, SHAPE(room), 1), 0);
   ir_value lowered =
       ir_select(g, with(g, IR_LESS, scores, 0), ir_mul(g, scores, s->penalty), ir_div(g, scores, s->penalty));
   return ir_select(g, with(g, IR_EQUAL, ir_narrow(g, marks, 0, 0, words), 1), lowered, scores);

@@ -77,7 +77,7 @@ static ir_value choose_token(step_lowering *l, ir_value logits, ir_value end) {
                   end,
                   ir_take(g, bound[STEP_DRAWS], place, 0)};
   ir_value token = sampling_choose(g, &how, ir_reshape(g, logits, SHAPE(ir_dim(g, logits, -1))));
-  ir_assign(g, bound[STEP_IDS], ir_scatter(g, bound[STEP_IDS], place, token, 0, IR_COMBINE_REPLACE));
+  ir_assign(g, bound[STEP_IDS], ir_put(g, bound[STEP_IDS], place, token, 0));
   return token;
 }
 

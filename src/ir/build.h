@@ -67,6 +67,8 @@ ir_value ir_scan(ir_graph *g, ir_value x, ir_combine combine, int axis);
 ir_value ir_sort(ir_graph *g, ir_value x, int axis, bool descending);
 ir_value ir_scatter(ir_graph *g, ir_value data, ir_value indices, ir_value updates, int axis,
                     ir_combine combine);
+// A replacing scatter in any order: updates that meet are equal, or nothing reads their place.
+ir_value ir_put(ir_graph *g, ir_value data, ir_value indices, ir_value updates, int axis);
 ir_value ir_suppress(ir_graph *g, ir_value boxes, ir_value candidates, ir_value limit);
 
 // For passes: the node of `v` again, in its layer, on other operands of the same shapes.

@@ -259,8 +259,8 @@ ir_value ir_sort(ir_graph *g, ir_value x, int axis, bool descending) {
   return node.shape.dims[node.sort.axis] == 1 ? ir_full(g, node.type, &node.shape, 0) : node_add(g, &node);
 }
 
-ir_value ir_scatter(ir_graph *g, ir_value data, ir_value indices, ir_value updates, int axis,
-                    ir_combine combine) {
+static ir_value scatter(ir_graph *g, ir_value data, ir_value indices, ir_value updates, int axis,
+                        ir_combine combine, bool is_unordered) {
   if (!NODE_OPERANDS_OK(g, data, indices, updates) || !node_check_indices(g, "scatter", indices) ||
       !node_check_same_type(g, "scatter", data, updates) ||
       !check_combine(g, "scatter", data, combine, combine <= IR_COMBINE_MAX || combine == IR_COMBINE_REPLACE))
@@ -283,7 +283,17 @@ ir_value ir_scatter(ir_graph *g, ir_value data, ir_value indices, ir_value updat
   add_operand(&node, updates);
   node.scatter.axis = axis;
   node.scatter.combine = combine;
+  node.scatter.is_unordered = is_unordered;
   return node_add(g, &node);
+}
+
+ir_value ir_scatter(ir_graph *g, ir_value data, ir_value indices, ir_value updates, int axis,
+                    ir_combine combine) {
+  return scatter(g, data, indices, updates, axis, combine, false);
+}
+
+ir_value ir_put(ir_graph *g, ir_value data, ir_value indices, ir_value updates, int axis) {
+  return scatter(g, data, indices, updates, axis, IR_COMBINE_REPLACE, true);
 }
 
 ir_value ir_suppress(ir_graph *g, ir_value boxes, ir_value candidates, ir_value limit) {

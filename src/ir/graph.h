@@ -67,7 +67,7 @@ typedef enum ir_op {
   IR_SORT, // the int64 indices of a stable sort along `axis`; NaN is the largest value
   // (data, indices, updates): data, with updates[.., i, ..] combined into [.., indices[.., i, ..], ..] along
   // `axis`, in the order of i. On other axes updates match data, and indices broadcast. Indices are read as
-  // a gather's are; a bad one writes nothing. Of two replacements of one element, either may win.
+  // a gather's are; a bad one writes nothing.
   IR_SCATTER,
   // (fp32 boxes [B, N, 4] as low y, low x, high y, high x; bool candidates [B, N]; fp32 scalar limit) gives
   // bool [B, N]: a candidate stays unless its intersection over union with an earlier one that stayed is
@@ -165,6 +165,7 @@ typedef struct ir_node {
     struct {
       int axis;
       ir_combine combine;
+      bool is_unordered; // made by ir_put
     } scan, scatter;
     struct {
       int axis;

@@ -136,7 +136,7 @@ int node_attributes(const ir_node *node, int64_t numbers[NODE_MAX_ATTRIBUTES]) {
     break;
   case IR_ATTENTION: APPEND(bits_of(node->attention.scale), node->attention.zero_masked_rows); break;
   case IR_SCAN: APPEND(node->scan.axis, node->scan.combine); break;
-  case IR_SCATTER: APPEND(node->scatter.axis, node->scatter.combine); break;
+  case IR_SCATTER: APPEND(node->scatter.axis, node->scatter.combine, node->scatter.is_unordered); break;
   case IR_SORT: APPEND(node->sort.axis, node->sort.descending); break;
   default: break;
   }

@@ -57,7 +57,9 @@ static ir_value build(ir_graph *g, ir_value v, const ir_value *x) {
                         n->attention.zero_masked_rows);
   case IR_SCAN: return ir_scan(g, x[0], n->scan.combine, n->scan.axis);
   case IR_SORT: return ir_sort(g, x[0], n->sort.axis, n->sort.descending);
-  case IR_SCATTER: return ir_scatter(g, x[0], x[1], x[2], n->scatter.axis, n->scatter.combine);
+  case IR_SCATTER:
+    if (n->scatter.is_unordered) return ir_put(g, x[0], x[1], x[2], n->scatter.axis);
+    return ir_scatter(g, x[0], x[1], x[2], n->scatter.axis, n->scatter.combine);
   case IR_SUPPRESS: return ir_suppress(g, x[0], x[1], x[2]);
   default: return v;
   }

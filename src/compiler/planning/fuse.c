@@ -85,8 +85,8 @@ static tn_type stored_type(const fusion *f, ir_value v, plan_space space) {
   tn_type type = ir_type(c->graph, v);
   if (!c->on_device || space == PLAN_INPUT || space == PLAN_OUTPUT || space == PLAN_VARIABLE) return type;
   if (space == PLAN_WEIGHT && value_is_bytes(c->graph, v)) return TN_TYPE_I8;
-  if (c->is_half[v] && !f->values[v].is_pinned && c->options->target.gpu_types >> TN_TYPE_F16 & 1)
-    return TN_TYPE_F16;
+  bool stays_wide = f->values[v].is_pinned || (f->values[v].is_fenced && type != TN_TYPE_F16);
+  if (c->is_half[v] && !stays_wide && c->options->target.gpu_types >> TN_TYPE_F16 & 1) return TN_TYPE_F16;
   return space == PLAN_HEAP && type_is_float(type) && type != TN_TYPE_F64 ? TN_TYPE_F32 : type;
 }
 
@@ -129,6 +129,7 @@ tn_status pass_fuse(compilation *c) {
   TRY(g->status);
   if (c->on_device) {
     find_users(&f);
+    fuse_fences(&f);
     fuse_stores(&f);
     fuse_loads(&f);
   }

@@ -87,7 +87,7 @@ static void grow(fusion *f, ir_value anchor) {
     // A view at the end is just as free in the next kernel's loads, and so is widening int8.
     if (closed && ir_at(f->graph, last)->op == IR_MAP && !value_is_dequantised(f->graph, last))
       kept = c.count;
-    grows = next != IR_NONE && !f->values[last].is_pinned && join(f, &c, next);
+    grows = next != IR_NONE && !f->values[last].stored && join(f, &c, next);
   }
   ir_value root = c.members[kept - 1].value;
   for (int i = 0; i < kept; i++) f->values[c.members[i].value].root = root;

@@ -150,8 +150,7 @@ static size_t add_stack(lowering *l, draft *d, const ir_block *block, ir_value r
   tn_shape ones = {.rank = ir_rank(g, stack)};
   for (int axis = 0; axis < ones.rank; axis++) ones.dims[axis] = 1;
   ir_value place = ir_reshape(g, block->parameters[block->width], &ones);
-  return add_link(l, d, empty, ir_scatter(g, stack, place, ir_unsqueeze(g, row, 0), 0, IR_COMBINE_REPLACE),
-                  stack);
+  return add_link(l, d, empty, ir_put(g, stack, place, ir_unsqueeze(g, row, 0), 0), stack);
 }
 
 static ir_value and_below(ir_graph *g, ir_value condition, ir_value trip, ir_value count) {

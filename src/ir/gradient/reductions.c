@@ -140,7 +140,8 @@ ir_value scatter_gradient(ir_graph *g, ir_value y, ir_value dy, int operand) {
   const ir_node *node = ir_at(g, y);
   ir_combine combine = node->scatter.combine;
   if (combine == IR_COMBINE_REPLACE && operand == 0)
-    return scatter_alike(g, node, dy, ir_gradient_or_zeros(g, IR_NONE, node->operands[2]), combine);
+    return ir_put(g, dy, node->operands[1], ir_gradient_or_zeros(g, IR_NONE, node->operands[2]),
+                  node->scatter.axis);
   dy = seen_by(g, node, operand, dy);
   if (combine == IR_COMBINE_REPLACE || combine == IR_COMBINE_SUM) return dy;
   return ir_mul(

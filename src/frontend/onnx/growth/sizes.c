@@ -88,7 +88,7 @@ ir_value onnx_append(onnx_node *node, int index, ir_value x, int axis) {
   int64_t count = ir_dim(g, x, axis);
   ir_value room = onnx_with_room(node, index, axis, ir_dim(g, onnx_input(node, index), axis) + count);
   ir_value places = ir_add(g, onnx_true_size(node, index, axis), positions(g, count, axis, ir_rank(g, x)));
-  return ir_scatter(g, room, places, x, axis, IR_COMBINE_REPLACE);
+  return ir_put(g, room, places, x, axis);
 }
 
 static void lower_model(lowering *l, const ir_value *inputs) {

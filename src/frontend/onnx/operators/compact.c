@@ -21,8 +21,8 @@ static selection select_places(ir_graph *g, ir_value flags) {
   int64_t n = ir_dim(g, flags, 0);
   if (n == 0) return (selection){ir_iota(g, 0), ir_integer(g, TN_TYPE_I64, 0)};
   ir_value running = running_count(g, flags, 0);
-  ir_value slots = ir_scatter(g, ir_full(g, TN_TYPE_I64, SHAPE(n + 1), 0), kept_or(g, flags, running, 0),
-                              ir_iota(g, n), 0, IR_COMBINE_REPLACE);
+  ir_value slots =
+      ir_put(g, ir_full(g, TN_TYPE_I64, SHAPE(n + 1), 0), kept_or(g, flags, running, 0), ir_iota(g, n), 0);
   return (selection){ir_narrow(g, slots, 0, 1, n), item(g, running, 0, n - 1)};
 }
 
@@ -98,8 +98,8 @@ static sorted_columns sort_columns(ir_graph *g, ir_value x) {
   if (type_is_float(ir_type(g, x))) same = either(g, same, ir_unary(g, IR_IS_NAN, previous));
   ir_value starts =
       either(g, ir_unary(g, IR_NOT, same), with(g, IR_EQUAL, positions(g, ir_dim(g, x, 0), 0, 2), 0));
-  ir_value ranks = ir_scatter(g, ir_full(g, TN_TYPE_I64, ir_shape(g, x), 0), order,
-                              plus(g, running_count(g, starts, 0), -1), 0, IR_COMBINE_REPLACE);
+  ir_value ranks = ir_put(g, ir_full(g, TN_TYPE_I64, ir_shape(g, x), 0), order,
+                          plus(g, running_count(g, starts, 0), -1), 0);
   return (sorted_columns){order, starts, ranks};
 }
 

@@ -101,8 +101,7 @@ static ir_value with_past(onnx_node *node, const decoding *d, int index) {
     ir_value first = ir_reshape(g, ir_narrow(g, d->places, 1, 0, 1), SHAPE(d->batch, 1, 1, 1));
     room = kept_or(g, ir_less(g, positions(g, d->keys, 2, 4), first), room, 0);
   }
-  return ir_scatter(g, room, ir_reshape(g, d->places, SHAPE(d->batch, 1, d->queries, 1)), x, 2,
-                    IR_COMBINE_REPLACE);
+  return ir_put(g, room, ir_reshape(g, d->places, SHAPE(d->batch, 1, d->queries, 1)), x, 2);
 }
 
 // [batch, heads or 1, queries, keys]

@@ -110,7 +110,7 @@ static void lower_tensor_scatter(onnx_node *node) {
   if (starts) places = ir_add(g, places, ir_along(g, starts, 0, rank));
   places = circular ? with(g, IR_REM, places, (double)capacity)
                     : kept_or(g, at_least(g, places, 0), places, (double)capacity);
-  onnx_output(node, 0, ir_scatter(g, cache, places, update, axis, IR_COMBINE_REPLACE));
+  onnx_output(node, 0, ir_put(g, cache, places, update, axis));
 }
 
 static void lower_one_hot(onnx_node *node) {

@@ -1,0 +1,69 @@
+"""What a driver's algebra, a flush or a race would change. NumPy gives the values."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from support.cases import Builder
+from support.nodes import Node, floats, integers, noise
+
+on_all = pytest.mark.parametrize("target", ["cpu", "gpu", "gpu-fp16", "weak"], indirect=True)
+X = np.concatenate([noise(16, scale=5), floats(1e-9, 100)])
+BIG, ROUNDER = np.float32(1e8), np.float32(1.5 * 2**23)
+
+
+@on_all
+def test_no_layer_cancels_another(run):
+    b = Builder()
+    large, whole = np.full_like(X, 1024), np.int32([5, 2**24 + 1, 2**24 + 3, 123456789, -(2**30) - 1])
+    x, y, n = b.input(X), b.input(large), b.input(whole)
+    big, rounder, one = (b.constant(np.float32(c)) for c in (BIG, ROUNDER, 1))
+    pairs = [
+        (b.Sub(b.Add(x, rounder), rounder), np.rint(X)),
+        (b.Add(b.Sub(b.Add(x, big), big), x), X + BIG - BIG + X),
+        (b.Add(b.Add(x, rounder), b.constant(1 - ROUNDER)), np.rint(X) + 1),
+        (b.Sub(one, b.Sub(one, x)), 1 - (1 - X)),
+        (b.Sub(b.Add(x, y), y), X + large - large),
+        (b.Add(y, b.Neg(b.Sub(y, x))), large - (large - X)),
+        (b.Cast(b.Cast(n, to=TensorProto.FLOAT), to=TensorProto.INT32), whole.astype(np.float32).astype(np.int32)),
+    ]
+    case = b.case(*(value for value, _ in pairs))
+    for actual, (_, expected) in zip(run(case.model, case.inputs), pairs, strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
+def test_inverse_functions_keep_their_domains(run):
+    b = Builder()
+    x, zero = b.input(floats(-4, 4, 100)), b.input(floats(0, 2, 0))
+    root = b.Sqrt(x)
+    case = b.case(b.Exp(b.Log(x)), b.Log(b.Exp(x)), b.Mul(root, root), b.Div(b.Mul(x, zero), zero))
+    expected = [[np.nan, 4, 100], [-4, 4, np.inf], [np.nan, 4, 100], [np.nan, 4, np.nan]]
+    np.testing.assert_allclose(run(case.model, case.inputs), expected, rtol=1e-5)
+
+
+@on_all
+def test_the_sign_of_a_subnormal(run):
+    x = floats(1e-39, -1e-42, 0, -0.0, 2, -np.inf, np.nan)
+    node = Node("Sign", 13, x)
+    np.testing.assert_array_equal(run(node.model, node.inputs)[0], np.sign(x))
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
+@pytest.mark.parametrize(("rows", "count", "width"), [(3, 20, 5), (5000, 60000, 4), (300000, 3000, 1)])
+def test_the_last_update_of_a_row_wins(run, rows, count, width):
+    places, updates = integers(-min(rows, 5000), min(rows, 5000), count, 1), noise(count, width)
+    node = Node("ScatterND", 18, np.zeros((rows, width), np.float32), places, updates)
+    expected = np.zeros((rows, width), np.float32)
+    expected[places[:, 0]] = updates
+    np.testing.assert_array_equal(run(node.model, node.inputs)[0], expected)
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
+@pytest.mark.parametrize(("count", "is_constant"), [(40, False), (40, True), (1500, False)])
+def test_the_last_update_of_an_element_wins(run, count, is_constant):
+    places, updates = integers(-7, 7, 2, count, 3, dtype=np.int32), noise(2, count, 3)
+    expected = noise(2, 7, 3)
+    node = Node("ScatterElements", 18, expected.copy(), places.tolist() if is_constant else places, updates, axis=1)
+    np.put_along_axis(expected, places, updates, 1)
+    np.testing.assert_array_equal(run(node.model, node.inputs)[0], expected)
