@@ -13,7 +13,7 @@ from .arithmetic_count import MOVES, PRODUCTS
 from .lowering import RULES, SHAPE_OPS
 from .nodes import HOST, Flow, Node, Ref
 from .options import Options, device_for
-from .variables import READS, WRITES, forward_variables
+from .variables import READS, WRITES, forward_variables, restore_sums
 
 # TensorFlow keeps float64, which GPUs compute slowly or not at all.
 DTYPES = {"float32", "float16", "bfloat16", "bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))}
@@ -162,6 +162,7 @@ def claim(flow: Flow, options: Options, refusal: str | None) -> tuple[list[Claim
     if isinstance(dtypes, str):
         left = dict.fromkeys(flow, dtypes)
     else:
+        restore_sums(flow)
         assigned = forward_variables(flow)
         left = _obstacles(flow, dtypes)
         _leave_preludes(flow, left)

@@ -89,6 +89,23 @@ def _forward(flow: Flow, uses: list[Node], is_computed_from_it: dict[Node, bool]
     return {first: value} if first and value and value != first else {}
 
 
+def restore_sums(flow: Flow) -> None:
+    """Where the host's memory is short, Grappler has made each AddN a temporary variable, which would split a pass."""
+    for node in flow:
+        if node.op != "DestroyTemporaryVariable" or node.inputs[0].node != f"{node.name}/tmp_var_initializer":
+            continue
+        start = flow.nodes[node.inputs[0].node]
+        additions = [flow.nodes[name] for name in node.controls if name.startswith(f"{node.name}/tmp_var_accum_")]
+        if len(additions) < 2 or any(each.op != "AssignAdd" for each in additions):
+            continue
+        node.become("AddN", [each.inputs[1] for each in additions], T=node.outputs[0].type)
+        node.proto.attr["N"].i = len(additions)
+        node.controls = [name for name in node.controls if flow.nodes[name] not in additions]
+        for each in [start, *additions, *(flow.nodes[ref.node] for ref in start.inputs)]:
+            each.become("NoOp", [])
+            each.controls = []
+
+
 def forward_variables(flow: Flow) -> dict[Ref, Ref]:
     """Gives the reads of the variables that the graph assigns, each with what it assigns last."""
     if _calls_python(flow):

@@ -12,7 +12,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from cases import graphs_of, main
 from tenon.tensorflow.nodes import Flow, Layout
-from tenon.tensorflow.variables import forward_variables
+from tenon.tensorflow.variables import forward_variables, restore_sums
 
 random = np.random.default_rng(0)
 SIZE = 128  # so that a square matrix stays on the device
@@ -100,18 +100,36 @@ def reads_see_the_writes_before_them():
             assert_allclose(found, expected, 1e-5)
 
 
+def flow_of(*lines):
+    """Each line has an operation, its name and its inputs."""
+    graph = tf.compat.v1.GraphDef()
+    for op, name, *inputs in map(str.split, lines):
+        graph.node.add(op=op, name=name, input=inputs)
+    types = {node.name: tf.resource if node.op == "_Arg" else tf.int32 for node in graph.node}
+    return Flow(graph, {name: [Layout(dtype.as_datatype_enum, ())] for name, dtype in types.items()}, set())
+
+
+def a_sum_that_grappler_made_a_variable_is_restored():
+    """As its memory optimiser writes it, which it does only for a graph that nearly fills the host."""
+    flow = flow_of(
+        "Const x", "Const y", "NoOp first", "TemporaryVariable sum/tmp_var ^x", "ZerosLike sum/tmp_var_zeros x",
+        "Assign sum/tmp_var_initializer sum/tmp_var sum/tmp_var_zeros",
+        "AssignAdd sum/tmp_var_accum_0 sum/tmp_var_initializer x",
+        "AssignAdd sum/tmp_var_accum_1 sum/tmp_var_initializer y",
+        "DestroyTemporaryVariable sum sum/tmp_var_initializer ^first ^sum/tmp_var_accum_0 ^sum/tmp_var_accum_1",
+    )  # fmt: skip
+    restore_sums(flow)
+    assert {node.op for node in flow} == {"Const", "NoOp", "AddN"}
+    assert [node.name for node in flow.before(flow.nodes["sum"])] == ["x", "y", "first"]
+
+
 def an_order_may_rest_on_another_variable():
     """The scatter precedes the gather only by way of another variable's write and read. A run would be a race."""
-    graph = tf.compat.v1.GraphDef()
-    for line in [
+    flow = flow_of(
         "_Arg table", "_Arg gate", "Const one", "ResourceScatterAdd scatter table one one",
         "AssignVariableOp write gate one ^scatter", "ReadVariableOp read gate ^write",
         "ResourceGather gather table read",
-    ]:  # fmt: skip
-        op, name, *inputs = line.split()
-        graph.node.add(op=op, name=name, input=inputs)
-    types = {node.name: tf.resource if node.op == "_Arg" else tf.int32 for node in graph.node}
-    flow = Flow(graph, {name: [Layout(dtype.as_datatype_enum, ())] for name, dtype in types.items()}, set())
+    )  # fmt: skip
     forward_variables(flow)
     assert (flow.nodes["read"].op, "scatter" in flow.nodes["read"].controls) == ("Identity", True)
 
@@ -246,6 +264,7 @@ main(
         weights_are_sent_only_when_they_change,
         trained_weights_stay_on_the_device,
         reads_see_the_writes_before_them,
+        a_sum_that_grappler_made_a_variable_is_restored,
         an_order_may_rest_on_another_variable,
         python_may_write_a_variable,
         threads_share_a_total,
