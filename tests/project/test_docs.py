@@ -22,7 +22,7 @@ NOT_RUN = {
     r"^python scripts/reference\.py": "writes to the checkout; it runs below with --check",
     r"build/examples/": "takes long, and the example has a test of its own",
     r"libtenon_openvino": "needs OpenVINO: see tests/integrations/test_plugins.py",
-    r"torch\.compile\(": "needs the installed entry point: see tests/integrations/test_torch_backend.py",
+    r"torch\.compile\(": "takes the reader's model: see tests/integrations/test_torch_backend.py",
     r"tf2onnx|model\.export\(": "needs TensorFlow: see scripts/check_keras.py",
     r"^python -m tenon\.chat": "waits for a person: see tests/generation/test_generate_clients.py",
     r"import vapoursynth": "needs the installed plug-in: see tests/integrations/test_vapoursynth.py",

@@ -20,6 +20,7 @@ from torch.autograd import forward_ad
 from ..device import Device, default_device
 from ..model import CompileOptions, compile_desc
 from . import arithmetic, layers, movement, recompute  # noqa: F401 (the first three register their rules)
+from .caches import changed_inputs, give_only_rows, write_caches
 from .decompositions import check_classes, decompositions
 from .lowering import obstacle
 from .nodes import is_random, is_size, is_view
@@ -50,13 +51,19 @@ def _taken_nodes(graph: fx.Graph) -> set[fx.Node]:
     return taken
 
 
-def _compile(module: fx.GraphModule, _examples: object, made: list[fx.GraphModule], **settings: Any) -> Any:
+def _compile(
+    module: fx.GraphModule, _examples: object, made: list[fx.GraphModule], keeps_weights: bool, **settings: Any
+) -> Any:
+    changed = changed_inputs() if keeps_weights else []
+    caches = give_only_rows(module.graph, changed)
     module.graph.eliminate_dead_code()
-    made.append(split(module, _taken_nodes(module.graph), lambda *parts: Segment(*parts, **settings).run))
-    forward = made[-1].forward
+    settings |= {"keeps_weights": keeps_weights, "is_step": bool(changed)}
+    cut = split(module, _taken_nodes(module.graph), lambda *parts: Segment(*parts, **settings).run)
+    made += [] if caches else [cut]
+    forward = cut.forward
 
     def run(inputs: list[Any]) -> Any:
-        return forward(*inputs)
+        return write_caches(caches, inputs, forward(*inputs)) if caches else forward(*inputs)
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run

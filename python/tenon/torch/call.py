@@ -57,6 +57,8 @@ class Call:
         a number, or the Layout of the pipeline's next output. One more output, if any, is true for a mistake in data.
         """
         self.pipeline, self._fed, self._results = pipeline, list(fed), results
+        self.followers: list[tuple[int, Callable[[torch.Tensor], None]]] = []
+        """Each is first shown the input at a place, of which the device keeps a copy."""
         self._filled = [i for i, result in enumerate(results) if isinstance(result, Layout)]
         self._chores: list[Callable[[], None]] = []
         self._errors: list[BaseException] = []
@@ -74,6 +76,8 @@ class Call:
 
     def __call__(self, inputs: Sequence[Any], seed: int, is_valid: Callable[[Any], bool] | None) -> list[Any] | None:
         """None unless `is_valid(inputs)`, which is asked while the GPU works."""
+        for place, follow in self.followers:
+            follow(inputs[place])
         dense = [_dense(inputs[i]) for i in self._fed]
         for port, tensor in zip(self._inputs, dense):  # noqa: B905 (strict=False takes time)
             port.data = ffi.cast("void *", tensor.data_ptr())

@@ -1,7 +1,6 @@
 """Runs a stretch of a graph in Tenon. It is lowered and compiled at its first call with each set of shapes."""
 
 import itertools
-import logging
 import operator
 import threading
 import warnings
@@ -12,23 +11,21 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
-from .._arrays import Array
 from ..device import Device
 from ..errors import ArgumentError, OutOfMemoryError
-from ..graph import Graph
 from ..model import CompileOptions
 from ..value import Value, Variable
-from .call import Call, Layout, to_array
+from .caches import cache_of
+from .call import Call, Layout
 from .lowering import NOT_COMPUTED, REFUSALS, Lowering, require
 from .nodes import is_random, memory_order, value_of
-from .weights import Watch, is_weight
+from .resident import Resident
+from .weights import identity_of, is_weight, log
 
-MOST_SHAPES = 64
 # After this many calls with the same weights, a pass starts before they have been looked at.
 CALLS_TO_TRUST = 8
 
-_numbers = itertools.count()  # the inputs of all shapes are in one graph
-log = logging.getLogger("tenon.torch")
+_numbers = itertools.count()  # the inputs and the calls of all segments and shapes are kept together
 
 
 class FallbackWarning(UserWarning):
@@ -41,9 +38,7 @@ def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
 
 
 class Segment:
-    """For inference, weights stay on the device. The first shapes take them as constants, which is fastest. Other
-    shapes share one more copy as variables, and so do all once the weights have changed.
-    """
+    """For inference, weights and caches stay on the device: see Resident."""
 
     def __init__(
         self,
@@ -52,30 +47,26 @@ class Segment:
         outputs: list[fx.Node],
         keeps_weights: bool,
         frozen: bool,
+        is_step: bool,
         device: Device,
         options: CompileOptions,
     ) -> None:
         self.nodes, self.inputs, self.outputs = nodes, inputs, outputs
         self.keeps_weights, self.device, self.options = keeps_weights, device, options
-        self.frozen = frozen  # the caller has promised that no weight changes
+        self.frozen, self.is_step = frozen, is_step
         self.draws = any(is_random(node) for node in nodes)
+        self.number = next(_numbers)
         self.lock = threading.Lock()
         self.weight_places: list[int] = []
         self.other_places: list[int] = []
         self.pick_weights = picker([])
-        self.has_weights = False
-        self.watch: Watch | None = None
-        self.unchanged_calls = 0
-        self.compiled: dict[tuple[Any, ...], Call | None] = {}  # None for shapes that stay in PyTorch
-        self.may_take_constants = True
-        self.constant_shapes: Any = None  # those that took the weights as constants
-        self.shared: Graph | None = None
-        self.variables: list[Variable] = []
+        self.resident: Resident | None = None
 
     def run(self, *inputs: Any) -> list[Any]:
+        resident = self.resident or self._find_weights(inputs)
         try:
-            with self.lock:
-                results = self._run_in_tenon(inputs)
+            with resident.lock:
+                results = self._run_in_tenon(resident, inputs)
         except ArgumentError as error:
             mistake = str(error)
         else:
@@ -84,80 +75,64 @@ class Segment:
         warnings.warn(f"Tenon left a call to PyTorch: {mistake}", FallbackWarning, stacklevel=2)
         return results
 
-    def _run_in_tenon(self, inputs: Sequence[Any]) -> list[Any] | None:
-        if not self.has_weights:
-            self._find_weights(inputs)
-        shapes = tuple([getattr(inputs[i], "shape", inputs[i]) for i in self.other_places])
+    def _run_in_tenon(self, resident: Resident, inputs: Sequence[Any]) -> list[Any] | None:
+        key = (self.number, *[getattr(inputs[i], "shape", inputs[i]) for i in self.other_places])
         seed = int(torch.randint(1, 2**32, (), device="cpu")) if self.draws else 0
-        call = self.compiled.get(shapes) if self.unchanged_calls >= CALLS_TO_TRUST else None
-        if call and (results := call(inputs, seed, self._has_same_weights)) is not None:
+
+        def has_same_weights(given: Sequence[Any]) -> bool:
+            return resident.has_current(self.pick_weights(given))
+
+        call = resident.calls.get(key) if resident.unchanged_calls >= CALLS_TO_TRUST else None
+        if call and (results := call(inputs, seed, has_same_weights)) is not None:
             return results
-        if self._has_same_weights(inputs):
-            self.unchanged_calls += 1
+        if has_same_weights(inputs):
+            resident.unchanged_calls += 1
         else:
-            self._take_weights(self.pick_weights(inputs))
-        if shapes not in self.compiled:
-            self.compiled[shapes] = self._compile_or_warn(inputs, shapes)
-        call = self.compiled[shapes]
+            resident.take(self.pick_weights(inputs))
+        if key not in resident.calls:
+            resident.calls[key] = self._compile_or_warn(resident, inputs, key)
+        call = resident.calls[key]
         return call(inputs, seed, None) if call else None
 
-    def _has_same_weights(self, inputs: Sequence[Any]) -> bool:
-        return self.has_weights and (self.watch is None or self.watch.finds_current(self.pick_weights(inputs)))
-
-    def _find_weights(self, inputs: Sequence[Any]) -> None:
+    def _find_weights(self, inputs: Sequence[Any]) -> Resident:
         """PyTorch guards the layout of each, so only its address and its elements can change."""
-        are_kept = [
-            self.keeps_weights and is_weight(x) and not free_symbols(value_of(node))
-            for x, node in zip(inputs, self.inputs, strict=True)
-        ]
-        self.weight_places = [place for place, is_kept in enumerate(are_kept) if is_kept]
-        self.other_places = [place for place, is_kept in enumerate(are_kept) if not is_kept]
-        self.pick_weights = picker(self.weight_places)
+        with self.lock:
+            if self.resident is None:
+                kept = [
+                    place
+                    for place, (x, node) in enumerate(zip(inputs, self.inputs, strict=True))
+                    if self.keeps_weights and is_weight(x) and not free_symbols(value_of(node)) and not cache_of(node)
+                ]
+                # Another graph may take the same weights in another order.
+                self.weight_places = sorted(kept, key=lambda place: identity_of(inputs[place]))
+                self.other_places = sorted(set(range(len(inputs))) - set(kept))
+                self.pick_weights = picker(self.weight_places)
+                self.resident = Resident.of(self.pick_weights(inputs), self.device, self.frozen, self.options)
+            return self.resident
 
-    def _take_weights(self, weights: Sequence[torch.Tensor]) -> None:
-        self.compiled.pop(self.constant_shapes, None)
-        self.constant_shapes, self.unchanged_calls = None, 0
-        if weights and not self.frozen:
-            if self.watch is None or not self.watch.still_fits(weights):
-                self.watch = Watch(weights, self.device)
-                log.debug("each call reads %d bytes of the weights, to see changes", self.watch.hashed_bytes)
-            for i in self.watch.stale() if self.variables else ():
-                self.variables[i].tensor(self.device).write(to_array(weights[i]))
-            self.watch.mark_current()
-        self.has_weights = True
-
-    def _forget(self) -> None:
-        self.compiled.clear()
-        self.shared, self.variables = None, []
-
-    def _graph_and_weights(self, weights: list[Array], shapes: tuple[Any, ...]) -> tuple[Graph, Sequence[Value]]:
-        if self.may_take_constants or not weights:
-            self.may_take_constants, self.constant_shapes = False, shapes
-            graph = Graph(self.device)
-            return graph, [graph.constant(weight) for weight in weights]
-        if self.shared is None:
-            graph = Graph(self.device)
-            self.shared, self.variables = graph, [graph.variable(f"weight_{i}", x) for i, x in enumerate(weights)]
-        return self.shared, self.variables
-
-    def _compile_or_warn(self, inputs: Sequence[Any], shapes: tuple[Any, ...]) -> Call | None:
-        if len(self.compiled) >= MOST_SHAPES:
-            self._forget()
+    def _compile_or_warn(self, resident: Resident, inputs: Sequence[Any], key: tuple[Any, ...]) -> Call | None:
         try:
-            return self._compile(inputs, shapes)
+            return self._compile(resident, inputs, key)
         except OutOfMemoryError:
             raise
         except REFUSALS as refusal:
-            message = f"Tenon leaves {len(self.nodes)} operators in PyTorch, at the shapes {shapes}: {refusal}"
+            message = f"Tenon leaves {len(self.nodes)} operators in PyTorch, at the shapes {key[1:]}: {refusal}"
         warnings.warn(message, FallbackWarning, stacklevel=2)
         return None
 
-    def _compile(self, inputs: Sequence[Any], shapes: tuple[Any, ...]) -> Call | None:
-        graph, weights = self._graph_and_weights([to_array(inputs[i]) for i in self.weight_places], shapes)
+    def _compile(self, resident: Resident, inputs: Sequence[Any], key: tuple[Any, ...]) -> Call | None:
+        caches = {i: cache for i in self.other_places if (cache := cache_of(self.inputs[i]))}
+        graph, weights, mirrors = resident.graph_for(
+            key, self.pick_weights(inputs), [inputs[i] for i in caches], self.is_step
+        )
         lowering = Lowering(graph)
         values: dict[fx.Node, Any] = {self.inputs[i]: x for i, x in zip(self.weight_places, weights, strict=True)}
+        for (i, cache), mirror in zip(caches.items(), mirrors, strict=True):
+            values[self.inputs[i]] = mirror.variable
+            cache.mirrors.add(mirror)
         for i in self.other_places:
-            values[self.inputs[i]] = lowering.input(f"{self.inputs[i].name}/{next(_numbers)}", inputs[i])
+            if i not in caches:
+                values[self.inputs[i]] = lowering.input(f"{self.inputs[i].name}/{next(_numbers)}", inputs[i])
         for node in self.nodes:
             values[node] = lowering.lower(node, values)
 
@@ -175,10 +150,12 @@ class Segment:
             targets.append(lowering.is_mistaken)
         places = {x.name: i for i in self.other_places if isinstance(x := values[self.inputs[i]], Value)}
         pipeline = graph.extract(targets).compile(**self.options)
-        kept = "variables" if graph is self.shared else "constants"
+        kept = "variables" if any(isinstance(weight, Variable) for weight in weights) else "constants"
         log.info("%d operators on %s, with %d weights as %s", len(self.nodes), pipeline.units, len(weights), kept)
         fed = [places[port.name] for port in pipeline.inputs]
-        return Call(pipeline, {place: inputs[place] for place in fed}, results)
+        call = Call(pipeline, {place: inputs[place] for place in fed}, results)
+        call.followers = [(place, mirror.follow) for place, mirror in zip(caches, mirrors, strict=True)]
+        return call
 
     def _run_in_pytorch(self, inputs: Sequence[Any]) -> list[Any]:
         values = dict(zip(self.inputs, inputs, strict=True))

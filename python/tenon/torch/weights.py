@@ -1,16 +1,32 @@
 """Notices when weights that were copied to the device have changed."""
 
+import logging
 from collections.abc import Sequence
 
 import torch
 
+from .._arrays import type_of
 from .._library import Handle, ffi, lib, raise_status, raw
 from ..device import Device
+from ..graph import Graph
+from ..value import Variable
+from .lowering import DTYPES
+
+log = logging.getLogger("tenon.torch")
 
 
 def is_weight(x: object) -> bool:
     """A module's parameter or buffer. PyTorch marks the buffers of a module that it compiles."""
     return isinstance(x, torch.nn.Parameter) or hasattr(x, "_dynamo_static_input_type")
+
+
+def identity_of(tensor: torch.Tensor) -> tuple[object, ...]:
+    return tensor.data_ptr(), tuple(tensor.shape), tensor.stride(), str(tensor.dtype), tensor.is_neg()
+
+
+def blank_variable(graph: Graph, name: str, like: torch.Tensor) -> Variable:
+    """A graph would keep a copy of first values in host memory."""
+    return Variable(graph, graph._record("tn_variable", name, type_of(DTYPES[like.dtype]), tuple(like.shape), None))
 
 
 def _range_of(tensor: torch.Tensor) -> dict[str, object]:
