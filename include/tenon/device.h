@@ -103,11 +103,12 @@ typedef enum tn_counter {
   TN_COUNTER_SHADERS_FROM_DISK, // found in the cache folder
   TN_COUNTER_PLANS_COMPILED,    // each for one set of shapes
   TN_COUNTER_SUBMITS,           // to the Vulkan queue
-  TN_COUNTER_MEMORY_BYTES,      // of Vulkan memory in use now
+  TN_COUNTER_MEMORY_BYTES,      // of Vulkan memory that Tenon holds now; 0 if nothing uses any
   TN_COUNTER_SUBMITS_DONE,      // those of the submits that have finished, which they do in order
   // Of tensors' elements, between the host and the Vulkan device. Weights and mapped tensors don't count.
   TN_COUNTER_BYTES_UPLOADED,
   TN_COUNTER_BYTES_DOWNLOADED,
+  TN_COUNTER_MEMORY_USED_BYTES, // the part of the memory that tensors, heaps, weights and staging take
 } tn_counter;
 
 // Counts from the device's creation.

@@ -23,6 +23,14 @@
 extern "C" {
 #endif
 
+// Memory from the application's allocator.
+typedef struct tn_vulkan_allocation {
+  VkDeviceMemory memory; // allocated with VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT
+  VkDeviceSize offset;
+  void *mapped; // where the host finds `offset`, if that was asked for
+  void *handle; // the allocator's own, such as a VmaAllocation
+} tn_vulkan_allocation;
+
 typedef struct tn_vulkan_desc {
   size_t struct_size;
   VkInstance instance; // made for Vulkan 1.2 or later
@@ -44,6 +52,13 @@ typedef struct tn_vulkan_desc {
   // If not NULL, streams upload on this queue while `queue` computes. It is used under the same lock.
   uint32_t transfer_family;
   VkQueue transfer_queue;
+  // If not NULL, all of Tenon's Vulkan memory comes from these: weights, staging, tensors and heaps. `needs`
+  // names one memory type, and after an out-of-memory error Tenon may ask for another, or for less. They get
+  // `user`, are called from any thread, and must not call Tenon. The device's last release frees what is
+  // left.
+  VkResult (*allocate_memory)(void *user, const VkMemoryRequirements *needs, bool is_mapped,
+                              tn_vulkan_allocation *allocation);
+  void (*free_memory)(void *user, const tn_vulkan_allocation *allocation);
 } tn_vulkan_desc;
 
 // The application's objects must outlive the device's last release, and Tenon never destroys them.

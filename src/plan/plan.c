@@ -111,3 +111,9 @@ bool plan_can_replace(const plan *p, const plan_step *step, ir_value old, arena 
   }
   return true;
 }
+
+uint64_t plan_extend_heap(plan *p, uint64_t bytes) {
+  uint64_t offset = plan_fit_in_piece(p->piece_bytes, p->heap_bytes, bytes);
+  p->heap_bytes = offset + (bytes + PLAN_ALIGNMENT - 1) / PLAN_ALIGNMENT * PLAN_ALIGNMENT;
+  return offset;
+}

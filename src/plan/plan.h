@@ -119,6 +119,8 @@ typedef struct plan {
   ARRAY(plan_tensor *) tensors;
   ARRAY(plan_step) steps;
   uint64_t heap_bytes;
+  uint64_t
+      piece_bytes; // nothing in the heap that is this small lies across a multiple of it; 0 if anything may
   // Where the heap's tensors end, and a device keeps its predicates: PLAN_LEVEL_BYTES for each of
   // the `levels` of nesting, and then PLAN_GATE_BYTES for each step. With no predicate, `levels` is 0.
   uint64_t control_offset;
@@ -128,6 +130,15 @@ typedef struct plan {
   const bool *is_rounded;    // for each value: fp16 has had a part in it. NULL without watches.
   bool hides_nan;            // an output that is no float, such as an index, is made of rounded values
 } plan;
+
+// The first offset from `offset` on at which `bytes` lie within one piece, unless they are larger than one.
+static inline uint64_t plan_fit_in_piece(uint64_t piece_bytes, uint64_t offset, uint64_t bytes) {
+  if (!piece_bytes || bytes > piece_bytes) return offset;
+  uint64_t room = piece_bytes - offset % piece_bytes;
+  return bytes <= room ? offset : offset + room;
+}
+// Takes room at the end of the heap, and returns its offset.
+uint64_t plan_extend_heap(plan *p, uint64_t bytes);
 
 static inline bool plan_step_watches(const plan_step *step, watch_subject subject) {
   return step->watched >> subject & 1;

@@ -37,6 +37,9 @@ static tn_status verify_tensor(const plan *p, const plan_tensor *tensor) {
   if (tensor->space == PLAN_HEAP &&
       (tensor->offset % PLAN_ALIGNMENT || tensor->offset > end || tensor->bytes > end - tensor->offset))
     return fail(UNSOUND, "it is misaligned, or outside the heap");
+  if (tensor->space == PLAN_HEAP &&
+      plan_fit_in_piece(p->piece_bytes, tensor->offset, tensor->bytes) != tensor->offset)
+    return fail(UNSOUND, "it lies across two pieces of the heap");
   return TN_OK;
 }
 

@@ -210,8 +210,7 @@ static tn_status prepare(search *s) {
       (onnx_request){.bounded_outputs = s->desc.bounded_outputs, .layer_outputs = s->desc.layer_outputs};
   s->options = (compile_options){.precision = s->desc.precision, .no_fusion = s->desc.no_fusion};
   plan_target *target = &s->options.target;
-  if (device->vulkan) kernel_describe_target(&device->vulkan->physical.caps, target);
-  target->gpu_is_software = device->info.kind == TN_DEVICE_SOFTWARE;
+  device_describe_target(device, target);
   TRY(device_choose_units(device, s->desc.units ? s->desc.units : device->default_units, &target->units));
   return study(s);
 }

@@ -142,18 +142,42 @@ static void large_side_branches_wait_until_they_are_needed(ir_graph *g) {
   assert_true(compile_output(g, x)->heap_bytes < sizeof(float) * LARGE * 3 / 2);
 }
 
+// Its values have up to 16 KiB, and the parts of their sums more.
+static ir_value add_random_skips(ir_graph *g, uint64_t *seed) {
+  ir_value values[120] = {float_input(g, SHAPE(1, 64))};
+  for (int64_t i = 1; i < 120; i++) {
+    ir_value skip = values[random_between(seed, i > 10 ? i - 10 : 0, i - 1)];
+    ir_value both = ir_concat(g, (ir_value[]){values[i - 1], skip}, 2, 1);
+    values[i] = resized(g, both, 64 * random_between(seed, 1, 64));
+  }
+  return values[119];
+}
+
 static void the_heap_is_close_to_the_largest_live_set(ir_graph *g) {
   uint64_t seed = 7;
   for (int trial = 0; trial < 40; trial++) {
     ir_graph *h = another_graph(g);
-    ir_value values[120] = {float_input(h, SHAPE(1, 64))};
-    for (int64_t i = 1; i < 120; i++) {
-      ir_value skip = values[random_between(&seed, i > 10 ? i - 10 : 0, i - 1)];
-      ir_value both = ir_concat(h, (ir_value[]){values[i - 1], skip}, 2, 1);
-      values[i] = resized(h, both, 64 * random_between(&seed, 1, 64));
+    assert_heap_is_tight(compile_output(h, add_random_skips(h, &seed)));
+  }
+}
+
+static void no_tensor_lies_across_two_pieces_of_the_heap(ir_graph *g) {
+  uint64_t seed = 11;
+  for (uint64_t piece = 16384; piece < 32768; piece += 2048) {
+    ir_graph *h = another_graph(g);
+    ir_output(h, "y", add_random_skips(h, &seed));
+    compile_options options = device_options(TN_PRECISION_MODEL);
+    options.target.gpu_piece_bytes = piece;
+    plan *p = compile_with(h, &options);
+    plan_lifetimes lives = plan_find_lifetimes(p, h->memory);
+    assert_true(p->heap_bytes > piece && p->heap_bytes < plan_largest_live_set(&lives) * 3 / 2);
+    for (size_t i = 0; i < lives.count; i++) {
+      const plan_tensor *tensor = lives.items[i].tensor;
+      if (tensor->bytes <= piece)
+        assert_int_equal(tensor->offset / piece, (tensor->offset + tensor->bytes - 1) / piece);
     }
-    plan *p = compile_output(h, values[119]);
-    assert_heap_is_tight(p);
+    p->piece_bytes += PLAN_ALIGNMENT;
+    assert_unsound(p, "across two pieces");
   }
 }
 
@@ -195,6 +219,7 @@ int main(void) {
       GRAPH_TEST(independent_branches_share_their_barriers),
       GRAPH_TEST(large_side_branches_wait_until_they_are_needed),
       GRAPH_TEST(the_heap_is_close_to_the_largest_live_set),
+      GRAPH_TEST(no_tensor_lies_across_two_pieces_of_the_heap),
       GRAPH_TEST(a_deep_graph_compiles),
       GRAPH_TEST(a_graph_with_very_many_live_tensors_compiles),
       GRAPH_TEST(the_trace_shows_the_graph_and_the_plan),

@@ -137,13 +137,13 @@ def test_a_pass_can_be_submitted_by_the_caller(generator_of, device):
     expected = PROMPT[:4] + greedy_on_onnx_runtime(decoder("grouped"), PROMPT[:4], 8)
     text.generate(PROMPT[:4], 0)
     check(lib.tn_generation_pass(text, step))
-    memory, plans = device.counters["memory_bytes"], device.counters["plans_compiled"]
+    memory, plans = device.counters["memory_used_bytes"], device.counters["plans_compiled"]
     for count in (7, 10):
         for _ in range(3):
             check(lib.tn_submit(device, step))
         check(lib.tn_generation_collect(text))
         assert text.ids == expected[:count]
-    assert (device.counters["memory_bytes"], device.counters["plans_compiled"]) == (memory, plans)
+    assert (device.counters["memory_used_bytes"], device.counters["plans_compiled"]) == (memory, plans)
     for _ in range(5):
         check(lib.tn_submit(device, step))
     with pytest.raises(tenon.LimitError, match="full"):

@@ -107,12 +107,12 @@ def test_an_overflow_of_fp16_is_repaired(rows):
 
 
 def test_weights_are_on_the_device_once_and_values_are_freed():
-    w, before = noise(1024, 1024) / 32, provider.counters()["memory_bytes"]
+    w, before = noise(1024, 1024) / 32, provider.counters()["memory_used_bytes"]
     session = session_of(model_of("(float[1, 1024] x) => (float[1, 1024] y) { y = MatMul(x, w) }", w=w))
     for _ in range(20):
         provider.to_device(w)
         bound_run(session, provider.to_device(w[:1]))
-    assert provider.counters()["memory_bytes"] - before < 1.2 * w.nbytes
+    assert provider.counters()["memory_used_bytes"] - before < 1.2 * w.nbytes
 
 
 def test_wrong_settings_are_named():

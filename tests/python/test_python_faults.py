@@ -70,7 +70,7 @@ def test_a_fault_reaches_its_own_reader_and_no_other_thread(pick):
 def test_finished_passes_are_not_kept(pick):
     def held():
         pick.device.wait()
-        return pick.device.counters["memory_bytes"], len(pick.device._unchecked._passes)
+        return pick.device.counters["memory_used_bytes"], len(pick.device._unchecked._passes)
 
     bound(pick, [1, 1]).submit()
     before = held()

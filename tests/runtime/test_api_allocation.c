@@ -27,7 +27,7 @@ static void encoding_allocates_nothing(void **state) {
   OK(vulkan_commands_take(vulkan, &commands));
   OK(vulkan_commands_begin(vulkan, commands));
   long before = allocations;
-  uint64_t submits = vulkan->submits, bytes = vulkan->memory_bytes;
+  uint64_t submits = vulkan->submits, bytes = vulkan->used_bytes;
   assert_true(before > 0);
 
   // One table serves both passes, as it would two frames.
@@ -37,7 +37,7 @@ static void encoding_allocates_nothing(void **state) {
   OK(tn_arguments_set(first.arguments, "edges", second.edges));
   OK(tn_vulkan_encode(commands->buffer, first.pipeline, first.arguments, first.heap));
 
-  assert_true(allocations == before && vulkan->submits == submits && vulkan->memory_bytes == bytes);
+  assert_true(allocations == before && vulkan->submits == submits && vulkan->used_bytes == bytes);
   OK(vulkan_commands_finish(vulkan, commands));
   vulkan_commands_return(vulkan, commands);
   OK(tn_arguments_check_fault(first.arguments));

@@ -157,16 +157,16 @@ static void a_stall_is_not_success_and_keeps_its_pass_alive(void **state) {
                TN_DESC(tn_run_desc, .inputs = &input, .input_count = 1, .timeout_ns = MILLISECOND), NULL),
         TN_ERROR_TIMEOUT, "");
 
-  uint64_t in_use = tn_device_counter(gpu_device, TN_COUNTER_MEMORY_BYTES);
+  uint64_t in_use = tn_device_counter(gpu_device, TN_COUNTER_MEMORY_USED_BYTES);
   edge_pass kept = {.edges = pass.edges};
   tn_tensor_retain(kept.edges);
   release_edge_pass(&pass);
-  assert_int_equal(tn_device_counter(gpu_device, TN_COUNTER_MEMORY_BYTES), in_use);
+  assert_int_equal(tn_device_counter(gpu_device, TN_COUNTER_MEMORY_USED_BYTES), in_use);
   OK(tn_event_signal(gate, 1));
   OK(tn_event_wait(gate, 2, TN_FOREVER));
   expect_pass_output(&kept, 4);
   OK(tn_device_wait(gpu_device, TN_FOREVER));
-  assert_int_equal(tn_device_counter(gpu_device, TN_COUNTER_MEMORY_BYTES), PIXELS * sizeof(float));
+  assert_int_equal(tn_device_counter(gpu_device, TN_COUNTER_MEMORY_USED_BYTES), PIXELS * sizeof(float));
   tn_event_release(gate);
   release_edge_pass(&kept);
 }

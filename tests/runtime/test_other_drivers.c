@@ -1,6 +1,6 @@
 // What Vulkan allows of a driver, and the usual ones never do. Each test changes the real driver's answers,
 // and then makes and imports a device as an application would, with the validation layer underneath.
-#include "api.h"
+#include "hooks.h"
 
 #include "units/vulkan/module.h"
 #include "units/vulkan/shader.h"
@@ -8,7 +8,6 @@
 #include <string.h>
 #include <tenon/build.h>
 
-#define GIB (UINT64_C(1) << 30)
 #define STORES_ANY_FORMAT VK_FORMAT_FEATURE_2_STORAGE_WRITE_WITHOUT_FORMAT_BIT_KHR
 
 // All zeros is the real driver.
@@ -25,10 +24,6 @@ static struct {
   int barriers, barriers_for_uniforms;
   uint64_t waited_for;
 } seen;
-
-#define REAL(name)                                                                                        \
-  ((PFN_vk##name)gpu_device->vulkan->instance.vk.GetInstanceProcAddr(gpu_device->vulkan->instance.handle, \
-                                                                     "vk" #name))
 
 static VkResult EnumerateDeviceExtensionProperties(VkPhysicalDevice physical, const char *layer,
                                                    uint32_t *count, VkExtensionProperties *all) {
@@ -101,38 +96,20 @@ static VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *s
   return REAL(QueueSubmit)(queue, count, submits, fence);
 }
 
-static PFN_vkVoidFunction GetDeviceProcAddr(VkDevice device, const char *name);
-
-static PFN_vkVoidFunction stand_in(const char *name, PFN_vkVoidFunction real) {
-#define HOOK(function) \
-  if (strcmp(name, "vk" #function) == 0) return (PFN_vkVoidFunction)(function)
-  HOOK(CmdPipelineBarrier);
-  HOOK(EnumerateDeviceExtensionProperties);
-  HOOK(GetDeviceProcAddr);
-  HOOK(GetPhysicalDeviceFeatures2);
-  HOOK(GetPhysicalDeviceFormatProperties2);
-  HOOK(GetPhysicalDeviceProperties2);
-  HOOK(QueueSubmit);
-#ifdef VK_KHR_cooperative_matrix
-  HOOK(GetPhysicalDeviceCooperativeMatrixPropertiesKHR);
-#endif
-  return real;
-}
-
-static PFN_vkVoidFunction GetDeviceProcAddr(VkDevice device, const char *name) {
-  return stand_in(name, REAL(GetDeviceProcAddr)(device, name));
-}
-
-static PFN_vkVoidFunction GetInstanceProcAddr(VkInstance instance, const char *name) {
-  return stand_in(name, gpu_device->vulkan->instance.vk.GetInstanceProcAddr(instance, name));
-}
-
 static tn_vulkan_desc describe(disguise wanted) {
+  static const hook hooks[] = {HOOK(CmdPipelineBarrier),
+                               HOOK(EnumerateDeviceExtensionProperties),
+                               HOOK(GetPhysicalDeviceFeatures2),
+                               HOOK(GetPhysicalDeviceFormatProperties2),
+                               HOOK(GetPhysicalDeviceProperties2),
+                               HOOK(QueueSubmit),
+#ifdef VK_KHR_cooperative_matrix
+                               HOOK(GetPhysicalDeviceCooperativeMatrixPropertiesKHR),
+#endif
+                               {0}};
   driver = wanted;
   memset(&seen, 0, sizeof seen);
-  tn_vulkan_desc desc = lend_gpu_device();
-  desc.get_instance_proc_addr = GetInstanceProcAddr;
-  return desc;
+  return lend_with_hooks(hooks);
 }
 
 // On `gpu_device`'s own Vulkan device.
@@ -167,19 +144,6 @@ static void an_application_is_told_to_enable_the_portability_subset(void **state
     count += strcmp(features->extensions[i], subset) == 0;
   assert_int_equal(count, 1);
   tn_vulkan_features_release(features);
-}
-
-static void lower_buffer_size(void *structure, VkStructureType type) {
-  if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR)
-    ((VkPhysicalDeviceMaintenance4PropertiesKHR *)structure)->maxBufferSize = GIB;
-}
-
-static void no_buffer_is_larger_than_the_device_allows(void **state) {
-  (void)state;
-  tn_device *device = import((disguise){lower_buffer_size});
-  tn_heap *heap;
-  FAILS(tn_heap_create(device, GIB + 1, &heap), TN_ERROR_MEMORY, "the device allows 1073741824");
-  tn_device_release(device);
 }
 
 static void shorten_timelines(void *structure, VkStructureType type) {
@@ -258,6 +222,23 @@ static void matrix_shapes_that_the_kernels_cannot_tile_are_passed_over(void **st
   tn_device_release(device);
 }
 
+static void keep_matrices_to_fragments(void *structure, VkStructureType type) {
+#ifdef VK_KHR_cooperative_matrix
+  if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_PROPERTIES_KHR)
+    ((VkPhysicalDeviceCooperativeMatrixPropertiesKHR *)structure)->cooperativeMatrixSupportedStages =
+        VK_SHADER_STAGE_FRAGMENT_BIT;
+#else
+  (void)structure, (void)type;
+#endif
+}
+
+static void matrices_that_compute_shaders_lack_are_passed_over(void **state) {
+  (void)state;
+  tn_device *device = import((disguise){keep_matrices_to_fragments});
+  assert_false(tn_device_get_info(device)->units & TN_UNIT_MATRIX);
+  tn_device_release(device);
+}
+
 // Some GPUs have a cache for uniforms alone. The kernel need not be the first dispatch after its barrier.
 static void every_barrier_covers_the_uniforms_of_a_kernel(void **state) {
   (void)state;
@@ -292,20 +273,7 @@ static void drop_device_scope(VkPhysicalDeviceVulkan12Features *features) {
 static void shaders_do_without_the_scope_of_the_device(void **state) {
   (void)state;
   tn_vulkan_desc desc = describe((disguise){.change_features = drop_device_scope});
-  tn_vulkan_features *features;
-  OK(tn_vulkan_features_create(&desc, &features));
-  VkDeviceQueueCreateInfo queue = {
-      VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, NULL, 0, desc.queue_family, 1, &(float){1}};
-  VkDeviceCreateInfo info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                             features->features,
-                             0,
-                             1,
-                             &queue,
-                             .enabledExtensionCount = features->extension_count,
-                             .ppEnabledExtensionNames = features->extensions};
-  assert_int_equal(REAL(CreateDevice)(desc.physical_device, &info, NULL, &desc.device), VK_SUCCESS);
-  REAL(GetDeviceQueue)(desc.device, desc.queue_family, 0, &desc.queue);
-  desc.features = features->features;
+  tn_vulkan_features *features = create_vulkan_device(&desc);
   tn_device *device;
   tn_graph *g;
   OK(tn_device_import_vulkan(&desc, &device));
@@ -318,8 +286,7 @@ static void shaders_do_without_the_scope_of_the_device(void **state) {
   expect_run(device, g, (tn_host_tensor){NULL, TN_TYPE_U8, {1, {3}}, (uint8_t[]){1, 2, 3}},
              (uint8_t[]){8, 16, 24}, 3);
   tn_device_release(device);
-  REAL(DestroyDevice)(desc.device, NULL);
-  tn_vulkan_features_release(features);
+  destroy_vulkan_device(&desc, features);
   assert_int_equal(tn_device_counter(gpu_device, TN_COUNTER_MESSAGES), 0);
 }
 
@@ -360,11 +327,11 @@ static void halves_round_to_nearest_by_the_mode_or_by_hand(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_application_is_told_to_enable_the_portability_subset),
-      cmocka_unit_test(no_buffer_is_larger_than_the_device_allows),
       cmocka_unit_test(an_event_rises_by_steps_that_the_device_allows),
       cmocka_unit_test(a_format_that_glsl_lacks_is_stored_only_if_the_device_says_so),
       cmocka_unit_test(subgroups_are_large_enough_to_fill_the_least_workgroup),
       cmocka_unit_test(matrix_shapes_that_the_kernels_cannot_tile_are_passed_over),
+      cmocka_unit_test(matrices_that_compute_shaders_lack_are_passed_over),
       cmocka_unit_test(every_barrier_covers_the_uniforms_of_a_kernel),
       cmocka_unit_test(shaders_do_without_the_scope_of_the_device),
       cmocka_unit_test(halves_round_to_nearest_by_the_mode_or_by_hand),

@@ -78,10 +78,10 @@ def test_whole_profiles_are_not_crossed(cpu_device):
 
 def test_profiles_share_their_weights(device):
     def memory_of(sizes):
-        before = device.counters["memory_bytes"]
+        before = device.counters["memory_used_bytes"]
         with device.compile(layers(), units="gpu", dims={"batch": 1, "seq": sizes}):
-            used = device.counters["memory_bytes"] - before
-        assert device.counters["memory_bytes"] == before
+            used = device.counters["memory_used_bytes"] - before
+        assert device.counters["memory_used_bytes"] == before
         return used
 
     assert memory_of([32, 48, 64]) == memory_of([32]) == FIRST.nbytes + SECOND.nbytes
@@ -179,7 +179,7 @@ def test_the_cache_frees_weights_that_belong_to_one_shape(device):
     used = []
     for n in range(4096, 4086, -1):
         np.testing.assert_array_equal(pipeline.run([np.ones(n, "f")])[0], np.arange(n) + 1)
-        used.append(device.counters["memory_bytes"])
+        used.append(device.counters["memory_used_bytes"])
     assert max(used) < used[0] + 4096 * 4
 
 

@@ -76,7 +76,6 @@ static void place_tensors(test_plan *t, uint64_t *addresses) {
   }
   require(vulkan_range_create(t->program.device, MEMORY_DEVICE, p->heap_bytes, &t->heap));
   require(vulkan_range_create(t->program.device, MEMORY_HOST, sizeof(uint32_t), &t->fault));
-  t->bases[BASE_HEAP] = t->heap.address;
   t->pass = (vulkan_pass){t->bases, t->fault.address, .heap = &t->heap};
 }
 

@@ -1,9 +1,9 @@
-// Packs the heap. One sweep through time gives a packing for a plan of any size. Where few enough tensors
-// live together, placing the largest first usually gives a tighter one.
+// Packs the heap, with no tensor across two of a device's pieces. One sweep through time gives a packing for
+// a plan of any size. Where few enough tensors live together, placing the largest first usually gives a
+// tighter one.
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/number.h"
 #include "compiler/passes.h"
 #include "plan/lifetime.h"
 
@@ -23,7 +23,7 @@ typedef struct extent {
 typedef struct gap_list {
   extent gaps[MAX_GAPS];
   size_t count;
-  uint64_t top;
+  uint64_t top, piece_bytes;
 } gap_list;
 
 static uint64_t size_of(extent e) { return e.end - e.offset; }
@@ -32,23 +32,19 @@ static void remove_gap(gap_list *list, size_t at) {
   memmove(&list->gaps[at], &list->gaps[at + 1], (--list->count - at) * sizeof *list->gaps);
 }
 
-// The smallest gap of at least `bytes`, or `count`.
+static uint64_t first_fit(const gap_list *list, uint64_t offset, uint64_t bytes) {
+  return plan_fit_in_piece(list->piece_bytes, offset, bytes);
+}
+
+// The smallest gap that has room for `bytes`, or `count`.
 static size_t best_gap(const gap_list *list, uint64_t bytes) {
   size_t best = list->count;
   for (size_t i = 0; i < list->count; i++)
     if (size_of(list->gaps[i]) >= bytes &&
-        (best == list->count || size_of(list->gaps[i]) < size_of(list->gaps[best])))
+        (best == list->count || size_of(list->gaps[i]) < size_of(list->gaps[best])) &&
+        first_fit(list, list->gaps[i].offset, bytes) + bytes <= list->gaps[i].end)
       best = i;
   return best;
-}
-
-static uint64_t claim(gap_list *list, uint64_t bytes) {
-  size_t at = best_gap(list, bytes);
-  uint64_t *from = at == list->count ? &list->top : &list->gaps[at].offset;
-  uint64_t offset = *from;
-  *from += bytes;
-  if (at < list->count && size_of(list->gaps[at]) == 0) remove_gap(list, at);
-  return offset;
 }
 
 static void release(gap_list *list, extent freed) {
@@ -70,9 +66,19 @@ static void release(gap_list *list, extent freed) {
   list->gaps[at] = freed;
 }
 
+static uint64_t claim(gap_list *list, uint64_t bytes) {
+  size_t at = best_gap(list, bytes);
+  uint64_t *from = at == list->count ? &list->top : &list->gaps[at].offset;
+  extent skipped = {*from, first_fit(list, *from, bytes)};
+  *from = skipped.end + bytes;
+  if (at < list->count && size_of(list->gaps[at]) == 0) remove_gap(list, at);
+  if (size_of(skipped)) release(list, skipped);
+  return skipped.end;
+}
+
 // Returns the heap's size, and counts the pairs of tensors that live together.
-static uint64_t pack_by_time(const plan_lifetimes *lives, uint64_t *pairs) {
-  gap_list list = {0};
+static uint64_t pack_by_time(const plan_lifetimes *lives, uint64_t piece_bytes, uint64_t *pairs) {
+  gap_list list = {.piece_bytes = piece_bytes};
   uint64_t heap = 0;
   for (size_t born = 0, dead = 0; born < lives->count; born++) {
     for (; lives->by_last[dead]->last < lives->items[born].first; dead++) {
@@ -119,23 +125,23 @@ static int compare_offsets(const void *a, const void *b) {
 }
 
 // At the lowest offset that its rivals leave.
-static void place_block(block *b, extent *taken) {
+static void place_block(block *b, uint64_t piece_bytes, extent *taken) {
   size_t count = 0;
   for (size_t i = 0; i < b->rivals.count; i++)
     if (b->rivals.items[i]->place.end) taken[count++] = b->rivals.items[i]->place;
   qsort(taken, count, sizeof *taken, compare_offsets);
   uint64_t offset = 0, bytes = plan_heap_span(b->tensor);
   for (size_t i = 0; i < count && taken[i].offset < offset + bytes; i++)
-    if (taken[i].end > offset) offset = taken[i].end;
+    if (taken[i].end > offset) offset = plan_fit_in_piece(piece_bytes, taken[i].end, bytes);
   b->place = (extent){offset, offset + bytes};
 }
 
-static uint64_t pack_by_priority(block **order, size_t count, extent *taken) {
+static uint64_t pack_by_priority(block **order, size_t count, uint64_t piece_bytes, extent *taken) {
   qsort((void *)order, count, sizeof *order, compare_priorities);
   for (size_t i = 0; i < count; i++) order[i]->place = (extent){0};
   uint64_t heap = 0;
   for (size_t i = 0; i < count; i++) {
-    place_block(order[i], taken);
+    place_block(order[i], piece_bytes, taken);
     if (order[i]->place.end > heap) heap = order[i]->place.end;
   }
   return heap;
@@ -147,7 +153,7 @@ static void tighten(plan *p, const plan_lifetimes *lives, uint64_t goal, uint64_
   extent *taken = ARENA_NEW(memory, extent, lives->count);
   for (size_t i = 0; i < lives->count; i++) order[i] = &blocks[i];
   for (uint64_t attempt = 0; attempt < attempts && p->heap_bytes > goal; attempt++) {
-    uint64_t heap = pack_by_priority(order, lives->count, taken);
+    uint64_t heap = pack_by_priority(order, lives->count, p->piece_bytes, taken);
     for (size_t i = 0; i < lives->count; i++) {
       if (heap < p->heap_bytes) blocks[i].tensor->offset = blocks[i].place.offset;
       if (blocks[i].place.end > goal) blocks[i].priority *= 1.5;
@@ -161,17 +167,16 @@ static void reserve_predicates(plan *p) {
     const plan_step *step = &p->steps.items[i];
     if (step->block && step->block->enter != IR_NONE && step->depth >= p->levels) p->levels = step->depth + 1;
   }
-  p->control_offset = p->heap_bytes;
-  if (p->levels)
-    p->heap_bytes += (uint64_t)round_up(
-        (int64_t)(p->levels * (size_t)PLAN_LEVEL_BYTES + p->steps.count * PLAN_GATE_BYTES), PLAN_ALIGNMENT);
+  p->control_offset = plan_extend_heap(
+      p, p->levels ? p->levels * (size_t)PLAN_LEVEL_BYTES + p->steps.count * PLAN_GATE_BYTES : 0);
 }
 
 tn_status pass_memory(compilation *c) {
   plan *p = c->plan;
   plan_lifetimes lives = plan_find_lifetimes(p, &c->scratch);
   uint64_t pairs = lives.count;
-  p->heap_bytes = pack_by_time(&lives, &pairs);
+  p->piece_bytes = c->on_device ? c->options->target.gpu_piece_bytes : 0;
+  p->heap_bytes = pack_by_time(&lives, p->piece_bytes, &pairs);
   uint64_t goal = plan_largest_live_set(&lives);
   goal += goal / TIGHT_SHARE;
   uint64_t attempts = pairs > MAX_PAIRS / MAX_ATTEMPTS ? MAX_PAIRS / pairs : MAX_ATTEMPTS;

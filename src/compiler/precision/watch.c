@@ -143,8 +143,6 @@ tn_status pass_watch(compilation *c) {
   for (size_t i = 0; i < p->steps.count; i++)
     if (p->steps.items[i].kind == PLAN_COMPUTE) watch_step(&w, &p->steps.items[i]);
   if (!p->watches.count) return TN_OK;
-  p->marks_offset = (uint64_t)round_up((int64_t)p->heap_bytes, PLAN_ALIGNMENT);
-  p->heap_bytes =
-      p->marks_offset + (uint64_t)round_up((int64_t)p->watches.count * WATCH_MARKS_BYTES, PLAN_ALIGNMENT);
+  p->marks_offset = plan_extend_heap(p, p->watches.count * WATCH_MARKS_BYTES);
   return TN_OK;
 }

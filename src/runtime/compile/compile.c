@@ -59,8 +59,7 @@ static tn_status take_options(tn_pipeline *pipeline, const tn_compile_desc *desc
   pipeline->specialise = placement_specialise;
   pipeline->cache_capacity = desc->cache_capacity ? desc->cache_capacity : DEFAULT_CACHE_CAPACITY;
   plan_target *target = &pipeline->options.target;
-  if (device->vulkan) kernel_describe_target(&device->vulkan->physical.caps, target);
-  target->gpu_is_software = device->info.kind == TN_DEVICE_SOFTWARE;
+  device_describe_target(device, target);
   TRY(steering_take_options(pipeline, desc));
   TRY(images_take_options(pipeline, desc->images, desc->image_count));
   TRY(widenings_take_options(pipeline, desc));

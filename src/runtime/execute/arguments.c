@@ -278,10 +278,11 @@ static tn_status check_heap(tn_arguments *arguments, const tn_heap *heap) {
     return fail(TN_ERROR_ARGUMENT,
                 "the heap is too small: it has %" PRIu64 " bytes, and the pass needs %" PRIu64,
                 heap->memory.bytes, needed);
-  arguments->bases[BASE_HEAP] = region_address(&heap->memory);
+  // A spread heap's memory is Tenon's, and nobody else's.
+  if (heap->memory.range.rest) return TN_OK;
   for (size_t i = 0; i < arguments->count; i++) {
     const tn_binding *binding = &arguments->chosen->bindings[i];
-    if (ranges_overlap(arguments->bases[BASE_HEAP], needed, arguments->bases[BASE_BINDINGS + i],
+    if (ranges_overlap(region_address(&heap->memory), needed, arguments->bases[BASE_BINDINGS + i],
                        memory_bytes(arguments, binding)))
       return fail(TN_ERROR_ARGUMENT, "the heap overlaps %s \"%s\". Give it memory of its own.",
                   binding->is_output ? "output" : "input", binding->name);

@@ -99,10 +99,11 @@ static void record_copy(const round_trip *trip, VkCommandBuffer buffer, span par
 
 static void record_poison(const tn_device *device, VkCommandBuffer buffer, const vulkan_range *range,
                           span part) {
-  uint64_t bytes = (part.end - part.begin) / 4 * 4;
-  if (device->validates && bytes)
-    device->vulkan->vk.CmdFillBuffer(buffer, range->buffer, range->offset + part.begin, bytes,
-                                     POISON * 0x01010101U);
+  for (uint64_t at = part.begin, bytes; device->validates && at + 4 <= part.end; at += bytes) {
+    vulkan_range piece = vulkan_range_at(range, at);
+    bytes = min_i64(piece.bytes, part.end - at) / 4 * 4;
+    device->vulkan->vk.CmdFillBuffer(buffer, piece.buffer, piece.offset, bytes, POISON * 0x01010101U);
+  }
 }
 
 static void record_pass(const round_trip *trip, VkCommandBuffer buffer) {

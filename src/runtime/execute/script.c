@@ -84,7 +84,7 @@ static tn_status encode_operation(const operation *op, VkCommandBuffer buffer, c
     return vulkan_kernel_encode(vulkan, op->kernel->compiled, buffer, &op->call, op->spans,
                                 (VkDescriptorBufferInfo){0});
   case OPERATION_PASS:
-    pass.fault = staging ? staging->address + op->staging : op->callers_table->fault.address;
+    pass.fault = staging ? vulkan_range_at(staging, op->staging).address : op->callers_table->fault.address;
     pass.seed = device_choose_seed(device, op->table->seed);
     vulkan_program_encode(device_program(op->table->chosen), buffer, &pass);
     return TN_OK;
@@ -150,22 +150,21 @@ static tn_status run_on_host(const operation *op) {
 static tn_status before_submit(const playback *p, const operation *op) {
   if (op->is_on_host) return run_on_host(op);
   if (op->kind == OPERATION_UPLOAD) device_count_transfer(op->base.device, true, op->tensors[0]->info.bytes);
-  if (op->kind == OPERATION_UPLOAD && op->tensors[0]->info.bytes)
-    device_copy_on_host(op->base.device, p->staging.mapped + op->staging, op->host,
-                        op->tensors[0]->info.bytes);
-  if (op->kind == OPERATION_PASS) memset(p->staging.mapped + op->staging, 0, sizeof(uint32_t));
+  if (op->kind == OPERATION_UPLOAD)
+    device_write_range(op->base.device, &p->staging, op->staging, op->host, op->tensors[0]->info.bytes);
+  if (op->kind == OPERATION_PASS)
+    memset(vulkan_range_at(&p->staging, op->staging).mapped, 0, sizeof(uint32_t));
   return call_hook(op->user.before, op, "before");
 }
 
 static tn_status after_finish(const playback *p, const operation *op) {
   if (op->kind == OPERATION_DOWNLOAD)
     device_count_transfer(op->base.device, false, op->tensors[0]->info.bytes);
-  if (op->kind == OPERATION_DOWNLOAD && op->tensors[0]->info.bytes)
-    device_copy_on_host(op->base.device, op->host, p->staging.mapped + op->staging,
-                        op->tensors[0]->info.bytes);
+  if (op->kind == OPERATION_DOWNLOAD)
+    device_read_range(op->base.device, op->host, &p->staging, op->staging, op->tensors[0]->info.bytes);
   if (op->kind != OPERATION_PASS) return call_hook(op->user.after, op, "after");
   uint32_t code;
-  memcpy(&code, p->staging.mapped + op->staging, sizeof code);
+  memcpy(&code, vulkan_range_at(&p->staging, op->staging).mapped, sizeof code);
   return pipeline_report_fault(op->table->pipeline, code);
 }
 
@@ -192,7 +191,7 @@ static tn_status start(playback *p) {
   tn_device *device = from->base.device;
   if (!p->flight) TRY(flight_create(device, &calls, from->stretch_count, &p->flight));
   if (from->staging_bytes && !p->staging.owner)
-    TRY(vulkan_range_create(device->vulkan, MEMORY_HOST, from->staging_bytes, &p->staging));
+    TRY(vulkan_range_spread(device->vulkan, MEMORY_HOST, from->staging_bytes, &p->staging));
   if (from->count && from->operations[0]->is_on_host) TRY(tn_device_wait(device, TN_FOREVER));
   for (size_t i = 0; i < from->stretch_count; i++) {
     leg *one = &p->flight->legs[i];

@@ -70,9 +70,11 @@ static tn_status run_again(void *context) {
   run_job *work = context;
   const specialisation *s = work->chosen;
   tn_host_tensor *inputs = ARENA_NEW(&work->memory, tn_host_tensor, s->input_count);
-  for (size_t i = 0; i < s->input_count; i++)
-    inputs[i] = (tn_host_tensor){NULL, s->bindings[i].type, s->bindings[i].shape,
-                                 staging_on_host(&work->slot->trip->room, i)};
+  for (size_t i = 0; i < s->input_count; i++) {
+    void *data = arena_alloc(&work->memory, s->bindings[i].bytes, 1);
+    staging_read_input(&work->slot->trip->room, s, i, data);
+    inputs[i] = (tn_host_tensor){NULL, s->bindings[i].type, s->bindings[i].shape, data};
+  }
   tn_host_buffer *outputs = ARENA_NEW(&work->memory, tn_host_buffer, s->output_count);
   for (size_t i = 0; i < s->output_count; i++)
     outputs[i] = (tn_host_buffer){work->pass.outputs[i], s->bindings[s->input_count + i].bytes};

@@ -1,6 +1,7 @@
 #include "runtime/objects/device.h"
 
 #include "base/host.h"
+#include "base/number.h"
 #include "runtime/objects/queue.h"
 #include "runtime/objects/stream.h"
 #include "units/vulkan/kernels/kernel.h"
@@ -138,6 +139,13 @@ tn_status device_choose_units(const tn_device *device, tn_units wanted, tn_units
               wanted & TN_UNIT_GPU ? "gpu" : "matrix", device->vulkan ? "gpu" : "cpu");
 }
 
+void device_describe_target(const tn_device *device, plan_target *target) {
+  if (!device->vulkan) return;
+  kernel_describe_target(&device->vulkan->physical.caps, target);
+  target->gpu_is_software = device->info.kind == TN_DEVICE_SOFTWARE;
+  target->gpu_piece_bytes = vulkan_largest_buffer(device->vulkan, MEMORY_DEVICE);
+}
+
 static void clear_device(void *self) {
   tn_device *device = self;
   vulkan_device_free(device->vulkan);
@@ -199,6 +207,8 @@ tn_status tn_device_import_vulkan(const tn_vulkan_desc *desc, tn_device **device
   if (missing) return fail(TN_ERROR_ARGUMENT, "tn_vulkan_desc has no `%s`", missing);
   if (!imported.lock_queue != !imported.unlock_queue)
     return fail(TN_ERROR_ARGUMENT, "tn_vulkan_desc has only one of `lock_queue` and `unlock_queue`");
+  if (!imported.allocate_memory != !imported.free_memory)
+    return fail(TN_ERROR_ARGUMENT, "tn_vulkan_desc has only one of `allocate_memory` and `free_memory`");
   tn_device_desc options;
   TRY(read_options(imported.options, &options));
   options.index = 0;
@@ -249,7 +259,8 @@ uint64_t tn_device_counter(const tn_device *device, tn_counter counter) {
   case TN_COUNTER_SHADERS_COMPILED: return vulkan->shaders_compiled;
   case TN_COUNTER_SHADERS_FROM_DISK: return vulkan->shaders_from_disk;
   case TN_COUNTER_SUBMITS: return vulkan->submits;
-  case TN_COUNTER_MEMORY_BYTES: return vulkan->memory_bytes;
+  case TN_COUNTER_MEMORY_BYTES: return vulkan->held_bytes;
+  case TN_COUNTER_MEMORY_USED_BYTES: return vulkan->used_bytes;
   case TN_COUNTER_BYTES_UPLOADED: return device->bytes_uploaded;
   case TN_COUNTER_BYTES_DOWNLOADED: return device->bytes_downloaded;
   case TN_COUNTER_SUBMITS_DONE: {
@@ -303,4 +314,22 @@ static void copy_part(void *context, int64_t begin, int64_t end, int worker) {
 
 void device_copy_on_host(tn_device *device, void *to, const void *from, uint64_t bytes) {
   parallel_for(device->threads, (int64_t)bytes, COPY_GRAIN, copy_part, &(host_copy){to, from});
+}
+
+void device_write_range(tn_device *device, const vulkan_range *to, uint64_t offset, const void *from,
+                        uint64_t bytes) {
+  for (uint64_t done = 0, now; done < bytes; done += now) {
+    vulkan_range piece = vulkan_range_at(to, offset + done);
+    now = min_i64(bytes - done, piece.bytes);
+    device_copy_on_host(device, piece.mapped, (const char *)from + done, now);
+  }
+}
+
+void device_read_range(tn_device *device, void *to, const vulkan_range *from, uint64_t offset,
+                       uint64_t bytes) {
+  for (uint64_t done = 0, now; done < bytes; done += now) {
+    vulkan_range piece = vulkan_range_at(from, offset + done);
+    now = min_i64(bytes - done, piece.bytes);
+    device_copy_on_host(device, (char *)to + done, piece.mapped, now);
+  }
 }

@@ -1,6 +1,7 @@
 // The device behind tn_device, and its memory.
 #pragma once
 
+#include "plan/target.h"
 #include "runtime/objects/object.h"
 #include "units/vulkan/queue.h"
 
@@ -31,6 +32,8 @@ struct tn_device {
 tn_status device_check(const tn_device *device);
 // Those of `wanted` that the device has. Fails if there is none.
 tn_status device_choose_units(const tn_device *device, tn_units wanted, tn_units *units);
+// Fills in all but the units.
+void device_describe_target(const tn_device *device, plan_target *target);
 // Turns success into a failure if the validation layer has said something that no callback took.
 tn_status device_check_messages(const tn_device *device, tn_status status);
 static inline disk_cache *device_disk_cache(tn_device *device) {
@@ -67,3 +70,8 @@ static inline void device_count_transfer(tn_device *device, bool is_upload, uint
 
 // As memcpy, on all cores if it is long. Takes 0 bytes.
 void device_copy_on_host(tn_device *device, void *to, const void *from, uint64_t bytes);
+// The same, to and from an offset in a mapped range, which may be spread.
+void device_write_range(tn_device *device, const vulkan_range *to, uint64_t offset, const void *from,
+                        uint64_t bytes);
+void device_read_range(tn_device *device, void *to, const vulkan_range *from, uint64_t offset,
+                       uint64_t bytes);

@@ -99,6 +99,22 @@ static void copy_run(void *context, VkBufferCopy run) {
   device_copy_on_host(runs->device, runs->to + run.dstOffset, runs->from + run.srcOffset, run.size);
 }
 
+typedef struct staged_runs {
+  tn_device *device;
+  uint8_t *data;
+  const vulkan_range *staging;
+} staged_runs;
+
+static void stage_run(void *context, VkBufferCopy run) {
+  const staged_runs *runs = context;
+  device_write_range(runs->device, runs->staging, run.dstOffset, runs->data + run.srcOffset, run.size);
+}
+
+static void collect_run(void *context, VkBufferCopy run) {
+  const staged_runs *runs = context;
+  device_read_range(runs->device, runs->data + run.dstOffset, runs->staging, run.srcOffset, run.size);
+}
+
 typedef struct device_runs {
   vulkan_device *device;
   VkCommandBuffer buffer;
@@ -116,6 +132,10 @@ static void flush_runs(device_runs *runs) {
 
 static void record_run(void *context, VkBufferCopy run) {
   device_runs *runs = context;
+  if (runs->from->rest || runs->to->rest) {
+    vulkan_record_copy(runs->device, runs->buffer, runs->from, runs->to, run);
+    return;
+  }
   runs->batch[runs->count++] =
       (VkBufferCopy){runs->from->offset + run.srcOffset, runs->to->offset + run.dstOffset, run.size};
   if (runs->count == COUNT_OF(runs->batch)) flush_runs(runs);
@@ -143,12 +163,11 @@ static tn_status copy_through_staging(const tn_tensor *tensor, const box *b, uin
   tn_device *device = tensor->base.device;
   TRY(tensor_check_transfer(tensor, to_tensor));
   vulkan_range staging;
-  TRY(vulkan_range_create(device->vulkan, MEMORY_HOST, b->bytes, &staging));
-  if (to_tensor)
-    for_each_run(b, &b->in_host, &b->packed, copy_run, &(host_runs){device, data, staging.mapped});
+  TRY(vulkan_range_spread(device->vulkan, MEMORY_HOST, b->bytes, &staging));
+  if (to_tensor) for_each_run(b, &b->in_host, &b->packed, stage_run, &(staged_runs){device, data, &staging});
   tn_status status = copy_on_device(tensor, b, &staging, to_tensor);
   if (!to_tensor && status == TN_OK)
-    for_each_run(b, &b->packed, &b->in_host, copy_run, &(host_runs){device, staging.mapped, data});
+    for_each_run(b, &b->packed, &b->in_host, collect_run, &(staged_runs){device, data, &staging});
   vulkan_range_destroy(device->vulkan, &staging);
   return device_check_messages(device, status);
 }

@@ -84,9 +84,11 @@ tn_status tn_tensor_map(tn_tensor *tensor, void **data) {
   TRY(object_check(tensor, "tensor"));
   *data = region_on_host(&tensor->memory);
   if (*data) return TN_OK;
+  const tn_tensor *whole = tensor->owner ? tensor->owner : tensor;
   return fail(TN_ERROR_UNSUPPORTED, "%s. Use tn_tensor_read and tn_tensor_write.",
-              tensor->base.device->info.shares_memory ? "the tensor's memory is the application's"
-                                                      : "the device does not share its memory with the host");
+              !tensor->base.device->info.shares_memory ? "the device does not share its memory with the host"
+              : whole->memory.range.guest              ? "the tensor's memory is the application's"
+                                                       : "the tensor is larger than one allocation");
 }
 
 tn_status tensor_check_transfer(const tn_tensor *tensor, bool to_tensor) {
@@ -114,8 +116,11 @@ tn_status tn_heap_create(tn_device *device, uint64_t bytes, tn_heap **heap) {
   CLEAR_RESULT(heap);
   tn_heap *made;
   TRY(heap_create_empty(device, &made));
-  tn_status status =
-      fail_context(region_create(device, device->vulkan != NULL, bytes, &made->memory), "heap");
+  made->memory.bytes = bytes;
+  tn_status status = device->vulkan
+                         ? vulkan_range_spread(device->vulkan, MEMORY_DEVICE, bytes, &made->memory.range)
+                         : region_create(device, false, bytes, &made->memory);
+  status = fail_context(status, "heap");
   return OBJECT_FINISH(status, made, heap);
 }
 

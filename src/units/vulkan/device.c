@@ -156,7 +156,9 @@ static tn_status borrow_device(vulkan_device *device, const tn_vulkan_desc *desc
   device->queue = desc->queue;
   device->lock_queue = desc->lock_queue;
   device->unlock_queue = desc->unlock_queue;
-  device->queue_user = desc->user;
+  device->allocate_memory = desc->allocate_memory;
+  device->free_memory = desc->free_memory;
+  device->user = desc->user;
   return start_device(device);
 }
 
@@ -175,6 +177,7 @@ void vulkan_device_close(vulkan_device *device) {
     if (lane->submits)
       (void)vulkan_timeline_wait(device, (vulkan_point){lane->progress.semaphore, lane->submits}, TN_FOREVER);
   while (device->objects) vulkan_object_destroy(device, device->objects);
+  vulkan_memory_close(device);
   if (device->is_owned) device->vk.DestroyDevice(device->handle, NULL);
   vulkan_instance_close(&device->instance);
 }

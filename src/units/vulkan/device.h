@@ -55,14 +55,19 @@ struct vulkan_device {
   VkDevice handle;
   vulkan_device_api vk;
   bool is_owned;
+  void *user;          // for the application's callbacks
   atomic_bool is_lost; // every submit and wait then fails
   mutex *object_lock;
   vulkan_object *objects;
 
   mutex *memory_lock;
   struct vulkan_block *blocks[MEMORY_KIND_COUNT];
-  struct vulkan_guest *guests; // the application's buffers
-  atomic_uint_fast64_t memory_bytes;
+  struct vulkan_guest *guests;                 // the application's buffers
+  atomic_uint_fast64_t held_bytes, used_bytes; // in allocations, and in ranges of those
+  // The application's allocator, if it has lent one.
+  VkResult (*allocate_memory)(void *user, const VkMemoryRequirements *needs, bool is_mapped,
+                              tn_vulkan_allocation *allocation);
+  void (*free_memory)(void *user, const tn_vulkan_allocation *allocation);
   VkBufferUsageFlags buffer_usage; // of Tenon's own
 
   mutex *set_lock;
@@ -71,7 +76,6 @@ struct vulkan_device {
   mutex *queue_lock; // guards the queues and the spare commands
   VkQueue queue;
   void (*lock_queue)(void *user), (*unlock_queue)(void *user);
-  void *queue_user;
   vulkan_object progress;       // a timeline semaphore that counts finished submits
   atomic_uint_fast64_t submits; // and so the last ticket
   vulkan_lane lanes[COPY_LANES];

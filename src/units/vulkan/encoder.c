@@ -14,17 +14,25 @@ static bool uses_conditional_rendering(const vulkan_program *program, const vulk
 
 static bool is_indirect(const encoder *e) { return !uses_conditional_rendering(e->program, e->pass); }
 
-static uint64_t offset_in_heap_buffer(const encoder *e, uint64_t address) {
-  return e->pass->heap->offset + (address - e->pass->heap->address);
+static VkDescriptorBufferInfo find_in_heap(const encoder *e, uint64_t address) {
+  const vulkan_range *piece = e->pass->heap;
+  while (piece->rest && address - piece->address >= piece->bytes - piece->rest->bytes) piece = piece->rest;
+  return (VkDescriptorBufferInfo){piece->buffer, piece->offset + (address - piece->address)};
+}
+
+// A pass whose tensors are all empty may have no heap.
+static uint64_t heap_address(const encoder *e, uint64_t offset) {
+  return e->pass->heap ? vulkan_range_at(e->pass->heap, offset).address : 0;
 }
 
 uint64_t encoder_address(const encoder *e, const vulkan_operand *operand, uint64_t swaps) {
   bool is_swapped = operand->twin_depth && (swaps >> operand->twin_depth & 1);
-  return e->pass->bases[operand->base] + (is_swapped ? operand->twin_offset : operand->offset);
+  uint64_t offset = is_swapped ? operand->twin_offset : operand->offset;
+  return operand->base == BASE_HEAP ? heap_address(e, offset) : e->pass->bases[operand->base] + offset;
 }
 
 uint64_t encoder_ring(const encoder *e, int level) {
-  return e->pass->bases[BASE_HEAP] + e->program->plan->control_offset + (uint64_t)level * PLAN_LEVEL_BYTES;
+  return heap_address(e, e->program->plan->control_offset + (uint64_t)level * PLAN_LEVEL_BYTES);
 }
 
 static uint64_t counts_of(const encoder *e, size_t dispatch) {
@@ -37,10 +45,10 @@ static void put_in_force(encoder *e, predicate wanted) {
   if (e->in_force.address) vk->CmdEndConditionalRenderingEXT(e->buffer);
   e->in_force = wanted;
   if (!wanted.address) return;
-  VkConditionalRenderingBeginInfoEXT info = {VK_STRUCTURE_TYPE_CONDITIONAL_RENDERING_BEGIN_INFO_EXT, NULL,
-                                             e->pass->heap->buffer, offset_in_heap_buffer(e, wanted.address),
-                                             wanted.is_inverted ? VK_CONDITIONAL_RENDERING_INVERTED_BIT_EXT
-                                                                : 0};
+  VkDescriptorBufferInfo place = find_in_heap(e, wanted.address);
+  VkConditionalRenderingBeginInfoEXT info = {
+      VK_STRUCTURE_TYPE_CONDITIONAL_RENDERING_BEGIN_INFO_EXT, NULL, place.buffer, place.offset,
+      wanted.is_inverted ? VK_CONDITIONAL_RENDERING_INVERTED_BIT_EXT : 0};
   vk->CmdBeginConditionalRenderingEXT(e->buffer, &info);
 }
 
@@ -138,7 +146,7 @@ void encoder_dispatch(encoder *e, size_t index, const trip_context *context) {
   VkDescriptorBufferInfo indirect = {0};
   record_barrier(e);
   if (context->guard.address && is_indirect(e))
-    indirect = (VkDescriptorBufferInfo){e->pass->heap->buffer, offset_in_heap_buffer(e, counts_of(e, index))};
+    indirect = find_in_heap(e, counts_of(e, index));
   else
     put_in_force(e, context->guard);
   e->recorded++;
@@ -157,7 +165,22 @@ void encoder_dispatch(encoder *e, size_t index, const trip_context *context) {
     program->device->vk.CmdDispatch(e->buffer, dispatch->groups[0], dispatch->groups[1], dispatch->groups[2]);
 }
 
+static tn_status check_pieces(const vulkan_program *program) {
+  const plan *p = program->plan;
+  for (size_t i = 0; i < p->tensors.count; i++) {
+    const plan_tensor *tensor = p->tensors.items[i];
+    tn_status status = tensor->space == PLAN_HEAP
+                           ? vulkan_check_piece(program->device, MEMORY_DEVICE, tensor->bytes)
+                           : TN_OK;
+    if (status == TN_OK) continue;
+    const ir_layer *layer = &p->graph->layers.items[ir_at(p->graph, tensor->value)->layer];
+    return fail_context(status, "layer \"%s\" (%s)", layer->name, layer->kind);
+  }
+  return TN_OK;
+}
+
 static tn_status check_heap(const vulkan_program *program, const vulkan_pass *pass) {
+  if (pass->heap && pass->heap->rest) TRY(check_pieces(program));
   if (!program->plan->levels) return TN_OK;
   if (pass->heap && (uses_conditional_rendering(program, pass) ||
                      (pass->heap->usage & VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT)))

@@ -81,6 +81,7 @@ static const feature_row rows[] = {
                                 "your own kernels, if they use it"}},
     [FEATURE_FLOAT_ATOMIC_ADD] = {{FLOAT_ATOMICS(shaderBufferFloat32AtomicAdd), false,
                                    "your own kernels, if they use it"}},
+    [FEATURE_SPARSE] = {{CORE10(sparseBinding), false, "tensors that are larger than one allocation"}},
 #ifdef VK_KHR_cooperative_matrix
     [FEATURE_MATRIX] = {{"cooperativeMatrix",
                          PLACE(COOPERATIVE_MATRIX_FEATURES_KHR, CooperativeMatrixFeaturesKHR,

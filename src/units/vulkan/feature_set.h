@@ -29,6 +29,7 @@ typedef enum vulkan_feature {
   FEATURE_INT64_ATOMICS,
   FEATURE_FLOAT_ATOMICS,
   FEATURE_FLOAT_ATOMIC_ADD,
+  FEATURE_SPARSE,
   // These come last, because old Vulkan headers lack them.
   FEATURE_MATRIX,
   FEATURE_BFLOAT16,

@@ -15,6 +15,7 @@
 // The kernels are tuned for this size, which every desktop GPU offers.
 #define PREFERRED_SUBGROUP_SIZE 32
 #define LONGEST_MATRIX_SIDE 32
+#define MEMORY_PAGE_BYTES 65536
 
 typedef struct known_extensions {
   vulkan_features features; // those whose extension is there
@@ -199,6 +200,12 @@ static void choose_matrix_shape(const vulkan_instance *instance, vulkan_physical
   if (!has(physical, FEATURE_MATRIX) || !has(physical, FEATURE_MEMORY_MODEL) || !caps->float16 ||
       !caps->storage16 || !caps->subgroup_size)
     return;
+  VkPhysicalDeviceCooperativeMatrixPropertiesKHR matrix = {
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
+  instance->vk.GetPhysicalDeviceProperties2(
+      physical->handle,
+      &(VkPhysicalDeviceProperties2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &matrix});
+  if (!(matrix.cooperativeMatrixSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT)) return;
   PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR query =
       (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)instance->vk.GetInstanceProcAddr(
           instance->handle, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
@@ -293,12 +300,30 @@ static void fill_identity(const properties *p, vulkan_physical *physical) {
       hash_bytes(hash_bytes((hash128){0}, numbers, sizeof numbers), core->pipelineCacheUUID, VK_UUID_SIZE);
 }
 
+static bool binds_sparsely(const vulkan_instance *instance, const vulkan_physical *physical) {
+  VkQueueFamilyProperties families[32];
+  uint32_t count = COUNT_OF(families);
+  instance->vk.GetPhysicalDeviceQueueFamilyProperties(physical->handle, &count, families);
+  return has(physical, FEATURE_SPARSE) &&
+         families[physical->queue_family].queueFlags & VK_QUEUE_SPARSE_BINDING_BIT;
+}
+
+// Leaves room for the driver to round a buffer's size up.
+static uint64_t usable_bytes(uint64_t limit, uint64_t other_limit) {
+  uint64_t least = limit < other_limit ? limit : other_limit;
+  return (least < INT64_MAX / 2 ? least : INT64_MAX / 2) / MEMORY_PAGE_BYTES * MEMORY_PAGE_BYTES;
+}
+
 static void fill_memory(const vulkan_instance *instance, const properties *p, vulkan_physical *physical) {
   instance->vk.GetPhysicalDeviceMemoryProperties(physical->handle, &physical->memory);
-  // Each allocation is one buffer. A buffer's limit binds, but one past maxMemoryAllocationSize only may
-  // fail, with an error, and NVIDIA's driver gives far more than the 4 GiB that it names there.
-  physical->largest_allocation =
-      p->buffers.maxBufferSize ? p->buffers.maxBufferSize : p->core11.maxMemoryAllocationSize;
+  uint64_t allocation = p->core11.maxMemoryAllocationSize;
+  uint64_t buffer = p->buffers.maxBufferSize ? p->buffers.maxBufferSize : allocation;
+  physical->largest_buffer = physical->largest_allocation = usable_bytes(buffer, allocation);
+  uint64_t sparse = usable_bytes(buffer, physical->limits.sparseAddressSpaceSize);
+  if (sparse > physical->largest_allocation && binds_sparsely(instance, physical))
+    physical->largest_buffer = sparse;
+  else
+    physical->features &= ~FEATURE_BIT(FEATURE_SPARSE);
   for (uint32_t i = 0; i < physical->memory.memoryHeapCount; i++) {
     const VkMemoryHeap *heap = &physical->memory.memoryHeaps[i];
     if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && heap->size > physical->local_bytes)

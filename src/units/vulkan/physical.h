@@ -36,8 +36,9 @@ typedef struct vulkan_physical {
   uint64_t largest_timeline_step; // from a semaphore's value to one that is signalled or waited for
   VkPhysicalDeviceMemoryProperties memory;
   bool shares_memory; // its own memory has a type with SHARED_MEMORY
-  uint64_t local_bytes, largest_allocation;
-  hash128 driver_key; // equal where pipeline caches are compatible
+  uint64_t local_bytes;
+  uint64_t largest_allocation, largest_buffer; // the second is larger only if sparse binding is in use
+  hash128 driver_key;                          // equal where pipeline caches are compatible
 } vulkan_physical;
 
 // What the caller has already decided about a physical device.

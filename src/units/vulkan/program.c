@@ -162,7 +162,9 @@ static bool add_loop_in_one_shader(generation *work, const plan_block *block) {
   loop_kernel loop;
   arena *scratch = &work->writers[0].scratch;
   arena_free(scratch);
-  if ((work->variants && work->variants[block->begin]) ||
+  // The shader reaches the whole heap from one address.
+  bool is_spread = program->plan->piece_bytes && program->plan->heap_bytes > program->plan->piece_bytes;
+  if (is_spread || (work->variants && work->variants[block->begin]) ||
       !kernel_generate_loop(&program->device->physical.caps, program->plan, block, scratch, &loop))
     return false;
   vulkan_dispatch dispatch = dispatch_of(work, block->begin, &loop.kernel, NULL);

@@ -8,7 +8,7 @@
 #include "units/vulkan/size_history.h"
 #include "units/vulkan/verdict.h"
 
-// An address is bases[base] + offset: see vulkan_pass.
+// An address is bases[base] + offset, or that offset in the heap: see vulkan_pass.
 typedef struct vulkan_operand {
   uint32_t base;
   uint32_t twin_depth; // of the loop body that swaps it with its twin; 0 if it has none
@@ -84,14 +84,15 @@ tn_status vulkan_program_link(vulkan_program *program, const uint64_t *weights, 
                               const watch_codes *codes_of_watches);
 void vulkan_program_destroy(vulkan_program *program);
 
-// The entries of a pass's `bases`. The first is always 0. The inputs are followed by the outputs.
+// The entries of a pass's `bases`. The first is always 0, and the second is not read. The inputs are followed
+// by the outputs.
 enum { BASE_ABSOLUTE, BASE_HEAP, BASE_BINDINGS };
 
 typedef struct vulkan_pass {
   const uint64_t *bases;
   uint64_t fault; // an address in host memory
   uint32_t seed;
-  const vulkan_range *heap; // the one at bases[BASE_HEAP]; branches and loops keep their predicates in it
+  const vulkan_range *heap; // it may be spread; branches and loops keep their predicates in it
 } vulkan_pass;
 
 // Fails if the pass can't be recorded in one command buffer: a loop has no bound, or the heap's buffer can't

@@ -1,8 +1,10 @@
 #include "units/vulkan/queue.h"
 
+#include "base/number.h"
 #include "base/system.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define POLL_SECONDS 0.002
 #define RETRY_SECONDS 0.001
@@ -89,9 +91,13 @@ tn_status vulkan_commands_end(vulkan_device *device, vulkan_commands *commands) 
 
 void vulkan_record_copy(vulkan_device *device, VkCommandBuffer buffer, const vulkan_range *from,
                         const vulkan_range *to, VkBufferCopy region) {
-  region.srcOffset += from->offset;
-  region.dstOffset += to->offset;
-  if (region.size) device->vk.CmdCopyBuffer(buffer, from->buffer, to->buffer, 1, &region);
+  for (uint64_t done = 0, bytes; done < region.size; done += bytes) {
+    vulkan_range source = vulkan_range_at(from, region.srcOffset + done);
+    vulkan_range target = vulkan_range_at(to, region.dstOffset + done);
+    bytes = min_i64(region.size - done, min_i64(source.bytes, target.bytes));
+    device->vk.CmdCopyBuffer(buffer, source.buffer, target.buffer, 1,
+                             &(VkBufferCopy){source.offset, target.offset, bytes});
+  }
 }
 
 tn_status vulkan_timeline_create(vulkan_device *device, vulkan_object *timeline) {
@@ -154,6 +160,39 @@ tn_status vulkan_timeline_wait(vulkan_device *device, vulkan_point point, uint64
   return check_progress(device, result, "wait for the device");
 }
 
+static void lock_queues(vulkan_device *device) {
+  if (device->lock_queue) device->lock_queue(device->user);
+  mutex_lock(device->queue_lock);
+}
+
+static void unlock_queues(vulkan_device *device) {
+  mutex_unlock(device->queue_lock);
+  if (device->unlock_queue) device->unlock_queue(device->user);
+}
+
+// Binds keep no order with submits, so this one has a semaphore of its own.
+tn_status vulkan_bind_sparse(vulkan_device *device, VkBuffer buffer, VkSparseMemoryBind part) {
+  vulkan_object bound = {0};
+  TRY(vulkan_timeline_create(device, &bound));
+  vulkan_point done = {bound.semaphore, 1};
+  VkTimelineSemaphoreSubmitInfo timeline = {.sType = VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
+                                            .signalSemaphoreValueCount = 1,
+                                            .pSignalSemaphoreValues = &done.value};
+  VkBindSparseInfo info = {.sType = VK_STRUCTURE_TYPE_BIND_SPARSE_INFO,
+                           .pNext = &timeline,
+                           .bufferBindCount = 1,
+                           .pBufferBinds = &(VkSparseBufferMemoryBindInfo){buffer, 1, &part},
+                           .signalSemaphoreCount = 1,
+                           .pSignalSemaphores = &done.semaphore};
+  lock_queues(device);
+  VkResult result = device->vk.QueueBindSparse(device->queue, 1, &info, VK_NULL_HANDLE);
+  unlock_queues(device);
+  tn_status status = result == VK_SUCCESS ? vulkan_timeline_wait(device, done, TN_FOREVER)
+                                          : check_progress(device, result, "bind memory");
+  vulkan_object_destroy(device, &bound);
+  return status;
+}
+
 tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t *ticket) {
   vulkan_lane *lane = work->lane;
   VkSemaphore signalled[] = {lane ? lane->progress.semaphore : device->progress.semaphore,
@@ -174,16 +213,14 @@ tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t
                        .pCommandBuffers = work->commands ? &work->commands->buffer : NULL,
                        .signalSemaphoreCount = timeline.signalSemaphoreValueCount,
                        .pSignalSemaphores = signalled};
-  if (device->lock_queue) device->lock_queue(device->queue_user);
-  mutex_lock(device->queue_lock);
+  lock_queues(device);
   *ticket = values[0] = (lane ? lane->submits : device->submits) + 1;
   VkResult result =
       device->is_lost ? VK_ERROR_DEVICE_LOST
                       : device->vk.QueueSubmit(lane ? lane->queue : device->queue, 1, &info, VK_NULL_HANDLE);
   if (result == VK_SUCCESS && lane) lane->submits++;
   if (result == VK_SUCCESS && !lane) device->submits++;
-  mutex_unlock(device->queue_lock);
-  if (device->unlock_queue) device->unlock_queue(device->queue_user);
+  unlock_queues(device);
   // Work that was submitted is its caller's to wait for, even if the device has been lost since.
   return result == VK_SUCCESS ? TN_OK : check_progress(device, result, "submit work");
 }
@@ -229,12 +266,25 @@ tn_status vulkan_queue_finish(vulkan_device *device) {
   return copy_now(device, &(vulkan_range){0}, &(vulkan_range){0});
 }
 
+// `fill` needs its bytes in one piece.
+static tn_status fill_staging(const vulkan_range *staging, tn_status (*fill)(void *context, void *data),
+                              void *context) {
+  if (!staging->rest) return fill(context, staging->mapped);
+  uint8_t *whole = malloc(staging->bytes);
+  if (!whole) return fail(TN_ERROR_MEMORY, "the host has no memory left for an upload");
+  tn_status status = fill(context, whole);
+  for (const vulkan_range *piece = staging; piece && status == TN_OK; piece = piece->rest)
+    memcpy(piece->mapped, whole + (staging->bytes - piece->bytes), vulkan_range_at(piece, 0).bytes);
+  free(whole);
+  return status;
+}
+
 tn_status vulkan_upload(vulkan_device *device, uint64_t bytes, tn_status (*fill)(void *context, void *data),
                         void *context, vulkan_range *range) {
   vulkan_range staging = {0};
   TRY(vulkan_range_create(device, MEMORY_DEVICE, bytes, range));
-  tn_status status = range->mapped ? TN_OK : vulkan_range_create(device, MEMORY_HOST, bytes, &staging);
-  if (status == TN_OK) status = fill(context, range->mapped ? range->mapped : staging.mapped);
+  tn_status status = range->mapped ? TN_OK : vulkan_range_spread(device, MEMORY_HOST, bytes, &staging);
+  if (status == TN_OK) status = fill_staging(range->mapped ? range : &staging, fill, context);
   if (status == TN_OK && !range->mapped) status = copy_now(device, &staging, range);
   vulkan_range_destroy(device, &staging);
   if (status != TN_OK) vulkan_range_destroy(device, range);

@@ -42,6 +42,9 @@ typedef struct vulkan_work {
   vulkan_lane *lane; // NULL means the main queue
 } vulkan_work;
 
+// Returns when the part of the buffer has its memory.
+tn_status vulkan_bind_sparse(vulkan_device *device, VkBuffer buffer, VkSparseMemoryBind part);
+
 // Tickets count up from 1, on each queue's `progress`.
 tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t *ticket);
 tn_status vulkan_wait(vulkan_device *device, uint64_t ticket, uint64_t timeout_ns);
