@@ -11,6 +11,10 @@
 
 static const command commands[] = {
     {"devices", NULL, "List the devices and their units", "", FLAGS_GENERAL, devices_command},
+    {"doctor", NULL, "Test a GPU against the CPU, and write a report",
+     "It runs each kind of kernel once. The report also describes the GPU, so that\n"
+     "\"tenon compile --for\" can make a package for it on another machine.\n",
+     FLAGS_GENERAL | FLAGS_DOCTOR, doctor_command},
     {"inspect", "MODEL", "List a model's inputs, outputs and operators",
      "The exit status is 2 if an operator or a type is unsupported. With --shape or\n"
      "--dim, it compiles the model, and gives the shapes and bytes that follow.\n",
@@ -55,6 +59,7 @@ static const command commands[] = {
      "A package holds the model, these flags, and what they compile to on this device.\n"
      "Every command takes one as its MODEL, on any device.\n\n"
      "  tenon compile resnet50.onnx -o resnet50.tenon --precision fp16 --dim batch=1,8\n"
+     "  tenon compile upscaler.onnx -o game.tenon --for deck.json --for baseline\n"
      "  tenon compile texture.onnx --glsl -o texture.glsl --name decode\n",
      MODEL_FLAGS | FLAGS_PACKAGE, compile_command},
 };

@@ -102,9 +102,14 @@ if(TENON_STATIC_DEPENDENCIES)
   include(${CMAKE_CURRENT_LIST_DIR}/pinned_sources.cmake)
   file(MAKE_DIRECTORY ${TENON_DEPENDENCY_DIR})
   file(LOCK ${TENON_DEPENDENCY_DIR} DIRECTORY)
-  # Drivers optimise anyway, and the optimiser would triple the library's size.
-  tenon_build_dependency(glslang -DENABLE_OPT=OFF -DENABLE_HLSL=OFF -DENABLE_SPVREMAPPER=OFF -DENABLE_GLSLANG_BINARIES=OFF
-                         -DGLSLANG_TESTS=OFF -DBUILD_EXTERNAL=OFF)
+  if(TENON_WITH_COMPILER)
+    # Drivers optimise anyway, and the optimiser would triple the library's size.
+    tenon_build_dependency(glslang -DENABLE_OPT=OFF -DENABLE_HLSL=OFF -DENABLE_SPVREMAPPER=OFF -DENABLE_GLSLANG_BINARIES=OFF
+                           -DGLSLANG_TESTS=OFF -DBUILD_EXTERNAL=OFF)
+    set(glslang_archives ${glslang_prefix}/lib/libglslang-default-resource-limits.a ${glslang_prefix}/lib/libglslang.a)
+    set(glslang_licence ${glslang_source}/LICENSE.txt)
+    set(glslang_headers ${glslang_prefix}/include)
+  endif()
   tenon_build_dependency(jansson -DCMAKE_POLICY_VERSION_MINIMUM=3.5 -DJANSSON_EXAMPLES=OFF -DJANSSON_BUILD_DOCS=OFF
                          -DJANSSON_WITHOUT_TESTS=ON)
   if(TARGET tenon_file_libraries)
@@ -113,20 +118,17 @@ if(TENON_STATIC_DEPENDENCIES)
   tenon_obtain_source(protobuf_c protobuf_c_source)
   file(LOCK ${TENON_DEPENDENCY_DIR} DIRECTORY RELEASE)
 
-  set(static_archives ${glslang_prefix}/lib/libglslang-default-resource-limits.a ${glslang_prefix}/lib/libglslang.a
-                      ${jansson_prefix}/lib/libjansson.a)
-  set(static_licences ${glslang_source}/LICENSE.txt ${jansson_source}/LICENSE ${protobuf_c_source}/LICENSE)
+  set(static_archives ${glslang_archives} ${jansson_prefix}/lib/libjansson.a)
+  set(static_licences ${glslang_licence} ${jansson_source}/LICENSE ${protobuf_c_source}/LICENSE)
   set(protobuf_c_runtime ${protobuf_c_source}/protobuf-c/protobuf-c.c)
   set_source_files_properties(${protobuf_c_runtime} PROPERTIES COMPILE_OPTIONS -w SKIP_LINTING ON)
   target_sources(tenon_internal PRIVATE ${protobuf_c_runtime})
-  target_include_directories(tenon_internal SYSTEM BEFORE PUBLIC ${glslang_prefix}/include ${jansson_prefix}/include
-                                                          ${protobuf_c_source})
+  target_include_directories(tenon_internal SYSTEM BEFORE PUBLIC ${glslang_headers} ${jansson_prefix}/include ${protobuf_c_source})
   target_compile_options(tenon_internal PRIVATE -ffunction-sections -fdata-sections)
   target_link_libraries(tenon_internal PUBLIC ${static_archives} -l:libstdc++.a)
   target_link_options(tenon PRIVATE -static-libgcc LINKER:--gc-sections,--as-needed $<$<BOOL:${MINGW}>:-static>)
   set(static_flags "")
 else()
-  find_package(glslang CONFIG REQUIRED)
   pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
   pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.11)
   if(TARGET tenon_file_libraries)
@@ -137,9 +139,12 @@ else()
     target_link_libraries(tenon_file_libraries INTERFACE PkgConfig::JANSSON PkgConfig::FORMATS PkgConfig::IMAGES GIF::GIF
                                                          TIFF::TIFF OpenEXR::OpenEXRCore)
   endif()
-  set(glslang_targets glslang::glslang-default-resource-limits glslang::glslang)
-  if(NOT glslang_VERSION VERSION_GREATER_EQUAL 15)
-    list(PREPEND glslang_targets glslang::SPIRV) # since merged into glslang
+  if(TENON_WITH_COMPILER)
+    find_package(glslang CONFIG REQUIRED)
+    set(glslang_targets glslang::glslang-default-resource-limits glslang::glslang)
+    if(NOT glslang_VERSION VERSION_GREATER_EQUAL 15)
+      list(PREPEND glslang_targets glslang::SPIRV) # since merged into glslang
+    endif()
   endif()
   target_link_libraries(tenon_internal PUBLIC ${glslang_targets} PkgConfig::PROTOBUF_C PkgConfig::JANSSON)
   set(static_archives "")

@@ -4,6 +4,7 @@
 #include "support/options.h"
 
 exit_status devices_command(const options *given);
+exit_status doctor_command(const options *given);
 exit_status inspect_command(const options *given);
 exit_status run_command(const options *given);
 exit_status video_command(const options *given);

@@ -155,6 +155,22 @@ static bool parse_dim(const char *value, void *field) {
   return count > 0;
 }
 
+static bool parse_image(const char *value, void *field) {
+  options *given = field;
+  const char *equals = strrchr(value, '=');
+  word_list words = {0};
+  if (equals && equals[1] && !parse_words(equals + 1, &words)) return false;
+  tn_image_binding added = {equals ? text_of("%.*s", (int)(equals - value), value) : value};
+  for (size_t i = 0; i < words.count; i++) {
+    bool is_last = strcmp(words.words[i], "channels_last") == 0;
+    if (!is_last && strcmp(words.words[i], "srgb_model") != 0) return false;
+    added.flags |= is_last ? TN_IMAGE_CHANNELS_LAST : TN_IMAGE_SRGB_MODEL;
+  }
+  given->images = with_room(given->images, given->image_count, sizeof *given->images);
+  given->images[given->image_count++] = added;
+  return *added.name != 0;
+}
+
 static bool parse_integers(const char *value, void *field) {
   int64_t *items = keep(strlen(value) + 1, sizeof *items);
   int count = split_integers(value, ",", items, (int)strlen(value));
@@ -301,6 +317,10 @@ static const flag flags[] = {
     {FLAGS_VIDEO, "--std", NULL, "R[,G,B]", "divided by this", parse_deviation, FIELD(image.deviation)},
     {FLAGS_VIDEO, "--bgr", NULL, NULL, "with blue first", NULL, FIELD(image.bgr)},
     {FLAGS_PACKAGE, "--output", "-o", "FILE", "the file to write", parse_text, FIELD(output_file)},
+    {FLAGS_PACKAGE, "--for", NULL, "REPORT|baseline",
+     "compile for this GPU, from \"tenon doctor\"; repeat it", parse_word, FIELD(descriptions)},
+    {FLAGS_PACKAGE, "--image", NULL, "NAME[=FLAGS]", "bind it to an image: channels_last,srgb_model",
+     parse_image, ALL_FIELDS},
     {FLAGS_PACKAGE, "--portable", NULL, NULL, "use no device: keep only the graph and the options", NULL,
      FIELD(portable)},
     {FLAGS_PACKAGE, "--just-in-time", NULL, NULL, "let dimensions stay open, and allow other shapes", NULL,
@@ -311,6 +331,11 @@ static const flag flags[] = {
      FIELD(function_name)},
     {FLAGS_PACKAGE, "--matrix-shape", NULL, "MxNxK[,SUBGROUP]", "its matrix unit (default: the device's)",
      parse_matrix, FIELD(matrix)},
+    {FLAGS_DOCTOR, "--output", "-o", "FILE", "the report (default: named after the GPU)", parse_text,
+     FIELD(output_file)},
+    {FLAGS_DOCTOR, "--device", NULL, "N", "a number from \"tenon devices\" (default: 0)", parse_index,
+     FIELD(device)},
+    {FLAGS_DOCTOR, "--validate", NULL, NULL, "turn on Vulkan's validation layer", NULL, FIELD(validate)},
     {FLAGS_QUANTIZE, "--output", "-o", "FILE", "the ONNX file to write", parse_text, FIELD(output_file)},
     {FLAGS_QUANTIZE, "--min-max", NULL, NULL, "keep each value's whole range, and clip no extremes", NULL,
      FIELD(min_max)},

@@ -3,6 +3,7 @@
 
 #include "support/preprocess.h"
 
+#include <tenon/image.h>
 #include <tenon/limits.h>
 
 // A command takes the flags of the groups that it names.
@@ -19,6 +20,7 @@ typedef enum flag_group {
   FLAGS_MODEL = 1 << 13,
   FLAGS_GENERATE = 1 << 14,
   FLAGS_VIDEO = 1 << 15,
+  FLAGS_DOCTOR = 1 << 17,
   FLAGS_QUANTIZE = 1 << 20,
 } flag_group;
 
@@ -113,6 +115,9 @@ typedef struct options {
 
   const char *output_file, *function_name;
   bool portable, just_in_time, glsl;
+  word_list descriptions;
+  tn_image_binding *images;
+  size_t image_count;
   matrix_unit matrix;
 } options;
 

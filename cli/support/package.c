@@ -82,9 +82,28 @@ const char *package_text(const tn_package *package) {
   const tn_package_info *info = tn_package_get_info(package);
   const char *start = text_of("a package of %s, from Tenon %s", bytes_text(info->bytes), info->version);
   if (!*info->device) return text_of("%s, compiled for no device", start);
-  return text_of("%s, %s for %s, with %zu shaders and %s of packed weights", start,
-                 info->is_tuned ? "tuned" : "compiled", printable(info->device), info->shader_count,
+  enum { MOST_NAMES = 16 };
+  const char *targets = "";
+  for (size_t i = 0; i < info->target_count && i < MOST_NAMES; i++) {
+    const tn_package_target_info *each = tn_package_target(package, i);
+    targets =
+        listed(targets, text_of("%s for %s%s", each->is_tuned ? "tuned" : "compiled",
+                                each->is_described ? "the description of " : "", printable(each->device)));
+  }
+  if (info->target_count > MOST_NAMES) targets = listed(targets, "and for more");
+  return text_of("%s, %s, with %zu shaders and %s of packed weights", start, targets, info->shader_count,
                  bytes_text(info->weight_bytes));
+}
+
+static json_t *targets_json(const tn_package *package) {
+  json_t *targets = json_array();
+  for (size_t i = 0; i < tn_package_get_info(package)->target_count; i++) {
+    const tn_package_target_info *each = tn_package_target(package, i);
+    json_push(targets, OBJECT({"device", json_text(each->device)}, {"driver", json_text(each->driver)},
+                              {"described", json_boolean(each->is_described)},
+                              {"tuned", json_boolean(each->is_tuned)}));
+  }
+  return targets;
 }
 
 json_t *package_json(const tn_package *package) {
@@ -94,5 +113,6 @@ json_t *package_json(const tn_package *package) {
       {"version", json_text(info->version)}, {"device", json_text(*info->device ? info->device : NULL)},
       {"driver", json_text(*info->driver ? info->driver : NULL)}, {"tuned", json_boolean(info->is_tuned)},
       {"shaders", json_size(info->shader_count)}, {"shader_bytes", json_size(info->shader_bytes)},
-      {"packed_weight_bytes", json_size(info->weight_bytes)}, {"trusted", json_boolean(info->is_trusted)});
+      {"packed_weight_bytes", json_size(info->weight_bytes)}, {"trusted", json_boolean(info->is_trusted)},
+      {"targets", targets_json(package)});
 }

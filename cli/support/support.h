@@ -1,12 +1,13 @@
 // What every part of the command needs: stopping with a message, memory, text and the clock.
 #pragma once
 
+#include "base/common/platform.h"
+
 #include <tenon/types.h>
 
 #include <stdio.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-#define PRINTF_LIKE(format_at, arguments_at) __attribute__((format(printf, format_at, arguments_at)))
 
 typedef enum exit_status { EXIT_DONE, EXIT_DIFFERENT, EXIT_BAD_INPUT, EXIT_SYSTEM } exit_status;
 

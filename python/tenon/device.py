@@ -26,6 +26,7 @@ from ._library import (
     found,
     lib,
     nanoseconds,
+    raw,
     sizes_of,
     struct,
     text,
@@ -139,6 +140,12 @@ class Device(Handle):
     def counters(self) -> dict[str, int]:
         """Such as "submits" and "plans_compiled", since the device was made."""
         return {name: lib.tn_device_counter(self, counter) for name, counter in choices("tn_counter").items()}
+
+    def describe(self) -> str:
+        """What the GPU can do, as JSON, so that `Model.save_package` can compile for it elsewhere."""
+        description = ffi.new("char[]", raw.DESCRIPTION_BYTES)
+        check(lib.tn_device_describe(self, description))
+        return text(description)
 
     def wait(self, timeout: float | None = None) -> None:
         """Waits for every pass that has been submitted, and raises the fault of one that this thread submitted."""

@@ -215,10 +215,30 @@ class Model(Handle):
         device = self._device(device, options.get("units"))
         return Pipeline(device, self, lib.tn_compile, compile_desc(options, self))
 
-    def save_package(self, path: Path, device: Device | None = None, **options: Unpack[CompileOptions]) -> None:
-        """Compiles it, and writes a .tenon file for `load`."""
-        device = self._device(device, options.get("units"))
-        with _Package()._create(lib.tn_package_create, device, self, compile_desc(options, self)) as package:
+    def save_package(
+        self,
+        path: Path,
+        device: Device | None = None,
+        *,
+        descriptions: Sequence[str] = (),
+        **options: Unpack[CompileOptions],
+    ) -> None:
+        """Compiles it, and writes a .tenon file for `load`.
+
+        With `descriptions`, from `Device.describe` or `tenon doctor`, it is for those GPUs; `device` only runs samples.
+        """
+        if descriptions:
+            options.setdefault("just_in_time", False)
+        if not descriptions or options.get("samples") is not None:
+            device = self._device(device, options.get("units"))
+        desc = struct(
+            "tn_package_desc",
+            compile=compile_desc(options, self),
+            device=None if descriptions else device,
+            descriptions=[descriptions] if isinstance(descriptions, str) else list(descriptions),
+            sample_device=device,
+        )
+        with _Package()._create(lib.tn_package_assemble, self, desc) as package:
             check(lib.tn_package_save(package, path))
 
     def save_variables(self, path: Path, device: Device | None = None) -> None:

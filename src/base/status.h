@@ -1,15 +1,9 @@
 // Failures: a status for the program, and this thread's message for a person.
 #pragma once
 
-#include <tenon/types.h>
+#include "base/common/platform.h"
 
-#if defined(__MINGW32__)
-#define PRINTF_LIKE(format_at, arguments_at) __attribute__((format(gnu_printf, format_at, arguments_at)))
-#elif defined(__GNUC__)
-#define PRINTF_LIKE(format_at, arguments_at) __attribute__((format(printf, format_at, arguments_at)))
-#else
-#define PRINTF_LIKE(format_at, arguments_at)
-#endif
+#include <tenon/types.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 

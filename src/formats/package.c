@@ -15,17 +15,6 @@
 
 _Static_assert(TN_PACKAGE_ALIGNMENT % ONNX_IMAGE_ALIGNMENT == 0, "a model is used in place");
 
-struct tn_package {
-  object base;
-  package_file *file;
-  arena memory;
-  tn_package_info info;
-  tn_compile_desc options;
-  hash128 target;
-  hash_table cache; // of blobs
-  size_t graph_end; // in the file
-};
-
 static void clear_file(void *self) {
   package_file *file = self;
   free(file->allocation);
@@ -85,14 +74,17 @@ static tn_status open_graph(tn_package *package, const section *stored) {
 }
 
 static void take_target(tn_package *package, const section *stored) {
-  const char *names = (const char *)stored->data, *end = names + stored->bytes;
-  const char *gap = memchr(names, 0, stored->bytes);
-  if (!gap || gap + 1 == end || end[-1]) return;
-  package->info.device = names;
-  package->info.driver = gap + 1;
-  const char *third = gap + 1 + strlen(gap + 1) + 1;
-  package->info.is_tuned = third < end && strcmp(third, "tuned") == 0;
-  package->target = stored->key;
+  if (!stored->bytes || stored->data[stored->bytes - 1]) return;
+  const char *strings[] = {"", "", "", ""};
+  for (size_t i = 0, at = 0; i < COUNT_OF(strings) && at < stored->bytes; at += strlen(strings[i++]) + 1)
+    strings[i] = (const char *)stored->data + at;
+  tn_package_target_info info = {strings[0], strings[1], strings[3], strcmp(strings[2], "described") == 0,
+                                 strcmp(strings[2], "tuned") == 0};
+  ARRAY_PUSH(&package->memory, package->targets, (package_target){info, stored->key});
+  package->info.device = info.device;
+  package->info.driver = info.driver;
+  package->info.is_tuned = info.is_tuned;
+  package->info.target_count++;
 }
 
 static void take_cached(tn_package *package, const section *stored) {
@@ -110,12 +102,12 @@ static void take_cached(tn_package *package, const section *stored) {
 static tn_status read_package(void *context) {
   tn_package *package = context;
   const package_file *file = package->file;
-  package_contents contents;
-  TRY(format_read(file->data, file->bytes, &package->memory, &contents));
+  const package_contents *contents = &package->contents;
+  TRY(format_read(file->data, file->bytes, &package->memory, &package->contents));
   package->info = (tn_package_info){file->data,
                                     file->bytes,
-                                    contents.format,
-                                    contents.version,
+                                    contents->format,
+                                    contents->version,
                                     "",
                                     "",
                                     .options = &package->options,
@@ -123,8 +115,8 @@ static tn_status read_package(void *context) {
   package->options.struct_size = sizeof package->options;
   package->cache.memory = &package->memory;
   bool has_options = false;
-  for (size_t i = 0; i < contents.sections.count; i++) {
-    const section *each = &contents.sections.items[i];
+  for (size_t i = 0; i < contents->sections.count; i++) {
+    const section *each = &contents->sections.items[i];
     switch (each->kind) {
     case SECTION_ONNX:
     case SECTION_BUILT: TRY(open_graph(package, each)); break;
@@ -134,6 +126,9 @@ static tn_status read_package(void *context) {
       TRY(options_read((const char *)each->data, each->bytes, &package->memory, &package->options));
       break;
     case SECTION_TARGET: take_target(package, each); break;
+    case SECTION_KEYS:
+      if (package->targets.count) package->targets.items[package->targets.count - 1].keys = each;
+      break;
     default: take_cached(package, each);
     }
   }
@@ -215,27 +210,8 @@ const tn_package_info *tn_package_get_info(const tn_package *package) {
   return object_check(package, "package") == TN_OK ? &package->info : NULL;
 }
 
-hash128 package_target_key(const tn_device *device) {
-  return hash_string(device->vulkan ? device->vulkan->physical.driver_key : (hash128){0}, tn_version());
-}
-
-tn_status tn_package_compile(tn_device *device, const tn_package *package, const tn_compile_desc *desc,
-                             tn_pipeline **pipeline) {
-  CLEAR_RESULT(pipeline);
-  tn_compile_desc options;
-  TRY(device_check(device));
-  TRY(object_check(package, "package"));
-  TRY(DESC_READ(tn_compile_desc, desc ? desc : &package->options, &options));
-  options.struct_size = sizeof options;
-  if (!options.widening_count) {
-    options.widenings = package->options.widenings;
-    options.widening_count = package->options.widening_count;
-  }
-  options.tune |= package->info.is_trusted && package->info.is_tuned &&
-                  hash_equal(package->target, package_target_key(device));
-  cache_loan *loan =
-      device->vulkan && package->cache.count ? disk_cache_lend(&device->vulkan->disk, &package->cache) : NULL;
-  tn_status status = tn_compile(device, package->info.graph, &options, pipeline);
-  disk_cache_recall(loan);
-  return status;
+const tn_package_target_info *tn_package_target(const tn_package *package, size_t index) {
+  if (!tn_package_get_info(package) || index_check(index, package->targets.count, "target") != TN_OK)
+    return NULL;
+  return &package->targets.items[index].info;
 }

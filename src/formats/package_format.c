@@ -35,7 +35,7 @@ typedef struct table_row {
 
 _Static_assert(sizeof(file_header) == 64 && sizeof(table_row) == 48, "the format has no padding");
 
-static const char kind_names[SECTION_KIND_COUNT][8] = {"onnx",  "built",  "options", "target",
+static const char kind_names[SECTION_KIND_COUNT][8] = {"onnx",  "built",  "options", "target", "keys",
                                                        "spirv", "driver", "weight",  "timing"};
 
 typedef struct summing {

@@ -12,6 +12,7 @@ typedef enum section_kind {
   SECTION_OPTIONS,
   // Those from here on may be ignored.
   SECTION_TARGET,
+  SECTION_KEYS,
   SECTION_SPIRV,
   SECTION_DRIVER,
   SECTION_WEIGHT,

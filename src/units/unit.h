@@ -22,7 +22,8 @@ typedef struct obstacle {
 typedef struct unit_view {
   const ir_graph *graph;
   const compile_options *options;
-  void *processor; // the vulkan_device, or the loaded_plugin
+  void *processor;                // the vulkan_device, or the loaded_plugin
+  const struct vulkan_caps *caps; // what a Vulkan device's kernels may count on
 } unit_view;
 
 typedef struct unit_job {

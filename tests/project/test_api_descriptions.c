@@ -120,6 +120,8 @@ static void models(void **state) {
   TRY_FORMS(tn_limits_check(TRIED(tn_limits, .nodes = 99), "nodes", 99));
   TRY_FORMS(tn_compile(cpu_device, edges, TRIED(tn_compile_desc, SHAPED), MADE));
   TRY_FORMS(tn_package_create(NULL, edges, TRIED(tn_compile_desc, SHAPED), MADE));
+  TRY_FORMS(tn_package_assemble(edges, TRIED(tn_package_desc, TN_DESC(tn_compile_desc, SHAPED)), MADE));
+  TRY_FORMS(tn_package_assemble(edges, TN_DESC(tn_package_desc, TRIED(tn_compile_desc, SHAPED)), MADE));
   TRY_FORMS(tn_package_compile(cpu_device, package, TRIED(tn_compile_desc, SHAPED), MADE));
   TRY_FORMS(tn_glsl_create(edges, TRIED(tn_glsl_desc, SHAPED), MADE));
   TRY_FORMS(tn_graph_preprocess(edges, NULL, TRIED(tn_preprocess_desc, .result = {SIDE, SIDE}), MADE));

@@ -27,7 +27,7 @@ RESTS_ON = {
     "runtime/placement": ["runtime/execute"],
     "runtime/compile": ["runtime/placement"],
     "frontend/builder": ["runtime/pipeline"],
-    "formats": ["frontend/builder"],
+    "formats": ["frontend/builder", "runtime/compile"],
     "generation": ["runtime/execute"],
     "tools": ["runtime/placement"],
 }
@@ -100,7 +100,7 @@ def test_only_base_touches_the_operating_system():
 
 def test_only_the_vulkan_unit_and_the_runtime_know_vulkan():
     found = {layer_of(file) for file, header in includes("src") if "vulkan" in header}
-    assert found <= {"units/vulkan", "tools", *(layer for layer in RESTS_ON if layer.startswith("runtime/"))}
+    assert found <= {"units/vulkan", "tools", "formats", *(layer for layer in RESTS_ON if layer.startswith("runtime/"))}
     assert {file.name for file, header in includes("include") if header.startswith("vulkan/")} == {"vulkan.h"}
 
 

@@ -88,7 +88,8 @@ static void make_program(test_plan *t) {
     variants[i] = step->kind == PLAN_LOOP && t->side != ON_GPU;
     fault_codes[i] = !step->block || (step->kind == PLAN_END_LOOP && step->block->faults_at_bound);
   }
-  require(vulkan_program_generate(&t->program, device_for(t->side), p, NULL, NULL, variants));
+  vulkan_device *device = device_for(t->side);
+  require(vulkan_program_generate(&t->program, device, &device->physical.caps, p, NULL, NULL, variants));
   for (size_t i = 0; i < t->program.missing.count; i++) require(vulkan_program_compile(&t->program, i));
   uint64_t *addresses = ARENA_NEW(p->graph->memory, uint64_t, p->graph->nodes.count);
   place_tensors(t, addresses);

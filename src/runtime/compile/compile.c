@@ -1,4 +1,6 @@
 // Makes a pipeline: takes its options, learns from its samples, and has each profile placed.
+#include "runtime/compile/compile.h"
+
 #include "runtime/compile/samples.h"
 #include "runtime/execute/image.h"
 #include "runtime/execute/runner.h"
@@ -60,6 +62,7 @@ static tn_status take_options(tn_pipeline *pipeline, const tn_compile_desc *desc
   pipeline->cache_capacity = desc->cache_capacity ? desc->cache_capacity : DEFAULT_CACHE_CAPACITY;
   plan_target *target = &pipeline->options.target;
   device_describe_target(device, target);
+  if (pipeline->is_described) kernel_describe_target(&pipeline->caps, target);
   TRY(steering_take_options(pipeline, desc));
   TRY(images_take_options(pipeline, desc->images, desc->image_count));
   TRY(widenings_take_options(pipeline, desc));
@@ -126,18 +129,25 @@ static tn_status compile(void *context) {
   return TN_OK;
 }
 
-tn_status tn_compile(tn_device *device, tn_graph *graph, const tn_compile_desc *desc,
-                     tn_pipeline **pipeline) {
-  CLEAR_RESULT(pipeline);
+tn_status pipeline_compile(tn_device *device, tn_graph *graph, const tn_compile_desc *desc,
+                           const vulkan_caps *described, tn_pipeline **pipeline) {
   tn_compile_desc options;
   TRY(device_check(device));
   TRY(object_check(graph, "graph"));
   TRY(DESC_READ(tn_compile_desc, desc, &options));
   tn_pipeline *made = object_create(sizeof *made, clear_pipeline, device);
   if (!made) return TN_ERROR_MEMORY;
+  if (device->vulkan) made->caps = described ? *described : device->vulkan->physical.caps;
+  made->is_described = described != NULL;
   tn_status status = graph_settle(graph, &made->graph);
   compile_call call = {made, &options};
   if (status == TN_OK) status = device_check_messages(device, arena_guard(compile, &call));
   object_release(call.trial);
   return OBJECT_FINISH(status, made, pipeline);
+}
+
+tn_status tn_compile(tn_device *device, tn_graph *graph, const tn_compile_desc *desc,
+                     tn_pipeline **pipeline) {
+  CLEAR_RESULT(pipeline);
+  return pipeline_compile(device, graph, desc, NULL, pipeline);
 }

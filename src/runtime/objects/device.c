@@ -167,9 +167,9 @@ static tn_status start_device(tn_device *device, const tn_device_desc *options) 
                             &device->threads);
 }
 
-// `imported` may be NULL.
+// `imported` and `absent` may be NULL.
 static tn_status make_device(const tn_device_desc *options, const tn_vulkan_desc *imported,
-                             tn_device **device) {
+                             const vulkan_physical *absent, tn_device **device) {
   tn_device *made = object_create(sizeof *made, clear_device, NULL);
   if (!made) return TN_ERROR_MEMORY;
   made->base.process = process_id();
@@ -177,6 +177,8 @@ static tn_status make_device(const tn_device_desc *options, const tn_vulkan_desc
   tn_status status = TN_OK;
   if (imported)
     status = vulkan_device_import(imported, options, &made->vulkan);
+  else if (absent)
+    status = vulkan_device_create_absent(absent, &made->vulkan);
   else if (options->units != TN_UNIT_CPU || options->index != 0)
     status = vulkan_device_create(options, &made->vulkan);
   if (status == TN_OK) status = start_device(made, options);
@@ -191,7 +193,11 @@ tn_status tn_device_create(const tn_device_desc *desc, tn_device **device) {
   CLEAR_RESULT(device);
   tn_device_desc options;
   TRY(read_options(desc, &options));
-  return make_device(&options, NULL, device);
+  return make_device(&options, NULL, NULL, device);
+}
+
+tn_status device_create_absent(const vulkan_physical *physical, uint32_t threads, tn_device **device) {
+  return make_device(&(tn_device_desc){.threads = threads}, NULL, physical, device);
 }
 
 tn_status tn_device_import_vulkan(const tn_vulkan_desc *desc, tn_device **device) {
@@ -213,7 +219,7 @@ tn_status tn_device_import_vulkan(const tn_vulkan_desc *desc, tn_device **device
   TRY(read_options(imported.options, &options));
   options.index = 0;
   if (!options.units) options.units = DEVICE_UNITS;
-  return make_device(&options, &imported, device);
+  return make_device(&options, &imported, NULL, device);
 }
 
 void tn_device_retain(tn_device *device) {

@@ -30,6 +30,11 @@ struct tn_device {
 };
 
 tn_status device_check(const tn_device *device);
+// For packages: a GPU that is not there, with these facts. Graphs compile for it, and nothing runs.
+tn_status device_create_absent(const vulkan_physical *physical, uint32_t threads, tn_device **device);
+static inline bool device_is_absent(const tn_device *device) {
+  return device->vulkan && !device->vulkan->handle;
+}
 // Those of `wanted` that the device has. Fails if there is none.
 tn_status device_choose_units(const tn_device *device, tn_units wanted, tn_units *units);
 // Fills in all but the units.

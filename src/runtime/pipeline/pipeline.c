@@ -43,7 +43,7 @@ const unit_calls *unit_of_side(tn_units side) {
 }
 
 unit_view pipeline_view(const tn_pipeline *pipeline, tn_units side, const ir_graph *g) {
-  unit_view view = {g, &pipeline->options, pipeline->base.device->vulkan};
+  unit_view view = {g, &pipeline->options, pipeline->base.device->vulkan, &pipeline->caps};
   if (side == TN_UNIT_NPU) view.processor = &pipeline->steering.plugin->loaded;
   return view;
 }

@@ -21,6 +21,8 @@ struct tn_pipeline {
   arena memory;
   onnx_request lowering;
   compile_options options;
+  vulkan_caps caps;  // the device's, unless it `is_described`
+  bool is_described; // by a package: its plans follow from the options and those caps, and nothing else
   bool just_in_time, tune;
   bool runs_samples; // for another pipeline's compile
   int64_t loop_bound;

@@ -80,12 +80,13 @@ static tn_status link_program(build *b) {
 static tn_status finish(void *context) {
   build *b = context;
   specialisation *s = b->s;
+  bool will_run = !device_is_absent(s->base.device);
   TRY(b->unit->create(&b->job, &s->program));
   s->heap_bytes = s->program->heap_bytes;
   s->weight_bytes = s->program->weight_bytes;
   if (b->job.plan) {
     s->host_weights = ARENA_NEW(&s->memory, const void *, b->job.plan->tensors.count);
-    if (s->program->is_given_weights) find_weights(b);
+    if (s->program->is_given_weights && will_run) find_weights(b);
   }
   TRY(check_footprint(s));
   if (!b->unit->list_tasks) return TN_OK;
@@ -93,7 +94,7 @@ static tn_status finish(void *context) {
   size_t jobs = b->task_count + b->missing_weights.count;
   progress_begin(b->job.meter, "kernels", jobs);
   TRY(jobs_run(b->job.threads, jobs, run_task_or_pack, b));
-  return b->unit->link ? link_program(b) : TN_OK;
+  return b->unit->link && will_run ? link_program(b) : TN_OK;
 }
 
 tn_status specialisation_finish(const compile_job *job, specialisation *s, tn_units units, const plan *p) {

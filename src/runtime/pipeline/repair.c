@@ -1,5 +1,6 @@
 // Turns the faults of fp16 that were reported into widenings.
 #include "runtime/pipeline/pipeline.h"
+#include "units/vulkan/spirv.h"
 
 // A run's first repairs widen one layer each. From then on each takes in twice as many as the last, so that a
 // model whose every layer fails is mended in few compiles.
@@ -36,6 +37,11 @@ static tn_status learn(void *context) {
   for (size_t i = 0; i < pipeline->faults.faults.count; i++) {
     const fault *each = &pipeline->faults.faults.items[i];
     if (!each->is_reported || each->generation != pipeline->widenings.generation) continue;
+    if (!spirv_has_compiler())
+      return fail(TN_ERROR_RANGE,
+                  "%s. This runtime has no shader compiler to widen it with. Make the package again, with "
+                  "such an input among its samples.",
+                  each->message);
     int32_t reach = reach_of(each, l->earlier_repairs);
     const char *note =
         arena_format(&l->scratch, "%s. %s now wider.", each->message, describe_reach(reach, &l->scratch));

@@ -21,11 +21,14 @@ static tn_status choose_units(tn_pipeline *pipeline, const tn_compile_desc *desc
   tn_units plugged = desc->plugin ? TN_UNIT_NPU : 0;
   tn_units wanted = desc->units ? desc->units : device->default_units | plugged;
   asked->present = device->info.units | plugged;
+  if (!pipeline->caps.matrix_m) asked->present &= ~(tn_units)TN_UNIT_MATRIX;
   asked->allowed = wanted & asked->present;
   pipeline->options.target.units = asked->allowed & ~(tn_units)TN_UNIT_NPU;
   if (asked->allowed) return TN_OK;
   if (wanted == TN_UNIT_NPU)
     return fail(TN_ERROR_UNSUPPORTED, "the npu unit is a plug-in, and none was given. Give one.");
+  if (wanted & device->info.units)
+    return fail(TN_ERROR_UNSUPPORTED, "the package's shaders for this device are not for the matrix unit");
   return device_choose_units(device, wanted, &asked->allowed);
 }
 

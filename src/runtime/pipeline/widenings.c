@@ -99,7 +99,7 @@ void widenings_apply(tn_pipeline *pipeline, ir_graph *g) {
   if (!all->has_model_key) {
     all->model_key = key_of_model(g);
     all->has_model_key = true;
-    widenings_recall(pipeline, all->model_key, WIDENED_BY_FAULT, g->memory);
+    if (!pipeline->is_described) widenings_recall(pipeline, all->model_key, WIDENED_BY_FAULT, g->memory);
   }
   if (!all->list.count) return;
   hash_table by_name = {.memory = g->memory};

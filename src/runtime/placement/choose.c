@@ -222,6 +222,11 @@ static void allow_only(placement *p, tn_units units, const char *decision) {
 
 static tn_status place(chooser *c) {
   placement *p = c->p;
+  if (c->job.pipeline->is_described) {
+    p->decision = "the package's shaders are for it";
+    propose(p, DEVICE_UNITS, INFINITY);
+    return keep_best(c);
+  }
   const tn_units *on_device = plan_for_tensors(c);
   // Each stage computes again what led to the sizes before it. On another unit that might come out otherwise.
   bool is_staged = c->lowered->question || c->job.request->answer_count;

@@ -3,6 +3,7 @@
 
 #include <tenon/types.h>
 
+// Each field that a kernel's source depends on has a row in formats/description.c.
 typedef struct vulkan_caps {
   // Features that are enabled on the device.
   bool int64, float64, storage8, storage16, float16;

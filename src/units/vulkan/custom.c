@@ -107,6 +107,7 @@ static tn_status build_kernel(vulkan_device *device, const uint32_t *words, size
                               vulkan_kernel *kernel) {
   const shader_facts *facts = &kernel->facts;
   TRY(shader_reflect(words, word_count, &kernel->facts));
+  if (!device->handle) return TN_OK; // the device that runs the package checks it
   TRY(check_device_fits(&device->physical, facts));
   VkDescriptorType types[MAX_DESCRIPTORS];
   for (uint32_t i = 0; i < facts->binding_count; i++)

@@ -170,6 +170,15 @@ tn_status vulkan_device_import(const tn_vulkan_desc *desc, const tn_device_desc 
   return status;
 }
 
+tn_status vulkan_device_create_absent(const vulkan_physical *physical, vulkan_device **device) {
+  tn_status status = allocate_device(&(tn_device_desc){.cache_dir = ""}, device);
+  if (status == TN_OK)
+    (*device)->physical = *physical;
+  else
+    discard(device);
+  return status;
+}
+
 void vulkan_device_close(vulkan_device *device) {
   // A lost device has nothing left to wait for.
   if (device->submits) (void)vulkan_wait(device, device->submits, TN_FOREVER);

@@ -97,6 +97,8 @@ struct vulkan_device {
 tn_status vulkan_device_create(const tn_device_desc *options, vulkan_device **device);
 tn_status vulkan_device_import(const tn_vulkan_desc *desc, const tn_device_desc *options,
                                vulkan_device **device);
+// One that is only described. It has no handle, and its shaders go no further than SPIR-V.
+tn_status vulkan_device_create_absent(const vulkan_physical *physical, vulkan_device **device);
 // Waits for the queue and destroys every Vulkan object. What was made from the device can then only be freed.
 void vulkan_device_close(vulkan_device *device);
 // Comes after all that was made from the device has been freed. Takes NULL.

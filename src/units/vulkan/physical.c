@@ -7,11 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-// What Vulkan guarantees of every device.
-#define LEAST_SHARED_BYTES 16384
-#define LEAST_INVOCATIONS 128
-#define LEAST_GROUPS 65535
-
 // The kernels are tuned for this size, which every desktop GPU offers.
 #define PREFERRED_SUBGROUP_SIZE 32
 #define LONGEST_MATRIX_SIDE 32

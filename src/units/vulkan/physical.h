@@ -5,6 +5,11 @@
 #include "units/vulkan/caps.h"
 #include "units/vulkan/feature_set.h"
 
+// What Vulkan guarantees of every device.
+#define LEAST_SHARED_BYTES 16384
+#define LEAST_INVOCATIONS 128
+#define LEAST_GROUPS 65535
+
 #define VULKAN_MAX_DEVICES 32
 // One for each direction.
 #define COPY_LANES 2

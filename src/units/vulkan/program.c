@@ -49,7 +49,7 @@ static tn_status generate_step(void *context, size_t index, int worker) {
   if (!plan_step_has_kernel(&p->steps.items[index])) return TN_OK;
   kernel_writer *writer = &work->writers[worker];
   step_kernels *made = &work->kernels[index];
-  TRY(kernel_generate(&work->program->device->physical.caps, p, &p->steps.items[index],
+  TRY(kernel_generate(work->program->caps, p, &p->steps.items[index],
                       work->variants ? work->variants[index] : 0, &writer->scratch, made));
   for (int i = 0; i < made->count; i++) keep_kernel(writer, &made->kernels[i]);
   arena_free(&writer->scratch);
@@ -165,7 +165,7 @@ static bool add_loop_in_one_shader(generation *work, const plan_block *block) {
   // The shader reaches the whole heap from one address.
   bool is_spread = program->plan->piece_bytes && program->plan->heap_bytes > program->plan->piece_bytes;
   if (is_spread || (work->variants && work->variants[block->begin]) ||
-      !kernel_generate_loop(&program->device->physical.caps, program->plan, block, scratch, &loop))
+      !kernel_generate_loop(program->caps, program->plan, block, scratch, &loop))
     return false;
   vulkan_dispatch dispatch = dispatch_of(work, block->begin, &loop.kernel, NULL);
   dispatch.sizes = reserve_sizes(program, block->end - block->begin - 1);
@@ -250,9 +250,10 @@ static tn_status generate(void *context) {
   return TN_OK;
 }
 
-tn_status vulkan_program_generate(vulkan_program *program, vulkan_device *device, const plan *p,
-                                  thread_pool *threads, size_history *history, const int *variants) {
-  *program = (vulkan_program){program->base, device, p};
+tn_status vulkan_program_generate(vulkan_program *program, vulkan_device *device, const vulkan_caps *caps,
+                                  const plan *p, thread_pool *threads, size_history *history,
+                                  const int *variants) {
+  *program = (vulkan_program){program->base, device, p, caps};
   generation work = {.program = program,
                      .threads = threads,
                      .history = history,

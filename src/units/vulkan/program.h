@@ -56,6 +56,7 @@ typedef struct vulkan_program {
   unit_program base; // only the runtime's have it filled in
   vulkan_device *device;
   const plan *plan;
+  const vulkan_caps *caps; // what its kernels are written for: the device's, or less
   arena memory;
   arena drafts; // what linking no longer needs
   ARRAY(vulkan_dispatch) dispatches;
@@ -74,8 +75,9 @@ typedef struct vulkan_program {
 
 // With a NULL `history` every size is a literal. `variants` has one for each step; NULL
 // means zeros. Any but 0 for a loop keeps its steps as dispatches.
-tn_status vulkan_program_generate(vulkan_program *program, vulkan_device *device, const plan *p,
-                                  thread_pool *threads, size_history *history, const int *variants);
+tn_status vulkan_program_generate(vulkan_program *program, vulkan_device *device, const vulkan_caps *caps,
+                                  const plan *p, thread_pool *threads, size_history *history,
+                                  const int *variants);
 // Compiles one of the `missing` shaders. Threads may each take one.
 tn_status vulkan_program_compile(vulkan_program *program, size_t index);
 // Takes the address of each value that is a weight or a variable, and for each step what it writes to the

@@ -8,6 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+extern const char glsl_matmul[];
+
+// Stands for the source and what it includes. A package's SPIR-V serves whichever compiler made it.
+static hash128 spirv_key(const char *glsl) {
+  hash128 key = hash_name(glsl);
+  return strstr(glsl, "tenon/matmul.glsl") ? hash_string(key, glsl_matmul) : key;
+}
+
 hash128 vulkan_shader_key(const shader_source *source) {
   return hash_bytes(spirv_key(source->glsl), &source->full_subgroups, sizeof source->full_subgroups);
 }
@@ -36,6 +44,8 @@ typedef struct recipe {
 tn_status vulkan_spirv_obtain(vulkan_device *device, const char *glsl, blob *spirv) {
   hash128 key = spirv_key(glsl);
   *spirv = disk_cache_read_lent(&device->disk, key);
+  uint32_t compiler = spirv_compiler_version();
+  key = hash_bytes(key, &compiler, sizeof compiler);
   if (!spirv->data) *spirv = disk_cache_read_file(&device->disk, key);
   if (spirv->data) {
     device->shaders_from_disk++;
@@ -159,7 +169,7 @@ tn_status vulkan_shader_create(vulkan_device *device, const shader_source *sourc
                           .full_subgroups = source->full_subgroups,
                           .layout = device->layout.layout};
   tn_status status = vulkan_spirv_obtain(device, source->glsl, &made->spirv);
-  if (status == TN_OK)
+  if (status == TN_OK && device->handle)
     status =
         vulkan_pipeline_create(device, made->spirv, made->full_subgroups, made->layout, key, &made->pipeline);
   // Another thread may have made the same one meanwhile.

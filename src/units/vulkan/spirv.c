@@ -98,11 +98,8 @@ tn_status spirv_compile(const char *source, blob *spirv) {
   return spirv_compile_stage(source, SPIRV_COMPUTE, spirv);
 }
 
-hash128 spirv_key(const char *source) {
-  static const uint32_t settings[] = {GLSLANG_VERSION_MAJOR, GLSLANG_VERSION_MINOR, GLSLANG_VERSION_PATCH,
-                                      GLSLANG_TARGET_SPV_1_5};
-  hash128 key = hash_string(hash_bytes((hash128){0}, settings, sizeof settings), source);
-  return strstr(source, "tenon/matmul.glsl") ? hash_string(key, glsl_matmul) : key;
+uint32_t spirv_compiler_version(void) {
+  return GLSLANG_VERSION_MAJOR * 10000 + GLSLANG_VERSION_MINOR * 100 + GLSLANG_VERSION_PATCH;
 }
 
 bool spirv_has_bfloat16(void) { return GLSLANG_VERSION_MAJOR * 100 + GLSLANG_VERSION_MINOR >= 1503; }

@@ -7,7 +7,8 @@
 tn_status spirv_compile(const char *source, blob *spirv);
 typedef enum spirv_stage { SPIRV_COMPUTE, SPIRV_VERTEX, SPIRV_FRAGMENT } spirv_stage;
 tn_status spirv_compile_stage(const char *source, spirv_stage stage, blob *spirv);
-// Equal where spirv_compile gives the same words.
-hash128 spirv_key(const char *source);
+// The compiler's version. It is 0 in the runtime that has none, where the two above fail.
+uint32_t spirv_compiler_version(void);
+static inline bool spirv_has_compiler(void) { return spirv_compiler_version() != 0; }
 // False for a glslang that lacks GL_EXT_bfloat16.
 bool spirv_has_bfloat16(void);

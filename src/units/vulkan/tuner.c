@@ -119,7 +119,8 @@ static tn_status compile_candidates(tuner *t) {
       ARRAY_PUSH(&t->memory, variants, variant);
     }
   }
-  TRY(vulkan_program_generate(&t->program, t->device, &t->trial, t->threads, NULL, variants.items));
+  TRY(vulkan_program_generate(&t->program, t->device, &t->device->physical.caps, &t->trial, t->threads, NULL,
+                              variants.items));
   t->first_dispatch = ARENA_NEW(&t->memory, size_t, variants.count + 1);
   for (size_t i = 0; i < t->program.dispatches.count; i++)
     t->first_dispatch[t->program.dispatches.items[i].step + 1] = i + 1;

@@ -26,7 +26,7 @@ static tn_status list_tasks(unit_program *program, const unit_job *job, size_t *
     TRY(vulkan_force_variant(device, job->plan, strtoul(forced, NULL, 10), variants));
   else if (job->tunes)
     TRY(vulkan_tune(device, job->plan, job->threads, job->meter, variants));
-  TRY(vulkan_program_generate(own, device, job->plan, job->threads, job->history, variants));
+  TRY(vulkan_program_generate(own, device, job->view.caps, job->plan, job->threads, job->history, variants));
   *count = own->missing.count;
   return TN_OK;
 }

@@ -1,5 +1,7 @@
 """A folder that looks like a built checkout, with a small stand-in for each file that the pages name."""
 
+import json
+
 import numpy as np
 import onnx
 from PIL import Image
@@ -95,6 +97,8 @@ def set_stage(folder):
     (folder / "libmine.so").symlink_to(TENON.parent / "libtest_plugin.so")
     for name, make in MODELS.items():
         onnx.save(make(), folder / f"{name}.onnx")
+    for name in ["deck", "radeon"]:
+        (folder / f"{name}.json").write_text(json.dumps({"name": name, "capabilities": {"writes_formatless_images": True}}))
     (folder / "labels.txt").write_text("".join(f"class {i}\n" for i in range(10)))
 
     decoders.save_folder(folder / "SmolLM2-135M-Instruct")
