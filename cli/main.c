@@ -50,10 +50,11 @@ static const command commands[] = {
      "ids. For text, use \"python -m tenon.chat\".\n\n"
      "  tenon generate SmolLM2 --ids 5,17,3 --max-tokens 20 --greedy --json\n",
      FLAGS_GENERAL | FLAGS_TARGET | FLAGS_COMPILE | FLAGS_GENERATE, generate_command},
-    {"quantize", "MODEL", "Write an int8 model, calibrated on samples",
+    {"quantize", "MODEL", "Write an int8 model, or one with 4-bit weights",
      "Each file in DIR is a sample. For a model of several inputs, each folder in it is,\n"
      "with files named after the inputs. Layers in --keep-fp32 are not quantised.\n\n"
-     "  tenon quantize resnet50.onnx --samples photos --preset imagenet -o int8.onnx\n",
+     "  tenon quantize resnet50.onnx --samples photos --preset imagenet -o int8.onnx\n"
+     "  tenon quantize model.onnx --weight-bits 4 -o model_q4.onnx\n",
      MODEL_FLAGS | FLAGS_QUANTIZE, quantize_command},
     {"compile", "MODEL", "Write a package, or a function for a shader",
      "A package holds the model, these flags, and what they compile to on this device.\n"

@@ -5,6 +5,7 @@
 #include "support/ports.h"
 #include "support/samples.h"
 
+#include <math.h>
 #include <string.h>
 #include <tenon/quantize.h>
 
@@ -46,7 +47,7 @@ static void print_json(const options *given, const tn_quantized *made, size_t sa
   json_print(stdout, report, JSON_INDENTED);
 }
 
-static const char *percent(double share) { return text_of("%.2f%%", 100 * share); }
+static const char *percent(double share) { return isnan(share) ? "-" : text_of("%.2f%%", 100 * share); }
 
 static void print_table(const options *given, const tn_quantized *made) {
   const tn_quantized_info *info = tn_quantized_get_info(made);
@@ -58,15 +59,18 @@ static void print_table(const options *given, const tn_quantized *made) {
               percent(layer->output_error));
   }
   table_print(&rows);
-  printf("\nThese are root mean square errors against fp32, on %zu of the samples. A result's includes all "
-         "before it.\n"
-         "The model's outputs are off by %s. Wrote %s (%s).\n",
-         info->compared_count, percent(info->output_error), printable(given->output_file),
-         bytes_text(info->bytes));
+  if (info->compared_count)
+    printf("\nThese are root mean square errors against fp32, on %zu of the samples. A result's includes all "
+           "before it.\nThe model's outputs are off by %s. ",
+           info->compared_count, percent(info->output_error));
+  else
+    printf("\nThese are root mean square errors. Give --samples for those of the results.\n");
+  printf("Wrote %s (%s).\n", printable(given->output_file), bytes_text(info->bytes));
 }
 
 static void check_flags(const options *given) {
-  if (!given->samples) quit(EXIT_BAD_INPUT, "quantize needs samples to calibrate on. Give --samples DIR.");
+  if (!given->samples && !given->weight_bits)
+    quit(EXIT_BAD_INPUT, "quantize needs samples to calibrate on. Give --samples DIR, or --weight-bits 4.");
   if (!given->output_file) quit(EXIT_BAD_INPUT, "quantize needs a file to write. Give -o FILE.onnx.");
   if (is_folder(given->output_file))
     quit(EXIT_BAD_INPUT, "%s is a folder. Give -o FILE.onnx.", given->output_file);
@@ -79,7 +83,7 @@ static void check_flags(const options *given) {
 exit_status quantize_command(const options *given) {
   check_flags(given);
   job work = job_open(given);
-  samples all = {&work, sample_paths(given, work.graph)};
+  samples all = {&work, given->samples ? sample_paths(given, work.graph) : (word_list){0}};
   // Opened first, so that a path that can't be written is refused before the long part.
   FILE *stream = draft_open(given->output_file);
   require(tn_device_create(TN_DESC(tn_device_desc, .index = (uint32_t)given->device, .units = given->units,
@@ -94,7 +98,8 @@ exit_status quantize_command(const options *given) {
                            .fp32_layers = given->fp32_layers.words,
                            .fp32_layer_count = given->fp32_layers.count,
                            .on_progress = show_progress,
-                           .user = &all};
+                           .user = &all,
+                           .weight_bits = given->weight_bits};
   tn_quantized *made = NULL;
   require_of(given->model, tn_quantize(work.device, work.graph, &desc, &made));
   progress_clear();

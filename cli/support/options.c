@@ -337,6 +337,8 @@ static const flag flags[] = {
      FIELD(device)},
     {FLAGS_DOCTOR, "--validate", NULL, NULL, "turn on Vulkan's validation layer", NULL, FIELD(validate)},
     {FLAGS_QUANTIZE, "--output", "-o", "FILE", "the ONNX file to write", parse_text, FIELD(output_file)},
+    {FLAGS_QUANTIZE, "--weight-bits", NULL, "4|8", "round the weights alone, which needs no samples",
+     parse_count, FIELD(weight_bits)},
     {FLAGS_QUANTIZE, "--min-max", NULL, NULL, "keep each value's whole range, and clip no extremes", NULL,
      FIELD(min_max)},
     {FLAGS_QUANTIZE, "--symmetric", NULL, NULL, "give activations the zero point 0", NULL, FIELD(symmetric)},

@@ -110,6 +110,7 @@ typedef struct options {
 
   const char *samples;
   bool min_max, symmetric;
+  int64_t weight_bits;
 
   generate_options generate;
 

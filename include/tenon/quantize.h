@@ -1,4 +1,4 @@
-// Quantising an fp32 ONNX model to int8, in the standard QDQ form.
+// Quantising an ONNX model: to int8 in the standard QDQ form, or its weights alone to 4 or 8 bits.
 #ifndef TENON_QUANTIZE_H
 #define TENON_QUANTIZE_H
 
@@ -32,6 +32,9 @@ typedef struct tn_quantize_desc {
   size_t compared_count;      // the errors are measured on this many samples, evenly spread; 0 means 8
   tn_progress_fn on_progress; // its stages are "calibration" and "comparison", and it counts samples
   void *user;
+  // 4 or 8 rounds only the fp32 or fp16 weights of each Gemm and MatMul, in blocks of 32, and writes
+  // MatMulNBits. That needs no calibration: samples, if there are any, measure the errors.
+  int64_t weight_bits;
 } tn_quantize_desc;
 
 // Quantises each Conv, Gemm and MatMul of the main graph that has constant fp32 weights, but for convolutions
@@ -46,7 +49,7 @@ typedef struct tn_quantized_info {
   size_t bytes;
   size_t layer_count, compared_count;
   bool per_channel;
-  double output_error; // the largest among the model's fp32 outputs
+  double output_error; // the largest among the model's float outputs; NaN with no samples
 } tn_quantized_info;
 
 // An error is the root mean square of the difference from fp32, over that of the fp32 values.

@@ -1,4 +1,4 @@
-"""Quantising an fp32 ONNX model to int8."""
+"""Quantising an ONNX model to int8, or its weights to 4 or 8 bits."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class QuantizedLayer:
 
 
 class Quantized(Handle):
-    """What `quantize` gives: an ONNX model in the QDQ form, and its errors."""
+    """What `quantize` gives: an ONNX model, and its errors."""
 
     _kind = "quantized"
 
@@ -49,7 +49,7 @@ class Quantized(Handle):
 
 def quantize(
     model: Model,
-    samples: Sequence[Inputs],
+    samples: Sequence[Inputs] = (),
     device: Device | None = None,
     *,
     units: Units = None,
@@ -57,8 +57,12 @@ def quantize(
     symmetric: bool = False,
     fp32_layers: Sequence[str] = (),
     compared_count: int = 0,
+    weight_bits: Literal[4, 8] | None = None,
 ) -> Quantized:
-    """Each sample is what `Pipeline.run` takes. They are fetched by index, one at a time, and may be fetched twice."""
+    """Each sample is what `Pipeline.run` takes. They are fetched by index, one at a time, and may be fetched twice.
+
+    `weight_bits` rounds the weights alone, and needs no samples.
+    """
     ports = model.inputs
     held = None  # the last sample, until the library asks for another
 
@@ -81,5 +85,6 @@ def quantize(
         symmetric=symmetric,
         fp32_layers=list(fp32_layers),
         compared_count=compared_count,
+        weight_bits=weight_bits or 0,
     )
     return Quantized()._create(lib.tn_quantize, model._device(device, units), model, desc)

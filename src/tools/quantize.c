@@ -1,4 +1,5 @@
 // Runs a model on samples to choose its int8 levels, and compares the quantised model with it.
+#include "base/type.h"
 #include "frontend/onnx/quantize/scheme.h"
 #include "runtime/objects/device.h"
 #include "runtime/objects/ports.h"
@@ -8,7 +9,7 @@
 
 #define DEFAULT_COMPARED 8
 
-_Static_assert(sizeof(tn_quantize_desc) == END_OF(tn_quantize_desc, user),
+_Static_assert(sizeof(tn_quantize_desc) == END_OF(tn_quantize_desc, weight_bits),
                "tn_quantize_desc ends in padding");
 
 struct tn_quantized {
@@ -112,17 +113,18 @@ static tn_status calibrate(quantize_call *call) {
 // Compares with `other`, or if that is NULL with the exact values on `grid`.
 static void add_squares(squares *sums, const tn_host_tensor *exact, const tn_host_tensor *other,
                         levels grid) {
-  if (exact->type != TN_TYPE_F32) return;
+  if (!type_is_float(exact->type)) return;
   if (other && !shape_equal(&exact->shape, &other->shape)) {
     sums->error = INFINITY;
     return;
   }
-  const float *from = exact->data, *to = other ? other->data : NULL;
   for (size_t i = 0, count = (size_t)shape_elements(&exact->shape); i < count; i++) {
-    if (!isfinite(from[i])) continue;
-    double miss = (double)(to ? to[i] : levels_round(grid, from[i])) - from[i];
+    double from = type_read_double(exact->type, exact->data, i);
+    if (!isfinite(from)) continue;
+    double miss =
+        (other ? type_read_double(other->type, other->data, i) : levels_round(grid, (float)from)) - from;
     sums->error += miss * miss;
-    sums->size += (double)from[i] * from[i];
+    sums->size += from * from;
   }
 }
 
@@ -140,12 +142,12 @@ static tn_status open_comparison(quantize_call *call) {
   for (size_t i = 0; i < summary->output_count; i++) names[layers + i] = summary->outputs[i].name;
   for (size_t i = 0; i < layers; i++) {
     names[i] = s->layers.items[i].output;
-    names[common + i] = s->values.items[s->layers.items[i].input].name;
+    if (!s->weight_bits) names[common + i] = s->values.items[s->layers.items[i].input].name;
   }
   TRY(onnx_load_memory(call->made->info.data, call->made->info.bytes, &call->quantised));
   if (call->model->lengths)
     TRY(onnx_with_lengths(call->quantised, call->model->lengths, &call->quantised_view));
-  TRY(probe_open(call, call->model, names, common + layers, &call->exact));
+  TRY(probe_open(call, call->model, names, common + (s->weight_bits ? 0 : layers), &call->exact));
   return probe_open(call, call->quantised_view ? call->quantised_view : call->quantised, names, common,
                     &call->rounded);
 }
@@ -156,7 +158,7 @@ static tn_status compare(quantize_call *call) {
   size_t layers = s->layers.count, common = layers + call->model->summary.output_count,
          count = made->info.compared_count;
   squares *sums = ARENA_NEW(&call->scratch, squares, common + layers);
-  TRY(open_comparison(call));
+  if (count) TRY(open_comparison(call));
   for (size_t done = 0; done < count; done++) {
     size_t sample = done * (call->desc.sample_count / count);
     TRY(fetch_sample(call, sample));
@@ -165,7 +167,7 @@ static tn_status compare(quantize_call *call) {
     for (size_t i = 0; i < common; i++)
       add_squares(&sums[i], tn_result_output(call->exact.result, i),
                   tn_result_output(call->rounded.result, i), (levels){0});
-    for (size_t i = 0; i < layers; i++)
+    for (size_t i = 0; i < layers && !s->weight_bits; i++)
       add_squares(&sums[common + i], tn_result_output(call->exact.result, common + i), NULL,
                   s->values.items[s->layers.items[i].input].grid);
     report(call, "comparison", done + 1, count);
@@ -173,12 +175,13 @@ static tn_status compare(quantize_call *call) {
   made->layers = ARENA_NEW(&made->memory, tn_quantized_layer, layers);
   for (size_t i = 0; i < layers; i++) {
     const scheme_layer *layer = &s->layers.items[i];
-    made->layers[i] = (tn_quantized_layer){arena_string(&made->memory, layer->name),
-                                           arena_string(&made->memory, layer->kind), layer->weight_error,
-                                           relative_error(sums[common + i]), relative_error(sums[i])};
+    made->layers[i] = (tn_quantized_layer){
+        arena_string(&made->memory, layer->name), arena_string(&made->memory, layer->kind),
+        layer->weight_error, relative_error(sums[common + i]), count ? relative_error(sums[i]) : NAN};
   }
   for (size_t i = layers; i < common; i++)
     made->info.output_error = fmax(made->info.output_error, relative_error(sums[i]));
+  if (!count) made->info.output_error = NAN;
   return TN_OK;
 }
 
@@ -192,9 +195,10 @@ static tn_status quantize(void *context) {
     call->model = call->reopened;
   }
   TRY(tn_graph_check(call->graph));
-  TRY(scheme_choose(call->model, desc->fp32_layers, desc->fp32_layer_count, &call->scratch, &call->scheme));
+  TRY(scheme_choose(call->model, desc->fp32_layers, desc->fp32_layer_count, (int)desc->weight_bits,
+                    &call->scratch, &call->scheme));
   call->inputs = ARENA_NEW(&call->scratch, tn_host_tensor, call->model->summary.input_count);
-  TRY(calibrate(call));
+  if (!desc->weight_bits) TRY(calibrate(call));
   wire_span file;
   TRY(scheme_write(&call->scheme, &file));
   size_t compared = desc->compared_count ? desc->compared_count : DEFAULT_COMPARED;
@@ -215,7 +219,13 @@ tn_status tn_quantize(tn_device *device, tn_graph *graph, const tn_quantize_desc
   if (call.model->fed_count)
     return fail(TN_ERROR_UNSUPPORTED,
                 "a model whose initializers are fed can't be quantised. Use the one that was loaded.");
-  if (!call.desc.sample || !call.desc.sample_count)
+  int64_t bits = call.desc.weight_bits;
+  if (bits != 0 && bits != 4 && bits != 8)
+    return fail(TN_ERROR_ARGUMENT, "weights take 4 or 8 bits, not %lld", (long long)bits);
+  if (bits && (call.desc.symmetric || call.desc.calibration))
+    return fail(TN_ERROR_ARGUMENT, "rounding weights alone leaves activations as they are, so it has no "
+                                   "calibration or zero points to choose");
+  if (call.desc.sample_count ? !call.desc.sample : !bits)
     return fail(TN_ERROR_ARGUMENT, "quantising needs samples: set `sample` and `sample_count`");
   if ((unsigned)call.desc.calibration > TN_CALIBRATION_MIN_MAX)
     return fail(TN_ERROR_ARGUMENT, "%d is not a calibration", (int)call.desc.calibration);

@@ -155,3 +155,51 @@ def test_a_failure_leaves_the_old_file_alone(command, tmp_path):
     assert_refused(command, "nothing to quantise")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "q.onnx", "samples"]
     assert (tmp_path / "q.onnx").read_text() == "old"
+
+
+def dense_layers(dtype):
+    element = "float" if dtype == np.float32 else "float16"
+    shapes = {"a": (70, 64), "b": (48, 64), "bias": (48,), "tied": (33, 48), "small": (4, 3), "scaled": (33, 4)}
+    return parse_model(
+        f"""({element}[n, 70] x) => ({element}[n, 3] y) {{
+            first = MatMul(x, a)
+            second = Gemm<transB = 1>(first, b, bias)
+            turned = Transpose(tied)
+            third = MatMul(second, turned)
+            fourth = Gemm<alpha = 0.5>(third, scaled)
+            y = MatMul(fourth, small)
+        }}""",
+        **{name: weights(*shape).astype(dtype) for name, shape in shapes.items()},
+    )
+
+
+@pytest.mark.parametrize(("bits", "dtype", "most"), [(4, np.float32, 0.1), (8, np.float32, 0.007), (4, np.float16, 0.1)])
+def test_weights_alone(cpu_device, tmp_path, bits, dtype, most):
+    model, x = dense_layers(dtype), RNG.standard_normal((50, 70)).astype(dtype)
+    onnx.save(model, tmp_path / "m.onnx")
+    command = ["quantize", tmp_path / "m.onnx", "--weight-bits", bits, "-o", tmp_path / "q.onnx", *ON_CPU]
+    report, made, tensors = quantize(command)
+    assert [node.op_type for node in made.graph.node] == ["MatMulNBits"] * 3 + ["Gemm", "MatMul"]
+    assert not {"a", "b", "tied"} & set(tensors)
+    assert report["output_error"] is None
+
+    first = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(model)).extract_model(["x"], ["first"])
+    made.graph.output.append(onnx.helper.make_empty_tensor_value_info("first"))
+    identity = {"x": np.eye(70, dtype=dtype)}
+    (exact,), (rounded,) = (open_session(each).run(["first"], identity) for each in (first, made))
+    error = relative(rounded.astype(float), exact.astype(float))
+    assert error < most
+    assert report["layers"][0]["weight_error"] == pytest.approx(error, rel=0.01)
+
+    (exact,), (rounded,) = (open_session(each).run(["y"], {"x": x}) for each in (model, made))
+    measured = quantize_in_memory(Model(tmp_path / "m.onnx"), [[x]], cpu_device, weight_bits=bits)
+    assert measured.data == (tmp_path / "q.onnx").read_bytes()
+    assert measured.output_error == pytest.approx(relative(rounded.astype(float), exact.astype(float)), rel=0.02)
+    assert measured.output_error < 2.5 * most
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"), [(["3"], "4 or 8 bits"), (["4", "--symmetric"], "activations")]
+)
+def test_what_weights_alone_refuse(command, flags, words):
+    assert_refused([*command, "--weight-bits", *flags], words)

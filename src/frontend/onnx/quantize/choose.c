@@ -31,21 +31,52 @@ static bool is_one(const program_step *step, const char *name) {
   return !found || found->floats[0] == 1;
 }
 
-// NULL unless the input is an fp32 tensor in the file.
-static const onnx_tensor *constant_input(const program *p, const program_step *step, size_t index) {
+static const program_slot *input_of(const program *p, const program_step *step, size_t index) {
   const program_slot *slot = &p->slots.items[index < step->inputs.count ? step->inputs.items[index] : 0];
   while (is_kind(slot->producer, "Identity") && slot->producer->inputs.count == 1)
     slot = &p->slots.items[slot->producer->inputs.items[0]];
+  return slot;
+}
+
+// NULL unless the input is a tensor in the file, of a type that the scheme rounds.
+static const onnx_tensor *constant_input(const scheme *s, const program_step *step, size_t index) {
+  const program_slot *slot = input_of(&s->model->program, step, index);
   const source_attribute *value =
       is_kind(slot->producer, "Constant") ? attribute_of(slot->producer, "value", ATTRIBUTE_TENSOR) : NULL;
   const onnx_tensor *tensor = value ? value->tensor : slot->initializer;
-  return tensor && tensor->element == ONNX_FLOAT && tensor->bytes ? tensor : NULL;
+  if (!tensor || !tensor->bytes) return NULL;
+  return tensor->element == ONNX_FLOAT || (s->weight_bits && tensor->element == ONNX_FLOAT16) ? tensor : NULL;
+}
+
+// False unless MatMulNBits can stand for the step.
+static bool read_dense_layer(const scheme *s, const program_step *step, scheme_layer *layer) {
+  const program *p = &s->model->program;
+  bool is_gemm = is_kind(step, "Gemm");
+  if (!is_gemm && !is_kind(step, "MatMul")) return false;
+  if (is_gemm && (integer_of(step, "transA", 0) || !is_one(step, "alpha") || !is_one(step, "beta")))
+    return false;
+  // A language model's last layer often reads its table of embeddings.
+  const program_step *turn = input_of(p, step, 1)->producer;
+  const source_attribute *order =
+      is_kind(turn, "Transpose") ? attribute_of(turn, "perm", ATTRIBUTE_INTS) : NULL;
+  bool is_turned = is_kind(turn, "Transpose") && (!order || (order->count == 2 && order->ints[0] == 1));
+  const onnx_tensor *weights = is_turned ? constant_input(s, turn, 0) : constant_input(s, step, 1);
+  if (!weights || weights->shape.rank != 2) return false;
+  int axis = is_turned == (is_gemm && integer_of(step, "transB", 0));
+  const onnx_tensor *bias = constant_input(s, step, 2);
+  if (step->inputs.count > 2 && step->inputs.items[2] &&
+      !(bias && shape_equal(&bias->shape, SHAPE(weights->shape.dims[axis]))))
+    return false;
+  *layer = (scheme_layer){step->name, step->kind, p->slots.items[step->outputs.items[0]].name,
+                          .weights = weights, .output_axis = axis};
+  return weights->shape.dims[1 - axis] >= BLOCK_WEIGHTS;
 }
 
 // False if the step stays in floating point.
 static bool read_layer(const scheme *s, const program_step *step, scheme_layer *layer) {
   const program *p = &s->model->program;
-  const onnx_tensor *weights = constant_input(p, step, 1), *bias = constant_input(p, step, 2);
+  if (s->weight_bits) return read_dense_layer(s, step, layer);
+  const onnx_tensor *weights = constant_input(s, step, 1), *bias = constant_input(s, step, 2);
   if (!weights || weights->shape.rank < 2 || !step->inputs.items[0]) return false;
   int axis = weights->shape.rank - 1;
   if (is_kind(step, "Conv")) {
@@ -149,17 +180,17 @@ static tn_status mark_kept(const program *p, const char *const *kept, size_t cou
   return TN_OK;
 }
 
-tn_status scheme_choose(const onnx_model *model, const char *const *kept, size_t kept_count, arena *memory,
-                        scheme *s) {
+tn_status scheme_choose(const onnx_model *model, const char *const *kept, size_t kept_count, int weight_bits,
+                        arena *memory, scheme *s) {
   const program *p = &model->program;
   int64_t opset = model->summary.opset;
-  if (opset < FIRST_QDQ_OPSET)
+  if (opset < FIRST_QDQ_OPSET && !weight_bits)
     return fail(TN_ERROR_UNSUPPORTED,
                 "the model uses opset %" PRId64
                 ", which has no QuantizeLinear. Export it with opset 13 or later",
                 opset);
   *s = (scheme){model, memory, .value_of = ARENA_NEW(memory, size_t, p->slots.count),
-                .per_channel = opset >= FIRST_PER_CHANNEL_OPSET};
+                .per_channel = weight_bits || opset >= FIRST_PER_CHANNEL_OPSET, .weight_bits = weight_bits};
   hash_table floats = {.memory = memory};
   TRY(mark_kept(p, kept, kept_count, &floats));
   for (size_t i = 0; i < model->source.graph.node_count; i++) {
@@ -172,12 +203,20 @@ tn_status scheme_choose(const onnx_model *model, const char *const *kept, size_t
         hash_table_get(&floats, hash_name(step->name)))
       continue;
     layer.node = i;
-    layer.input = add_value(s, step->inputs.items[0]);
-    // A transformer's residual stream keeps its precision; a convolution's input is stored once.
-    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): add_value has given a place
-    s->values.items[layer.input].serves_all |= is_kind(step, "Conv");
+    if (!weight_bits) {
+      layer.input = add_value(s, step->inputs.items[0]);
+      // A transformer's residual stream keeps its precision; a convolution's input is stored once.
+      // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): add_value has given a place
+      s->values.items[layer.input].serves_all |= is_kind(step, "Conv");
+    }
     ARRAY_PUSH(memory, s->layers, layer);
   }
+  if (weight_bits)
+    return s->layers.count ? TN_OK
+                           : fail(TN_ERROR_UNSUPPORTED,
+                                  "there is nothing to quantise: that takes a Gemm or a MatMul of at least "
+                                  "%d inputs, with fp32 or fp16 weights, in the main graph",
+                                  BLOCK_WEIGHTS);
   if (!s->layers.count)
     return fail(TN_ERROR_UNSUPPORTED, "there is nothing to quantise: that takes a Gemm, a MatMul or a Conv "
                                       "of more than 4 channels, with fp32 weights, in the main graph");

@@ -12,7 +12,7 @@ typedef struct scheme_value {
   levels grid;     // set by the caller, where it is measured
 } scheme_value;
 
-// A Conv, Gemm or MatMul with constant fp32 weights.
+// A Conv, Gemm or MatMul with constant weights.
 typedef struct scheme_layer {
   const char *name, *kind, *output;
   size_t node, input;                // places in the main graph, and in `values`
@@ -29,10 +29,11 @@ typedef struct scheme {
   ARRAY(scheme_layer) layers;
   size_t *value_of; // for each slot, a place in `values` plus one
   bool per_channel;
+  int weight_bits; // not 0 if only weights are rounded, in blocks; there are no `values` then
 } scheme;
 
-tn_status scheme_choose(const onnx_model *model, const char *const *kept, size_t kept_count, arena *memory,
-                        scheme *s);
+tn_status scheme_choose(const onnx_model *model, const char *const *kept, size_t kept_count, int weight_bits,
+                        arena *memory, scheme *s);
 // The model must have its `message`.
 tn_status scheme_write(scheme *s, wire_span *file);
 
@@ -46,3 +47,13 @@ typedef struct rounded_layer {
 } rounded_layer;
 
 tn_status scheme_round(const scheme_layer *layer, float input_scale, arena *memory, rounded_layer *result);
+
+#define BLOCK_WEIGHTS 32
+
+// A matrix as MatMulNBits takes it, with no zero points.
+typedef struct blocked_weights {
+  tn_host_tensor codes, scales;
+  double error;
+} blocked_weights;
+
+tn_status scheme_round_blocks(const scheme_layer *layer, int bits, arena *memory, blocked_weights *result);

@@ -6,6 +6,7 @@
 
 // From this version on, an initializer need not be an input too.
 #define LEAST_IR_VERSION 4
+#define BLOCKS_DOMAIN "com.microsoft"
 
 typedef struct writing {
   scheme *scheme;
@@ -13,7 +14,7 @@ typedef struct writing {
   arena *memory;
   wire_writer graph;
   hash_table names;     // all in the file, and the new ones
-  hash_table weights;   // the names of those that are written, by their data and their axis
+  hash_table weights;   // those that are written, by their data and their axis
   size_t *readers;      // for each slot
   bool *is_dropped;     // for each slot
   const char **rounded; // for each value: its name after rounding, once that is written
@@ -76,20 +77,23 @@ static const char *put_tensor(writing *w, const char *name, tn_type type, const 
   return name;
 }
 
+static void put_attribute(const writing *w, wire_writer *node, const char *name, int64_t value) {
+  wire_writer attribute = wire_writer_in(w->memory);
+  wire_put_string(&attribute, ATTRIBUTE_NAME, name);
+  wire_put_integer(&attribute, ATTRIBUTE_INT_FIELD, value);
+  wire_put_integer(&attribute, ATTRIBUTE_TYPE_FIELD, ATTRIBUTE_INT);
+  wire_put_bytes(node, NODE_ATTRIBUTE, wire_written(&attribute));
+}
+
 // `operands` are the tensor, its scale and its zero point. Gives the result's name.
 static const char *put_conversion(writing *w, const char *kind, const char *const *operands, int axis,
                                   const char *result) {
-  wire_writer node = wire_writer_in(w->memory), attribute = wire_writer_in(w->memory);
+  wire_writer node = wire_writer_in(w->memory);
   for (int i = 0; i < 3; i++) wire_put_string(&node, NODE_INPUT, operands[i]);
   wire_put_string(&node, NODE_OUTPUT, result);
   wire_put_string(&node, NODE_NAME, result);
   wire_put_string(&node, NODE_KIND, kind);
-  if (axis >= 0) {
-    wire_put_string(&attribute, ATTRIBUTE_NAME, "axis");
-    wire_put_integer(&attribute, ATTRIBUTE_INT_FIELD, axis);
-    wire_put_integer(&attribute, ATTRIBUTE_TYPE_FIELD, ATTRIBUTE_INT);
-    wire_put_bytes(&node, NODE_ATTRIBUTE, wire_written(&attribute));
-  }
+  if (axis >= 0) put_attribute(w, &node, "axis", axis);
   wire_put_bytes(&w->graph, GRAPH_NODE, wire_written(&node));
   return result;
 }
@@ -140,6 +144,41 @@ static tn_status put_operands(writing *w, scheme_layer *layer, const char **inpu
   return TN_OK;
 }
 
+static tn_status put_blocks(writing *w, const scheme_layer *layer, const char *name, blocked_weights **made) {
+  const uintptr_t identity[] = {(uintptr_t)layer->weights, (uintptr_t)layer->output_axis};
+  hash128 key = hash_bytes((hash128){0}, identity, sizeof identity);
+  *made = (blocked_weights *)hash_table_get(&w->weights, key); // NOLINT(performance-no-int-to-ptr)
+  if (*made) return TN_OK;
+  *made = ARENA_NEW(w->memory, blocked_weights, 1);
+  TRY(scheme_round_blocks(layer, w->scheme->weight_bits, w->memory, *made));
+  tn_host_tensor *codes = &(*made)->codes, *scales = &(*made)->scales;
+  codes->name = put_tensor(w, new_name(w, name, "quantized"), codes->type, &codes->shape, codes->data);
+  scales->name = put_tensor(w, new_name(w, name, "scale"), scales->type, &scales->shape, scales->data);
+  hash_table_set(&w->weights, key, (uintptr_t)*made);
+  return TN_OK;
+}
+
+static tn_status put_blocked_product(writing *w, const source_node *node, scheme_layer *layer) {
+  blocked_weights *made;
+  TRY(put_blocks(w, layer, node->inputs.items[1], &made));
+  layer->weight_error = made->error;
+  const char *bias = node->inputs.count > 2 ? node->inputs.items[2] : "";
+  const char *inputs[] = {node->inputs.items[0], made->codes.name, made->scales.name, "", "", bias};
+  wire_writer product = wire_writer_in(w->memory);
+  for (size_t i = 0; i < (*bias ? COUNT_OF(inputs) : 3); i++)
+    wire_put_string(&product, NODE_INPUT, inputs[i]);
+  wire_put_string(&product, NODE_OUTPUT, node->outputs.items[0]);
+  wire_put_string(&product, NODE_NAME, node->name);
+  wire_put_string(&product, NODE_KIND, "MatMulNBits");
+  wire_put_string(&product, NODE_DOMAIN, BLOCKS_DOMAIN);
+  put_attribute(w, &product, "K", layer->weights->shape.dims[1 - layer->output_axis]);
+  put_attribute(w, &product, "N", layer->weights->shape.dims[layer->output_axis]);
+  put_attribute(w, &product, "bits", w->scheme->weight_bits);
+  put_attribute(w, &product, "block_size", BLOCK_WEIGHTS);
+  wire_put_bytes(&w->graph, GRAPH_NODE, wire_written(&product));
+  return TN_OK;
+}
+
 static void put_inline(void *context, wire_writer *tensor, wire_span elements) {
   (void)context;
   wire_put_bytes(tensor, TENSOR_RAW_DATA, elements);
@@ -158,6 +197,7 @@ static bool is_dropped(const writing *w, const char *name) {
 static tn_status put_node(writing *w, const source_node *node, wire_span message, scheme_layer *layer) {
   const scheme *s = w->scheme;
   if (node->outputs.count && is_dropped(w, node->outputs.items[0])) return TN_OK;
+  if (layer && s->weight_bits) return put_blocked_product(w, node, layer);
   const char **inputs = ARENA_NEW(w->memory, const char *, node->inputs.count);
   for (size_t i = 0; i < node->inputs.count; i++) {
     size_t value = s->value_of[program_find(&w->model->program, node->inputs.items[i])];
@@ -219,6 +259,12 @@ tn_status scheme_write(scheme *s, wire_span *file) {
   wire_span rest = model->message;
   for (wire_field field; wire_take_field(&rest, &field);)
     if (field.number != MODEL_IR_VERSION && field.number != MODEL_GRAPH) copy_field(&w, &whole, field);
+  if (s->weight_bits && !source_opset(&model->source.opsets, BLOCKS_DOMAIN)) {
+    size_t start = wire_begin_message(&whole, MODEL_OPSET);
+    wire_put_string(&whole, OPSET_DOMAIN, BLOCKS_DOMAIN);
+    wire_put_integer(&whole, OPSET_VERSION, 1);
+    wire_end_message(&whole, start);
+  }
   if (whole.bytes + w.graph.bytes > INT32_MAX - 16)
     return fail(TN_ERROR_UNSUPPORTED,
                 "the quantised model would be larger than 2 GiB, the most that one ONNX file holds");
