@@ -47,7 +47,7 @@ def test_the_headers_are_read_as_the_compiler_reads_them():
     claims = [f"sizeof({name}) == {ffi.sizeof(kind)}" for name, kind in structs.items()]
     claims += [f"offsetof({name}, {key}) == {at.offset}" for name, kind in structs.items() for key, at in kind.fields]
     claims += [f"TN_EDGE_{name.upper()} == {value}" for name, value in choices("tn_edge").items()]
-    source = "#include <tenon/tenon.h>\n"
+    source = f'#include "{ROOT / "python/declarations.h"}"\n'
     source += "".join(f'_Static_assert({claim}, "");\n' for claim in claims)
     run_program(os.environ.get("CC", "cc"), "-fsyntax-only", "-I", ROOT / "include", "-xc", "-", input=source)
     used = {name for path in (ROOT / "python").rglob("*.py") for name in re.findall(r"lib\.(tn_\w+)", path.read_text())}
