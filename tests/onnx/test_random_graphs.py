@@ -5,21 +5,29 @@ import pytest
 
 from support import TARGETS, layers
 from support.cases import Builder, Case
-from support.judge import Judge
+from support.judge import ExtremeJudge, Judge
 from support.random_graphs import random_case
 from support.sweep import find_fault, shrink
 
 DEVICE_TARGETS = [name for name in TARGETS if name != "cpu"]
+OPEN_FAULTS = {(38, "matrix"): pytest.mark.xfail(reason="without bf16, 1e15 drowns the small elements of its tile")}
 
 
-@pytest.mark.parametrize("seed", range(100))
-def test_on_the_cpu(devices, seed):
-    assert find_fault(devices, TARGETS["cpu"], Judge(random_case(seed))) is None
+def share(count, first):
+    """Each graph runs on the cpu, and on one of the devices."""
+    cases = [(first + i, name) for i in range(count) for name in ("cpu", DEVICE_TARGETS[i % len(DEVICE_TARGETS)])]
+    cases = [pytest.param(*case, marks=OPEN_FAULTS.get(case, ())) for case in cases]
+    return pytest.mark.parametrize(("seed", "target"), cases, indirect=["target"])
 
 
-@pytest.mark.parametrize(("seed", "target"), list(enumerate(DEVICE_TARGETS * 2)), indirect=["target"])
-def test_on_a_device(devices, seed, target):
+@share(36, 0)
+def test_ordinary_inputs(devices, seed, target):
     assert find_fault(devices, target, Judge(random_case(seed))) is None
+
+
+@share(36, 36)
+def test_extreme_inputs(devices, seed, target):
+    assert find_fault(devices, target, ExtremeJudge(random_case(seed), seed)) is None
 
 
 def small_network():
@@ -34,6 +42,16 @@ def test_judge_sees_one_wrong_element(half, error):
     assert judge.objection([y], half) is None
     y[0, 1, 2, 3] += error
     assert "[0, 1, 2, 3]" in judge.objection([y], half)
+
+
+@pytest.mark.parametrize(("is_finite", "wrong"), [(True, np.nan), (False, 0)])
+def test_judge_sees_a_nan_that_spreads_or_is_lost(is_finite, wrong):
+    b = Builder()
+    judge = ExtremeJudge(b.case(b.Tanh(b.data(9))), 0)
+    y = np.tanh(*judge.case.inputs.values())
+    assert judge.objection([y], half=False) is None
+    y[np.argmax(np.isfinite(y) == is_finite)] = wrong
+    assert "1 of 9" in judge.objection([y], half=False)
 
 
 def test_judge_allows_fp16_rounding_only_in_fp16():

@@ -78,7 +78,7 @@ class Judge:
         if not self._compare(outputs, self.expected, half, FEW_TRIALS):
             return None
         objection = self._compare(outputs, self.expected, half, MANY_TRIALS)
-        if objection and self._by_reference and not self._compare(outputs, self._by_reference, half, MANY_TRIALS):
+        if objection and self.by_reference and not self._compare(outputs, self.by_reference, half, MANY_TRIALS):
             self.overruled = True
             return None
         return objection
@@ -88,7 +88,7 @@ class Judge:
         return next(filter(None, (_difference(*row) for row in rows)), None)
 
     @functools.cached_property
-    def _by_reference(self):
+    def by_reference(self):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -142,3 +142,41 @@ class Judge:
             inputs[f"{name}.noise"] = np.asarray(np.nan_to_num(bound * draw), np.float32)
         moves = map(_distance, self._noisy_session.run(None, inputs), self.expected)
         return [move[np.isfinite(move)].max(initial=0) for move in moves]
+
+
+class ExtremeJudge:
+    """For inputs with NaN, infinities, and huge or tiny numbers, which no model of rounding covers.
+
+    An element is judged where ONNX Runtime and onnx.reference agree on it: the standard leaves the others open.
+    """
+
+    EXTREMES = ([np.nan], [np.inf, -np.inf], [1e15, -1e12], [1e-30, -0.0])
+
+    def __init__(self, case, seed):
+        for turn in range(len(self.EXTREMES)):
+            rng, inputs = np.random.default_rng(seed), {name: x.copy() for name, x in case.inputs.items()}
+            for x in inputs.values():
+                if x.dtype == np.float32 and x.size > 1:
+                    x.flat[rng.integers(x.size, size=2)] = rng.choice(self.EXTREMES[(seed + turn) % len(self.EXTREMES)], 2)
+            self._judge = Judge(dataclasses.replace(case, inputs=inputs))
+            self.case, self.values = self._judge.case, self._judge.values
+            if not any(map(self._is_undefined, case.nodes)):
+                break
+
+    def _is_undefined(self, node):
+        """A cast of a number that the integers don't hold."""
+        if node.op_type != "Cast":
+            return False
+        x, y = self.values[node.input[0]], self.values[node.output[0]]
+        return x.dtype.kind == "f" and y.dtype.kind in "iu" and not (np.trunc(x) == y).all()
+
+    def objection(self, outputs, half):
+        expected, second = self._judge.expected, self._judge.by_reference or self._judge.expected
+        for name, actual, y, other in zip(self.case.outputs, outputs, expected, second, strict=True):
+            finite = np.abs(y[np.isfinite(y)].astype(np.float64))
+            share = (5e-2 if half else 1e-2) * (y.dtype.kind == "f")
+            tolerance = share * (np.nan_to_num(np.abs(y.astype(np.float64)), posinf=0) + np.median(finite if finite.size else 0) + 1e-2)
+            is_wrong = (_distance(y, other) <= tolerance) & (_distance(actual, y) > tolerance)
+            if is_wrong.any():
+                return f"{name} is {actual[is_wrong][0]}, not {y[is_wrong][0]}; {is_wrong.sum()} of {y.size} are off"
+        return None
