@@ -49,7 +49,8 @@ static const pass preparing_passes[] = {
 static const pass planning_passes[] = {
     {"widen layers", pass_widen_layers, TRACE_NOTHING},
     {"share heads", pass_share_heads, TRACE_NOTHING},
-    {"last update", pass_last_update, TRACE_NOTHING},
+    {"scatters", pass_scatters, TRACE_NOTHING},
+    {"long lines", pass_long_lines, TRACE_NOTHING},
     {"subnormal signs", pass_subnormal_signs, TRACE_NOTHING},
     {"bytes", pass_bytes, TRACE_NOTHING},
     {"early totals", pass_early_totals, TRACE_NOTHING},

@@ -46,8 +46,11 @@ tn_status pass_int8(compilation *c);
 tn_status pass_simplify(compilation *c);
 // Finds softmax, normalisation and attention where they are spelled out.
 tn_status pass_recognise(compilation *c);
-// On the device: makes the last of a replacing scatter's updates to one place win.
-tn_status pass_last_update(compilation *c);
+// On the device: makes the last of a replacing scatter's updates to one place win, and combines many updates
+// side by side.
+tn_status pass_scatters(compilation *c);
+// On the device: sorts long lines by their digits, and scans them in pieces.
+tn_status pass_long_lines(compilation *c);
 // On the device: reads the sign of an input or a variable from its bits.
 tn_status pass_subnormal_signs(compilation *c);
 // On the device: lets a total over a whole tensor run beside the step that stores that tensor.

@@ -62,14 +62,14 @@ ir_value ir_softmax(ir_graph *g, ir_value x, int axis, bool logarithm);
 ir_value ir_normalize(ir_graph *g, ir_value x, ir_axes axes, bool centre, double epsilon);
 // `bias` may be IR_NONE. Leading axes are added as needed.
 ir_value ir_attention(ir_graph *g, ir_value q, ir_value k, ir_value v, ir_value bias, double scale,
-                      bool zero_masked_rows);
+                      ir_attention_rules rules);
 ir_value ir_scan(ir_graph *g, ir_value x, ir_combine combine, int axis);
 ir_value ir_sort(ir_graph *g, ir_value x, int axis, bool descending);
 ir_value ir_scatter(ir_graph *g, ir_value data, ir_value indices, ir_value updates, int axis,
                     ir_combine combine);
 // A replacing scatter in any order: updates that meet are equal, or nothing reads their place.
 ir_value ir_put(ir_graph *g, ir_value data, ir_value indices, ir_value updates, int axis);
-ir_value ir_suppress(ir_graph *g, ir_value boxes, ir_value candidates, ir_value limit);
+ir_value ir_suppress(ir_graph *g, ir_value boxes, ir_value candidates, ir_value limit, int64_t most);
 
 // For passes: the node of `v` again, in its layer, on other operands of the same shapes.
 ir_value ir_rebuild(ir_graph *g, ir_value v, const ir_value *operands);

@@ -222,11 +222,11 @@ static bool check_attention(ir_graph *g, const ir_value *operands, int count) {
 }
 
 ir_value ir_attention(ir_graph *g, ir_value q, ir_value k, ir_value v, ir_value bias, double scale,
-                      bool zero_masked_rows) {
+                      ir_attention_rules rules) {
   ir_value operands[] = {q, k, v, bias};
   int count = bias == IR_NONE ? 3 : 4;
   if (!check_attention(g, operands, count)) return IR_NONE;
-  if (ir_dim(g, q, -1) == 0) return ir_attention_spelled(g, q, k, v, bias, scale, zero_masked_rows);
+  if (ir_dim(g, q, -1) == 0) return ir_attention_spelled(g, q, k, v, bias, scale, rules);
   int rank = 0;
   for (int i = 0; i < count; i++) rank = (int)max_i64(rank, ir_rank(g, operands[i]));
   ir_node node = anchor_on(g, IR_ATTENTION, node_with_rank(g, q, rank));
@@ -237,7 +237,7 @@ ir_value ir_attention(ir_graph *g, ir_value q, ir_value k, ir_value v, ir_value 
   }
   set_last_dim(&node.shape, ir_dim(g, v, -1));
   node.attention.scale = scale;
-  node.attention.zero_masked_rows = zero_masked_rows;
+  node.attention.rules = rules;
   return add_product(g, &node);
 }
 
@@ -296,7 +296,7 @@ ir_value ir_put(ir_graph *g, ir_value data, ir_value indices, ir_value updates, 
   return scatter(g, data, indices, updates, axis, IR_COMBINE_REPLACE, true);
 }
 
-ir_value ir_suppress(ir_graph *g, ir_value boxes, ir_value candidates, ir_value limit) {
+ir_value ir_suppress(ir_graph *g, ir_value boxes, ir_value candidates, ir_value limit, int64_t most) {
   if (!NODE_OPERANDS_OK(g, boxes, candidates, limit) ||
       !node_check_type(g, "suppress", ir_type(g, boxes), 1U << TN_TYPE_F32) ||
       !node_check_same_type(g, "suppress", boxes, limit) ||
@@ -308,6 +308,7 @@ ir_value ir_suppress(ir_graph *g, ir_value boxes, ir_value candidates, ir_value 
   ir_node node = anchor_on(g, IR_SUPPRESS, boxes);
   node.type = TN_TYPE_BOOL;
   node.shape = *ir_shape(g, candidates);
+  node.most = most;
   add_operand(&node, candidates);
   add_operand(&node, ir_reshape(g, limit, SCALAR_SHAPE));
   return node_add(g, &node);

@@ -142,13 +142,23 @@ ir_value ir_mean(ir_graph *g, ir_value x, ir_axes axes) {
 }
 
 ir_value ir_attention_spelled(ir_graph *g, ir_value q, ir_value k, ir_value v, ir_value bias, double scale,
-                              bool zero_masked_rows) {
+                              ir_attention_rules rules) {
   tn_type wide = sum_type(ir_type(g, q)); // scores overflow fp16 before they are scaled
   ir_value scores = ir_matmul(g, ir_cast(g, q, wide), ir_cast(g, ir_swap_axes(g, k, -1, -2), wide));
   if (scale != 1) scores = ir_mul(g, scores, ir_number(g, wide, scale));
-  if (bias != IR_NONE) scores = ir_add(g, scores, ir_cast(g, bias, wide));
-  ir_value result = ir_matmul(g, ir_cast(g, ir_softmax(g, scores, -1, false), ir_type(g, q)), v);
-  if (!zero_masked_rows || g->status != TN_OK) return result;
+  if (bias != IR_NONE) {
+    bias = ir_cast(g, bias, wide);
+    scores = ir_add(g, scores, bias);
+    if (rules & IR_BIAS_REPLACES)
+      scores = ir_select(g, ir_binary(g, IR_LESS_EQUAL, bias, ir_number(g, wide, IR_REPLACING_BIAS)), bias,
+                         scores);
+  }
+  ir_value weights = ir_cast(g, ir_softmax(g, scores, -1, false), ir_type(g, q));
+  if (rules & IR_ZEROES_NAN_ROWS)
+    return ir_matmul(g, ir_select(g, ir_unary(g, IR_IS_NAN, weights), ir_number_like(g, weights, 0), weights),
+                     v);
+  ir_value result = ir_matmul(g, weights, v);
+  if (!(rules & IR_ZEROES_MASKED_ROWS) || g->status != TN_OK) return result;
   ir_value largest = ir_reduce(g, scores, IR_COMBINE_MAX, (ir_axes)1 << (ir_rank(g, scores) - 1));
   ir_value is_masked = ir_equal(g, largest, ir_number(g, wide, -INFINITY));
   return ir_select(g, is_masked, ir_number_like(g, result, 0), result);

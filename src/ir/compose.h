@@ -32,4 +32,4 @@ ir_value ir_conv_transpose_finite(ir_graph *g, ir_value x, ir_value weights,
                                   const ir_conv_attributes *attributes);
 // ir_attention as two products and a softmax.
 ir_value ir_attention_spelled(ir_graph *g, ir_value q, ir_value k, ir_value v, ir_value bias, double scale,
-                              bool zero_masked_rows);
+                              ir_attention_rules rules);

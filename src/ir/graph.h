@@ -71,7 +71,7 @@ typedef enum ir_op {
   IR_SCATTER,
   // (fp32 boxes [B, N, 4] as low y, low x, high y, high x; bool candidates [B, N]; fp32 scalar limit) gives
   // bool [B, N]: a candidate stays unless its intersection over union with an earlier one that stayed is
-  // above the limit. A box with no area overlaps nothing.
+  // above the limit. A box with no area overlaps nothing. Once `most` have stayed, the rest may go.
   IR_SUPPRESS,
   IR_OP_COUNT
 } ir_op;
@@ -96,6 +96,15 @@ typedef enum ir_edge {
 
 // Bit i stands for axis i.
 typedef uint32_t ir_axes;
+
+// What attention makes of scores that are not finite. The device's kernels follow only the first.
+enum {
+  IR_ZEROES_MASKED_ROWS = 1, // a row whose scores are all -infinity weighs nothing, and is not NaN
+  IR_ZEROES_NAN_ROWS = 2,    // nor does any other whose weights would be NaN
+  IR_BIAS_REPLACES = 4,      // a bias of IR_REPLACING_BIAS or less takes the score's place
+};
+typedef uint32_t ir_attention_rules;
+#define IR_REPLACING_BIAS (-0x1p64)
 
 typedef struct ir_conv_attributes {
   int64_t groups;
@@ -129,8 +138,9 @@ typedef struct ir_node {
     uint32_t result;              // IR_RESULT; and IR_PARAMETER, as the place among its loop's parameters
     const struct ir_block *block; // IR_IF, IR_LOOP
     const ir_custom *custom;
-    size_t span; // IR_BUNDLE: above 1, its operands are bundles that hold this many each
-    int axis;    // IR_CONCAT, IR_GATHER
+    size_t span;  // IR_BUNDLE: above 1, its operands are bundles that hold this many each
+    int axis;     // IR_CONCAT, IR_GATHER
+    int64_t most; // IR_SUPPRESS
     int order[TN_MAX_RANK];
     struct {
       int64_t start[TN_MAX_RANK], step[TN_MAX_RANK];
@@ -160,7 +170,7 @@ typedef struct ir_node {
     } normalize;
     struct {
       double scale;
-      bool zero_masked_rows; // a row whose scores are all -infinity gives 0, not NaN
+      ir_attention_rules rules;
     } attention;
     struct {
       int axis;

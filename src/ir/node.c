@@ -134,10 +134,11 @@ int node_attributes(const ir_node *node, int64_t numbers[NODE_MAX_ATTRIBUTES]) {
   case IR_NORMALIZE:
     APPEND(node->normalize.axes, node->normalize.centre, bits_of(node->normalize.epsilon));
     break;
-  case IR_ATTENTION: APPEND(bits_of(node->attention.scale), node->attention.zero_masked_rows); break;
+  case IR_ATTENTION: APPEND(bits_of(node->attention.scale), node->attention.rules); break;
   case IR_SCAN: APPEND(node->scan.axis, node->scan.combine); break;
   case IR_SCATTER: APPEND(node->scatter.axis, node->scatter.combine, node->scatter.is_unordered); break;
   case IR_SORT: APPEND(node->sort.axis, node->sort.descending); break;
+  case IR_SUPPRESS: APPEND(node->most); break;
   default: break;
   }
   for (int axis = 0; axis < node->shape.rank; axis++) count = attributes_of_axis(node, axis, numbers, count);

@@ -11,7 +11,7 @@ static void print_attributes(const ir_node *node, text *out) {
     text_format(out, " {%" PRIu32 " %d %g}", node->normalize.axes, node->normalize.centre,
                 node->normalize.epsilon);
   } else if (node->op == IR_ATTENTION) {
-    text_format(out, " {%g %d}", node->attention.scale, node->attention.zero_masked_rows);
+    text_format(out, " {%g %u}", node->attention.scale, node->attention.rules);
   } else if (node->op != IR_MAP) {
     int64_t numbers[NODE_MAX_ATTRIBUTES];
     int count = node_attributes(node, numbers);

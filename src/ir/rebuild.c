@@ -54,13 +54,13 @@ static ir_value build(ir_graph *g, ir_value v, const ir_value *x) {
     return ir_normalize(g, x[0], n->normalize.axes, n->normalize.centre, n->normalize.epsilon);
   case IR_ATTENTION:
     return ir_attention(g, x[0], x[1], x[2], n->operand_count > 3 ? x[3] : IR_NONE, n->attention.scale,
-                        n->attention.zero_masked_rows);
+                        n->attention.rules);
   case IR_SCAN: return ir_scan(g, x[0], n->scan.combine, n->scan.axis);
   case IR_SORT: return ir_sort(g, x[0], n->sort.axis, n->sort.descending);
   case IR_SCATTER:
     if (n->scatter.is_unordered) return ir_put(g, x[0], x[1], x[2], n->scatter.axis);
     return ir_scatter(g, x[0], x[1], x[2], n->scatter.axis, n->scatter.combine);
-  case IR_SUPPRESS: return ir_suppress(g, x[0], x[1], x[2]);
+  case IR_SUPPRESS: return ir_suppress(g, x[0], x[1], x[2], n->most);
   default: return v;
   }
 }

@@ -119,7 +119,7 @@ static void bad_operands_are_refused_and_the_first_failure_stays(ir_graph *g) {
   ASSERT_BUILD_FAILS(ir_add(h, a, b), "add can't take [2, 3] with [4, 5]");
   ASSERT_BUILD_FAILS(ir_matmul(h, a, b), "matmul can't take [2, 3] with [4, 5]");
   ASSERT_BUILD_FAILS(ir_concat(h, (ir_value[]){a, b}, 2, 0), "concat can't take [2, 3] with [4, 5]");
-  ASSERT_BUILD_FAILS(ir_attention(h, a, b, b, IR_NONE, 1, false), "[2, 3] with [4, 5]");
+  ASSERT_BUILD_FAILS(ir_attention(h, a, b, b, IR_NONE, 1, 0), "[2, 3] with [4, 5]");
   ASSERT_BUILD_FAILS(ir_scatter(h, a, INDICES(h, 0), b, 0, IR_COMBINE_SUM), "[2, 3] with [4, 5]");
   ASSERT_BUILD_FAILS(ir_reshape(h, a, SHAPE(7)), "[2, 3] to [7]");
   ASSERT_BUILD_FAILS(ir_broadcast(h, a, SHAPE(3)), "[2, 3] to [3]");

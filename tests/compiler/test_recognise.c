@@ -178,7 +178,8 @@ static void heads_may_be_folded_into_the_batch(ir_graph *g) {
 static void a_guard_against_nan_zeroes_masked_rows(ir_graph *g) {
   ir_value weights = ir_softmax(g, ir_add(g, raw_scores(g), padding_bias(g, -INFINITY)), -1, false);
   weights = ir_select(g, ir_unary(g, IR_IS_NAN, weights), ir_number_like(g, weights, 0), weights);
-  assert_true(assert_one_attention(g, ir_matmul(g, weights, heads(g, KEYS)))->attention.zero_masked_rows);
+  assert_true(assert_one_attention(g, ir_matmul(g, weights, heads(g, KEYS)))->attention.rules &
+              IR_ZEROES_MASKED_ROWS);
 }
 
 static void a_weak_fill_is_taken_only_where_it_is_exact(ir_graph *g) {

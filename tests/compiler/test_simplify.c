@@ -102,7 +102,7 @@ static void only_a_spatial_zero_pad_joins_a_conv(ir_graph *g) {
 static void q_k_and_v_are_one_step_with_their_biases(ir_graph *g) {
   ir_value x = float_input(g, SHAPE(2, 5, 16)), q = dense_layer(g, x, 16);
   ir_value k = ir_matmul(g, x, float_weights(g, SHAPE(16, 16))), v = dense_layer(g, x, 8);
-  plan *p = compile_checked(g, ir_attention(g, q, k, v, IR_NONE, 0.25, false), TN_PRECISION_FP16);
+  plan *p = compile_checked(g, ir_attention(g, q, k, v, IR_NONE, 0.25, 0), TN_PRECISION_FP16);
   assert_int_equal(p->steps.count, 2);
   assert_int_equal(count_map(g, IR_ADD), 1);
   assert_int_equal(ir_at(g, p->steps.items[0].root)->scalar, IR_ADD);
@@ -172,9 +172,9 @@ static void attention_that_no_kernel_holds_is_spelled_out(ir_graph *g) {
   ir_value mask = fed_input(g, TN_TYPE_F32, SHAPE(2, 2), (float[]){-INFINITY, -INFINITY, 0, 1});
   ir_value wide = float_input(g, SHAPE(2, 129)), narrow = float_input(g, SHAPE(2, 8));
   ir_value exact = ir_cast(g, narrow, TN_TYPE_F64);
-  ir_output(g, "keys", ir_attention(g, wide, wide, narrow, mask, 0.01, true));
-  ir_output(g, "values", ir_attention(g, narrow, narrow, wide, mask, 0.5, false));
-  compile_checked(g, ir_attention(g, exact, exact, exact, IR_NONE, 1, false), TN_PRECISION_MODEL);
+  ir_output(g, "keys", ir_attention(g, wide, wide, narrow, mask, 0.01, IR_ZEROES_MASKED_ROWS));
+  ir_output(g, "values", ir_attention(g, narrow, narrow, wide, mask, 0.5, 0));
+  compile_checked(g, ir_attention(g, exact, exact, exact, IR_NONE, 1, 0), TN_PRECISION_MODEL);
   assert_int_equal(count_op(g, IR_ATTENTION), 0);
 }
 

@@ -159,7 +159,7 @@ static ir_value mixed_network(ir_graph *g) {
               &(ir_conv_attributes){.groups = 203});
   x = ir_stencil(g, x, &(ir_stencil_attributes){IR_COMBINE_SUM, .window = {1, 1, 2, 3}});
   x = ir_normalize(g, ir_reshape(g, x, SHAPE(203, 19 * 14)), 1, true, 1e-5);
-  x = ir_attention(g, x, x, x, IR_NONE, 0.01, false);
+  x = ir_attention(g, x, x, x, IR_NONE, 0.01, 0);
   return ir_scan(g, ir_softmax(g, ir_matmul(g, x, ir_swap_axes(g, x, 0, 1)), 0, true), IR_COMBINE_SUM, 1);
 }
 

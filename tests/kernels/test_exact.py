@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
+from onnx.reference import ReferenceEvaluator
 
 from support.cases import Builder
-from support.nodes import Node, floats, integers, noise
+from support.nodes import Node, assert_same, floats, integers, noise
 
 on_all = pytest.mark.parametrize("target", ["cpu", "gpu", "gpu-fp16", "weak"], indirect=True)
 X = np.concatenate([noise(16, scale=5), floats(1e-9, 100)])
@@ -67,3 +68,22 @@ def test_the_last_update_of_an_element_wins(run, count, is_constant):
     node = Node("ScatterElements", 18, expected.copy(), places.tolist() if is_constant else places, updates, axis=1)
     np.put_along_axis(expected, places, updates, 1)
     np.testing.assert_array_equal(run(node.model, node.inputs)[0], expected)
+
+
+@pytest.mark.parametrize("target", ["cpu"], indirect=True)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("last_key", [np.nan, np.inf, 1e30])
+@pytest.mark.parametrize(("fill", "is_guarded"), [(-np.inf, False), (-1e9, False), (-np.inf, True)])
+def test_a_masked_key_spoils_only_the_rows_that_see_it(run, dtype, last_key, fill, is_guarded):
+    b = Builder()
+    q, k, v = (noise(1, 4, 8, dtype=dtype, scale=1, seed=seed) for seed in range(3))
+    k[0, 3, 0] = last_key
+    scores = b.MatMul(b.input(q), b.Transpose(b.input(k), perm=[0, 2, 1]))
+    weights = b.Softmax(b.Where(b.constant(np.tri(4, dtype=bool)), scores, b.constant(np.array(fill, dtype))))
+    if is_guarded:
+        weights = b.Where(b.IsNaN(weights), b.constant(np.zeros((), dtype)), weights)
+    case = b.case(b.MatMul(weights, b.input(v)))
+    with np.errstate(invalid="ignore"):
+        expected = ReferenceEvaluator(case.model).run(None, case.inputs)
+    assert np.isfinite(expected[0][0, :3]).all()
+    assert_same(run(case.model, case.inputs), expected)

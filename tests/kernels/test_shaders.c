@@ -50,7 +50,7 @@ static void add_layers(ir_graph *g) {
   for (int64_t width = 20; width <= 128; width += 108) {
     ir_value x = float_input(g, SHAPE(4, 77, width));
     ir_output(g, width == 20 ? "narrow" : "wide",
-              ir_attention(g, x, x, x, float_input(g, SHAPE(1, 1, 77)), 0.1, false));
+              ir_attention(g, x, x, x, float_input(g, SHAPE(1, 1, 77)), 0.1, 0));
   }
 }
 

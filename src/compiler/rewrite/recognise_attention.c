@@ -221,8 +221,8 @@ static ir_value drop_if_zero(rewriter *r, ir_value bias) {
   return hash_table_get(is_zero, key) == 2 ? IR_NONE : bias;
 }
 
-// A select hides any score, and a bias only ordinary ones. The keys that no query sees are zeroed, as the
-// unfilled part of a cache may hold anything.
+// A select hides any score, and on the device a bias only ordinary ones. The keys that no query sees are
+// zeroed, as the unfilled part of a cache may hold anything.
 static ir_value zero_unseen_keys(rewriter *r, ir_value k, ir_value replaced) {
   ir_graph *g = r->graph;
   if (replaced == IR_NONE || g->status != TN_OK) return k;
@@ -232,7 +232,7 @@ static ir_value zero_unseen_keys(rewriter *r, ir_value k, ir_value replaced) {
   return ir_select(g, ir_swap_axes(g, ir_cast(g, unseen, TN_TYPE_BOOL), -1, -2), ir_number_like(g, k, 0), k);
 }
 
-static ir_value build(rewriter *r, ir_value result, const score_path *path, bool zero_masked_rows) {
+static ir_value build(rewriter *r, ir_value result, const score_path *path, ir_attention_rules rules) {
   ir_graph *g = r->graph;
   const ir_node *first = ir_at(g, path->product), *second = ir_at(g, result);
   attention a = {type_of_masks(g, path, wider_type(first->type, second->type)), first->shape, .scale = 1};
@@ -244,7 +244,8 @@ static ir_value build(rewriter *r, ir_value result, const score_path *path, bool
   q = ir_cast(g, reframe(g, q, &first->shape, &a.frame), a.type);
   k = zero_unseen_keys(r, ir_cast(g, reframe(g, k, &first->shape, &a.frame), a.type), a.replaced);
   ir_value v = ir_cast(g, reframe(g, second->operands[1], &second->shape, &a.frame), a.type);
-  ir_value y = ir_attention(g, q, k, v, drop_if_zero(r, a.bias), a.scale, zero_masked_rows);
+  if (a.replaced != IR_NONE) rules |= IR_BIAS_REPLACES;
+  ir_value y = ir_attention(g, q, k, v, drop_if_zero(r, a.bias), a.scale, rules);
   return ir_cast(g, ir_reshape(g, y, &second->shape), second->type);
 }
 
@@ -261,14 +262,14 @@ static bool match_nan_guard(ir_graph *g, ir_value v, ir_value *x) {
 }
 
 // Weights that something else reads must be written out anyway, so they don't match.
-static bool match_weights(rewriter *r, ir_value *v, bool *zero_masked_rows) {
+static bool match_weights(rewriter *r, ir_value *v, ir_attention_rules *rules) {
   ir_graph *g = r->graph;
   uint32_t readers = 1;
   for (int i = 0; i < MAX_STAGES && rewrite_uses(r, *v) <= readers; i++) {
     const ir_node *node = ir_at(g, *v);
     if (node->op == IR_SOFTMAX) return !node->softmax.logarithm && node->softmax.axis == node->shape.rank - 1;
     bool is_guard = match_nan_guard(g, *v, v);
-    *zero_masked_rows |= is_guard;
+    if (is_guard) *rules |= IR_ZEROES_MASKED_ROWS | IR_ZEROES_NAN_ROWS;
     readers = is_guard ? 2 : 1;
     if (!is_guard && !is_regrouping(g, *v)) return false;
     if (!is_guard) *v = node->operands[0];
@@ -281,8 +282,7 @@ static ir_value drop_zero_bias(rewriter *r, ir_value v) {
   const ir_node *node = ir_at(g, v);
   const ir_value *x = node->operands;
   if (node->operand_count < 4 || drop_if_zero(r, x[3]) != IR_NONE) return IR_NONE;
-  ir_value y =
-      ir_attention(g, x[0], x[1], x[2], IR_NONE, node->attention.scale, node->attention.zero_masked_rows);
+  ir_value y = ir_attention(g, x[0], x[1], x[2], IR_NONE, node->attention.scale, node->attention.rules);
   return ir_broadcast(g, y, &node->shape);
 }
 
@@ -293,9 +293,9 @@ ir_value recognise_attention(rewriter *r, ir_value v) {
   if (node->op != IR_MATMUL) return IR_NONE;
   ir_value weights = node->operands[0], softmax = weights;
   tn_shape frame = with_batch(g, weights, &node->shape);
-  bool zero_masked_rows = false;
+  ir_attention_rules rules = 0;
   score_path path = {0};
-  if (!shape_equal(&frame, ir_shape(g, weights)) || !match_weights(r, &softmax, &zero_masked_rows) ||
+  if (!shape_equal(&frame, ir_shape(g, weights)) || !match_weights(r, &softmax, &rules) ||
       !trace_scores(r, ir_at(g, softmax)->operands[0], &path) || !same_rows(g, weights, path.product) ||
       !is_exact(g, &path))
     return IR_NONE;
@@ -303,5 +303,5 @@ ir_value recognise_attention(rewriter *r, ir_value v) {
   if (ir_at(g, node->operands[1])->is_constant && ir_at(g, ir_at(g, path.product)->operands[1])->is_constant)
     return IR_NONE;
   rewrite_absorb(r, softmax);
-  return build(r, v, &path, zero_masked_rows);
+  return build(r, v, &path, rules);
 }

@@ -47,3 +47,11 @@ typedef struct weighted_product {
   int result_axis, weight_axis;
 } weighted_product;
 bool match_weighted_product(const ir_graph *g, ir_value v, weighted_product *product);
+
+// For rules that compute with indices.
+static inline ir_value with_integer(ir_graph *g, ir_scalar scalar, ir_value x, int64_t number) {
+  return ir_binary(g, scalar, x, ir_integer(g, ir_type(g, x), number));
+}
+static inline ir_value count_along(ir_graph *g, tn_type type, int64_t count, int axis, int rank) {
+  return ir_along(g, ir_cast(g, ir_iota(g, count), type), axis, rank);
+}

@@ -177,7 +177,7 @@ static ir_value spell_attention(rewriter *r, ir_value v) {
   const ir_value *x = node->operands;
   if (node->op != IR_ATTENTION || kernel_holds_attention(r, node)) return IR_NONE;
   return ir_attention_spelled(r->graph, x[0], x[1], x[2], node->operand_count > 3 ? x[3] : IR_NONE,
-                              node->attention.scale, node->attention.zero_masked_rows);
+                              node->attention.scale, node->attention.rules);
 }
 
 static ir_value shape_anchor(rewriter *r, ir_value v) {

@@ -30,7 +30,7 @@ static ir_value share_heads(rewriter *r, ir_value v) {
   int64_t shared = ir_dim(g, k, 1);
   ir_value bias = node->operand_count > 3 ? in_groups(g, node->operands[3], shared) : IR_NONE;
   ir_value y = ir_attention(g, in_groups(g, node->operands[0], shared), k, values, bias,
-                            node->attention.scale, node->attention.zero_masked_rows);
+                            node->attention.scale, node->attention.rules);
   return ir_reshape(g, y, &node->shape);
 }
 

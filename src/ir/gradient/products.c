@@ -112,7 +112,7 @@ static ir_value attention_weights(ir_graph *g, const ir_node *node) {
   scores = by_number(g, IR_MUL, scores, node->attention.scale);
   if (node->operand_count > 3) scores = ir_add(g, scores, widened(g, node->operands[3]));
   ir_value weights = ir_softmax(g, scores, -1, false);
-  if (node->attention.zero_masked_rows) {
+  if (node->attention.rules & IR_ZEROES_MASKED_ROWS) {
     ir_value largest = ir_reduce(g, scores, IR_COMBINE_MAX, axis_set(node->shape.rank - 1));
     weights = except_where(g, by_number(g, IR_EQUAL, largest, -INFINITY), weights);
   }

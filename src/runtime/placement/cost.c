@@ -45,7 +45,10 @@ static double work_ms(const ir_graph *g, ir_value v, const rates *at) {
   double bytes = bytes_of(g, v);
   if (!ir_is_anchor(node->op)) return FUSED_SHARE * 2 * bytes / at->gbytes * 1e-6;
   for (int i = 0; i < node->operand_count; i++) bytes += bytes_of(g, node->operands[i]);
-  return ((double)node_flops(g, v) / at->gflops + bytes / at->gbytes) * 1e-6;
+  if (node->op == IR_SORT) bytes *= log2((double)node->shape.dims[node->sort.axis]);
+  double flops = (double)node_flops(g, v);
+  if (node->op == IR_SUPPRESS) flops *= (double)node->most;
+  return (flops / at->gflops + bytes / at->gbytes) * 1e-6;
 }
 
 static double start_ms(const ir_node *node, const rates *at) {
@@ -61,7 +64,12 @@ static double on_host(const tn_pipeline *pipeline, const ir_graph *g, ir_value v
 static double on_device(const tn_pipeline *pipeline, const ir_graph *g, ir_value v, const rates *at) {
   const vulkan_caps *caps = &pipeline->base.device->vulkan->physical.caps;
   if (caps->software) return on_host(pipeline, g, v, &software_driver);
-  return start_ms(ir_at(g, v), at) + work_ms(g, v, at) / fmax(caps->cores, 1);
+  double cores = fmax(caps->cores, 1);
+  // A line has one workgroup, which goes on to its end.
+  if (ir_at(g, v)->op == IR_SUPPRESS)
+    cores =
+        fmin(cores, (double)ir_dim(g, v, 0)) * fmax((double)ir_at(g, v)->most, 1) / (double)ir_dim(g, v, 1);
+  return start_ms(ir_at(g, v), at) + work_ms(g, v, at) / cores;
 }
 
 static bool is_narrow(const tn_pipeline *pipeline, const ir_graph *g, const ir_node *node) {

@@ -78,7 +78,7 @@ static void describe_attributes(const ir_node *from, tn_unit_node *node) {
     node->number = from->normalize.epsilon;
     break;
   case IR_ATTENTION:
-    node->operation = from->attention.zero_masked_rows ? "zero_masked" : "plain";
+    node->operation = from->attention.rules & IR_ZEROES_MASKED_ROWS ? "zero_masked" : "plain";
     node->number = from->attention.scale;
     break;
   default: break;

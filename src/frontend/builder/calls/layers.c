@@ -160,7 +160,7 @@ static void lower_attention(call_site *site) {
     bias = hide_keys(g, ir_binary(g, IR_LESS_EQUAL, ir_iota(g, ir_dim(g, k, -2)), queries), bias, q);
   }
   double scale = or_default(field_float(site->fields, "scale"), 1 / sqrt(fmax((double)ir_dim(g, q, -1), 1)));
-  site->results[0] = ir_attention(g, q, k, site->operands[2], bias, scale, mask != IR_NONE);
+  site->results[0] = ir_attention(g, q, k, site->operands[2], bias, scale, mask ? IR_ZEROES_MASKED_ROWS : 0);
 }
 
 static tn_status agree_attention(call_ports *ports) {

@@ -138,7 +138,7 @@ static void lower_attention(onnx_node *node) {
   v = ir_cast(g, v, type);
   bool whole = onnx_float(node, "softcap", 0) <= 0 && !onnx_wants_output(node, 3) &&
                (precision == type || precision == sums);
-  ir_value y = whole ? ir_attention(g, q, k, v, bias, scale, bias != IR_NONE)
+  ir_value y = whole ? ir_attention(g, q, k, v, bias, scale, bias ? IR_ZEROES_MASKED_ROWS : 0)
                      : attend_in_stages(node, (ir_value[]){q, k, v}, bias, scale);
   onnx_output(node, 0, ir_rank(g, onnx_input(node, Q)) == 3 ? onnx_merge_heads(g, y) : y);
 }

@@ -45,7 +45,7 @@ static ir_value attend(onnx_node *node, const ir_value qkv[3], int64_t past, ir_
   if (!onnx_match_heads(node, q, &k, &v, bias)) return IR_NONE;
   double scale = onnx_float(node, "scale", 0);
   return onnx_merge_heads(
-      g, ir_attention(g, q, k, v, bias, scale != 0 ? scale : 1 / sqrt((double)ir_dim(g, q, 3)), false));
+      g, ir_attention(g, q, k, v, bias, scale != 0 ? scale : 1 / sqrt((double)ir_dim(g, q, 3)), 0));
 }
 
 // `projected` holds the queries, the keys and the values side by side.

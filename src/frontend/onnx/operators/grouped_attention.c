@@ -184,7 +184,7 @@ static void lower_grouped_attention(onnx_node *node) {
   if (scale == 0) scale = 1 / sqrt((double)ir_dim(g, d.qkv[QUERY], 3));
   bool is_plain = onnx_float(node, "softcap", 0) <= 0 && !onnx_has_input(node, SINKS) &&
                   onnx_int(node, "smooth_softmax", 0) != 1 && !onnx_wants_output(node, 3);
-  ir_value y = is_plain ? ir_attention(g, qkv[QUERY], qkv[KEY], qkv[VALUE], bias, scale, false)
+  ir_value y = is_plain ? ir_attention(g, qkv[QUERY], qkv[KEY], qkv[VALUE], bias, scale, 0)
                         : attend_in_stages(node, &d, qkv, bias, scale);
   onnx_output(node, 0, onnx_merge_heads(g, ir_reshape(g, y, ir_shape(g, d.qkv[QUERY]))));
 }

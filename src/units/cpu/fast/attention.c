@@ -52,9 +52,13 @@ static void weigh(const attention_job *job, int64_t keys, const float *bias, flo
     cpu_copy_run(sizeof(float), keys, scratch + a->bias_at, 1, bias, a->column_stride[BIAS]);
     bias = scratch + a->bias_at;
   }
+  ir_attention_rules rules = job->node->attention.rules;
+  if (bias && rules & IR_BIAS_REPLACES)
+    for (int64_t i = 0; i < keys; i++) scores[i] = bias[i] <= (float)IR_REPLACING_BIAS ? 0 : scores[i];
   bool sees =
       vector_kernels_get()->softmax(keys, scores, scores, (float)job->node->attention.scale, bias, false);
-  if (!sees && job->node->attention.zero_masked_rows) memset(scores, 0, (size_t)keys * sizeof *scores);
+  if ((!sees && rules & IR_ZEROES_MASKED_ROWS) || (rules & IR_ZEROES_NAN_ROWS && isnan(scores[0])))
+    memset(scores, 0, (size_t)keys * sizeof *scores);
 }
 
 // A decoder's cache ends in room that no query sees.

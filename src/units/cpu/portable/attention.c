@@ -28,20 +28,19 @@ static void weigh(const attention_job *job, int64_t query, void *scores, double 
   const void *bias =
       job->bias ? cpu_at(job->bias, job->type, cpu_walk_offset(&job->bias_rows, 0, query)) : NULL;
   double scale = job->node->attention.scale;
-  bool is_masked = true;
-  for (int64_t i = 0; i < job->keys; i++) {
+  ir_attention_rules rules = job->node->attention.rules;
+  bool is_masked = true, is_single = job->type == TN_TYPE_F32;
+  for (int64_t i = 0, at = 0; i < job->keys; i++, at += job->bias_step) {
+    double added = !bias ? 0 : is_single ? ((const float *)bias)[at] : ((const double *)bias)[at];
     // In the scores' own type, so that a large mask swallows a score as it does in the model.
-    if (job->type == TN_TYPE_F32)
-      line[i] =
-          (float)(scale * ((float *)scores)[i]) + (bias ? ((const float *)bias)[i * job->bias_step] : 0);
-    else
-      line[i] = scale * ((double *)scores)[i] + (bias ? ((const double *)bias)[i * job->bias_step] : 0);
+    line[i] = is_single ? (float)(scale * ((float *)scores)[i]) + (float)added
+                        : scale * ((double *)scores)[i] + added;
+    if (rules & IR_BIAS_REPLACES && added <= IR_REPLACING_BIAS) line[i] = added;
     is_masked &= line[i] == -INFINITY;
   }
-  if (is_masked && job->node->attention.zero_masked_rows)
+  cpu_softmax_line(line, job->keys, false);
+  if (rules & (is_masked ? IR_ZEROES_MASKED_ROWS : IR_ZEROES_NAN_ROWS) && isnan(line[0]))
     memset(line, 0, (size_t)job->keys * sizeof *line);
-  else
-    cpu_softmax_line(line, job->keys, false);
   type_convert(job->type, scores, TN_TYPE_F64, line, (size_t)job->keys);
 }
 

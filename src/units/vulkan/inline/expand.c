@@ -81,7 +81,7 @@ ir_value expand_node(writer *w, ir_value v) {
   case IR_STENCIL: return expand_stencil(g, node);
   case IR_ATTENTION:
     return ir_attention_spelled(g, x[0], x[1], x[2], node->operand_count > 3 ? x[3] : IR_NONE,
-                                node->attention.scale, node->attention.zero_masked_rows);
+                                node->attention.scale, node->attention.rules);
   default: return v;
   }
 }

@@ -81,7 +81,7 @@ static void emit_attention(shader *s, const attention *a, const attention_tile *
   shader_setting(s, "KEY_WIDTH", t->key_width);
   shader_setting(s, "VALUE_WIDTH", t->value_width);
   shader_setting(s, "HAS_BIAS", node->operand_count > 3);
-  shader_setting(s, "ZERO_MASKED_ROWS", node->attention.zero_masked_rows);
+  shader_setting(s, "ZERO_MASKED_ROWS", node->attention.rules & IR_ZEROES_MASKED_ROWS);
   shader_setting_text(s, "SCALE", shader_float(s, (float)node->attention.scale));
   shader_size(s, "KEYS", a->keys);
   shader_size(s, "QUERY_TILES", queries / t->queries);

@@ -1,0 +1,128 @@
+// The sort kernel compares all pairs, and the scan kernel gives a line one workgroup. Long lines need more.
+#include "compiler/rewrite/long_lines.h"
+
+#include "base/number.h"
+#include "base/type.h"
+
+// Sorting by digits takes dozens of steps, and about this many comparisons for each byte of a key.
+#define PAIRS_A_BYTE 512
+#define MANY_PAIRS (1 << 28)
+#define MOST_DIGIT_BITS 7
+#define LONG_SCAN 65536
+#define SCAN_PIECE 1024
+
+// [lines, pieces, piece]
+static ir_value in_pieces(ir_graph *g, ir_value lines, int64_t piece, ir_value fill) {
+  int64_t length = ir_dim(g, lines, 1), pieces = divide_up(length, piece);
+  lines = ir_pad(g, lines, (int64_t[2]){0}, (int64_t[2]){0, pieces * piece - length}, IR_EDGE_FILL, fill);
+  return ir_reshape(g, lines, SHAPE(ir_dim(g, lines, 0), pieces, piece));
+}
+
+// The last two axes as one.
+static ir_value joined(ir_graph *g, ir_value x) {
+  return ir_reshape(g, x, SHAPE(ir_dim(g, x, 0), ir_elements(g, x) / ir_dim(g, x, 0)));
+}
+
+static ir_value to_lines(ir_graph *g, ir_value x, int axis) {
+  int64_t length = ir_dim(g, x, axis);
+  return ir_reshape(g, ir_move_axis(g, x, axis, -1), SHAPE(ir_elements(g, x) / length, length));
+}
+
+// Also drops the padding.
+static ir_value from_lines(ir_graph *g, ir_value lines, ir_value like, int axis) {
+  lines = ir_narrow(g, lines, 1, 0, ir_dim(g, like, axis));
+  return ir_move_axis(g, ir_reshape(g, lines, ir_shape(g, ir_move_axis(g, like, axis, -1))), -1, axis);
+}
+
+// Each piece of a long line starts from the total of those before it. The result may have padding.
+static ir_value scan_lines(ir_graph *g, ir_value lines, ir_combine combine) {
+  if (ir_dim(g, lines, 1) <= LONG_SCAN) return ir_scan(g, lines, combine, 1);
+  ir_value identity = ir_identity(g, ir_type(g, lines), combine),
+           x = in_pieces(g, lines, SCAN_PIECE, identity);
+  ir_value starts = ir_pad(g, ir_scan(g, ir_reduce(g, x, combine, 1u << 2), combine, 1), (int64_t[3]){0, 1},
+                           (int64_t[3]){0, -1}, IR_EDGE_FILL, identity);
+  return joined(g,
+                ir_binary(g, combine == IR_COMBINE_SUM ? IR_ADD : IR_MUL, starts, ir_scan(g, x, combine, 2)));
+}
+
+static ir_value count_marks(ir_graph *g, ir_value marks, ir_value worth) {
+  ir_value terms = ir_select(g, marks, worth, ir_integer(g, TN_TYPE_I32, 0));
+  return joined(g, ir_reduce(g, terms, IR_COMBINE_SUM, 1u << 3));
+}
+
+// Where a stable sort puts each of [lines, pieces, base] digits. A running count, by digit and then by piece,
+// says where a piece's equal digits end, and each steps back over those that follow it.
+static ir_value places_of_digits(ir_graph *g, ir_value digits) {
+  int64_t pieces = ir_dim(g, digits, 1), base = ir_dim(g, digits, 2);
+  ir_value is_digit = ir_equal(g, ir_unsqueeze(g, digits, 1), count_along(g, TN_TYPE_I32, base, 1, 4));
+  ir_value ends = scan_lines(g, count_marks(g, is_digit, ir_integer(g, TN_TYPE_I32, 1)), IR_COMBINE_SUM);
+  ir_value follows = ir_binary(g, IR_LESS_EQUAL, count_along(g, TN_TYPE_I32, base, 2, 4),
+                               count_along(g, TN_TYPE_I32, base, 3, 4));
+  ir_value back = count_marks(g, ir_equal(g, ir_unsqueeze(g, digits, 3), ir_unsqueeze(g, digits, 2)),
+                              ir_cast(g, follows, TN_TYPE_I32));
+  ir_value own =
+      ir_add(g, with_integer(g, IR_MUL, digits, pieces), count_along(g, TN_TYPE_I32, pieces, 1, 3));
+  return ir_sub(g, ir_gather(g, ends, joined(g, own), 1), back);
+}
+
+// The padding stays last, since its digits are the largest.
+ir_value sort_by_digits(ir_graph *g, ir_value keys, int axis, int bits) {
+  int64_t digit_bits = divide_up(bits, divide_up(bits, MOST_DIGIT_BITS)), base = (int64_t)1 << digit_bits;
+  ir_value lines =
+      in_pieces(g, to_lines(g, keys, axis), base, ir_identity(g, ir_type(g, keys), IR_COMBINE_MIN));
+  tn_shape pieces = *ir_shape(g, lines);
+  lines = joined(g, lines);
+  ir_value order =
+      ir_broadcast(g, count_along(g, TN_TYPE_I32, ir_dim(g, lines, 1), 1, 2), ir_shape(g, lines));
+  for (int64_t shift = 0; shift < bits; shift += digit_bits) {
+    ir_value digits = with_integer(g, IR_SHIFT_RIGHT, ir_gather(g, lines, order, 1), shift);
+    digits = ir_cast(g, with_integer(g, IR_AND, digits, base - 1), TN_TYPE_I32);
+    order = ir_put(g, ir_full(g, TN_TYPE_I32, ir_shape(g, lines), 0),
+                   places_of_digits(g, ir_reshape(g, digits, &pieces)), order, 1);
+  }
+  return from_lines(g, order, keys, axis);
+}
+
+// Unsigned integers that rise as the numbers do.
+static ir_value keys_of(ir_graph *g, ir_value x) {
+  tn_type type = ir_type(g, x);
+  if (type == TN_TYPE_U32 || type == TN_TYPE_U64) return x;
+  bool is_long = tn_type_size(type) == 8;
+  tn_type whole = is_long ? TN_TYPE_I64 : TN_TYPE_I32;
+  int64_t most = is_long ? INT64_MAX : INT32_MAX;
+  if (type_is_float(type)) {
+    ir_value bits = ir_bitcast(g, is_long ? x : ir_cast(g, x, TN_TYPE_F32), whole);
+    ir_value size = with_integer(g, IR_AND, bits, most);
+    x = ir_select(g, ir_unary(g, IR_IS_NAN, x), ir_integer(g, whole, most),
+                  ir_select(g, with_integer(g, IR_LESS, bits, 0), ir_unary(g, IR_NEG, size), size));
+  }
+  x = with_integer(g, IR_XOR, ir_cast(g, x, whole), -most - 1);
+  return ir_bitcast(g, x, is_long ? TN_TYPE_U64 : TN_TYPE_U32);
+}
+
+static ir_value sort_long_lines(ir_graph *g, const ir_node *node) {
+  int64_t length = node->shape.dims[node->sort.axis];
+  int bytes = tn_type_size(ir_type(g, node->operands[0])) == 8 ? 8 : 4;
+  if (length <= (int64_t)PAIRS_A_BYTE * bytes || shape_elements(&node->shape) <= MANY_PAIRS / length ||
+      length > INT32_MAX / 2)
+    return IR_NONE;
+  ir_value keys = keys_of(g, node->operands[0]);
+  if (node->sort.descending) keys = ir_unary(g, IR_NOT, keys);
+  return ir_cast(g, sort_by_digits(g, keys, node->sort.axis, 8 * bytes), TN_TYPE_I64);
+}
+
+static ir_value scan_long_lines(ir_graph *g, const ir_node *node) {
+  ir_value x = node->operands[0];
+  if (ir_dim(g, x, node->scan.axis) <= LONG_SCAN) return IR_NONE;
+  tn_type wide = type_is_float(node->type) && node->type != TN_TYPE_F64 ? TN_TYPE_F32 : node->type;
+  ir_value lines = scan_lines(g, to_lines(g, ir_cast(g, x, wide), node->scan.axis), node->scan.combine);
+  return ir_cast(g, from_lines(g, lines, x, node->scan.axis), node->type);
+}
+
+static ir_value cut_lines(rewriter *r, ir_value v) {
+  const ir_node *node = ir_at(r->graph, v);
+  if (node->op == IR_SORT) return sort_long_lines(r->graph, node);
+  return node->op == IR_SCAN ? scan_long_lines(r->graph, node) : IR_NONE;
+}
+
+tn_status pass_long_lines(compilation *c) { return c->on_device ? rewrite_graph(c, cut_lines, NULL) : TN_OK; }
