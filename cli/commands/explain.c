@@ -61,10 +61,11 @@ static tn_plan *explain(job *work, tn_pipeline *pipeline) {
   tn_plan *plan = NULL;
   tn_run_desc run = inputs_complete(&work->inputs, work->given);
   progress("Timing the steps");
-  tn_status status = tn_explain(
-      pipeline,
-      TN_DESC(tn_explain_desc, .run = &run, .warmup_runs = 1, .timed_runs = TIMED_RUNS, .time_steps = true),
-      &plan);
+  tn_status status =
+      tn_explain(pipeline,
+                 TN_DESC(tn_explain_desc, .run = &run, .warmup_runs = 1, .timed_runs = TIMED_RUNS,
+                         .time_steps = true, .flags = work->explain_flags),
+                 &plan);
   progress_clear();
   if (status == TN_ERROR_ARGUMENT && work->inputs.lacks_files) return job_explain(work, pipeline);
   require_of(work->given->model, status);
@@ -77,6 +78,7 @@ exit_status explain_command(const options *given) {
   tn_compile_desc desc = job_compile_desc(&work);
   if (given->layers) desc.on_obstacle = print_obstacle;
   tn_pipeline *pipeline = job_compile(&work, &desc);
+  if (given->json) work.explain_flags = TN_EXPLAIN_REGISTERS;
   tn_plan *plan = explain(&work, pipeline);
   const tn_plan_info *info = tn_plan_get_info(plan);
   if (given->html) write_page(&work, plan);

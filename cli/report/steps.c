@@ -10,6 +10,8 @@ const char *step_layers_text(const tn_step *step) {
   return text;
 }
 
+static json_t *json_count(int32_t count) { return count < 0 ? json_null() : json_size((size_t)count); }
+
 json_t *step_json(const tn_step *step) {
   return OBJECT({"unit", json_text(tn_unit_name(step->unit))}, {"kernel", json_text(step->kernel)},
                 {"layers", json_texts(step->layers, step->layer_count)},
@@ -18,7 +20,8 @@ json_t *step_json(const tn_step *step) {
                 {"shape", json_shape(&step->shape)}, {"dispatches", json_size(step->dispatches)},
                 {"barrier", json_boolean(step->barrier)}, {"copy", json_boolean(step->is_copy)},
                 {"depth", json_size(step->depth)}, {"ms", json_time(step->ms)},
-                {"flops", json_size(step->flops)}, {"bytes", json_size(step->bytes)});
+                {"flops", json_size(step->flops)}, {"bytes", json_size(step->bytes)},
+                {"registers", json_count(step->registers)}, {"spills", json_count(step->spills)});
 }
 
 void add_plan_totals(json_t *report, const tn_plan_info *plan) {

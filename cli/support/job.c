@@ -240,11 +240,15 @@ tn_plan *job_explain(job *work, tn_pipeline *pipeline) {
   tn_plan *plan = NULL;
   if (tn_pipeline_get_info(pipeline)->needs_host) {
     tn_run_desc run = inputs_complete(&work->inputs, work->given);
-    tn_status status = tn_explain(pipeline, TN_DESC(tn_explain_desc, .run = &run), &plan);
+    tn_status status =
+        tn_explain(pipeline, TN_DESC(tn_explain_desc, .run = &run, .flags = work->explain_flags), &plan);
     if (!blames_generated_inputs(work, status)) require_of(work->given->model, status);
   }
   if (!plan)
-    require(tn_explain(pipeline, TN_DESC(tn_explain_desc, .profile = job_profile(work, pipeline)), &plan));
+    require(tn_explain(
+        pipeline,
+        TN_DESC(tn_explain_desc, .profile = job_profile(work, pipeline), .flags = work->explain_flags),
+        &plan));
   return plan;
 }
 

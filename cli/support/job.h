@@ -23,6 +23,7 @@ typedef struct job {
   uint64_t tile_budget;
   tn_tiling *tiling; // the last compile's, if it has one; job_run then goes through all of its panes
   double load_ms, compile_ms;
+  uint64_t explain_flags; // for job_explain
 } job;
 
 // Loads the model. Its inputs are read next, by job_read_inputs.

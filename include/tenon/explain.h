@@ -11,6 +11,11 @@ extern "C" {
 // A report. It needs neither its pipeline nor its device to stay alive.
 typedef struct tn_plan tn_plan;
 
+typedef enum tn_explain_flag {
+  // Asks the driver for each step's registers and spills. For that, it compiles the shaders again.
+  TN_EXPLAIN_REGISTERS = 1,
+} tn_explain_flag;
+
 typedef struct tn_explain_desc {
   size_t struct_size;
   size_t profile; // the one to describe, if there is no `run`
@@ -24,6 +29,7 @@ typedef struct tn_explain_desc {
   // If not NULL, the pipeline is run so, and the report is of that run. Timing needs this, and so does a full
   // report of shapes that are compiled just in time or depend on data.
   const tn_run_desc *run;
+  uint64_t flags; // tn_explain_flag bits
 } tn_explain_desc;
 
 // `desc` may be NULL.
@@ -63,6 +69,9 @@ typedef struct tn_step {
   double ms;      // on whichever unit it runs, if steps were timed
   uint32_t depth; // how many branches and loops are around it
   bool is_copy;   // between the host and the device, in a plan that is split; it computes no layer
+  // With TN_EXPLAIN_REGISTERS, the most of any of its kernels, as the driver counts them. Each is negative
+  // if the driver doesn't say.
+  int32_t registers, spills;
 } tn_step;
 
 // A layer on one unit.

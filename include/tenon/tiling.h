@@ -26,7 +26,7 @@ TN_API tn_status tn_tiling_create(tn_device *device, tn_graph *graph, const tn_t
 TN_API void tn_tiling_retain(tn_tiling *tiling);
 TN_API void tn_tiling_release(tn_tiling *tiling);
 
-// As tn_run, on the whole inputs, with one submit for each tile.
+// As tn_run, on the whole inputs, with one run for each tile.
 TN_API tn_status tn_tiling_run(tn_tiling *tiling, const tn_run_desc *desc, tn_result **result);
 
 typedef struct tn_tiling_info {

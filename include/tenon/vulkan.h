@@ -31,6 +31,12 @@ typedef struct tn_vulkan_allocation {
   void *handle; // the allocator's own, such as a VmaAllocation
 } tn_vulkan_allocation;
 
+// These are called from any thread, and must not call Tenon. `needs` names one memory type. After an
+// out-of-memory error, Tenon may ask for another type, or for less.
+typedef VkResult (*tn_vulkan_allocate_fn)(void *user, const VkMemoryRequirements *needs, bool is_mapped,
+                                          tn_vulkan_allocation *allocation);
+typedef void (*tn_vulkan_free_fn)(void *user, const tn_vulkan_allocation *allocation);
+
 typedef struct tn_vulkan_desc {
   size_t struct_size;
   VkInstance instance; // made for Vulkan 1.2 or later
@@ -52,13 +58,10 @@ typedef struct tn_vulkan_desc {
   // If not NULL, streams upload on this queue while `queue` computes. It is used under the same lock.
   uint32_t transfer_family;
   VkQueue transfer_queue;
-  // If not NULL, all of Tenon's Vulkan memory comes from these: weights, staging, tensors and heaps. `needs`
-  // names one memory type, and after an out-of-memory error Tenon may ask for another, or for less. They get
-  // `user`, are called from any thread, and must not call Tenon. The device's last release frees what is
-  // left.
-  VkResult (*allocate_memory)(void *user, const VkMemoryRequirements *needs, bool is_mapped,
-                              tn_vulkan_allocation *allocation);
-  void (*free_memory)(void *user, const tn_vulkan_allocation *allocation);
+  // If not NULL, all of Tenon's Vulkan memory comes from these: weights, staging, tensors and heaps. The
+  // device's last release frees what is left.
+  tn_vulkan_allocate_fn allocate_memory;
+  tn_vulkan_free_fn free_memory;
 } tn_vulkan_desc;
 
 // The application's objects must outlive the device's last release, and Tenon never destroys them.

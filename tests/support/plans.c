@@ -134,7 +134,7 @@ static tn_status run_on_device(const test_plan *t, const test_data *data) {
     device->vk.CmdFillBuffer(commands->buffer, t->heap.buffer, t->heap.offset, t->heap.bytes,
                              POISON * 0x01010101U);
   vulkan_full_barrier(device, commands->buffer);
-  if (!t->program.is_streamed) vulkan_program_encode(&t->program, commands->buffer, &t->pass);
+  if (!t->program.is_streamed) vulkan_program_encode(&t->program, commands, &t->pass);
   require(vulkan_commands_finish(device, commands));
   vulkan_commands_return(device, commands);
   if (t->program.is_streamed) TRY(vulkan_program_stream(&t->program, &t->pass, data->timeout_ns));

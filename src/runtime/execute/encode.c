@@ -24,7 +24,7 @@ tn_status tn_vulkan_encode(VkCommandBuffer command_buffer, tn_pipeline *pipeline
   vulkan_pass pass;
   const vulkan_program *program = NULL;
   TRY(encode_prepare(command_buffer, pipeline, arguments, heap, &pass, &program));
-  vulkan_program_encode(program, command_buffer, &pass);
+  vulkan_program_encode(program, &(vulkan_commands){command_buffer}, &pass);
   return TN_OK;
 }
 

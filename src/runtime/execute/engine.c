@@ -47,7 +47,7 @@ static tn_status record_leg(const flight *f, leg *one, void *context) {
   if (!one->commands)
     TRY((one->lane ? vulkan_lane_commands_take : vulkan_commands_take)(vulkan, &one->commands));
   TRY(vulkan_commands_begin(vulkan, one->commands));
-  TRY(f->calls->record(context, (size_t)(one - f->legs), one->commands->buffer));
+  TRY(f->calls->record(context, (size_t)(one - f->legs), one->commands));
   return vulkan_commands_end(vulkan, one->commands);
 }
 

@@ -1,6 +1,6 @@
 // The one way in which passes run on Tenon's own queues.
 //
-// A flight is a row of legs, each a command buffer or work of the host's. Starting it stages, records and
+// A flight is a row of legs, each commands for a queue or work of the host's. Starting it stages, records and
 // submits them in order. Finishing it waits for them and collects what they made. It can then fly again, with
 // the commands that it has. One thread uses it at a time.
 #pragma once
@@ -20,7 +20,7 @@ typedef struct leg {
 // `stage` and `collect` may be NULL.
 typedef struct flight_calls {
   tn_status (*stage)(void *context, size_t index);
-  tn_status (*record)(void *context, size_t index, VkCommandBuffer buffer);
+  tn_status (*record)(void *context, size_t index, vulkan_commands *commands);
   tn_status (*collect)(void *context, size_t index);
 } flight_calls;
 

@@ -1,24 +1,10 @@
 // Splits a pass into parts of about equal cost.
-#include "plan/traits.h"
 #include "runtime/execute/encode.h"
 
 #include <tenon/vulkan.h>
 
-// Costs are in bytes of traffic, and only their proportions matter.
-#define DISPATCH_COST 4e6
-#define FLOPS_PER_BYTE 32.0
-
-static const plan_step *step_of(const vulkan_program *program, size_t dispatch) {
-  return &program->plan->steps.items[program->dispatches.items[dispatch].step];
-}
-
 static double cost_of(const vulkan_program *program, size_t dispatch) {
-  const plan *p = program->plan;
-  const plan_step *step = step_of(program, dispatch);
-  if (step->kind != PLAN_COMPUTE || program->dispatches.items[dispatch].is_verdict) return DISPATCH_COST;
-  double cost = DISPATCH_COST + (double)p->tensor_of[step->root]->bytes;
-  for (int i = 0; i < step->read_count; i++) cost += (double)p->tensor_of[step->reads[i]]->bytes;
-  return step->anchor ? cost + (double)node_flops(p->graph, step->anchor) / FLOPS_PER_BYTE : cost;
+  return program->dispatches.items[dispatch].seconds;
 }
 
 // The first dispatch that may start a part, and whose middle lies past this share of the whole.
@@ -55,7 +41,7 @@ tn_status tn_vulkan_encode_part(VkCommandBuffer command_buffer, tn_pipeline *pip
     barrier_after_shaders(program, command_buffer, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                           VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT |
                               VK_ACCESS_UNIFORM_READ_BIT);
-  vulkan_program_encode_part(program, command_buffer, &pass, first, end);
+  vulkan_program_encode_part(program, &(vulkan_commands){command_buffer}, &pass, first, end);
   if (program->can_fault)
     barrier_after_shaders(program, command_buffer, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
   return TN_OK;

@@ -106,22 +106,23 @@ static void record_poison(const tn_device *device, VkCommandBuffer buffer, const
   }
 }
 
-static void record_pass(const round_trip *trip, VkCommandBuffer buffer) {
+static void record_pass(const round_trip *trip, vulkan_commands *commands) {
   const tn_device *device = trip->base.device;
   const vulkan_program *program = device_program(trip->recorded);
-  record_poison(device, buffer, trip->pass.heap, (span){0, trip->recorded->heap_bytes});
-  record_poison(device, buffer, &trip->room.device, (span){trip->room.input_bytes, trip->room.all_bytes});
+  record_poison(device, commands->buffer, trip->pass.heap, (span){0, trip->recorded->heap_bytes});
+  record_poison(device, commands->buffer, &trip->room.device,
+                (span){trip->room.input_bytes, trip->room.all_bytes});
   if (program->is_streamed) return;
-  vulkan_full_barrier(device->vulkan, buffer);
-  vulkan_program_encode_part(program, buffer, &trip->pass, 0, program->dispatches.count);
-  vulkan_full_barrier(device->vulkan, buffer);
+  vulkan_full_barrier(device->vulkan, commands->buffer);
+  vulkan_program_encode_part(program, commands, &trip->pass, 0, program->dispatches.count);
+  vulkan_full_barrier(device->vulkan, commands->buffer);
 }
 
-static tn_status record(void *context, size_t index, VkCommandBuffer buffer) {
+static tn_status record(void *context, size_t index, vulkan_commands *commands) {
   const round_trip *trip = ((const journey *)context)->trip;
-  record_copy(trip, buffer, trip->in[index], true);
-  if (index == trip->pass_leg) record_pass(trip, buffer);
-  record_copy(trip, buffer, trip->out[index], false);
+  record_copy(trip, commands->buffer, trip->in[index], true);
+  if (index == trip->pass_leg) record_pass(trip, commands);
+  record_copy(trip, commands->buffer, trip->out[index], false);
   return TN_OK;
 }
 

@@ -64,7 +64,9 @@ static tn_status call_user(tn_status status, const char *function) {
 }
 
 // `staging` is NULL in an application's command buffer.
-static tn_status encode_operation(const operation *op, VkCommandBuffer buffer, const vulkan_range *staging) {
+static tn_status encode_operation(const operation *op, vulkan_commands *commands,
+                                  const vulkan_range *staging) {
+  VkCommandBuffer buffer = commands->buffer;
   tn_device *device = op->base.device;
   vulkan_device *vulkan = device->vulkan;
   const vulkan_range *first = op->tensor_count ? &op->tensors[0]->memory.range : NULL;
@@ -86,7 +88,7 @@ static tn_status encode_operation(const operation *op, VkCommandBuffer buffer, c
   case OPERATION_PASS:
     pass.fault = staging ? vulkan_range_at(staging, op->staging).address : op->callers_table->fault.address;
     pass.seed = device_choose_seed(device, op->table->seed);
-    vulkan_program_encode(device_program(op->table->chosen), buffer, &pass);
+    vulkan_program_encode(device_program(op->table->chosen), commands, &pass);
     return TN_OK;
   default: return call_user(op->user.record(op->user.user, buffer), "record");
   }
@@ -104,11 +106,11 @@ static void encode_barrier(const script *from, VkCommandBuffer buffer) {
   vulkan->vk.CmdPipelineBarrier(buffer, stages, stages, 0, 1, &memory, 0, NULL, 0, NULL);
 }
 
-static tn_status encode_stretch(const script *from, size_t first, size_t end, VkCommandBuffer buffer,
+static tn_status encode_stretch(const script *from, size_t first, size_t end, vulkan_commands *commands,
                                 const vulkan_range *staging) {
   for (size_t i = first; i < end; i++) {
-    if (from->operations[i]->needs_barrier) encode_barrier(from, buffer);
-    TRY(fail_context(encode_operation(from->operations[i], buffer, staging), "operation %zu", i));
+    if (from->operations[i]->needs_barrier) encode_barrier(from, commands->buffer);
+    TRY(fail_context(encode_operation(from->operations[i], commands, staging), "operation %zu", i));
   }
   return TN_OK;
 }
@@ -119,7 +121,7 @@ tn_status script_encode(const script *from, VkCommandBuffer buffer) {
     if (op->is_on_host || op->kind <= OPERATION_DOWNLOAD || op->user.before || op->user.after)
       return fail(TN_ERROR_UNSUPPORTED, "operation %zu needs the host, so a command buffer can't hold it", i);
   }
-  return encode_stretch(from, 0, from->count, buffer, NULL);
+  return encode_stretch(from, 0, from->count, &(vulkan_commands){buffer}, NULL);
 }
 
 static tn_status pass_on_host(const operation *op) {
@@ -179,10 +181,10 @@ static tn_status visit_stretch(const playback *p, size_t index,
 static tn_status stage(void *context, size_t index) { return visit_stretch(context, index, before_submit); }
 static tn_status collect(void *context, size_t index) { return visit_stretch(context, index, after_finish); }
 
-static tn_status record(void *context, size_t index, VkCommandBuffer buffer) {
+static tn_status record(void *context, size_t index, vulkan_commands *commands) {
   const playback *p = context;
   const size_t *starts = p->script->stretch_starts;
-  return encode_stretch(p->script, starts[index], starts[index + 1], buffer, &p->staging);
+  return encode_stretch(p->script, starts[index], starts[index + 1], commands, &p->staging);
 }
 
 static tn_status start(playback *p) {

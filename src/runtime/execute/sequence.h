@@ -1,6 +1,6 @@
 // A sequence's operations, and its playbacks.
 //
-// The operations fall into stretches. Each is one command buffer, or one operation of the host's. Uploads are
+// The operations fall into stretches. Each is a row of commands, or one operation of the host's. Uploads are
 // staged before their stretch is submitted, and downloads are copied out after it has finished.
 #pragma once
 

@@ -67,10 +67,10 @@ typedef struct whole_pass {
   const vulkan_pass *pass;
 } whole_pass;
 
-static tn_status record_pass(void *context, size_t index, VkCommandBuffer buffer) {
+static tn_status record_pass(void *context, size_t index, vulkan_commands *commands) {
   (void)index;
   const whole_pass *whole = context;
-  vulkan_program_encode(whole->program, buffer, whole->pass);
+  vulkan_program_encode(whole->program, commands, whole->pass);
   return TN_OK;
 }
 

@@ -68,7 +68,7 @@ tn_status object_check_on(const void *self, const char *noun, const tn_device *d
 
 ENDS_WITH(tn_compile_desc, widening_count);
 ENDS_WITH(tn_device_desc, user);
-ENDS_WITH(tn_explain_desc, run);
+ENDS_WITH(tn_explain_desc, flags);
 ENDS_WITH(tn_run_desc, user);
 ENDS_WITH(tn_slice_desc, host_strides);
 ENDS_WITH(tn_submit_desc, signal_value);

@@ -130,6 +130,7 @@ static tn_status add_stage(void *context, specialisation *s, runner *r, const ho
     return TN_OK;
   }
   size_t first_step = report->list.steps.count;
+  report->list.counts_registers = desc->flags & TN_EXPLAIN_REGISTERS;
   step_timing timing = {call->pipeline, r, pass, desc->warmup_runs, desc->timed_runs, desc->time_steps};
   TRY(steps_add(&report->list, s, r ? &timing : NULL));
   report->info = report->list.totals;

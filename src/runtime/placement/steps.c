@@ -4,6 +4,7 @@
 #include "ir/shape.h"
 #include "plan/traits.h"
 #include "runtime/placement/placement.h"
+#include "units/vulkan/inspect.h"
 #include "units/vulkan/timing.h"
 
 #include <math.h>
@@ -42,6 +43,7 @@ static void add_step(lister *l, tn_step shown, plan_values values) {
   step.shown.reason = arena_string(list->memory, is_pinned ? "it is pinned" : shown.reason);
   step.shown.kernel = arena_string(list->memory, shown.kernel);
   step.shown.ms = NO_TIME;
+  step.shown.registers = step.shown.spills = -1;
   list->totals.flops = saturating_add(list->totals.flops, step.shown.flops);
   list->totals.dispatches += shown.dispatches;
   ARRAY_PUSH(list->memory, list->steps, step);
@@ -149,6 +151,16 @@ static tn_status time_host(lister *l, size_t first_step) {
   return TN_OK;
 }
 
+static tn_status count_registers(lister *l, size_t first_step) {
+  register_use *uses;
+  TRY(vulkan_count_registers(device_program(l->s), l->s->base.device->threads, &l->scratch, &uses));
+  for (size_t i = 0; i < l->s->program->plan->steps.count; i++) {
+    l->list->steps.items[first_step + i].shown.registers = uses[i].registers;
+    l->list->steps.items[first_step + i].shown.spills = uses[i].spills;
+  }
+  return TN_OK;
+}
+
 static tn_status add_side(lister *l, bool has_copies) {
   const specialisation *s = l->s;
   l->named_by = ARENA_NEW(&l->scratch, size_t, s->ir->layers.count);
@@ -156,6 +168,7 @@ static tn_status add_side(lister *l, bool has_copies) {
   if (has_copies) add_copy(l, false);
   size_t first = l->list->steps.count;
   add_program_steps(l);
+  if (s->on_device && l->list->counts_registers) TRY(count_registers(l, first));
   if (has_copies) add_copy(l, true);
   if (!l->timing || !l->timing->timed_runs) return TN_OK;
   if (s->on_device) return time_device(l, first, has_copies);

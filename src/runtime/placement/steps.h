@@ -15,6 +15,7 @@ typedef struct listed_step {
 typedef struct step_list {
   arena *memory;
   bool shows_all_copies; // else only those of a plan that is split
+  bool counts_registers;
   ARRAY(listed_step) steps;
   tn_plan_info totals; // its times are 0 until `has_gpu_ms` and `has_encode_us`
   bool has_gpu_ms, has_encode_us;

@@ -32,6 +32,8 @@ tn_status vulkan_load_instance(PFN_vkGetInstanceProcAddr get, VkInstance instanc
   VkInstance owner = instance;
   const char *missing = NULL;
   api->GetInstanceProcAddr = get;
+  VULKAN_DEBUG_FUNCTIONS(LOAD)
+  missing = NULL;
   VULKAN_INSTANCE_FUNCTIONS(LOAD)
   return report_missing(missing);
 }

@@ -30,6 +30,7 @@
   X(CmdBindPipeline)               \
   X(CmdCopyBuffer)                 \
   X(CmdDispatch)                   \
+  X(CmdDispatchBase)               \
   X(CmdDispatchIndirect)           \
   X(CmdFillBuffer)                 \
   X(CmdPipelineBarrier)            \
@@ -78,16 +79,25 @@
   X(WaitSemaphores)
 
 // NULL unless the device has their extension on. The caps say whether they may be used.
-#define VULKAN_EXTENSION_FUNCTIONS(X) \
-  X(CmdBeginConditionalRenderingEXT)  \
-  X(CmdEndConditionalRenderingEXT)    \
-  X(CmdPushDescriptorSetKHR)
+#define VULKAN_EXTENSION_FUNCTIONS(X)   \
+  X(CmdBeginConditionalRenderingEXT)    \
+  X(CmdEndConditionalRenderingEXT)      \
+  X(CmdPushDescriptorSetKHR)            \
+  X(GetPipelineExecutablePropertiesKHR) \
+  X(GetPipelineExecutableStatisticsKHR)
+
+// NULL unless the instance has VK_EXT_debug_utils on.
+#define VULKAN_DEBUG_FUNCTIONS(X) \
+  X(CmdBeginDebugUtilsLabelEXT)   \
+  X(CmdEndDebugUtilsLabelEXT)     \
+  X(SetDebugUtilsObjectNameEXT)
 
 #define VULKAN_DECLARE(name) PFN_vk##name name;
 
 typedef struct vulkan_instance_api {
   PFN_vkGetInstanceProcAddr GetInstanceProcAddr;
   VULKAN_INSTANCE_FUNCTIONS(VULKAN_DECLARE)
+  VULKAN_DEBUG_FUNCTIONS(VULKAN_DECLARE)
 } vulkan_instance_api;
 
 typedef struct vulkan_device_api {

@@ -1,6 +1,7 @@
 #include "units/vulkan/buffer.h"
 
 #include "base/number.h"
+#include "units/vulkan/inspect.h"
 #include "units/vulkan/queue.h"
 
 #include <stdlib.h>
@@ -66,6 +67,7 @@ static tn_status allocate_own(vulkan_device *device, uint64_t bytes, uint32_t ty
   VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, bytes, type};
   VkResult result = device->vk.AllocateMemory(device->handle, &info, NULL, &made->own.memory);
   TRY(vulkan_object_adopt(device, &made->own, VK_OBJECT_TYPE_DEVICE_MEMORY, result, "allocate memory"));
+  vulkan_name_object(device, &made->own, "Tenon's memory");
   made->place.memory = made->own.memory;
   if (is_mapped)
     result = device->vk.MapMemory(device->handle, made->own.memory, 0, VK_WHOLE_SIZE, 0, &made->place.mapped);
@@ -146,6 +148,8 @@ tn_status vulkan_buffer_create(vulkan_device *device, vulkan_memory_kind kind, u
   }
   VkResult result = device->vk.CreateBuffer(device->handle, &info, NULL, &buffer->object.buffer);
   TRY(vulkan_object_adopt(device, &buffer->object, VK_OBJECT_TYPE_BUFFER, result, "create a buffer"));
+  vulkan_name_object(device, &buffer->object,
+                     kind == MEMORY_HOST ? "Tenon's staging" : "Tenon's weights and tensors");
   VkMemoryRequirements needs;
   device->vk.GetBufferMemoryRequirements(device->handle, buffer->object.buffer, &needs);
   uint64_t part_bytes = physical->largest_allocation / needs.alignment * needs.alignment;

@@ -223,14 +223,14 @@ bool vulkan_program_can_split(const vulkan_program *program, size_t dispatch) {
   return step_at(program, dispatch)->depth == 0 && !is_inner_marker && !next->trips;
 }
 
-void vulkan_program_encode_part(const vulkan_program *program, VkCommandBuffer buffer,
+void vulkan_program_encode_part(const vulkan_program *program, vulkan_commands *commands,
                                 const vulkan_pass *pass, size_t first, size_t end) {
-  control_record(&(encoder){program, pass, buffer}, first, end);
+  control_record(&(encoder){program, pass, commands}, first, end);
 }
 
-void vulkan_program_encode_once(const vulkan_program *program, VkCommandBuffer buffer,
+void vulkan_program_encode_once(const vulkan_program *program, vulkan_commands *commands,
                                 const vulkan_pass *pass, size_t first, size_t end) {
-  encoder e = {program, pass, buffer};
+  encoder e = {program, pass, commands};
   for (size_t i = first; i < end; i++) {
     const vulkan_dispatch *dispatch = &program->dispatches.items[i];
     if (dispatch->kind > PLAN_CUSTOM) continue;
@@ -240,12 +240,13 @@ void vulkan_program_encode_once(const vulkan_program *program, VkCommandBuffer b
   }
 }
 
-void vulkan_program_encode(const vulkan_program *program, VkCommandBuffer buffer, const vulkan_pass *pass) {
-  vulkan_program_encode_part(program, buffer, pass, 0, program->dispatches.count);
+void vulkan_program_encode(const vulkan_program *program, vulkan_commands *commands,
+                           const vulkan_pass *pass) {
+  vulkan_program_encode_part(program, commands, pass, 0, program->dispatches.count);
   // The application doesn't know of the fault flag, so its own barriers won't show it to the host.
   VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_SHADER_WRITE_BIT,
                             VK_ACCESS_HOST_READ_BIT};
   if (program->can_fault)
-    program->device->vk.CmdPipelineBarrier(buffer, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
+    program->device->vk.CmdPipelineBarrier(commands->buffer, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                                            VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &memory, 0, NULL, 0, NULL);
 }

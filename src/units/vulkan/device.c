@@ -8,6 +8,10 @@
 
 #include <stdlib.h>
 
+// Windows and amdgpu reset a GPU after 2 s of one submit. This lets a device be 40 times slower than
+// estimated.
+#define LONGEST_SUBMIT_SECONDS 0.05
+
 tn_status vulkan_object_adopt(vulkan_device *device, vulkan_object *object, VkObjectType type,
                               VkResult result, const char *action) {
   TRY(vulkan_check(result, action));
@@ -74,6 +78,7 @@ static tn_status start_device(vulkan_device *device) {
   // An application's device gives the function only if it has the extension on.
   device->physical.pushes_descriptors &= device->vk.CmdPushDescriptorSetKHR != NULL;
   device->physical.caps.conditional_rendering &= device->vk.CmdBeginConditionalRenderingEXT != NULL;
+  device->longest_submit = LONGEST_SUBMIT_SECONDS;
   device->buffer_usage = VULKAN_BUFFER_USAGE;
   if (device->physical.caps.conditional_rendering)
     device->buffer_usage |= VK_BUFFER_USAGE_CONDITIONAL_RENDERING_BIT_EXT;

@@ -65,9 +65,8 @@ struct vulkan_device {
   struct vulkan_guest *guests;                 // the application's buffers
   atomic_uint_fast64_t held_bytes, used_bytes; // in allocations, and in ranges of those
   // The application's allocator, if it has lent one.
-  VkResult (*allocate_memory)(void *user, const VkMemoryRequirements *needs, bool is_mapped,
-                              tn_vulkan_allocation *allocation);
-  void (*free_memory)(void *user, const tn_vulkan_allocation *allocation);
+  tn_vulkan_allocate_fn allocate_memory;
+  tn_vulkan_free_fn free_memory;
   VkBufferUsageFlags buffer_usage; // of Tenon's own
 
   mutex *set_lock;
@@ -78,6 +77,7 @@ struct vulkan_device {
   void (*lock_queue)(void *user), (*unlock_queue)(void *user);
   vulkan_object progress;       // a timeline semaphore that counts finished submits
   atomic_uint_fast64_t submits; // and so the last ticket
+  double longest_submit;        // in estimated seconds
   vulkan_lane lanes[COPY_LANES];
   struct vulkan_commands *spare_commands[2]; // for the main queue, and for the lanes
 

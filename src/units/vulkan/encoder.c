@@ -2,10 +2,15 @@
 
 #include "base/number.h"
 #include "units/vulkan/image.h"
+#include "units/vulkan/inspect.h"
 #include "units/vulkan/kernels/loop.h"
+
+#include <math.h>
 
 // A custom step has no more: see vulkan_kernel_create.
 #define MOST_CUSTOM_BINDINGS 32
+// A slice with fewer workgroups for each core would leave cores idle, and end no sooner.
+#define LEAST_SLICE_GROUPS 8
 
 static bool uses_conditional_rendering(const vulkan_program *program, const vulkan_pass *pass) {
   return program->device->physical.caps.conditional_rendering &&
@@ -42,14 +47,14 @@ static uint64_t counts_of(const encoder *e, size_t dispatch) {
 static void put_in_force(encoder *e, predicate wanted) {
   const vulkan_device_api *vk = &e->program->device->vk;
   if (wanted.address == e->in_force.address && wanted.is_inverted == e->in_force.is_inverted) return;
-  if (e->in_force.address) vk->CmdEndConditionalRenderingEXT(e->buffer);
+  if (e->in_force.address) vk->CmdEndConditionalRenderingEXT(e->commands->buffer);
   e->in_force = wanted;
   if (!wanted.address) return;
   VkDescriptorBufferInfo place = find_in_heap(e, wanted.address);
   VkConditionalRenderingBeginInfoEXT info = {
       VK_STRUCTURE_TYPE_CONDITIONAL_RENDERING_BEGIN_INFO_EXT, NULL, place.buffer, place.offset,
       wanted.is_inverted ? VK_CONDITIONAL_RENDERING_INVERTED_BIT_EXT : 0};
-  vk->CmdBeginConditionalRenderingEXT(e->buffer, &info);
+  vk->CmdBeginConditionalRenderingEXT(e->commands->buffer, &info);
 }
 
 static void record_barrier(encoder *e) {
@@ -66,7 +71,8 @@ static void record_barrier(encoder *e) {
   }
   VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_SHADER_WRITE_BIT,
                             access | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
-  e->program->device->vk.CmdPipelineBarrier(e->buffer, stages, stages, 0, 1, &memory, 0, NULL, 0, NULL);
+  e->program->device->vk.CmdPipelineBarrier(e->commands->buffer, stages, stages, 0, 1, &memory, 0, NULL, 0,
+                                            NULL);
   e->barrier = BARRIER_NONE;
 }
 
@@ -78,10 +84,11 @@ void encoder_finish(encoder *e) {
 
 static void push(encoder *e, VkPipeline pipeline, const void *arguments, uint32_t bytes) {
   const vulkan_device *device = e->program->device;
-  if (pipeline != e->bound) device->vk.CmdBindPipeline(e->buffer, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
+  if (pipeline != e->bound)
+    device->vk.CmdBindPipeline(e->commands->buffer, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
   e->bound = pipeline;
-  device->vk.CmdPushConstants(e->buffer, device->layout.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, bytes,
-                              arguments);
+  device->vk.CmdPushConstants(e->commands->buffer, device->layout.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                              bytes, arguments);
 }
 
 void encoder_gate(encoder *e, predicate parent, gate_arguments arguments) {
@@ -92,7 +99,7 @@ void encoder_gate(encoder *e, predicate parent, gate_arguments arguments) {
   e->barrier = BARRIER_PREDICATES;
   record_barrier(e);
   push(e, e->program->gate, &arguments, sizeof arguments);
-  e->program->device->vk.CmdDispatch(e->buffer, 1, 1, 1);
+  e->program->device->vk.CmdDispatch(e->commands->buffer, 1, 1, 1);
   e->barrier = BARRIER_PREDICATES;
   e->recorded++;
 }
@@ -120,7 +127,7 @@ static tn_status record_custom(encoder *e, const vulkan_dispatch *dispatch, uint
     spans[i] = (kernel_span){encoder_address(e, &dispatch->bindings[i], swaps), p->tensor_of[v]->bytes};
   }
   e->bound = VK_NULL_HANDLE;
-  return vulkan_kernel_encode(e->program->device, dispatch->custom, e->buffer,
+  return vulkan_kernel_encode(e->program->device, dispatch->custom, e->commands->buffer,
                               ir_at(p->graph, step->root)->custom->payload, spans, indirect);
 }
 
@@ -140,29 +147,86 @@ static kernel_arguments arguments_of(const encoder *e, const vulkan_dispatch *di
   return arguments;
 }
 
-void encoder_dispatch(encoder *e, size_t index, const trip_context *context) {
-  const vulkan_program *program = e->program;
-  const vulkan_dispatch *dispatch = &program->dispatches.items[index];
-  VkDescriptorBufferInfo indirect = {0};
-  record_barrier(e);
-  if (context->guard.address && is_indirect(e))
-    indirect = find_in_heap(e, counts_of(e, index));
-  else
-    put_in_force(e, context->guard);
-  e->recorded++;
-  if (dispatch->custom) {
-    (void)record_custom(e, dispatch, context->swaps, indirect); // encoder_check has tried it
-    return;
+static bool may_break(const encoder *e) { return e->commands->count > 0; }
+
+static void make_room(encoder *e, double seconds) {
+  vulkan_device *device = e->program->device;
+  if (may_break(e) && e->commands->seconds > 0 && e->commands->seconds + seconds > device->longest_submit) {
+    encoder_finish(e);
+    vulkan_commands_continue(device, e->commands);
+    e->bound = VK_NULL_HANDLE;
+    e->barrier = BARRIER_NONE;
   }
+  e->commands->seconds += seconds;
+}
+
+// Workgroups that are dispatched together.
+typedef struct slice {
+  uint32_t first[2], groups[2];
+} slice;
+
+static int64_t count_slices(const encoder *e, const vulkan_dispatch *dispatch, const trip_context *context) {
+  const vulkan_device *device = e->program->device;
+  if (dispatch->seconds <= device->longest_submit || !may_break(e) || dispatch->custom ||
+      (context->guard.address && is_indirect(e)))
+    return 1;
+  const vulkan_caps *caps = &device->physical.caps;
+  int64_t most = (int64_t)dispatch->groups[0] * dispatch->groups[1] / LEAST_SLICE_GROUPS / caps->cores;
+  return max_i64(1, (int64_t)fmin(ceil(dispatch->seconds / device->longest_submit),
+                                  (double)min_i64(most, caps->max_groups[1])));
+}
+
+// A kernel with one row of workgroups numbers them by their place in it. One with more takes the length of a
+// row from the dispatch, and skips spare workgroups, so it can be given more rows, and shorter ones.
+static slice slice_of(const vulkan_dispatch *dispatch, int64_t index, int64_t count) {
+  slice part = {.groups = {dispatch->groups[0], dispatch->groups[1]}};
+  int axis = dispatch->groups[1] > 1;
+  if (axis && count > part.groups[1]) {
+    part.groups[0] = (uint32_t)divide_up((int64_t)part.groups[0] * part.groups[1], count);
+    part.groups[1] = (uint32_t)count;
+  }
+  part.first[axis] = (uint32_t)(part.groups[axis] * index / count);
+  part.groups[axis] = (uint32_t)(part.groups[axis] * (index + 1) / count) - part.first[axis];
+  return part;
+}
+
+static void record_kernel(encoder *e, const vulkan_dispatch *dispatch, const trip_context *context,
+                          slice part, VkDescriptorBufferInfo indirect) {
+  vulkan_device *device = e->program->device;
+  VkCommandBuffer buffer = e->commands->buffer;
   kernel_arguments arguments = arguments_of(e, dispatch, context);
   if (!dispatch->is_verdict &&
-      !vulkan_images_bind(program->device, e->buffer, program->plan, dispatch->step, &arguments))
+      !vulkan_images_bind(device, buffer, e->program->plan, dispatch->step, &arguments))
     return;
   push(e, dispatch->pipeline, &arguments, sizeof arguments);
   if (indirect.buffer)
-    program->device->vk.CmdDispatchIndirect(e->buffer, indirect.buffer, indirect.offset);
+    device->vk.CmdDispatchIndirect(buffer, indirect.buffer, indirect.offset);
+  else if (part.first[0] || part.first[1])
+    device->vk.CmdDispatchBase(buffer, part.first[0], part.first[1], 0, part.groups[0], part.groups[1], 1);
   else
-    program->device->vk.CmdDispatch(e->buffer, dispatch->groups[0], dispatch->groups[1], dispatch->groups[2]);
+    device->vk.CmdDispatch(buffer, part.groups[0], part.groups[1], 1);
+}
+
+void encoder_dispatch(encoder *e, size_t index, const trip_context *context) {
+  const vulkan_device *device = e->program->device;
+  const vulkan_dispatch *dispatch = &e->program->dispatches.items[index];
+  int64_t slices = count_slices(e, dispatch, context);
+  for (int64_t i = 0; i < slices; i++) {
+    make_room(e, dispatch->seconds / (double)slices);
+    record_barrier(e);
+    VkDescriptorBufferInfo indirect = {0};
+    if (context->guard.address && is_indirect(e))
+      indirect = find_in_heap(e, counts_of(e, index));
+    else
+      put_in_force(e, context->guard);
+    vulkan_label_begin(device, e->commands->buffer, dispatch->label);
+    if (dispatch->custom)
+      (void)record_custom(e, dispatch, context->swaps, indirect); // encoder_check has tried it
+    else
+      record_kernel(e, dispatch, context, slice_of(dispatch, i, slices), indirect);
+    vulkan_label_end(device, e->commands->buffer, dispatch->label);
+  }
+  e->recorded++;
 }
 
 static tn_status check_pieces(const vulkan_program *program) {
@@ -194,7 +258,7 @@ static tn_status check_heap(const vulkan_program *program, const vulkan_pass *pa
 
 tn_status encoder_check(const vulkan_program *program, const vulkan_pass *pass) {
   TRY(check_heap(program, pass));
-  encoder trial = {program, pass};
+  encoder trial = {program, pass, &(vulkan_commands){0}};
   for (size_t i = 0; i < program->customs.count; i++) {
     const vulkan_dispatch *dispatch = &program->dispatches.items[program->customs.items[i]];
     TRY(fail_context(record_custom(&trial, dispatch, 0, (VkDescriptorBufferInfo){0}), "kernel \"%s\"",

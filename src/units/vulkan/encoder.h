@@ -20,11 +20,11 @@ typedef enum barrier_kind {
 typedef struct encoder {
   const vulkan_program *program;
   const vulkan_pass *pass;
-  VkCommandBuffer buffer;
+  vulkan_commands *commands;
   VkPipeline bound;
   barrier_kind barrier; // what must come before the next dispatch
   predicate in_force;   // under conditional rendering
-  size_t recorded;      // dispatches in this command buffer
+  size_t recorded;      // dispatches since the last submit
 
   // For a stream: submits the command buffer, and puts another in its place. False ends the recording.
   bool (*submit)(struct encoder *e);

@@ -82,6 +82,11 @@ static const feature_row rows[] = {
     [FEATURE_FLOAT_ATOMIC_ADD] = {{FLOAT_ATOMICS(shaderBufferFloat32AtomicAdd), false,
                                    "your own kernels, if they use it"}},
     [FEATURE_SPARSE] = {{CORE10(sparseBinding), false, "tensors that are larger than one allocation"}},
+    [FEATURE_STATISTICS] = {{"pipelineExecutableInfo",
+                             PLACE(PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR,
+                                   PipelineExecutablePropertiesFeaturesKHR, pipelineExecutableInfo),
+                             VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME, false,
+                             "registers and spills in tn_explain"}},
 #ifdef VK_KHR_cooperative_matrix
     [FEATURE_MATRIX] = {{"cooperativeMatrix",
                          PLACE(COOPERATIVE_MATRIX_FEATURES_KHR, CooperativeMatrixFeaturesKHR,
@@ -129,6 +134,7 @@ void vulkan_features_to_chain(vulkan_features features, vulkan_feature_chain *ch
   link_extension(chain, features, FEATURE_CONDITIONAL, FEATURE_CONDITIONAL, &chain->conditional);
   link_extension(chain, features, FEATURE_INTEGER_DOT, FEATURE_INTEGER_DOT, &chain->integer_dot);
   link_extension(chain, features, FEATURE_FLOAT_ATOMICS, FEATURE_FLOAT_ATOMIC_ADD, &chain->float_atomics);
+  link_extension(chain, features, FEATURE_STATISTICS, FEATURE_STATISTICS, &chain->statistics);
 #ifdef VK_KHR_cooperative_matrix
   link_extension(chain, features, FEATURE_MATRIX, FEATURE_MATRIX, &chain->matrix);
 #endif

@@ -30,6 +30,7 @@ typedef enum vulkan_feature {
   FEATURE_FLOAT_ATOMICS,
   FEATURE_FLOAT_ATOMIC_ADD,
   FEATURE_SPARSE,
+  FEATURE_STATISTICS,
   // These come last, because old Vulkan headers lack them.
   FEATURE_MATRIX,
   FEATURE_BFLOAT16,
@@ -52,6 +53,7 @@ typedef struct vulkan_feature_chain {
   VkPhysicalDeviceConditionalRenderingFeaturesEXT conditional;
   VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR integer_dot;
   VkPhysicalDeviceShaderAtomicFloatFeaturesEXT float_atomics;
+  VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics;
 #ifdef VK_KHR_cooperative_matrix
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
 #endif

@@ -38,15 +38,14 @@ static tn_status listen_to_layer(vulkan_instance *instance) {
   return vulkan_check(result, "listen to the validation layer");
 }
 
-// Without this extension the loader hides drivers such as MoltenVK.
-static bool can_list_portable_drivers(PFN_vkGetInstanceProcAddr get) {
+static bool has_extension(PFN_vkGetInstanceProcAddr get, const char *name) {
   PFN_vkEnumerateInstanceExtensionProperties enumerate =
       (PFN_vkEnumerateInstanceExtensionProperties)get(NULL, "vkEnumerateInstanceExtensionProperties");
   VkExtensionProperties extensions[64];
   uint32_t count = COUNT_OF(extensions);
   if (!enumerate || enumerate(NULL, &count, extensions) < 0) return false;
   for (uint32_t i = 0; i < count; i++)
-    if (strcmp(extensions[i].extensionName, VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME) == 0) return true;
+    if (strcmp(extensions[i].extensionName, name) == 0) return true;
   return false;
 }
 
@@ -68,7 +67,10 @@ tn_status vulkan_instance_create(vulkan_instance *instance, bool validate) {
   VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                                .pApplicationInfo = &application,
                                .ppEnabledExtensionNames = extensions};
-  if (can_list_portable_drivers(get)) {
+  if (validate || has_extension(get, VK_EXT_DEBUG_UTILS_EXTENSION_NAME))
+    extensions[info.enabledExtensionCount++] = VK_EXT_DEBUG_UTILS_EXTENSION_NAME;
+  // Without this one the loader hides drivers such as MoltenVK.
+  if (has_extension(get, VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME)) {
     info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
     extensions[info.enabledExtensionCount++] = VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME;
   }
@@ -81,7 +83,6 @@ tn_status vulkan_instance_create(vulkan_instance *instance, bool validate) {
     info.pNext = &checks;
     info.enabledLayerCount = 1;
     info.ppEnabledLayerNames = &layer;
-    extensions[info.enabledExtensionCount++] = VK_EXT_DEBUG_UTILS_EXTENSION_NAME;
     extensions[info.enabledExtensionCount++] = VK_EXT_VALIDATION_FEATURES_EXTENSION_NAME;
   }
   PFN_vkCreateInstance create = (PFN_vkCreateInstance)get(NULL, "vkCreateInstance");

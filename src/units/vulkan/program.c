@@ -2,8 +2,9 @@
 
 #include "base/jobs.h"
 #include "units/vulkan/encoder.h"
+#include "units/vulkan/estimate.h"
+#include "units/vulkan/inspect.h"
 #include "units/vulkan/kernels/loop.h"
-#include "units/vulkan/queue.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -211,7 +212,8 @@ static tn_status add_steps(generation *work, size_t first, size_t end, ir_value 
 
 static void add_gate(generation *work) {
   vulkan_program *program = work->program;
-  program->gate_shader = add_shader(work, (shader_source){glsl_gate});
+  program->gate_shader =
+      add_shader(work, (shader_source){glsl_gate, .name = "Tenon: gate of branches and loops"});
   program->groups_offset =
       reserve_sizes(program, program->dispatches.count * GATE_COUNTS_BYTES / sizeof(int32_t));
   char *groups = (char *)program->size_values.items + program->groups_offset;
@@ -247,6 +249,9 @@ static tn_status generate(void *context) {
   if (program->plan->watches.count) add_verdict(work);
   if (program->plan->levels) add_gate(work);
   control_measure(program);
+  estimate_dispatches(program, &work->writers[0].scratch);
+  for (size_t i = 0; i < program->dispatches.count; i++)
+    program->dispatches.items[i].label = vulkan_label_of(program, &program->dispatches.items[i]);
   return TN_OK;
 }
 
@@ -274,6 +279,7 @@ tn_status vulkan_program_compile(vulkan_program *program, size_t index) {
   if (wanted->source.glsl == glsl_gate)
     return vulkan_shader_create(program->device, &wanted->source, &wanted->shader);
   const vulkan_dispatch *user = &program->dispatches.items[wanted->first_dispatch];
+  wanted->source.name = user->label;
   const ir_layer *layer = layer_of(program->plan, &program->plan->steps.items[user->step]);
   return fail_context(vulkan_shader_create(program->device, &wanted->source, &wanted->shader),
                       "layer \"%s\" (%s), kernel %s", layer->name, layer->kind, user->name);

@@ -3,7 +3,7 @@
 
 #include "units/unit.h"
 #include "units/vulkan/custom.h"
-#include "units/vulkan/memory.h"
+#include "units/vulkan/queue.h"
 #include "units/vulkan/shader.h"
 #include "units/vulkan/size_history.h"
 #include "units/vulkan/verdict.h"
@@ -31,8 +31,9 @@ typedef struct vulkan_dispatch {
   vulkan_operand operands[PLAN_MAX_READS + 1];
 
   size_t step;
-  const char *name;
-  size_t shader; // among the program's
+  const char *name, *label; // the second is for a debugger, and may be NULL
+  double seconds;           // estimated
+  size_t shader;            // among the program's
 
   plan_step_kind kind;
   size_t middle, end; // of a block's first marker: as in its plan_block, but among the dispatches
@@ -104,13 +105,14 @@ tn_status vulkan_program_check(const vulkan_program *program, const vulkan_pass 
 // device until a loop's flag says to stop. After a timeout nothing is left running.
 tn_status vulkan_program_stream(const vulkan_program *program, const vulkan_pass *pass, uint64_t timeout_ns);
 
-// Allocates nothing. The pass must have been checked.
-void vulkan_program_encode(const vulkan_program *program, VkCommandBuffer buffer, const vulkan_pass *pass);
+// The pass must have been checked. Tenon's own commands go on in further command buffers as the work grows
+// long. In an application's, these allocate nothing.
+void vulkan_program_encode(const vulkan_program *program, vulkan_commands *commands, const vulkan_pass *pass);
 // False inside a block.
 bool vulkan_program_can_split(const vulkan_program *program, size_t dispatch);
 // For timing: each dispatch in [first, end) once, whatever its block would do.
-void vulkan_program_encode_once(const vulkan_program *program, VkCommandBuffer buffer,
+void vulkan_program_encode_once(const vulkan_program *program, vulkan_commands *commands,
                                 const vulkan_pass *pass, size_t first, size_t end);
 // vulkan_program_encode for the dispatches in [first, end). The program must split at both.
-void vulkan_program_encode_part(const vulkan_program *program, VkCommandBuffer buffer,
+void vulkan_program_encode_part(const vulkan_program *program, vulkan_commands *commands,
                                 const vulkan_pass *pass, size_t first, size_t end);

@@ -14,21 +14,17 @@
 
 static void destroy_commands(vulkan_device *device, vulkan_commands *commands) {
   vulkan_object_destroy(device, &commands->pool);
+  free((void *)commands->buffers);
   free(commands);
 }
 
-static tn_status allocate_buffer(vulkan_device *device, vulkan_commands *commands) {
+static tn_status create_pool(vulkan_device *device, vulkan_commands *commands) {
   VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                   .queueFamilyIndex = commands->is_for_lanes ? device->physical.copy_family
                                                                              : device->physical.queue_family};
   VkResult result = device->vk.CreateCommandPool(device->handle, &pool, NULL, &commands->pool.command_pool);
-  TRY(vulkan_object_adopt(device, &commands->pool, VK_OBJECT_TYPE_COMMAND_POOL, result,
-                          "create a command pool"));
-  VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-                                      .commandPool = commands->pool.command_pool,
-                                      .commandBufferCount = 1};
-  return vulkan_check(device->vk.AllocateCommandBuffers(device->handle, &info, &commands->buffer),
-                      "allocate a command buffer");
+  return vulkan_object_adopt(device, &commands->pool, VK_OBJECT_TYPE_COMMAND_POOL, result,
+                             "create a command pool");
 }
 
 static tn_status take_commands(vulkan_device *device, bool is_for_lanes, vulkan_commands **commands) {
@@ -40,7 +36,7 @@ static tn_status take_commands(vulkan_device *device, bool is_for_lanes, vulkan_
   vulkan_commands *made = calloc(1, sizeof *made);
   if (!made) return vulkan_check(VK_ERROR_OUT_OF_HOST_MEMORY, "allocate a command buffer");
   made->is_for_lanes = is_for_lanes;
-  tn_status status = allocate_buffer(device, made);
+  tn_status status = create_pool(device, made);
   if (status == TN_OK)
     *commands = made;
   else
@@ -75,18 +71,49 @@ static void barrier(vulkan_device *device, VkCommandBuffer buffer, VkPipelineSta
 
 void vulkan_full_barrier(vulkan_device *device, VkCommandBuffer buffer) { barrier(device, buffer, 0, 0); }
 
+static VkResult allocate_buffer(vulkan_device *device, vulkan_commands *commands) {
+  VkCommandBuffer *more = (VkCommandBuffer *)realloc((void *)commands->buffers,
+                                                     (commands->capacity + 1) * sizeof(VkCommandBuffer));
+  if (!more) return VK_ERROR_OUT_OF_HOST_MEMORY;
+  commands->buffers = more;
+  VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                      .commandPool = commands->pool.command_pool,
+                                      .commandBufferCount = 1};
+  VkResult result = device->vk.AllocateCommandBuffers(device->handle, &info, &more[commands->capacity]);
+  commands->capacity += result == VK_SUCCESS;
+  return result;
+}
+
+// After a failure, `buffer` is as it was.
+static VkResult begin_buffer(vulkan_device *device, vulkan_commands *commands) {
+  VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+  VkResult result = commands->count < commands->capacity ? VK_SUCCESS : allocate_buffer(device, commands);
+  if (result == VK_SUCCESS) result = device->vk.BeginCommandBuffer(commands->buffers[commands->count], &info);
+  if (result != VK_SUCCESS) return result;
+  commands->buffer = commands->buffers[commands->count++];
+  commands->seconds = 0;
+  vulkan_full_barrier(device, commands->buffer);
+  return VK_SUCCESS;
+}
+
 tn_status vulkan_commands_begin(vulkan_device *device, vulkan_commands *commands) {
   TRY(vulkan_check(device->vk.ResetCommandPool(device->handle, commands->pool.command_pool, 0),
                    "reset a command pool"));
-  VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-  TRY(vulkan_check(device->vk.BeginCommandBuffer(commands->buffer, &info), "begin a command buffer"));
-  vulkan_full_barrier(device, commands->buffer);
-  return TN_OK;
+  commands->count = 0;
+  commands->failure = VK_SUCCESS;
+  return vulkan_check(begin_buffer(device, commands), "begin a command buffer");
+}
+
+void vulkan_commands_continue(vulkan_device *device, vulkan_commands *commands) {
+  VkCommandBuffer full = commands->buffer;
+  if (!commands->failure) commands->failure = begin_buffer(device, commands);
+  if (!commands->failure) commands->failure = device->vk.EndCommandBuffer(full);
 }
 
 tn_status vulkan_commands_end(vulkan_device *device, vulkan_commands *commands) {
   barrier(device, commands->buffer, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
-  return vulkan_check(device->vk.EndCommandBuffer(commands->buffer), "record a command buffer");
+  VkResult result = device->vk.EndCommandBuffer(commands->buffer);
+  return vulkan_check(commands->failure ? commands->failure : result, "record a command buffer");
 }
 
 void vulkan_record_copy(vulkan_device *device, VkCommandBuffer buffer, const vulkan_range *from,
@@ -193,7 +220,9 @@ tn_status vulkan_bind_sparse(vulkan_device *device, VkBuffer buffer, VkSparseMem
   return status;
 }
 
-tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t *ticket) {
+// `buffer` may be NULL.
+static VkResult submit_one(vulkan_device *device, const vulkan_work *work, const VkCommandBuffer *buffer,
+                           uint64_t *ticket) {
   vulkan_lane *lane = work->lane;
   VkSemaphore signalled[] = {lane ? lane->progress.semaphore : device->progress.semaphore,
                              work->signal.semaphore};
@@ -209,17 +238,34 @@ tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t
                        .waitSemaphoreCount = timeline.waitSemaphoreValueCount,
                        .pWaitSemaphores = &work->wait.semaphore,
                        .pWaitDstStageMask = &stage,
-                       .commandBufferCount = work->commands ? 1 : 0,
-                       .pCommandBuffers = work->commands ? &work->commands->buffer : NULL,
+                       .commandBufferCount = buffer ? 1 : 0,
+                       .pCommandBuffers = buffer,
                        .signalSemaphoreCount = timeline.signalSemaphoreValueCount,
                        .pSignalSemaphores = signalled};
-  lock_queues(device);
   *ticket = values[0] = (lane ? lane->submits : device->submits) + 1;
   VkResult result =
       device->is_lost ? VK_ERROR_DEVICE_LOST
                       : device->vk.QueueSubmit(lane ? lane->queue : device->queue, 1, &info, VK_NULL_HANDLE);
   if (result == VK_SUCCESS && lane) lane->submits++;
   if (result == VK_SUCCESS && !lane) device->submits++;
+  return result;
+}
+
+// The lock keeps other work from coming between the command buffers. Once one is running, the rest must
+// follow.
+tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t *ticket) {
+  uint32_t count = work->commands ? work->commands->count : 1;
+  VkResult result = VK_SUCCESS;
+  *ticket = 0;
+  lock_queues(device);
+  for (uint32_t i = 0; i < count && result == VK_SUCCESS; i++) {
+    vulkan_work part = *work;
+    if (i > 0) part.wait = (vulkan_point){0};
+    if (i + 1 < count) part.signal = (vulkan_point){0};
+    int tries = 0;
+    do result = submit_one(device, &part, work->commands ? &work->commands->buffers[i] : NULL, ticket);
+    while (i > 0 && should_repeat(device, result, &tries));
+  }
   unlock_queues(device);
   // Work that was submitted is its caller's to wait for, even if the device has been lost since.
   return result == VK_SUCCESS ? TN_OK : check_progress(device, result, "submit work");

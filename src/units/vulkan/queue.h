@@ -3,10 +3,15 @@
 
 #include "units/vulkan/memory.h"
 
-// One thread records at a time, so each has a pool of its own.
+// One thread records at a time, so each has a pool of its own. Long work goes on in further command buffers,
+// which are submitted one by one. An application's command buffer is one with only `buffer` set.
 typedef struct vulkan_commands {
+  VkCommandBuffer buffer; // the one to record in
+  double seconds;         // estimated, of what it holds
   vulkan_object pool;
-  VkCommandBuffer buffer;
+  VkCommandBuffer *buffers;
+  uint32_t count, capacity;
+  VkResult failure; // for vulkan_commands_end to report
   bool is_for_lanes;
   struct vulkan_commands *next;
 } vulkan_commands;
@@ -18,6 +23,8 @@ void vulkan_commands_return(vulkan_device *device, vulkan_commands *commands);
 // What lies between these sees all earlier work on the queue, and is seen by all later work and by the host.
 tn_status vulkan_commands_begin(vulkan_device *device, vulkan_commands *commands);
 tn_status vulkan_commands_end(vulkan_device *device, vulkan_commands *commands);
+// Ends `buffer`, and begins another in its place, after a full barrier. It has no state of the last one's.
+void vulkan_commands_continue(vulkan_device *device, vulkan_commands *commands);
 // Between any earlier and any later command.
 void vulkan_full_barrier(vulkan_device *device, VkCommandBuffer buffer);
 // The offsets count from the start of each range. Takes 0 bytes.
@@ -45,7 +52,7 @@ typedef struct vulkan_work {
 // Returns when the part of the buffer has its memory.
 tn_status vulkan_bind_sparse(vulkan_device *device, VkBuffer buffer, VkSparseMemoryBind part);
 
-// Tickets count up from 1, on each queue's `progress`.
+// Tickets count up from 1, on each queue's `progress`. Each command buffer has one, and this gives the last.
 tn_status vulkan_submit(vulkan_device *device, const vulkan_work *work, uint64_t *ticket);
 tn_status vulkan_wait(vulkan_device *device, uint64_t ticket, uint64_t timeout_ns);
 // Waking a thread takes as long as a small pass, so this polls for a while before it sleeps.

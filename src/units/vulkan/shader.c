@@ -1,6 +1,7 @@
 #include "units/vulkan/shader.h"
 
 #include "base/file.h"
+#include "units/vulkan/inspect.h"
 #include "units/vulkan/spirv.h"
 
 #include <inttypes.h>
@@ -39,6 +40,7 @@ typedef struct recipe {
   blob spirv;
   bool full_subgroups;
   VkPipelineLayout layout;
+  VkPipelineCreateFlags flags;
 } recipe;
 
 tn_status vulkan_spirv_obtain(vulkan_device *device, const char *glsl, blob *spirv) {
@@ -70,6 +72,7 @@ static tn_status create_pipeline(vulkan_device *device, const recipe *from, VkPi
       .requiredSubgroupSize = device->physical.caps.subgroup_size};
   VkComputePipelineCreateInfo info = {
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .flags = from->flags | VK_PIPELINE_CREATE_DISPATCH_BASE,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                 .pNext = full_subgroups && device->physical.pins_subgroup_size ? &size : NULL,
                 .flags = full_subgroups ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT : 0,
@@ -147,6 +150,12 @@ tn_status vulkan_shader_export(vulkan_device *device, const vulkan_shader *shade
   return status;
 }
 
+tn_status vulkan_shader_capture(vulkan_device *device, const vulkan_shader *shader, vulkan_object *pipeline) {
+  recipe from = {shader->spirv, shader->full_subgroups, shader->layout,
+                 VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR};
+  return create_pipeline(device, &from, VK_NULL_HANDLE, pipeline);
+}
+
 static void destroy_shader(vulkan_device *device, vulkan_shader *shader) {
   vulkan_object_destroy(device, &shader->pipeline);
   free(shader->spirv.data);
@@ -172,6 +181,7 @@ tn_status vulkan_shader_create(vulkan_device *device, const shader_source *sourc
   if (status == TN_OK && device->handle)
     status =
         vulkan_pipeline_create(device, made->spirv, made->full_subgroups, made->layout, key, &made->pipeline);
+  if (status == TN_OK) vulkan_name_object(device, &made->pipeline, source->name);
   // Another thread may have made the same one meanwhile.
   *shader = status == TN_OK ? (vulkan_shader *)share_add(&device->shaders, &made->sharing) : NULL;
   if (*shader == made)

@@ -16,6 +16,7 @@ typedef struct vulkan_shader {
 typedef struct shader_source {
   const char *glsl;
   bool full_subgroups;
+  const char *name; // for a debugger; may be NULL
 } shader_source;
 
 hash128 vulkan_shader_key(const shader_source *source);
@@ -33,5 +34,8 @@ tn_status vulkan_pipeline_create(vulkan_device *device, blob spirv, bool full_su
 // The driver's compiled code, which is all zeros if it gives none, and the key that a cache has it under.
 tn_status vulkan_shader_export(vulkan_device *device, const vulkan_shader *shader, blob *code);
 hash128 vulkan_shader_driver_key(const vulkan_device *device, const vulkan_shader *shader);
+
+// Makes its pipeline again, as one that has statistics.
+tn_status vulkan_shader_capture(vulkan_device *device, const vulkan_shader *shader, vulkan_object *pipeline);
 
 void vulkan_shaders_free(vulkan_device *device);

@@ -32,8 +32,8 @@ static void record_parts(const stopwatch *watch) {
     size_t end = watch->by_step ? first : program->dispatches.count;
     while (end < program->dispatches.count && program->dispatches.items[end].step == part) end++;
     if (part > 0) vulkan_full_barrier(program->device, watch->commands->buffer);
-    (watch->by_step ? vulkan_program_encode_once
-                    : vulkan_program_encode_part)(program, watch->commands->buffer, watch->pass, first, end);
+    (watch->by_step ? vulkan_program_encode_once : vulkan_program_encode_part)(program, watch->commands,
+                                                                               watch->pass, first, end);
     stamp(watch, part + 1);
     first = end;
   }

@@ -24,7 +24,7 @@ static tn_status wait_for(const stream *s, uint64_t ticket) {
 static tn_status begin(stream *s) {
   vulkan_device *device = s->encoder.program->device;
   if (!s->commands[s->current]) TRY(vulkan_commands_take(device, &s->commands[s->current]));
-  s->encoder.buffer = s->commands[s->current]->buffer;
+  s->encoder.commands = s->commands[s->current];
   return vulkan_commands_begin(device, s->commands[s->current]);
 }
 
