@@ -1,7 +1,7 @@
 // Finds layer and RMS normalisation where they are spelled out.
 #include <math.h>
 
-#include "compiler/rewrite/recognise.h"
+#include "compiler/recognise/recognise.h"
 
 // The casts, reshapes and scales in a row that a pattern sees through.
 #define MAX_SKIPPED 8

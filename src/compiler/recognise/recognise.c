@@ -1,5 +1,5 @@
 // Finds softmax where it is spelled out, and runs the other rules of recognition.
-#include "compiler/rewrite/recognise.h"
+#include "compiler/recognise/recognise.h"
 
 // The axis, if `v` is this reduction of `x` along one; else -1.
 static int reduced_axis(const ir_graph *g, ir_value v, ir_combine combine, ir_value x) {

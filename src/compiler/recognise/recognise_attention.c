@@ -3,7 +3,7 @@
 
 #include "base/number.h"
 #include "base/type.h"
-#include "compiler/rewrite/recognise.h"
+#include "compiler/recognise/recognise.h"
 
 // The nodes between the first product and the softmax, and the views over a scale of q or k.
 #define MAX_STAGES 12
