@@ -11,6 +11,17 @@ FULL_SIZE: dict[str, tuple[str, tuple[int, ...]]] = {
     "bert-s128-b32": ("bert", (32, 128)),
 }
 
+# Kinds of model that the tiles were not fitted to.
+OTHER_KINDS: dict[str, tuple[str, tuple[int, ...]]] = {
+    "interpolator-1080p": ("interpolator", (1, 6, 1088, 1920)),
+    "unet-64-b2": ("unet", (2, 4, 64, 64)),
+    "lstm-s200-b1": ("lstm", (1, 200, 256)),
+    "whisper-encoder": ("whisper", (1, 80, 3000)),
+    "llama-s512-b1": ("llama", (1, 512)),
+    "decoder-512": ("decoder", (1, 4, 64, 64)),
+    "depth-518": ("depth", (1, 3, 518, 518)),
+}
+
 # The same layers at sizes that a software Vulkan driver runs in seconds.
 SMALL: dict[str, tuple[str, tuple[int, ...]]] = {
     "resnet50-small": ("resnet50", (2, 3, 64, 64)),
@@ -18,9 +29,15 @@ SMALL: dict[str, tuple[str, tuple[int, ...]]] = {
     "minilm-small": ("minilm", (2, 24)),
     "upscaler-small": ("upscaler", (1, 3, 27, 48)),
     "denoiser-small": ("denoiser", (1, 9, 48, 80)),
+    "interpolator-small": ("interpolator", (1, 6, 32, 48)),
+    "unet-small": ("unet", (1, 4, 8, 8)),
+    "lstm-small": ("lstm", (1, 12, 256)),
+    "llama-small": ("llama", (1, 16)),
+    "decoder-small": ("decoder", (1, 4, 4, 4)),
+    "depth-small": ("depth", (1, 3, 56, 56)),
 }
 
 # The model of `make demo`, on its photograph. Its weights come from the model hub.
 TRAINED: dict[str, tuple[str, tuple[int, ...]]] = {"resnet50-trained": ("trained-resnet50", (1, 3, 224, 224))}
 
-CASES = TRAINED | FULL_SIZE | SMALL
+CASES = TRAINED | FULL_SIZE | OTHER_KINDS | SMALL

@@ -9,6 +9,7 @@ import sys
 from html import escape
 from pathlib import Path
 
+from cases import OTHER_KINDS
 from processes import Record
 
 CUDA_PEERS = ("graph", "compiled")
@@ -74,6 +75,12 @@ def cell(value: float | None, form: str) -> str:
 
 
 def timing_table(cases: Cases, figure: str, peer_names: tuple[str, ...]) -> str:
+    """The other kinds have a mean of their own."""
+    groups = [{name: case for name, case in cases.items() if (name in OTHER_KINDS) == side} for side in (False, True)]
+    return "\n".join(group_table(group, figure, peer_names) for group in groups if group)
+
+
+def group_table(cases: Cases, figure: str, peer_names: tuple[str, ...]) -> str:
     ours, peers = present(cases, TENON_COLUMNS), present(cases, peer_names)
     rivals = ["fastest peer"] if peers and peer_names == VULKAN_PEERS else peers
     ratios: dict[tuple[str, str], list[float]] = {(our, rival): [] for our in ours for rival in rivals}

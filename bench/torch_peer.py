@@ -77,9 +77,8 @@ def prepare(case: str, compiled: bool) -> Callable[[], tuple[float, Array]]:
     torch.backends.cudnn.benchmark = True
     torch._inductor.config.freezing = True
     model, x = zoo.build(case)
-    model, x = model.cuda().half(), x.cuda()
+    model, x = model.cuda().half(), x.cuda().half() if x.is_floating_point() else x.cuda()
     if x.dim() == 4:
-        model = model.to(memory_format=torch.channels_last)
-        x = x.half().contiguous(memory_format=torch.channels_last)
+        model, x = model.to(memory_format=torch.channels_last), x.contiguous(memory_format=torch.channels_last)
     runnable = compile_ahead(model, x) if compiled else model
     return lambda: replay(runnable, x)

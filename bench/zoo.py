@@ -16,8 +16,12 @@ import torchvision
 import transformers
 from torch import Tensor, nn
 
+import diffusion
 import trained
 from cases import CASES, TRAINED
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "scripts"))
+from real_models.interpolator import Interpolator
 
 
 def conv_relu(*widths: int) -> nn.Sequential:
@@ -74,6 +78,37 @@ class TextEncoder(nn.Module):
         return self.bert(input_ids=ids).last_hidden_state
 
 
+class Called(nn.Module):
+    """Gives a model one input and one output."""
+
+    def __init__(self, model: nn.Module, call: Callable[[nn.Module, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.model, self.call = model, call
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.call(self.model, x)
+
+
+def whisper_encoder() -> nn.Module:
+    config = transformers.WhisperConfig(d_model=512, encoder_layers=6, encoder_attention_heads=8, encoder_ffn_dim=2048)
+    encoder = transformers.models.whisper.modeling_whisper.WhisperEncoder(config)
+    return Called(encoder, lambda model, x: model(x).last_hidden_state)
+
+
+def llama_prompt() -> nn.Module:
+    """SmolLM2-135M's sizes. It gives the scores of the next token."""
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
+    config = transformers.LlamaConfig(vocab_size=49152, num_hidden_layers=30, use_cache=False, **sizes)
+    return Called(transformers.LlamaForCausalLM(config), lambda model, ids: model(ids, logits_to_keep=1).logits)
+
+
+def depth() -> nn.Module:
+    """Depth Anything's small form. Its last ReLU is left out, since it would hide half of a seeded result."""
+    estimator = transformers.DepthAnythingForDepthEstimation(transformers.DepthAnythingConfig())
+    estimator.head.activation2 = nn.Identity()
+    return Called(estimator, lambda model, x: model(x).predicted_depth)
+
+
 MODELS: dict[str, Callable[[], nn.Module]] = {
     "resnet50": torchvision.models.resnet50,
     "mobilenetv2": torchvision.models.mobilenet_v2,
@@ -82,6 +117,13 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
     "bert": lambda: TextEncoder(768, 12),
     "upscaler": Upscaler,
     "denoiser": Denoiser,
+    "interpolator": lambda: Called(Interpolator(), lambda model, x: model(x[:, :3], x[:, 3:])),
+    "unet": diffusion.UNet,
+    "lstm": lambda: Called(nn.LSTM(256, 256, 2, batch_first=True, bidirectional=True), lambda model, x: model(x)[0]),
+    "whisper": whisper_encoder,
+    "llama": llama_prompt,
+    "decoder": diffusion.ImageDecoder,
+    "depth": depth,
 }
 
 

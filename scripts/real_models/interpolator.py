@@ -8,11 +8,12 @@ from torch.nn import functional
 
 
 def warp(frame: Tensor, flow: Tensor) -> Tensor:
-    """The flow is in pixels."""
+    """The flow is in pixels. It stays in fp32, since fp16 can't tell a large frame's pixels apart."""
     height, width = frame.shape[2:]
-    across = torch.linspace(-1, 1, width)[None, None, :] + flow[:, 0] * (2 / (width - 1))
-    down = torch.linspace(-1, 1, height)[None, :, None] + flow[:, 1] * (2 / (height - 1))
-    return functional.grid_sample(frame, torch.stack([across, down], -1), padding_mode="border", align_corners=True)
+    across = torch.linspace(-1, 1, width, device=flow.device)[None, None, :] + flow[:, 0].float() * (2 / (width - 1))
+    down = torch.linspace(-1, 1, height, device=flow.device)[None, :, None] + flow[:, 1].float() * (2 / (height - 1))
+    grid = torch.stack([across, down], -1)
+    return functional.grid_sample(frame.float(), grid, padding_mode="border", align_corners=True).to(frame.dtype)
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
