@@ -54,6 +54,7 @@ static const pass planning_passes[] = {
     {"subnormal signs", pass_subnormal_signs, TRACE_NOTHING},
     {"bytes", pass_bytes, TRACE_NOTHING},
     {"early totals", pass_early_totals, TRACE_NOTHING},
+    {"upsampled", pass_upsampled, TRACE_NOTHING},
     {"shape kernels", pass_shape_kernels, TRACE_GRAPH},
     {"patches", pass_patches, TRACE_GRAPH},
     {"level weights", pass_level_weights, TRACE_NOTHING},

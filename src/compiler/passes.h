@@ -64,6 +64,8 @@ tn_status pass_widen_layers(compilation *c);
 tn_status pass_share_heads(compilation *c);
 // On the device: takes the zero points out of integer products, so that their factors fit int8.
 tn_status pass_bytes(compilation *c);
+// Takes a wide convolution of a nearest upsampling on the small image.
+tn_status pass_upsampled(compilation *c);
 // For the matrix unit: turns a strided convolution of few channels into one of stride 1 over blocks of
 // pixels.
 tn_status pass_patches(compilation *c);

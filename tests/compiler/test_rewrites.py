@@ -103,3 +103,13 @@ def test_a_scale_stays_out_of_the_weights_if_a_rounding_follows(run, scaling, ro
     x = np.arange(256, dtype=np.float32).reshape(-1, 1, 1, 1)
     text = f"flat = Expand(x, window) s = Conv(flat, ones) m = {scaling} {rounding}"
     check(run, Text(text, {"ones": np.ones((1, 1, 3, 3), np.float32)}, x=x, window=[3, 3], count=9.0, share=1 / 9))
+
+
+@pytest.mark.parametrize(("window", "factors", "pads"), [(3, [2, 2], [1, 1, 1, 1]), (5, [4, 2], [0, 5, 3, 2])])
+def test_a_convolution_of_a_nearest_upsampling_reads_the_small_image(run, window, factors, pads):
+    constants = {"w": noise(2, 128, window, window, scale=0.05), "scales": floats(1, 1, *factors)}
+    resize = 'Resize<nearest_mode="floor", coordinate_transformation_mode="asymmetric">'
+    x = noise(1, 128, 32, 33, scale=1)
+    x[0, 5, 7, 9] = np.nan
+    case = Text(f'u = {resize}(x, "", scales) y = Conv<pads={pads}>(u, w)', constants, x=x)
+    assert_same(run(case.model, case.inputs), case.on_onnx_runtime())

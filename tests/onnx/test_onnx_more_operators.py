@@ -326,3 +326,12 @@ def test_a_transposed_convolution_keeps_nan_to_what_it_touches(run, window, attr
     (expected,) = node.on_onnx_runtime()
     assert np.isfinite(expected).mean() > 0.4
     assert_same(run(node.model, node.inputs), [expected])
+
+
+@on_both_units
+@pytest.mark.parametrize(("kind", "gates", "steps"), [("LSTM", 4, 70), ("GRU", 3, 70), ("LSTM", 4, 3)])
+def test_wide_directions_share_a_loop(run, kind, gates, steps):
+    weights = [noise(2, gates * 64, *rest, scale=0.1) for rest in ([5], [64])]
+    operands = [noise(steps, 2, 5), *weights, noise(2, gates * 128, scale=0.1), np.int32([2, steps]), noise(2, 2, 64)]
+    node = Node(kind, 14, *operands, outputs=gates - 1, hidden_size=64, direction="bidirectional")
+    assert_same(run(node.model, node.inputs), node.on_onnx_runtime())

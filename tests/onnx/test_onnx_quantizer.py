@@ -173,7 +173,9 @@ def dense_layers(dtype):
     )
 
 
-@pytest.mark.parametrize(("bits", "dtype", "most"), [(4, np.float32, 0.1), (8, np.float32, 0.007), (4, np.float16, 0.1)])
+@pytest.mark.parametrize(
+    ("bits", "dtype", "most"), [(4, np.float32, 0.1), (8, np.float32, 0.007), (4, np.float16, 0.1)]
+)
 def test_weights_alone(cpu_device, tmp_path, bits, dtype, most):
     model, x = dense_layers(dtype), RNG.standard_normal((50, 70)).astype(dtype)
     onnx.save(model, tmp_path / "m.onnx")
@@ -198,8 +200,6 @@ def test_weights_alone(cpu_device, tmp_path, bits, dtype, most):
     assert measured.output_error < 2.5 * most
 
 
-@pytest.mark.parametrize(
-    ("flags", "words"), [(["3"], "4 or 8 bits"), (["4", "--symmetric"], "activations")]
-)
+@pytest.mark.parametrize(("flags", "words"), [(["3"], "4 or 8 bits"), (["4", "--symmetric"], "activations")])
 def test_what_weights_alone_refuse(command, flags, words):
     assert_refused([*command, "--weight-bits", *flags], words)

@@ -157,7 +157,9 @@ class ExtremeJudge:
             rng, inputs = np.random.default_rng(seed), {name: x.copy() for name, x in case.inputs.items()}
             for x in inputs.values():
                 if x.dtype == np.float32 and x.size > 1:
-                    x.flat[rng.integers(x.size, size=2)] = rng.choice(self.EXTREMES[(seed + turn) % len(self.EXTREMES)], 2)
+                    x.flat[rng.integers(x.size, size=2)] = rng.choice(
+                        self.EXTREMES[(seed + turn) % len(self.EXTREMES)], 2
+                    )
             self._judge = Judge(dataclasses.replace(case, inputs=inputs))
             self.case, self.values = self._judge.case, self._judge.values
             if not any(map(self._is_undefined, case.nodes)):
@@ -175,7 +177,9 @@ class ExtremeJudge:
         for name, actual, y, other in zip(self.case.outputs, outputs, expected, second, strict=True):
             finite = np.abs(y[np.isfinite(y)].astype(np.float64))
             share = (5e-2 if half else 1e-2) * (y.dtype.kind == "f")
-            tolerance = share * (np.nan_to_num(np.abs(y.astype(np.float64)), posinf=0) + np.median(finite if finite.size else 0) + 1e-2)
+            tolerance = share * (
+                np.nan_to_num(np.abs(y.astype(np.float64)), posinf=0) + np.median(finite if finite.size else 0) + 1e-2
+            )
             is_wrong = (_distance(y, other) <= tolerance) & (_distance(actual, y) > tolerance)
             if is_wrong.any():
                 return f"{name} is {actual[is_wrong][0]}, not {y[is_wrong][0]}; {is_wrong.sum()} of {y.size} are off"

@@ -98,7 +98,9 @@ def set_stage(folder):
     for name, make in MODELS.items():
         onnx.save(make(), folder / f"{name}.onnx")
     for name in ["deck", "radeon"]:
-        (folder / f"{name}.json").write_text(json.dumps({"name": name, "capabilities": {"writes_formatless_images": True}}))
+        (folder / f"{name}.json").write_text(
+            json.dumps({"name": name, "capabilities": {"writes_formatless_images": True}})
+        )
     (folder / "labels.txt").write_text("".join(f"class {i}\n" for i in range(10)))
 
     decoders.save_folder(folder / "SmolLM2-135M-Instruct")

@@ -27,6 +27,7 @@ typedef struct recurrence {
   onnx_activation functions[3];
   ir_value inputs;  // [time, batch, gates * hidden]: their products with W
   ir_value lengths; // int64 [batch, 1], or IR_NONE
+  state initial;
   bool reverse;
 } recurrence;
 
@@ -185,53 +186,73 @@ static ir_value inputs_at(const recurrence *r, ir_value time, ir_value *live) {
   return ir_reshape(g, ir_gather(g, table, ir_unsqueeze(g, rows, 2), 0), SHAPE(batch, gates * r->size));
 }
 
+// The directions that one loop takes.
+typedef struct sweep {
+  const recurrence *directions;
+  size_t count, states; // each has that many carried values
+} sweep;
+
 // Past its length, a sequence keeps its state and gives zeros.
 static onnx_trip take_step(const onnx_loop *loop, ir_value number, const onnx_value *carried) {
-  const recurrence *r = loop->context;
-  ir_graph *g = r->node->graph;
-  ir_value time = r->reverse ? ir_sub(g, plus(g, loop->count, -1), number) : number, live = IR_NONE;
-  state last = {carried[0].value, loop->carried_count > 1 ? carried[1].value : IR_NONE};
-  state now = kinds[r->node->variant].step(r, inputs_at(r, time, &live), last);
-  onnx_value *next = ARENA_NEW(g->memory, onnx_value, 2);
-  ir_value *row = ARENA_NEW(g->memory, ir_value, 1);
-  if (onnx_wants_output(r->node, 0)) *row = live ? kept_or(g, live, now.hidden, 0) : now.hidden;
-  next[0].value = live ? ir_select(g, live, now.hidden, last.hidden) : now.hidden;
-  next[1].value = live && now.cell ? ir_select(g, live, now.cell, last.cell) : now.cell;
-  return (onnx_trip){next, row};
+  const sweep *s = loop->context;
+  ir_graph *g = loop->node->graph;
+  onnx_value *next = ARENA_NEW(g->memory, onnx_value, loop->carried_count);
+  ir_value *rows = ARENA_NEW(g->memory, ir_value, s->count);
+  for (size_t i = 0, at = 0; i < s->count; i++, at += s->states) {
+    const recurrence *r = &s->directions[i];
+    ir_value time = r->reverse ? ir_sub(g, plus(g, loop->count, -1), number) : number, live = IR_NONE;
+    state last = {carried[at].value, s->states > 1 ? carried[at + 1].value : IR_NONE};
+    state now = kinds[r->node->variant].step(r, inputs_at(r, time, &live), last);
+    if (onnx_wants_output(r->node, 0)) rows[i] = live ? kept_or(g, live, now.hidden, 0) : now.hidden;
+    next[at].value = live ? ir_select(g, live, now.hidden, last.hidden) : now.hidden;
+    if (s->states > 1) next[at + 1].value = live ? ir_select(g, live, now.cell, last.cell) : now.cell;
+  }
+  return (onnx_trip){next, rows};
 }
 
-// Gives Y [time, batch, hidden], Y_h and Y_c.
-static void run_direction(recurrence *r, ir_value x, int direction, ir_value results[3]) {
+static void read_direction(recurrence *r, ir_value x, int direction) {
   onnx_node *node = r->node;
   ir_graph *g = node->graph;
-  int64_t steps = ir_dim(g, x, 0), width = kinds[node->variant].gates * r->size;
+  int64_t width = kinds[node->variant].gates * r->size;
   ir_value biases = part_of(g, onnx_optional_input(node, B), direction);
   r->inputs = project(node, x, weights_of(node, W, direction));
   if (biases) {
     r->inputs = ir_add(g, r->inputs, ir_narrow(g, biases, 0, 0, width));
     r->bias = ir_narrow(g, biases, 0, width, width);
   }
-  r->lengths = lengths_of(node, steps);
+  r->lengths = lengths_of(node, ir_dim(g, x, 0));
   r->weights = weights_of(node, R, direction);
   r->peepholes = part_of(g, onnx_optional_input(node, PEEPHOLES), direction);
-  onnx_value initial[] = {{initial_state(r, INITIAL_H, direction, x)},
-                          {initial_state(r, INITIAL_C, direction, x)}};
-  bool is_small =
-      g->is_for_proof || (double)ir_dim(g, x, 1) * (double)width * (double)r->size <= SMALL_STEP_PRODUCTS;
+  r->initial = (state){initial_state(r, INITIAL_H, direction, x), initial_state(r, INITIAL_C, direction, x)};
+}
+
+// Gives each direction's Y [time, batch, hidden], Y_h and Y_c.
+static void run_sweep(const sweep *s, ir_value x, int64_t most_unrolled, ir_value (*results)[3]) {
+  onnx_node *node = s->directions->node;
+  ir_graph *g = node->graph;
+  int64_t steps = ir_dim(g, x, 0);
+  onnx_value initial[4] = {0};
+  for (size_t i = 0; i < s->count; i++) {
+    initial[i * s->states].value = s->directions[i].initial.hidden;
+    initial[i * s->states + 1].value = s->directions[i].initial.cell;
+  }
   onnx_loop loop = {node,
                     take_step,
-                    r,
+                    s,
                     ir_integer(g, TN_TYPE_I64, steps),
                     .initial = initial,
-                    .carried_count = node->variant >= LSTM ? 2 : 1,
-                    .row_count = steps > 0,
-                    .most_unrolled = is_small ? MOST_UNROLLED_SMALL : MOST_UNROLLED};
+                    .carried_count = s->count * s->states,
+                    .row_count = steps > 0 ? s->count : 0,
+                    .most_unrolled = most_unrolled};
   onnx_loop_results ran = onnx_run_loop(&loop);
-  if (!steps) results[0] = ir_full(g, ir_type(g, x), SHAPE(0, ir_dim(g, x, 1), r->size), 0);
-  if (steps && ran.stacks[0]) results[0] = r->reverse ? ir_flip(g, ran.stacks[0], 0) : ran.stacks[0];
-  for (size_t i = 0; i < loop.carried_count; i++) {
-    ir_value last = ran.finals[i].value;
-    results[1 + i] = r->lengths ? kept_or(g, at_least(g, r->lengths, 1), last, 0) : last;
+  for (size_t i = 0; i < s->count; i++) {
+    const recurrence *r = &s->directions[i];
+    if (!steps) results[i][0] = ir_full(g, ir_type(g, x), SHAPE(0, ir_dim(g, x, 1), r->size), 0);
+    if (steps && ran.stacks[i]) results[i][0] = r->reverse ? ir_flip(g, ran.stacks[i], 0) : ran.stacks[i];
+    for (size_t k = 0; k < s->states; k++) {
+      ir_value last = ran.finals[i * s->states + k].value;
+      results[i][1 + k] = r->lengths ? kept_or(g, at_least(g, r->lengths, 1), last, 0) : last;
+    }
   }
 }
 
@@ -247,7 +268,14 @@ static void lower_recurrent(onnx_node *node) {
   if (!check_shapes(node, x, count, size)) return;
 
   ir_value results[2][3] = {{0}};
-  for (int i = 0; i < count; i++) run_direction(&directions[i], x, i, results[i]);
+  for (int i = 0; i < count; i++) read_direction(&directions[i], x, i);
+  double products = (double)ir_dim(g, x, 1) * kinds[node->variant].gates * (double)size * (double)size;
+  bool is_small = g->is_for_proof || products <= SMALL_STEP_PRODUCTS;
+  // In one loop the directions share their barriers. A small one has none to share, as it is one shader.
+  int together = is_small ? 1 : count;
+  for (int i = 0; i < count; i += together)
+    run_sweep(&(sweep){&directions[i], (size_t)together, node->variant >= LSTM ? 2 : 1}, x,
+              is_small ? MOST_UNROLLED_SMALL : MOST_UNROLLED, &results[i]);
   for (int i = 0; i < (node->variant >= LSTM ? 3 : 2); i++) {
     if (!onnx_wants_output(node, i)) continue;
     int axis = i == 0 ? 1 : 0;
