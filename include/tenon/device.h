@@ -65,6 +65,7 @@ typedef enum tn_hide {
   TN_HIDE_TRANSFER = 2048, // queues that only copy
   TN_HIDE_INDEX32 = 4096,  // 32-bit indices, so that small tensors are reached as those over 4 GiB are
   TN_HIDE_BF16 = 8192,     // bf16 factors on the matrix unit
+  TN_HIDE_NARROW = 16384,  // 8-bit, 16-bit and bool tensors, and with them the matrix unit
   TN_HIDE_ALL = 0x7fffffff,
 } tn_hide;
 

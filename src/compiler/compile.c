@@ -59,6 +59,7 @@ static const pass planning_passes[] = {
     {"patches", pass_patches, TRACE_GRAPH},
     {"level weights", pass_level_weights, TRACE_NOTHING},
     {"copy weights", pass_copy_weights, TRACE_NOTHING},
+    {"bool words", pass_bool_words, TRACE_NOTHING},
     {"images", pass_images, TRACE_NOTHING},
     {"isolate blocks", pass_isolate_blocks, TRACE_NOTHING},
     {"isolate outputs", pass_isolate_outputs, TRACE_GRAPH},

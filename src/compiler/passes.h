@@ -29,6 +29,9 @@ typedef struct compilation {
 static inline bool precision_narrows(tn_precision precision) {
   return precision == TN_PRECISION_FP16 || precision == TN_PRECISION_INT8;
 }
+static inline bool lacks_bools(const compilation *c) {
+  return c->on_device && !(c->options->target.gpu_types >> TN_TYPE_BOOL & 1);
+}
 // What a move copies: see pass_isolate_blocks.
 static inline ir_value source_of_move(const ir_graph *g, ir_value move) {
   return ir_skip_reshape(g, ir_at(g, move)->operands[0]);
@@ -51,6 +54,8 @@ tn_status pass_recognise(compilation *c);
 tn_status pass_scatters(compilation *c);
 // On the device: sorts long lines by their digits, and scans them in pieces.
 tn_status pass_long_lines(compilation *c);
+// On a device that can't store a bool: passes each through a uint32.
+tn_status pass_bool_words(compilation *c);
 // On the device: reads the sign of an input or a variable from its bits.
 tn_status pass_subnormal_signs(compilation *c);
 // On the device: lets a total over a whole tensor run beside the step that stores that tensor.

@@ -181,6 +181,27 @@ static void no_tensor_lies_across_two_pieces_of_the_heap(ir_graph *g) {
   }
 }
 
+// A chain after a product may end at the bool itself, or past it, as its length decides.
+static void a_device_without_bools_stores_words_for_them(ir_graph *g) {
+  for (int length = 43; length < 49; length++) {
+    ir_graph *h = another_graph(g);
+    ir_value x = resized(h, float_input(h, SHAPE(1, 8)), 8), y = float_input(h, SHAPE(4, 8));
+    for (int i = 0; i < length; i++) x = ir_unary(h, IR_SIN, x);
+    ir_value is_low = ir_less(h, x, ir_number_like(h, x, 0));
+    ir_output(h, "y", ir_select(h, is_low, y, step_on(h, y)));
+    ir_output(h, "z", step_on(h, ir_select(h, is_low, y, ir_unary(h, IR_EXP, y))));
+    compile_options options = device_options(TN_PRECISION_MODEL);
+    options.target.gpu_types &= ~(1U << TN_TYPE_BOOL);
+    const plan *p = compile_with(h, &options);
+    int words = 0;
+    for (size_t i = 0; i < p->tensors.count; i++) {
+      assert_int_not_equal(p->tensors.items[i]->type, TN_TYPE_BOOL);
+      words += p->tensors.items[i]->type == TN_TYPE_U32;
+    }
+    assert_int_equal(words, 1);
+  }
+}
+
 // Each would take minutes if a pass were quadratic, and overflow the stack if one recursed.
 static void a_deep_graph_compiles(ir_graph *g) {
   ir_value x = float_input(g, SHAPE(1, 64));
@@ -220,6 +241,7 @@ int main(void) {
       GRAPH_TEST(large_side_branches_wait_until_they_are_needed),
       GRAPH_TEST(the_heap_is_close_to_the_largest_live_set),
       GRAPH_TEST(no_tensor_lies_across_two_pieces_of_the_heap),
+      GRAPH_TEST(a_device_without_bools_stores_words_for_them),
       GRAPH_TEST(a_deep_graph_compiles),
       GRAPH_TEST(a_graph_with_very_many_live_tensors_compiles),
       GRAPH_TEST(the_trace_shows_the_graph_and_the_plan),

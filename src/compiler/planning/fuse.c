@@ -132,6 +132,7 @@ tn_status pass_fuse(compilation *c) {
     fuse_fences(&f);
     fuse_stores(&f);
     fuse_loads(&f);
+    TRY(fuse_bools(&f));
   }
 
   c->plan->tensor_of = ARENA_NEW(g->memory, plan_tensor *, g->nodes.count);

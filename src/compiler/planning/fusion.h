@@ -28,3 +28,5 @@ void fuse_fences(fusion *f);
 void fuse_stores(fusion *f);
 // Stores the values that would cost more to compute where they are used.
 void fuse_loads(fusion *f);
+// On a device that can't store a bool: stores a uint32 in the place of each.
+tn_status fuse_bools(fusion *f);

@@ -36,6 +36,8 @@ bool match_constant(const ir_graph *g, ir_value v, ir_scalar scalar, ir_value *x
 bool match_number(ir_graph *g, ir_value v, ir_scalar scalar, ir_value *x, double *number);
 // `x` times or over a number, which makes a factor that is positive and finite.
 bool match_scale(ir_graph *g, ir_value v, ir_value *x, double *factor);
+// The uint32 that a bool is cast from, or IR_NONE.
+ir_value match_bool_word(const ir_graph *g, ir_value v);
 // A cast from one float to another.
 bool match_float_cast(const ir_graph *g, ir_value v);
 // A constant that has one element for each place along `axis` of `shape`, or one in all.

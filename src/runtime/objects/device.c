@@ -67,6 +67,7 @@ static tn_status add_hidden_by_environment(uint32_t *hide) {
                {"transfer", TN_HIDE_TRANSFER},
                {"index32", TN_HIDE_INDEX32},
                {"bf16", TN_HIDE_BF16},
+               {"narrow", TN_HIDE_NARROW},
                {"all", TN_HIDE_ALL}};
   // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): strspn and strcspn stay within the string
   for (const char *word = getenv("TENON_HIDE"); word && *word; word += strspn(word, ",")) {
@@ -75,11 +76,11 @@ static tn_status add_hidden_by_environment(uint32_t *hide) {
            (strlen(words[i].name) != length || strncmp(words[i].name, word, length) != 0))
       i++;
     if (i == COUNT_OF(words))
-      return fail(
-          TN_ERROR_ARGUMENT,
-          "TENON_HIDE has \"%.*s\". It takes matrix, subgroups, fp16, int64, fp64, limits, "
-          "conditional, integer_dot, formatless, push_descriptors, mapping, transfer, index32, bf16 and all.",
-          (int)length, word);
+      return fail(TN_ERROR_ARGUMENT,
+                  "TENON_HIDE has \"%.*s\". It takes matrix, subgroups, fp16, int64, fp64, limits, "
+                  "conditional, integer_dot, formatless, push_descriptors, mapping, transfer, index32, bf16, "
+                  "narrow and all.",
+                  (int)length, word);
     *hide |= words[i].bit;
     word += length;
   }

@@ -58,6 +58,14 @@ static void note_source(surveyor *s, uint32_t reader, ir_value operand) {
   ARRAY_PUSH(&s->p->memory, layer->sources, source);
 }
 
+// A layer may compute what the device can't hold, but can't hand that on.
+static void note_handing_on(surveyor *s, ir_value v) {
+  obstacle *found = &s->p->layers[ir_at(s->graph, v)->layer].obstacles[AT_GPU];
+  if (!(s->p->present & TN_UNIT_GPU) || !is_computed(s, v) || found->cause) return;
+  unit_view view = pipeline_view(s->pipeline, TN_UNIT_GPU, s->graph);
+  *found = vulkan_unit.find_obstacle(&view, v, false, &s->p->memory);
+}
+
 // For a value that is computed, or is an output.
 static void note_value(surveyor *s, ir_value v) {
   const ir_node *node = ir_at(s->graph, v);
@@ -68,7 +76,10 @@ static void note_value(surveyor *s, ir_value v) {
     if (s->p->present & unit_at(unit) && unit != AT_MATRIX && !layer->obstacles[unit].cause)
       layer->obstacles[unit] = find_obstacle(s, unit_at(unit), v);
   cost_add_node(s->pipeline, s->graph, v, s->trips[node->scope], layer);
-  for (int i = 0; i < node->operand_count; i++) note_source(s, node->layer, node->operands[i]);
+  for (int i = 0; i < node->operand_count; i++) {
+    note_source(s, node->layer, node->operands[i]);
+    if (ir_at(s->graph, node->operands[i])->layer != node->layer) note_handing_on(s, node->operands[i]);
+  }
 }
 
 static void note_cuts(surveyor *s) {
@@ -146,8 +157,10 @@ static tn_status survey(void *context) {
   note_control(s);
   for (ir_value v = 1; v < g->nodes.count; v++)
     if (is_computed(s, v)) note_value(s, v);
-  for (size_t i = 0; i < g->outputs.count; i++)
+  for (size_t i = 0; i < g->outputs.count; i++) {
     if (!is_computed(s, g->outputs.items[i].value)) note_value(s, g->outputs.items[i].value);
+    note_handing_on(s, g->outputs.items[i].value);
+  }
   note_cuts(s);
   return note_pins(s);
 }

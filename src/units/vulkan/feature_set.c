@@ -166,7 +166,11 @@ tn_status vulkan_features_check(vulkan_features features) {
 }
 
 vulkan_features vulkan_features_hide(vulkan_features features, uint32_t hide) {
-  if (hide & (TN_HIDE_MATRIX | TN_HIDE_SUBGROUPS | TN_HIDE_FP16)) features &= ~FEATURE_BIT(FEATURE_MATRIX);
+  if (hide & TN_HIDE_NARROW)
+    features &= ~(FEATURE_BIT(FEATURE_INT8) | FEATURE_BIT(FEATURE_INT16) | FEATURE_BIT(FEATURE_STORAGE8) |
+                  FEATURE_BIT(FEATURE_STORAGE16));
+  if (hide & (TN_HIDE_MATRIX | TN_HIDE_SUBGROUPS | TN_HIDE_FP16 | TN_HIDE_NARROW))
+    features &= ~FEATURE_BIT(FEATURE_MATRIX);
   if (hide & TN_HIDE_BF16 || !(features & FEATURE_BIT(FEATURE_MATRIX)))
     features &= ~(FEATURE_BIT(FEATURE_BFLOAT16) | FEATURE_BIT(FEATURE_BFLOAT16_MATRIX));
   if (hide & TN_HIDE_SUBGROUPS)

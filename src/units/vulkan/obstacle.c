@@ -37,8 +37,17 @@ static bool counts_fit(const ir_graph *g, const ir_node *node, ir_value v) {
   }
 }
 
+// One that a layer makes for itself. No device needs to store such a bool: see pass_bool_words.
+static bool is_inner_bool(const ir_graph *g, const ir_node *user, ir_value v) {
+  const ir_node *node = ir_at(g, v);
+  if (node->type != TN_TYPE_BOOL || is_large(g, v) || ir_needs_memory(user->op)) return false;
+  if (node->is_constant) return ir_elements(g, v) == 1;
+  return node->layer == user->layer && node->op >= IR_MAP && node->op <= IR_GATHER;
+}
+
 static obstacle use_obstacle(const ir_graph *g, const plan_target *target, const ir_node *node, ir_value v,
                              arena *memory) {
+  if (is_inner_bool(g, node, v)) return (obstacle){0};
   obstacle found = device_tensor_obstacle(g, target, v, memory);
   if (found.cause || !is_large(g, v) || counts_fit(g, node, v)) return found;
   return (obstacle){"has a tensor too large for its kernel, which counts to 2^30", smaller};
