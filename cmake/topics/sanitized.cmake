@@ -26,6 +26,7 @@ endfunction()
 set(checks address,undefined,float-cast-overflow)
 file(GLOB_RECURSE owners CONFIGURE_DEPENDS src/runtime/*.c src/frontend/builder/*.c src/formats/*.c src/tools/*.c)
 file(GLOB owners_below CONFIGURE_DEPENDS src/units/vulkan/*.c src/base/thread.c src/base/share.c)
+list(REMOVE_ITEM owners_below ${unwanted_sources})
 tenon_sanitized_objects(checked_owners ${checks} -O0 ${owners} ${owners_below})
 
 file(GLOB scenes CONFIGURE_DEPENDS tests/robustness/lifetimes/*.c)
