@@ -98,6 +98,7 @@ static tn_status read_statistics(const vulkan_device *device, VkPipeline pipelin
       note(&all[i], spill_names, COUNT_OF(spill_names), &use->spills);
     }
   }
+  if (use->registers == 0) use->registers = -1; // Intel's driver gives that where it does not count them
   return TN_OK;
 }
 
