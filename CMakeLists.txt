@@ -21,12 +21,13 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototy
                     -Wno-missing-field-initializers $<$<BOOL:${TENON_WARNINGS_AS_ERRORS}>:-Werror>)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-# A file in src/base/windows/ stands in for the one of its name in src/base/.
-file(GLOB windows_sources src/base/windows/*.c)
+# A file in a folder named windows/ stands in for the one of its name in the folder above.
+file(GLOB windows_sources src/base/windows/*.c src/base/common/windows/*.c)
 if(WIN32)
-  list(TRANSFORM windows_sources REPLACE "/base/windows/" "/base/" OUTPUT_VARIABLE unwanted_sources)
-  list(APPEND unwanted_sources ${PROJECT_SOURCE_DIR}/src/base/common/whole_file.c)
-  add_compile_definitions(__USE_MINGW_ANSI_STDIO)
+  list(TRANSFORM windows_sources REPLACE "/windows/([^/]*)$" "/\\1" OUTPUT_VARIABLE unwanted_sources)
+  add_compile_definitions(__USE_MINGW_ANSI_STDIO _FILE_OFFSET_BITS=64)
+  # GCC spills AVX registers as if the stack were aligned to 32 bytes, which on Windows it is not.
+  add_compile_options($<$<C_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move>)
 else()
   set(unwanted_sources ${windows_sources})
 endif()
@@ -53,10 +54,11 @@ add_library(tenon_internal STATIC ${library_sources})
 target_include_directories(tenon_internal PUBLIC include src)
 
 # What the command and the plug-ins share with the library. It calls nothing else of the library's.
-file(GLOB common_sources CONFIGURE_DEPENDS src/base/common/*.c)
+file(GLOB_RECURSE common_sources CONFIGURE_DEPENDS src/base/common/*.c)
 list(REMOVE_ITEM common_sources ${unwanted_sources})
 add_library(tenon_common STATIC EXCLUDE_FROM_ALL ${common_sources})
 target_include_directories(tenon_common PUBLIC src)
+target_link_libraries(tenon_common PUBLIC ${CMAKE_DL_LIBS})
 set_target_properties(tenon_common PROPERTIES EXPORT_COMPILE_COMMANDS OFF) # or each file would be linted again
 
 include(cmake/onnx.cmake)
@@ -69,6 +71,9 @@ target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE
 target_link_libraries(tenon PRIVATE $<TARGET_PROPERTY:tenon_internal,INTERFACE_LINK_LIBRARIES>)
 target_link_options(tenon PRIVATE LINKER:--version-script=${exports})
 set_target_properties(tenon PROPERTIES LINK_DEPENDS ${exports} LINKER_LANGUAGE C BUILD_RPATH_USE_ORIGIN ON)
+if(WIN32)
+  set_target_properties(tenon PROPERTIES PREFIX "")
+endif()
 # The soname stays whatever the version, as the ABI does. A wheel can't hold links, so there the library has one name.
 if(NOT SKBUILD)
   set_target_properties(tenon PROPERTIES SOVERSION 0)

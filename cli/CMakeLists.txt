@@ -6,3 +6,8 @@ target_compile_definitions(tenon_cli PRIVATE _POSIX_C_SOURCE=200809L)
 target_link_libraries(tenon_cli PRIVATE tenon_file_libraries tenon tenon_common Threads::Threads ${CMAKE_DL_LIBS} m)
 set_target_properties(tenon_cli PROPERTIES OUTPUT_NAME tenon RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                                            BUILD_RPATH_USE_ORIGIN ON)
+if(WIN32)
+  enable_language(RC)
+  target_sources(tenon_cli PRIVATE windows.rc)
+  target_link_options(tenon_cli PRIVATE $<$<BOOL:${TENON_STATIC_DEPENDENCIES}>:-static> LINKER:--stack,8388608)
+endif()

@@ -1,10 +1,10 @@
+#include "base/common/process.h"
 #include "commands/commands.h"
 #include "report/describe.h"
 #include "support/bounds.h"
 #include "support/package.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <string.h>
 
 #define MODEL_FLAGS (FLAGS_GENERAL | FLAGS_TARGET | FLAGS_COMPILE | FLAGS_INPUT)
@@ -114,9 +114,10 @@ static exit_status dispatch(char **words, int word_count) {
 }
 
 int main(int argc, char **argv) {
-  signal(SIGXFSZ, SIG_IGN); // so that a write past the file size limit fails, and its draft is removed
+  process_start();
   exit_status status = dispatch(argv + 1, argc - 1);
   if (fflush(stdout) != 0 || ferror(stdout)) quit(EXIT_SYSTEM, "can't write the result: %s", strerror(errno));
   release_kept();
+  process_finish();
   return (int)status;
 }

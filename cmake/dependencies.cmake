@@ -80,7 +80,7 @@ function(tenon_build_dependency name)
   execute_process(
     COMMAND ${CMAKE_COMMAND} -S ${source} -B ${prefix}.build -G ${CMAKE_GENERATOR} ${compilers}
             -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} -DCMAKE_BUILD_TYPE=MinSizeRel -DCMAKE_INSTALL_PREFIX=${prefix}.part
-            -DCMAKE_INSTALL_LIBDIR=lib -DBUILD_SHARED_LIBS=OFF -DCMAKE_POSITION_INDEPENDENT_CODE=ON
+            -DCMAKE_INSTALL_LIBDIR:PATH=lib -DBUILD_SHARED_LIBS=OFF -DCMAKE_POSITION_INDEPENDENT_CODE=ON
             "-DCMAKE_CXX_FLAGS=-ffunction-sections -fdata-sections" ${ARGN}
     OUTPUT_FILE ${prefix}.log ERROR_FILE ${prefix}.log COMMAND_ERROR_IS_FATAL ANY)
   execute_process(COMMAND ${CMAKE_COMMAND} -E env --unset=DESTDIR ${CMAKE_COMMAND} --build ${prefix}.build --target install
@@ -90,12 +90,16 @@ function(tenon_build_dependency name)
 endfunction()
 
 if(TENON_BUILD_CLI OR TENON_BUILD_TESTS OR TENON_FUZZ)
-  pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libpng libjpeg zlib)
-  find_package(Iconv REQUIRED)
   # Its one source is compiled apart from the other libraries' headers, among which may be a second iconv's.
   add_library(tenon_file_libraries STATIC cli/formats/encoding.c)
   target_include_directories(tenon_file_libraries PRIVATE cli include src)
-  target_link_libraries(tenon_file_libraries PRIVATE Iconv::Iconv)
+  if(NOT WIN32 OR NOT TENON_STATIC_DEPENDENCIES)
+    pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libpng libjpeg zlib)
+  endif()
+  if(NOT WIN32)
+    find_package(Iconv REQUIRED)
+    target_link_libraries(tenon_file_libraries PRIVATE Iconv::Iconv)
+  endif()
 endif()
 
 if(TENON_STATIC_DEPENDENCIES)

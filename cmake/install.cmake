@@ -32,6 +32,9 @@ set(generated ${PROJECT_BINARY_DIR}/generated)
 set_target_properties(tenon PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS tenon EXPORT tenon INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}
         LIBRARY COMPONENT library NAMELINK_COMPONENT development RUNTIME COMPONENT library ARCHIVE COMPONENT development)
+if(WIN32)
+  include(${CMAKE_CURRENT_LIST_DIR}/windows_dll.cmake)
+endif()
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT library)
 # xxHash is compiled in from its header, whose first comment is its licence.
 file(READ ${XXHASH_INCLUDE_DIR}/xxhash.h xxhash_header LIMIT 4096)

@@ -36,6 +36,17 @@ set(openexr_archive openexr_3.1.13.orig.tar.gz)
 set(openexr_sha256 26d265d8cf8df4dad115b066ba209118ca8832cda076ec704ce1a57f827c75c6)
 set(openexr_url https://github.com/AcademySoftwareFoundation/openexr/archive/v3.1.13.tar.gz)
 
+# These two are for Windows, which has no libraries of its own to take.
+set(libpng_package libpng1.6)
+set(libpng_archive libpng1.6_1.6.48.orig.tar.gz)
+set(libpng_sha256 b17e99026055727e8cba99160c3a9a7f9af788e9f786daeadded5a42243f1dd0)
+set(libpng_url https://github.com/pnggroup/libpng/archive/v1.6.48.tar.gz)
+
+set(libjpeg_package libjpeg-turbo)
+set(libjpeg_archive libjpeg-turbo_2.1.5.orig.tar.gz)
+set(libjpeg_sha256 254f3642b04e309fee775123133c6464181addc150499561020312ec61c1bf7c)
+set(libjpeg_url https://github.com/libjpeg-turbo/libjpeg-turbo/archive/2.1.5.tar.gz)
+
 set(libyaml_package libyaml=0.2.5-2)
 set(libyaml_archive libyaml_0.2.5.orig.tar.gz)
 set(libyaml_sha256 fa240dbf262be053f3898006d502d514936c818e422afdcf33921c63bed9bf2e)

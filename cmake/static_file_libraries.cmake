@@ -2,14 +2,27 @@
 # A system's libzip would bring a library of ciphers along, and its libtiff half a dozen rare codecs.
 function(tenon_build_without name)
   list(TRANSFORM ARGN REPLACE "(.+)" "-D\\1=OFF")
-  tenon_build_dependency(${name} ${ARGN} -DCMAKE_PREFIX_PATH=${IMAGES_zlib_PREFIX} -DCMAKE_POLICY_VERSION_MINIMUM=3.5)
+  tenon_build_dependency(${name} ${ARGN} ${image_library_hints} -DCMAKE_POLICY_VERSION_MINIMUM=3.5)
   target_include_directories(tenon_file_libraries SYSTEM INTERFACE ${${name}_prefix}/include)
   set(${name}_prefix ${${name}_prefix} PARENT_SCOPE)
   set(${name}_source ${${name}_source} PARENT_SCOPE)
 endfunction()
 
-tenon_build_without(libzip ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD BUILD_TOOLS
-                    BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC)
+if(WIN32)
+  find_library(ZLIB_ARCHIVE libz.a REQUIRED) # the toolchain's
+  set(image_library_hints -DZLIB_LIBRARY=${ZLIB_ARCHIVE})
+  tenon_build_without(libpng PNG_SHARED PNG_TESTS PNG_TOOLS)
+  tenon_build_without(libjpeg ENABLE_SHARED WITH_TURBOJPEG WITH_SIMD)
+  list(APPEND image_library_hints -DJPEG_INCLUDE_DIR=${libjpeg_prefix}/include -DJPEG_LIBRARY=${libjpeg_prefix}/lib/libjpeg.a)
+  add_library(PkgConfig::IMAGES INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(PkgConfig::IMAGES INTERFACE ${libpng_prefix}/lib/libpng16.a ${libjpeg_prefix}/lib/libjpeg.a
+                                                    ${ZLIB_ARCHIVE})
+  target_compile_definitions(tenon_file_libraries INTERFACE YAML_DECLARE_STATIC ZIP_STATIC)
+else()
+  set(image_library_hints -DCMAKE_PREFIX_PATH=${IMAGES_zlib_PREFIX})
+endif()
+tenon_build_without(libzip ENABLE_WINDOWS_CRYPTO ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_BZIP2 ENABLE_LZMA
+                    ENABLE_ZSTD BUILD_TOOLS BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC)
 tenon_build_without(libtiff tiff-tools tiff-tests tiff-contrib tiff-docs cxx libdeflate jbig lerc lzma zstd webp jpeg12)
 set(programs ANIM_UTILS CWEBP DWEBP GIF2WEBP IMG2WEBP VWEBP WEBPINFO WEBPMUX EXTRAS)
 list(TRANSFORM programs PREPEND WEBP_BUILD_)
@@ -35,7 +48,7 @@ file(CONFIGURE OUTPUT ${openexr_headers}/OpenEXRConfig.h CONTENT "#define OPENEX
 #define OPENEXR_VERSION_MAJOR 3\n#define OPENEXR_VERSION_MINOR 1\n#define OPENEXR_VERSION_PATCH 13\n")
 file(GLOB openexr_files ${openexr_source}/src/lib/OpenEXRCore/*.c)
 add_library(tenon_openexr STATIC ${openexr_files})
-target_compile_options(tenon_openexr PRIVATE -w)
+target_compile_options(tenon_openexr PRIVATE -w $<$<BOOL:${WIN32}>:-DSTRSAFE_NO_DEPRECATE>)
 target_include_directories(tenon_openexr SYSTEM PUBLIC ${openexr_source}/src/lib/OpenEXRCore ${openexr_headers})
 target_link_libraries(tenon_openexr PRIVATE PkgConfig::IMAGES)
 set_target_properties(tenon_openexr PROPERTIES C_EXTENSIONS ON EXPORT_COMPILE_COMMANDS OFF)

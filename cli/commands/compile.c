@@ -12,8 +12,8 @@
 
 // Where the ending of a path's last part starts, or else the path's end.
 static int stem_length(const char *path) {
-  const char *dot = strrchr(path, '.'), *slash = strrchr(path, '/');
-  return (int)(dot && dot > (slash ? slash + 1 : path) ? (size_t)(dot - path) : strlen(path));
+  const char *dot = strrchr(path, '.'), *name = path_name(path);
+  return (int)(dot && dot > name ? (size_t)(dot - path) : strlen(path));
 }
 
 typedef struct product {
@@ -24,8 +24,7 @@ typedef struct product {
 
 // Writes files of one folder, all or none.
 static void publish(const product *files, size_t count) {
-  const char *slash = strrchr(files->path, '/');
-  if (slash && slash > files->path) make_folder(text_of("%.*s", (int)(slash - files->path), files->path));
+  make_folder_of(files->path);
   for (size_t i = 0; i < count; i++) {
     fwrite(files[i].data, 1, files[i].bytes, draft_open(files[i].path)); // closing it reports a failure
     draft_close();

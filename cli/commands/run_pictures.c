@@ -7,7 +7,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <tenon/ports.h>
 
 typedef struct picture_run {
@@ -229,8 +228,7 @@ static void make_picture(void *context) {
 }
 
 static void write_picture(picture_run *r, const char *path, json_t *report) {
-  const char *slash = strrchr(path, '/');
-  if (slash && slash != path) make_folder(text_of("%.*s", (int)(slash - path), path));
+  make_folder_of(path);
   image_write(r->encoder, path, &r->picture, r->keeps_profile ? r->extras.profile : (colour_profile){0});
   free(r->picture.pixels);
   int bits = 8 * (int)tn_type_size(r->picture.type);

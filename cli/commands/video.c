@@ -1,3 +1,5 @@
+#include "base/common/library.h"
+#include "base/common/process.h"
 #include "commands/commands.h"
 #include "formats/encoders/encoder.h"
 #include "support/bounds.h"
@@ -6,53 +8,33 @@
 #include "video/pass.h"
 #include "video/y4m.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-static void stop_for_signal(int number) {
-  static const char message[] = "\ntenon: interrupted, so the output was not completed\n";
-  drafts_unlink();
-  if (write(STDERR_FILENO, message, sizeof message - 1) < 0) errno = 0;
-  signal(number, SIG_DFL);
-  raise(number);
-}
-
-static void handle_signals(void (*handler)(int)) {
-  static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-  for (size_t i = 0; i < COUNT_OF(numbers); i++)
-    if (signal(numbers[i], handler) == SIG_IGN) signal(numbers[i], SIG_IGN); // as under nohup
-}
 
 static const clip_module *load_ffmpeg(const char *path) {
-  void *library = dlopen("libtenon_ffmpeg.so", RTLD_NOW | RTLD_LOCAL);
-  const clip_module *module = library ? dlsym(library, CLIP_MODULE_NAME) : NULL;
+  void *library = library_open("libtenon_ffmpeg.so");
+  const clip_module *module = library_symbol(library, CLIP_MODULE_NAME);
   if (module) return module;
   quit(EXIT_BAD_INPUT,
        "%s is not Y4M, and this tenon has no FFmpeg (%s). Build it with FFmpeg's libraries, or use pipes: "
        "ffmpeg -i IN "
        "-strict -1 -f yuv4mpegpipe - | tenon video MODEL -i - -o - | ffmpeg -i - OUT",
-       path, dlerror());
+       path, library_error());
 }
 
 static bool is_pipe(const char *path) {
-  struct stat status;
-  return strcmp(path, "-") == 0 ||
-         (stat(path, &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISCHR(status.st_mode)));
+  path_kind kind = path_examine(path).kind;
+  return strcmp(path, "-") == 0 || kind == PATH_PIPE || kind == PATH_CHARACTERS;
 }
 
 static FILE *open_stream(const char *path, FILE *standard) {
   FILE *stream = strcmp(path, "-") == 0 ? standard : fopen(path, standard == stdin ? "rb" : "wb");
   if (!stream)
     quit(EXIT_BAD_INPUT, "%s: can't %s it: %s", path, standard == stdin ? "read" : "write", strerror(errno));
-  if (isatty(fileno(stream))) quit(EXIT_BAD_INPUT, "%s is a terminal. Give a file or a pipe.", path);
+  if (stream_is_terminal(stream)) quit(EXIT_BAD_INPUT, "%s is a terminal. Give a file or a pipe.", path);
   return stream;
 }
 
@@ -165,8 +147,7 @@ static void report(const job *work, const flow_desc *flow, flow_counts counts, d
 
 exit_status video_command(const options *given) {
   check_flags(given);
-  handle_signals(stop_for_signal);
-  signal(SIGPIPE, SIG_IGN);
+  process_catch_interrupts(drafts_unlink, "\ntenon: interrupted, so the output was not completed\n");
   job work = job_open(given);
   const char *path = NULL;
   cast all = cast_roles(given, work.graph, &path);
@@ -197,7 +178,7 @@ exit_status video_command(const options *given) {
     draft_close();
   else if (target.stream != stdout)
     fclose(target.stream);
-  handle_signals(SIG_IGN);
+  process_ignore_interrupts();
   drafts_publish();
   report(&work, &flow, counts, seconds);
 

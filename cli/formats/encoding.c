@@ -2,8 +2,22 @@
 #include "base/common/utf8.h"
 
 #include <errno.h>
-#include <iconv.h>
 #include <string.h>
+
+#if defined(_WIN32)
+#include "base/common/windows/unicode.h"
+#else
+#include <iconv.h>
+
+// False unless all of it is in that encoding.
+static bool convert_to_utf8(const char *encoding, char *from, size_t bytes, char **end, size_t room) {
+  iconv_t decoder = iconv_open("UTF-8", encoding);
+  if ((intptr_t)decoder == -1) quit(EXIT_SYSTEM, "can't decode %s: %s", encoding, strerror(errno));
+  iconv(decoder, &from, &bytes, end, &room);
+  iconv_close(decoder);
+  return !bytes;
+}
+#endif
 
 static const struct {
   const char *mark;
@@ -19,13 +33,9 @@ char *decode_text(const file_bytes *file) {
     i++;
   size_t left = file->size - encodings[i].bytes, room = left + left / 2;
   char *from = (char *)file->data + encodings[i].bytes, *text = keep(room + 1, 1), *end = text;
-  iconv_t decoder = iconv_open("UTF-8", encodings[i].name);
-  if ((intptr_t)decoder == -1)
-    quit(EXIT_SYSTEM, "%s: can't decode %s: %s", file->path, encodings[i].name, strerror(errno));
-  iconv(decoder, &from, &left, &end, &room);
-  iconv_close(decoder);
+  bool is_whole = convert_to_utf8(encodings[i].name, from, left, &end, room);
   // It passes zeros, and glibc's passes characters beyond Unicode's last.
   const char *at = text;
   while (*at && utf8_first(at).bytes) at += utf8_first(at).bytes;
-  return !left && at == end ? text : NULL;
+  return is_whole && at == end ? text : NULL;
 }

@@ -16,7 +16,7 @@ static decoded_image (*const decoders[])(const file_bytes *file) = {
 void image_check_size(const char *path, int64_t width, int64_t height) {
   const char *subject = text_of("%s, at %" PRId64 "x%" PRId64, path, width, height);
   uint64_t pixels = 0;
-  if (__builtin_mul_overflow(width, height, &pixels)) pixels = UINT64_MAX;
+  if (MULTIPLY_OVERFLOWS(width, height, &pixels)) pixels = UINT64_MAX;
   require_within("pixels", pixels, subject);
   if (width < 1 || height < 1 || width > IMAGE_MAX_SIDE || height > IMAGE_MAX_SIDE)
     quit(EXIT_BAD_INPUT, "%s: each side of an image must be from 1 to %d", subject, IMAGE_MAX_SIDE);

@@ -22,7 +22,7 @@ json_t *json_text(const char *value) {
   char *valid = allocate(strlen(value) + 1, strlen(REPLACEMENT)), *end = valid;
   while (*value) {
     size_t bytes = utf8_first(value).bytes;
-    end = bytes ? stpncpy(end, value, bytes) : stpcpy(end, REPLACEMENT);
+    end += sprintf(end, "%.*s", bytes ? (int)bytes : -1, bytes ? value : REPLACEMENT);
     value += bytes ? bytes : 1;
   }
   json_t *text = json_string(valid);

@@ -1,10 +1,8 @@
 #include "report/listing.h"
+#include "base/common/paths.h"
 
-#include <dirent.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 // The room doubles when the count reaches a power of two.
 static void append(listing *list, const char *path) {
@@ -17,20 +15,20 @@ static void append(listing *list, const char *path) {
   list->paths[list->count++] = path;
 }
 
-static bool add_entries(const char *folder, listing *files, listing *folders) {
-  DIR *stream = opendir(folder);
-  if (!stream) return false;
-  for (const struct dirent *entry; (entry = readdir(stream));) {
-    if (entry->d_name[0] == '.') continue;
-    const char *path = text_of("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", entry->d_name);
-    struct stat status;
-    if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
-      append(folders, path);
-    else if (stat(path, &status) != 0 || S_ISREG(status.st_mode))
-      append(files, path);
-  }
-  closedir(stream);
-  return true;
+typedef struct search {
+  const char *folder; // the one that is being read
+  listing files, folders;
+} search;
+
+static void add_entry(void *context, const char *name) {
+  search *s = context;
+  if (name[0] == '.') return;
+  const char *path = text_of("%s%s%s", s->folder, *path_name(s->folder) ? "/" : "", name);
+  path_kind kind = path_examine(path).kind;
+  if (kind == PATH_FOLDER && !path_is_link(path))
+    append(&s->folders, path);
+  else if (kind == PATH_MISSING || kind == PATH_FILE)
+    append(&s->files, path);
 }
 
 static int by_name(const void *a, const void *b) {
@@ -38,12 +36,14 @@ static int by_name(const void *a, const void *b) {
 }
 
 listing list_files(const char *folder) {
-  listing files = {0}, folders = {0};
-  if (!add_entries(folder, &files, &folders))
-    quit(EXIT_BAD_INPUT, "%s: can't read it: %s", folder, strerror(errno));
-  for (size_t i = 0; i < folders.count; i++)
-    if (!add_entries(folders.paths[i], &files, &folders)) append(&files, folders.paths[i]);
-  free((void *)folders.paths);
-  if (files.count) qsort((void *)files.paths, files.count, sizeof *files.paths, by_name);
-  return files;
+  search s = {folder};
+  int error = folder_list(folder, add_entry, &s);
+  if (error) quit(EXIT_BAD_INPUT, "%s: can't read it: %s", folder, strerror(error));
+  for (size_t i = 0; i < s.folders.count; i++) {
+    s.folder = s.folders.paths[i];
+    if (folder_list(s.folder, add_entry, &s)) append(&s.files, s.folder);
+  }
+  free((void *)s.folders.paths);
+  if (s.files.count) qsort((void *)s.files.paths, s.files.count, sizeof *s.files.paths, by_name);
+  return s.files;
 }

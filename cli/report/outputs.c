@@ -5,7 +5,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <time.h>
 
 enum { DEFAULT_TOP = 5, VALUES_SHOWN = 6 };
@@ -16,28 +15,25 @@ static const char *output_path(const char *folder, size_t index) {
 
 // A run dates its outputs a microsecond apart. That tells them from a user's files of such names, from
 // copies, and from those that were changed since.
-static struct timespec output_date(struct timespec first, size_t index) {
-  const uint64_t second = 1000000000, nanoseconds = (uint64_t)first.tv_nsec + (uint64_t)index * 1000;
-  return (struct timespec){first.tv_sec + (time_t)(nanoseconds / second), (long)(nanoseconds % second)};
+static int64_t output_date(int64_t first_ns, size_t index) {
+  return (int64_t)((uint64_t)first_ns + (uint64_t)index * 1000);
 }
 
-static bool is_of_run(const char *path, size_t index, struct timespec first) {
-  struct stat facts;
-  struct timespec date = output_date(first, index);
-  return stat(path, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_mtim.tv_sec == date.tv_sec &&
-         facts.st_mtim.tv_nsec == date.tv_nsec;
+static bool is_of_run(const char *path, size_t index, path_facts first) {
+  path_facts facts = path_examine(path);
+  return first.kind != PATH_MISSING && facts.kind == PATH_FILE &&
+         facts.written_ns == output_date(first.written_ns, index);
 }
 
 void outputs_remove(const char *folder, size_t from) {
-  struct stat first = {0};
   if (!is_folder(folder)) return;
-  bool has_run = stat(output_path(folder, 0), &first) == 0;
-  word_list found = folder_entries(folder, "output_[0-9]*.npy");
+  path_facts first = path_examine(output_path(folder, 0));
+  word_list found = folder_entries(folder, "output_*.npy");
   for (size_t i = found.count; i--;) {
     const char *path = found.words[i], *name = strrchr(path, '/');
     size_t index = strtoull(name + strlen("/output_"), NULL, 10);
     if (index < from || strcmp(name, output_path("", index)) != 0) continue;
-    if (has_run && is_of_run(path, index, first.st_mtim) && !protected_as(path))
+    if (is_of_run(path, index, first) && !protected_as(path))
       remove_file(path);
     else
       note("Note: %s is not from this run. It stays, as %s.", path,
@@ -62,7 +58,7 @@ void outputs_write(outputs all, const char *folder) {
     FILE *stream = draft_open(output_path(folder, i));
     npy_write(stream, widened.data ? &widened : &values);
     fflush(stream); // closing it reports a failure
-    futimens(fileno(stream), (struct timespec[]){{0, UTIME_OMIT}, output_date(now, i)});
+    stream_set_date(stream, output_date((int64_t)now.tv_sec * 1000000000 + now.tv_nsec, i));
     draft_close();
     array_free(&widened);
   }

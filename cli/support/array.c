@@ -10,7 +10,7 @@ bool shape_bytes(const tn_shape *shape, size_t element_bytes, size_t *bytes) {
   bool is_empty = false;
   for (int axis = 0; axis < shape->rank; axis++) {
     int64_t size = shape->dims[axis];
-    if (size < 0 || __builtin_mul_overflow(product, size ? size : 1, &product)) return false;
+    if (size < 0 || MULTIPLY_OVERFLOWS(product, size ? size : 1, &product)) return false;
     is_empty |= !size;
   }
   *bytes = is_empty ? 0 : (size_t)product;

@@ -9,8 +9,6 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 typedef struct draft {
   struct draft *next;
@@ -24,8 +22,8 @@ static json_t *draft_targets;   // by their folder's identity and their name: ea
 
 // A path that can't be used is the caller's mistake; a full or failing disk is not.
 static _Noreturn void cannot(const char *action, const char *path, int cause) {
-  bool system = cause == ENOSPC || cause == EDQUOT || cause == EFBIG || cause == EIO || cause == ENOMEM;
-  quit(system ? EXIT_SYSTEM : EXIT_BAD_INPUT, "%s: can't %s: %s", path, action, strerror(cause));
+  quit(error_is_of_system(cause) ? EXIT_SYSTEM : EXIT_BAD_INPUT, "%s: can't %s: %s", path, action,
+       strerror(cause));
 }
 
 static void close_stream(void *stream) { fclose(stream); }
@@ -40,14 +38,16 @@ file_bytes read_file(const char *path) {
   file_bytes part;
   if (read_file_part(path, &part)) return part;
   protect_file(path);
+  // Not every system opens a folder.
+  if (is_folder(path)) quit(EXIT_BAD_INPUT, "%s is a folder, not a file", path);
   FILE *stream = fopen(path, "rb");
-  struct stat status;
-  if (!stream || fstat(fileno(stream), &status) != 0) cannot("read it", path, errno);
+  if (!stream) cannot("read it", path, errno);
   guard(close_stream, stream);
-  if (!S_ISREG(status.st_mode) && !S_ISFIFO(status.st_mode))
-    quit(EXIT_BAD_INPUT, "%s is a %s, not a file", path, S_ISDIR(status.st_mode) ? "folder" : "device");
-  require_room((uint64_t)status.st_size, path);
-  size_t capacity = (size_t)status.st_size + 4096;
+  path_facts facts = stream_examine(stream);
+  if (facts.kind != PATH_FILE && facts.kind != PATH_PIPE)
+    quit(EXIT_BAD_INPUT, "%s is a device, not a file", path);
+  require_room(facts.bytes, path);
+  size_t capacity = (size_t)facts.bytes + 4096;
   file_bytes file = {.path = path, .data = allocate(capacity, 1)};
   guard(free_content, &file);
   for (;;) {
@@ -72,28 +72,23 @@ bool starts_with(const file_bytes *file, const char *magic) {
 }
 
 bool file_starts_with(const char *path, const char *magic) {
-  struct stat status;
   uint8_t head[16];
-  FILE *stream = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
+  FILE *stream = path_examine(path).kind == PATH_FILE ? fopen(path, "rb") : NULL;
   if (!stream) return false;
   file_bytes start = {path, head, fread(head, 1, sizeof head, stream)};
   fclose(stream);
   return starts_with(&start, magic);
 }
 
-bool path_exists(const char *path) { return access(path, F_OK) == 0; }
-
-bool is_folder(const char *path) {
-  struct stat status;
-  return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
+bool path_exists(const char *path) { return path_examine(path).kind != PATH_MISSING; }
+bool is_folder(const char *path) { return path_examine(path).kind == PATH_FOLDER; }
 
 // The same by whichever link a file is reached. NULL if there is no such file.
 static const char *identity_of(const char *path) {
   static char identity[48];
-  struct stat status;
-  if (stat(path, &status) != 0) return NULL;
-  snprintf(identity, sizeof identity, "%jx:%jx", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
+  path_facts facts = path_examine(path);
+  if (!facts.volume && !facts.number) return NULL;
+  snprintf(identity, sizeof identity, "%jx:%jx", (uintmax_t)facts.volume, (uintmax_t)facts.number);
   return identity;
 }
 
@@ -128,8 +123,15 @@ void make_folder(const char *path) {
   if (error) cannot("make this folder", path, error);
 }
 
+void make_folder_of(const char *path) {
+  int length = (int)(path_name(path) - path) - 1;
+  if (length > 0 && !is_folder(text_of("%.*s.", length + 1, path)))
+    make_folder(text_of("%.*s", length, path));
+}
+
 void remove_file(const char *path) {
-  if (unlink(path) != 0 && errno != ENOENT) cannot("remove it", path, errno);
+  int error = path_remove(path);
+  if (error && error != ENOENT) cannot("remove it", path, error);
 }
 
 static void require_written(int error) {
@@ -140,7 +142,7 @@ static void require_written(int error) {
 
 // Through a link, one output could replace another.
 static void claim_target(const draft *added) {
-  const char *target = added->file.target, *slash = strrchr(target, '/'), *name = slash ? slash + 1 : target;
+  const char *target = added->file.target, *name = path_name(target);
   const char *folder = identity_of(text_of("%.*s.", (int)(name - target), target));
   const char *other = folder ? remember(&draft_targets, text_of("%s/%s", folder, name), added->path) : NULL;
   if (other)
@@ -182,5 +184,5 @@ void drafts_discard(void) {
 
 void drafts_unlink(void) {
   for (const draft *each = drafts; each; each = each->next)
-    if (*each->file.draft) unlink(each->file.draft);
+    if (*each->file.draft) path_remove(each->file.draft);
 }

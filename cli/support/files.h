@@ -1,6 +1,7 @@
 // Reading files whole, and writing them whole or not at all. A failure ends the process.
 #pragma once
 
+#include "base/common/paths.h"
 #include "support/support.h"
 
 typedef struct file_bytes {
@@ -18,6 +19,8 @@ bool path_exists(const char *path);
 bool is_folder(const char *path);
 // Makes the missing parents too.
 void make_folder(const char *path);
+// The same for the folder that a file is to be in.
+void make_folder_of(const char *path);
 void remove_file(const char *path);
 
 // No draft replaces a file that the command reads, by any of its names. read_file protects each that it is

@@ -66,10 +66,13 @@ static bool parse_positive(const char *value, void *field) {
   return split_numbers(value, field, 1) == 1 && *(double *)field > 0;
 }
 
-static bool parse_word(const char *value, void *field) {
-  word_list *list = field;
+void add_word(word_list *list, const char *word) {
   list->words = with_room(list->words, list->count, sizeof *list->words);
-  list->words[list->count++] = value;
+  list->words[list->count++] = word;
+}
+
+static bool parse_word(const char *value, void *field) {
+  add_word(field, value);
   return *value != 0;
 }
 

@@ -40,6 +40,8 @@ typedef struct word_list {
   size_t count;
 } word_list;
 
+void add_word(word_list *list, const char *word);
+
 typedef struct integer_list {
   const int64_t *items;
   size_t count;

@@ -1,23 +1,16 @@
 #include "support/package.h"
+#include "support/files.h"
 
 #include <string.h>
-#include <strings.h>
-#include <sys/stat.h>
 
 static bool is_named_as_package(const char *path) {
   size_t length = strlen(path), ending = strlen(".tenon");
   return length > ending && strcasecmp(path + length - ending, ".tenon") == 0;
 }
 
-// Reading from a pipe would use it up.
 static bool is_package(const char *path) {
-  struct stat facts;
-  FILE *file = stat(path, &facts) == 0 && S_ISREG(facts.st_mode) ? fopen(path, "rb") : NULL;
-  if (!file) return false;
-  char start[sizeof TN_PACKAGE_MAGIC] = "";
-  bool found = fread(start, sizeof start - 1, 1, file) == 1 && strcmp(start, TN_PACKAGE_MAGIC) == 0;
-  (void)fclose(file);
-  return found || is_named_as_package(path);
+  return file_starts_with(path, TN_PACKAGE_MAGIC) ||
+         (is_named_as_package(path) && path_examine(path).kind == PATH_FILE);
 }
 
 // It stops at more names than the model can have, one of which the compile then refuses.

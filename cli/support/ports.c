@@ -3,9 +3,6 @@
 #include "formats/npy.h"
 #include "support/inputs.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,8 +16,8 @@ typedef struct split_file {
 
 static split_file *split_files; // kept
 
-static int compare_entries(const struct dirent **first, const struct dirent **second) {
-  const char *a = (*first)->d_name, *b = (*second)->d_name;
+static int compare_entries(const void *first, const void *second) {
+  const char *a = path_name(*(const char *const *)first), *b = path_name(*(const char *const *)second);
   for (; *a && *b; a++, b++) {
     size_t digits = strspn(a, "0123456789"), others = strspn(b, "0123456789");
     if (digits && others && digits != others) return digits < others ? -1 : 1;
@@ -29,19 +26,32 @@ static int compare_entries(const struct dirent **first, const struct dirent **se
   return (unsigned char)*a - (unsigned char)*b;
 }
 
+typedef struct entry_search {
+  const char *folder, *pattern;
+  word_list found;
+} entry_search;
+
+static bool fits_pattern(const char *pattern, const char *name) {
+  const char *star = strchr(pattern, '*');
+  if (!star) return strcmp(pattern, name) == 0;
+  size_t start = (size_t)(star - pattern), end = strlen(star + 1), length = strlen(name);
+  return *name != '.' && length >= start + end && strncmp(name, pattern, start) == 0 &&
+         strcmp(name + length - end, star + 1) == 0;
+}
+
+static void take_entry(void *context, const char *name) {
+  entry_search *s = context;
+  if (!fits_pattern(s->pattern, name)) return;
+  bool has_slash = s->folder[strlen(s->folder) - 1] == '/';
+  add_word(&s->found, text_of("%s%s%s", s->folder, has_slash ? "" : "/", name));
+}
+
 word_list folder_entries(const char *folder, const char *pattern) {
-  struct dirent **entries = NULL;
-  int count = scandir(folder, &entries, NULL, compare_entries);
-  if (count < 0) quit(EXIT_BAD_INPUT, "%s: can't read it: %s", folder, strerror(errno));
-  word_list paths = {keep((size_t)count, sizeof *paths.words), 0};
-  const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
-  for (int i = 0; i < count; i++) {
-    if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD) == 0)
-      paths.words[paths.count++] = text_of("%s%s%s", folder, slash, entries[i]->d_name);
-    free(entries[i]);
-  }
-  free(entries);
-  return paths;
+  entry_search s = {folder, pattern, {keep(1, sizeof(const char *))}};
+  int error = folder_list(folder, take_entry, &s);
+  if (error) quit(EXIT_BAD_INPUT, "%s: can't read it: %s", folder, strerror(error));
+  qsort((void *)s.found.words, s.found.count, sizeof *s.found.words, compare_entries);
+  return s.found;
 }
 
 bool read_file_part(const char *path, file_bytes *part) {

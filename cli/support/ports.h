@@ -8,8 +8,8 @@
 
 #include <tenon/ports.h>
 
-// The paths of a folder's entries that fit a shell's pattern, with numbers in their names in the order of
-// their values.
+// The paths of a folder's entries that fit a pattern with at most one star, with numbers in their names in
+// the order of their values.
 word_list folder_entries(const char *folder, const char *pattern);
 
 // The graph whose inputs are the tensors in `files`, which has an entry for each of the declared inputs and

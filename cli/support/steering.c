@@ -10,7 +10,7 @@ tn_plugin *steering_load_plugin(const options *given) {
     quit(EXIT_BAD_INPUT, "the npu unit is a plug-in. Give its library, with --plugin.");
   if (!given->plugin) return NULL;
   // The loader would look for a bare name only among the system's libraries.
-  const char *path = !strchr(given->plugin, '/') && path_exists(given->plugin)
+  const char *path = path_name(given->plugin) == given->plugin && path_exists(given->plugin)
                          ? text_of("./%s", given->plugin)
                          : given->plugin;
   require(tn_plugin_load(TN_DESC(tn_plugin_desc, .path = path, .options = given->plugin_options), &plugin));

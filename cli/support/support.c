@@ -1,4 +1,5 @@
 #include "support/support.h"
+#include "base/common/process.h"
 #include "base/common/utf8.h"
 #include "support/attempt.h"
 #include "support/bounds.h"
@@ -9,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 // A refusal itself takes less.
 #define UNCHECKED_BYTES ((size_t)1 << 20)
@@ -25,7 +25,7 @@ static bool progress_shown;
 static _Noreturn void stop(exit_status status) {
   drafts_discard();
   // Not exit(): a driver's exit handlers are not safe to run while its device is alive.
-  _Exit((int)status);
+  process_abandon((int)status);
 }
 
 void out_of_memory(void) {
@@ -35,7 +35,7 @@ void out_of_memory(void) {
 
 void *allocate(size_t count, size_t size) {
   size_t bytes = 0;
-  if (__builtin_mul_overflow(count, size, &bytes)) bytes = SIZE_MAX;
+  if (MULTIPLY_OVERFLOWS(count, size, &bytes)) bytes = SIZE_MAX;
   if (bytes > UNCHECKED_BYTES) require_within("host_bytes", bytes, "an array is too large");
   void *memory = calloc(count ? count : 1, size ? size : 1);
   if (!memory) out_of_memory();
@@ -114,7 +114,7 @@ void note(const char *format, ...) {
 }
 
 void progress(const char *format, ...) {
-  if (!isatty(STDERR_FILENO)) return;
+  if (!stream_is_terminal(stderr)) return;
   char line[72]; // short enough not to wrap, which would leave lines behind
   va_list arguments;
   va_start(arguments, format);

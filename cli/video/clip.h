@@ -2,6 +2,8 @@
 // threads of their own, so they never quit: they return false, with a fault.
 #pragma once
 
+#include "base/common/platform.h"
+
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -103,8 +105,8 @@ static inline size_t frame_bytes(const clip_format *format) {
   return plane_bytes(format, 0) + 2 * plane_bytes(format, 1);
 }
 
-__attribute__((format(printf, 3, 4))) static inline bool clip_fail(clip_fault *fault, bool is_of_system,
-                                                                   const char *format, ...) {
+static inline PRINTF_LIKE(3, 4) bool clip_fail(clip_fault *fault, bool is_of_system, const char *format,
+                                               ...) {
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(fault->message, sizeof fault->message, format, arguments);

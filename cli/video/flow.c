@@ -1,4 +1,5 @@
 #include "video/flow.h"
+#include "base/common/process.h"
 #include "video/colour.h"
 
 #include <inttypes.h>
@@ -45,7 +46,7 @@ void quit_for(const clip_fault *fault) {
   drafts_unlink();
   progress_clear();
   fprintf(stderr, "tenon: %s\n", printable(fault->message));
-  _Exit(fault->is_of_system ? EXIT_SYSTEM : EXIT_BAD_INPUT);
+  process_abandon(fault->is_of_system ? EXIT_SYSTEM : EXIT_BAD_INPUT);
 }
 
 static void announce(flow *f, const clip_fault *fault) {

@@ -1,4 +1,5 @@
 #include "video/y4m.h"
+#include "base/common/paths.h"
 #include "formats/image.h"
 
 #include <ctype.h>
@@ -7,7 +8,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define FRAME_LINE "FRAME\n"
 
@@ -138,10 +138,10 @@ clip_reader *y4m_open_reader(const char *path, FILE *stream) {
   image_check_size(path, format.width, format.height);
   if (!format.rate.numerator) format.rate = (ratio){25, 1}; // as FFmpeg takes it
   format.tick = (ratio){format.rate.denominator, format.rate.numerator};
-  struct stat status;
-  if (fstat(fileno(stream), &status) == 0 && S_ISREG(status.st_mode))
+  path_facts facts = stream_examine(stream);
+  if (facts.kind == PATH_FILE)
     format.frame_count =
-        (status.st_size - (off_t)length) / (off_t)(frame_bytes(&format) + strlen(FRAME_LINE));
+        ((int64_t)facts.bytes - (int64_t)length) / (int64_t)(frame_bytes(&format) + strlen(FRAME_LINE));
   y4m_reader *reader = allocate(1, sizeof *reader);
   *reader = (y4m_reader){{format, 0, read_frame, close_reader}, path, stream};
   return &reader->base;

@@ -1,6 +1,6 @@
 # What `tenon video` loads for any clip but Y4M. It is a module, so that nothing else needs FFmpeg.
 option(TENON_BUILD_FFMPEG "Build the command's FFmpeg module, if those libraries are found" ${PROJECT_IS_TOP_LEVEL})
-if(NOT TENON_BUILD_FFMPEG OR NOT TARGET tenon_cli OR SKBUILD)
+if(NOT TENON_BUILD_FFMPEG OR NOT TARGET tenon_cli OR SKBUILD OR WIN32)
   return()
 endif()
 find_path(FFMPEG_INCLUDE_DIR libavformat/avformat.h HINTS ENV FFMPEG_ROOT PATH_SUFFIXES include ffmpeg)
@@ -16,7 +16,7 @@ endif()
 
 add_library(tenon_ffmpeg MODULE module.c reader.c encoder.c writer.c)
 target_compile_definitions(tenon_ffmpeg PRIVATE _POSIX_C_SOURCE=200809L)
-target_include_directories(tenon_ffmpeg PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+target_include_directories(tenon_ffmpeg PRIVATE ${PROJECT_SOURCE_DIR}/cli ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(tenon_ffmpeg SYSTEM PRIVATE ${FFMPEG_INCLUDE_DIR})
 target_link_libraries(tenon_ffmpeg PRIVATE ${ffmpeg_libraries} Threads::Threads)
 set_target_properties(tenon_ffmpeg PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH_USE_LINK_PATH ON)

@@ -1,6 +1,6 @@
 # Needs only ONNX Runtime's headers: the library that loads the plug-in hands it every function.
 option(TENON_BUILD_ONNXRUNTIME "Build the ONNX Runtime plug-in, if its headers are found" ${PROJECT_IS_TOP_LEVEL})
-if(NOT TENON_BUILD_ONNXRUNTIME)
+if(NOT TENON_BUILD_ONNXRUNTIME OR WIN32)
   return()
 endif()
 find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_ep_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session)

@@ -23,7 +23,9 @@ _NAME = {"win32": "tenon.dll", "darwin": "libtenon.dylib"}.get(sys.platform, "li
 IS_INSTALLED = (_HERE / "lib").is_dir()
 PREFIX = _HERE if IS_INSTALLED else _HERE.parents[1]
 _FOLDER = PREFIX / ("lib" if IS_INSTALLED else "build")
-LIBRARY = Path(os.environ.get("TENON_LIBRARY") or _FOLDER / _NAME)
+# Windows keeps a DLL beside the programs.
+_LIBRARY_FOLDER = PREFIX / "bin" if IS_INSTALLED and sys.platform == "win32" else _FOLDER
+LIBRARY = Path(os.environ.get("TENON_LIBRARY") or _LIBRARY_FOLDER / _NAME)
 
 
 def open_library(library: Path, declarations: str) -> tuple[Any, Any]:

@@ -1,10 +1,8 @@
 #define _XOPEN_SOURCE 700
 #include "base/file.h"
 
-#include "base/common/whole_file.h"
 #include "base/limit.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -14,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static tn_status fail_errno(int error) {
+tn_status fail_errno(int error) {
   char cause[256];
   if (strerror_r(error, cause, sizeof cause) != 0) return fail(TN_ERROR_FILE, "system error %d", error);
   return fail(error == ENOMEM ? TN_ERROR_MEMORY : TN_ERROR_FILE, "%s", cause);
@@ -60,38 +58,4 @@ tn_status file_resolve(const char *path, arena *memory, const char **resolved) {
   if (!realpath(path, real)) return fail_errno(errno);
   *resolved = arena_string(memory, real);
   return TN_OK;
-}
-
-static tn_status write_whole(const char *path, whole_file_kind kind, const void *data, size_t bytes) {
-  whole_file file;
-  int error = whole_file_open(&file, path, kind);
-  if (!error && bytes) fwrite(data, 1, bytes, file.stream);
-  if (!error) error = whole_file_close(&file);
-  if (!error) error = whole_file_publish(&file);
-  if (!error && kind == WHOLE_FILE_LASTING) error = whole_file_flush_name(file.target);
-  if (error == WHOLE_FILE_NOT_REGULAR)
-    return fail(TN_ERROR_FILE, "something that is not a file has this name");
-  return error ? fail_errno(error) : TN_OK;
-}
-
-tn_status file_write(const char *path, const void *data, size_t bytes) {
-  return write_whole(path, WHOLE_FILE_LASTING, data, bytes);
-}
-
-tn_status file_write_disposable(const char *path, const void *data, size_t bytes) {
-  return write_whole(path, WHOLE_FILE_DISPOSABLE, data, bytes);
-}
-
-tn_status folder_create(const char *path) {
-  int error = make_folders(path);
-  return error ? fail_errno(error) : TN_OK;
-}
-
-void *library_open(const char *name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL); }
-
-void *library_symbol(void *library, const char *name) { return library ? dlsym(library, name) : NULL; }
-
-const char *library_error(void) {
-  const char *error = dlerror();
-  return error ? error : "no reason is known";
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/common/library.h"
 
 typedef struct byte_span {
   const uint8_t *data;
@@ -47,6 +48,7 @@ tn_status file_read_start(const readable_file *file, file_start *start);
 // What each system provides for those. The first may read fewer bytes, and reads none at the file's end.
 tn_status file_read_some(const readable_file *file, uint64_t offset, size_t bytes, void *into, size_t *done);
 tn_status file_get_version(const readable_file *file, file_version *version);
+tn_status fail_errno(int error);
 
 // The absolute path with every link followed. Needs a guard.
 tn_status file_resolve(const char *path, arena *memory, const char **resolved);
@@ -59,9 +61,3 @@ tn_status file_write(const char *path, const void *data, size_t bytes);
 tn_status file_write_disposable(const char *path, const void *data, size_t bytes);
 // Makes the missing parents too.
 tn_status folder_create(const char *path);
-
-// Returns NULL where the library or the symbol is missing.
-void *library_open(const char *name);
-void *library_symbol(void *library, const char *name);
-// Why this thread's last library_open failed.
-const char *library_error(void);

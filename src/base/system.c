@@ -68,5 +68,3 @@ void folder_visit(const char *path, void (*visit)(void *context, const folder_en
 }
 
 void file_touch(const char *path) { utimensat(AT_FDCWD, path, NULL, 0); }
-
-void file_remove(const char *path) { unlink(path); }

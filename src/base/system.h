@@ -20,6 +20,5 @@ typedef struct folder_entry {
 
 // Visits the regular files, in no order. A folder that can't be read has none. `visit` must return.
 void folder_visit(const char *path, void (*visit)(void *context, const folder_entry *entry), void *context);
-// These two do nothing where they can't.
+// Does nothing where it can't.
 void file_touch(const char *path);
-void file_remove(const char *path);

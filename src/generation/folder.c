@@ -6,11 +6,6 @@
 #include <jansson.h>
 #include <string.h>
 
-#if defined(_WIN32)
-#define PATH_SEPARATORS "/\\"
-#else
-#define PATH_SEPARATORS "/"
-#endif
 #define MERGED "decoder_model_merged"
 #define MOST_STOP_IDS 256
 

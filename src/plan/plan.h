@@ -145,7 +145,7 @@ static inline bool plan_step_watches(const plan_step *step, watch_subject subjec
 }
 // The place of a watch among its step's.
 static inline int plan_watch_place(const plan_step *step, watch_subject subject) {
-  return __builtin_popcount(step->watched & ((1U << subject) - 1));
+  return count_bits(step->watched & ((1U << subject) - 1));
 }
 // True for a map whose rounded operands may make it NaN or infinite.
 bool plan_may_fail_by_rounding(const plan *p, const ir_node *node);

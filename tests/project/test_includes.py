@@ -34,7 +34,7 @@ RESTS_ON = {
 MOST_FILES = 30
 CLIENTS = ["include", "cli", "examples"]
 COMMON = "base/common/"  # clients link it too
-SYSTEM_HEADERS = re.compile(r"(sys/.*|unistd|pthread|dlfcn|fcntl|dirent|sched|windows)\.h")
+SYSTEM_HEADERS = re.compile(r"(sys/.*|unistd|pthread|dlfcn|fcntl|dirent|sched|fnmatch|signal|strings|windows)\.h")
 
 
 def includes(folder):
@@ -96,6 +96,7 @@ def test_what_clients_share_with_the_library_stands_alone():
 def test_only_base_touches_the_operating_system():
     found = {layer_of(file) for file, header in includes("src") if SYSTEM_HEADERS.fullmatch(header)}
     assert found == {"base"}
+    assert {header for _, header in includes("cli") if SYSTEM_HEADERS.fullmatch(header)} == {"pthread.h"}
 
 
 def test_only_the_vulkan_unit_and_the_runtime_know_vulkan():

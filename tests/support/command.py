@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,7 +11,7 @@ import onnx.parser
 
 from support import BUILD
 
-TENON = BUILD / "tenon"
+TENON = Path(os.environ.get("TENON_COMMAND") or BUILD / "tenon")
 ON_CPU = ("--units", "cpu")
 ON_GPU = ("--units", "gpu,matrix")
 # For a program that makes its own instance: the loader adds the layer, which reports on the standard output.

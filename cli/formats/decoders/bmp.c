@@ -139,7 +139,7 @@ static void read_indices(const bitmap *b) {
 
 static bool has_deep_fields(const bitmap *b) {
   for (int i = 0; i < RGBA; i++)
-    if (b->depth > 8 && __builtin_popcount(b->masks[i]) > 8) return true;
+    if (b->depth > 8 && count_bits(b->masks[i]) > 8) return true;
   return false;
 }
 

@@ -4,7 +4,6 @@
 #include <openexr.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 enum { ALPHA = 3 };
 

@@ -1,7 +1,6 @@
 #include "formats/encoders/encoder.h"
 
 #include <string.h>
-#include <strings.h>
 
 static const image_encoder encoders[] = {
     {"png", "PNG", 8, 16, true, true, IMAGE_MAX_SIDE, encode_png},
@@ -14,8 +13,8 @@ static const image_encoder encoders[] = {
 };
 
 const char *ending_of(const char *path) {
-  const char *dot = strrchr(path, '.');
-  return dot && !strchr(dot, '/') ? dot + 1 : "";
+  const char *dot = strrchr(path_name(path), '.');
+  return dot ? dot + 1 : "";
 }
 
 const image_encoder *encoder_of(const char *ending) {

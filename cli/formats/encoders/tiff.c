@@ -1,12 +1,34 @@
+#include "base/common/paths.h"
 #include "formats/encoders/encoder.h"
 
 #include <errno.h>
 #include <string.h>
 #include <tiffio.h>
-#include <unistd.h>
 
 static void tiff_require(const image_target *target, bool succeeded) {
   if (!succeeded) encoding_failed(target->path, errno ? strerror(errno) : "libtiff failed");
+}
+
+static tmsize_t read_nothing(thandle_t stream, void *data, tmsize_t bytes) {
+  (void)stream, (void)data, (void)bytes;
+  return 0;
+}
+
+static tmsize_t write_stream(thandle_t stream, void *data, tmsize_t bytes) {
+  return (tmsize_t)fwrite(data, 1, (size_t)bytes, stream);
+}
+
+static toff_t seek_stream(thandle_t stream, toff_t offset, int origin) {
+  return (toff_t)(fseeko(stream, (off_t)offset, origin) == 0 ? ftello(stream) : -1);
+}
+
+static int keep_open(thandle_t stream) {
+  (void)stream;
+  return 0;
+}
+
+static toff_t measure_stream(thandle_t stream) {
+  return fflush(stream) == 0 ? stream_examine(stream).bytes : 0;
 }
 
 void encode_tiff(const image_target *target) {
@@ -16,7 +38,8 @@ void encode_tiff(const image_target *target) {
   TIFFSetWarningHandler(NULL);
   TIFFSetWarningHandlerExt(NULL);
   errno = 0;
-  TIFF *tiff = TIFFFdOpen(dup(fileno(target->stream)), "TIFF", image_bytes(picture) > INT32_MAX ? "w8" : "w");
+  TIFF *tiff = TIFFClientOpen("TIFF", image_bytes(picture) > INT32_MAX ? "w8" : "w", target->stream,
+                              read_nothing, write_stream, seek_stream, keep_open, measure_stream, NULL, NULL);
   tiff_require(target, tiff);
   bool is_real = picture->type == TN_TYPE_F32;
   TIFFSetField(tiff, TIFFTAG_IMAGEWIDTH, (uint32_t)picture->width);

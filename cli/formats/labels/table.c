@@ -157,8 +157,8 @@ static const char *name_in(const table *t, const row *r, const row *heading, siz
   char *name = keep(bytes, 1), *end = name;
   for (size_t column = first; column < r->count; column++) {
     if (column == numbers || !*r->cells[column]) continue;
-    if (end > name) end = stpcpy(end, t->separator == ';' ? "; " : ", ");
-    end = stpcpy(end, r->cells[column]);
+    if (end > name) end += sprintf(end, "%c ", t->separator == ';' ? ';' : ',');
+    end += sprintf(end, "%s", r->cells[column]);
   }
   return name;
 }

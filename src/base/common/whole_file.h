@@ -1,4 +1,4 @@
-// Files that appear whole or not at all, on POSIX. Each function returns 0 or the error's number.
+// Files that appear whole or not at all. Each function returns 0 or the error's number.
 #pragma once
 
 #include <stdbool.h>

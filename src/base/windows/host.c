@@ -1,6 +1,6 @@
 #include "base/host.h"
 
-#include "base/windows/paths.h"
+#include "base/common/windows/wide.h"
 
 #include <malloc.h>
 #include <stdio.h>

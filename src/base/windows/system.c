@@ -1,6 +1,6 @@
 #include "base/system.h"
 
-#include "base/windows/paths.h"
+#include "base/common/windows/wide.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -51,5 +51,3 @@ void file_touch(const char *path) {
   SetFileTime(handle, NULL, NULL, &now);
   CloseHandle(handle);
 }
-
-void file_remove(const char *path) { DeleteFileW(widen(path).chars); }

@@ -1,5 +1,6 @@
 #include "frontend/onnx/side_files.h"
 
+#include "base/common/paths.h"
 #include "base/common/signature.h"
 #include "base/limit.h"
 
@@ -8,19 +9,18 @@
 
 // With its closing slash; empty for a bare name.
 static const char *folder_of(arena *memory, const char *path) {
-  const char *slash = strrchr(path, '/');
-  return arena_format(memory, "%.*s", slash ? (int)(slash - path + 1) : 0, path);
+  return arena_format(memory, "%.*s", (int)(path_name(path) - path), path);
 }
 
 static bool climbs_out(const char *location) {
   for (int depth = 0; *location;) {
-    size_t length = strcspn(location, "/");
+    size_t length = strcspn(location, PATH_SEPARATORS);
     if (length == 2 && memcmp(location, "..", 2) == 0) {
       if (--depth < 0) return true;
     } else if (length > 1 || (length == 1 && *location != '.')) {
       depth++;
     }
-    location += length + (location[length] == '/');
+    location += length + (location[length] != 0);
   }
   return false;
 }
@@ -38,7 +38,7 @@ static tn_status outside(void) {
 // A download cache makes the model and its side files links into one store. So a link may lead into the
 // model's folder, or into the folder where the model itself really is, and nowhere else.
 static tn_status locate(const side_files *files, const char *location, const char **path) {
-  if (location[0] == '/') {
+  if (!path_is_relative(location)) {
     return fail(TN_ERROR_MODEL, "an absolute path is not allowed. Name it relative to the model's folder");
   }
   if (climbs_out(location)) return outside();

@@ -59,7 +59,7 @@ static int64_t count_of_places(ir_graph *g, ir_value v) {
     bool is_place =
         node->op == IR_SORT || (node->op == IR_REDUCE && node->reduce.combine >= IR_COMBINE_ARG_MIN);
     if (is_place) {
-      int axis = node->op == IR_SORT ? node->sort.axis : __builtin_ctz(node->reduce.axes);
+      int axis = node->op == IR_SORT ? node->sort.axis : lowest_bit(node->reduce.axes);
       return (ir_dim(g, node->operands[0], axis) - 1) / divisor + 1;
     }
     double number = 0;

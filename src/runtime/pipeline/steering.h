@@ -8,7 +8,7 @@
 // The cpu, gpu, matrix and npu units, by the place of their bit.
 enum { AT_CPU, AT_GPU, AT_MATRIX, AT_NPU, UNIT_COUNT };
 
-static inline int unit_index(tn_unit unit) { return __builtin_ctz(unit); }
+static inline int unit_index(tn_unit unit) { return lowest_bit(unit); }
 static inline tn_unit unit_at(int index) { return (tn_unit)(1U << index); }
 
 typedef struct steering {

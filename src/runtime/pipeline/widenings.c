@@ -116,7 +116,7 @@ void widenings_apply(tn_pipeline *pipeline, ir_graph *g) {
         (const named_widening *)hash_table_get(&by_name, hash_string((hash128){0}, g->layers.items[i].name));
     for (; link; link = link->next) {
       int64_t reach = link->widening->reach;
-      int64_t *end = &ends[max_i64(i + min_i64(reach, 0), 0)][__builtin_ctz(link->widening->need)];
+      int64_t *end = &ends[max_i64(i + min_i64(reach, 0), 0)][lowest_bit(link->widening->need)];
       *end = max_i64(*end, reach == INT32_MIN ? count : i + max_i64(reach, 0) + 1);
     }
   }

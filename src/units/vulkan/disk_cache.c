@@ -1,5 +1,6 @@
 #include "units/vulkan/disk_cache.h"
 
+#include "base/common/paths.h"
 #include "base/file.h"
 #include "base/host.h"
 #include "base/system.h"
@@ -106,7 +107,7 @@ static void trim(const disk_cache *cache) {
   for (size_t i = 0; i < list.count && list.bytes > target; i++) {
     cache_path path;
     snprintf(path.chars, sizeof path.chars, "%s/%s", cache->folder, list.files[i].name);
-    file_remove(path.chars);
+    path_remove(path.chars);
     list.bytes -= list.files[i].bytes;
   }
   free(list.files);

@@ -64,7 +64,7 @@ static void group_at_width(shader *s, expr *const *loads, size_t count, int widt
   }
   for (size_t i = 0; i < count; i++) {
     bundle *b = access_of(result, loads[i]) ? NULL : bundle_of(s, &bundles, loads[i], width, &group, &lane);
-    if (!b || __builtin_popcount(b->lanes) < fewest) continue;
+    if (!b || count_bits(b->lanes) < fewest) continue;
     if (!b->words) {
       expr *args[] = {group, b->guard};
       b->words = expr_intern(
