@@ -4,7 +4,7 @@ if(NOT TENON_BUILD_TESTS OR NOT TENON_WITH_COMPILER)
 endif()
 
 get_target_property(runtime_objects tenon SOURCES)
-add_library(tenon_runtime SHARED "$<FILTER:${runtime_objects},EXCLUDE,/vulkan/spirv\\.c>" src/units/vulkan/spirv_absent.c)
+add_library(tenon_runtime SHARED "$<FILTER:${runtime_objects},EXCLUDE,/spirv/glslang\\.c>" src/units/vulkan/spirv/no_compiler.c)
 target_include_directories(tenon_runtime PRIVATE $<TARGET_PROPERTY:tenon_internal,INTERFACE_INCLUDE_DIRECTORIES>)
 get_target_property(runtime_libraries tenon_internal INTERFACE_LINK_LIBRARIES)
 list(FILTER runtime_libraries EXCLUDE REGEX glslang)

@@ -2,8 +2,8 @@
 // and then makes and imports a device as an application would, with the validation layer underneath.
 #include "hooks.h"
 
-#include "units/vulkan/module.h"
 #include "units/vulkan/shader.h"
+#include "units/vulkan/spirv/module.h"
 
 #include <string.h>
 #include <tenon/build.h>

@@ -1,7 +1,7 @@
 #include "units/vulkan/reflect.h"
 
 #include "base/number.h"
-#include "units/vulkan/module.h"
+#include "units/vulkan/spirv/module.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "units/vulkan/module.h"
+#include "units/vulkan/spirv/module.h"
 
 #include "base/number.h"
 

@@ -1,4 +1,4 @@
-// Stands in for spirv.c in the runtime that has no shader compiler.
+// Stands in for glslang.c in the runtime that has no shader compiler.
 #include "units/vulkan/spirv.h"
 
 tn_status spirv_compile_stage(const char *source, spirv_stage stage, blob *spirv) {
