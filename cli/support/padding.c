@@ -40,7 +40,8 @@ image_size size_in_proportion(tn_graph *model, image_size size, input_shaper *sh
   return size;
 }
 
-int64_t mirrored(int64_t at, int64_t length) {
+// Where a padded picture's pixel comes from, along a side of this length.
+static int64_t mirrored(int64_t at, int64_t length) {
   int64_t period = 2 * length, within = (at % period + period) % period;
   return within < length ? within : period - 1 - within;
 }

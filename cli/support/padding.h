@@ -10,7 +10,5 @@ typedef tn_shape input_shaper(const void *user, size_t input, image_size size);
 
 // The least size with which the model's first output grows in proportion. `size` itself if none does.
 image_size size_in_proportion(tn_graph *model, image_size size, input_shaper *shape_of, const void *user);
-// Where a padded picture's pixel comes from, along a side of this length: its edge is a mirror.
-int64_t mirrored(int64_t at, int64_t length);
 // Pads it at the right and the bottom.
 void pad_picture(array *values, image_layout layout, image_size size);

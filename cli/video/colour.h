@@ -1,5 +1,4 @@
-// Converts between a clip's planes and RGB, in a built graph. Chroma is resized with a Catmull-Rom filter,
-// from where it is sited. Nothing is clipped before the last rounding, so a colour outside RGB survives.
+// Converts between a clip's planes and RGB, in a built graph.
 #pragma once
 
 #include "video/clip.h"
@@ -19,4 +18,4 @@ tn_shape plane_shape(const clip_format *format, int plane);
 tn_value picture_from_planes(tn_graph *g, const clip_format *format, planes levels, int channels);
 // A picture of one channel takes the chroma of `source`.
 planes planes_from_picture(tn_graph *g, const clip_format *format, tn_value picture, int channels,
-                           const clip_format *source_format, planes source);
+                           planes source);

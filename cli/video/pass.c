@@ -153,7 +153,7 @@ static void assemble(assembly *a, clip_format *made) {
   }
   if (channels == 1 && made->has_chroma && all->given->rate)
     quit(EXIT_BAD_INPUT, "%s makes only luma, so the frames between would have no colour", all->given->model);
-  planes levels = planes_from_picture(a->g, made, picture, channels, a->format, a->frames[all->frames / 2]);
+  planes levels = planes_from_picture(a->g, made, picture, channels, a->frames[all->frames / 2]);
   tn_output(a->g, "luma", levels.luma);
   if (made->has_chroma) tn_output(a->g, "chroma", levels.chroma);
 }

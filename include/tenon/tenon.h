@@ -65,5 +65,6 @@
 #include <tenon/value.h>
 #include <tenon/variables.h>
 #include <tenon/watch.h>
+#include <tenon/yuv.h>
 
 #endif

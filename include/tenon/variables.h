@@ -5,7 +5,7 @@
 #ifndef TENON_VARIABLES_H
 #define TENON_VARIABLES_H
 
-#include <tenon/tensor.h>
+#include <tenon/sequence.h>
 #include <tenon/value.h>
 
 #ifdef __cplusplus
@@ -42,6 +42,11 @@ typedef enum tn_variables_flag {
 // other tensors in the file are ignored. A file that is refused changes nothing. `flags` are
 // tn_variables_flag bits.
 TN_API tn_status tn_variables_load(tn_device *device, tn_graph *g, const char *path, uint32_t flags);
+// The same from a file's bytes, as a new sequence of copies, which sets the variables whenever it runs. It
+// holds what it needs of `data`. For variables that a pipeline has, this neither submits nor waits, so a
+// frame can change its weights with tn_vulkan_encode_sequence.
+TN_API tn_status tn_variables_stage(tn_device *device, tn_graph *g, const void *data, size_t bytes,
+                                    uint32_t flags, tn_sequence **sequence);
 
 #ifdef __cplusplus
 }

@@ -133,6 +133,10 @@ typedef struct tn_vulkan_image_desc {
   uint32_t first_layer, layer_count; // 0 means 1
   // The layout that it is in while it is read as an input; 0 means GENERAL. An output is in GENERAL.
   VkImageLayout read_layout;
+  // Of a multi-planar format, which needs MUTABLE_FORMAT, and for an output EXTENDED_USAGE. Each plane is
+  // wrapped on its own, and has one channel or two. `extent` and `region` count the pixels of plane 0 for
+  // all.
+  size_t plane;
 } tn_vulkan_image_desc;
 
 // See <tenon/image.h>. The image stays the application's, and must outlive the handle. So do its barriers and

@@ -89,6 +89,7 @@ from .stream import Stream
 from .tiling import Tiling
 from .train import cross_entropy, dropout, gradients, minimize, squared_error, stop_gradient
 from .value import Value, Variable
+from .yuv import Yuv
 
 __version__: str = _text(_lib.tn_version())
 
@@ -98,10 +99,10 @@ __all__ = [
     "LimitError", "Model", "ModelError", "NodeUse", "OperatorUse", "OutOfMemoryError", "Pipeline", "Plan", "Plugin",
     "Port", "Preprocessing", "Profile", "Quantized", "QuantizedLayer", "RangeError", "Sampling", "Sequence", "State",
     "Step", "StoppedError", "Stream", "Tensor", "Tiling", "TimedOutError", "UnsupportedError", "Value", "Variable",
-    "Widening", "acos", "acosh", "asin", "asinh", "atan", "atanh", "attention", "average_pool", "batch_norm", "ceil",
-    "clip", "concat", "cond", "conv", "conv_transpose", "cos", "cosh", "cross_entropy", "default_device", "devices",
-    "do_while", "dropout", "embedding", "erf", "exp", "expm1", "floor", "for_loop", "full_like", "gather", "gelu",
-    "gradients", "is_inf", "is_nan", "layer_norm", "load", "log", "log1p", "log_softmax", "max_pool", "maximum",
+    "Widening", "Yuv", "acos", "acosh", "asin", "asinh", "atan", "atanh", "attention", "average_pool", "batch_norm",
+    "ceil", "clip", "concat", "cond", "conv", "conv_transpose", "cos", "cosh", "cross_entropy", "default_device",
+    "devices", "do_while", "dropout", "embedding", "erf", "exp", "expm1", "floor", "for_loop", "full_like", "gather",
+    "gelu", "gradients", "is_inf", "is_nan", "layer_norm", "load", "log", "log1p", "log_softmax", "max_pool", "maximum",
     "minimize", "minimum", "normalize", "pad", "positions", "quantize", "random_normal", "random_uniform", "relu",
     "round", "run_operator", "scatter", "sigmoid", "sign", "sin", "sinh", "softmax", "sqrt", "squared_error", "stack",
     "stencil", "stop_gradient", "take", "tan", "tanh", "where", "while_loop",

@@ -15,6 +15,8 @@ typedef struct checkpoint {
   const char *path;
   bool is_partial;
   readable_file file;
+  byte_span memory;         // in place of a file
+  tn_sequence *copies;      // in place of writes
   arena scratch, converted; // the second holds one tensor at a time
 } checkpoint;
 
@@ -61,6 +63,10 @@ static tn_status read_entries(checkpoint *c, safetensors_entries *entries) {
   file_start start;
   uint64_t head_bytes = 0;
   byte_span head;
+  if (!c->path) {
+    TRY(safetensors_measure_head(c->memory.data, c->memory.bytes, &head_bytes));
+    return safetensors_read((byte_span){c->memory.data, head_bytes}, c->memory.bytes, &c->scratch, entries);
+  }
   TRY(file_open(c->path, &c->file));
   TRY(file_read_start(&c->file, &start));
   TRY(safetensors_measure_head(start.data, c->file.version.bytes, &head_bytes));
@@ -71,10 +77,22 @@ static tn_status read_entries(checkpoint *c, safetensors_entries *entries) {
 static tn_status read_elements(checkpoint *c, safetensors_entry *entry) {
   size_t bytes = (size_t)shape_elements(&entry->tensor.shape) * tn_type_size(entry->tensor.type);
   uint8_t *data = arena_alloc(&c->scratch, bytes, 1);
-  TRY(file_read_into(&c->file, entry->offset, bytes, data));
+  if (c->path)
+    TRY(file_read_into(&c->file, entry->offset, bytes, data));
+  else
+    memcpy(data, c->memory.data + entry->offset, bytes);
   for (size_t i = 0; entry->tensor.type == TN_TYPE_BOOL && i < bytes; i++) data[i] = data[i] != 0;
   entry->tensor.data = data;
   return TN_OK;
+}
+
+static tn_status add_copy(tn_sequence *copies, tn_tensor *to, const void *data) {
+  tn_tensor *staged;
+  TRY(tensor_stage(to->base.device,
+                   &(tn_tensor_desc){.type = to->info.type, .shape = to->info.shape, .data = data}, &staged));
+  tn_sequence_copy(copies, to, staged);
+  tn_tensor_release(staged);
+  return tn_sequence_check(copies);
 }
 
 static tn_status set_variable(checkpoint *c, graph_variable *v, const tn_host_tensor *from) {
@@ -86,7 +104,7 @@ static tn_status set_variable(checkpoint *c, graph_variable *v, const tn_host_te
   }
   tn_tensor *tensor;
   TRY(variable_tensor(v, c->device, &tensor));
-  TRY(tn_tensor_write(tensor, NULL, data, v->bytes));
+  TRY(c->copies ? add_copy(c->copies, tensor, data) : tn_tensor_write(tensor, NULL, data, v->bytes));
   arena_free(&c->converted);
   return TN_OK;
 }
@@ -111,7 +129,7 @@ static tn_status load(void *context) {
   }
   for (size_t i = 0; i < g->variable_count; i++)
     if (place_of[i]) TRY(read_elements(c, &entries.items[place_of[i] - 1]));
-  TRY(file_check_unwritten(&c->file));
+  if (c->path) TRY(file_check_unwritten(&c->file));
   for (size_t i = 0; i < g->variable_count; i++)
     if (place_of[i]) TRY(set_variable(c, g->variables[i], &entries.items[place_of[i] - 1].tensor));
   return TN_OK;
@@ -120,8 +138,8 @@ static tn_status load(void *context) {
 static tn_status run(tn_status (*work)(void *context), checkpoint c) {
   TRY(device_check(c.device));
   TRY(object_check(c.graph, "graph"));
-  if (!c.path) return fail(TN_ERROR_ARGUMENT, "the path is NULL");
-  tn_status status = fail_context(arena_guard(work, &c), "%s", c.path);
+  if (!c.path && !c.memory.data) return fail(TN_ERROR_ARGUMENT, "the %s is NULL", c.copies ? "data" : "path");
+  tn_status status = fail_context(arena_guard(work, &c), "%s", c.path ? c.path : "the checkpoint");
   file_close(&c.file);
   arena_free(&c.converted);
   arena_free(&c.scratch);
@@ -132,8 +150,22 @@ tn_status tn_variables_save(tn_device *device, tn_graph *g, const char *path) {
   return run(save, (checkpoint){device, g, path});
 }
 
-tn_status tn_variables_load(tn_device *device, tn_graph *g, const char *path, uint32_t flags) {
+static tn_status load_with(checkpoint c, uint32_t flags) {
   if (flags & ~(uint32_t)TN_VARIABLES_PARTIAL)
     return fail(TN_ERROR_ARGUMENT, "%u has bits that are no tn_variables_flag", (unsigned)flags);
-  return run(load, (checkpoint){device, g, path, flags & TN_VARIABLES_PARTIAL});
+  c.is_partial = flags & TN_VARIABLES_PARTIAL;
+  return run(load, c);
+}
+
+tn_status tn_variables_load(tn_device *device, tn_graph *g, const char *path, uint32_t flags) {
+  return load_with((checkpoint){device, g, path}, flags);
+}
+
+tn_status tn_variables_stage(tn_device *device, tn_graph *g, const void *data, size_t bytes, uint32_t flags,
+                             tn_sequence **sequence) {
+  CLEAR_RESULT(sequence);
+  tn_sequence *made;
+  TRY(tn_sequence_create(device, &made));
+  tn_status status = load_with((checkpoint){device, g, .memory = {data, bytes}, .copies = made}, flags);
+  return OBJECT_FINISH(status, made, sequence);
 }

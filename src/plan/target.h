@@ -20,6 +20,7 @@ typedef struct plan_target {
   bool matrix_takes_int8, matrix_takes_bf16;
   int64_t gpu_attention_width; // the widest head that the attention kernels hold
   int64_t gpu_suppress_boxes;  // the most boxes in one row of an IR_SUPPRESS
+  int64_t gpu_step_images;     // the most that one step reads and writes
   uint64_t gpu_piece_bytes;    // a heap may be cut at each multiple of this; 0 if it never is
   uint64_t gpu_fp64_scalars;   // bit `1 << scalar` for each ir_scalar that shaders have for fp64
 } plan_target;

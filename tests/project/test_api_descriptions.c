@@ -207,6 +207,8 @@ static void graphs(void **state) {
   TRY_FORMS(extend(edges, TRIED(tn_call_desc, .all_variables = true)));
   TRY_FORMS(BUILT(tn_minimize(g, tn_sum(g, x), TRIED(tn_minimize_desc, .optimizer = TN_OPTIMIZER_SGD))));
   TRY_FORMS(BUILT(tn_preprocess(g, bytes, TN_NO_VALUE, TRIED(tn_preprocess_desc, .result = {2, 2}))));
+  tn_value luma = tn_full(g, TN_TYPE_U8, TN_SHAPE(1, 1, 2, 2), 0);
+  TRY_FORMS(BUILT(tn_from_yuv(g, luma, TN_NO_VALUE, TRIED(tn_yuv_desc, .bits = 8))));
   TRY_FORMS(tn_evaluate(cpu_device, g, TRIED(tn_evaluate_desc, .targets = &x, .target_count = 1), MADE));
   TRY_FORMS(tn_graph_extract(g, TRIED(tn_extract_desc, .targets = &x, .target_count = 1), MADE));
   tn_preprocess_params params;

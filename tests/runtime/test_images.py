@@ -271,3 +271,14 @@ def test_an_image_that_does_not_fit_its_binding_is_refused_when_it_is_set(rig):
 def test_a_binding_that_cannot_be_an_image_fails_the_compile(rig, model, options, words):
     with pytest.raises(tenon.Error, match=words):
         rig.compile(model, **options)
+
+
+@pytest.mark.parametrize(("kind", "attributes"), [("Concat", {"axis": 3}), ("Sum", {})])
+def test_a_layer_takes_more_images_than_a_kernel(rig, kind, attributes):
+    images = {f"x{i}": Image(rig, "r32f", 1, 3, 2 + i * (kind == "Concat")) for i in range(15)}
+    inputs = {name: planes(image.colours, 1) for name, image in images.items()}
+    model = model_of([node(kind, list(images), ["y"], **attributes)], inputs, ["y"])
+    (expected,) = on_onnx_runtime(model, inputs)
+    y = Image(rig, "r32f", 1, *expected.shape[2:], STORAGE)
+    rig.encode(rig.compile(model, dict.fromkeys([*images, "y"], 0)), y=y, **images)
+    assert_holds(y.read(), y.format, expected.transpose(0, 2, 3, 1))

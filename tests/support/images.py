@@ -155,3 +155,22 @@ class Image(Handle):
     @property
     def colours(self):
         return self.format.decode(self.start)
+
+
+class Plane(Image):
+    """One plane of a 4:2:0 image: a new one, or that of `beside`. `samples` are [1, rows, columns, channels]."""
+
+    def __init__(self, rig, name, samples, plane=0, beside=None, usage=SAMPLED, **part):
+        self.rig, self.start, share = rig, np.ascontiguousarray(samples), 2 if plane else 1
+        fields = {
+            "struct_size": rig_ffi.sizeof("tn_vulkan_image_desc"), "format": getattr(vulkan, f"VK_FORMAT_{name}"),
+            "usage": usage, "flags": MUTABLE_AND_EXTENDED, "plane": plane,
+            "extent": (samples.shape[2] * share, samples.shape[1] * share),
+        }  # fmt: skip
+        self.desc = rig_ffi.new("tn_vulkan_image_desc *", fields | part)
+        if beside:
+            self.desc.image = beside.desc.image
+        else:
+            vulkan.rig_image_create(rig.rig, self.desc)
+        self._copy(self.start, True)
+        self.wrap()

@@ -1,4 +1,5 @@
 #include "compiler/planning/fusion.h"
+#include "compiler/rewrite/images.h"
 #include "compiler/rewrite/quantised.h"
 #include "compiler/rewrite/training.h"
 
@@ -136,23 +137,32 @@ static expression combine(const fusion *f, const expression *expressions, const 
   return e;
 }
 
-static double burden(const expression *e, const expression *whole) {
-  if (whole->read_count > PLAN_MAX_READS) return e->read_count;
+static bool reads_too_many(const fusion *f, const expression *e, ir_value root) {
+  const compilation *c = f->compilation;
+  int64_t images = f->values[root].is_output && value_is_image(c, root);
+  for (int i = 0; i < e->read_count; i++)
+    images += ir_at(f->graph, e->reads[i])->op == IR_INPUT && value_is_image(c, e->reads[i]);
+  return e->read_count > PLAN_MAX_READS || images > c->options->target.gpu_step_images;
+}
+
+static double burden(const expression *e, const expression *whole, bool by_reads) {
+  if (by_reads) return e->read_count;
   return whole->depth > MAX_DEPTH ? e->depth : e->weight;
 }
 
 // Stores operands, the heaviest first, until their expressions fit one kernel.
-static expression fit(fusion *f, const expression *expressions, const plan_values *operands,
+static expression fit(fusion *f, const expression *expressions, const plan_values *operands, ir_value root,
                       bool *has_stored) {
   for (;;) {
     expression whole = combine(f, expressions, operands);
-    if (whole.read_count <= PLAN_MAX_READS && whole.depth <= MAX_DEPTH && whole.weight <= MAX_WEIGHT)
-      return whole;
+    bool by_reads = reads_too_many(f, &whole, root);
+    if (!by_reads && whole.depth <= MAX_DEPTH && whole.weight <= MAX_WEIGHT) return whole;
     ir_value heaviest = IR_NONE;
     for (size_t i = 0; i < operands->count; i++) {
       ir_value v = operands->items[i];
       if (f->values[v].stored || ir_at(f->graph, v)->is_constant) continue;
-      if (heaviest == IR_NONE || burden(&expressions[v], &whole) > burden(&expressions[heaviest], &whole))
+      if (heaviest == IR_NONE ||
+          burden(&expressions[v], &whole, by_reads) > burden(&expressions[heaviest], &whole, by_reads))
         heaviest = v;
     }
     if (heaviest == IR_NONE) return whole;
@@ -184,7 +194,7 @@ static void store_oversized(fusion *f) {
       if (f->values[node->operands[i]].root != root)
         ARRAY_PUSH(f->scratch, operands[root], node->operands[i]);
     if (v != root) continue;
-    expressions[v] = fit(f, expressions, &operands[v], &has_stored);
+    expressions[v] = fit(f, expressions, &operands[v], v, &has_stored);
     ARRAY_PUSH(f->scratch, roots, v);
   }
   // What is stored for one expression is one more read for an earlier one, which may read its operands too.
@@ -192,7 +202,8 @@ static void store_oversized(fusion *f) {
     has_stored = false;
     if (round == MOST_REFITS) store_shared(f, &roots);
     for (size_t i = 0; i < roots.count; i++)
-      expressions[roots.items[i]] = fit(f, expressions, &operands[roots.items[i]], &has_stored);
+      expressions[roots.items[i]] =
+          fit(f, expressions, &operands[roots.items[i]], roots.items[i], &has_stored);
   }
 }
 

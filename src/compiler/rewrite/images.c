@@ -152,3 +152,5 @@ bool images_lay_out(const compilation *c, plan_tensor *tensor) {
   tensor->bytes = axes.layers * axes.height * axes.width * TEXEL_CHANNELS * tn_type_size(tensor->type);
   return true;
 }
+
+bool value_is_image(const compilation *c, ir_value v) { return image_of(c, v) != NULL; }

@@ -16,3 +16,5 @@ static inline bool images_allow_crop(const compilation *c, ir_value v) {
 }
 // If the tensor is an image, marks it, gives it its layout and bytes, and returns true.
 bool images_lay_out(const compilation *c, plan_tensor *tensor);
+// True for an input or an output that is bound to one.
+bool value_is_image(const compilation *c, ir_value v);

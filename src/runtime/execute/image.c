@@ -7,8 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-_Static_assert(sizeof(tn_vulkan_image_desc) == END_OF(tn_vulkan_image_desc, read_layout),
-               "it ends in padding");
+_Static_assert(sizeof(tn_vulkan_image_desc) == END_OF(tn_vulkan_image_desc, plane), "it ends in padding");
 
 static size_t find_port(const tn_graph *graph, const char *name) {
   size_t index = 0, count = graph->info.input_count + graph->info.output_count;

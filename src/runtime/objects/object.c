@@ -75,7 +75,7 @@ ENDS_WITH(tn_submit_desc, signal_value);
 ENDS_WITH(tn_tensor_desc, data);
 ENDS_WITH(tn_vulkan_buffer_desc, bytes);
 ENDS_WITH(tn_vulkan_desc, free_memory);
-ENDS_WITH(tn_vulkan_image_desc, read_layout);
+ENDS_WITH(tn_vulkan_image_desc, plane);
 
 tn_status desc_read(const void *given, void *copy, size_t bytes, const char *name) {
   memset(copy, 0, bytes);

@@ -40,6 +40,20 @@ tn_status tn_tensor_create(tn_device *device, const tn_tensor_desc *desc, tn_ten
   return OBJECT_FINISH(status, made, tensor);
 }
 
+tn_status tensor_stage(tn_device *device, const tn_tensor_desc *desc, tn_tensor **tensor) {
+  if (!device->vulkan)
+    return tn_tensor_create(device, TN_DESC(tn_tensor_desc, desc->type, desc->shape, desc->data), tensor);
+  tn_tensor *made;
+  TRY(tensor_create_empty(device, desc, &made));
+  made->memory.bytes = made->info.bytes;
+  tn_status status = vulkan_range_create(device->vulkan, MEMORY_HOST, made->info.bytes, &made->memory.range);
+  if (status == TN_OK) {
+    device_count_transfer(device, true, made->info.bytes);
+    device_copy_on_host(device, made->memory.range.mapped, desc->data, made->info.bytes);
+  }
+  return OBJECT_FINISH(status, made, tensor);
+}
+
 tn_status tn_tensor_view(tn_tensor *tensor, uint64_t offset, const tn_shape *shape, tn_tensor **view) {
   CLEAR_RESULT(view);
   TRY(object_check(tensor, "tensor"));

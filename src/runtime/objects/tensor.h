@@ -24,6 +24,9 @@ struct tn_heap {
 // Fails if its buffer is known not to allow a copy to it, or from it.
 tn_status tensor_check_transfer(const tn_tensor *tensor, bool to_tensor);
 
+// A tensor to copy from, with `desc->data` in memory that the host reaches with no submit.
+tn_status tensor_stage(tn_device *device, const tn_tensor_desc *desc, tn_tensor **tensor);
+
 // These have no memory yet.
 tn_status tensor_create_empty(tn_device *device, const tn_tensor_desc *desc, tn_tensor **tensor);
 tn_status heap_create_empty(tn_device *device, tn_heap **heap);

@@ -45,6 +45,29 @@ static const format_row formats[] = {
     DEPTH(D32_SFLOAT_S8_UINT),
 };
 
+typedef struct planar_row {
+  VkFormat format;
+  size_t planes;
+  uint32_t share_x, share_y; // the pixels that share their chroma
+  bool is_deep;
+} planar_row;
+
+#define SAMPLINGS(three, two, pack, is_deep)                          \
+  {VK_FORMAT_##three##_3PLANE_420_UNORM##pack, 3, 2, 2, is_deep},     \
+      {VK_FORMAT_##three##_3PLANE_422_UNORM##pack, 3, 2, 1, is_deep}, \
+      {VK_FORMAT_##three##_3PLANE_444_UNORM##pack, 3, 1, 1, is_deep}, \
+      {VK_FORMAT_##two##_2PLANE_420_UNORM##pack, 2, 2, 2, is_deep},   \
+      {VK_FORMAT_##two##_2PLANE_422_UNORM##pack, 2, 2, 1, is_deep}, { \
+    VK_FORMAT_##two##_2PLANE_444_UNORM##pack##_EXT, 2, 1, 1, is_deep  \
+  }
+
+static const planar_row planar_formats[] = {
+    SAMPLINGS(G8_B8_R8, G8_B8R8, , false),
+    SAMPLINGS(G10X6_B10X6_R10X6, G10X6_B10X6R10X6, _3PACK16, true),
+    SAMPLINGS(G12X4_B12X4_R12X4, G12X4_B12X4R12X4, _3PACK16, true),
+    SAMPLINGS(G16_B16_R16, G16_B16R16, , true),
+};
+
 tn_status vulkan_kernel_layout_create(vulkan_device *device) {
   VkDescriptorSetLayoutBinding bindings[] = {
       {SAMPLED_BINDING, VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE, 1, VK_SHADER_STAGE_COMPUTE_BIT},
@@ -98,6 +121,32 @@ static tn_status settle_region(tn_vulkan_image_desc *desc) {
   if ((uint64_t)desc->first_layer + desc->layer_count > desc->array_layers)
     return fail(TN_ERROR_ARGUMENT, "%u layers from layer %u on are not within the image's %u `array_layers`",
                 desc->layer_count, desc->first_layer, desc->array_layers);
+  return TN_OK;
+}
+
+// Makes a settled description that of its plane, as a view has it.
+static tn_status settle_plane(vulkan_image *image) {
+  tn_vulkan_image_desc *desc = &image->desc;
+  const planar_row *row = planar_formats, *end = row + COUNT_OF(planar_formats);
+  while (row < end && row->format != desc->format) row++;
+  if (desc->plane >= (row < end ? row->planes : 1))
+    return fail(TN_ERROR_ARGUMENT, "the image's format, VkFormat %d, has no plane %zu", (int)desc->format,
+                desc->plane);
+  if (row == end) return TN_OK;
+  if (!(desc->flags & VK_IMAGE_CREATE_MUTABLE_FORMAT_BIT))
+    return fail(TN_ERROR_ARGUMENT,
+                "the image has planes, and its flags lack VK_IMAGE_CREATE_MUTABLE_FORMAT_BIT");
+  VkRect2D *at = &desc->region;
+  if ((at->offset.x | at->extent.width) % row->share_x || (at->offset.y | at->extent.height) % row->share_y)
+    return fail(TN_ERROR_ARGUMENT, "a region of %ux%u at (%d, %d) parts pixels that share their chroma",
+                at->extent.width, at->extent.height, at->offset.x, at->offset.y);
+  if (desc->plane)
+    *at = (VkRect2D){{at->offset.x / (int32_t)row->share_x, at->offset.y / (int32_t)row->share_y},
+                     {at->extent.width / row->share_x, at->extent.height / row->share_y}};
+  static const VkFormat views[2][2] = {{VK_FORMAT_R8_UNORM, VK_FORMAT_R8G8_UNORM},
+                                       {VK_FORMAT_R16_UNORM, VK_FORMAT_R16G16_UNORM}};
+  desc->format = views[row->is_deep][desc->plane && row->planes == 2];
+  image->aspect = VK_IMAGE_ASPECT_PLANE_0_BIT << desc->plane;
   return TN_OK;
 }
 
@@ -162,8 +211,8 @@ static tn_status add_view(vulkan_device *device, vulkan_image *image, const form
       .image = desc->image,
       .viewType = VK_IMAGE_VIEW_TYPE_2D_ARRAY,
       .format = writes && row->unorm ? row->unorm : row->format,
-      .subresourceRange = {row->is_depth ? VK_IMAGE_ASPECT_DEPTH_BIT : VK_IMAGE_ASPECT_COLOR_BIT,
-                           desc->mip_level, 1, desc->first_layer, desc->layer_count}};
+      .subresourceRange = {row->is_depth ? VK_IMAGE_ASPECT_DEPTH_BIT : image->aspect, desc->mip_level, 1,
+                           desc->first_layer, desc->layer_count}};
   vulkan_object *view = writes ? &image->storage : &image->sampled;
   VkResult result = device->vk.CreateImageView(device->handle, &info, NULL, &view->image_view);
   TRY(vulkan_object_adopt(device, view, VK_OBJECT_TYPE_IMAGE_VIEW, result, "create an image view"));
@@ -197,6 +246,10 @@ static tn_status allocate_set(vulkan_device *device, vulkan_image *image) {
 
 tn_status vulkan_image_create(vulkan_device *device, const tn_vulkan_image_desc *desc, vulkan_image *image) {
   if (!desc->image) return fail(TN_ERROR_ARGUMENT, "tn_vulkan_image_desc has no `image`");
+  *image = (vulkan_image){*desc, VK_IMAGE_ASPECT_COLOR_BIT};
+  TRY(settle_region(&image->desc));
+  TRY(settle_plane(image));
+  desc = &image->desc;
   const format_row *row = formats;
   while (row < formats + COUNT_OF(formats) && row->format != desc->format) row++;
   if (row == formats + COUNT_OF(formats))
@@ -204,9 +257,10 @@ tn_status vulkan_image_create(vulkan_device *device, const tn_vulkan_image_desc 
                 "the image's format, VkFormat %d, is not one of uncompressed floats or normalised integers. "
                 "Use one such as R8G8B8A8_UNORM or R16G16B16A16_SFLOAT.",
                 (int)desc->format);
-  *image = (vulkan_image){*desc, row->channels, row->unorm != VK_FORMAT_UNDEFINED,
-                          read_obstacle(device, desc), write_obstacle(device, desc, row)};
-  TRY(settle_region(&image->desc));
+  image->channels = row->channels;
+  image->is_srgb = row->unorm != VK_FORMAT_UNDEFINED;
+  image->read_obstacle = read_obstacle(device, desc);
+  image->write_obstacle = write_obstacle(device, desc, row);
   if (!desc->read_layout) image->desc.read_layout = VK_IMAGE_LAYOUT_GENERAL;
   if (!is_readable_in(image->desc.read_layout, row->is_depth))
     return fail(TN_ERROR_ARGUMENT, "shaders can't read the image in VkImageLayout %d",
@@ -231,7 +285,7 @@ static bool spans_meet(int64_t a, int64_t a_length, int64_t b, int64_t b_length)
 
 bool vulkan_images_overlap(const vulkan_image *a, const vulkan_image *b) {
   const tn_vulkan_image_desc *x = &a->desc, *y = &b->desc;
-  return x->image == y->image && x->mip_level == y->mip_level &&
+  return x->image == y->image && x->plane == y->plane && x->mip_level == y->mip_level &&
          spans_meet(x->first_layer, x->layer_count, y->first_layer, y->layer_count) &&
          spans_meet(x->region.offset.x, x->region.extent.width, y->region.offset.x, y->region.extent.width) &&
          spans_meet(x->region.offset.y, x->region.extent.height, y->region.offset.y, y->region.extent.height);

@@ -11,6 +11,7 @@
 // It must not move. All zeros can be destroyed.
 typedef struct vulkan_image {
   tn_vulkan_image_desc desc; // with its defaults filled in
+  VkImageAspectFlags aspect;
   int channels;
   bool is_srgb;
   const char *read_obstacle, *write_obstacle; // why it can't be an input, or an output; NULL if it can

@@ -43,6 +43,9 @@ extern tn_rect faces[FACES];
 extern tn_compile_desc options;
 extern tn_run_desc run;
 extern uint32_t frame_number;
+extern const void *weights;
+extern size_t weight_bytes;
+extern tn_sequence *change;
 void draw_scene(VkCommandBuffer commands);
 void draw_overlay(VkCommandBuffer commands);
 

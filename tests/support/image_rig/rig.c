@@ -201,11 +201,14 @@ void rig_image_copy(rig *r, const tn_vulkan_image_desc *desc, void *data, size_t
   check(tn_tensor_create(r->tenon, &content, &staging) == TN_OK &&
             tn_vulkan_tensor_buffer(staging, &range) == TN_OK,
         "staging");
+  bool is_planar = desc->format >= VK_FORMAT_G8_B8_R8_3PLANE_420_UNORM; // the tests' are all 4:2:0
+  uint32_t halvings = desc->mip_level + (desc->plane > 0);
   VkBufferImageCopy copy = {
       range.offset,
-      .imageSubresource = {aspect_of(desc->format), desc->mip_level, 0,
-                           desc->array_layers ? desc->array_layers : 1},
-      .imageExtent = {desc->extent.width >> desc->mip_level, desc->extent.height >> desc->mip_level, 1}};
+      .imageSubresource = {is_planar ? (VkImageAspectFlags)VK_IMAGE_ASPECT_PLANE_0_BIT << desc->plane
+                                     : aspect_of(desc->format),
+                           desc->mip_level, 0, desc->array_layers ? desc->array_layers : 1},
+      .imageExtent = {desc->extent.width >> halvings, desc->extent.height >> halvings, 1}};
   begin(r);
   if (is_upload)
     vkCmdCopyBufferToImage(r->commands, range.buffer, desc->image, VK_IMAGE_LAYOUT_GENERAL, 1, &copy);

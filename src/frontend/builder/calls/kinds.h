@@ -9,7 +9,8 @@
   X(binary) X(select) X(cast) X(reduce) X(arg_extreme) X(reshape) X(reshape_like) X(flatten) X(squeeze) \
   X(unsqueeze) X(transpose) X(slice) X(broadcast) X(broadcast_like) X(concat) X(pad) X(take) X(gather) \
   X(scatter) X(matmul) X(conv) X(pool) X(stencil) X(softmax) X(normalize) X(batch_norm) X(attention) \
-  X(if) X(else) X(end_if) X(loop) X(end_loop) X(operator) X(model)
+  X(if) X(else) X(end_if) X(loop) X(end_loop) X(operator) X(model) \
+  X(from_yuv) X(to_luma) X(to_chroma) X(resize_chroma)
 // clang-format on
 
 #define DECLARE_KIND(name) extern const call_kind name##_call;

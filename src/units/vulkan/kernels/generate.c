@@ -23,6 +23,7 @@ void kernel_describe_target(const vulkan_caps *caps, plan_target *target) {
   target->matrix_takes_bf16 = caps->matrix_bf16;
   target->gpu_attention_width = ATTENTION_MAX_WIDTH;
   target->gpu_suppress_boxes = SUPPRESS_MAX_BOXES;
+  target->gpu_step_images = caps->step_images;
   target->gpu_fp64_scalars = ~UINT64_C(0);
   for (int scalar = IR_SIN; scalar <= IR_ERF; scalar++)
     if (scalar != IR_TANH) target->gpu_fp64_scalars &= ~(UINT64_C(1) << scalar);
