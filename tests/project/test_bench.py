@@ -1,8 +1,11 @@
 """The benchmark's driver and its report, on a model that stands in for an export."""
 
 import json
+import os
+import platform
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -47,3 +50,27 @@ def test_the_report_compares_like_with_like(tmp_path):
     assert "| Geometric mean |  |  |  | **0.25** (1 of 2 cases) |" in table
     assert table.endswith("### Failures\n\n- **Tenon, b**, tenon: steps ran on cpu\n- ncnn on b: crashed\n")
     assert "12 webgpu" in "".join(ElementTree.parse(tmp_path / "results.svg").getroot().itertext())
+
+
+def test_the_table_of_drivers(tmp_path):
+    """The tests' own driver stands in for one of Mesa's, and the maths library for its shim."""
+    loaded = {Path(line.split()[-1]) for line in Path("/proc/self/maps").read_text().splitlines()}
+    loader = next(path for path in loaded if path.name.startswith("ld-linux"))
+    libraries = tmp_path / f"usr/lib/{platform.machine()}-linux-gnu"
+    manifests = tmp_path / "usr/share/vulkan/icd.d"
+    for folder in (libraries, manifests):
+        folder.mkdir(parents=True)
+    (libraries / loader.name).symlink_to(loader)
+    (libraries / "libasahi_noop_drm_shim.so").symlink_to(loader.with_name("libm.so.6"))
+    listed = os.environ.get("VK_DRIVER_FILES")
+    for i, path in enumerate(listed.split(":") if listed else Path("/usr/share/vulkan/icd.d").iterdir()):
+        (manifests / f"asahi_icd.{i}.json").symlink_to(path)
+    export(tmp_path / "minilm-small", [-1, -2])
+    (tmp_path / "broken.onnx").write_text("no model")
+    flags = ["--root", tmp_path, "--zoo", tmp_path, "--tenon", TENON, "minilm-small", "broken.onnx"]
+    command = [sys.executable, ROOT / "bench/drivers.py", *flags]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1
+    assert "rdna3: its driver or its shim is not installed" in done.stderr
+    assert "| apple-m1 | minilm-small | 1 | 0 |" in done.stdout
+    assert "| apple-m1 | broken.onnx | failed |" in done.stdout
