@@ -70,9 +70,18 @@ def test_the_last_update_of_an_element_wins(run, count, is_constant):
     np.testing.assert_array_equal(run(node.model, node.inputs)[0], expected)
 
 
-@pytest.mark.parametrize("target", ["cpu"], indirect=True)
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("last_key", [np.nan, np.inf, 1e30])
+KERNELS_ADD_MASKS = pytest.mark.xfail(reason="the device's attention adds a mask that should replace")
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "last_key"),
+    [
+        *(("cpu", dtype, key) for dtype in (np.float32, np.float64) for key in (np.nan, np.inf, 1e30)),
+        ("gpu", np.float32, 1e30),
+        pytest.param("gpu", np.float32, np.nan, marks=KERNELS_ADD_MASKS),
+    ],
+    indirect=["target"],
+)
 @pytest.mark.parametrize(("fill", "is_guarded"), [(-np.inf, False), (-1e9, False), (-np.inf, True)])
 def test_a_masked_key_spoils_only_the_rows_that_see_it(run, dtype, last_key, fill, is_guarded):
     b = Builder()

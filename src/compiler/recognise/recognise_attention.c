@@ -10,6 +10,8 @@
 #define MAX_VIEWS 4
 // Added to any score that fp32 can tell from its neighbours, this gives itself, so adding it is choosing it.
 #define ABSORBING (-0x1p80)
+// This outweighs all but the largest scores, and leaves room for a sum with them.
+#define STRONG_FILL (-0x1p126)
 // A score this low has no weight beside real ones. -1e4 is not enough: some models' scores go below it.
 #define NEGLIGIBLE (-1e9)
 // The scales of scores that leave those two what they are.
@@ -144,7 +146,7 @@ static ir_value masked_bias(ir_graph *g, const attention *a, stage s) {
   if (node->scalar == IR_SELECT) {
     ir_value kept = a->bias != IR_NONE ? a->bias : ir_number(g, a->type, 0);
     ir_value fill =
-        has_weak_fill(g, s) ? ir_number(g, a->type, ABSORBING) : ir_cast(g, fill_of(g, s), a->type);
+        has_weak_fill(g, s) ? ir_number(g, a->type, STRONG_FILL) : ir_cast(g, fill_of(g, s), a->type);
     return ir_select(g, node->operands[0], s.scores == 1 ? kept : fill, s.scores == 1 ? fill : kept);
   }
   ir_value other = ir_cast(g, node->operands[1 - s.scores], a->type);
