@@ -78,10 +78,12 @@ static finding run_test(const examination *e, const self_test *test) {
   require_of(test->name, run_on(e->host, &t, &desc, &expected, NULL));
   desc.units = TN_UNIT_GPU | test->unit;
   desc.precision = test->precision;
-  if (run_on(e->device, &t, &desc, &found, &plan) == TN_OK)
+  tn_status status = run_on(e->device, &t, &desc, &found, &plan);
+  if (status == TN_OK)
     judge(test, found, expected, &result);
   else
-    result = (finding){FAILED, -1, text_of("%s", tn_last_error()), result.kernels};
+    result = (finding){status == TN_ERROR_UNSUPPORTED ? SKIPPED : FAILED, -1, text_of("%s", tn_last_error()),
+                       result.kernels};
   for (size_t i = 0; plan && i < tn_plan_get_info(plan)->step_count; i++)
     if (tn_plan_step(plan, i)->dispatches)
       json_push(result.kernels, json_text(tn_plan_step(plan, i)->kernel));

@@ -58,6 +58,7 @@ def test_it_tries_every_kind_of_kernel_and_its_report_describes_the_device(tmp_p
     assert report == printed
     assert report["stopped_in"] is None
     assert [test for test in report["tests"] if test["result"] == "failed"] == []
+    assert [test for test in report["tests"] if (test["unit"], test["result"]) == ("gpu", "skipped")] == []
     for unit, kinds in (("gpu", KERNELS), ("matrix", MATRIX_KERNELS)):
         tests = [test for test in report["tests"] if (test["unit"], test["result"]) == (unit, "passed")]
         kernels = "\n".join(kernel for test in tests for kernel in test["kernels"])
@@ -70,6 +71,12 @@ def test_it_tries_every_kind_of_kernel_and_its_report_describes_the_device(tmp_p
     assert (
         tenon_json("compile", model, "-o", tmp_path / "m.tenon", "--for", path)["package"]["device"] == report["name"]
     )
+
+
+def test_a_device_with_only_the_required_features_fails_nothing(tmp_path):
+    tests = tenon_json("doctor", "-o", tmp_path / "r.json", environment={"TENON_HIDE": "all"})["tests"]
+    results = {test["name"]: test["result"] for test in tests}
+    assert (results["product"], results["sort"]) == ("passed", "skipped")
 
 
 @pytest.fixture(scope="module")
