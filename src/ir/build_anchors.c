@@ -18,10 +18,18 @@ static void set_last_dim(tn_shape *shape, int64_t size) {
   if (shape->rank > 0) shape->dims[shape->rank - 1] = size;
 }
 
-// A sum over no elements is 0.
-static ir_value add_product(ir_graph *g, const ir_node *node) {
-  for (int i = 0; i < node->operand_count; i++)
+// Seconds of a host's time. A larger product of constants is left to the pass, whose units are faster.
+#define MOST_FOLDED_TERMS 0x1p35
+
+// Each result takes `depth` terms. A sum over no elements is 0.
+static ir_value add_product(ir_graph *g, ir_node *node, double depth) {
+  bool is_constant = true;
+  for (int i = 0; i < node->operand_count; i++) {
     if (ir_elements(g, node->operands[i]) == 0) return ir_full(g, node->type, &node->shape, 0);
+    is_constant &= ir_at(g, node->operands[i])->is_constant;
+  }
+  for (int axis = 0; axis < node->shape.rank; axis++) depth *= (double)node->shape.dims[axis];
+  if (is_constant && depth > MOST_FOLDED_TERMS) node->operands[0] = ir_isolate(g, node->operands[0]);
   return node_add(g, node);
 }
 
@@ -37,7 +45,7 @@ ir_value ir_matmul(ir_graph *g, ir_value a, ir_value b) {
   if (!node_broadcast_axes(&node.shape, ir_shape(g, node.operands[1]), node_first_axes(rank - 2)))
     return node_mismatch(g, "matmul", a, b, "the leading axes don't broadcast");
   set_last_dim(&node.shape, ir_dim(g, b, -1));
-  return add_product(g, &node);
+  return add_product(g, &node, (double)ir_dim(g, a, -1));
 }
 
 // How many places a window has along an axis of `size`.
@@ -112,7 +120,7 @@ ir_value ir_conv(ir_graph *g, ir_value x, ir_value weights, const ir_conv_attrib
                        conv.dilation[i], size))
       return IR_NONE;
   }
-  return add_product(g, &node);
+  return add_product(g, &node, (double)shape_span(ir_shape(g, weights), 1, node.shape.rank));
 }
 
 static bool check_combine(ir_graph *g, const char *what, ir_value x, ir_combine combine, bool is_allowed) {
@@ -238,7 +246,7 @@ ir_value ir_attention(ir_graph *g, ir_value q, ir_value k, ir_value v, ir_value 
   set_last_dim(&node.shape, ir_dim(g, v, -1));
   node.attention.scale = scale;
   node.attention.rules = rules;
-  return add_product(g, &node);
+  return add_product(g, &node, 2 * (double)ir_dim(g, k, -2));
 }
 
 ir_value ir_scan(ir_graph *g, ir_value x, ir_combine combine, int axis) {

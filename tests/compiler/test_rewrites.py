@@ -113,3 +113,9 @@ def test_a_convolution_of_a_nearest_upsampling_reads_the_small_image(run, window
     x[0, 5, 7, 9] = np.nan
     case = Text(f'u = {resize}(x, "", scales) y = Conv<pads={pads}>(u, w)', constants, x=x)
     assert_same(run(case.model, case.inputs), case.on_onnx_runtime())
+
+
+def test_a_huge_convolution_of_constants_is_left_to_the_pass(devices, target):
+    text = "i = Expand(c, image) w = Expand(c, window) h = Conv(i, w) s = ReduceSum(h) y = Add(x, s)"
+    case = Text(text, {"c": floats(1)}, x=floats(0), image=[1, 64, 512, 512], window=[64, 64, 15, 15])
+    assert any("conv" in step.kernel for step in devices.compile(target, case.model).explain().steps)
