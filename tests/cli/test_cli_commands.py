@@ -26,7 +26,19 @@ from support.command import (
     tenon_json,
 )
 
-COMMANDS = ["devices", "inspect", "run", "video", "check", "bench", "explain", "generate", "quantize", "compile"]
+COMMANDS = [
+    "devices",
+    "doctor",
+    "inspect",
+    "run",
+    "video",
+    "check",
+    "bench",
+    "explain",
+    "generate",
+    "quantize",
+    "compile",
+]
 NO_VULKAN = {"VK_DRIVER_FILES": "/nonexistent.json", "TENON_VALIDATE": "0"}
 WEIGHT = np.random.default_rng(0).normal(size=(32, 16)).astype(np.float32)
 
@@ -51,7 +63,8 @@ def test_help_lists_every_command():
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_flag_is_documented(command):
-    manual = (ROOT / "docs/cli.md").read_text()
+    pages = {"cli", {"video": "video", "generate": "generation"}.get(command, "cli")}
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
     flags = re.findall(r"--[a-z0-9-]+", tenon(command, "--help").stdout)
     assert "--json" in flags
     assert [flag for flag in flags if flag not in manual] == []

@@ -191,7 +191,10 @@ def test_the_names_in_the_pages_exist():
     assert unknown(r"\b(?:tn|TN)_\w+", declared.__contains__) == []
 
     python = words_in("python/tenon/**/*.py") | {path.stem for path in ROOT.glob("python/tenon/*")}
-    assert unknown(r"(?<![\w/.])tenon\.((?!(?:h|pc|dll|exe|lib)\b)[\w.]*\w)", lambda name: set(name.split(".")) <= python) == []
+    assert (
+        unknown(r"(?<![\w/.])tenon\.((?!(?:h|pc|dll|exe|lib)\b)[\w.]*\w)", lambda name: set(name.split(".")) <= python)
+        == []
+    )
 
     folders = r"(?<![\w/.-])(?:bench|cmake|examples|include|integrations|scripts|src|tests)/[\w/.*-]*[\w/*]"
     assert unknown(folders, lambda name: any(ROOT.glob(name))) == []

@@ -15,7 +15,9 @@ def scaled(device, weights):
 
 
 def staged(g, device, data):
-    return object.__new__(tenon.Sequence)._create(lib.tn_variables_stage, device, g, ffi.from_buffer(data), len(data), 0)
+    return object.__new__(tenon.Sequence)._create(
+        lib.tn_variables_stage, device, g, ffi.from_buffer(data), len(data), 0
+    )
 
 
 @pytest.mark.parametrize(("units", "hide"), [("cpu", ()), ("all", ()), ("all", "mapping")])

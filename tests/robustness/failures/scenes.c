@@ -181,7 +181,7 @@ static tn_status play_kernel(scene *s) {
 static void remove_entry(void *context, const folder_entry *entry) {
   char path[256];
   snprintf(path, sizeof path, "%s/%s", (const char *)context, entry->name);
-  file_remove(path);
+  (void)remove(path);
 }
 
 // The other scenes find their shaders in the cache folder.
