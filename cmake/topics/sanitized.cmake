@@ -25,7 +25,8 @@ endfunction()
 # The code that owns objects.
 set(checks address,undefined,float-cast-overflow)
 file(GLOB_RECURSE owners CONFIGURE_DEPENDS src/runtime/*.c src/frontend/builder/*.c src/formats/*.c src/tools/*.c)
-file(GLOB owners_below CONFIGURE_DEPENDS src/units/vulkan/*.c src/base/thread.c src/base/share.c)
+file(GLOB owners_below CONFIGURE_DEPENDS src/units/vulkan/*.c src/units/vulkan/spirv/*.c src/base/thread.c
+     src/base/share.c)
 list(REMOVE_ITEM owners_below ${unwanted_sources})
 tenon_sanitized_objects(checked_owners ${checks} -O0 ${owners} ${owners_below})
 
