@@ -151,6 +151,18 @@ def wide_sums(g, x):
     yield pixels.sum(0), array.sum(0)
 
 
+def surfaces(g, _):
+    """Format 1 has none. The 75% bar of blue in BT.2020's P010, and a white of 4:2:2 in the full range."""
+    p010 = tenon.Yuv("bt2020", bits=10, high_bits=True)
+    luma, chroma = np.full((1, 1, 2, 2), 103 << 6, np.uint16), np.uint16([848, 485]).reshape(1, 2, 1, 1) << 6
+    planes = g.constant(luma), g.constant(chroma)
+    yield p010.luma(p010.picture(*planes)), luma
+    yield p010.chroma(g.constant(np.float32([0, 0, 0.75]).reshape(1, 3, 1, 1))), chroma
+    yield p010.resized_chroma(*planes, g.full((1, 1, 4, 4), 0)), np.broadcast_to(chroma, (1, 2, 2, 2))
+    jpeg = tenon.Yuv(full_range=True, shares=(2, 1), sites=("middle", "last"), normalised=True)
+    yield jpeg.chroma(g.full((1, 3, 2, 2), 1)), np.full((1, 2, 2, 1), 128 / 255)
+
+
 def rare_fields(g, x):
     """What the other graphs leave at zero, or alike. Its two files are only compared with each other."""
     cube, ones = g.full((2, 4, 9, 8), 3), np.ones((6, 2, 2, 2), np.float32)
@@ -197,7 +209,8 @@ def build(cases):
 
 
 @pytest.mark.parametrize(
-    ("cases", "suffix"), [*itertools.product(GRAPHS, [".tenon", ".2.tenon"]), (wide_sums, ".2.tenon")]
+    ("cases", "suffix"),
+    [*itertools.product(GRAPHS, [".tenon", ".2.tenon"]), (wide_sums, ".2.tenon"), (surfaces, ".2.tenon")],
 )
 def test_a_stored_graph_computes_what_it_did(cases, suffix):
     device = shared_device(GRAPHS.get(cases, "cpu"))
@@ -269,6 +282,6 @@ def test_no_stray_memory_is_stored():
 
 
 if __name__ == "__main__":
-    for cases in (*GRAPHS, rare_fields, wide_sums):
+    for cases in (*GRAPHS, rare_fields, wide_sums, surfaces):
         if not (path := STORED / f"{cases.__name__}.2.tenon").exists():
             path.write_bytes(portable(build(cases)[0]))

@@ -41,7 +41,7 @@ def test_gpt2_with_a_static_cache():
             assert_close(ours.past_key_values.layers[1].keys, theirs.past_key_values.layers[1].keys)
         counters = device.counters
     assert counters["plans_compiled"] == 2
-    assert counters["memory_bytes"] < 1.2 * bytes_of(model)
+    assert counters["memory_used_bytes"] < 1.2 * bytes_of(model)
     cache_bytes, logit_bytes = 4 * theirs.past_key_values.layers[0].keys.nbytes, 24 * 5000 * 4
     assert counters["bytes_uploaded"] - before["bytes_uploaded"] < 3 * cache_bytes  # for 24 tokens
     assert counters["bytes_downloaded"] - before["bytes_downloaded"] - logit_bytes < 3 * cache_bytes
@@ -56,7 +56,7 @@ def test_graphs_of_several_shapes_share_one_copy():
             model[0].bias.add_(rows == 5)
             x = torch.randn(rows, 1024)
             assert_close(ours(x), model(x))
-        assert device.counters["memory_bytes"] < 1.2 * bytes_of(model)
+        assert device.counters["memory_used_bytes"] < 1.2 * bytes_of(model)
 
 
 def step(cache, places, rows):
@@ -90,4 +90,4 @@ def test_caches_of_old_shapes_are_let_go(monkeypatch):
         for length in (1000, 1001, 1002, 1000):
             cache, places, rows = torch.randn(2, length, 256), torch.tensor([4, 5, 6]), torch.randn(2, 3, 256)
             assert_close(ours(cache.clone(), places, rows), step(cache, places, rows), 1e-3)
-        assert device.counters["memory_bytes"] < 2.5 * cache.nbytes  # the copy, and the pass's heap
+        assert device.counters["memory_used_bytes"] < 2.5 * cache.nbytes  # the copy, and the pass's heap

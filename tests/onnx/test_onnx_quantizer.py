@@ -8,7 +8,7 @@ import pytest
 from onnx import numpy_helper
 
 from support.command import ON_CPU, assert_refused, parse_model, tenon, tenon_json
-from support.nodes import open_session
+from support.nodes import noise, open_session
 from tenon import Model
 from tenon import quantize as quantize_in_memory
 
@@ -169,7 +169,7 @@ def dense_layers(dtype):
             fourth = Gemm<alpha = 0.5>(third, scaled)
             y = MatMul(fourth, small)
         }}""",
-        **{name: weights(*shape).astype(dtype) for name, shape in shapes.items()},
+        **{name: noise(*shape, dtype=dtype, scale=0.15) for name, shape in shapes.items()},
     )
 
 
@@ -177,7 +177,7 @@ def dense_layers(dtype):
     ("bits", "dtype", "most"), [(4, np.float32, 0.1), (8, np.float32, 0.007), (4, np.float16, 0.1)]
 )
 def test_weights_alone(cpu_device, tmp_path, bits, dtype, most):
-    model, x = dense_layers(dtype), RNG.standard_normal((50, 70)).astype(dtype)
+    model, x = dense_layers(dtype), noise(50, 70, dtype=dtype, scale=1)
     onnx.save(model, tmp_path / "m.onnx")
     command = ["quantize", tmp_path / "m.onnx", "--weight-bits", bits, "-o", tmp_path / "q.onnx", *ON_CPU]
     report, made, tensors = quantize(command)

@@ -60,7 +60,7 @@ static slot_id slot_of(const onnx_node *node, int index) {
 }
 
 bool onnx_grows(const onnx_node *node, int index, int axis) {
-  return growth_axes(node->binding->lowering, slot_of(node, index)) >> axis & 1;
+  return axis >= 0 && growth_axes(node->binding->lowering, slot_of(node, index)) >> axis & 1;
 }
 
 ir_value onnx_true_size(onnx_node *node, int index, int axis) {
