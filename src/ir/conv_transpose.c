@@ -93,8 +93,9 @@ typedef struct phasing {
 // [N, groups, phases.., O / groups, places..], for some phases' weights.
 static tn_shape phases_shape(const phasing *p, ir_value weights) {
   tn_shape shape = {3 + 2 * p->count, {ir_dim(p->g, p->x, 0)}};
-  for (int i = 0; i < 2 + p->count; i++) shape.dims[1 + i] = ir_dim(p->g, weights, i);
-  for (int i = 0; i < p->count; i++) shape.dims[3 + p->count + i] = p->places.dims[i];
+  int at = 1;
+  for (int i = 0; i < 2 + p->count; i++) shape.dims[at++] = ir_dim(p->g, weights, i);
+  for (int i = 0; i < p->count; i++) shape.dims[at++] = p->places.dims[i];
   return shape;
 }
 

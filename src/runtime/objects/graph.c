@@ -96,7 +96,8 @@ tn_status graph_create_derived(tn_graph *source, const tn_graph_info *info, cons
 
 tn_status graph_derive(tn_graph *source, const tn_port *ports, graph_lowering lower, void *context,
                        tn_graph **graph) {
-  return graph_create_derived(source, &source->info, ports, lower, context, graph);
+  tn_graph_info info = source->info;
+  return graph_create_derived(source, &info, ports, lower, context, graph);
 }
 
 tn_status graph_settle(tn_graph *graph, tn_graph **settled) {

@@ -48,12 +48,13 @@ static gemm mixing(const attention *a, int64_t keys) {
 
 static void weigh(const attention_job *job, int64_t keys, const float *bias, float *scores, float *scratch) {
   const attention *a = job->plan;
+  ir_attention_rules rules = job->node->attention.rules;
+  bool replaces = bias && rules & IR_BIAS_REPLACES;
   if (bias && a->column_stride[BIAS] != 1) {
     cpu_copy_run(sizeof(float), keys, scratch + a->bias_at, 1, bias, a->column_stride[BIAS]);
     bias = scratch + a->bias_at;
   }
-  ir_attention_rules rules = job->node->attention.rules;
-  if (bias && rules & IR_BIAS_REPLACES)
+  if (replaces)
     for (int64_t i = 0; i < keys; i++) scores[i] = bias[i] <= (float)IR_REPLACING_BIAS ? 0 : scores[i];
   bool sees =
       vector_kernels_get()->softmax(keys, scores, scores, (float)job->node->attention.scale, bias, false);
