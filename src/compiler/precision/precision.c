@@ -3,6 +3,7 @@
 #include "base/number.h"
 #include "base/type.h"
 #include "compiler/precision/detail.h"
+#include "compiler/precision/inner.h"
 #include "compiler/precision/range.h"
 #include "compiler/rewrite/rewrite.h"
 #include "compiler/rewrite/training.h"
@@ -41,6 +42,7 @@ typedef struct chooser {
   const uint32_t *uses;
   magnitudes constants;
   const range *ranges;
+  const bool *grows; // see find_growing_halves; NULL where a watch would see an overflow
   uint8_t *needs, *traits;
   bool trains; // in mixed precision
 } chooser;
@@ -228,6 +230,7 @@ static bool value_is_half(chooser *p, ir_value v) {
   const ir_node *node = ir_at(p->graph, v);
   uint8_t needs = p->needs[v], traits = p->traits[v];
   if (needs & NEED_WIDE) return false;
+  if (p->grows && p->grows[v] && !(needs & (NEED_FACTOR | NEED_NEAR_FACTOR))) return false;
   if (node->type == TN_TYPE_F16)
     return !(traits & TRAIT_STRETCHED) || match_map(p->graph, v, IR_CAST) || (needs & NEED_FACTOR);
   if (node->type != TN_TYPE_F32) return false;
@@ -261,6 +264,7 @@ tn_status pass_precision(compilation *c) {
   p.traits = ARENA_NEW(&c->scratch, uint8_t, count);
   p.constants = magnitudes_start(c);
   p.ranges = find_ranges(c, &p.constants);
+  if (!narrows_fp32(&p)) p.grows = find_growing_halves(c);
   note_needs(&p);
   for (ir_value v = 1; v < count; v++) {
     bool is_constant = ir_at(g, v)->is_constant;

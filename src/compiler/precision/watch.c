@@ -2,6 +2,7 @@
 #include "base/number.h"
 #include "base/type.h"
 #include "compiler/precision/bounds.h"
+#include "compiler/precision/inner.h"
 #include "compiler/rewrite/rewrite.h"
 #include "compiler/rewrite/training.h"
 #include "plan/traits.h"
@@ -121,27 +122,52 @@ static void watch_step(watcher *w, plan_step *step) {
   if (step->watched) add_watch(p, step, WATCH_INDICES, find_node(p, values, checks_indices));
 }
 
+// In the model's own types, only the factors that a layer computes for itself are rounded unasked.
+static void watch_inner_factors(watcher *w, plan_step *step, const bool *grows) {
+  plan *p = w->plan;
+  step->first_watch = (uint32_t)p->watches.count;
+  for (int i = 0; i < WATCH_ROOT; i++)
+    if (rounds_factor(w, step, i) && grows[ir_at(p->graph, step->anchor)->operands[i]])
+      add_watch(p, step, (watch_subject)i, step->anchor);
+  if (grows[step->root] && rounds_root(w, step->root) && root_may_overflow(p, step, &w->constants))
+    add_watch(p, step, WATCH_CEILING, step->root);
+  if (step->watched)
+    add_watch(p, step, WATCH_INDICES,
+              find_node(p, plan_step_values(p, step, &w->c->scratch), checks_indices));
+}
+
 // A step of training overflows now and then by design, and its loss scale answers that.
 static bool has_loss_scale(const ir_graph *g) {
   return ir_assigns_variables(g) && graph_has_layer(g, IR_LAYER_SCALED);
 }
 
+static void watch_all(watcher *w) {
+  const ir_graph *g = w->c->graph;
+  plan *p = w->plan;
+  p->is_rounded = w->is_rounded;
+  for (size_t i = 0; i < g->outputs.count; i++)
+    p->hides_nan |=
+        w->is_rounded[g->outputs.items[i].value] && !type_is_float(ir_type(g, g->outputs.items[i].value));
+  const uint32_t *uses = ir_count_uses(g, &w->c->scratch);
+  for (ir_value v = 1; v < g->nodes.count; v++)
+    w->watches_arithmetic |= uses[v] && plan_may_fail_by_rounding(p, ir_at(g, v));
+  for (size_t i = 0; i < p->steps.count; i++)
+    if (p->steps.items[i].kind == PLAN_COMPUTE) watch_step(w, &p->steps.items[i]);
+}
+
 tn_status pass_watch(compilation *c) {
   const ir_graph *g = c->graph;
   plan *p = c->plan;
-  if (!c->on_device || !precision_narrows(c->options->precision) || has_loss_scale(g)) return TN_OK;
+  if (!c->on_device || c->options->precision == TN_PRECISION_FP32 || has_loss_scale(g)) return TN_OK;
+  bool narrows = precision_narrows(c->options->precision);
+  const bool *grows = narrows ? NULL : find_growing_halves(c);
+  if (!narrows && !grows) return TN_OK;
   watcher w = {c, p, magnitudes_start(c), ARENA_NEW(g->memory, bool, g->nodes.count),
                ARENA_NEW(&c->scratch, bool, g->nodes.count)};
   follow_rounding(&w);
-  p->is_rounded = w.is_rounded;
-  for (size_t i = 0; i < g->outputs.count; i++)
-    p->hides_nan |=
-        w.is_rounded[g->outputs.items[i].value] && !type_is_float(ir_type(g, g->outputs.items[i].value));
-  const uint32_t *uses = ir_count_uses(g, &c->scratch);
-  for (ir_value v = 1; v < g->nodes.count; v++)
-    w.watches_arithmetic |= uses[v] && plan_may_fail_by_rounding(p, ir_at(g, v));
-  for (size_t i = 0; i < p->steps.count; i++)
-    if (p->steps.items[i].kind == PLAN_COMPUTE) watch_step(&w, &p->steps.items[i]);
+  if (narrows) watch_all(&w);
+  for (size_t i = 0; grows && i < p->steps.count; i++)
+    if (p->steps.items[i].kind == PLAN_COMPUTE) watch_inner_factors(&w, &p->steps.items[i], grows);
   if (!p->watches.count) return TN_OK;
   p->marks_offset = plan_extend_heap(p, p->watches.count * WATCH_MARKS_BYTES);
   return TN_OK;

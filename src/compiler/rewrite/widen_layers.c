@@ -1,5 +1,6 @@
 // On the host, a layer of 16-bit floats is computed in fp32 and rounded once, as in a kernel's registers.
 // Otherwise a Gemm's sum would overflow before its alpha had brought it back.
+#include "compiler/precision/inner.h"
 #include "compiler/rewrite/rewrite.h"
 
 typedef struct widening {
@@ -8,32 +9,13 @@ typedef struct widening {
 } widening;
 
 static bool is_narrow(tn_type type) { return type == TN_TYPE_F16 || type == TN_TYPE_BF16; }
-static bool is_view(const ir_node *node) { return node->op >= IR_RESHAPE && node->op <= IR_GATHER; }
-
-static bool is_arithmetic(const ir_node *node) {
-  if (node->op != IR_MAP) return ir_is_anchor(node->op);
-  return node->scalar != IR_BITCAST && node->scalar != IR_COPY;
-}
-
-static bool *find_inner_values(compilation *c) {
-  const ir_graph *g = c->graph;
-  const uint32_t *uses = ir_count_uses(g, &c->scratch);
-  bool *goes_on = ARENA_NEW(&c->scratch, bool, g->nodes.count);
-  for (ir_value v = (ir_value)g->nodes.count - 1; v > IR_NONE; v--) {
-    const ir_node *node = ir_at(g, v);
-    if (!uses[v] || !(is_arithmetic(node) || (is_view(node) && goes_on[v]))) continue;
-    for (int i = 0; i < node->operand_count; i++)
-      goes_on[node->operands[i]] |= ir_at(g, node->operands[i])->layer == node->layer;
-  }
-  return goes_on;
-}
 
 static ir_value widen(rewriter *r, ir_value v) {
   ir_graph *g = r->graph;
   widening *w = r->context;
   const ir_node *node = ir_at(g, v), *old = ir_at(g, r->original);
   bool goes_on = w->goes_on[r->original], is_cast = match_map(g, v, IR_CAST);
-  if (!is_arithmetic(node) && !(is_view(node) && goes_on)) return IR_NONE;
+  if (!node_is_arithmetic(node) && !(node_is_view(node) && goes_on)) return IR_NONE;
   ir_value operands[IR_MAX_OPERANDS] = {0};
   bool continues = false;
   for (int i = 0; i < node->operand_count && node->op == old->op; i++) {
@@ -43,7 +25,8 @@ static ir_value widen(rewriter *r, ir_value v) {
     continues |= operands[i] != IR_NONE;
   }
   // A cast that the layer spells out rounds as it says.
-  if (!continues && !(goes_on && is_narrow(node->type) && is_arithmetic(node) && !is_cast)) return IR_NONE;
+  if (!continues && !(goes_on && is_narrow(node->type) && node_is_arithmetic(node) && !is_cast))
+    return IR_NONE;
   for (int i = 0; i < node->operand_count; i++) {
     ir_value x = node->operands[i];
     if (!operands[i]) operands[i] = is_narrow(ir_type(g, x)) ? ir_cast(g, x, TN_TYPE_F32) : x;

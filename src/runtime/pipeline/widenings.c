@@ -93,11 +93,18 @@ typedef struct named_widening {
   const struct named_widening *next; // with the same name
 } named_widening;
 
+static bool has_halves(const ir_graph *g) {
+  for (ir_value v = 1; v < g->nodes.count; v++)
+    if (ir_type(g, v) == TN_TYPE_F16) return true;
+  return false;
+}
+
 void widenings_apply(tn_pipeline *pipeline, ir_graph *g) {
   widenings *all = &pipeline->widenings;
-  if (!precision_narrows(pipeline->options.precision)) return;
+  bool narrows = precision_narrows(pipeline->options.precision);
+  if (!narrows && !(pipeline->options.precision == TN_PRECISION_MODEL && has_halves(g))) return;
   if (!all->has_model_key) {
-    all->model_key = key_of_model(g);
+    all->model_key = narrows ? key_of_model(g) : hash_string(key_of_model(g), "in its own types");
     all->has_model_key = true;
     if (!pipeline->is_described) widenings_recall(pipeline, all->model_key, WIDENED_BY_FAULT, g->memory);
   }

@@ -106,8 +106,11 @@ static ir_value attend_in_stages(onnx_node *node, const ir_value qkv[3], ir_valu
   stages[0] = times(g, ir_matmul(g, onnx_widen_half(g, qkv[Q]), keys), scale);
   stages[1] = cap > 0 ? times(g, ir_unary(g, IR_TANH, over(g, stages[0], cap)), cap) : stages[0];
   stages[2] = add_optional(g, stages[1], bias);
+  // Scores may be too large for a softmax_precision of fp16, so that only rounds the weights.
+  tn_type precision = onnx_type(node, "softmax_precision", ir_type(g, keys));
   stages[3] =
-      ir_softmax(g, ir_cast(g, stages[2], onnx_type(node, "softmax_precision", ir_type(g, keys))), 3, false);
+      ir_softmax(g, ir_cast(g, stages[2], precision == TN_TYPE_F16 ? TN_TYPE_F32 : precision), 3, false);
+  stages[3] = ir_cast(g, stages[3], precision);
   if (bias) {
     ir_value hidden = with(g, IR_EQUAL, ir_reduce(g, stages[2], IR_COMBINE_MAX, 1u << 3), -INFINITY);
     stages[3] = kept_or(g, ir_unary(g, IR_NOT, hidden), stages[3], 0);

@@ -8,6 +8,7 @@ typedef struct onnx_activation {
   ir_value (*apply)(ir_graph *g, ir_value x, const struct onnx_activation *f);
   int parameter_count; // how many of alpha and beta a model may set, in that order
   double alpha, beta;
+  bool is_bounded; // by 1, whatever the parameters
 } onnx_activation;
 
 // With the default parameters. Case is ignored. An unknown name fails, and gives Relu.

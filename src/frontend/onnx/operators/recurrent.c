@@ -28,6 +28,7 @@ typedef struct recurrence {
   ir_value inputs;  // [time, batch, gates * hidden]: their products with W
   ir_value lengths; // int64 [batch, 1], or IR_NONE
   state initial;
+  tn_type factor_type; // to which products round the hidden state
   bool reverse;
 } recurrence;
 
@@ -47,8 +48,13 @@ static ir_value project(onnx_node *node, ir_value x, onnx_quantized weights) {
   return onnx_dequantize(g, onnx_quantized_matmul(node, onnx_quantize_dynamically(g, x), weights));
 }
 
+static ir_value as_factor(const recurrence *r, ir_value hidden) {
+  ir_graph *g = r->node->graph;
+  return ir_cast(g, ir_cast(g, hidden, r->factor_type), ir_type(g, hidden));
+}
+
 static ir_value recur(const recurrence *r, ir_value hidden) {
-  return add_optional(r->node->graph, project(r->node, hidden, r->weights), r->bias);
+  return add_optional(r->node->graph, project(r->node, as_factor(r, hidden), r->weights), r->bias);
 }
 
 static state step_rnn(const recurrence *r, ir_value input, state last) {
@@ -59,14 +65,16 @@ static state step_gru(const recurrence *r, ir_value input, state last) {
   ir_graph *g = r->node->graph;
   bool linear = onnx_flag(r->node, "linear_before_reset", false);
   ir_value weights = r->weights.values;
-  ir_value fed = ir_matmul(g, last.hidden, linear ? weights : ir_narrow(g, weights, 1, 0, 2 * r->size));
+  ir_value fed =
+      ir_matmul(g, as_factor(r, last.hidden), linear ? weights : ir_narrow(g, weights, 1, 0, 2 * r->size));
   ir_value terms[3] = {0};
   for (int i = 0; i < (linear ? 3 : 2); i++) terms[i] = add_optional(g, gate(r, fed, i), gate(r, r->bias, i));
   ir_value update = activate(r, 0, ir_add(g, gate(r, input, 0), terms[0]));
   ir_value reset = activate(r, 0, ir_add(g, gate(r, input, 1), terms[1]));
-  ir_value memory = linear ? ir_mul(g, reset, terms[2])
-                           : add_optional(g, ir_matmul(g, ir_mul(g, reset, last.hidden), gate(r, weights, 2)),
-                                          gate(r, r->bias, 2));
+  ir_value memory =
+      linear ? ir_mul(g, reset, terms[2])
+             : add_optional(g, ir_matmul(g, as_factor(r, ir_mul(g, reset, last.hidden)), gate(r, weights, 2)),
+                            gate(r, r->bias, 2));
   ir_value candidate = activate(r, 1, ir_add(g, gate(r, input, 2), memory));
   ir_value fresh = ir_sub(g, ir_number_like(g, update, 1), update);
   return (state){ir_add(g, ir_mul(g, fresh, candidate), ir_mul(g, update, last.hidden))};
@@ -123,9 +131,9 @@ static ir_value time_major(onnx_node *node, ir_value x) {
   return x && onnx_flag(node, "layout", false) ? ir_swap_axes(node->graph, x, 0, 1) : x;
 }
 
-// One direction's part of an input that may be left out.
+// One direction's part of an input that may be left out. Gates and states are computed in fp32 at least.
 static ir_value part_of(ir_graph *g, ir_value x, int direction) {
-  return x ? item(g, x, 0, direction) : IR_NONE;
+  return x ? onnx_widen_half(g, item(g, x, 0, direction)) : IR_NONE;
 }
 
 // [depth, gates * hidden]
@@ -186,6 +194,10 @@ static ir_value inputs_at(const recurrence *r, ir_value time, ir_value *live) {
   return ir_reshape(g, ir_gather(g, table, ir_unsqueeze(g, rows, 2), 0), SHAPE(batch, gates * r->size));
 }
 
+static ir_value as_output(onnx_node *node, ir_value y) {
+  return ir_cast(node->graph, y, ir_type(node->graph, onnx_input(node, X)));
+}
+
 // The directions that one loop takes.
 typedef struct sweep {
   const recurrence *directions;
@@ -203,11 +215,19 @@ static onnx_trip take_step(const onnx_loop *loop, ir_value number, const onnx_va
     ir_value time = r->reverse ? ir_sub(g, plus(g, loop->count, -1), number) : number, live = IR_NONE;
     state last = {carried[at].value, s->states > 1 ? carried[at + 1].value : IR_NONE};
     state now = kinds[r->node->variant].step(r, inputs_at(r, time, &live), last);
-    if (onnx_wants_output(r->node, 0)) rows[i] = live ? kept_or(g, live, now.hidden, 0) : now.hidden;
+    if (onnx_wants_output(r->node, 0))
+      rows[i] = as_output(r->node, live ? kept_or(g, live, now.hidden, 0) : now.hidden);
     next[at].value = live ? ir_select(g, live, now.hidden, last.hidden) : now.hidden;
     if (s->states > 1) next[at + 1].value = live ? ir_select(g, live, now.cell, last.cell) : now.cell;
   }
   return (onnx_trip){next, rows};
+}
+
+// A state that its functions keep small may be an fp16 factor, which the matrix unit takes whole.
+static bool has_bounded_state(const recurrence *r) {
+  for (int i = 0; i < kinds[r->node->variant].function_count; i++)
+    if (!r->functions[i].is_bounded) return false;
+  return true;
 }
 
 static void read_direction(recurrence *r, ir_value x, int direction) {
@@ -220,6 +240,8 @@ static void read_direction(recurrence *r, ir_value x, int direction) {
     r->inputs = ir_add(g, r->inputs, ir_narrow(g, biases, 0, 0, width));
     r->bias = ir_narrow(g, biases, 0, width, width);
   }
+  bool is_half = ir_type(g, onnx_input(node, X)) == TN_TYPE_F16;
+  r->factor_type = is_half && has_bounded_state(r) ? TN_TYPE_F16 : ir_type(g, x);
   r->lengths = lengths_of(node, ir_dim(g, x, 0));
   r->weights = weights_of(node, R, direction);
   r->peepholes = part_of(g, onnx_optional_input(node, PEEPHOLES), direction);
@@ -258,7 +280,7 @@ static void run_sweep(const sweep *s, ir_value x, int64_t most_unrolled, ir_valu
 
 static void lower_recurrent(onnx_node *node) {
   ir_graph *g = node->graph;
-  ir_value x = time_major(node, onnx_input(node, X));
+  ir_value x = onnx_widen_half(g, time_major(node, onnx_input(node, X)));
   int way = onnx_choice(node, "direction", "forward reverse bidirectional"),
       count = way == BIDIRECTIONAL ? 2 : 1;
   int64_t size = onnx_size_attribute(
@@ -281,6 +303,7 @@ static void lower_recurrent(onnx_node *node) {
     int axis = i == 0 ? 1 : 0;
     ir_value y = ir_unsqueeze(g, results[0][i], axis);
     if (count == 2) y = joined(g, y, ir_unsqueeze(g, results[1][i], axis), axis);
+    y = as_output(node, y);
     onnx_output(node, i, onnx_flag(node, "layout", false) ? ir_move_axis(g, y, axis + 1, 0) : y);
   }
 }
