@@ -12,7 +12,7 @@ extern "C" {
 typedef struct tn_plan tn_plan;
 
 typedef enum tn_explain_flag {
-  // Asks the driver for each step's registers and spills. For that, it compiles the shaders again.
+  // Asks the driver for each step's registers and spills. For that, it may compile the shaders again.
   TN_EXPLAIN_REGISTERS = 1,
 } tn_explain_flag;
 

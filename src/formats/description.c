@@ -54,6 +54,7 @@ static const struct capability {
     ROW("max_groups_z", max_groups[2], AT_LEAST, LEAST_GROUPS, UINT32_MAX),
     NUMBER(step_images, AT_LEAST, 4, PLAN_MAX_READS + 1),
     NUMBER(core_shared_bytes, NOTHING, LEAST_SHARED_BYTES, 1 << 25),
+    NUMBER(registers, NOTHING, 0, MOST_REGISTERS),
     NUMBER(cores, NOTHING, 1, 1 << 16),
 };
 

@@ -34,6 +34,7 @@ typedef struct unit_job {
   progress *meter;
   bool tunes;
   struct size_history *history; // NULL if the sizes never change
+  bool is_described;            // its kernels follow from the view's caps, and nothing else
 } unit_job;
 
 // The first member of each unit's program. It lies in the graph's arena, and never changes once it is linked.

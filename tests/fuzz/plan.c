@@ -27,7 +27,7 @@ static const vulkan_caps devices[] = {
      .subgroup_size = 32, .matrix8_m = 16, .matrix8_n = 16, .matrix8_k = 32, .shared_bytes = 49152,
      .core_shared_bytes = 102400, .cores = 128},
     {ANY_DEVICE, MATRICES(8), .subgroup_size = 16, .shared_bytes = 32768, .core_shared_bytes = 65536,
-     .cores = 8},
+     .cores = 8, .registers = 96},
     {ANY_DEVICE, .software = true, .max_invocations = 1024, .subgroup_size = 8, .shared_bytes = 32768,
      .core_shared_bytes = 32768, .cores = 4},
     {.max_groups = {65535, 65535, 65535},

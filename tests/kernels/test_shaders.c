@@ -73,6 +73,33 @@ static void for_subgroups_of_32(ir_graph *g) { assert_shaders_compile(g, device_
 static void for_subgroups_of_64(ir_graph *g) { assert_shaders_compile(g, device_with(64, 16, 65536)); }
 static void for_matrices_of_8_rows(ir_graph *g) { assert_shaders_compile(g, device_with(16, 8, 32768)); }
 
+static long setting_of(const kernel *k, const char *line) {
+  const char *found = strstr(k->outline, line);
+  assert_non_null(found);
+  return strtol(found + strlen(line), NULL, 10);
+}
+
+// With however few, there is still a tile.
+static void a_tiles_sums_fit_the_registers(ir_graph *g) {
+  ir_output(g, "y", conv3x3(g, float_input(g, SHAPE(1, 64, 540, 960)), 64, 1));
+  vulkan_caps caps = device_with(16, 8, 65536);
+  const plan *p = compile_for(g, &caps);
+  const plan_step *step = &p->steps.items[p->steps.count - 1];
+  if (step->unit != TN_UNIT_MATRIX) skip();
+  static const struct {
+    int registers, variant, least, most;
+  } cases[] = {{0, 0, 64, 255}, {96, 0, 8, 48}, {0, -4, 8, 48}, {1, -6, 8, 8}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    caps.registers = cases[i].registers;
+    step_kernels made;
+    assert_int_equal(kernel_generate(&caps, p, step, cases[i].variant, g->memory, &made), TN_OK);
+    long fragments =
+        setting_of(made.kernels, "#define FRAGMENTS_M ") * setting_of(made.kernels, "#define FRAGMENTS_N ");
+    long sums = fragments * caps.matrix_m * caps.matrix_n / caps.subgroup_size;
+    assert_true(sums >= cases[i].least && sums <= cases[i].most);
+  }
+}
+
 static void an_upsampled_and_joined_image_is_read_in_whole_words(ir_graph *g) {
   ir_value large = conv3x3(g, float_input(g, SHAPE(1, 8, 40, 40)), 16, 1), small = conv3x3(g, large, 24, 2);
   ir_value joined = ir_concat(g, (ir_value[]){ir_repeat(g, ir_repeat(g, small, 2, 2), 3, 2), large}, 2, 1);
@@ -89,6 +116,7 @@ static void an_upsampled_and_joined_image_is_read_in_whole_words(ir_graph *g) {
 int main(void) {
   const struct CMUnitTest tests[] = {GRAPH_TEST(for_subgroups_of_32), GRAPH_TEST(for_subgroups_of_64),
                                      GRAPH_TEST(for_matrices_of_8_rows),
+                                     GRAPH_TEST(a_tiles_sums_fit_the_registers),
                                      GRAPH_TEST(an_upsampled_and_joined_image_is_read_in_whole_words)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

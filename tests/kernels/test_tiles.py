@@ -46,3 +46,21 @@ def test_another_tile(device, monkeypatch, problem, variant):
     # The operands are exact in fp16. Only attention rounds again, in its weights.
     bound = 2.0**-10 if problem == "attention" else 1e-5
     np.testing.assert_allclose(run_guarded(pipeline, [a, b])[0], expected, rtol=0, atol=bound * abs(expected).max())
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("variant", [-6, -11])
+@pytest.mark.parametrize(
+    ("node", "compute"),
+    [("Softmax(x)", softmax), ("ReduceSumSquare(x)", lambda x: np.square(x).sum(keepdims=True))],
+    ids=["rows", "reduce"],
+)
+def test_a_kernel_with_few_registers(device, monkeypatch, node, compute, variant):
+    x = np.random.default_rng(0).uniform(-1, 1, [37, 700]).astype(np.float32)
+    monkeypatch.setenv("TENON_VARIANT", str(variant))
+    pipeline = device.compile(parse_model(f"(float[37, 700] x) => (float[] y) {{ y = {node} }}", 23), units="gpu")
+    np.testing.assert_allclose(run_guarded(pipeline, [x])[0], compute(x.astype(np.float64)), rtol=1e-5)

@@ -4,6 +4,7 @@
 
 #include "runtime/pipeline/pipeline.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <tenon/build.h>
@@ -251,9 +252,68 @@ static void a_report_has_the_drivers_counts_if_it_is_asked_for_them(void **state
   tn_device_release(device);
 }
 
+// The first kernel that this driver is given spills.
+static struct {
+  VkPipeline first;
+  int made;
+} spiller;
+
+static VkResult create_and_count(VkDevice device, VkPipelineCache cache, uint32_t count,
+                                 const VkComputePipelineCreateInfo *info, const VkAllocationCallbacks *with,
+                                 VkPipeline *made) {
+  VkResult result = create_without_capture(device, cache, count, info, with, made);
+  if (!spiller.made++) spiller.first = *made;
+  return result;
+}
+
+static VkResult count_spills(VkDevice device, const VkPipelineExecutableInfoKHR *info, uint32_t *count,
+                             VkPipelineExecutableStatisticKHR *all) {
+  VkResult result = GetPipelineExecutableStatisticsKHR(device, info, count, all);
+  if (info->pipeline != spiller.first) all[3].value.u64 = 0;
+  return result;
+}
+
+static void expect_softmax_without_spills(int pipelines) {
+  tn_device *device = import(0);
+  vulkan_device *vulkan = device->vulkan;
+  disk_cache_open(&vulkan->disk, "cache", DISK_CACHE_BYTES);
+  vulkan->physical.features |= FEATURE_BIT(FEATURE_STATISTICS);
+  vulkan->physical.counts_spills = true;
+  vulkan->vk.GetPipelineExecutablePropertiesKHR = GetPipelineExecutablePropertiesKHR;
+  vulkan->vk.GetPipelineExecutableStatisticsKHR = count_spills;
+  vulkan->vk.CreateComputePipelines = create_and_count;
+  static float x[4096][1024];
+  for (int row = 0; row < 4096; row++) x[row][row % 1024] = 200;
+  tn_graph *g;
+  OK(tn_graph_create(&g));
+  tn_output(g, "y", tn_softmax(g, tn_input(g, "x", TN_TYPE_F32, TN_SHAPE(4096, 1024)), 1));
+  tn_pipeline *pipeline;
+  int before = spiller.made;
+  OK(tn_compile(device, g, TN_DESC(tn_compile_desc, .units = TN_UNIT_GPU), &pipeline));
+  expect_counts(pipeline, TN_EXPLAIN_REGISTERS, 96, 0);
+  assert_int_equal(spiller.made - before, pipelines);
+  tn_result *result;
+  tn_host_tensor input = {.type = TN_TYPE_F32, .shape = *TN_SHAPE(4096, 1024), .data = x};
+  OK(tn_run(pipeline, TN_DESC(tn_run_desc, .inputs = &input, .input_count = 1), &result));
+  const float *y = tn_result_output(result, 0)->data;
+  for (int i = 0; i < 4096 * 1024; i++) assert_true(fabsf(y[i] - x[i / 1024][i % 1024] / 200) < 1e-6F);
+  tn_result_release(result);
+  tn_pipeline_release(pipeline);
+  tn_graph_release(g);
+  tn_device_release(device);
+  spiller.first = VK_NULL_HANDLE;
+}
+
+static void a_kernel_that_spills_is_passed_over_and_not_tried_again(void **state) {
+  (void)state;
+  expect_softmax_without_spills(2);
+  expect_softmax_without_spills(1);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_short_pass_is_one_submit),
+      cmocka_unit_test(a_kernel_that_spills_is_passed_over_and_not_tried_again),
       cmocka_unit_test(long_passes_and_dispatches_are_split_every_way),
       cmocka_unit_test(a_folded_grid_is_split_too),
       cmocka_unit_test(a_long_product_is_split_by_default_but_not_in_the_applications_commands),

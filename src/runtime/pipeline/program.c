@@ -105,7 +105,7 @@ tn_status specialisation_finish(const compile_job *job, specialisation *s, tn_un
              s,
              unit_of_side(units),
              {pipeline_view(pipeline, units, s->ir), p, pipeline->base.device->threads, &s->store->table,
-              &meter, pipeline->tune, job->ahead ? NULL : &pipeline->history}};
+              &meter, pipeline->tune, job->ahead ? NULL : &pipeline->history, pipeline->is_described}};
   s->plugin = object_retain(pipeline->steering.plugin);
   tn_status status = arena_guard(finish, &b);
   arena_free(&b.scratch);

@@ -3,6 +3,9 @@
 
 #include <tenon/types.h>
 
+// What an invocation has on NVIDIA's GPUs. Kernels estimate their needs in those.
+#define MOST_REGISTERS 255
+
 // Each field that a kernel's source depends on has a row in formats/description.c.
 typedef struct vulkan_caps {
   // Features that are enabled on the device.
@@ -23,6 +26,7 @@ typedef struct vulkan_caps {
   bool matrix_bf16; // that shape takes bf16 factors too
   // The same with int8 factors and an int32 sum. All 0 where there is none.
   uint32_t matrix8_m, matrix8_n, matrix8_k;
+  uint32_t registers; // what an invocation may plan on, if that is less than MOST_REGISTERS; else 0
   uint32_t shared_bytes;
   uint32_t core_shared_bytes; // what the workgroups on one core have between them
   uint32_t max_invocations;   // in a workgroup that lies along x

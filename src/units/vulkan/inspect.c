@@ -102,6 +102,16 @@ static tn_status read_statistics(const vulkan_device *device, VkPipeline pipelin
   return TN_OK;
 }
 
+tn_status vulkan_shader_registers(vulkan_device *device, const vulkan_shader *shader, register_use *use) {
+  *use = (register_use){-1, -1};
+  if (device->physical.counts_spills) return read_statistics(device, shader->pipeline.pipeline, use);
+  vulkan_object pipeline = {0};
+  TRY(vulkan_shader_capture(device, shader, &pipeline));
+  tn_status status = read_statistics(device, pipeline.pipeline, use);
+  vulkan_object_destroy(device, &pipeline);
+  return status;
+}
+
 typedef struct census {
   const vulkan_program *program;
   register_use *of_shaders;
@@ -110,12 +120,8 @@ typedef struct census {
 static tn_status count_for_shader(void *context, size_t index, int worker) {
   (void)worker;
   const census *work = context;
-  vulkan_device *device = work->program->device;
-  vulkan_object pipeline = {0};
-  TRY(vulkan_shader_capture(device, work->program->shaders.items[index].shader, &pipeline));
-  tn_status status = read_statistics(device, pipeline.pipeline, &work->of_shaders[index]);
-  vulkan_object_destroy(device, &pipeline);
-  return status;
+  return vulkan_shader_registers(work->program->device, work->program->shaders.items[index].shader,
+                                 &work->of_shaders[index]);
 }
 
 static register_use *unknown_uses(arena *memory, size_t count) {

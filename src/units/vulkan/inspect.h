@@ -17,7 +17,8 @@ typedef struct register_use {
   int32_t registers, spills;
 } register_use;
 
-// For each of the plan's steps: the most of any of its kernels. It compiles each shader again. Needs an arena
-// guard.
+// The device must have statistics. Unless it `counts_spills`, these two compile each shader again.
+tn_status vulkan_shader_registers(vulkan_device *device, const vulkan_shader *shader, register_use *use);
+// For each of the plan's steps: the most of any of its kernels. Needs an arena guard.
 tn_status vulkan_count_registers(const vulkan_program *program, thread_pool *threads, arena *memory,
                                  register_use **uses);

@@ -9,6 +9,8 @@
 
 // The kernels are tuned for this size, which every desktop GPU offers.
 #define PREFERRED_SUBGROUP_SIZE 32
+#define VENDOR_AMD 0x1002
+#define VENDOR_INTEL 0x8086
 #define LONGEST_MATRIX_SIDE 32
 #define MEMORY_PAGE_BYTES 65536
 
@@ -141,7 +143,9 @@ static void choose_subgroup_size(const properties *p, vulkan_physical *physical)
                                  (p->subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
   if (least != most && !physical->pins_subgroup_size) return;
   vulkan_caps *caps = &physical->caps;
-  caps->subgroup_size = max_i64(least, min_i64(most, PREFERRED_SUBGROUP_SIZE));
+  // On Intel's GPUs a subgroup has the same registers whatever its size.
+  bool is_intel = p->core.properties.vendorID == VENDOR_INTEL;
+  caps->subgroup_size = is_intel ? least : max_i64(least, min_i64(most, PREFERRED_SUBGROUP_SIZE));
   if (!physical->pins_subgroup_size) return;
   // Kernels count on the least workgroup, which Vulkan promises only in the largest subgroups.
   int64_t subgroups = p->subgroups.maxComputeWorkgroupSubgroups;
@@ -238,6 +242,19 @@ static uint32_t core_shared_bytes(const properties *p, const vulkan_physical *ph
   return p->core.properties.limits.maxComputeSharedMemorySize * (physical->queue_draws ? 1 : 2);
 }
 
+// Vulkan doesn't tell. These are fitted to what Mesa's compilers spill: see bench/drivers.py.
+static uint32_t count_registers(const properties *p) {
+  uint32_t vendor = p->core.properties.vendorID;
+  return vendor == VENDOR_INTEL ? 96 : vendor == VENDOR_AMD ? 208 : 0;
+}
+
+// RADV, Intel's in Mesa, NVK and Honeykrisp. Older headers lack the names of the last two.
+static bool counts_spills(const properties *p) {
+  uint32_t driver = p->core12.driverID;
+  return driver == VK_DRIVER_ID_MESA_RADV || driver == VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA || driver == 24 ||
+         driver == 26;
+}
+
 static void fill_caps(const properties *p, uint32_t hide, vulkan_physical *physical) {
   const VkPhysicalDeviceLimits *limits = &p->core.properties.limits;
   bool least = hide & TN_HIDE_LIMITS;
@@ -264,6 +281,7 @@ static void fill_caps(const properties *p, uint32_t hide, vulkan_physical *physi
       .reads_formatless_images = has(physical, FEATURE_IMAGE_READ),
       .writes_formatless_images = has(physical, FEATURE_IMAGE_WRITE),
       .software = physical->kind == TN_DEVICE_SOFTWARE,
+      .registers = count_registers(p),
       .shared_bytes = least ? LEAST_SHARED_BYTES : limits->maxComputeSharedMemorySize,
       .max_invocations =
           least ? LEAST_INVOCATIONS
@@ -355,6 +373,7 @@ static tn_status describe(const vulkan_instance *instance, const vulkan_choice *
   fill_identity(&p, physical);
   fill_memory(instance, &p, physical);
   physical->shares_memory = !(choice->hide & TN_HIDE_MAPPING) && shares_memory(physical);
+  physical->counts_spills = has(physical, FEATURE_STATISTICS) && counts_spills(&p);
   fill_caps(&p, choice->hide, physical);
   choose_subgroup_size(&p, physical);
   choose_matrix_shape(instance, physical);

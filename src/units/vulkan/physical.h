@@ -29,6 +29,7 @@ typedef struct vulkan_physical {
   bool pins_subgroup_size; // the size varies unless a pipeline asks for one
   bool is_portable_subset; // VK_KHR_portability_subset must be enabled
   bool pushes_descriptors;
+  bool counts_spills;     // its statistics are known to have them
   bool has_format_flags2; // it answers VkFormatProperties3
   bool can_be_robust;     // it has robustBufferAccess
   VkPhysicalDeviceLimits limits;

@@ -40,7 +40,7 @@ typedef struct recipe {
   blob spirv;
   bool full_subgroups;
   VkPipelineLayout layout;
-  VkPipelineCreateFlags flags;
+  bool has_statistics;
 } recipe;
 
 tn_status vulkan_spirv_obtain(vulkan_device *device, const char *glsl, blob *spirv) {
@@ -61,7 +61,8 @@ tn_status vulkan_spirv_obtain(vulkan_device *device, const char *glsl, blob *spi
 
 static tn_status create_pipeline(vulkan_device *device, const recipe *from, VkPipelineCache cache,
                                  vulkan_object *pipeline) {
-  bool full_subgroups = from->full_subgroups;
+  bool full_subgroups = from->full_subgroups,
+       has_statistics = from->has_statistics || device->physical.counts_spills;
   VkShaderModuleCreateInfo code = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                    .codeSize = from->spirv.bytes,
                                    .pCode = from->spirv.data};
@@ -72,7 +73,8 @@ static tn_status create_pipeline(vulkan_device *device, const recipe *from, VkPi
       .requiredSubgroupSize = device->physical.caps.subgroup_size};
   VkComputePipelineCreateInfo info = {
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-      .flags = from->flags | VK_PIPELINE_CREATE_DISPATCH_BASE,
+      .flags = VK_PIPELINE_CREATE_DISPATCH_BASE |
+               (has_statistics ? VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR : 0),
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                 .pNext = full_subgroups && device->physical.pins_subgroup_size ? &size : NULL,
                 .flags = full_subgroups ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT : 0,
@@ -151,8 +153,7 @@ tn_status vulkan_shader_export(vulkan_device *device, const vulkan_shader *shade
 }
 
 tn_status vulkan_shader_capture(vulkan_device *device, const vulkan_shader *shader, vulkan_object *pipeline) {
-  recipe from = {shader->spirv, shader->full_subgroups, shader->layout,
-                 VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR};
+  recipe from = {shader->spirv, shader->full_subgroups, shader->layout, true};
   return create_pipeline(device, &from, VK_NULL_HANDLE, pipeline);
 }
 

@@ -263,10 +263,14 @@ static tn_status count_variants(void *context) {
   return TN_OK;
 }
 
-tn_status vulkan_force_variant(vulkan_device *device, const plan *p, unsigned number, int *variants) {
+tn_status vulkan_force_variant(vulkan_device *device, const plan *p, int number, int *variants) {
   tuner t = {.device = device, .plan = p, .result = variants};
   tn_status status = arena_guard(count_variants, &t);
   arena_free(&t.scratch);
-  for (size_t i = 0; i < p->steps.count; i++) variants[i] = variants[i] > 1 ? (int)(number % variants[i]) : 0;
+  for (size_t i = 0; i < p->steps.count; i++)
+    if (number < 0)
+      variants[i] = plan_step_has_kernel(&p->steps.items[i]) ? number : 0;
+    else
+      variants[i] = variants[i] > 1 ? number % variants[i] : 0;
   return status;
 }

@@ -1,6 +1,7 @@
 // The gpu and matrix units, which run a plan as a vulkan_program.
 #include "units/vulkan/obstacle.h"
 #include "units/vulkan/program.h"
+#include "units/vulkan/spills.h"
 #include "units/vulkan/tuner.h"
 
 #include <stdlib.h>
@@ -22,10 +23,12 @@ static tn_status list_tasks(unit_program *program, const unit_job *job, size_t *
   vulkan_device *device = job->view.processor;
   int *variants = ARENA_NEW(job->view.graph->memory, int, job->plan->steps.count);
   const char *forced = getenv("TENON_VARIANT");
-  if (forced && forced[0])
-    TRY(vulkan_force_variant(device, job->plan, strtoul(forced, NULL, 10), variants));
-  else if (job->tunes)
-    TRY(vulkan_tune(device, job->plan, job->threads, job->meter, variants));
+  if (forced && forced[0]) {
+    TRY(vulkan_force_variant(device, job->plan, (int)strtol(forced, NULL, 10), variants));
+  } else {
+    if (device->physical.counts_spills && !job->is_described) TRY(vulkan_avoid_spills(job, variants));
+    if (job->tunes) TRY(vulkan_tune(device, job->plan, job->threads, job->meter, variants));
+  }
   TRY(vulkan_program_generate(own, device, job->view.caps, job->plan, job->threads, job->history, variants));
   *count = own->missing.count;
   return TN_OK;

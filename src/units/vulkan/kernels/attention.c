@@ -111,8 +111,16 @@ static int64_t shared_bytes(const attention_tile *t) {
   return 16 * (scores + values + t->queries * (t->keys / 8 | 1)) + 4 * t->queries;
 }
 
+// The queries, results, scores and bias, and the next keys and values.
+static double registers(const attention_tile *t, int64_t threads) {
+  int64_t held = t->queries * (t->key_width / 2 * t->subgroups_k + t->value_width + 2 * t->keys) +
+                 t->keys * (t->key_width + t->value_width) / 2;
+  return fmin(MOST_REGISTERS, 40 + (double)held / (double)threads);
+}
+
 // Returns 0 for a tile that doesn't fit.
-static double estimate(const vulkan_caps *caps, const attention *a, const attention_tile *t) {
+static double estimate(const shader *s, const attention *a, const attention_tile *t) {
+  const vulkan_caps *caps = s->caps;
   int64_t threads = (int64_t)t->subgroups_q * t->subgroups_k * caps->subgroup_size,
           team = threads / t->queries;
   if (threads > caps->max_invocations || shared_bytes(t) > caps->shared_bytes) return 0;
@@ -129,7 +137,8 @@ static double estimate(const vulkan_caps *caps, const attention *a, const attent
   double busy =
       (double)t->keys * ((double)t->queries * (0.25 + widths / 800) + widths / 24) + 3.0 * (double)t->queries;
   double alone = 700 + 40.0 * (double)t->keys / (double)team + busy / 2;
-  return each_core / together * (1200 + (double)divide_up(a->keys, t->keys) * fmax(together * busy, alone));
+  return each_core / together * (1200 + (double)divide_up(a->keys, t->keys) * fmax(together * busy, alone)) *
+         spill_penalty(s, registers(t, threads));
 }
 
 static int by_cycles(const void *a, const void *b) {
@@ -144,8 +153,10 @@ kernel generate_matrix_attention(shader *s, variant_choice *variant) {
   const vulkan_caps *caps = s->caps;
   attention a = attention_of(s);
   ARRAY(attention_tile) tiles = {0};
+  int most_subgroups = caps->subgroup_size < 32 ? 16 : 8;
   for (int subgroups_q = 1; subgroups_q <= 8; subgroups_q *= 2)
-    for (int subgroups_k = 1; subgroups_k <= 4 && subgroups_q * subgroups_k <= 8; subgroups_k *= 2)
+    for (int subgroups_k = 1; subgroups_k <= 4 && subgroups_q * subgroups_k <= most_subgroups;
+         subgroups_k *= 2)
       for (int64_t keys = 16; keys <= 128; keys *= 2) {
         attention_tile t = {(int64_t)subgroups_q * caps->matrix_m,
                             keys,
@@ -153,7 +164,7 @@ kernel generate_matrix_attention(shader *s, variant_choice *variant) {
                             round_up(a.value_width, (int64_t)subgroups_k * caps->matrix_n),
                             subgroups_q,
                             subgroups_k};
-        t.cycles = estimate(caps, &a, &t);
+        t.cycles = estimate(s, &a, &t);
         if (t.cycles > 0) ARRAY_PUSH(s->memory, tiles, t);
       }
   if (tiles.count == 0) return (kernel){0};

@@ -29,6 +29,10 @@ void kernel_describe_target(const vulkan_caps *caps, plan_target *target) {
     if (scalar != IR_TANH) target->gpu_fp64_scalars &= ~(UINT64_C(1) << scalar);
 }
 
+double spill_penalty(const shader *s, double registers) {
+  return registers > s->registers ? 1e4 * pow(registers / s->registers, 16) : 1;
+}
+
 int64_t usual_threads(const shader *s) { return s->caps->max_invocations >= 256 ? 256 : 128; }
 
 static expr *extreme(shader *s, tn_type type, bool highest) {
@@ -92,6 +96,7 @@ tn_status kernel_generate(const vulkan_caps *caps, const plan *p, const plan_ste
                           arena *memory, step_kernels *result) {
   variant_choice choice = {.wanted = variant, .count = 1};
   shader *s = shader_create(caps, p, step, memory);
+  for (int i = 0; i > variant; i--) s->registers -= s->registers / 5;
   const char *layer =
       p->graph->layers.items[ir_at(p->graph, s->anchor ? step->anchor : step->root)->layer].name;
   TRY(fail_context(texel_check_step(s), "layer \"%s\"", layer));

@@ -28,6 +28,8 @@ kernel generate_sort(shader *s);
 kernel generate_scatter(shader *s);
 kernel generate_suppress(shader *s);
 
+// What a tile's estimate is multiplied by: those that would spill come last, the leanest of them first.
+double spill_penalty(const shader *s, double registers);
 // A workgroup size for kernels that have no tile.
 int64_t usual_threads(const shader *s);
 // Sets VALUE, IDENTITY and COMBINE(a, b) for values of `type`, and returns the identity.

@@ -41,7 +41,7 @@ void kernel_describe_target(const vulkan_caps *caps, plan_target *target);
 
 // These need an arena guard. Threads may generate from one plan at once, each in its own arena.
 // Variant 0 is the one that is expected to be fastest. The others use other tiles, for tuning; one that is
-// out of range gives variant 0.
+// past the last gives variant 0. Each step below 0 takes a fifth off the registers that it plans on.
 tn_status kernel_generate(const vulkan_caps *caps, const plan *p, const plan_step *step, int variant,
                           arena *memory, step_kernels *result);
 // A whole compute shader for Vulkan 1.2. Size i is read from memory if `varies` is not NULL and varies[i]

@@ -130,7 +130,8 @@ static double core_cycles(const vulkan_caps *caps, const matrix_tile *t, demand 
 }
 
 // Returns 0 for a tile that doesn't fit.
-static double estimate(const vulkan_caps *caps, const matrix_tile *t, demand d) {
+static double estimate(const shader *s, const matrix_tile *t, demand d) {
+  const vulkan_caps *caps = s->caps;
   product_tile e = matrix_tile_extent(caps, t);
   double threads = (double)matrix_tile_threads(caps, t);
   d.shared_bytes = max_i64(d.shared_bytes, store_bytes(caps, t, matrix_tile_store_round(caps, t)));
@@ -140,7 +141,7 @@ static double estimate(const vulkan_caps *caps, const matrix_tile *t, demand d) 
   double registers = (t->halo_columns ? 34 : 19) + 0.8 * sums / threads + (4.37 + 0.94 / t->ahead) * words +
                      8 * (t->fragments_m + t->fragments_n) + 4 * (d.terms - 1) * (t->fragments_m + 3);
   if (words > 24 || registers > 255 || registers * threads > 65536) return 0;
-  if (!caps->software) return core_cycles(caps, t, d, sums, registers);
+  if (!caps->software) return core_cycles(caps, t, d, sums, registers) * spill_penalty(s, registers);
   // A software driver's time goes into compiling, so there the shortest shader is the best.
   return (d.multiplies * t->ahead + 8) / subgroups(t) + 2 * ceil(words) + sums / threads / 4;
 }
@@ -156,7 +157,7 @@ static void consider(const shader *s, const product_problem *p, matrix_tile t, r
   demand d =
       with_terms(t.halo_columns ? halo_demand(s, p, &t) : plain_demand(s->caps, p, &t), s->step->factors);
   if (t.ahead > d.stages) return;
-  t.cycles = estimate(s->caps, &t, d);
+  t.cycles = estimate(s, &t, d);
   if (t.cycles == 0) return;
   // A software driver takes the halo where a GPU would, so that tests without a GPU run it.
   if (s->caps->software && t.halo_columns && p->rows >= 256) t.cycles /= 4;

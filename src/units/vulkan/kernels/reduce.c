@@ -117,6 +117,10 @@ kernel generate_reduce(shader *s) {
                      : trips % 5 == 0  ? 5
                                        : 4;
 
+  // The driver starts all the loads of an unrolled trip at once.
+  int64_t most = max_i64(1, s->registers / 10);
+  if (unrolled > most) unrolled = divide_up(trips, divide_up(trips, most));
+
   site places[MAX_LANES];
   expr *terms[MAX_LANES];
   make_terms(s, &r, round_up(r.taps.vectors, t.size * unrolled), identity, places, terms);

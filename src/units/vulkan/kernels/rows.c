@@ -45,7 +45,7 @@ kernel generate_rows(shader *s) {
 
   shader_setting_text(s, "VALUE", spell_type(s, node->type));
   shader_setting(s, "LANES", taps.lanes);
-  shader_setting(s, "KEPT_TRIPS", trips * taps.lanes <= MOST_KEPT ? trips : 0);
+  shader_setting(s, "KEPT_TRIPS", trips * taps.lanes <= min_i64(MOST_KEPT, s->registers / 4) ? trips : 0);
   // That saves a wait but takes registers, which only a full device misses.
   shader_setting(s, "PREPARES_EARLY", t.groups * t.threads <= 256 * (int64_t)s->caps->cores);
   shader_setting(s, "SOFTMAX", softmax);

@@ -19,6 +19,7 @@ extern const char glsl_prelude[], glsl_math[], glsl_math_double[], glsl_math_int
 shader *shader_create(const vulkan_caps *caps, const plan *p, const plan_step *step, arena *memory) {
   shader *s = ARENA_NEW(memory, shader, 1);
   *s = (shader){.memory = memory, .caps = caps, .plan = p, .step = step, .graph = p->graph};
+  s->registers = caps->registers ? (int)caps->registers : MOST_REGISTERS;
   s->pool.memory = s->elements.memory = s->settings.memory = s->functions.memory = memory;
   s->anchor = step->anchor == IR_NONE ? NULL : ir_at(p->graph, step->anchor);
   s->values = plan_step_values(p, step, memory);

@@ -19,6 +19,7 @@ typedef struct loop_home {
 typedef struct shader {
   arena *memory;
   const vulkan_caps *caps;
+  int registers; // what an invocation may plan on
   const plan *plan;
   const plan_step *step;
   const ir_graph *graph;
