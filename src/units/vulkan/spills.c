@@ -10,7 +10,7 @@
 typedef struct question {
   hash128 key;
   const plan_step *step;
-  int8_t variant;
+  int variant;
 } question;
 
 typedef struct inquiry {
@@ -66,7 +66,7 @@ static tn_status answer(void *context, size_t index, int worker) {
     TRY(fail_context(count_spills(work->device, &source, &spills), "kernel %s", k.name));
     if (spills >= fewest) continue;
     fewest = spills;
-    q->variant = (int8_t)variant;
+    q->variant = variant;
   }
   progress_advance(work->job->meter);
   return TN_OK;
@@ -77,7 +77,7 @@ static bool recall(vulkan_device *device, question *q) {
   int variant = saved.bytes == 1 ? -*(uint8_t *)saved.data : 1;
   free(saved.data);
   bool is_known = variant <= 0 && variant >= LEANEST_VARIANT;
-  if (is_known) q->variant = (int8_t)variant;
+  if (is_known) q->variant = variant;
   return is_known;
 }
 
