@@ -48,6 +48,7 @@ static void the_precision_decides_for_each_type(ir_graph *g) {
   for (tn_precision precision = TN_PRECISION_MODEL; precision <= TN_PRECISION_FP16; precision++) {
     ir_graph *h = another_graph(g);
     ir_value single = activation(h), half = dense_layer(h, ir_cast(h, single, TN_TYPE_F16), 8);
+    ir_begin_layer(h, "squares", "Mul");
     ir_value squares = ir_mul(h, half, half), twice = ir_unary(h, IR_NEG, ir_cast(h, squares, TN_TYPE_F64));
     const bool *is_half = halves(h, twice, precision);
     assert_int_equal(is_half[single], precision == TN_PRECISION_FP16);
