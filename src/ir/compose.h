@@ -27,9 +27,6 @@ ir_value ir_mean(ir_graph *g, ir_value x, ir_axes axes);
 // [N, C, spatial..] with [C, O / groups, window..]. `before` and `after` crop the full result; a negative
 // amount adds zeros. It is a convolution for the phases of the stride that have the same taps, and a shuffle.
 ir_value ir_conv_transpose(ir_graph *g, ir_value x, ir_value weights, const ir_conv_attributes *attributes);
-// The same in one convolution, with zeros for the taps that a phase lacks. So a NaN reaches further.
-ir_value ir_conv_transpose_finite(ir_graph *g, ir_value x, ir_value weights,
-                                  const ir_conv_attributes *attributes);
 // ir_attention as two products and a softmax.
 ir_value ir_attention_spelled(ir_graph *g, ir_value q, ir_value k, ir_value v, ir_value bias, double scale,
                               ir_attention_rules rules);

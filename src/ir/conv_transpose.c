@@ -171,8 +171,7 @@ static ir_value interleave(ir_graph *g, ir_value phases, const phased_axis *axes
   return y;
 }
 
-static ir_value conv_transpose(ir_graph *g, ir_value x, ir_value weights,
-                               const ir_conv_attributes *attributes, bool multiplies_zeros) {
+ir_value ir_conv_transpose(ir_graph *g, ir_value x, ir_value weights, const ir_conv_attributes *attributes) {
   ir_conv_attributes conv = *attributes;
   if (!node_check_conv(g, "transposed conv", x, weights, &conv)) return IR_NONE;
   if (ir_dim(g, x, 1) != ir_dim(g, weights, 0))
@@ -193,16 +192,5 @@ static ir_value conv_transpose(ir_graph *g, ir_value x, ir_value weights,
   phasing p = {g, x, axes, count};
   for (int i = 0; i < count; i++) p.places.dims[i] = divide_up(axes[i].skip + axes[i].length, axes[i].stride);
   weights = phase_weights(g, weights, conv.groups, axes, count);
-  return interleave(
-      g, multiplies_zeros ? convolve(&p, weights, &conv) : convolve_live_taps(&p, 0, weights, &conv), axes,
-      &result);
-}
-
-ir_value ir_conv_transpose(ir_graph *g, ir_value x, ir_value weights, const ir_conv_attributes *attributes) {
-  return conv_transpose(g, x, weights, attributes, false);
-}
-
-ir_value ir_conv_transpose_finite(ir_graph *g, ir_value x, ir_value weights,
-                                  const ir_conv_attributes *attributes) {
-  return conv_transpose(g, x, weights, attributes, true);
+  return interleave(g, convolve_live_taps(&p, 0, weights, &conv), axes, &result);
 }

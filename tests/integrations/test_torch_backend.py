@@ -319,6 +319,16 @@ def test_nan_stays_in_its_windows_of_an_adaptive_pool():
     assert_close(compiled(lambda x: functional.adaptive_avg_pool2d(x, 3))(x), functional.adaptive_avg_pool2d(x, 3))
 
 
+@pytest.mark.parametrize("units", ["cpu", "gpu"])
+@pytest.mark.parametrize(("window", "stride", "dilation"), [(3, 2, 1), (2, 3, 1), ((5, 3), (3, 2), (1, 2))])
+def test_nan_in_the_gradient_of_a_strided_convolution_keeps_to_its_window(units, window, stride, dilation):
+    layer, x = nn.Conv2d(2, 3, window, stride, 1, dilation), torch.randn(1, 2, 13, 12, requires_grad=True)
+    seed = torch.randn_like(layer(x))
+    seed[0, 1, 1, 1], seed[0, 2, -1, 2] = torch.nan, torch.inf
+    ours = torch.autograd.grad(compiled(layer, units)(x), x, seed)
+    assert_close(ours, torch.autograd.grad(layer(x), x, seed))
+
+
 def test_a_range_of_integers_between_fractions():
     with pytest.warns(FallbackWarning, match="linspace"):
         ours = compiled(lambda n: torch.linspace(-2.5, 3.7, 9, dtype=torch.int64) + n)(torch.tensor(0))

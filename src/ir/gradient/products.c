@@ -63,7 +63,7 @@ static ir_value conv_input_gradient(ir_graph *g, const ir_node *node, ir_value d
                     (ir_dim(g, weights, 2 + i) - 1) * conv.dilation[i] + 1;
     conv.after[i] = whole - conv.before[i] - ir_dim(g, x, 2 + i);
   }
-  return ir_conv_transpose_finite(g, dy, weights, &conv);
+  return ir_conv_transpose(g, dy, weights, &conv);
 }
 
 // What each tap reads, as [N, C, places.., taps..].
