@@ -1,5 +1,5 @@
 // A network's first convolution has three channels, which fill little of a matrix, and a stride, which rules
-// out sharing a halo. Taking each block of stride x stride pixels as one pixel mends both, and is only views.
+// out sharing a halo. Taking a block of pixels at each stride as one pixel mends both, and is only views.
 #include "base/number.h"
 #include "compiler/rewrite/rewrite.h"
 #include "plan/traits.h"
@@ -7,16 +7,60 @@
 #define FEW_CHANNELS 8
 #define VECTOR_BYTES 16
 
-// [N, C, H, W], padded or cropped to `blocks`, as [N, C * stride * stride, blocks..].
+// How one axis is cut. Blocks start a stride apart.
+typedef struct cut {
+  int64_t stride, extent, taps;
+} cut;
+
+// Where the stride does not divide the window, blocks of floats overlap so that they end with it. Zero
+// weights behind it would turn a neighbour's infinity into NaN.
+static cut cut_window(int64_t window, int64_t stride, bool is_float) {
+  if (is_float) return (cut){stride, stride + window % stride, window / stride};
+  return (cut){stride, stride, divide_up(window, stride)};
+}
+
+// [N, C, H, W], padded or cropped to `blocks`, as [N, C * extents, blocks..].
 static ir_value to_blocks(ir_graph *g, ir_value x, const int64_t *before, const int64_t *blocks,
-                          const int64_t *stride) {
+                          const cut *cuts) {
   const int64_t *dims = ir_shape(g, x)->dims;
   int64_t ahead[4] = {0, 0, before[0], before[1]}, behind[4] = {0};
-  for (int i = 0; i < 2; i++) behind[2 + i] = blocks[i] * stride[i] - dims[2 + i] - before[i];
+  for (int i = 0; i < 2; i++)
+    behind[2 + i] = (blocks[i] - 1) * cuts[i].stride + cuts[i].extent - dims[2 + i] - before[i];
   x = ir_pad(g, x, ahead, behind, IR_EDGE_FILL, IR_NONE);
-  x = ir_reshape(g, x, SHAPE(dims[0], dims[1], blocks[0], stride[0], blocks[1], stride[1]));
-  x = ir_transpose(g, x, (int[]){0, 1, 3, 5, 2, 4});
-  return ir_reshape(g, x, SHAPE(dims[0], dims[1] * stride[0] * stride[1], blocks[0], blocks[1]));
+  if (cuts[0].extent == cuts[0].stride && cuts[1].extent == cuts[1].stride) {
+    x = ir_reshape(g, x, SHAPE(dims[0], dims[1], blocks[0], cuts[0].extent, blocks[1], cuts[1].extent));
+    x = ir_transpose(g, x, (int[]){0, 1, 3, 5, 2, 4});
+  } else {
+    for (int i = 0; i < 2; i++) x = ir_unfold(g, x, 2 + i, cuts[i].extent, cuts[i].stride, 1);
+    x = ir_transpose(g, x, (int[]){0, 1, 4, 5, 2, 3});
+  }
+  return ir_reshape(g, x, SHAPE(dims[0], dims[1] * cuts[0].extent * cuts[1].extent, blocks[0], blocks[1]));
+}
+
+// Two blocks that overlap each take half of a weight there. The second takes what the first's rounding left.
+static ir_value share_weights(ir_graph *g, ir_value weights, const cut *cuts) {
+  if (cuts[0].extent == cuts[0].stride && cuts[1].extent == cuts[1].stride) return weights;
+  tn_shape whole = *ir_shape(g, weights);
+  int64_t channels = whole.dims[1] / cuts[0].extent / cuts[1].extent;
+  weights = ir_reshape(
+      g, weights, SHAPE(whole.dims[0], channels, cuts[0].extent, cuts[1].extent, cuts[0].taps, cuts[1].taps));
+  for (int i = 0; i < 2; i++) {
+    cut c = cuts[i];
+    if (c.extent == c.stride || c.taps == 1) continue;
+    ir_value place = count_along(g, TN_TYPE_I32, c.extent, 2 + i, 6),
+             tap = count_along(g, TN_TYPE_I32, c.taps, 4 + i, 6);
+    ir_value is_first = ir_binary(g, IR_AND, ir_unary(g, IR_NOT, with_integer(g, IR_LESS, place, c.stride)),
+                                  with_integer(g, IR_LESS, tap, c.taps - 1));
+    ir_value is_second = ir_binary(g, IR_AND, with_integer(g, IR_LESS, place, c.extent - c.stride),
+                                   ir_unary(g, IR_NOT, with_integer(g, IR_LESS, tap, 1)));
+    // A kernel rounds only at a cast.
+    ir_value half = ir_mul(g, ir_cast(g, weights, TN_TYPE_F32), ir_number(g, TN_TYPE_F32, 0.5));
+    half = ir_cast(g, half, ir_type(g, weights));
+    ir_value rest =
+        ir_select(g, ir_equal(g, half, weights), half, ir_sub(g, weights, half)); // or it is infinite
+    weights = ir_select(g, is_first, half, ir_select(g, is_second, rest, weights));
+  }
+  return ir_reshape(g, weights, &whole);
 }
 
 // Bytes are quantised straight into their blocks, which are filled up to a whole vector.
@@ -44,15 +88,18 @@ static ir_value take_blocks(rewriter *r, ir_value v) {
   const int64_t *window = ir_shape(g, node->operands[1])->dims;
   if (window[1] >= FEW_CHANNELS || conv->stride[0] * conv->stride[1] == 1) return IR_NONE;
 
+  cut cuts[2];
   int64_t window_blocks[2], image_blocks[2];
   for (int i = 0; i < 2; i++) {
     if (conv->dilation[i] != 1 || window[2 + i] < conv->stride[i]) return IR_NONE;
-    window_blocks[i] = divide_up(window[2 + i], conv->stride[i]);
+    cuts[i] = cut_window(window[2 + i], conv->stride[i], !bytes);
+    window_blocks[i] = cuts[i].taps;
     image_blocks[i] = node->shape.dims[2 + i] + window_blocks[i] - 1;
   }
-  ir_value image = to_blocks(g, node->operands[0], conv->before, image_blocks, conv->stride);
-  ir_value weights = to_blocks(g, node->operands[1], (int64_t[]){0, 0}, window_blocks, conv->stride);
-  return ir_conv(g, bytes ? fill_vector(g, image) : image, bytes ? fill_vector(g, weights) : weights,
+  ir_value image = to_blocks(g, node->operands[0], conv->before, image_blocks, cuts);
+  ir_value weights = to_blocks(g, node->operands[1], (int64_t[]){0, 0}, window_blocks, cuts);
+  return ir_conv(g, bytes ? fill_vector(g, image) : image,
+                 bytes ? fill_vector(g, weights) : share_weights(g, weights, cuts),
                  &(ir_conv_attributes){.groups = 1, .stride = {1, 1, 1}, .dilation = {1, 1, 1}});
 }
 
