@@ -34,6 +34,7 @@ typedef struct unit_job {
   progress *meter;
   bool tunes;
   struct size_history *history; // NULL if the sizes never change
+  bool in_frame;                // the pipeline is in use, so its user's queue should not be held up
   bool is_described;            // its kernels follow from the view's caps, and nothing else
 } unit_job;
 

@@ -3,11 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from support import CheckedDevice, run_guarded
 from support.command import parse_model
-from tenon import ArgumentError, Arguments, Error, Pipeline, UnsupportedError
+from tenon import ArgumentError, Arguments, Error, Pipeline, Tensor, UnsupportedError
 from tenon._library import check, lib, sizes_of
 
 WIDTH = 64
@@ -152,6 +153,28 @@ def test_a_sweep_of_lengths_reuses_shaders():
             compiled.append(device.counters["shaders_compiled"])
         # With literal sizes, each length would cost what the first did.
         assert compiled[-1] < compiled[0] * len(lengths) / 4
+
+
+@pytest.mark.parametrize(("precision", "bound"), [("model", 1e-5), ("fp16", 2e-3)])
+def test_a_later_shape_is_prepared_without_the_queue(devices, precision, bound):
+    device = devices.get(hide="mapping")
+    model = parse(
+        """(float[1, 3, h, w] x) => (float[1, 3, ?, ?] y) {
+            a = Resize<mode = "linear">(x, , scales)
+            y = Softmax(a)
+        }""",
+        scales=np.float32([1, 1, 1.5, 1.5]),
+    )
+    pipeline = device.compile(model, units="gpu", precision=precision, just_in_time=True)
+    reference = onnxruntime.InferenceSession(model.SerializeToString())
+    for frame, size in enumerate([(20, 30), (22, 34), (26, 38), (24, 36)]):
+        x = RANDOM.random((1, 3, *size), np.float32)
+        tensor = Tensor(x, device)
+        before = device.counters["submits"]
+        arguments = pipeline.bind([tensor])
+        assert frame == 0 or device.counters["submits"] == before
+        arguments.submit()
+        np.testing.assert_allclose(arguments.outputs[0].numpy(), reference.run(None, {"x": x})[0], rtol=bound)
 
 
 @both_sides

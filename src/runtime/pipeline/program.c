@@ -57,7 +57,8 @@ static tn_status run_task_or_pack(void *context, size_t index, int worker) {
     TRY(b->unit->run_task(s->program, index));
   } else {
     size_t tensor = b->missing_weights.items[index - b->task_count];
-    TRY(weight_create(s->store, p, p->tensors.items[tensor], s->on_device, &s->weights[tensor]));
+    TRY(weight_create(s->store, p, p->tensors.items[tensor], s->on_device, b->job.in_frame,
+                      &s->weights[tensor]));
     s->host_weights[tensor] = s->weights[tensor]->memory.host;
   }
   progress_advance(b->job.meter);
@@ -100,12 +101,14 @@ static tn_status finish(void *context) {
 tn_status specialisation_finish(const compile_job *job, specialisation *s, tn_units units, const plan *p) {
   tn_pipeline *pipeline = job->pipeline;
   progress meter = compile_job_meter(job);
+  bool in_frame = !job->ahead && (pipeline->cache_count || pipeline->info.profile_count);
   // Every size of a profile is a literal, which is fastest.
   build b = {pipeline,
              s,
              unit_of_side(units),
              {pipeline_view(pipeline, units, s->ir), p, pipeline->base.device->threads, &s->store->table,
-              &meter, pipeline->tune, job->ahead ? NULL : &pipeline->history, pipeline->is_described}};
+              &meter, pipeline->tune, job->ahead ? NULL : &pipeline->history, in_frame,
+              pipeline->is_described}};
   s->plugin = object_retain(pipeline->steering.plugin);
   tn_status status = arena_guard(finish, &b);
   arena_free(&b.scratch);

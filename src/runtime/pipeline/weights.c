@@ -9,6 +9,7 @@ typedef struct packing {
   thread_pool *threads;
   const plan *plan;
   const plan_tensor *tensor;
+  bool in_frame;
   disk_cache *lender; // NULL, or one that may have the weight under `key`
   hash128 key;
   arena scratch;
@@ -74,7 +75,8 @@ static tn_status fill_weight(tn_device *device, packing *job, bool on_device, re
     TRY(weight_lasting_key(job->plan, job->tensor, &job->key));
     job->lender = &device->vulkan->disk;
   }
-  if (on_device) return vulkan_upload(device->vulkan, job->tensor->bytes, pack, job, &memory->range);
+  if (on_device)
+    return vulkan_upload(device->vulkan, job->tensor->bytes, job->in_frame, pack, job, &memory->range);
   TRY(region_create(device, false, job->tensor->bytes, memory));
   return pack(job, memory->host);
 }
@@ -85,12 +87,13 @@ static void destroy_weight(weight_store *store, weight *packed) {
 }
 
 tn_status weight_create(weight_store *store, const plan *p, const plan_tensor *tensor, bool on_device,
-                        weight **result) {
+                        bool in_frame, weight **result) {
   tn_device *device = store->base.device;
   weight *made = calloc(1, sizeof *made);
   if (!made) return fail(TN_ERROR_MEMORY, "the host has no memory left for a weight");
   made->sharing.key = key_of(p, tensor, on_device);
-  tn_status status = fill_weight(device, &(packing){device->threads, p, tensor}, on_device, &made->memory);
+  tn_status status =
+      fill_weight(device, &(packing){device->threads, p, tensor, in_frame}, on_device, &made->memory);
   *result = status == TN_OK ? (weight *)share_add(&store->table, &made->sharing) : NULL;
   if (*result != made) destroy_weight(store, made);
   return status;

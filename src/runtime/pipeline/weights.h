@@ -19,7 +19,7 @@ tn_status weight_store_create(tn_device *device, weight_store **store);
 // These two count the caller as a user. This one gives NULL if the weight has not been packed yet.
 weight *weight_find(weight_store *store, const plan *p, const plan_tensor *tensor, bool on_device);
 tn_status weight_create(weight_store *store, const plan *p, const plan_tensor *tensor, bool on_device,
-                        weight **result);
+                        bool in_frame, weight **result);
 void weight_release(weight_store *store, weight *packed); // takes NULL
 
 // For packages. False where packing is no more than a copy.

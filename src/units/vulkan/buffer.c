@@ -35,6 +35,7 @@ typedef struct preferences {
 // A discrete GPU would crawl in the host's memory. For any other, that is the same memory as its own.
 static preferences preferences_of(const vulkan_physical *physical, vulkan_memory_kind kind) {
   if (kind == MEMORY_HOST) return (preferences){2, {CACHED, MAPPED}};
+  if (kind == MEMORY_WINDOW) return (preferences){2, {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | MAPPED, MAPPED}};
   if (physical->shares_memory) return (preferences){3, {SHARED_MEMORY, CACHED, MAPPED}};
   return (preferences){physical->kind == TN_DEVICE_DISCRETE ? 1 : 2,
                        {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0}};
@@ -110,7 +111,7 @@ static tn_status allocate(vulkan_device *device, vulkan_memory_kind kind, VkMemo
 
 static tn_status back_whole(vulkan_device *device, vulkan_memory_kind kind, VkMemoryRequirements needs,
                             vulkan_buffer *buffer) {
-  bool is_mapped = kind == MEMORY_HOST || device->physical.shares_memory;
+  bool is_mapped = kind != MEMORY_DEVICE || device->physical.shares_memory;
   const tn_vulkan_allocation *place = &buffer->allocations->place;
   TRY(allocate(device, kind, needs, is_mapped, buffer->allocations));
   if (is_mapped) buffer->mapped = place->mapped;

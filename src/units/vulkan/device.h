@@ -34,7 +34,8 @@ void vulkan_object_destroy(vulkan_device *device, vulkan_object *object);
 
 typedef enum vulkan_memory_kind {
   MEMORY_DEVICE,
-  MEMORY_HOST, // mapped, coherent, and cached where the device allows
+  MEMORY_HOST,   // mapped, coherent, and cached where the device allows
+  MEMORY_WINDOW, // mapped for writing, and the device's own where it allows. That may be scarce.
   MEMORY_KIND_COUNT
 } vulkan_memory_kind;
 

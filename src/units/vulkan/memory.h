@@ -11,7 +11,7 @@ typedef struct vulkan_range {
   VkBuffer buffer;
   uint64_t offset, bytes;
   uint64_t address;
-  uint8_t *mapped;            // of MEMORY_HOST, and of Tenon's where memory is shared, unless it is sparse
+  uint8_t *mapped;            // in MEMORY_DEVICE only where memory is shared, and it is not sparse
   struct vulkan_span *owner;  // NULL in the application's buffer
   struct vulkan_guest *guest; // NULL in Tenon's
   VkBufferUsageFlags usage;   // 0 if the application did not say

@@ -390,8 +390,8 @@ tn_status vulkan_program_link(vulkan_program *program, const uint64_t *weights, 
       link_kernel(p, dispatch, weights);
   }
   if (program->size_values.count)
-    TRY(vulkan_upload(program->device, program->size_values.count * sizeof(int32_t), copy_sizes, program,
-                      &program->sizes));
+    TRY(vulkan_upload(program->device, program->size_values.count * sizeof(int32_t), program->in_frame,
+                      copy_sizes, program, &program->sizes));
   arena_free(&program->drafts);
   return TN_OK;
 }

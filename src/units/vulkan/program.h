@@ -71,6 +71,7 @@ typedef struct vulkan_program {
   uint64_t groups_offset; // in `sizes`: each dispatch's counts of workgroups, if the plan has predicates
   const plan_step *unrecordable; // a loop that one command buffer can't hold, or NULL
   bool can_fault;
+  bool in_frame;    // for linking: as in vulkan_upload
   bool is_streamed; // on Tenon's own queue it is for vulkan_program_stream, as it has a long loop
 } vulkan_program;
 

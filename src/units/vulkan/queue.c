@@ -312,6 +312,9 @@ tn_status vulkan_queue_finish(vulkan_device *device) {
   return copy_now(device, &(vulkan_range){0}, &(vulkan_range){0});
 }
 
+// Many discrete GPUs map only 256 MiB, for all programs together.
+#define LARGEST_IN_WINDOW ((uint64_t)256 << 10)
+
 // `fill` needs its bytes in one piece.
 static tn_status fill_staging(const vulkan_range *staging, tn_status (*fill)(void *context, void *data),
                               void *context) {
@@ -325,10 +328,11 @@ static tn_status fill_staging(const vulkan_range *staging, tn_status (*fill)(voi
   return status;
 }
 
-tn_status vulkan_upload(vulkan_device *device, uint64_t bytes, tn_status (*fill)(void *context, void *data),
-                        void *context, vulkan_range *range) {
+tn_status vulkan_upload(vulkan_device *device, uint64_t bytes, bool in_frame,
+                        tn_status (*fill)(void *context, void *data), void *context, vulkan_range *range) {
   vulkan_range staging = {0};
-  TRY(vulkan_range_create(device, MEMORY_DEVICE, bytes, range));
+  bool takes_window = in_frame && bytes <= LARGEST_IN_WINDOW && !device->physical.shares_memory;
+  TRY(vulkan_range_create(device, takes_window ? MEMORY_WINDOW : MEMORY_DEVICE, bytes, range));
   tn_status status = range->mapped ? TN_OK : vulkan_range_spread(device, MEMORY_HOST, bytes, &staging);
   if (status == TN_OK) status = fill_staging(range->mapped ? range : &staging, fill, context);
   if (status == TN_OK && !range->mapped) status = copy_now(device, &staging, range);

@@ -63,8 +63,9 @@ tn_status vulkan_queue_finish(vulkan_device *device);
 // Ends, submits and waits.
 tn_status vulkan_commands_finish(vulkan_device *device, vulkan_commands *commands);
 
-// Makes a range of device memory from what `fill` writes, and waits until it is there.
-tn_status vulkan_upload(vulkan_device *device, uint64_t bytes, tn_status (*fill)(void *context, void *data),
-                        void *context, vulkan_range *range);
+// Makes a range of device memory from what `fill` writes, and waits until it is there. `in_frame`, a small
+// one does without the queue, which may be the application's.
+tn_status vulkan_upload(vulkan_device *device, uint64_t bytes, bool in_frame,
+                        tn_status (*fill)(void *context, void *data), void *context, vulkan_range *range);
 
 void vulkan_queue_free(vulkan_device *device);

@@ -154,7 +154,7 @@ static tn_status make_operands(tuner *t, const plan_step *step) {
   drop_operands(t);
   for (int i = 0; i <= step->read_count; i++) {
     plan_tensor *tensor = t->plan->tensor_of[i ? step->reads[i - 1] : step->root];
-    TRY(vulkan_upload(t->device, tensor->bytes, fill_operand, tensor, &t->operands[i]));
+    TRY(vulkan_upload(t->device, tensor->bytes, false, fill_operand, tensor, &t->operands[i]));
   }
   return TN_OK;
 }

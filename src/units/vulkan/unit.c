@@ -30,6 +30,7 @@ static tn_status list_tasks(unit_program *program, const unit_job *job, size_t *
     if (job->tunes) TRY(vulkan_tune(device, job->plan, job->threads, job->meter, variants));
   }
   TRY(vulkan_program_generate(own, device, job->view.caps, job->plan, job->threads, job->history, variants));
+  own->in_frame = job->in_frame;
   *count = own->missing.count;
   return TN_OK;
 }
