@@ -33,27 +33,19 @@ static bool is_kept_constant(task *t, const OrtValueInfo *value) {
   return port.type == TN_TYPE_NONE || element_count(&port.shape) <= LARGEST_TRIED_CONSTANT;
 }
 
-static bool is_weight(task *t, const OrtValueInfo *initializer) {
-  tn_port port;
-  value_describe(t, initializer, &port);
-  tn_type type = port.type;
-  return element_count(&port.shape) > 1 &&
-         (type == TN_TYPE_F32 || type == TN_TYPE_F16 || type == TN_TYPE_BF16 || type == TN_TYPE_F64 ||
-          type == TN_TYPE_I8 || type == TN_TYPE_U8);
-}
-
 // A session may replace any initializer, and shows a part only the replacements of those that it reads from
 // outside. Its subgraphs' nodes can form parts of their own.
-static void refuse_inner_weights(task *t, const OrtNode *node) {
+static void refuse_inner_constants(task *t, const OrtNode *node) {
   subgraph_list subgraphs = node_subgraphs(t, node);
   for (size_t i = 0; i < subgraphs.count; i++) {
     value_list initializers;
     node_list nodes;
     ORT_LIST(t, initializers, subgraphs.items[i], Graph, Initializers);
-    for (size_t n = 0; n < initializers.count; n++)
-      task_require(t, !is_weight(t, initializers.items[n]), "a subgraph has weights of its own");
+    task_require(
+        t, !initializers.count,
+        "a subgraph has constants that the session may replace. If it does not, set the option \"frozen\"");
     ORT_LIST(t, nodes, subgraphs.items[i], Graph, Nodes);
-    for (size_t n = 0; n < nodes.count; n++) refuse_inner_weights(t, nodes.items[n]);
+    for (size_t n = 0; n < nodes.count; n++) refuse_inner_constants(t, nodes.items[n]);
   }
 }
 
@@ -75,7 +67,7 @@ static tn_graph *load_alone(task *t, const provider *self, const OrtGraph *graph
   outline alone = outline_write(t, graph, (node_list){&node, 1}, outputs);
   tn_graph *model = outline_load(t, &alone, operands, count);
   outline_free(&alone);
-  refuse_inner_weights(t, node);
+  if (!self->has_frozen_bodies) refuse_inner_constants(t, node);
   size_t captured = 0;
   if (!runtime_is_at_least(27) && ORT(t, Node_GetNumImplicitInputs, node, &captured))
     task_require(t, !captured,

@@ -160,6 +160,7 @@ static OrtStatus *ORT_API_CALL create_provider(OrtEpFactory *base, const OrtHard
   made->options.precision = read_choice(&t, session, "precision", "model, fp32, fp16, int8");
   made->options.placement = read_choice(&t, session, "placement", "auto, measure, estimate");
   made->options.tune = read_choice(&t, session, "tune", "0, 1");
+  made->has_frozen_bodies = read_choice(&t, session, "frozen", "0, 1");
   read_option(&t, session, "exclude", made->excluded);
   made->device = obtain_device(&t, owner, session);
   if (t.status)

@@ -13,6 +13,7 @@ typedef struct provider {
   tn_device *device;
   tn_compile_desc options;
   char excluded[OPTION_BYTES]; // operators, between commas
+  bool has_frozen_bodies;      // the caller replaces no initializer of a branch or a loop
   bool has_compiled; // a claim alone may be only a question, asked before local functions are inlined
 } provider;
 

@@ -38,8 +38,9 @@ def _offered(home: int | None) -> list[Any]:
 
 
 def session_options(options: Any = None, *, memory: str = "host", **settings: str | int | bool) -> Any:
-    """Adds Tenon to a session's options. The settings are units, precision, device, placement, tune and exclude.
+    """Adds Tenon to a session's options.
 
+    The settings are units, precision, device, placement, tune, exclude and frozen.
     With `memory="device"`, the session's values are on the device, so an IOBinding can keep them there.
     """
     texts = {name: str(int(value) if isinstance(value, bool) else value) for name, value in settings.items()}

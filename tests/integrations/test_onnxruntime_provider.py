@@ -227,6 +227,54 @@ def test_an_initializer_that_the_session_replaces(session_of, graph, expected):
         assert steps(session) == expected
 
 
+def chosen(then, name="y"):
+    return f"""{name} = If(c) <then_branch = t () => (float[2] a) {then},
+        else_branch = e () => (float[2] b) {{ b = Neg(x) }}>"""
+
+
+def repeated(initializers, nodes):
+    return f"""y = Loop(trips, "", x) <body = l (int64 i, bool on, float[2] s) => (bool again, float[2] next)
+        {initializers} {{ again = Identity(on) {nodes} }}>"""
+
+
+BODIES = {
+    "scalar": (chosen("<float w = {2}> { a = Mul(x, w) }"), np.float32(5)),
+    "Constant": (chosen("{ w = Constant<value = float {2}>() a = Mul(x, w) }"), np.float32(5)),
+    "indices": (repeated("<int64[2] w = {0, 1}>", "next = Gather(s, w)"), np.int64([1, 1])),
+    "flags": (repeated("<bool[2] w = {1, 0}>", "n = Neg(s) next = Where(w, s, n)"), np.array([False, True])),
+    "nested": (repeated("", chosen("<float w = {2}> { a = Mul(s, w) }", "next")), np.float32(5)),
+    "of the loop around": (repeated("<float w = {2}>", chosen("{ a = Mul(s, w) }", "next")), np.float32(5)),
+    "Scan": (
+        "y = Scan(x) <num_scan_inputs = 1, body = s (float a) => (float b) <float w = {2}> { b = Mul(a, w) }>",
+        np.float32(5),
+    ),
+}
+
+
+def with_body(name):
+    model = parsed(f"(float[2] x, bool c) => (float[2] y) <int64 trips = {{3}}> {{ {BODIES[name][0]} }}")
+    return model, {"x": floats(1, 10), "c": np.array(True)}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_the_session_replaces_a_small_initializer_of_a_body(session_of, name):
+    (model, inputs), options = with_body(name), onnxruntime.SessionOptions()
+    options.add_initializer("w", value := onnxruntime.OrtValue.ortvalue_from_numpy(np.array(BODIES[name][1])))
+    reference = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    expected, session = reference.run(None, inputs), session_of(model, initializers=[("w", value)])
+    assert (expected[0] != on_onnx_runtime(model, inputs)[0]).any()
+    assert_same(session.run(None, inputs), expected)
+    assert "Tenon" in steps(session) or VERSION < (1, 26)
+
+
+@TAKES_BRANCHES
+def test_frozen_bodies_are_taken_whole(session_of):
+    model, inputs = with_body("nested")
+    session = session_of(model, frozen="1")
+    assert_same(session.run(None, inputs), on_onnx_runtime(model, inputs))
+    assert steps(session) == ["Tenon"]
+
+
 def test_one_value_as_both_input_and_output(session_of):
     session = session_of(parsed("(float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }"))
     start, binding = floats([1, 1], [0, 1]), session.io_binding()
