@@ -110,8 +110,8 @@ typedef struct tn_candidate {
 
 TN_API const tn_plan_info *tn_plan_get_info(const tn_plan *report);
 TN_API const tn_step *tn_plan_step(const tn_plan *report, size_t index);
-// Where sizes depend on data, these two are of the last stage.
 TN_API const tn_layer *tn_plan_layer(const tn_plan *report, size_t index);
+// Where sizes depend on data, these are of the last stage.
 TN_API const tn_candidate *tn_plan_candidate(const tn_plan *report, size_t index);
 
 #ifdef __cplusplus

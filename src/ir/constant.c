@@ -167,6 +167,10 @@ bool ir_uniform_number(ir_graph *g, ir_value v, double *number) {
   return true;
 }
 
+void ir_hold(ir_graph *g, ir_value v) {
+  if (g->question && v) ARRAY_PUSH(g->memory, g->held, v);
+}
+
 const void *ir_known_data(ir_graph *g, ir_value v) {
   if (!NODE_OPERANDS_OK(g, v)) return NULL;
   if (ir_elements(g, v) == 0) v = ir_constant(g, ir_type(g, v), ir_shape(g, v), NULL);
@@ -184,8 +188,10 @@ const void *ir_known_data(ir_graph *g, ir_value v) {
     g->is_partial = true;
     // The run that answers it must change nothing.
     g->current_scope = 0;
-    for (size_t i = 0; i < g->variables.count; i++)
+    for (size_t i = 0; i < g->variables.count; i++) {
+      ir_hold(g, g->variables.items[i].value);
       g->variables.items[i].value = g->variables.items[i].source;
+    }
     ir_fail(g, TN_ERROR_UNSUPPORTED, "a shape depends on data that only a run can give");
     return NULL;
   }

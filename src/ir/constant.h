@@ -20,3 +20,6 @@ bool ir_uniform_number(ir_graph *g, ir_value v, double *number);
 // When no answer is left, `question` is set to the value, the graph fails with TN_ERROR_UNSUPPORTED and NULL
 // comes back: the runtime computes the question, and lowers again with one more answer.
 const void *ir_known_data(ir_graph *g, ir_value v);
+// Once there is a question, says that the rest of the lowering will read `v`, which may be IR_NONE. The run
+// that answers keeps what it computes of such values. One that is left out is computed again.
+void ir_hold(ir_graph *g, ir_value v);

@@ -256,7 +256,9 @@ struct ir_graph {
   ARRAY(const void *) answers;
   size_t answers_used;
   ir_value question;
-  bool is_partial; // a question ended the lowering, so the model's later layers are missing
+  ARRAY(ir_value) held; // see ir_hold
+  size_t kept_inputs;   // so many of the last inputs are values that earlier stages of the run have kept
+  bool is_partial;      // a question ended the lowering, so the model's later layers are missing
 };
 
 // Everything that takes a graph that is not const needs an arena guard.
@@ -274,6 +276,9 @@ static inline int ir_rank(const ir_graph *g, ir_value v) { return ir_at(g, v)->s
 // A reshape has its operand's elements, and is never the operand of another.
 static inline ir_value ir_skip_reshape(const ir_graph *g, ir_value v) {
   return ir_at(g, v)->op == IR_RESHAPE ? ir_at(g, v)->operands[0] : v;
+}
+static inline bool ir_was_kept(const ir_graph *g, ir_value v) {
+  return ir_at(g, v)->op == IR_INPUT && ir_at(g, v)->input + g->kept_inputs >= g->inputs.count;
 }
 // A negative axis counts from the end. An axis that is not there reads as 1.
 int64_t ir_dim(const ir_graph *g, ir_value v, int axis);

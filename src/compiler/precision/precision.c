@@ -162,6 +162,9 @@ static uint8_t needs_of_operand(chooser *p, ir_value v, int operand) {
 }
 
 static void note_needs(chooser *p) {
+  // Nothing is known of what a later stage does with them.
+  for (size_t i = 0; i < p->graph->outputs.count && p->graph->is_partial; i++)
+    p->needs[p->graph->outputs.items[i].value] |= NEED_DETAIL;
   for (size_t i = 0; i < p->graph->variables.count; i++)
     if (ir_is_assigned(p->graph->variables.items[i]))
       p->needs[p->graph->variables.items[i].value] |= NEED_DETAIL;

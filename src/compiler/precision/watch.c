@@ -61,16 +61,25 @@ static bool watches_sums(watcher *w, const plan_step *step) {
           weights_measure(&w->constants, ir_at(g, step->anchor)).spread == WEIGHTS_LEVELLED);
 }
 
+// An earlier stage may have rounded what it kept, unless all the layers up to there are in fp32.
+static size_t count_exact_layers(const ir_graph *g) {
+  size_t count = 0;
+  while (count < g->layers.count && g->layers.items[count].needs & TN_NEEDS_FP32) count++;
+  return count;
+}
+
 static void follow_rounding(watcher *w) {
   const ir_graph *g = w->c->graph;
   const uint32_t *uses = ir_count_uses(g, &w->c->scratch);
   bool rounds_any = false;
+  size_t exact_layers = count_exact_layers(g);
   for (ir_value v = 1; v < g->nodes.count; v++) {
     if (uses[v]) w->only_moves_halves[v] = only_moves_halves(w, v);
     bool is_narrowed = is_stored_half(w->plan, v) && w->c->is_half[v] && ir_type(g, v) == TN_TYPE_F32;
     factor_need need = w->c->factors[v];
     w->is_rounded[v] =
         is_narrowed || need == FACTORS_RANGE || (need == FACTORS_HALF && ir_type(g, v) == TN_TYPE_F32);
+    w->is_rounded[v] |= ir_was_kept(g, v) && ir_at(g, v)->layer >= exact_layers;
     rounds_any |= w->is_rounded[v];
   }
   for (ir_value v = 1; v < g->nodes.count; v++) {

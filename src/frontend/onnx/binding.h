@@ -34,7 +34,8 @@ typedef struct lowering {
   ir_value outer_seed;
   uint32_t outer_layer;
   ARRAY(ir_port) layer_outputs;
-  struct growth *growth; // NULL unless the length of a past is data
+  bool asker_needs_no_inputs; // see onnx_hold_instead
+  struct growth *growth;      // NULL unless the length of a past is data
 } lowering;
 
 typedef struct onnx_binding {
@@ -45,6 +46,8 @@ typedef struct onnx_binding {
 lowering onnx_begin_lowering(ir_graph *g, const onnx_model *model, const program *p,
                              const onnx_request *request);
 void onnx_lower_steps(lowering *l, const program_block *block);
+// ir_hold, for each tensor in the value.
+void onnx_hold(ir_graph *g, onnx_value value);
 // Lowers a step in the current layer.
 void onnx_apply_step(lowering *l, const program_step *step);
 void onnx_lower_by_extension(onnx_node *node);

@@ -97,7 +97,7 @@ static int64_t ask_trips(const onnx_loop *loop, const block *tried) {
 }
 
 // The stacks' length is part of their shape. Where only a run can tell it, a block without them finds it, and
-// another then fills them: the next stage of a run starts again from the inputs anyway.
+// another then fills them.
 static onnx_loop_results build_with_rows(const onnx_loop *loop, const block *tried, ir_value bound) {
   ir_graph *g = loop->node->graph;
   int64_t trips = tried->always_goes_on ? -1 : onnx_foresee_trips(loop);

@@ -78,6 +78,33 @@ void onnx_apply_step(lowering *l, const program_step *step) {
   finish_outputs(l, &node, row->traits);
 }
 
+void onnx_hold(ir_graph *g, onnx_value value) {
+  ir_hold(g, value.value);
+  ir_hold(g, value.count);
+  for (size_t i = 0; value.list && i < value.list->count; i++) ir_hold(g, value.list->items[i]);
+}
+
+static bool reads_only_shapes(const program_step *step) {
+  return onnx_word_index("EyeLike RandomNormalLike RandomUniformLike Shape Size", step->kind) >= 0;
+}
+
+// Holds what the block will read from the step that has asked a question.
+static void hold_for_later_steps(lowering *l, const program_block *block, size_t asker) {
+  // An earlier trip of a loop may have left values in these.
+  for (size_t i = asker; i < block->steps.count; i++) {
+    slot_list outputs = block->steps.items[i]->outputs;
+    for (size_t at = 0; at < outputs.count; at++) l->slots[outputs.items[at]] = (onnx_value){0};
+  }
+  for (size_t i = asker + l->asker_needs_no_inputs; i < block->steps.count; i++) {
+    const program_step *step = block->steps.items[i];
+    if (reads_only_shapes(step)) continue;
+    for (size_t at = 0; at < step->reads.count; at++) onnx_hold(l->graph, l->slots[step->reads.items[at]]);
+  }
+  for (size_t i = 0; i < block->outputs.count; i++) onnx_hold(l->graph, l->slots[block->outputs.items[i]]);
+  for (size_t i = 0; i < l->layer_outputs.count; i++) ir_hold(l->graph, l->layer_outputs.items[i].value);
+  l->asker_needs_no_inputs = false;
+}
+
 void onnx_lower_steps(lowering *l, const program_block *block) {
   ir_graph *g = l->graph;
   for (size_t i = 0; i < block->steps.count && g->status == TN_OK; i++) {
@@ -89,6 +116,7 @@ void onnx_lower_steps(lowering *l, const program_block *block) {
       l->outer_layer = g->current_layer;
     }
     (l->growth ? growth_apply_step : onnx_apply_step)(l, step);
+    if (g->question) hold_for_later_steps(l, block, i);
     // Naming every enclosing node would crowd the cause out of the message.
     if (l->depth < 4) fail_context(g->status, "node \"%s\" (%s)", step->name, step->kind);
     if (g->status == TN_OK && l->request->layer_outputs && !l->depth) note_layer_output(l, step);

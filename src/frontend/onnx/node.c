@@ -149,6 +149,11 @@ bool onnx_may_pad_from(const onnx_node *node, int first_output) {
   return node->binding->lowering->request->bounded_outputs;
 }
 
+void onnx_hold_instead(onnx_node *node, const ir_value *values, size_t count) {
+  for (size_t i = 0; i < count; i++) ir_hold(node->graph, values[i]);
+  node->binding->lowering->asker_needs_no_inputs = node->graph->question != IR_NONE;
+}
+
 void onnx_output_padded(onnx_node *node, int index, ir_value padded, ir_value count) {
   onnx_output_any(node, index, (onnx_value){padded, count});
 }

@@ -80,6 +80,8 @@ void onnx_output_widened(onnx_node *node, int index, ir_value v, onnx_element el
 // not, a size that depends on data must be asked through ir_known_data.
 bool onnx_may_pad_from(const onnx_node *node, int first_output);
 static inline bool onnx_may_pad(const onnx_node *node) { return onnx_may_pad_from(node, 0); }
+// After a question of the node's, holds these values for the next stage in place of its inputs.
+void onnx_hold_instead(onnx_node *node, const ir_value *values, size_t count);
 // A result in the shape of its bound. `count`, an int64 scalar, is the true size of the padded axis.
 void onnx_output_padded(onnx_node *node, int index, ir_value padded, ir_value count);
 

@@ -1,8 +1,8 @@
 // A loop as its trips in a row, each with its own shapes.
 //
-// Where data ends it, the host must say when. Each stage of a run starts again from the inputs, so asking
-// after every trip would cost the square of the trips. Instead one question looks ahead by as many trips as
-// have been made, each inside a branch that skips it once the loop has ended.
+// Where data ends it, the host must say when. Each stage of a run is a wait, and is lowered from the start,
+// so asking after every trip would cost the square of the trips. Instead one question looks ahead by as many
+// trips as have been made, each inside a branch that skips it once the loop has ended.
 #include "frontend/onnx/control.h"
 
 #include "base/number.h"
@@ -131,6 +131,13 @@ static void stack_no_rows(const onnx_loop *loop, ir_value *stacks) {
   }
 }
 
+static void hold_trips_so_far(const walk *w, const ir_values *rows) {
+  ir_hold(w->graph, w->go);
+  for (size_t i = 0; i < w->loop->carried_count; i++) onnx_hold(w->graph, w->carried[i]);
+  for (size_t i = 0; i < w->loop->row_count; i++)
+    for (size_t at = 0; at < rows[i].count; at++) ir_hold(w->graph, rows[i].items[at]);
+}
+
 onnx_loop_results onnx_unroll(const onnx_loop *loop) {
   ir_graph *g = loop->node->graph;
   walk w = begin_walk(loop, loop->count ? ir_known_data(g, loop->count) : NULL);
@@ -146,6 +153,7 @@ onnx_loop_results onnx_unroll(const onnx_loop *loop) {
       if (row) ARRAY_PUSH(g->memory, rows[i], row);
     }
   }
+  if (g->question) hold_trips_so_far(&w, rows);
   ir_value *stacks = ARENA_NEW(g->memory, ir_value, loop->row_count);
   if (g->status != TN_OK) return (onnx_loop_results){loop->initial, stacks};
   if (!w.made && loop->row_count) stack_no_rows(loop, stacks);

@@ -67,7 +67,7 @@ static tn_status reserve_heap(tn_device *device, uint64_t bytes, tn_heap **heap)
   return vulkan_range_reserve(device->vulkan, MEMORY_DEVICE, bytes, &(*heap)->memory.range);
 }
 
-static tn_status lay_out(round_trip *trip, specialisation *s, uint32_t seed, tn_heap **shared_heap) {
+static tn_status lay_out(round_trip *trip, specialisation *s, const host_pass *pass, tn_heap **shared_heap) {
   const vulkan_program *program = device_program(s);
   object_release(trip->recorded);
   trip->recorded = NULL;
@@ -76,8 +76,8 @@ static tn_status lay_out(round_trip *trip, specialisation *s, uint32_t seed, tn_
     object_release(trip->heap);
     trip->heap = object_retain(*shared_heap);
   }
-  TRY(staging_place(&trip->room, s, shared_heap != NULL));
-  trip->pass = staging_pass(&trip->room, &trip->heap->memory.range, seed);
+  TRY(staging_place(&trip->room, s, pass->resident, shared_heap != NULL));
+  trip->pass = staging_pass(&trip->room, &trip->heap->memory.range, pass->seed);
   if (!program->is_streamed) TRY(vulkan_program_check(program, &trip->pass));
   trip->flight->leg_count = 0;
   trip->flight->is_recorded = false;
@@ -145,6 +145,7 @@ static tn_status collect(void *context, size_t index) {
 static void clear_trip(void *self) {
   round_trip *trip = self;
   object_release(trip->flight);
+  object_release(trip->resident_memory);
   object_release(trip->heap);
   staging_free(trip->base.device->vulkan, &trip->room);
   object_release(trip->recorded);
@@ -164,8 +165,9 @@ tn_status round_trip_start(round_trip **trip, specialisation *s, const host_pass
   if (!*trip) TRY(create(s->base.device, trip));
   round_trip *own = *trip;
   TRY(flight_settle(own->flight, pass->timeout_ns));
-  if (own->recorded != s || (s->uses_seed && own->pass.seed != pass->seed))
-    TRY(lay_out(own, s, pass->seed, shared_heap));
+  if (own->recorded != s || (s->uses_seed && own->pass.seed != pass->seed) || pass->resident ||
+      own->room.has_resident)
+    TRY(lay_out(own, s, pass, shared_heap));
   *staging_fault(&own->room) = 0;
   return flight_start(own->flight, &(journey){own, pass}, pass->timeout_ns);
 }

@@ -16,6 +16,8 @@ typedef struct host_pass {
   tn_waiting_fn while_waiting;
   void *user;
   double *step_seconds; // as in unit_arguments
+  // NULL, or for each binding: its address if it lies on the device already, and else 0.
+  const uint64_t *resident;
 } host_pass;
 
 #define MOST_PARTS 4 // each way
@@ -26,6 +28,7 @@ typedef struct round_trip {
   specialisation *recorded; // NULL if the commands hold nothing
   staging room;
   tn_heap *heap;
+  void *resident_memory; // the object that a late pass may still be using
   vulkan_pass pass;
   span in[2 * MOST_PARTS], out[2 * MOST_PARTS]; // what each leg copies to the device, and back
   size_t pass_leg;                              // a streamed pass runs between this one and the next

@@ -23,6 +23,8 @@ typedef struct run_call {
   const void **inputs; // in the model's order
   tn_shape *shapes;
   ARRAY(answer) answers;
+  kept_memory *kept_memory;
+  tn_tensor **kept; // what the stage before has left
 } run_call;
 
 static void clear_result(void *self) { arena_free(&((tn_result *)self)->memory); }
@@ -74,13 +76,41 @@ tn_status run_read_inputs(const tn_pipeline *pipeline, const tn_run_desc *desc, 
   return TN_OK;
 }
 
-static tn_status run_stage(run_call *call, void *const *outputs) {
-  host_pass pass = {call->inputs,
-                    outputs,
+// Where a stage's bindings lie.
+typedef struct stage_bindings {
+  void **on_host;
+  uint64_t *resident; // as in host_pass
+} stage_bindings;
+
+static void bind_kept(run_call *call, stage_bindings *bound, size_t index, const tn_tensor *value) {
+  bound->on_host[index] = value->memory.host;
+  if (value->memory.host) return;
+  size_t count = call->stage->input_count + call->stage->output_count;
+  if (!bound->resident) bound->resident = ARENA_NEW(&call->scratch, uint64_t, count);
+  bound->resident[index] = value->memory.range.address;
+}
+
+static tn_status bind_inputs(run_call *call, stage_bindings *bound) {
+  const specialisation *s = call->stage;
+  size_t first_kept = s->input_count - s->links.taken.count;
+  *bound = (stage_bindings){ARENA_NEW(&call->scratch, void *, s->input_count + s->output_count)};
+  for (size_t i = 0; i < first_kept; i++) bound->on_host[i] = (void *)call->inputs[i];
+  for (size_t i = 0; i < s->links.taken.count; i++) {
+    tn_tensor **value = &call->kept[s->links.taken.items[i]];
+    if (!s->on_device) TRY(kept_move_to_host(call->kept_memory, value));
+    bind_kept(call, bound, first_kept + i, *value);
+  }
+  return TN_OK;
+}
+
+static tn_status run_stage(run_call *call, const stage_bindings *bound) {
+  host_pass pass = {(const void *const *)bound->on_host,
+                    bound->on_host + call->stage->input_count,
                     call->seed,
                     call->desc.timeout_ns ? call->desc.timeout_ns : TN_FOREVER,
                     .while_waiting = call->stage->question ? NULL : call->desc.while_waiting,
-                    .user = call->desc.user};
+                    .user = call->desc.user,
+                    .resident = bound->resident};
   if (call->stage->assigns_variables && call->pipeline->runs_samples)
     return fail(TN_ERROR_UNSUPPORTED,
                 "the graph assigns variables, which a sample would change. Give no samples.");
@@ -90,18 +120,55 @@ static tn_status run_stage(run_call *call, void *const *outputs) {
   return call->observe ? call->observe(call->context, call->stage, call->runner, &pass) : TN_OK;
 }
 
-static tn_status answer_question(run_call *call) {
+// Fills in the list that the stage leaves. Those that it passes on keep their memory.
+static tn_status bind_next_kept(run_call *call, stage_bindings *bound, tn_tensor **next) {
   const specialisation *s = call->stage;
+  kept_places passed = s->links.passed_on;
+  for (size_t i = 0; i < passed.count; i++) next[i] = call->kept[passed.items[i]];
+  for (size_t i = 1; i < s->output_count; i++) {
+    tn_tensor **value = &next[passed.count + i - 1];
+    TRY(kept_take(call->kept_memory, s->on_device, s->bindings[s->input_count + i].bytes, value));
+    bind_kept(call, bound, s->input_count + i, *value);
+  }
+  return TN_OK;
+}
+
+static void return_spent(run_call *call, size_t kept_count) {
+  kept_places passed = call->stage->links.passed_on;
+  for (size_t i = 0, at = 0; i < kept_count; i++) {
+    if (at < passed.count && passed.items[at] == i)
+      at++;
+    else
+      kept_return(call->kept_memory, call->kept[i]);
+  }
+}
+
+// Turns the request into the one for the next stage.
+static tn_status answer_question(run_call *call, specialisation_request *request) {
+  const specialisation *s = call->stage;
+  const stage_links *links = &s->links;
+  if (!request->answer_count) TRY(runner_kept_memory(call->runner, &call->kept_memory));
+  stage_bindings bound;
+  tn_tensor **next = ARENA_NEW(&call->scratch, tn_tensor *, links->keys.count);
+  TRY(bind_inputs(call, &bound));
+  TRY(bind_next_kept(call, &bound, next));
   answer found = {.bytes = s->bindings[s->input_count].bytes};
   if (s->ir) {
-    void *data = arena_alloc(&call->scratch, found.bytes, 1);
-    TRY(run_stage(call, &data));
-    found.data = data;
+    found.data = bound.on_host[s->input_count] = arena_alloc(&call->scratch, found.bytes, 1);
+    TRY(run_stage(call, &bound));
   } else {
-    found.data = call->inputs[s->question_input];
+    found.data = arena_copy(&call->scratch, bound.on_host[s->question_input], found.bytes);
   }
+  return_spent(call, request->kept_count);
+  call->kept = next;
   ARRAY_PUSH(&call->scratch, call->answers, found);
   call->result->sizes_came_from_data = true;
+  request->answers = call->answers.items;
+  request->answer_count++;
+  request->kept = arena_copy(&call->scratch, links->keys.items, links->keys.count * sizeof(hash128));
+  request->kept_count = links->keys.count;
+  request->key =
+      hash_bytes(hash_bytes(request->key, &links->key, sizeof links->key), found.data, found.bytes);
   return TN_OK;
 }
 
@@ -113,12 +180,9 @@ static tn_status find_last_stage(run_call *call) {
     TRY(pipeline_specialise(call->pipeline, &request, &call->found));
     call->stage = call->found->from_host ? call->found->from_host : call->found;
     if (!call->stage->question) return TN_OK;
-    TRY(answer_question(call));
+    TRY(answer_question(call, &request));
     object_release(call->found);
     call->found = NULL;
-    const answer *last = &call->answers.items[request.answer_count++];
-    request.answers = call->answers.items;
-    request.key = hash_bytes(hash_string(request.key, "answer"), last->data, last->bytes);
   }
 }
 
@@ -170,8 +234,12 @@ tn_status run_prepare_result(const specialisation *s, const tn_run_desc *desc, c
 
 static tn_status run_stages(run_call *call) {
   TRY(find_last_stage(call));
-  TRY(run_prepare_result(call->stage, &call->desc, call->inputs, call->result));
-  return run_stage(call, result_rooms(call->result, &call->scratch));
+  stage_bindings bound;
+  TRY(bind_inputs(call, &bound));
+  TRY(run_prepare_result(call->stage, &call->desc, (const void *const *)bound.on_host, call->result));
+  for (size_t i = 0; i < call->result->count; i++)
+    bound.on_host[call->stage->input_count + i] = (void *)call->result->tensors[i].data;
+  return run_stage(call, &bound);
 }
 
 // An earlier stage's answer may change once its layers are wider.
@@ -207,7 +275,7 @@ static tn_status run_as(run_call call, const tn_run_desc *desc, tn_result **resu
   TRY(DESC_READ(tn_run_desc, desc, &call.desc));
   tn_device *device = pipeline->base.device;
   queue_retire(device);
-  // Every stage computes again what led to its questions, and must draw the same numbers.
+  // A stage may draw again what an earlier one drew, and must get the same numbers.
   call.seed = device_choose_seed(device, call.desc.seed);
   call.result = result_create();
   if (!call.result) return TN_ERROR_MEMORY;

@@ -10,6 +10,7 @@ struct runner {
   struct runner *next;
   region host_heap;
   round_trip *trip;
+  kept_memory *kept;
   struct runner **segment_runners;
   size_t segment_count;
 };
@@ -17,6 +18,7 @@ struct runner {
 static void clear_runner(void *self) {
   runner *r = self;
   object_release(r->trip);
+  object_release(r->kept);
   region_destroy(r->base.device, &r->host_heap);
   for (size_t i = 0; i < r->segment_count; i++) object_release(r->segment_runners[i]);
   free((void *)r->segment_runners);
@@ -44,6 +46,12 @@ void runners_clear(tn_pipeline *pipeline) {
     next = r->next;
     object_release(r);
   }
+}
+
+tn_status runner_kept_memory(runner *r, kept_memory **kept) {
+  tn_status status = kept_reset(r->base.device, &r->kept);
+  *kept = r->kept;
+  return status;
 }
 
 const vulkan_pass *runner_last_pass(const runner *r) { return &r->trip->pass; }
@@ -115,6 +123,8 @@ static tn_status run_on_device(runner *r, tn_pipeline *pipeline, specialisation 
   if (status == TN_OK) status = round_trip_finish(r->trip, pipeline, pass);
   // The next run should not have to wait for this one's memory.
   if (r->trip && r->trip->flight->is_late) {
+    r->trip->resident_memory = r->kept;
+    r->kept = NULL;
     object_release(r->trip);
     r->trip = NULL;
   }

@@ -5,10 +5,12 @@
 #include <stdlib.h>
 
 #define GUARD_BYTES PLAN_ALIGNMENT // before and after each output
+#define NOT_STAGED UINT64_MAX      // as an offset
 
 static uint64_t fault_offset(const staging *room) { return room->is_direct ? 0 : room->all_bytes; }
 
-tn_status staging_place(staging *room, const specialisation *s, bool may_be_direct) {
+tn_status staging_place(staging *room, const specialisation *s, const uint64_t *resident,
+                        bool may_be_direct) {
   vulkan_device *vulkan = s->base.device->vulkan;
   size_t count = s->input_count + s->output_count;
   free(room->bases);
@@ -16,8 +18,13 @@ tn_status staging_place(staging *room, const specialisation *s, bool may_be_dire
   if (!room->bases) return fail(TN_ERROR_MEMORY, "the host has no memory left for a run");
   room->offsets = room->bases + BASE_BINDINGS + count;
   room->input_bytes = room->all_bytes = 0;
+  room->has_resident = resident != NULL;
   for (size_t i = 0; i < count; i++) {
     const tn_binding *binding = &s->bindings[i];
+    room->offsets[i] = NOT_STAGED;
+    if (resident) room->bases[BASE_BINDINGS + i] = resident[i];
+    if ((resident && resident[i]) || (i < s->input_count && s->links.is_unread && s->links.is_unread[i]))
+      continue;
     TRY(fail_context(vulkan_check_piece(vulkan, MEMORY_DEVICE, binding->bytes), "%s \"%s\"",
                      i < s->input_count ? "input" : "output", binding->name));
     if (i == s->input_count) room->all_bytes += GUARD_BYTES;
@@ -34,7 +41,8 @@ tn_status staging_place(staging *room, const specialisation *s, bool may_be_dire
   room->is_direct = may_be_direct && room->device.mapped;
   TRY(vulkan_range_reserve(vulkan, MEMORY_HOST, fault_offset(room) + sizeof(uint32_t), &room->host));
   for (size_t i = 0; i < count; i++)
-    room->bases[BASE_BINDINGS + i] = vulkan_range_at(&room->device, room->offsets[i]).address;
+    if (room->offsets[i] != NOT_STAGED)
+      room->bases[BASE_BINDINGS + i] = vulkan_range_at(&room->device, room->offsets[i]).address;
   return TN_OK;
 }
 
@@ -66,6 +74,7 @@ void staging_read_input(const staging *room, const specialisation *s, size_t inp
 void staging_exchange(const staging *room, const specialisation *s, span part, const void *const *inputs,
                       void *const *outputs) {
   for (size_t i = 0; i < s->input_count + s->output_count; i++) {
+    if (room->offsets[i] == NOT_STAGED) continue;
     int64_t offset = (int64_t)room->offsets[i], skipped = max_i64(part.begin, offset) - offset;
     int64_t bytes = min_i64(part.end, offset + s->bindings[i].bytes) - offset - skipped;
     if (bytes <= 0) continue;
@@ -81,6 +90,7 @@ void staging_exchange(const staging *room, const specialisation *s, span part, c
 
 tn_status staging_check_guards(const staging *room, const specialisation *s) {
   for (size_t i = s->input_count; i < s->input_count + s->output_count; i++) {
+    if (room->offsets[i] == NOT_STAGED) continue;
     uint8_t before[GUARD_BYTES] = {0}, after[GUARD_BYTES] = {0};
     device_read_range(s->base.device, before, on_host(room), room->offsets[i] - GUARD_BYTES, GUARD_BYTES);
     device_read_range(s->base.device, after, on_host(room), room->offsets[i] + s->bindings[i].bytes,

@@ -12,14 +12,16 @@ typedef struct staging {
   // The bindings lie at the same offsets in both, the inputs first, and each within one piece of `device`.
   // The fault flag follows them in `host`.
   vulkan_range device, host;
-  bool is_direct; // the host reaches `device` itself, so nothing is copied, and `host` has only the flag
+  bool is_direct;    // the host reaches `device` itself, so nothing is copied, and `host` has only the flag
+  bool has_resident; // some bindings lie elsewhere on the device
   uint64_t input_bytes, all_bytes;
   uint64_t *bases;   // for a pass
   uint64_t *offsets; // of the bindings
 } staging;
 
-// Lays the bindings out anew, in the memory that it has if that is large enough.
-tn_status staging_place(staging *room, const specialisation *s, bool may_be_direct);
+// Lays the bindings out anew, in the memory that it has if that is large enough. `resident` is as in
+// host_pass.
+tn_status staging_place(staging *room, const specialisation *s, const uint64_t *resident, bool may_be_direct);
 void staging_free(vulkan_device *vulkan, staging *room);
 // It holds until the next staging_place, and keeps the pointer to the heap.
 vulkan_pass staging_pass(const staging *room, const vulkan_range *heap, uint32_t seed);

@@ -44,6 +44,11 @@ static void pose_question(specialisation *s, ir_graph *g) {
   ir_output(g, "question", question);
 }
 
+// A device may compute with a type that it can't hand on.
+static uint32_t types_to_keep(const tn_pipeline *pipeline) {
+  return pipeline->steering.allowed & DEVICE_UNITS ? pipeline->options.target.gpu_types : UINT32_MAX;
+}
+
 static tn_status lower(const compile_job *job, specialisation *s) {
   ir_graph *g = s->ir;
   for (size_t i = 0; i < job->request->answer_count; i++) {
@@ -54,8 +59,10 @@ static tn_status lower(const compile_job *job, specialisation *s) {
   onnx_request request = job->pipeline->lowering;
   request.input_shapes = job->request->shapes;
   tn_status status = graph_lower(s->graph, &request, g);
-  if (status == TN_OK || g->question == IR_NONE) return status;
-  pose_question(s, g);
+  if (status != TN_OK && g->question == IR_NONE) return status;
+  if (status != TN_OK) pose_question(s, g);
+  if (s->question || g->answers.count)
+    s->links = stage_cut(g, job->request->kept, job->request->kept_count, types_to_keep(job->pipeline));
   return g->status;
 }
 
@@ -78,7 +85,7 @@ void specialisation_describe_bindings(specialisation *s) {
 }
 
 static bool find_question_input(specialisation *s, const ir_graph *g) {
-  if (!s->question) return false;
+  if (!s->question || g->outputs.count > 1) return false;
   const ir_node *node = ir_at(g, g->outputs.items[0].value);
   while (node->op == IR_RESHAPE) node = ir_at(g, node->operands[0]);
   if (node->op == IR_INPUT) s->question_input = node->input;

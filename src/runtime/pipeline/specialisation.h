@@ -1,7 +1,8 @@
 // A model compiled for one set of input shapes.
 //
-// Where a size depends on data, lowering stops with a question. The specialisation then computes only that
-// value, and each answer leads to another one. So they form a tree, whose leaves compute the model's outputs.
+// Where a size depends on data, lowering stops with a question. The specialisation then computes that
+// value, and each answer leads to another one, which goes on from what this one has kept. So they form a
+// tree, whose leaves compute the model's outputs.
 //
 // It runs on one side: the Vulkan device, the cpu unit or a plug-in. Or it is split into segments, each of
 // which is a specialisation on one side. Only one that is `on_device` can be recorded in a command buffer.
@@ -9,6 +10,7 @@
 
 #include "base/jobs.h"
 #include "runtime/objects/graph.h"
+#include "runtime/pipeline/stage.h"
 #include "runtime/pipeline/weights.h"
 #include "units/vulkan/program.h"
 
@@ -24,6 +26,8 @@ typedef struct specialisation_request {
   const tn_shape *shapes; // one for each input
   const answer *answers;
   size_t answer_count;
+  const hash128 *kept; // the keys of what the stage before has left
+  size_t kept_count;
   bool keeps_profile;   // even if the pipeline has learnt more since: the caller's heap was made for it
   bool takes_any_shape; // even if the pipeline is not just in time
 } specialisation_request;
@@ -54,8 +58,9 @@ typedef struct specialisation {
   const char *question;  // names the layer that asks; NULL for a leaf
   size_t question_input; // the input that is the answer, if there is nothing to compute
   ir_graph *ir;          // NULL then
+  stage_links links;
   text trace;
-  tn_binding *bindings; // the inputs, then the outputs; a question has one output
+  tn_binding *bindings; // the inputs, then the outputs; a stage has more of each, as its links say
   size_t input_count, output_count;
   tn_units units;
   bool on_device, uses_seed, assigns_variables;

@@ -117,7 +117,8 @@ tn_status steering_match_pins(const steering *asked, const ir_graph *g, const bo
       matches_any = true;
       matches_live |= is_live[i];
     }
-    if (matches_live || g->is_partial) continue;
+    // A layer may lie in a later stage of the run, or in an earlier one.
+    if (matches_live || g->is_partial || (matches_any && g->answers.count)) continue;
     return fail(
         TN_ERROR_ARGUMENT, "the pin \"%s\" %s. Use a name that `tenon explain --layers` lists.", pin->layers,
         matches_any ? "can't be honoured: what it matches was folded into a constant or into another layer"

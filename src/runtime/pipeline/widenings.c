@@ -99,6 +99,19 @@ static bool has_halves(const ir_graph *g) {
   return false;
 }
 
+// A layer of a later stage may reach back into this one, so it counts as the next after the last.
+static void reach_back(const widenings *all, ir_graph *g) {
+  hash_table names = {.memory = g->memory};
+  for (size_t i = 0; i < g->layers.count; i++) hash_table_set(&names, hash_name(g->layers.items[i].name), 1);
+  for (size_t i = 0; i < all->list.count; i++) {
+    const tn_widening *each = &all->list.items[i]->shown;
+    if (hash_table_get(&names, hash_name(each->layer))) continue;
+    int64_t count = (int64_t)g->layers.count;
+    for (int64_t at = max_i64(count + each->reach, 0); at < count; at++)
+      g->layers.items[at].needs |= each->need;
+  }
+}
+
 void widenings_apply(tn_pipeline *pipeline, ir_graph *g) {
   widenings *all = &pipeline->widenings;
   bool narrows = precision_narrows(pipeline->options.precision);
@@ -109,6 +122,7 @@ void widenings_apply(tn_pipeline *pipeline, ir_graph *g) {
     if (!pipeline->is_described) widenings_recall(pipeline, all->model_key, WIDENED_BY_FAULT, g->memory);
   }
   if (!all->list.count) return;
+  if (g->is_partial) reach_back(all, g);
   hash_table by_name = {.memory = g->memory};
   for (size_t i = 0; i < all->list.count; i++) {
     hash128 name = hash_string((hash128){0}, all->list.items[i]->shown.layer);

@@ -228,7 +228,7 @@ static tn_status place(chooser *c) {
     return keep_best(c);
   }
   const tn_units *on_device = plan_for_tensors(c);
-  // Each stage computes again what led to the sizes before it. On another unit that might come out otherwise.
+  // A stage leaves what it keeps on its own side, so the stages had best share one.
   bool is_staged = c->lowered->question || c->job.request->answer_count;
   bool can_time = !p->has_effects && !p->has_open_loops && !is_staged;
   if (!(p->allowed & ~(tn_units)DEVICE_UNITS) || !(p->allowed & (p->allowed - 1)))

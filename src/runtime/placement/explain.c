@@ -8,7 +8,7 @@ struct tn_plan {
   arena memory;
   tn_plan_info info;
   step_list list;
-  tn_layer *layers;
+  ARRAY(tn_layer) layers;
   tn_candidate *candidates;
 };
 
@@ -18,6 +18,7 @@ typedef struct explain_call {
   tn_plan *report;
   specialisation *profile;
   arena scratch;
+  ARRAY(size_t) shown_as; // for each of the graph's layers: its place in the report, plus 1
 } explain_call;
 
 static obstacle ruling(const placement *p, const placed_layer *layer, int unit, arena *memory) {
@@ -73,12 +74,18 @@ static void describe_layers(explain_call *call, const specialisation *s, size_t 
   const placement *p = s->placement;
   layer_place *places = steps_find_layers(&report->list, first_step, p, &call->scratch);
   place_merged_layers(p, places, call->desc.time_steps);
-  size_t *shown_as = ARENA_NEW(&call->scratch, size_t, p->layer_count);
-  report->layers = ARENA_NEW(&report->memory, tn_layer, p->layer_count);
+  while (call->shown_as.count < p->layer_count) ARRAY_PUSH(&call->scratch, call->shown_as, 0);
+  size_t *shown_as = call->shown_as.items;
   for (size_t i = 0; i < p->layer_count; i++) {
     const ir_layer *named = &s->ir->layers.items[i];
     if (!p->layers[i].is_live || !places[i].unit) continue;
-    tn_layer *layer = &report->layers[report->info.layer_count];
+    if (shown_as[i]) { // an earlier stage began it
+      tn_layer *begun = &report->layers.items[shown_as[i] - 1];
+      if (begun->is_measured && places[i].ms > 0) begun->ms += places[i].ms;
+      continue;
+    }
+    ARRAY_PUSH(&report->memory, report->layers, (tn_layer){0});
+    tn_layer *layer = &report->layers.items[report->layers.count - 1];
     tn_type type = p->layers[i].type;
     if (type == TN_TYPE_F32 && report->list.steps.items[places[i].step].shown.type == TN_TYPE_F16)
       type = TN_TYPE_F16;
@@ -93,8 +100,9 @@ static void describe_layers(explain_call *call, const specialisation *s, size_t 
     layer->needs = named->needs;
     describe_options(p, &p->layers[i], layer, &report->memory);
     describe_sources(&p->layers[i], shown_as, layer, &report->memory);
-    shown_as[i] = ++report->info.layer_count;
+    shown_as[i] = report->layers.count;
   }
+  report->info.layer_count = report->layers.count;
 }
 
 static void describe_candidates(tn_plan *report, const specialisation *s) {
@@ -127,6 +135,7 @@ static tn_status add_stage(void *context, specialisation *s, runner *r, const ho
   const tn_explain_desc *desc = &call->desc;
   if (!s) {
     report->list = (step_list){.memory = &report->memory};
+    report->layers.count = call->shown_as.count = 0;
     return TN_OK;
   }
   size_t first_step = report->list.steps.count;
@@ -138,7 +147,7 @@ static tn_status add_stage(void *context, specialisation *s, runner *r, const ho
   if (!report->list.has_gpu_ms) report->info.gpu_ms = NO_TIME;
   if (!report->list.has_encode_us) report->info.encode_us = NO_TIME;
   describe_candidates(report, s);
-  if (!s->question || !r) describe_layers(call, s, first_step);
+  describe_layers(call, s, first_step);
   return TN_OK;
 }
 
@@ -190,7 +199,7 @@ const tn_step *tn_plan_step(const tn_plan *report, size_t index) {
 const tn_layer *tn_plan_layer(const tn_plan *report, size_t index) {
   if (!tn_plan_get_info(report) || index_check(index, report->info.layer_count, "layer") != TN_OK)
     return NULL;
-  return &report->layers[index];
+  return &report->layers.items[index];
 }
 
 const tn_candidate *tn_plan_candidate(const tn_plan *report, size_t index) {

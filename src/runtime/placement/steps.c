@@ -161,8 +161,23 @@ static tn_status count_registers(lister *l, size_t first_step) {
   return TN_OK;
 }
 
+// Stages share the weights that they have in common.
+static void count_weights(step_list *list, const specialisation *s) {
+  const plan *p = s->program->plan;
+  uint64_t bytes = s->weight_bytes;
+  list->weights.memory = list->memory;
+  for (size_t i = 0; p && i < p->tensors.count; i++) {
+    const plan_tensor *tensor = p->tensors.items[i];
+    if (tensor->space == PLAN_WEIGHT &&
+        !hash_table_add(&list->weights, ir_at(p->graph, tensor->value)->key, 1))
+      bytes -= min_i64(bytes, tensor->bytes);
+  }
+  list->totals.weight_bytes += bytes;
+}
+
 static tn_status add_side(lister *l, bool has_copies) {
   const specialisation *s = l->s;
+  count_weights(l->list, s);
   l->named_by = ARENA_NEW(&l->scratch, size_t, s->ir->layers.count);
   has_copies &= s->on_device;
   if (has_copies) add_copy(l, false);
@@ -210,9 +225,8 @@ static tn_status add_stage(void *context) {
   if (s->question) note_wait(l->list);
   totals->step_count = l->list->steps.count;
   totals->units |= s->units;
-  // The stages share one heap, and the last has the weights of them all, or nearly.
+  // The stages share one heap.
   if (heap_bytes > totals->heap_bytes) totals->heap_bytes = heap_bytes;
-  if (s->weight_bytes > totals->weight_bytes) totals->weight_bytes = s->weight_bytes;
   return TN_OK;
 }
 

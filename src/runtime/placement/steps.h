@@ -17,6 +17,7 @@ typedef struct step_list {
   bool shows_all_copies; // else only those of a plan that is split
   bool counts_registers;
   ARRAY(listed_step) steps;
+  hash_table weights;  // of the stages so far, by key
   tn_plan_info totals; // its times are 0 until `has_gpu_ms` and `has_encode_us`
   bool has_gpu_ms, has_encode_us;
 } step_list;

@@ -1,6 +1,7 @@
 // Finds, for each layer, the units that can run it, its cost on each, and the bytes that a cut before it
 // moves.
 #include "ir/block.h"
+#include "plan/traits.h"
 #include "runtime/placement/placement.h"
 
 typedef struct surveyor {
@@ -52,7 +53,7 @@ static void note_source(surveyor *s, uint32_t reader, ir_value operand) {
   placed_layer *layer = &s->p->layers[reader];
   uint32_t source = ir_at(s->graph, operand)->layer;
   enum { LOOKED_BACK = 16 }; // a reader of very many layers may list one twice
-  if (!is_computed(s, operand) || source == reader) return;
+  if (!(is_computed(s, operand) || ir_was_kept(s->graph, operand)) || source == reader) return;
   for (size_t i = 1; i <= layer->sources.count && i <= LOOKED_BACK; i++)
     if (layer->sources.items[layer->sources.count - i] == source) return;
   ARRAY_PUSH(&s->p->memory, layer->sources, source);
@@ -79,6 +80,14 @@ static void note_value(surveyor *s, ir_value v) {
   for (int i = 0; i < node->operand_count; i++) {
     note_source(s, node->layer, node->operands[i]);
     if (ir_at(s->graph, node->operands[i])->layer != node->layer) note_handing_on(s, node->operands[i]);
+  }
+}
+
+static void note_products_of_earlier_stages(surveyor *s) {
+  for (ir_value v = 1; v < s->graph->nodes.count; v++) {
+    const ir_node *node = ir_at(s->graph, v);
+    if (!node->is_constant && (node->op == IR_ATTENTION || node_is_product(s->graph, node)))
+      s->p->layers[node->layer].has_product = true;
   }
 }
 
@@ -161,6 +170,7 @@ static tn_status survey(void *context) {
     if (!is_computed(s, g->outputs.items[i].value)) note_value(s, g->outputs.items[i].value);
     note_handing_on(s, g->outputs.items[i].value);
   }
+  if (g->answers.count) note_products_of_earlier_stages(s);
   note_cuts(s);
   return note_pins(s);
 }

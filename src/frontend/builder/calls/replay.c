@@ -3,6 +3,7 @@
 #include "frontend/builder/calls/excerpt.h"
 #include "frontend/builder/calls/kinds.h"
 #include "ir/block.h"
+#include "ir/constant.h"
 
 // So that a call from a file that lacks some operands or results fails as if they were IR_NONE.
 #define SPARE_VALUES 8
@@ -94,6 +95,17 @@ static void replay_call(replay *r, const call *c, const watcher *w) {
   if (r->request->layer_outputs) note_layer_output(r, c);
 }
 
+// Holds what is still to be read when a call has asked a question.
+static void hold_for_later_calls(replay *r, size_t asker) {
+  const excerpt *e = r->excerpt;
+  for (size_t i = asker; i < e->calls.count; i++) {
+    value_list operands = e->calls.items[i].operands;
+    for (size_t at = 0; at < operands.count; at++) ir_hold(r->graph, r->values[operands.items[at]].value);
+  }
+  for (size_t i = 0; i < e->outputs.count; i++) ir_hold(r->graph, r->values[e->outputs.items[i]].value);
+  for (size_t i = 0; i < r->layer_outputs.count; i++) ir_hold(r->graph, r->layer_outputs.items[i].value);
+}
+
 tn_status excerpt_replay(void *context, const onnx_request *request, ir_graph *g) {
   const excerpt *e = context;
   replay r = {e, request, g, ARENA_NEW(g->memory, replayed_value, e->value_count),
@@ -102,8 +114,10 @@ tn_status excerpt_replay(void *context, const onnx_request *request, ir_graph *g
   for (size_t i = 0; i < e->input_count; i++)
     set_value(&r, (value_id)i + 1,
               ir_input(g, e->ports[i].name, e->ports[i].type, &request->input_shapes[i]));
-  for (size_t i = 0; i < e->calls.count && g->status == TN_OK; i++)
+  for (size_t i = 0; i < e->calls.count && g->status == TN_OK; i++) {
     replay_call(&r, &e->calls.items[i], r.watcher_of[i]);
+    if (g->question) hold_for_later_calls(&r, i);
+  }
   for (size_t i = 0; i < e->outputs.count && g->status == TN_OK; i++)
     ir_output(g, e->ports[e->input_count + i].name, read_value(&r, e->outputs.items[i]));
   for (size_t i = 0; i < r.layer_outputs.count; i++)

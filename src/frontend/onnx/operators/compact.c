@@ -31,9 +31,12 @@ typedef struct counted_size {
   int64_t size; // the count, or -1 if the results are padded
 } counted_size;
 
-static counted_size settle_size(onnx_node *node, ir_value count) {
-  if (onnx_may_pad(node)) return (counted_size){count, -1};
+static counted_size settle_size(onnx_node *node, ir_value count, const ir_value *results,
+                                size_t result_count) {
+  if (onnx_may_pad(node) || onnx_failed(node)) return (counted_size){count, -1};
   const int64_t *answer = ir_known_data(node->graph, count);
+  ir_hold(node->graph, count);
+  onnx_hold_instead(node, results, result_count);
   return (counted_size){count, answer ? *answer : 0};
 }
 
@@ -49,6 +52,10 @@ static void output_counted(onnx_node *node, int index, ir_value bounded, int axi
   onnx_output(node, index, ir_binary(g, IR_CHECK, ir_narrow(g, bounded, axis, 0, counted.size), agrees));
 }
 
+static void output_only_counted(onnx_node *node, ir_value bounded, int axis, ir_value count) {
+  output_counted(node, 0, bounded, axis, settle_size(node, count, &bounded, 1));
+}
+
 // The coordinates of row-major offsets [n] into a shape: [rank, n].
 static ir_value coordinates_of(ir_graph *g, ir_value offsets, const tn_shape *shape) {
   int64_t strides[TN_MAX_RANK] = {0};
@@ -62,8 +69,7 @@ static void lower_non_zero(onnx_node *node) {
   ir_graph *g = node->graph;
   ir_value x = onnx_input(node, 0);
   selection chosen = select_places(g, flattened(g, ir_cast(g, x, TN_TYPE_BOOL)));
-  output_counted(node, 0, coordinates_of(g, chosen.places, ir_shape(g, x)), 1,
-                 settle_size(node, chosen.count));
+  output_only_counted(node, coordinates_of(g, chosen.places, ir_shape(g, x)), 1, chosen.count);
 }
 
 // With no axis, the input is flattened.
@@ -81,7 +87,7 @@ static void lower_compress(onnx_node *node) {
   if (!onnx_require_rank(node, condition, 1, "condition")) return;
   int64_t length = min_i64(ir_dim(g, condition, 0), ir_dim(g, x, axis));
   selection chosen = select_places(g, ir_narrow(g, condition, 0, 0, length));
-  output_counted(node, 0, ir_take(g, x, chosen.places, axis), axis, settle_size(node, chosen.count));
+  output_only_counted(node, ir_take(g, x, chosen.places, axis), axis, chosen.count);
 }
 
 // Each column of [n, columns], sorted by itself.
@@ -152,8 +158,12 @@ static void lower_unique(onnx_node *node) {
   distinct_rows found = find_distinct(g, rows, onnx_flag(node, "sorted", true));
   onnx_output(node, 2, found.inverse);
   if (!onnx_wants_output(node, 0) && !onnx_wants_output(node, 1) && !onnx_wants_output(node, 3)) return;
-  counted_size size = settle_size(node, found.count);
-  output_counted(node, 0, ir_take(g, x, found.firsts, axis), axis, size);
+  ir_value items = ir_take(g, x, found.firsts, axis);
+  ir_value results[] = {items, found.firsts, found.inverse, found.counts};
+  for (int i = 0; i < (int)COUNT_OF(results); i++)
+    if (!onnx_wants_output(node, i)) results[i] = IR_NONE;
+  counted_size size = settle_size(node, found.count, results, COUNT_OF(results));
+  output_counted(node, 0, items, axis, size);
   output_counted(node, 1, found.firsts, 0, size);
   output_counted(node, 3, found.counts, 0, size);
 }
@@ -200,7 +210,7 @@ static void lower_non_max_suppression(onnx_node *node) {
   ir_value places = ir_narrow(g, chosen.places, 0, 0, batch * classes * bound);
   ir_value groups = ir_narrow(g, coordinates_of(g, places, ir_shape(g, scores)), 0, 0, 2);
   ir_value triples = joined(g, groups, ir_unsqueeze(g, ir_gather(g, flattened(g, order), places, 0), 0), 0);
-  output_counted(node, 0, ir_swap_axes(g, triples, 0, 1), 0, settle_size(node, chosen.count));
+  output_only_counted(node, ir_swap_axes(g, triples, 0, 1), 0, chosen.count);
 }
 
 static const onnx_operator operators[] = {
