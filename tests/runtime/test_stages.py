@@ -1,12 +1,20 @@
 """A run whose sizes depend on data goes on from what its earlier stages computed."""
 
+import dataclasses
+import random
+
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import tenon
 from support.command import save_model, tenon_json
 from support.half import assert_right, count_split, error_of, load
+from support.judge import Judge
 from support.nodes import noise
+from support.random_graphs import random_case
+from support.sweep import find_fault
+from support.targets import SWEEP_TARGETS
 from support.text import Text
 
 ROWS, WIDTH = 48, 64
@@ -33,7 +41,8 @@ def choose_rows(result, of, by=None, column="first"):
 def three_stages():
     """`a` skips the second stage, and `y_early` is known in the first."""
     return model(f"""p = MatMul(x, w0) a = Tanh(p) y_early = MatMul(a, w1) {choose_rows("b", "y_early")}
-        c = MatMul(b, w2) {choose_rows("d", "c", column="second")} e = MatMul(d, w3) t = Transpose(a) y = MatMul(e, t)""")
+        c = MatMul(b, w2) {choose_rows("d", "c", column="second")}
+        e = MatMul(d, w3) t = Transpose(a) y = MatMul(e, t)""")
 
 
 def count_steps(pipeline, inputs, word):
@@ -206,3 +215,25 @@ def test_a_failed_stage_leaves_the_next_run_clean(device):
     with pytest.raises(tenon.ArgumentError, match='"y"'):
         pipeline.run(case.inputs | {"place": np.array([ROWS])})
     assert_right(pipeline, case, 1e-5)
+
+
+def with_questions(seed):
+    """A random graph that asks how many numbers some of its values have, which rounding does not change."""
+    case = random_case(seed)
+    asked = random.Random(seed).sample(case.results, min(3, len(case.results)))
+    nodes = []
+    for node in case.nodes:
+        nodes.append(node)
+        for name in set(node.output) & set(asked):
+            nodes += [
+                helper.make_node("Cast", [name], [f"{name}_wide"], to=TensorProto.FLOAT),
+                helper.make_node("Flatten", [f"{name}_wide"], [f"{name}_flat"], axis=0),
+                helper.make_node("Equal", [f"{name}_flat"] * 2, [f"{name}_flags"]),
+                helper.make_node("NonZero", [f"{name}_flags"], [f"{name}_places"]),
+            ]
+    return dataclasses.replace(case, nodes=nodes, outputs=case.outputs + [f"{name}_places" for name in asked])
+
+
+@pytest.mark.parametrize(("unit", "seed"), [("cpu", seed) for seed in range(20)] + [("gpu", 20)])
+def test_a_random_graph_gives_the_same_in_stages(devices, unit, seed):
+    assert find_fault(devices, SWEEP_TARGETS[unit], Judge(with_questions(seed))) is None
