@@ -21,7 +21,8 @@ from ..device import Device, default_device
 from ..model import CompileOptions, compile_desc
 from . import arithmetic, layers, movement, recompute  # noqa: F401 (the first three register their rules)
 from .caches import changed_inputs, give_only_rows, write_caches
-from .decompositions import check_classes, decompositions
+from .decompositions import decompositions
+from .functions import mend_functions
 from .lowering import obstacle
 from .nodes import is_random, is_size, is_view
 from .segment import FallbackWarning, Segment
@@ -112,7 +113,7 @@ def backend(
     wide: CompileOptions = given | {"precision": "model"} if given.get("precision") == "fp16" else given
     inference: list[fx.GraphModule] = []
     trainer = functools.partial(compiler, made=[], keeps_weights=False, options=wide)
-    check_classes(module)
+    mend_functions(module)
     wrapped = aot_autograd(
         inference_compiler=functools.partial(compiler, made=inference, keeps_weights=True, options=given),
         fw_compiler=trainer,

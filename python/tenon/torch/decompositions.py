@@ -1,4 +1,6 @@
-"""Spells PyTorch's operators in its core ones. Its own spellings leave out the checks that eager makes of data."""
+"""Spells PyTorch's operators in its core ones. Its own spellings leave out the checks that eager makes of data,
+and some take NaN elsewhere.
+"""
 
 import functools
 import math
@@ -6,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 from .lowering import lowers
@@ -46,6 +48,22 @@ def _nll_loss(spelled: Callable[..., Any], x: Tensor, target: Tensor, weight: An
     return spelled(x, checked.masked_fill(is_ignored, ignored), weight, how, ignored)
 
 
+def _nll_loss_back(spelled: Callable[..., Any], seed: Tensor, x: Tensor, target: Tensor, *args: Any) -> Any:
+    """The other classes get 0, and not 0 times the seed or their weight."""
+    axis = min(x.dim() - 1, 1)
+    classes = torch.arange(x.shape[axis], device=x.device).reshape(-1, *[1] * (x.dim() - 1 - axis))
+    return torch.where(classes == target.unsqueeze(axis), spelled(seed, x, target, *args), 0)
+
+
+def _smooth_l1_loss_back(spelled: Callable[..., Any], seed: Tensor, x: Tensor, target: Tensor, *args: Any) -> Any:
+    return torch.where((x - target).isnan(), math.nan, spelled(seed, x, target, *args))
+
+
+def _softmax_back(_: object, seed: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    seed, y = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (seed, y))
+    return (y * (seed - (seed * y).sum(dim, keepdim=True))).to(dtype).contiguous()
+
+
 def _binary_cross_entropy(spelled: Callable[..., Any], x: Tensor, target: Tensor, *args: Any, **options: Any) -> Any:
     return spelled(within(x, 0, 1, "Input"), within(target, 0, 1, "Target"), *args, **options)
 
@@ -75,6 +93,10 @@ def _linspace(spelled: Callable[..., Any], *args: Any, dtype: torch.dtype | None
 MENDS: dict[Any, Callable[..., Any]] = {
     aten.nll_loss_forward.default: _nll_loss,
     aten.nll_loss2d_forward.default: _nll_loss,
+    aten.nll_loss_backward.default: _nll_loss_back,
+    aten.nll_loss2d_backward.default: _nll_loss_back,
+    aten.smooth_l1_loss_backward.default: _smooth_l1_loss_back,
+    aten._softmax_backward_data.default: _softmax_back,
     aten.binary_cross_entropy.default: _binary_cross_entropy,
     aten.bernoulli.default: _bernoulli,
     aten.max_unpool2d.default: _unpool,
@@ -99,15 +121,3 @@ def decompositions() -> dict[Any, Any]:
     table.pop(aten.bernoulli.p, None)
     table |= {target: functools.partial(mend, table[target]) for target, mend in MENDS.items() if target in table}
     return table | {aten.native_dropout.default: _dropout}
-
-
-def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    last = torch.iinfo(torch.int64).max if num_classes == -1 else num_classes - 1
-    return torch.nn.functional.one_hot(within(tensor, 0, last, "Class"), num_classes)
-
-
-def check_classes(traced: fx.GraphModule) -> None:
-    """PyTorch spells one_hot before it looks in any table."""
-    for node in traced.graph.find_nodes(op="call_function", target=torch.nn.functional.one_hot):
-        node.target = _one_hot
-        traced.recompile()

@@ -1,5 +1,6 @@
 """ATen's products, pools, normalisations and attention. A backward operator is the gradient of its forward one."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -55,16 +56,40 @@ def _pool(c: Lowering, kind: str, count: int, x: Value, size: list[int], **attri
     return [y.reshape(y.shape[2 - ahead :]) for y in pooled]
 
 
-def _max_pool(rank: int) -> Callable[..., Any]:
-    def lower(
-        c: Lowering, x: Value, size: Ints, stride: Ints = (), padding: Ints = (0,), dilation: Ints = (1,),
-        ceil_mode: bool = False, _indices: object = None,
-    ) -> tuple[Value, Value]:  # fmt: skip
-        options = _steps(rank, stride or size, padding, dilation) | {"ceil_mode": int(ceil_mode)}
-        (y,), (_, places) = (_pool(c, "MaxPool", n, x, _each_axis(size, rank), **options) for n in (1, 2))
-        return y, c.op("Mod", places, c.cast(math.prod(x.shape[-rank:]), torch.int64))
+def _maxima(
+    rank: int, c: Lowering, count: int, x: Value, size: Ints, stride: Ints = (), padding: Ints = (0,),
+    dilation: Ints = (1,), ceil_mode: bool = False, _indices: object = None,
+) -> Value:  # fmt: skip
+    """Gives the values for a count of 1, and their places for 2."""
+    options = _steps(rank, stride or size, padding, dilation) | {"ceil_mode": int(ceil_mode)}
+    return _pool(c, "MaxPool", count, x, _each_axis(size, rank), **options)[-1]
 
-    return lower
+
+def _places_of_nan(rank: int, c: Lowering, x: Value) -> Value:
+    """Other elements have -1. In PyTorch a window's last NaN wins, which has the largest of these."""
+    plane = x.shape[-rank:]
+    places = c.op("Range", *(c.cast(n, torch.int64) for n in (0, math.prod(plane), 1))).reshape(plane)
+    dtype = torch.float32 if math.prod(plane) <= 2**24 else torch.float64
+    return c.op("Where", c.op("IsNaN", x), c.cast(places, dtype), c.cast(-1, dtype))
+
+
+def _max_pool(rank: int, c: Lowering, x: Value, *args: Any, **options: Any) -> tuple[Value, Value]:
+    y, places = (_maxima(rank, c, count, x, *args, **options) for count in (1, 2))
+    places = c.op("Mod", places, c.cast(math.prod(x.shape[-rank:]), torch.int64))
+    if not c.dtype.is_floating_point:
+        return y, places
+    last = _maxima(rank, c, 1, _places_of_nan(rank, c, x), *args, **options)
+    return y, c.op("Where", c.op("IsNaN", y), c.cast(last, torch.int64), places)
+
+
+def _max_pool_back(rank: int, c: Lowering, seed: Value, x: Value, *options: Any) -> Value:
+    def pool(x: Value) -> Value:
+        return _maxima(rank, c, 1, x, *options)
+
+    is_nan, zero, places = c.op("IsNaN", pool(x)), c.cast(0, c.dtype), _places_of_nan(rank, c, x)
+    (to_numbers,) = c.gradients(pool, c.op("Where", is_nan, zero, seed), x)
+    (to_nan,) = c.gradients(pool, c.cast(c.op("Where", is_nan, seed, zero), c.dtype_of(places)), places)
+    return c.op("Add", to_numbers, c.cast(to_nan, c.dtype))
 
 
 def _average_pool(rank: int) -> Callable[..., Any]:
@@ -88,9 +113,10 @@ def _backward(forward: Callable[..., Any]) -> Callable[..., Value]:
 
 
 for _rank in (2, 3):
-    for _name, _forward in (("max_pool{}d_with_indices", _max_pool(_rank)), ("avg_pool{}d", _average_pool(_rank))):
-        lowers(_name.format(_rank))(_forward)
-        lowers(_name.format(_rank) + "_backward")(_backward(_forward))
+    lowers(f"max_pool{_rank}d_with_indices")(functools.partial(_max_pool, _rank))
+    lowers(f"max_pool{_rank}d_with_indices_backward")(functools.partial(_max_pool_back, _rank))
+    lowers(f"avg_pool{_rank}d")(_average_pool(_rank))
+    lowers(f"avg_pool{_rank}d_backward")(_backward(_average_pool(_rank)))
 
 
 @lowers("_adaptive_avg_pool2d")
