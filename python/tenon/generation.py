@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+import numpy as np
+
 from ._library import Handle, check, ffi, found, items, lib, struct
 from ._run import run_desc, seed_bits
 from .device import Device, default_device, unit_names
@@ -138,6 +140,9 @@ class Generation(Handle):
 
         if unknown := sampling.keys() - Sampling.__annotations__.keys():
             raise TypeError(f"{min(unknown)!r} is not an option. They are {', '.join(Sampling.__annotations__)}.")
+        ids = list(ids)
+        if any(np.ndim(each) for each in ids):
+            raise ArgumentError("the ids are a batch, and a text has one row. Start a text for each prompt, unpadded.")
         seed = sampling.get("seed")
         desc = struct(
             "tn_generate_desc",

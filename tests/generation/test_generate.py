@@ -81,6 +81,7 @@ def test_mistakes_leave_the_text_usable(generator_of, units):
         ([3, WORDS], {}, ValueError, f"id {WORDS} is out of range"),
         ([-1], {}, ValueError, "id -1 is out of range"),
         (PROMPT[:13], {}, tenon.LimitError, "13 more ids don't fit"),
+        ([[1, 2], [3]], {}, ValueError, "a text for each prompt"),
         ([1], {"top_p": 1.5}, ValueError, "top_p"),
         ([1], {"heat": 1}, TypeError, "heat"),
     ]:
