@@ -32,12 +32,22 @@ SMALL: dict[str, tuple[str, tuple[int, ...]]] = {
     "interpolator-small": ("interpolator", (1, 6, 32, 48)),
     "unet-small": ("unet", (1, 4, 8, 8)),
     "lstm-small": ("lstm", (1, 12, 256)),
+    "whisper-small": ("whisper-96-frames", (1, 80, 96)),
     "llama-small": ("llama", (1, 16)),
     "decoder-small": ("decoder", (1, 4, 4, 4)),
     "depth-small": ("depth", (1, 3, 56, 56)),
 }
 
+# Fewer of the layers that repeat, at their full sizes. These export in seconds, so tests guard their plans.
+SHORT: dict[str, tuple[str, tuple[int, ...]]] = {
+    "unet-short": ("unet-2-levels", (2, 4, 64, 64)),
+    "whisper-short": ("whisper-2-layers", (1, 80, 3000)),
+    "llama-short": ("llama-2-layers", (1, 512)),
+    "decoder-short": ("decoder-1-block", (1, 4, 64, 64)),
+    "depth-short": ("depth-4-layers", (1, 3, 518, 518)),
+}
+
 # The model of `make demo`, on its photograph. Its weights come from the model hub.
 TRAINED: dict[str, tuple[str, tuple[int, ...]]] = {"resnet50-trained": ("trained-resnet50", (1, 3, 224, 224))}
 
-CASES = TRAINED | FULL_SIZE | OTHER_KINDS | SMALL
+CASES = TRAINED | FULL_SIZE | OTHER_KINDS | SMALL | SHORT

@@ -1,5 +1,7 @@
 """The two halves of a latent diffusion model, with Stable Diffusion's layers and widths."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -66,15 +68,16 @@ class Stage(nn.Module):
 class UNet(nn.Module):
     """One stage a level, so that it fits one ONNX file. The time and the text vary with the one input."""
 
-    def __init__(self) -> None:
+    def __init__(self, widths: tuple[int, ...] = (320, 640, 1280)) -> None:
         super().__init__()
+        top, levels = widths[0], list(pairwise(widths))
         self.time, self.text = nn.Parameter(torch.randn(1, TIME_WIDTH)), nn.Parameter(torch.randn(TEXT_SHAPE))
-        self.first, self.last = nn.Conv2d(4, 320, 3, padding=1), normalised_conv(320, 4)
-        self.down = nn.ModuleList([Stage(320, 320), Stage(320, 640)])
-        self.halve = nn.ModuleList(nn.Conv2d(width, width, 3, 2, 1) for width in (320, 640))
-        self.middle = Stage(640, 1280)
-        self.double_size = nn.ModuleList([doubling(1280), doubling(640)])
-        self.up = nn.ModuleList([Stage(1920, 640), Stage(960, 320)])
+        self.first, self.last = nn.Conv2d(4, top, 3, padding=1), normalised_conv(top, 4)
+        self.down = nn.ModuleList(Stage(before, width) for before, width in [(top, top), *levels[:-1]])
+        self.halve = nn.ModuleList(nn.Conv2d(width, width, 3, 2, 1) for width in widths[:-1])
+        self.middle = Stage(*levels[-1])
+        self.double_size = nn.ModuleList(doubling(below) for _, below in reversed(levels))
+        self.up = nn.ModuleList(Stage(below + width, width) for width, below in reversed(levels))
 
     def forward(self, x: Tensor) -> Tensor:
         level = x.mean((1, 2, 3))[:, None]
@@ -90,13 +93,13 @@ class UNet(nn.Module):
 
 
 class ImageDecoder(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, blocks: int = 3) -> None:
         super().__init__()
         self.first = nn.Sequential(nn.Conv2d(4, 512, 3, padding=1), Residual(512, 512))
         self.norm, self.attention = nn.GroupNorm(32, 512), Attention(512, 1, 512)
         layers: list[nn.Module] = [Residual(512, 512)]
         for before, width in [(512, 512), (512, 512), (512, 256), (256, 128)]:
-            layers += [Residual(before, width), Residual(width, width), Residual(width, width), doubling(width)]
+            layers += [Residual(before, width), *(Residual(width, width) for _ in range(blocks - 1)), doubling(width)]
         self.rest = nn.Sequential(*layers[:-1], normalised_conv(128, 3))
 
     def forward(self, x: Tensor) -> Tensor:

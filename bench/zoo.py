@@ -89,22 +89,29 @@ class Called(nn.Module):
         return self.call(self.model, x)
 
 
-def whisper_encoder() -> nn.Module:
-    config = transformers.WhisperConfig(d_model=512, encoder_layers=6, encoder_attention_heads=8, encoder_ffn_dim=2048)
+def whisper_encoder(layers: int = 6, frames: int = 3000) -> nn.Module:
+    """Whisper-base's sizes."""
+    sizes = {"d_model": 512, "encoder_attention_heads": 8, "encoder_ffn_dim": 2048}
+    config = transformers.WhisperConfig(encoder_layers=layers, max_source_positions=frames // 2, **sizes)
     encoder = transformers.models.whisper.modeling_whisper.WhisperEncoder(config)
     return Called(encoder, lambda model, x: model(x).last_hidden_state)
 
 
-def llama_prompt() -> nn.Module:
+def llama_prompt(layers: int = 30) -> nn.Module:
     """SmolLM2-135M's sizes. It gives the scores of the next token."""
     sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
-    config = transformers.LlamaConfig(vocab_size=49152, num_hidden_layers=30, use_cache=False, **sizes)
+    config = transformers.LlamaConfig(vocab_size=49152, num_hidden_layers=layers, use_cache=False, **sizes)
     return Called(transformers.LlamaForCausalLM(config), lambda model, ids: model(ids, logits_to_keep=1).logits)
 
 
-def depth() -> nn.Module:
+def depth(layers: int = 12) -> nn.Module:
     """Depth Anything's small form. Its last ReLU is left out, since it would hide half of a seeded result."""
-    estimator = transformers.DepthAnythingForDepthEstimation(transformers.DepthAnythingConfig())
+    config = transformers.DepthAnythingConfig()
+    backbone = config.backbone_config.to_dict() | {"num_hidden_layers": layers, "out_features": None}
+    config.backbone_config = transformers.Dinov2Config(
+        **backbone | {"out_indices": list(range(layers - 3, layers + 1))}
+    )
+    estimator = transformers.DepthAnythingForDepthEstimation(config)
     estimator.head.activation2 = nn.Identity()
     return Called(estimator, lambda model, x: model(x).predicted_depth)
 
@@ -124,6 +131,12 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
     "llama": llama_prompt,
     "decoder": diffusion.ImageDecoder,
     "depth": depth,
+    "whisper-96-frames": lambda: whisper_encoder(frames=96),
+    "unet-2-levels": lambda: diffusion.UNet((320, 640)),
+    "decoder-1-block": lambda: diffusion.ImageDecoder(1),
+    "whisper-2-layers": lambda: whisper_encoder(2),
+    "llama-2-layers": lambda: llama_prompt(2),
+    "depth-4-layers": lambda: depth(4),
 }
 
 
@@ -146,8 +159,8 @@ def build(case: str) -> tuple[nn.Module, Tensor]:
     return model.eval(), x
 
 
-def export_model(model: nn.Module, x: Tensor, path: Path | str) -> None:
-    torch.onnx.export(model, (x,), path, input_names=["input"], external_data=False, verbose=False)
+def export_model(model: nn.Module, x: Tensor, path: Path | str, *, dynamo: bool = True) -> None:
+    torch.onnx.export(model, (x,), path, input_names=["input"], dynamo=dynamo, external_data=False, verbose=False)
 
 
 @torch.no_grad()

@@ -22,21 +22,52 @@ PLANS = {
     "bert-s128-b32": (85, 84, 32 * 128 * (3072 + 768 + 768)),
 }
 
+# The other kinds, most with fewer of their layers. Dispatches, barriers and MiB of heap, as they are today.
+OTHER_PLANS = {
+    "interpolator-1080p": (65, 53, 175.4),
+    "unet-short": (111, 100, 75.8),
+    "lstm-s200-b1": (38, 10, 2.4),
+    "whisper-short": (18, 16, 8.8),
+    "llama-short": (23, 19, 4.2),
+    "decoder-short": (101, 98, 512.1),
+    "depth-short": (81, 62, 32.8),
+}
 
-@pytest.mark.parametrize("case", PLANS)
-def test_the_plan_has_not_grown(case, tmp_path):
-    model = tmp_path / "model.onnx"
+# The newer exporter takes 20 s to trace an LSTM step by step, and then writes the same node as the older one.
+EXPORT = """
+import sys, zoo
+for case in sys.argv[2:]:
+    zoo.export_model(*zoo.build(case), f"{sys.argv[1]}/{case}.onnx", dynamo=not case.startswith("lstm"))
+"""
+
+
+def export(folder, *cases):
     python = os.environ.get("TENON_TORCH_PYTHON", sys.executable)
-    export = "import sys, zoo; zoo.export_model(*zoo.build(sys.argv[1]), sys.argv[2])"
-    subprocess.run([python, "-c", export, case, model], cwd=ROOT / "bench", check=True)
+    subprocess.run([python, "-c", EXPORT, folder, *cases], cwd=ROOT / "bench", check=True)
+
+
+def assert_plan_within(model, dispatches, barriers, heap_bytes):
     explain = [TENON, "explain", model, "--units", "gpu,matrix", "--precision", "fp16", "--json"]
     plan = json.loads(subprocess.run(explain, capture_output=True, check=True).stdout)
     model.unlink()
-
-    dispatches, barriers, live_elements = PLANS[case]
-    assert plan["dispatches"] <= dispatches + 1  # the verdict of the watches
-    assert plan["barriers"] <= barriers
-    assert plan["host_waits"] == 0
-    assert plan["heap_bytes"] <= 1.15 * 2 * live_elements
+    assert plan["dispatches"] <= dispatches, model.stem
+    assert plan["barriers"] <= barriers, model.stem
+    assert plan["host_waits"] == 0, model.stem
+    assert plan["heap_bytes"] <= 1.15 * heap_bytes, model.stem
     products = [step for step in plan["steps"] if step["kernel"].startswith(("conv", "matmul", "attention"))]
-    assert {step["unit"] for step in products} == {"matrix"}
+    assert {step["unit"] for step in products} == {"matrix"}, model.stem
+
+
+@pytest.mark.parametrize("case", PLANS)
+def test_the_plan_has_not_grown(case, tmp_path):
+    export(tmp_path, case)
+    dispatches, barriers, live_elements = PLANS[case]
+    verdict_of_watches = 1
+    assert_plan_within(tmp_path / f"{case}.onnx", dispatches + verdict_of_watches, barriers, 2 * live_elements)
+
+
+def test_the_plans_of_other_kinds_have_not_grown(tmp_path):
+    """One process exports them all, since it takes as long to start as to export one."""
+    export(tmp_path, *OTHER_PLANS)
+    for case, (dispatches, barriers, mebibytes) in OTHER_PLANS.items():
+        assert_plan_within(tmp_path / f"{case}.onnx", dispatches, barriers, mebibytes * 2**20)
