@@ -66,3 +66,21 @@ def test_unique_counts_all_nans_as_one(run):
     x = np.array([np.nan, 1, -np.inf, np.nan, 1], np.float32)
     node = Node("Unique", 11, x, outputs=4)
     assert_same(run(node.model, node.inputs), np.unique(x, return_index=True, return_inverse=True, return_counts=True))
+
+
+def test_suppression_goes_on_as_far_as_each_line_needs(devices, target):
+    """Crowds hide all but a few of the best boxes, so each class finds its last one at another depth."""
+    count, random = 9000, np.random.default_rng(0)
+    corners = random.random((2, count, 2), np.float32)
+    boxes = np.concatenate([corners, corners + 0.1], 2)
+    scores = np.broadcast_to(np.arange(count, 0, -1, dtype=np.float32), (2, 4, count)).copy()
+    boxes[0, :1000] = boxes[0, :10].repeat(100, 0)
+    boxes[1, :8990] = boxes[1, :10].repeat(899, 0)
+    scores[:, 1] = random.permutation(count)
+    scores[:, 2, 300:] = 0
+    scores[:, 3] = 0
+    node = Node("NonMaxSuppression", 11, boxes, scores, [25], [0.3], [0.5])
+    with devices.compile(target, node.model) as pipeline:
+        assert_same(run_guarded(pipeline, node.inputs), node.on_onnx_runtime())
+        pieces = sum("suppress" in step.kernel for step in pipeline.explain(node.inputs).steps)
+    assert pieces == (1 if target.units == "cpu" else 4)

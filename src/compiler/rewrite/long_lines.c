@@ -1,4 +1,5 @@
-// The sort kernel compares all pairs, and the scan kernel gives a line one workgroup. Long lines need more.
+// The sort kernel compares all pairs, the scan kernel gives a line one workgroup, and the suppress kernel
+// goes on to a line's end. Long lines need more.
 #include "compiler/rewrite/long_lines.h"
 
 #include "base/number.h"
@@ -10,6 +11,8 @@
 #define MOST_DIGIT_BITS 7
 #define LONG_SCAN 65536
 #define SCAN_PIECE 1024
+#define FEWEST_BOXES 256 // in a piece
+#define PIECE_GROWTH 4
 
 // [lines, pieces, piece]
 static ir_value in_pieces(ir_graph *g, ir_value lines, int64_t piece, ir_value fill) {
@@ -119,9 +122,57 @@ static ir_value scan_long_lines(ir_graph *g, const ir_node *node) {
   return ir_cast(g, from_lines(g, lines, x, node->scan.axis), node->type);
 }
 
+typedef struct survivors {
+  ir_value boxes; // [lines, most, 4]
+  ir_value count; // [lines, 1], which may be above `most`
+} survivors;
+
+// The first `most` that stay. The others all go to one spare slot.
+static survivors first_survivors(ir_graph *g, ir_value boxes, ir_value stays, int64_t most) {
+  int64_t length = ir_dim(g, stays, 1);
+  ir_value running = ir_scan(g, ir_cast(g, stays, TN_TYPE_I32), IR_COMBINE_SUM, 1);
+  ir_value has_room = ir_binary(g, IR_AND, stays, with_integer(g, IR_LESS_EQUAL, running, most));
+  ir_value places = ir_put(g, ir_full(g, TN_TYPE_I32, SHAPE(ir_dim(g, stays, 0), most + 1), 0),
+                           ir_select(g, has_room, running, ir_integer(g, TN_TYPE_I32, 0)),
+                           ir_broadcast(g, count_along(g, TN_TYPE_I32, length, 1, 2), ir_shape(g, stays)), 1);
+  return (survivors){ir_gather(g, boxes, ir_unsqueeze(g, ir_narrow(g, places, 1, 1, most), 2), 1),
+                     ir_narrow(g, running, 1, length - 1, 1)};
+}
+
+// Takes the boxes in pieces that grow, each behind those that have stayed so far. A piece that comes after
+// the last that is needed has no candidates, so the kernel compares nothing in it.
+static ir_value suppress_long_lines(ir_graph *g, const ir_node *node) {
+  int64_t length = node->shape.dims[1], most = node->most;
+  int64_t end = max_i64(FEWEST_BOXES, PIECE_GROWTH * most);
+  if (most < 1 || end > length / PIECE_GROWTH) return IR_NONE;
+  ir_value all_boxes = node->operands[0], all_candidates = node->operands[1], limit = node->operands[2];
+  ir_value boxes = ir_narrow(g, all_boxes, 1, 0, end);
+  ir_value stays = ir_suppress(g, boxes, ir_narrow(g, all_candidates, 1, 0, end), limit, most);
+  ARRAY(ir_value) results = {0};
+  ARRAY_PUSH(g->memory, results, stays);
+  while (end < length) {
+    // The last piece takes in a short remainder.
+    int64_t start = end, size = (2 * PIECE_GROWTH * end > length ? length : PIECE_GROWTH * end) - start;
+    end = start + size;
+    survivors before = first_survivors(g, boxes, stays, most);
+    ir_value is_there = ir_less(g, count_along(g, TN_TYPE_I32, most, 1, 2), before.count);
+    ir_value fresh = ir_narrow(g, all_candidates, 1, start, size);
+    ir_value has_fresh =
+        ir_cast(g, ir_reduce(g, ir_cast(g, fresh, TN_TYPE_I32), IR_COMBINE_MAX, 1u << 1), TN_TYPE_BOOL);
+    ir_value goes_on = ir_binary(g, IR_AND, has_fresh, with_integer(g, IR_LESS, before.count, most));
+    ir_value candidates = ir_binary(g, IR_AND, goes_on, ir_concat(g, (ir_value[]){is_there, fresh}, 2, 1));
+    boxes = ir_concat(g, (ir_value[]){before.boxes, ir_narrow(g, all_boxes, 1, start, size)}, 2, 1);
+    ir_value added = ir_narrow(g, ir_suppress(g, boxes, candidates, limit, most), 1, most, size);
+    stays = ir_concat(g, (ir_value[]){is_there, added}, 2, 1);
+    ARRAY_PUSH(g->memory, results, added);
+  }
+  return ir_concat(g, results.items, results.count, 1);
+}
+
 static ir_value cut_lines(rewriter *r, ir_value v) {
   const ir_node *node = ir_at(r->graph, v);
   if (node->op == IR_SORT) return sort_long_lines(r->graph, node);
+  if (node->op == IR_SUPPRESS) return suppress_long_lines(r->graph, node);
   return node->op == IR_SCAN ? scan_long_lines(r->graph, node) : IR_NONE;
 }
 
