@@ -33,6 +33,7 @@ GPUS = {
     "nvk-turing": Gpu("nouveau", "nouveau", {"NOUVEAU_CHIPSET": "162"}),
     "apple-m1": Gpu("asahi", "asahi", {}),
 }
+USUAL = [*FULL_SIZE, "llama-s512-b1"]
 HEADINGS = ["GPU", "Case", "Steps", "On `matrix`", "Most registers", "Steps that spill", "Most spills"]
 
 
@@ -40,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help=f"or an .onnx file of fixed shapes (default: {', '.join(FULL_SIZE)})")
+    add("cases", nargs="*", metavar="CASE", help=f"or an .onnx file of fixed shapes (default: {', '.join(USUAL)})")
     add("--gpu", action="append", choices=GPUS, help="may be repeated (default: all that are installed)")
     add(
         "--root",
@@ -97,7 +98,7 @@ def main() -> int:
             print(f"{name}: its driver or its shim is not installed", file=sys.stderr)
             failures += bool(args.gpu)
             continue
-        for case in args.cases or FULL_SIZE:
+        for case in args.cases or USUAL:
             flags = ["--json", "--units", "gpu,matrix", "--placement", "estimate", "--precision", args.precision]
             plan = processes.run(
                 [*launch[0], args.tenon, "explain", model_of(case, args), *flags], args.timeout, launch[1]

@@ -38,6 +38,7 @@ static tn_status find_key(void *context, size_t index, int worker) {
   kernel k;
   TRY(generate(work, step, 0, &work->scratch[worker], &k));
   hash128 key = hash_string(hash_string(work->device->physical.driver_key, "spills"), k.outline);
+  key = hash_string(key, tn_version()); // another release's variants may differ
   work->keys[index] = work->job->history ? key : hash_bytes(key, k.sizes, k.size_count * sizeof *k.sizes);
   return TN_OK;
 }

@@ -7,6 +7,8 @@
 
 extern const char glsl_reduce_total[], glsl_reduce[];
 
+#define LANE_REGISTERS 12
+
 typedef struct reduction {
   walk places, taps;
   bool along_taps; // the lanes are taps of one result, not one tap of many
@@ -88,7 +90,10 @@ static reduction best_arrangement(shader *s, expr *identity) {
   if (texel_axis >= 0)
     return (reduction){walk_padded(shape, all_axes(shape), texel_axis, TEXEL_CHANNELS), tap_walk(s, 1), false,
                        TEXEL_CHANNELS};
-  reduction wide = arrange(s, natural_lanes(s)), narrow = arrange(s, 1);
+  // A driver may start the loads of all the taps at once.
+  int lanes = natural_lanes(s);
+  while (lanes > 1 && lanes * LANE_REGISTERS > s->registers) lanes /= 2;
+  reduction wide = arrange(s, lanes), narrow = arrange(s, 1);
   site places[MAX_LANES];
   expr *terms[MAX_LANES];
   make_terms(s, &narrow, narrow.taps.vectors, identity, places, terms);
@@ -116,10 +121,6 @@ kernel generate_reduce(shader *s) {
                      : trips % 7 == 0  ? 7
                      : trips % 5 == 0  ? 5
                                        : 4;
-
-  // The driver starts all the loads of an unrolled trip at once.
-  int64_t most = max_i64(1, s->registers / 10);
-  if (unrolled > most) unrolled = divide_up(trips, divide_up(trips, most));
 
   site places[MAX_LANES];
   expr *terms[MAX_LANES];
