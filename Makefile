@@ -17,14 +17,14 @@ demo: configure
 	@$(ENV) cmake --build --preset default --target tenon_cli
 	@demo/run
 
-# Among them is the header that the VapourSynth plug-in needs.
+# Among them are the header that the VapourSynth plug-in needs, and the packages whose types mypy reads.
 test-tools:
 	@scripts/setup test
 
 test: test-tools all
 	@$(ENV) python scripts/run_tests.py --quiet $(TEST_FLAGS)
 
-lint: all
+lint: test-tools all
 	@scripts/setup lint
 	@$(ENV) scripts/lint
 
