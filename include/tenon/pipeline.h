@@ -92,10 +92,10 @@ typedef struct tn_compile_desc {
   const struct tn_image_binding *images; // the inputs and outputs that are images: see <tenon/image.h>
   size_t image_count;
 
-  // These three count in the fp16 and int8 precisions. The compile runs the samples, and widens the layers
-  // whose range fp16 lacks. With a tolerance, it also finds layers to give more digits, until no output is
-  // further from what it is without fp16 than that share of its largest element. The answer is kept in the
-  // cache folder. A graph that assigns variables takes no samples.
+  // These three are ignored in the fp32 precision. The compile runs the samples, and widens the layers
+  // whose range fp16 lacks. With a tolerance, in the fp16 and int8 precisions, it also finds layers to give
+  // more digits, until no output is further from what it is without fp16 than that share of its largest
+  // element. The answer is kept in the cache folder. A graph that assigns variables takes no samples.
   const tn_sample *samples;
   size_t sample_count;
   double tolerance;

@@ -7,6 +7,7 @@ from onnx import ModelProto, TensorProto
 from support.half import assert_on_matrix, error_of, load
 from support.nodes import Node, label, noise, on_onnx_runtime
 from support.targets import Target
+from tenon import Tensor
 
 OWN_TYPES = [Target("cpu"), Target("gpu"), Target("gpu,matrix")]
 
@@ -93,3 +94,11 @@ def test_ordinary_data_keeps_its_products_in_fp16(forgetful, node):
     assert error_of(pipeline.run(node.inputs)[0], in_fp32(node)[0]) < 1e-2
     assert_on_matrix(pipeline, node.inputs)
     assert pipeline.widenings == []
+
+
+def test_samples_settle_a_factor_before_a_pass_is_submitted(forgetful):
+    node = projected(scale=300)
+    pipeline = load(node, forgetful, precision="model", samples=[node.inputs])
+    arguments = pipeline.bind({name: Tensor(x, forgetful) for name, x in node.inputs.items()})
+    arguments.submit()
+    assert error_of(arguments.outputs[0].numpy(), in_fp32(node)[0]) < 3e-3

@@ -184,7 +184,8 @@ static tn_status study_samples(void *context) {
   s->expected = ARENA_NEW(&s->memory, tn_result *, s->desc->sample_count);
   TRY(run_samples(s, s->found, &s->plans[0]));
   progress meter = {s->desc->on_progress, s->desc->user, s->trial->cache_lock};
-  return s->desc->tolerance > 0 && s->plans[0]->units & DEVICE_UNITS ? meet_tolerance(s, &meter) : TN_OK;
+  bool has_tolerance = s->desc->tolerance > 0 && precision_narrows(s->desc->precision);
+  return has_tolerance && s->plans[0]->units & DEVICE_UNITS ? meet_tolerance(s, &meter) : TN_OK;
 }
 
 // It takes any shape, with tensors for images, and stays on the device where it can.
@@ -215,7 +216,7 @@ static tn_status check_samples(const tn_compile_desc *desc) {
 
 tn_status widenings_from_samples(tn_pipeline *pipeline, const tn_compile_desc *desc, tn_pipeline **trial) {
   TRY(check_samples(desc));
-  if (!desc->sample_count || !precision_narrows(desc->precision)) return TN_OK;
+  if (!desc->sample_count || desc->precision == TN_PRECISION_FP32) return TN_OK;
   tn_compile_desc options = describe_trial(desc);
   TRY(tn_compile(pipeline->base.device, pipeline->graph, &options, trial));
   (*trial)->runs_samples = true;
