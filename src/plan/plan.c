@@ -1,5 +1,6 @@
 #include "plan/plan.h"
 
+#include "base/number.h"
 #include "base/type.h"
 
 #include <stdlib.h>
@@ -114,6 +115,6 @@ bool plan_can_replace(const plan *p, const plan_step *step, ir_value old, arena 
 
 uint64_t plan_extend_heap(plan *p, uint64_t bytes) {
   uint64_t offset = plan_fit_in_piece(p->piece_bytes, p->heap_bytes, bytes);
-  p->heap_bytes = offset + (bytes + PLAN_ALIGNMENT - 1) / PLAN_ALIGNMENT * PLAN_ALIGNMENT;
+  p->heap_bytes = offset + (uint64_t)round_up((int64_t)bytes, PLAN_ALIGNMENT);
   return offset;
 }

@@ -87,7 +87,7 @@ static tn_type stored_type(const fusion *f, ir_value v, plan_space space) {
   if (space == PLAN_WEIGHT && value_is_bytes(c->graph, v)) return TN_TYPE_I8;
   bool stays_wide = f->values[v].is_pinned || (f->values[v].is_fenced && type != TN_TYPE_F16);
   if (c->is_half[v] && !stays_wide && c->options->target.gpu_types >> TN_TYPE_F16 & 1) return TN_TYPE_F16;
-  return space == PLAN_HEAP && type_is_float(type) && type != TN_TYPE_F64 ? TN_TYPE_F32 : type;
+  return space == PLAN_HEAP ? type_unhalved(type) : type;
 }
 
 static void add_tensor(const fusion *f, ir_value v, plan_space space, size_t binding) {

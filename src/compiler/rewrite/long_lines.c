@@ -117,7 +117,7 @@ static ir_value sort_long_lines(ir_graph *g, const ir_node *node) {
 static ir_value scan_long_lines(ir_graph *g, const ir_node *node) {
   ir_value x = node->operands[0];
   if (ir_dim(g, x, node->scan.axis) <= LONG_SCAN) return IR_NONE;
-  tn_type wide = type_is_float(node->type) && node->type != TN_TYPE_F64 ? TN_TYPE_F32 : node->type;
+  tn_type wide = type_unhalved(node->type);
   ir_value lines = scan_lines(g, to_lines(g, ir_cast(g, x, wide), node->scan.axis), node->scan.combine);
   return ir_cast(g, from_lines(g, lines, x, node->scan.axis), node->type);
 }

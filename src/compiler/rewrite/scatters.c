@@ -172,7 +172,7 @@ static ir_value combine_in_runs(ir_graph *g, const ir_node *node) {
   ir_value keys = ir_cast(g, targets, index == TN_TYPE_I32 ? TN_TYPE_U32 : TN_TYPE_U64);
   ir_value order = sort_by_digits(g, keys, axis, bits), nowhere = ir_integer(g, index, -1);
   targets = ir_gather(g, targets, order, axis);
-  tn_type wide = type_is_float(node->type) && node->type != TN_TYPE_F64 ? TN_TYPE_F32 : node->type;
+  tn_type wide = type_unhalved(node->type);
   ir_value totals =
       scan_runs(g, ir_cast(g, ir_gather(g, updates, order, axis), wide), targets, axis, combine);
 

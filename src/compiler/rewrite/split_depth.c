@@ -51,7 +51,7 @@ ir_value split_depth(ir_graph *g, ir_value v) {
                   divide_up(shape->dims[last], TILE_SIDE);
   int64_t parts = min_i64(TILES_WANTED / tiles, depth / SHORTEST_PART);
   if (depth < LONG_DEPTH || parts < 3) return IR_NONE;
-  tn_type type = type_is_float(node->type) && node->type != TN_TYPE_F64 ? TN_TYPE_F32 : node->type;
+  tn_type type = type_unhalved(node->type);
   int64_t length = part_length(depth, parts, true);
   ir_value partial =
       ir_matmul(g, cut(g, ir_cast(g, a, type), last, length), cut(g, ir_cast(g, b, type), last - 1, length));
