@@ -1,7 +1,10 @@
-"""Greedy decoding beside ONNX Runtime's CPU provider: python bench/generation.py FOLDER...
+"""Times greedy decoding.
 
-Each folder is Optimum's export or GenAI's. The two must give the same tokens. With --threads 1 the times are the
-processor's, so other work on the machine counts for little.
+python bench/generation.py FOLDER... is beside ONNX Runtime's CPU provider. Each folder is Optimum's export or GenAI's.
+The two must give the same tokens. With --threads 1 the times are the processor's, so other work counts for little.
+
+python bench/generation.py --seeded SCRATCH is on the GPU, for a Llama that it writes there, and beside llama.cpp if
+--llama-bench gives its command. That needs the gguf package.
 """
 
 import argparse
@@ -17,6 +20,7 @@ import onnxruntime
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 
+import seeded_generation
 import tenon
 
 Feeds = dict[str, Any]
@@ -40,7 +44,9 @@ def on_onnx_runtime(folder: Path, ids: list[int], heard: Feeds, head_size: int, 
     for port in session.get_inputs():
         if port.name.startswith("past"):
             size = port.shape[3] if isinstance(port.shape[3], int) else head_size
-            feeds[port.name] = np.zeros((1, port.shape[1], 0, size), np.float32)
+            feeds[port.name] = np.zeros(
+                (1, port.shape[1], 0, size), np.float16 if "float16" in port.type else np.float32
+            )
     taken, given = ([port.name for port in ports] for ports in (session.get_inputs(), session.get_outputs()))
     length = 0
     while True:
@@ -80,14 +86,19 @@ def compare(folder: Path, flags: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("folders", nargs="*", type=Path)
     parser.add_argument("--units", default="cpu")
     parser.add_argument("--precision", default="model")
     parser.add_argument("--threads", type=int, default=0)
     parser.add_argument("--prompt", type=int, default=128, help="its length")
     parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--head-size", type=int, default=64, help="where the model leaves it open")
+    seeded_generation.add_flags(parser)
     flags = parser.parse_args()
+    if not flags.folders and not flags.seeded:
+        parser.error("give folders, or --seeded")
+    if flags.seeded:
+        seeded_generation.run(flags)
     for folder in flags.folders:
         compare(folder, flags)
 

@@ -194,12 +194,23 @@ static tn_graph *small_network(int64_t width, int64_t height) {
   return g;
 }
 
-// BT.709 with Y from 16 to 235, by its published coefficients.
-static double colour_at(const uint8_t *frame, int x, int y, int channel) {
+// Bilinear, among samples that lie `step` bytes apart in their rows.
+static double sample_at(const uint8_t *plane, int step, double x, double y) {
+  double sum = 0;
+  for (int tap = 0; tap < 4; tap++) {
+    int tap_x = (int)x + tap % 2, tap_y = (int)y + tap / 2;
+    sum += (1 - fabs(x - tap_x)) * (1 - fabs(y - tap_y)) * plane[tap_y * FRAME_WIDTH + tap_x * step];
+  }
+  return sum;
+}
+
+// BT.709 with Y from 16 to 235, by its published coefficients. Chroma is sited on even columns, between rows.
+static double colour_at(const uint8_t *frame, double x, double y, int channel) {
   static const double of_u[] = {0, -0.21325, 2.11240}, of_v[] = {1.79274, -0.53291, 0};
-  const uint8_t *chroma = &frame[(FRAME_HEIGHT + y / 2) * FRAME_WIDTH + x / 2 * 2];
-  double luma = 1.16438 * (frame[y * FRAME_WIDTH + x] - 16);
-  return fmin(fmax(luma + of_u[channel] * (chroma[0] - 128) + of_v[channel] * (chroma[1] - 128), 0), 255);
+  const uint8_t *chroma = frame + (size_t)FRAME_HEIGHT * FRAME_WIDTH;
+  double u = sample_at(chroma, 2, x / 2, (y - 0.5) / 2), v = sample_at(chroma + 1, 2, x / 2, (y - 0.5) / 2);
+  double luma = 1.16438 * (sample_at(frame, 1, x, y) - 16);
+  return fmin(fmax(luma + of_u[channel] * (u - 128) + of_v[channel] * (v - 128), 0), 255);
 }
 
 // The crop is larger than the result, so no tap lies outside it.
@@ -209,12 +220,8 @@ static float *preprocess_on_host(const uint8_t *frame, const tn_frame_desc *how,
     for (int at = 0; at < size.width * size.height; at++) {
       int row = at / size.width;
       double x = how->crop.x + (at % size.width + 0.5) * how->crop.width / size.width - 0.5;
-      double y = how->crop.y + (row + 0.5) * how->crop.height / size.height - 0.5, sum = 0;
-      for (int tap = 0; tap < 4; tap++) {
-        int tap_x = (int)x + tap % 2, tap_y = (int)y + tap / 2;
-        sum += (1 - fabs(x - tap_x)) * (1 - fabs(y - tap_y)) * colour_at(frame, tap_x, tap_y, channel);
-      }
-      *next++ = (float)((sum - how->mean[channel]) * how->scale[channel]);
+      double y = how->crop.y + (row + 0.5) * how->crop.height / size.height - 0.5;
+      *next++ = (float)((colour_at(frame, x, y, channel) - how->mean[channel]) * how->scale[channel]);
     }
   }
   return planes;
