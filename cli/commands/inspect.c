@@ -33,6 +33,9 @@ static void settle_shapes(job *work, interface *ports) {
   job_read_inputs(work, assign_input_files(work->given, work->graph));
   ports->inputs = declared_ports(work->graph, tn_graph_input, tn_graph_get_info(work->graph)->input_count);
   tn_compile_desc desc = job_compile_desc(work);
+  desc.range_count = 0;
+  job_take_shapes(&desc, &(tn_profile){work->inputs.shapes, work->inputs.shape_count, work->inputs.dims,
+                                       work->inputs.dim_count});
   if (!desc.units) desc.units = TN_UNIT_CPU; // shapes need no shaders
   tn_pipeline *pipeline = job_compile(work, &desc);
   size_t profile = job_profile(work, pipeline), first_output = ports->inputs.count;

@@ -201,7 +201,11 @@ static void keep_own_shapes(options *own, const job *one, const job *jobs, size_
   const options all = *own;
   own->dims = keep(all.dim_count, sizeof *own->dims);
   own->shapes = keep(all.shape_count, sizeof *own->shapes);
-  own->dim_count = own->shape_count = 0;
+  own->ranges = keep(all.range_count, sizeof *own->ranges);
+  own->dim_count = own->shape_count = own->range_count = 0;
+  for (size_t i = 0; i < all.range_count; i++)
+    if (is_for(one, jobs, count, all.ranges[i].name, inputs_have_dim))
+      own->ranges[own->range_count++] = all.ranges[i];
   for (size_t i = 0; i < all.dim_count; i++)
     if (is_for(one, jobs, count, all.dims[i].name, inputs_have_dim))
       own->dims[own->dim_count++] = all.dims[i];

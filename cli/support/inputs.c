@@ -13,6 +13,7 @@ typedef struct dim_table {
   tn_dim *dims;
   int64_t *chosen; // -1 until an input's shape picks a size
   size_t count, flag_count;
+  const options *given;
 } dim_table;
 
 static _Noreturn void no_such_input(const options *given, const tn_graph *graph, const char *name) {
@@ -90,7 +91,8 @@ static size_t find_dim(const dim_table *table, const char *name) {
 
 static dim_table dims_from_flags(const options *given, const tn_graph *graph) {
   size_t most = given->dim_count + tn_graph_get_info(graph)->input_count * TN_MAX_RANK;
-  dim_table table = {keep(most, sizeof *table.dims), keep(most, sizeof *table.chosen), 0, given->dim_count};
+  dim_table table = {keep(most, sizeof *table.dims), keep(most, sizeof *table.chosen), 0, given->dim_count,
+                     given};
   for (const tn_dim *flag = given->dims; flag < given->dims + given->dim_count; flag++) {
     if (!inputs_have_dim(graph, flag->name))
       quit(EXIT_BAD_INPUT, "%s has no open dimension \"%s\". \"tenon inspect\" shows its inputs.",
@@ -125,13 +127,23 @@ static void learn_dims(dim_table *table, const tn_port *port, const tn_shape *sh
       continue; // the compiler says whether the inputs agree
     }
     table->chosen[at] = shape->dims[axis];
-    bool among = false;
+    // The library knows what is in a range.
+    bool among = find_range(table->given->ranges, table->given->range_count, name);
     for (size_t i = 0; i < table->dims[at].value_count; i++)
       among = among || table->dims[at].values[i] == shape->dims[axis];
     if (!among)
       quit(EXIT_BAD_INPUT, "%s gives input \"%s\" the shape %s, but --dim %s does not list %" PRId64, source,
            port->name, shape_text(shape), name, shape->dims[axis]);
   }
+}
+
+// For a name such as "2*h", the dimension h if that has a range.
+static size_t find_multiple(const dim_table *table, const char *name, int64_t *factor) {
+  char *rest;
+  *factor = strtoll(name, &rest, 10);
+  bool follows = *factor > 0 && *factor <= INT32_MAX && *rest == '*' &&
+                 find_range(table->given->ranges, table->given->range_count, rest + 1);
+  return follows ? find_dim(table, rest + 1) : NOT_FOUND;
 }
 
 static tn_shape shape_from_dims(const options *given, const dim_table *table, const tn_port *port) {
@@ -147,7 +159,9 @@ static tn_shape shape_from_dims(const options *given, const dim_table *table, co
            "%s: input \"%s\" (%s) has an open dimension with no name. Give --shape %s=SIZExSIZE, or an input "
            "file.",
            given->model, port->name, port_shape_text(port), port->name);
+    int64_t factor = 1;
     size_t at = find_dim(table, name);
+    if (at == NOT_FOUND) at = find_multiple(table, name, &factor);
     if (at == NOT_FOUND)
       quit(EXIT_BAD_INPUT,
            "%s: input \"%s\" (%s) has the open dimension \"%s\". Give --dim %s=SIZE, or an input file.",
@@ -155,6 +169,7 @@ static tn_shape shape_from_dims(const options *given, const dim_table *table, co
     shape.dims[axis] = table->chosen[at];
     for (size_t i = 0; table->chosen[at] < 0 && i < table->dims[at].value_count; i++)
       if (table->dims[at].values[i] > shape.dims[axis]) shape.dims[axis] = table->dims[at].values[i];
+    if (shape.dims[axis] <= INT32_MAX) shape.dims[axis] *= factor;
   }
   return shape;
 }

@@ -69,10 +69,8 @@ tn_compile_desc job_compile_desc(job *work) {
       .struct_size = sizeof(tn_compile_desc),
       .units = given->units,
       .precision = given->precision,
-      .shapes = work->inputs.shapes,
-      .shape_count = work->inputs.shape_count,
-      .dims = work->inputs.dims,
-      .dim_count = work->inputs.dim_count,
+      .ranges = given->ranges,
+      .range_count = given->range_count,
       .fp32_layers = given->fp32_layers.words,
       .fp32_layer_count = given->fp32_layers.count,
       .no_fusion = given->no_fusion,
@@ -82,6 +80,8 @@ tn_compile_desc job_compile_desc(job *work) {
       .samples = work->samples.samples,
       .sample_count = work->samples.count,
   };
+  const inputs *all = &work->inputs;
+  job_take_shapes(&desc, &(tn_profile){all->shapes, all->shape_count, all->dims, all->dim_count});
   if (desc.sample_count) desc.tolerance = given->tolerance ? given->tolerance : HALF_TOLERANCE;
   steering_complete(given, work->plugin, &desc);
   if (given->package) package_complete(given->package, &desc);
@@ -91,8 +91,12 @@ tn_compile_desc job_compile_desc(job *work) {
 void job_take_shapes(tn_compile_desc *desc, const tn_profile *shapes) {
   desc->shapes = shapes->shapes;
   desc->shape_count = shapes->shape_count;
-  desc->dims = shapes->dims;
-  desc->dim_count = shapes->dim_count;
+  tn_dim *dims = keep(shapes->dim_count, sizeof *dims);
+  desc->dims = dims;
+  desc->dim_count = 0;
+  for (size_t i = 0; i < shapes->dim_count; i++)
+    if (!find_range(desc->ranges, desc->range_count, shapes->dims[i].name))
+      dims[desc->dim_count++] = shapes->dims[i];
 }
 
 tn_device *job_device(job *work) {
@@ -111,6 +115,7 @@ static tn_status compile_tiling(job *work, tn_compile_desc desc, tn_pipeline **p
   tn_input_shape *shapes = keep(work->inputs.count, sizeof *shapes);
   for (size_t i = 0; i < work->inputs.count; i++)
     shapes[i] = (tn_input_shape){tn_graph_input(work->graph, i)->name, work->inputs.values[i].shape};
+  desc.range_count = 0;
   job_take_shapes(&desc, &(tn_profile){shapes, work->inputs.count});
   tn_tiling_release(work->tiling);
   tn_status status = tn_tiling_create(
@@ -238,7 +243,7 @@ size_t job_profile(const job *work, const tn_pipeline *pipeline) {
 
 tn_plan *job_explain(job *work, tn_pipeline *pipeline) {
   tn_plan *plan = NULL;
-  if (tn_pipeline_get_info(pipeline)->needs_host) {
+  if (tn_pipeline_get_info(pipeline)->needs_host || work->given->range_count) {
     tn_run_desc run = inputs_complete(&work->inputs, work->given);
     tn_status status =
         tn_explain(pipeline, TN_DESC(tn_explain_desc, .run = &run, .flags = work->explain_flags), &plan);

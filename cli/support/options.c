@@ -146,15 +146,42 @@ static bool parse_shape(const char *value, void *field) {
   return added->shape.rank >= 0;
 }
 
+const tn_dim_range *find_range(const tn_dim_range *ranges, size_t count, const char *name) {
+  for (size_t i = 0; name && i < count; i++)
+    if (strcmp(ranges[i].name, name) == 0) return &ranges[i];
+  return NULL;
+}
+
+void add_range(options *given, tn_dim_range range) {
+  int64_t *ends = keep(2, sizeof *ends);
+  ends[0] = range.low;
+  ends[1] = range.high;
+  given->dims = with_room(given->dims, given->dim_count, sizeof *given->dims);
+  given->dims[given->dim_count++] = (tn_dim){range.name, ends, 2};
+  given->ranges = with_room(given->ranges, given->range_count, sizeof *given->ranges);
+  given->ranges[given->range_count++] = range;
+}
+
+// LOW..HIGH or LOW..HIGH:STEP.
+static bool parse_range(options *given, const char *name, const char *sizes, const char *dots) {
+  int64_t low, rest[2] = {0, 1};
+  if (split_integers(text_of("%.*s", (int)(dots - sizes), sizes), "", &low, 1) < 0 ||
+      split_integers(dots + 2, ":", rest, 2) < 0 || rest[1] < 1)
+    return false;
+  add_range(given, (tn_dim_range){name, low, rest[0], rest[1]});
+  return true;
+}
+
 static bool parse_dim(const char *value, void *field) {
   options *given = field;
   const char *equals = strrchr(value, '=');
   if (!equals) return false;
+  const char *name = text_of("%.*s", (int)(equals - value), value), *dots = strstr(equals, "..");
+  if (dots) return parse_range(given, name, equals + 1, dots);
   int64_t *sizes = keep(strlen(equals), sizeof *sizes);
   int count = split_integers(equals + 1, ",", sizes, (int)strlen(equals));
   given->dims = with_room(given->dims, given->dim_count, sizeof *given->dims);
-  given->dims[given->dim_count++] =
-      (tn_dim){text_of("%.*s", (int)(equals - value), value), sizes, (size_t)count};
+  given->dims[given->dim_count++] = (tn_dim){name, sizes, (size_t)count};
   return count > 0;
 }
 
@@ -407,8 +434,8 @@ static const flag flags[] = {
     {FLAGS_TARGET, "--precision", NULL, "model|fp32|fp16|int8", "(default: the model's own)", parse_precision,
      ALL_FIELDS},
     {FLAGS_TARGET, "--shape", NULL, "NAME=1x3x8x8", "an input's shape", parse_shape, ALL_FIELDS},
-    {FLAGS_TARGET, "--dim", NULL, "NAME=1[,4,8]", "the size, or sizes, of an open dimension", parse_dim,
-     ALL_FIELDS},
+    {FLAGS_TARGET, "--dim", NULL, "NAME=1[,4,8]",
+     "the sizes of an open dimension; or a range, as in h=540..1080", parse_dim, ALL_FIELDS},
     {FLAGS_TARGET, "--device", NULL, "N", "a number from \"tenon devices\" (default: 0)", parse_index,
      FIELD(device)},
     {FLAGS_COMPILE, "--samples", NULL, "DIR", "typical inputs, to calibrate fp16 or int8 on", parse_text,

@@ -72,6 +72,8 @@ typedef struct options {
   size_t shape_count;
   tn_dim *dims;
   size_t dim_count;
+  tn_dim_range *ranges; // each is among `dims` too, with its two ends
+  size_t range_count;
   word_list fp32_layers;
   bool no_fusion, tune, validate;
   const char *placement, *plugin, *plugin_options;
@@ -142,3 +144,7 @@ typedef struct flag_help {
 // Goes through a command's flags, from an `at` of 0. False after the last.
 bool next_flag(const command *chosen, size_t *at, flag_help *found);
 void print_command_help(const command *chosen);
+
+// NULL if none has the name, or that is NULL.
+const tn_dim_range *find_range(const tn_dim_range *ranges, size_t count, const char *name);
+void add_range(options *given, tn_dim_range range);

@@ -33,7 +33,9 @@ static void add_shapes(options *given, const tn_profile *more, size_t inputs) {
 static void adopt_shapes(options *given, const tn_compile_desc *own, size_t inputs) {
   tn_profile first = own->profile_count ? own->profiles[0] : (tn_profile){0};
   given->shapes = keep(own->shape_count + first.shape_count, sizeof *given->shapes);
-  given->dims = keep(own->dim_count + first.dim_count, sizeof *given->dims);
+  tn_dim *dims = keep(given->dim_count + own->dim_count + first.dim_count, sizeof *dims);
+  for (size_t i = 0; i < given->dim_count; i++) dims[i] = given->dims[i];
+  given->dims = dims;
   add_shapes(given, &(tn_profile){own->shapes, own->shape_count, own->dims, own->dim_count}, inputs);
   add_shapes(given, &first, inputs);
 }
@@ -53,8 +55,9 @@ void package_adopt(options *given) {
   given->no_fusion |= own->no_fusion;
   given->has_own_shapes = given->shape_count || given->dim_count || given->inputs.count;
   size_t inputs = tn_graph_get_info(info->graph)->input_count;
-  if (!given->shape_count && !given->dim_count && given->inputs.count < inputs)
-    adopt_shapes(given, own, inputs);
+  if (given->shape_count || given->dim_count) return;
+  for (size_t i = 0; i < own->range_count && i <= inputs * TN_MAX_RANK; i++) add_range(given, own->ranges[i]);
+  if (given->inputs.count < inputs) adopt_shapes(given, own, inputs);
 }
 
 void package_complete(const tn_package *package, tn_compile_desc *desc) {

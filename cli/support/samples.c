@@ -61,7 +61,7 @@ sample_set samples_read(const options *given, const tn_graph *graph) {
   sample_set all = {keep(paths.count, sizeof *all.each), keep(paths.count, sizeof *all.samples), paths.count};
   // A sample may have any shape.
   options open = *given;
-  open.shape_count = open.dim_count = 0;
+  open.shape_count = open.dim_count = open.range_count = 0;
   for (size_t i = 0; i < all.count; i++) {
     all.each[i] = inputs_read(&open, graph, files_of_sample(graph, paths.words[i]));
     tn_run_desc run = inputs_complete(&all.each[i], &open);

@@ -61,11 +61,13 @@ typedef enum tn_hide {
   TN_HIDE_INTEGER_DOT = 128, // integer dot products
   TN_HIDE_FORMATLESS = 256,  // storage images that a shader gives no format
   TN_HIDE_PUSH_DESCRIPTORS = 512,
-  TN_HIDE_MAPPING = 1024,  // memory that is shared with the host, so that tensors are staged
-  TN_HIDE_TRANSFER = 2048, // queues that only copy
-  TN_HIDE_INDEX32 = 4096,  // 32-bit indices, so that small tensors are reached as those over 4 GiB are
-  TN_HIDE_BF16 = 8192,     // bf16 factors on the matrix unit
-  TN_HIDE_NARROW = 16384,  // 8-bit, 16-bit and bool tensors, and with them the matrix unit
+  TN_HIDE_MAPPING = 1024,    // memory that is shared with the host, so that tensors are staged
+  TN_HIDE_TRANSFER = 2048,   // queues that only copy
+  TN_HIDE_INDEX32 = 4096,    // 32-bit indices, so that small tensors are reached as those over 4 GiB are
+  TN_HIDE_BF16 = 8192,       // bf16 factors on the matrix unit
+  TN_HIDE_NARROW = 16384,    // 8-bit, 16-bit and bool tensors, and with them the matrix unit
+  TN_HIDE_LANES = 32768,     // which elements of a cooperative matrix a lane holds
+  TN_HIDE_FRAGMENTS = 65536, // the matrix unit's own layout: kernels that need NVIDIA's emulate that, slowly
   TN_HIDE_ALL = 0x7fffffff,
 } tn_hide;
 

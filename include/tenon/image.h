@@ -25,7 +25,8 @@ typedef enum tn_image_flag {
 
 // An input or an output that is an image. It has 1 to 4 channels, in the order red, green, blue, alpha
 // whatever the format's own, and its leading axes count array layers. A float binding has the values that a
-// shader would see; a uint8 one has 255 times those.
+// shader would see; a uint8 one has 255 times those. A uint32 binding takes the _UINT formats, and an int32
+// one the _SINT formats, whose stores clamp.
 typedef struct tn_image_binding {
   const char *name;
   uint32_t flags; // tn_image_flag bits
@@ -37,6 +38,10 @@ TN_API void tn_image_release(tn_image *image);
 // As tn_arguments_set, for a binding that was compiled as an image. The region has the binding's height,
 // width and layers, and the format at least its channels. An output's other channels become 0, and alpha 1.
 TN_API tn_status tn_arguments_set_image(tn_arguments *arguments, const char *name, tn_image *image);
+// The same for an input that is only the top left of the region, as it is under dynamic resolution. It needs
+// no new view or descriptor, so the size may change in each frame.
+TN_API tn_status tn_arguments_set_image_part(tn_arguments *arguments, const char *name, tn_image *image,
+                                             uint32_t width, uint32_t height);
 
 #ifdef __cplusplus
 }

@@ -25,6 +25,14 @@ typedef struct tn_dim {
   size_t value_count;
 } tn_dim;
 
+// An open dimension that takes any of the sizes low, low + step, .. high. One that is named "2*h", as
+// PyTorch exports it, is always twice the dimension "h", and so for other whole factors.
+typedef struct tn_dim_range {
+  const char *name;
+  int64_t low, high;
+  int64_t step; // 0 means 1
+} tn_dim_range;
+
 // Shapes and dimensions that belong together.
 typedef struct tn_profile {
   const tn_input_shape *shapes;
@@ -101,6 +109,13 @@ typedef struct tn_compile_desc {
   double tolerance;
   const tn_widening *widenings; // what another pipeline has learnt
   size_t widening_count;
+
+  // Up to 4, which hold in every profile. On a device, all the shaders for them are compiled now, and
+  // tn_pipeline_heap_size suits every size. Each is then prepared with no compile, submit, wait or allocation
+  // of device memory. The pipeline runs wholly on the device if `units` allows that, and its profiles are the
+  // largest sizes of a few parts of the ranges. The cpu unit compiles each size when it is first used.
+  const tn_dim_range *ranges;
+  size_t range_count;
 } tn_compile_desc;
 
 // `desc` may be NULL. The pipeline keeps the graph alive. Its weights are on the device when this returns.

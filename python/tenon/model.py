@@ -74,6 +74,7 @@ class CompileOptions(TypedDict, total=False):
     precision: Precision
     shapes: Mapping[str, Sequence[int]]
     dims: Mapping[str, int | Iterable[int]]
+    ranges: Mapping[str, tuple[int, int] | tuple[int, int, int]]
     profiles: Sequence[Profile]
     just_in_time: bool
     cache_capacity: int
@@ -97,9 +98,16 @@ def _dim(name: str, sizes: int | Iterable[int]) -> dict[str, Any]:
     return {"name": name, "values": list(sizes) if isinstance(sizes, Iterable) else [sizes]}
 
 
+def _range(name: str, bounds: Sequence[int]) -> dict[str, Any]:
+    if not isinstance(bounds, tuple | list) or len(bounds) not in (2, 3):
+        raise TypeError(f"the range of {name!r} is {bounds!r}. Give (low, high) or (low, high, step).")
+    return {"name": name} | dict(zip(("low", "high", "step"), bounds, strict=False))
+
+
 _LISTS: dict[str, Any] = {
     "shapes": lambda shapes: [{"name": name, "shape": tuple(shapes[name])} for name in shapes],
     "dims": lambda dims: [_dim(name, dims[name]) for name in dims],
+    "ranges": lambda ranges: [_range(name, ranges[name]) for name in ranges],
     "pins": lambda pins: [{"layers": layers, "unit": pins[layers]} for layers in pins],
     "profiles": lambda profiles: [{name: _LISTS[name](each[name]) for name in each} for each in profiles],
     "fp32_layers": list,

@@ -56,6 +56,7 @@ class Plan:
     units: tuple[str, ...]
     gpu_ms: float | None
     steps: tuple[Step, ...]
+    encode_us: float | None = None
 
     @classmethod
     def _explain(cls, pipeline: Handle, desc: Any) -> Self:
@@ -65,5 +66,6 @@ class Plan:
                 **fields_of(info, ["dispatches", "barriers", "host_waits", "heap_bytes", "weight_bytes", "flops"]),
                 units=unit_names(info.units),
                 gpu_ms=info.gpu_ms if info.gpu_ms >= 0 else None,
+                encode_us=info.encode_us if info.encode_us >= 0 else None,
                 steps=tuple(Step._of(found(lib.tn_plan_step(report, i))) for i in range(info.step_count)),
             )

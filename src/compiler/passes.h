@@ -32,6 +32,11 @@ static inline bool precision_narrows(tn_precision precision) {
 static inline bool lacks_bools(const compilation *c) {
   return c->on_device && !(c->options->target.gpu_types >> TN_TYPE_BOOL & 1);
 }
+static inline bool layer_is_widened(const compilation *c, uint32_t layer) {
+  return c->layer_keeps_fp32[layer] || c->graph->layers.items[layer].needs;
+}
+// True for a product or an attention that runs as one of few rows: see plan_step.
+bool runs_as_few_rows(const compilation *c, const ir_node *node);
 // What a move copies: see pass_isolate_blocks.
 static inline ir_value source_of_move(const ir_graph *g, ir_value move) {
   return ir_skip_reshape(g, ir_at(g, move)->operands[0]);
@@ -63,10 +68,16 @@ tn_status pass_early_totals(compilation *c);
 // On the device: merges products that share an operand, splits reductions that are too long for one
 // workgroup, and spells out attention that is too wide for its kernel.
 tn_status pass_shape_kernels(compilation *c);
+// On the device: interleaves the channels of a product that maps combine, so that its store expression can.
+tn_status pass_gates(compilation *c);
 // On the host: keeps the values inside a layer of 16-bit floats in fp32.
 tn_status pass_widen_layers(compilation *c);
-// On the host: lets attention read the keys of grouped heads without repeating them.
+// On the host, and for few queries: lets attention read the keys of grouped heads without repeating them.
 tn_status pass_share_heads(compilation *c);
+// In a decoder on the device: lets a token attend to its own key before that is in the cache.
+tn_status pass_fresh_keys(compilation *c);
+// On the device: keeps weights of 4 and 8 bits packed, for their products to unpack.
+tn_status pass_packed_weights(compilation *c);
 // On the device: takes the zero points out of integer products, so that their factors fit int8.
 tn_status pass_bytes(compilation *c);
 // Takes a wide convolution of a nearest upsampling on the small image.
@@ -97,9 +108,14 @@ tn_status pass_order(compilation *c);
 tn_status pass_place(compilation *c);
 // Gives each tensor its layout and bytes.
 tn_status pass_layout(compilation *c);
+tn_status pass_ready_weights(compilation *c);
 // Orders the steps so that independent ones run together, and sets the barriers.
 tn_status pass_schedule(compilation *c);
 // Gives each tensor in the heap its offset, by lifetime between barriers.
 tn_status pass_memory(compilation *c);
+// Cuts the keys of attention with few queries into parts, and gives their results a place in the heap.
+tn_status pass_split_keys(compilation *c);
 // Gives each step its watches, and those their place in the heap.
 tn_status pass_watch(compilation *c);
+// For a range of sizes: finds how much of each value is needed.
+tn_status pass_extents(compilation *c);

@@ -2,6 +2,8 @@
 
 #include "plan/plan.h"
 #include "runtime/objects/device.h"
+#include "units/vulkan/kernels/matrix/lane_layout.h"
+#include "units/vulkan/lanes/probe.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -13,6 +15,7 @@ typedef enum demand {
   AT_LEAST,
   SAME,
   SAME_IF_USED, // a power of two, or 0 where the kernels do without
+  SAME_CODE,    // any number, or 0 likewise
   NOTHING,      // it only steers the choice of tiles
 } demand;
 
@@ -37,6 +40,7 @@ static const struct capability {
     FEATURE(preserves_specials64),
     FEATURE(rounds_halves_to_even),
     FEATURE(keeps_subnormal_halves),
+    FEATURE(keeps_subnormal_floats),
     FEATURE(integer_dot),
     FEATURE(writes_formatless_images),
     NUMBER(subgroup_size, SAME_IF_USED, 1, 128),
@@ -44,6 +48,7 @@ static const struct capability {
     NUMBER(matrix_n, SAME_IF_USED, 8, 32),
     NUMBER(matrix_k, SAME_IF_USED, 8, 32),
     FEATURE(matrix_bf16),
+    NUMBER(lane_layout, SAME_CODE, 0, 2 * LANE_LAYOUTS - 1),
     NUMBER(matrix8_m, SAME_IF_USED, 8, 32),
     NUMBER(matrix8_n, SAME_IF_USED, 8, 32),
     NUMBER(matrix8_k, SAME_IF_USED, 8, 64),
@@ -110,6 +115,8 @@ static bool is_whole_shape(uint32_t m, uint32_t n, uint32_t k, const vulkan_caps
 }
 
 static tn_status check_matrix_unit(const vulkan_caps *caps) {
+  if (caps->lane_layout && !lane_layout_is_valid(caps, caps->lane_layout))
+    return fail(TN_ERROR_ARGUMENT, "\"lane_layout\" is not one that its matrices can have. Give 0 for none.");
   if (is_whole_shape(caps->matrix_m, caps->matrix_n, caps->matrix_k, caps) &&
       is_whole_shape(caps->matrix8_m, caps->matrix8_n, caps->matrix8_k, caps) &&
       (!caps->matrix8_m || caps->storage8) && (!caps->matrix_bf16 || caps->matrix_m))
@@ -153,7 +160,8 @@ tn_status description_read(const char *json, vulkan_physical *physical) {
 const char *description_shortfall(const vulkan_caps *wanted, const vulkan_caps *present) {
   FOR_EACH_ROW {
     uint32_t needed = value_in(wanted, row), had = value_in(present, row);
-    bool must_be_same = row->demand == SAME || (row->demand == SAME_IF_USED && needed);
+    bool must_be_same =
+        row->demand == SAME || ((row->demand == SAME_IF_USED || row->demand == SAME_CODE) && needed);
     if (must_be_same ? had != needed : row->demand == AT_LEAST && had < needed) return row->key;
   }
   return NULL;
@@ -166,13 +174,19 @@ int description_rank(const vulkan_caps *wanted, const vulkan_caps *present) {
   return rank;
 }
 
+tn_status description_measure(vulkan_device *device, description_text *out) {
+  vulkan_physical measured = device->physical;
+  TRY(vulkan_measure_caps(device, &measured.caps));
+  return description_write(&measured, out);
+}
+
 tn_status tn_device_describe(const tn_device *device, char description[TN_DESCRIPTION_BYTES]) {
   TRY(device_check(device));
   if (!description) return fail(TN_ERROR_ARGUMENT, "the room for the description is NULL");
   if (!device->vulkan)
     return fail(TN_ERROR_UNSUPPORTED, "the cpu device runs no shaders, so it has no description");
   description_text made;
-  TRY(description_write(&device->vulkan->physical, &made));
+  TRY(description_measure(device->vulkan, &made));
   memcpy(description, made.chars, strlen(made.chars) + 1);
   return TN_OK;
 }

@@ -1,7 +1,7 @@
 // A GPU's description, as JSON: all that its kernels' source depends on.
 #pragma once
 
-#include "units/vulkan/physical.h"
+#include "units/vulkan/device.h"
 
 #include <tenon/package.h>
 
@@ -10,6 +10,8 @@ typedef struct description_text {
 } description_text;
 
 tn_status description_write(const vulkan_physical *physical, description_text *out);
+// Of a device that is present.
+tn_status description_measure(vulkan_device *device, description_text *out);
 // Fills in the name, the driver, the kind and the caps. What the text leaves out is the least that Vulkan
 // allows.
 tn_status description_read(const char *json, vulkan_physical *physical);

@@ -3,6 +3,7 @@
 #include "formats/description.h"
 #include "formats/package.h"
 #include "runtime/compile/compile.h"
+#include "units/vulkan/lanes/probe.h"
 #include "units/vulkan/spirv.h"
 
 hash128 package_target_key(const tn_device *device) {
@@ -26,7 +27,8 @@ bool package_has_descriptions(const tn_package *package) {
 
 // Of the descriptions that the device lives up to, takes the nearest.
 static tn_status choose_description(const tn_package *package, const tn_device *device, vulkan_caps *chosen) {
-  const vulkan_caps *present = &device->vulkan->physical.caps;
+  vulkan_caps present;
+  TRY(vulkan_measure_caps(device->vulkan, &present));
   phrase shortfalls = {""};
   int best = -1;
   for (size_t i = 0; i < package->targets.count; i++) {
@@ -34,8 +36,8 @@ static tn_status choose_description(const tn_package *package, const tn_device *
     if (!each->is_described) continue;
     vulkan_physical described;
     TRY(fail_context(description_read(each->description, &described), "the package's description %zu", i));
-    const char *shortfall = description_shortfall(&described.caps, present);
-    int rank = shortfall ? -1 : description_rank(&described.caps, present);
+    const char *shortfall = description_shortfall(&described.caps, &present);
+    int rank = shortfall ? -1 : description_rank(&described.caps, &present);
     if (shortfall) {
       phrase_add(&shortfalls, shortfalls.chars[0] ? ", and from \"" : "from \"", described.name, "\" in ");
       phrase_add(&shortfalls, "", shortfall, "");

@@ -10,6 +10,7 @@
 #include "runtime/pipeline/pipeline.h"
 #include "runtime/pipeline/profiles.h"
 #include "units/cpu/portable/cpu.h"
+#include "units/vulkan/lanes/probe.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +37,7 @@ typedef struct packing {
   tn_device *absent;
   tn_pipeline *absent_pipeline;
   cache_journal journal;
+  blob probe;
   hash_table seen, stored;
   ARRAY(ingredient) ingredients;
   ARRAY(hash128) keys; // of the latest target's entries
@@ -138,8 +140,22 @@ static tn_status compile_on_device(packing *p) {
   return status;
 }
 
+// With it, a runtime that has no shader compiler can tell that the kernels suit its device.
+static tn_status add_lane_probe(packing *p, const tn_pipeline *pipeline) {
+  if (!pipeline->caps.lane_layout) return TN_OK;
+  hash128 key;
+  blob spirv;
+  TRY(vulkan_lane_probe(pipeline->base.device->vulkan, &key, &spirv));
+  free(p->probe.data);
+  p->probe = spirv; // so that it is freed if the arena runs out
+  if (spirv.data)
+    add_entry(p, SECTION_SPIRV, key, arena_copy(&p->memory, spirv.data, spirv.bytes), spirv.bytes);
+  return TN_OK;
+}
+
 static tn_status add_compiled(packing *p, const char *description) {
   tn_device *device = p->asked.device;
+  TRY(add_lane_probe(p, p->pipeline));
   pipeline_visit_programs(p->pipeline, take_program, p);
   TRY(jobs_run(device->threads, p->ingredients.count, examine, p));
   for (size_t i = 0; i < p->ingredients.count; i++) {
@@ -237,7 +253,7 @@ static tn_status check_needs_no_compiler(const packing *p) {
 static tn_status run_samples(packing *p) {
   if (!p->asked.sample_device) return fail(TN_ERROR_ARGUMENT, "samples need a device to run on. Give one.");
   tn_compile_desc trial = p->desc;
-  trial.shape_count = trial.dim_count = trial.profile_count = trial.image_count = 0;
+  trial.shape_count = trial.dim_count = trial.profile_count = trial.image_count = trial.range_count = 0;
   trial.just_in_time = true;
   trial.tune = false;
   trial.placement = TN_PLACEMENT_ESTIMATE;
@@ -279,6 +295,7 @@ static tn_status add_described(packing *p, const vulkan_physical *physical) {
                   "%s has a size that depends on data, so its shaders can't be made ahead",
                   profile->question);
   }
+  TRY(add_lane_probe(p, p->absent_pipeline));
   pipeline_visit_programs(p->absent_pipeline, take_spirv, p);
   description_text plain;
   TRY(description_write(physical, &plain));
@@ -304,7 +321,7 @@ static tn_status add_targets(packing *p) {
   TRY(add_options(p));
   if (!device) TRY(check_uncompiled(p));
   description_text description = {""};
-  if (device && device->vulkan) TRY(description_write(&device->vulkan->physical, &description));
+  if (device && device->vulkan) TRY(description_measure(device->vulkan, &description));
   for (size_t i = 0; i < p->described.count; i++)
     TRY(fail_context(add_described(p, &p->described.items[i]), "for \"%s\"", p->described.items[i].name));
   keep_other_devices(p, description.chars);
@@ -375,6 +392,7 @@ tn_status tn_package_assemble(tn_graph *graph, const tn_package_desc *desc, tn_p
   drop_absent(&p);
   tn_pipeline_release(p.pipeline);
   object_release(p.graph);
+  free(p.probe.data);
   arena_free(&p.journal.memory);
   arena_free(&p.memory);
   p.package = package;

@@ -95,6 +95,11 @@ tn_status options_write(const tn_compile_desc *desc, text *out) {
   TRY(check_list(desc->images, desc->image_count));
   for (size_t i = 0; i < desc->image_count; i++)
     TRY(put(out, (option){"image", desc->images[i].name, &(int64_t){(int64_t)desc->images[i].flags}, 1}));
+  TRY(check_list(desc->ranges, desc->range_count));
+  for (size_t i = 0; i < desc->range_count; i++) {
+    const tn_dim_range *each = &desc->ranges[i];
+    TRY(put(out, (option){"range", each->name, (int64_t[]){each->low, each->high, each->step}, 3}));
+  }
   TRY(put_profile(out, &(tn_profile){desc->shapes, desc->shape_count, desc->dims, desc->dim_count}));
   TRY(check_list(desc->profiles, desc->profile_count));
   for (size_t i = 0; i < desc->profile_count; i++) {
@@ -114,6 +119,7 @@ typedef struct reading {
   ARRAY(tn_profile) profiles; // the first is what all have in common
   ARRAY(tn_input_shape) shapes;
   ARRAY(tn_dim) dims;
+  ARRAY(tn_dim_range) ranges;
 } reading;
 
 static tn_status damaged(void) {
@@ -162,6 +168,10 @@ static tn_status take(reading *r, const option *found) {
     ARRAY_PUSH(r->memory, r->shapes, shape);
   } else if (strcmp(found->key, "dim") == 0) {
     ARRAY_PUSH(r->memory, r->dims, (tn_dim){found->name, found->numbers, found->count});
+  } else if (strcmp(found->key, "range") == 0) {
+    if (found->count != 3) return damaged();
+    ARRAY_PUSH(r->memory, r->ranges,
+               (tn_dim_range){found->name, found->numbers[0], found->numbers[1], found->numbers[2]});
   } else if (strcmp(found->key, "profile") == 0) {
     end_profile(r);
   } else if (strcmp(found->key, "fp32_layer") == 0) {
@@ -209,6 +219,8 @@ tn_status options_read(const char *data, size_t bytes, arena *memory, tn_compile
   desc->dim_count = common->dim_count;
   desc->profiles = common + 1;
   desc->profile_count = r.profiles.count - 1;
+  desc->ranges = r.ranges.items;
+  desc->range_count = r.ranges.count;
   desc->images = r.images.items;
   desc->image_count = r.images.count;
   desc->widenings = r.widenings.items;

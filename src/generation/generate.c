@@ -5,6 +5,7 @@
 #include "base/number.h"
 #include "frontend/onnx/growth/growth.h"
 #include "runtime/execute/arguments.h"
+#include "runtime/execute/sequence.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -24,8 +25,8 @@ static tn_status set_length(tn_generation *self, size_t length) {
 // Compiles the pass if it is new.
 static tn_status prepare_pass(tn_generation *self, int64_t count, bool is_first) {
   double start = clock_seconds();
-  TRY(generation_set(self, STEP_CHUNK, SHAPE(count), NULL));
-  TRY(generation_set(self, STEP_IS_FIRST, SHAPE(is_first), NULL));
+  TRY(generation_bind(self, STEP_CHUNK, SHAPE(count)));
+  TRY(generation_bind(self, STEP_IS_FIRST, SHAPE(is_first)));
   TRY(tn_arguments_prepare(self->arguments));
   self->info.compile_ms += (clock_seconds() - start) * 1e3;
   uint64_t bytes = tn_arguments_heap_size(self->arguments);
@@ -35,10 +36,11 @@ static tn_status prepare_pass(tn_generation *self, int64_t count, bool is_first)
   return tn_heap_create(self->generator->device, bytes, &self->heap);
 }
 
-static tn_status run_pass(tn_generation *self, int64_t count, bool is_first) {
+static tn_status run_pass(tn_generation *self, int64_t start, int64_t count, bool is_first) {
   tn_sequence *pass;
   TRY(prepare_pass(self, count, is_first));
   TRY(tn_sequence_create(self->generator->device, &pass));
+  tn_sequence_upload(pass, self->tensors[STEP_LENGTH], &start, sizeof start);
   tn_status status =
       tn_sequence_evaluate(tn_sequence_pass(pass, self->generator->pipeline, self->arguments, self->heap));
   tn_sequence_release(pass);
@@ -88,8 +90,7 @@ static tn_status read_prompt(tn_generation *self) {
     int64_t count = chunk_size(self, (int64_t)(wanted - self->cached), is_first);
     TRY(interrupt_check());
     int64_t start = min_i64((int64_t)self->cached, (int64_t)self->info.id_count - count);
-    TRY(set_length(self, (size_t)start));
-    TRY(run_pass(self, count, is_first));
+    TRY(run_pass(self, start, count, is_first));
     self->has_made_first |= is_first;
     self->cached = (size_t)min_i64(start + count, (int64_t)wanted);
     // A pass of one id has put its own choice in the place of the next.
@@ -120,14 +121,16 @@ static tn_status set_sampling(tn_generation *self, const tn_generate_desc *desc)
                       draws && desc->top_p < 1 ? (float)desc->top_p : 0};
   for (size_t i = 0; i < COUNT_OF(settings); i++)
     TRY(generation_set(self, STEP_PENALTY + i, SHAPE(settings[i] > 0), &settings[i]));
-  return set_draws(self, desc->seed);
+  return draws ? set_draws(self, desc->seed)
+               : generation_bind(self, STEP_DRAWS, SHAPE(decoder_of(self)->capacity + 1));
 }
 
-// Passes in flight, each of which brings its token to the host.
+// Passes in flight, each of which brings its token to the host. The caller's thread starts and finishes them,
+// since on a busy host it takes longer to wake another than to make a token.
 typedef struct token_queue {
-  tn_sequence *steps[TOKENS_AHEAD];
+  script *steps[TOKENS_AHEAD];
+  playback *flying[TOKENS_AHEAD];
   int32_t tokens[TOKENS_AHEAD];
-  tn_event *done;
   uint64_t depth, started, taken;
 } token_queue;
 
@@ -135,37 +138,35 @@ static tn_status open_queue(tn_generation *self, token_queue *q) {
   tn_device *device = self->generator->device;
   // On the host, or with a state that can't go back, a pass too many would cost more than the wait.
   q->depth = device->vulkan && !decoder_of(self)->is_recurrent ? TOKENS_AHEAD : 1;
-  TRY(tn_event_create(device, &q->done));
   for (size_t i = 0; i < q->depth; i++) {
-    TRY(tn_sequence_create(device, &q->steps[i]));
-    tn_sequence_pass(q->steps[i], self->generator->pipeline, self->arguments, self->heap);
-    tn_sequence_download(q->steps[i], &q->tokens[i], self->tensors[generation_input_count(self)],
-                         sizeof *q->tokens);
-    TRY(tn_sequence_check(q->steps[i]));
+    tn_sequence *step;
+    TRY(tn_sequence_create(device, &step));
+    tn_sequence_pass(step, self->generator->pipeline, self->arguments, self->heap);
+    tn_sequence_download(step, &q->tokens[i], self->tensors[generation_input_count(self)], sizeof *q->tokens);
+    tn_status status = sequence_script(step, &q->steps[i]);
+    tn_sequence_release(step);
+    TRY(status);
   }
   return TN_OK;
 }
 
-static tn_status wait_for_token(void *context, uint64_t timeout_ns) {
-  token_queue *q = context;
-  return tn_event_wait(q->done, q->taken + 1, timeout_ns);
-}
-
-static tn_status next_token(tn_generation *self, token_queue *q, uint64_t most) {
-  if (q->depth == 1) return tn_sequence_evaluate(q->steps[0]);
+static tn_status next_token(token_queue *q, uint64_t most, int32_t *token) {
+  TRY(interrupt_check());
   for (; q->started < most && q->started < q->taken + q->depth; q->started++)
-    TRY(tn_stream_evaluate(self->stream, q->steps[q->started % q->depth],
-                           TN_DESC(tn_async_desc, .signal = q->done, .signal_value = q->started + 1)));
-  return interrupt_wait(wait_for_token, q, TN_FOREVER);
+    TRY(playback_start(q->steps[q->started % q->depth], &q->flying[q->started % q->depth]));
+  size_t slot = q->taken++ % q->depth;
+  TRY(playback_finish(q->flying[slot]));
+  *token = q->tokens[slot];
+  return TN_OK;
 }
 
 static void close_queue(tn_generation *self, token_queue *q, tn_status status) {
   phrase message = {""};
   phrase_add(&message, "", tn_last_error(), "");
-  if (q->started && tn_stream_wait(self->stream, TN_FOREVER) != TN_OK) self->is_spoilt = true;
+  for (; q->taken < q->started; q->taken++)
+    self->is_spoilt |= playback_finish(q->flying[q->taken % q->depth]) != TN_OK;
   if (status != TN_OK) fail(status, "%s", message.chars);
-  for (size_t i = 0; i < TOKENS_AHEAD; i++) tn_sequence_release(q->steps[i]);
-  tn_event_release(q->done);
+  for (size_t i = 0; i < TOKENS_AHEAD; i++) object_release(q->steps[i]);
 }
 
 typedef struct request {
@@ -188,9 +189,10 @@ static tn_status decode(tn_generation *self, request *r) {
   uint64_t most = left < room ? left : room, plans = self->generator->device->specialisations;
   token_queue q = {0};
   tn_status status = most ? open_queue(self, &q) : TN_OK;
-  for (; status == TN_OK && q.taken < most && !r->has_stopped; q.taken++) {
-    status = next_token(self, &q, most);
-    if (status == TN_OK) take_token(self, r, q.tokens[q.taken % q.depth]);
+  while (status == TN_OK && q.taken < most && !r->has_stopped) {
+    int32_t token = 0;
+    status = next_token(&q, most, &token);
+    if (status == TN_OK) take_token(self, r, token);
   }
   close_queue(self, &q, status);
   info->compiles_while_decoding += self->generator->device->specialisations - plans;
@@ -219,8 +221,8 @@ static tn_status check_request(const tn_generation *self, const tn_generate_desc
 // The pass that adds a token comes first, since only that tells how many ids there are.
 static tn_status add_ids(tn_generation *self, const tn_generate_desc *desc) {
   TRY(set_sampling(self, desc));
-  TRY(set_ids(self));
-  TRY(set_length(self, self->cached));
+  TRY(generation_bind(self, STEP_IDS, SHAPE(decoder_of(self)->capacity + 1)));
+  TRY(generation_bind(self, STEP_LENGTH, SCALAR_SHAPE));
   TRY(prepare_pass(self, 1, false));
   self->info.units = self->arguments->chosen->units;
   self->info.weight_bytes = self->arguments->chosen->weight_bytes;

@@ -95,8 +95,9 @@ static tn_status create(void *context) {
   if (c->desc.capacity < LEAST_CAPACITY || c->desc.capacity > MOST_CAPACITY)
     return fail(TN_ERROR_ARGUMENT, "the capacity is %" PRId64 ". It must be from %d to %d.", c->desc.capacity,
                 LEAST_CAPACITY, MOST_CAPACITY);
-  if (options->shape_count || options->profile_count || options->image_count || options->sample_count)
-    return fail(TN_ERROR_ARGUMENT, "a generator takes no shapes, profiles, images or samples");
+  if (options->shape_count || options->range_count || options->profile_count || options->image_count ||
+      options->sample_count)
+    return fail(TN_ERROR_ARGUMENT, "a generator takes no shapes, ranges, profiles, images or samples");
   if (c->desc.path && (c->desc.decoder || c->desc.encoder))
     return fail(TN_ERROR_ARGUMENT, "tn_generator_desc has both a path and a graph");
   if (c->desc.path) TRY(take_folder(c));
@@ -128,7 +129,6 @@ void tn_generator_release(tn_generator *generator) { object_release(generator); 
 
 static void clear_generation(void *memory) {
   tn_generation *self = memory;
-  tn_stream_release(self->stream);
   tn_arguments_release(self->arguments);
   tn_heap_release(self->heap);
   for (size_t i = 0; self->tensors && i <= generation_input_count(self); i++)
@@ -138,25 +138,28 @@ static void clear_generation(void *memory) {
   object_release(self->generator);
 }
 
-tn_status generation_set(tn_generation *self, size_t index, const tn_shape *shape, const void *data) {
-  const tn_port *port = &self->generator->decoder->step->ports[index];
+tn_status generation_bind(tn_generation *self, size_t index, const tn_shape *shape) {
   tn_tensor **place = &self->tensors[index];
-  uint64_t bytes;
-  TRY(tensor_bytes(port->type, shape, &bytes));
   if (!*place || !shape_equal(&(*place)->info.shape, shape)) {
+    tn_type type = self->generator->decoder->step->ports[index].type;
     tn_tensor *made;
-    TRY(tn_tensor_create(self->generator->device,
-                         TN_DESC(tn_tensor_desc, .type = port->type, .shape = *shape), &made));
+    TRY(tn_tensor_create(self->generator->device, TN_DESC(tn_tensor_desc, .type = type, .shape = *shape),
+                         &made));
     tn_tensor_release(*place);
     *place = made;
   }
+  return tn_arguments_set_at(self->arguments, index, *place);
+}
+
+tn_status generation_set(tn_generation *self, size_t index, const tn_shape *shape, const void *data) {
+  TRY(generation_bind(self, index, shape));
+  uint64_t bytes = self->tensors[index]->info.bytes;
   void *zeros = data ? NULL : calloc(bytes + 1, 1);
   if (!data && !zeros)
     return fail(TN_ERROR_MEMORY, "the host has no memory left for %" PRIu64 " bytes", bytes);
-  tn_status status = tn_tensor_write(*place, NULL, data ? data : zeros, bytes);
+  tn_status status = tn_tensor_write(self->tensors[index], NULL, data ? data : zeros, bytes);
   free(zeros);
-  TRY(status);
-  return tn_arguments_set_at(self->arguments, index, *place);
+  return status;
 }
 
 static tn_status allocate_text(tn_generation *self) {
@@ -167,7 +170,6 @@ static tn_status allocate_text(tn_generation *self) {
   if (!self->ids || !self->tensors) return fail(TN_ERROR_MEMORY, "the host has no memory left for a text");
   self->info = (tn_generation_info){self->ids, .capacity = (size_t)d->capacity};
   TRY(tn_arguments_create(self->generator->pipeline, &self->arguments));
-  if (self->generator->device->vulkan) TRY(tn_stream_create(self->generator->device, &self->stream));
   TRY(generation_set(self, count, &d->step->ports[count].shape, NULL));
   for (size_t i = 0; i < d->model->info.input_count; i++) {
     if (d->inputs[i].role < ROLE_CACHE) continue;

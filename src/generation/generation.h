@@ -6,7 +6,6 @@
 #include "runtime/objects/tensor.h"
 
 #include <tenon/sequence.h>
-#include <tenon/stream.h>
 
 #define TOKENS_AHEAD 4
 
@@ -32,12 +31,13 @@ struct tn_generation {
   tn_arguments *arguments;
   tn_heap *heap;
   bool is_ready; // the arguments and the device's text are those of the pass that adds a token
-  tn_stream *stream;
 };
 
 static inline size_t generation_input_count(const tn_generation *self) {
   return self->generator->decoder->step->info.input_count;
 }
 
-// Replaces a tensor. NULL `data` means zeros.
+// Gives an input a tensor of this shape. A new one holds anything.
+tn_status generation_bind(tn_generation *self, size_t index, const tn_shape *shape);
+// The same, and fills it. NULL `data` means zeros.
 tn_status generation_set(tn_generation *self, size_t index, const tn_shape *shape, const void *data);

@@ -46,6 +46,9 @@ ir_value ir_broadcast(ir_graph *g, ir_value x, const tn_shape *shape);
 // A negative amount crops. `fill` has one element; IR_NONE means 0. The node always has both operands.
 ir_value ir_pad(ir_graph *g, ir_value x, const int64_t *before, const int64_t *after, ir_edge edge,
                 ir_value fill);
+// For the device, in a graph with a `sizing`: x, with the scalar `fill` wherever a place has reached the
+// number of the table that `extents` names for its axis. It is never constant.
+ir_value ir_mask(ir_graph *g, ir_value x, const ir_extents *extents, ir_value fill);
 // Takes any number of parts.
 ir_value ir_concat(ir_graph *g, const ir_value *parts, size_t count, int axis);
 // Sliding windows: `axis` counts the windows that fit, and a new last axis runs along each.
@@ -60,6 +63,8 @@ ir_value ir_stencil(ir_graph *g, ir_value x, const ir_stencil_attributes *attrib
 ir_value ir_reduce(ir_graph *g, ir_value x, ir_combine combine, ir_axes axes);
 ir_value ir_softmax(ir_graph *g, ir_value x, int axis, bool logarithm);
 ir_value ir_normalize(ir_graph *g, ir_value x, ir_axes axes, bool centre, double epsilon);
+// There is at least one axis, and x has elements.
+ir_value ir_moments(ir_graph *g, ir_value x, ir_axes axes);
 // `bias` may be IR_NONE. Leading axes are added as needed.
 ir_value ir_attention(ir_graph *g, ir_value q, ir_value k, ir_value v, ir_value bias, double scale,
                       ir_attention_rules rules);
@@ -69,7 +74,8 @@ ir_value ir_scatter(ir_graph *g, ir_value data, ir_value indices, ir_value updat
                     ir_combine combine);
 // A replacing scatter in any order: updates that meet are equal, or nothing reads their place.
 ir_value ir_put(ir_graph *g, ir_value data, ir_value indices, ir_value updates, int axis);
-ir_value ir_suppress(ir_graph *g, ir_value boxes, ir_value candidates, ir_value limit, int64_t most);
+ir_value ir_suppress(ir_graph *g, ir_value boxes, ir_value candidates, ir_value limit, int64_t most,
+                     int64_t strikers);
 
 // For passes: the node of `v` again, in its layer, on other operands of the same shapes.
 ir_value ir_rebuild(ir_graph *g, ir_value v, const ir_value *operands);

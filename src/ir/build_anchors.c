@@ -210,6 +210,18 @@ ir_value ir_normalize(ir_graph *g, ir_value x, ir_axes axes, bool centre, double
   return ir_reshape(g, node_add(g, &node), ir_shape(g, x));
 }
 
+ir_value ir_moments(ir_graph *g, ir_value x, ir_axes axes) {
+  if (!NODE_OPERANDS_OK(g, x) || !node_check_type(g, "moments", ir_type(g, x), IR_FLOATS) ||
+      !node_check_axes(g, axes, ir_shape(g, x)))
+    return IR_NONE;
+  ir_node node = anchor_on(g, IR_MOMENTS, x);
+  node.reduce.combine = IR_COMBINE_SUM;
+  node.reduce.axes = axes;
+  for (int axis = 0; axis < node.shape.rank; axis++)
+    if (axes >> axis & 1) node.shape.dims[axis] = axis == ir_first_axis(axes) ? 2 : 1;
+  return node_add(g, &node);
+}
+
 static bool check_attention(ir_graph *g, const ir_value *operands, int count) {
   ir_value q = operands[0], k = operands[1], v = operands[2], bias = operands[3];
   if (!node_check_operands(g, operands, (size_t)count)) return false;
@@ -304,7 +316,8 @@ ir_value ir_put(ir_graph *g, ir_value data, ir_value indices, ir_value updates, 
   return scatter(g, data, indices, updates, axis, IR_COMBINE_REPLACE, true);
 }
 
-ir_value ir_suppress(ir_graph *g, ir_value boxes, ir_value candidates, ir_value limit, int64_t most) {
+ir_value ir_suppress(ir_graph *g, ir_value boxes, ir_value candidates, ir_value limit, int64_t most,
+                     int64_t strikers) {
   if (!NODE_OPERANDS_OK(g, boxes, candidates, limit) ||
       !node_check_type(g, "suppress", ir_type(g, boxes), 1U << TN_TYPE_F32) ||
       !node_check_same_type(g, "suppress", boxes, limit) ||
@@ -316,7 +329,8 @@ ir_value ir_suppress(ir_graph *g, ir_value boxes, ir_value candidates, ir_value 
   ir_node node = anchor_on(g, IR_SUPPRESS, boxes);
   node.type = TN_TYPE_BOOL;
   node.shape = *ir_shape(g, candidates);
-  node.most = most;
+  node.suppress.most = most;
+  node.suppress.strikers = strikers;
   add_operand(&node, candidates);
   add_operand(&node, ir_reshape(g, limit, SCALAR_SHAPE));
   return node_add(g, &node);

@@ -1,5 +1,6 @@
 // The primitives that only move elements.
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/number.h"
 #include "base/type.h"
@@ -203,6 +204,19 @@ ir_value ir_pad(ir_graph *g, ir_value x, const int64_t *before, const int64_t *a
   return ir_broadcast(g, shape_equal(&node.shape, ir_shape(g, kept)) ? kept : node_add(g, &node), &shape);
 }
 
+ir_value ir_mask(ir_graph *g, ir_value x, const ir_extents *extents, ir_value fill) {
+  if (!NODE_OPERANDS_OK(g, x, fill) || !node_check_same_type(g, "mask", x, fill)) return IR_NONE;
+  if (memcmp(extents, &(ir_extents){0}, sizeof *extents) == 0) return x;
+  ir_node node = {.op = IR_PAD,
+                  .type = ir_type(g, x),
+                  .shape = *ir_shape(g, x),
+                  .operand_count = 2,
+                  .operands = {x, fill},
+                  .pad = {IR_EDGE_MASK, .extents = *extents}};
+  node.key = node_key(g, &node);
+  return node_share_in_scope(g, &node);
+}
+
 static ir_value add_concat(ir_graph *g, const ir_value *parts, size_t count, int axis) {
   if (count == 1) return parts[0];
   ir_node node = {.op = IR_CONCAT,
@@ -286,7 +300,8 @@ ir_value ir_gather(ir_graph *g, ir_value data, ir_value indices, int axis) {
     return node_mismatch(g, "gather", data, indices, "every index is out of range, as the data is empty");
   int64_t start[TN_MAX_RANK] = {0}, step[TN_MAX_RANK] = {0};
   for (int i = 0; i < rank; i++) step[i] = 1;
-  if (is_progression(g, ranked, axis, ir_dim(g, data, axis), &start[axis], &step[axis]))
+  bool is_slice = is_progression(g, ranked, axis, ir_dim(g, data, axis), &start[axis], &step[axis]);
+  if (ir_at(g, ranked)->is_constant && ir_takes_shortcut(g, "slice", axis, is_slice))
     return ir_slice(g, data, start, step, &node.shape);
   return node_add(g, &node);
 }

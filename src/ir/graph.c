@@ -46,35 +46,16 @@ int64_t ir_elements(const ir_graph *g, ir_value v) { return shape_elements(ir_sh
 
 const char *ir_node_name(const ir_node *node) {
   static const char *const names[IR_OP_COUNT] = {
-      [IR_INPUT] = "input",
-      [IR_CONSTANT] = "constant",
-      [IR_IOTA] = "iota",
-      [IR_SEED] = "seed",
-      [IR_RESHAPE] = "reshape",
-      [IR_TRANSPOSE] = "transpose",
-      [IR_SLICE] = "slice",
-      [IR_BROADCAST] = "broadcast",
-      [IR_PAD] = "pad",
-      [IR_CONCAT] = "concat",
-      [IR_GATHER] = "gather",
-      [IR_MATMUL] = "matmul",
-      [IR_CONV] = "conv",
-      [IR_STENCIL] = "stencil",
-      [IR_REDUCE] = "reduce",
-      [IR_SOFTMAX] = "softmax",
-      [IR_NORMALIZE] = "normalize",
-      [IR_ATTENTION] = "attention",
-      [IR_SCAN] = "scan",
-      [IR_SORT] = "sort",
-      [IR_SCATTER] = "scatter",
-      [IR_SUPPRESS] = "suppress",
-      [IR_VARIABLE] = "variable",
-      [IR_PARAMETER] = "parameter",
-      [IR_BUNDLE] = "bundle",
-      [IR_IF] = "if",
-      [IR_LOOP] = "loop",
-      [IR_CUSTOM] = "custom",
-      [IR_RESULT] = "result",
+      [IR_INPUT] = "input",         [IR_CONSTANT] = "constant",   [IR_IOTA] = "iota",
+      [IR_SEED] = "seed",           [IR_RESHAPE] = "reshape",     [IR_TRANSPOSE] = "transpose",
+      [IR_SLICE] = "slice",         [IR_BROADCAST] = "broadcast", [IR_PAD] = "pad",
+      [IR_CONCAT] = "concat",       [IR_GATHER] = "gather",       [IR_MATMUL] = "matmul",
+      [IR_CONV] = "conv",           [IR_STENCIL] = "stencil",     [IR_REDUCE] = "reduce",
+      [IR_SOFTMAX] = "softmax",     [IR_NORMALIZE] = "normalize", [IR_MOMENTS] = "moments",
+      [IR_ATTENTION] = "attention", [IR_SCAN] = "scan",           [IR_SORT] = "sort",
+      [IR_SCATTER] = "scatter",     [IR_SUPPRESS] = "suppress",   [IR_VARIABLE] = "variable",
+      [IR_PARAMETER] = "parameter", [IR_BUNDLE] = "bundle",       [IR_IF] = "if",
+      [IR_LOOP] = "loop",           [IR_CUSTOM] = "custom",       [IR_RESULT] = "result",
       [IR_UNFOLD] = "unfold",
   };
   return node->op == IR_MAP ? ir_scalar_describe(node->scalar)->name : names[node->op];
@@ -106,4 +87,12 @@ uint32_t *ir_count_uses(const ir_graph *g, arena *memory) {
     for (int i = 0; i < node->operand_count; i++) uses[node->operands[i]]++;
   }
   return uses;
+}
+
+bool ir_takes_shortcut(ir_graph *g, const char *name, int axis, bool applies) {
+  if (!g->shortcuts) return applies;
+  hash128 key = hash_string(hash_string((hash128){g->current_layer, (uint64_t)axis}, name),
+                            g->layers.items[g->current_layer].name);
+  if (g->shortcuts->is_learning && !applies) hash_table_set(&g->shortcuts->passed_up, key, 1);
+  return applies && !hash_table_get(&g->shortcuts->passed_up, key);
 }

@@ -60,6 +60,9 @@ typedef enum ir_op {
   IR_SOFTMAX,   // along `axis`
   IR_NORMALIZE, // over the set `axes`: (x - mean) / sqrt(variance + epsilon), or x / sqrt(mean(x^2) +
                 // epsilon)
+  // The mean and the standard deviation over the set `axes`. They lie along the first of those, and the
+  // others stay as 1. Only the device's passes make it.
+  IR_MOMENTS,
   // (q [.., S, D], k [.., T, D], v [.., T, E], optional bias [.., S, T]): softmax(scale * q k' + bias) v.
   // The leading axes broadcast, and so do the last two of the bias.
   IR_ATTENTION,
@@ -71,7 +74,8 @@ typedef enum ir_op {
   IR_SCATTER,
   // (fp32 boxes [B, N, 4] as low y, low x, high y, high x; bool candidates [B, N]; fp32 scalar limit) gives
   // bool [B, N]: a candidate stays unless its intersection over union with an earlier one that stayed is
-  // above the limit. A box with no area overlaps nothing. Once `most` have stayed, the rest may go.
+  // above the limit. A box with no area overlaps nothing. Once `most` have stayed, the rest may go. Only the
+  // first `strikers` count as earlier ones: all, or a multiple of 256.
   IR_SUPPRESS,
   IR_OP_COUNT
 } ir_op;
@@ -92,12 +96,24 @@ typedef enum ir_edge {
   IR_EDGE_CLAMP,
   IR_EDGE_REFLECT, // without repeating the edge, as often as needed
   IR_EDGE_WRAP,
+  IR_EDGE_MASK, // adds nothing, and has the fill from `extents` on: see ir_mask
 } ir_edge;
+
+// For each axis, which of the lengths that vary in a range of sizes it has; 0 if it does not vary.
+typedef struct ir_extents {
+  uint32_t of[TN_MAX_RANK];
+} ir_extents;
 
 // Bit i stands for axis i.
 typedef uint32_t ir_axes;
 
-// What attention makes of scores that are not finite. The device's kernels follow only the first.
+static inline int ir_first_axis(ir_axes axes) {
+  int axis = 0;
+  while (axis < TN_MAX_RANK - 1 && !(axes >> axis & 1)) axis++;
+  return axis;
+}
+
+// What attention makes of scores that are not finite.
 enum {
   IR_ZEROES_MASKED_ROWS = 1, // a row whose scores are all -infinity weighs nothing, and is not NaN
   IR_ZEROES_NAN_ROWS = 2,    // nor does any other whose weights would be NaN
@@ -138,9 +154,8 @@ typedef struct ir_node {
     uint32_t result;              // IR_RESULT; and IR_PARAMETER, as the place among its loop's parameters
     const struct ir_block *block; // IR_IF, IR_LOOP
     const ir_custom *custom;
-    size_t span;  // IR_BUNDLE: above 1, its operands are bundles that hold this many each
-    int axis;     // IR_CONCAT, IR_GATHER
-    int64_t most; // IR_SUPPRESS
+    size_t span; // IR_BUNDLE: above 1, its operands are bundles that hold this many each
+    int axis;    // IR_CONCAT, IR_GATHER
     int order[TN_MAX_RANK];
     struct {
       int64_t start[TN_MAX_RANK], step[TN_MAX_RANK];
@@ -148,6 +163,7 @@ typedef struct ir_node {
     struct {
       ir_edge edge;
       int64_t before[TN_MAX_RANK];
+      ir_extents extents;
     } pad;
     struct {
       int axis;
@@ -158,7 +174,7 @@ typedef struct ir_node {
     struct {
       ir_combine combine;
       ir_axes axes;
-    } reduce;
+    } reduce; // IR_MOMENTS too
     struct {
       int axis;
       bool logarithm;
@@ -181,6 +197,9 @@ typedef struct ir_node {
       int axis;
       bool descending;
     } sort;
+    struct {
+      int64_t most, strikers;
+    } suppress;
   };
 } ir_node;
 
@@ -250,7 +269,9 @@ struct ir_graph {
   bool is_for_proof;    // it will not run, so no lowering need choose its form by a size, for speed
   struct ir_flow *flow; // the blocks that are being built
   hash_table by_key;
-  tn_status status; // the builder's first failure, whose message is in tn_last_error
+  struct ir_shortcuts *shortcuts; // NULL unless it is for one of a range of sizes: see ir_takes_shortcut
+  const struct ir_sizing *sizing; // NULL unless it is for a range of sizes: see ir/ranges/family.h
+  tn_status status;               // the builder's first failure, whose message is in tn_last_error
 
   // What a lowering needs to know but only a run can tell: see ir_known_data.
   ARRAY(const void *) answers;
@@ -265,6 +286,15 @@ struct ir_graph {
 ir_graph *ir_graph_create(arena *memory, ir_folder folder);
 // Adds a layer and makes it the current one.
 void ir_begin_layer(ir_graph *g, const char *name, const char *kind);
+// The shortcuts that a model's layers had to pass up at some size in a range.
+typedef struct ir_shortcuts {
+  hash_table passed_up;
+  bool is_learning; // else it does not change
+} ir_shortcuts;
+// For a simpler form that some sizes allow, as when a resizing is by a whole factor. Returns `applies`,
+// unless the current layer can't take it along that axis at every size of a range, which then has one form
+// for all.
+bool ir_takes_shortcut(ir_graph *g, const char *name, int axis, bool applies);
 // Keeps the first failure only. Returns IR_NONE.
 ir_value ir_fail(ir_graph *g, tn_status status, const char *format, ...) PRINTF_LIKE(3, 4);
 

@@ -107,7 +107,7 @@ static int attributes_of_axis(const ir_node *n, int axis, int64_t *numbers, int 
   int spatial = axis - 2;
   if (n->op == IR_TRANSPOSE) APPEND(n->order[axis]);
   if (n->op == IR_SLICE) APPEND(n->slice.start[axis], n->slice.step[axis]);
-  if (n->op == IR_PAD) APPEND(n->pad.before[axis]);
+  if (n->op == IR_PAD) APPEND(n->pad.edge == IR_EDGE_MASK ? n->pad.extents.of[axis] : n->pad.before[axis]);
   if (n->op == IR_STENCIL)
     APPEND(n->stencil.window[axis], n->stencil.stride[axis], n->stencil.dilation[axis]);
   if (n->op == IR_CONV && spatial >= 0)
@@ -130,6 +130,7 @@ int node_attributes(const ir_node *node, int64_t numbers[NODE_MAX_ATTRIBUTES]) {
   case IR_CONV: APPEND(node->conv.groups); break;
   case IR_STENCIL: APPEND(node->stencil.combine); break;
   case IR_REDUCE: APPEND(node->reduce.combine, node->reduce.axes); break;
+  case IR_MOMENTS: APPEND(node->reduce.axes); break;
   case IR_SOFTMAX: APPEND(node->softmax.axis, node->softmax.logarithm); break;
   case IR_NORMALIZE:
     APPEND(node->normalize.axes, node->normalize.centre, bits_of(node->normalize.epsilon));
@@ -138,7 +139,7 @@ int node_attributes(const ir_node *node, int64_t numbers[NODE_MAX_ATTRIBUTES]) {
   case IR_SCAN: APPEND(node->scan.axis, node->scan.combine); break;
   case IR_SCATTER: APPEND(node->scatter.axis, node->scatter.combine, node->scatter.is_unordered); break;
   case IR_SORT: APPEND(node->sort.axis, node->sort.descending); break;
-  case IR_SUPPRESS: APPEND(node->most); break;
+  case IR_SUPPRESS: APPEND(node->suppress.most, node->suppress.strikers); break;
   default: break;
   }
   for (int axis = 0; axis < node->shape.rank; axis++) count = attributes_of_axis(node, axis, numbers, count);

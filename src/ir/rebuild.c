@@ -14,6 +14,7 @@ static ir_value build_map(ir_graph *g, const ir_node *n, const ir_value *x) {
 }
 
 static ir_value build_pad(ir_graph *g, const ir_node *n, const ir_value *x) {
+  if (n->pad.edge == IR_EDGE_MASK) return ir_mask(g, x[0], &n->pad.extents, x[1]);
   int64_t after[TN_MAX_RANK] = {0};
   for (int axis = 0; axis < n->shape.rank; axis++)
     after[axis] = n->shape.dims[axis] - n->pad.before[axis] - ir_dim(g, x[0], axis);
@@ -52,6 +53,7 @@ static ir_value build(ir_graph *g, ir_value v, const ir_value *x) {
   case IR_SOFTMAX: return ir_softmax(g, x[0], n->softmax.axis, n->softmax.logarithm);
   case IR_NORMALIZE:
     return ir_normalize(g, x[0], n->normalize.axes, n->normalize.centre, n->normalize.epsilon);
+  case IR_MOMENTS: return ir_moments(g, x[0], n->reduce.axes);
   case IR_ATTENTION:
     return ir_attention(g, x[0], x[1], x[2], n->operand_count > 3 ? x[3] : IR_NONE, n->attention.scale,
                         n->attention.rules);
@@ -60,7 +62,7 @@ static ir_value build(ir_graph *g, ir_value v, const ir_value *x) {
   case IR_SCATTER:
     if (n->scatter.is_unordered) return ir_put(g, x[0], x[1], x[2], n->scatter.axis);
     return ir_scatter(g, x[0], x[1], x[2], n->scatter.axis, n->scatter.combine);
-  case IR_SUPPRESS: return ir_suppress(g, x[0], x[1], x[2], n->most);
+  case IR_SUPPRESS: return ir_suppress(g, x[0], x[1], x[2], n->suppress.most, n->suppress.strikers);
   default: return v;
   }
 }

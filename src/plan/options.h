@@ -19,6 +19,8 @@ typedef struct compile_options {
   const tn_units *layer_units; // if not NULL, the units that each layer may use, among the target's
   const struct tn_image_binding *images; // the bindings that are images
   size_t image_count;
-  bool is_decoder; // a generator's: its plans share weights, and keys that a bias of -infinity hides are
-                   // finite
+  bool has_one_shape; // so no other plan will want its weights
+  bool has_ranges;    // so a rewrite had better not depend on the value of a constant that a size may give
+  bool is_decoder;    // a generator's: its plans share weights, and keys that a bias of -infinity hides are
+                      // finite
 } compile_options;

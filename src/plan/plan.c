@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "base/type.h"
+#include "plan/traits.h"
 
 #include <stdlib.h>
 
@@ -25,8 +26,9 @@ int64_t plan_strides(const tn_shape *shape, plan_layout layout, int64_t strides[
 }
 
 hash128 plan_weight_key(const plan *p, const plan_tensor *weight) {
-  int64_t storage[] = {weight->type, weight->layout.inner_axis, weight->layout.inner_pitch,
-                       (int64_t)weight->bytes};
+  int64_t storage[] = {
+      weight->type,           weight->layout.inner_axis,     weight->layout.inner_pitch,
+      (int64_t)weight->bytes, weight->layout.fragments.side, weight->layout.fragments.line_bit};
   return hash_bytes(ir_at(p->graph, weight->value)->key, storage, sizeof storage);
 }
 
@@ -91,6 +93,11 @@ static ir_value stored_data(const plan *p, const ir_node *scatter) {
 bool plan_scatters_in_place(const plan *p, const plan_step *step) {
   const ir_node *root = ir_at(p->graph, step->root);
   return root->op == IR_SCATTER && stored_data(p, root) == step->replaces;
+}
+
+bool plan_is_cell_within(const plan *p, const plan_step *step, uint64_t flops) {
+  return step->gates == MOST_GATES && ir_at(p->graph, step->anchor)->op == IR_MATMUL &&
+         node_flops(p->graph, step->anchor) <= flops;
 }
 
 // Maps that broadcast nothing, and reshapes, keep each element's place in row-major order.

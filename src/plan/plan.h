@@ -5,6 +5,8 @@
 // are its store expression.
 #pragma once
 
+#include "plan/extents.h"
+#include "plan/target.h"
 #include "plan/watch.h"
 
 // What fits 128 bytes of push constants.
@@ -27,6 +29,10 @@ typedef enum plan_space {
 typedef struct plan_layout {
   int inner_axis; // 0 for a scalar
   int64_t inner_pitch;
+  // Where these are set, a weight that lay so is then cut into fragments. Only a product's kernel can read
+  // it.
+  plan_fragments fragments;
+  int64_t fragment_depth; // of a column, with its padding
 } plan_layout;
 
 typedef struct plan_tensor {
@@ -84,7 +90,7 @@ typedef struct plan_block {
 // How the matrix unit takes a product's floats. A split factor is a sum of 16-bit terms.
 typedef enum plan_factors {
   PLAN_WHOLE,         // rounded to fp16; and any step that is not such a product
-  PLAN_TWO_HALVES,    // 22 bits, under a power of two that each tile finds for itself
+  PLAN_TWO_HALVES,    // 22 bits, under powers of two that each tile finds for itself
   PLAN_TWO_BFLOATS,   // 16 bits, with fp32's range
   PLAN_THREE_BFLOATS, // all of fp32
 } plan_factors;
@@ -101,7 +107,9 @@ typedef struct plan_step {
   ir_value reads[PLAN_MAX_READS];
   int read_count;
   int inner_axis; // of the anchor's first operand: the axis along which it lies closest in memory
-  bool barrier;   // every earlier step must finish before this one or a later one starts
+  // Its store expression combines so many neighbours along the anchor's gate_axis: 2 or MOST_GATES; else 0.
+  int gates;
+  bool barrier; // every earlier step must finish before this one or a later one starts
   plan_step_kind kind;
   int depth;         // how many blocks are around it
   plan_block *block; // of a marker or a custom step
@@ -111,6 +119,12 @@ typedef struct plan_step {
   plan_factors factors;
   uint32_t watched;     // bit `1 << subject` for each of its watches
   uint32_t first_watch; // among the plan's
+  // It runs in a kernel for few rows. Such a product may have a normalisation of its rows in its load.
+  bool has_few_rows;
+  // Such an attention may cut its keys into parts. Their results lie in the heap, until a second kernel has
+  // merged them.
+  int key_parts;
+  uint64_t parts_offset;
 } plan_step;
 
 typedef struct plan {
@@ -125,10 +139,12 @@ typedef struct plan {
   // the `levels` of nesting, and then PLAN_GATE_BYTES for each step. With no predicate, `levels` is 0.
   uint64_t control_offset;
   int levels;
-  ARRAY(plan_watch) watches; // in the order of their steps, and then of their subjects
-  uint64_t marks_offset;     // in the heap: WATCH_MARKS_BYTES for each watch
-  const bool *is_rounded;    // for each value: fp16 has had a part in it. NULL without watches.
-  bool hides_nan;            // an output that is no float, such as an index, is made of rounded values
+  ARRAY(plan_watch) watches;   // in the order of their steps, and then of their subjects
+  uint64_t marks_offset;       // in the heap: WATCH_MARKS_BYTES for each watch
+  const bool *is_rounded;      // for each value: fp16 has had a part in it. NULL without watches.
+  bool has_finite_keys;        // and values, where a bias of -infinity hides them: see `is_decoder`
+  bool hides_nan;              // an output that is no float, such as an index, is made of rounded values
+  const plan_extents *extents; // NULL unless it is for a range of sizes
 } plan;
 
 // The first offset from `offset` on at which `bytes` lie within one piece, unless they are larger than one.
@@ -161,6 +177,8 @@ static inline bool plan_step_has_kernel(const plan_step *step) { return step->ki
 const char *plan_step_name(const plan *p, const plan_step *step);
 // A scatter whose data is already where its result goes, so nothing is copied first.
 bool plan_scatters_in_place(const plan *p, const plan_step *step);
+// A product with the gates of a recurrent cell, and at most this much work.
+bool plan_is_cell_within(const plan *p, const plan_step *step, uint64_t flops);
 // True if the step may write its root over `old`: see `replaces`.
 bool plan_can_replace(const plan *p, const plan_step *step, ir_value old, arena *scratch);
 

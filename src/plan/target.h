@@ -13,11 +13,19 @@ static inline bool plan_is_large(tn_type type, int64_t elements, uint64_t bytes)
   return elements > PLAN_LONGEST_COUNT || bytes > PLAN_NEAR_BYTES || bytes > INT32_MAX * tn_type_size(type);
 }
 
+// How the matrix unit's lanes hold a right factor: see plan/fragments.h. All zeros if that is not known.
+typedef struct plan_fragments {
+  int side;
+  int line_bit; // the bit of an element's number that picks its column
+} plan_fragments;
+
 typedef struct plan_target {
   tn_units units;     // those that the caller allows and the device has
   uint32_t gpu_types; // bit `1 << type` for each type that shaders can store and compute
   bool gpu_is_software;
+  bool gpu_shuffles; // its kernels can have subgroups of a fixed size
   bool matrix_takes_int8, matrix_takes_bf16;
+  plan_fragments matrix_fragments;
   int64_t gpu_attention_width; // the widest head that the attention kernels hold
   int64_t gpu_suppress_boxes;  // the most boxes in one row of an IR_SUPPRESS
   int64_t gpu_step_images;     // the most that one step reads and writes

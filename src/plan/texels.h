@@ -15,6 +15,11 @@ typedef struct image_axes {
   int64_t layers, channels, height, width;
 } image_axes;
 
+// For the type of a binding that takes a format of plain integers, that type. Else TN_TYPE_NONE.
+static inline tn_type image_integers(tn_type type) {
+  return type == TN_TYPE_I32 || type == TN_TYPE_U32 ? type : TN_TYPE_NONE;
+}
+
 // The shape has rank 3 or more.
 image_axes image_axes_of(const tn_shape *shape, uint32_t flags);
 

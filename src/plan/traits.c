@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "base/type.h"
+#include "ir/analysis/packed.h"
 #include "ir/shape.h"
 
 // Bounds the search, which may branch at each concatenation.
@@ -31,6 +32,49 @@ bool product_repays_splitting(const ir_graph *g, const ir_node *node) {
   int64_t results = shape_elements(&node->shape);
   return depth >= SHORTEST_DEPTH && results >= FEWEST_RESULTS &&
          results / (ir_elements(g, right) / depth) >= FEWEST_ROWS;
+}
+
+bool conv_has_halo(const ir_graph *g, const ir_node *node) {
+  if (node->op != IR_CONV || node->shape.rank != 4) return false;
+  for (int i = 0; i < 2; i++)
+    if (node->conv.stride[i] != 1 || node->conv.dilation[i] != 1) return false;
+  const int64_t *window = ir_shape(g, node->operands[1])->dims;
+  return window[2] * window[3] > 1 && window[2] <= 9 && window[3] <= 9;
+}
+
+bool value_is_weights(const ir_graph *g, ir_value v) {
+  return ir_at(g, v)->is_constant || packed_weights_are_kept(g, v, &(packed_weights){0});
+}
+
+bool node_has_few_rows(const ir_graph *g, const ir_node *node) {
+  // A group of heads may come as the queries of one.
+  enum {
+    FEWEST_WEIGHTS = 1 << 16,
+    LARGEST_GROUP = 16,
+    MOST_GROUPED_ROWS = 256,
+    KEYS_FOR_A_QUERY = 4,
+    WIDEST_HEAD = 256
+  };
+  if ((node->op != IR_MATMUL && node->op != IR_ATTENTION) || type_unhalved(node->type) != TN_TYPE_F32)
+    return false;
+  int last = node->shape.rank - 1;
+  ir_value right = node->operands[1];
+  int64_t rows = shape_span(&node->shape, 0, last), queries = node->shape.dims[last - 1];
+  if (node->op == IR_MATMUL)
+    return rows <= FEW_ROWS_AT_ONCE && shape_span(ir_shape(g, right), 0, last - 1) == 1 &&
+           ir_elements(g, right) >= FEWEST_WEIGHTS && value_is_weights(g, right);
+  return (queries <= FEW_ROWS_AT_ONCE || (queries <= LARGEST_GROUP && rows <= MOST_GROUPED_ROWS)) &&
+         ir_dim(g, right, -2) >= KEYS_FOR_A_QUERY * queries &&
+         max_i64(ir_dim(g, right, -1), node->shape.dims[last]) <= WIDEST_HEAD;
+}
+
+ir_axes attention_row_axes(const ir_graph *g, const ir_node *node) {
+  int queries = node->shape.rank - 2;
+  ir_axes axes = (ir_axes)1 << queries;
+  for (int axis = 0; axis < queries; axis++)
+    if (ir_dim(g, node->operands[1], axis) == 1 && ir_dim(g, node->operands[2], axis) == 1)
+      axes |= (ir_axes)1 << axis;
+  return axes;
 }
 
 uint64_t node_flops(const ir_graph *g, ir_value v) {

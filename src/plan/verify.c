@@ -58,7 +58,8 @@ static tn_status verify_expression(const plan *p, const plan_step *step, arena *
     const ir_node *node = ir_at(p->graph, v);
     if (plan_is_literal(p, v)) continue;
     has_anchor |= v == step->anchor;
-    if (ir_needs_memory(node->op) || (ir_is_anchor(node->op) && v != step->anchor))
+    bool is_in_load = step->has_few_rows && node->op == IR_NORMALIZE;
+    if (ir_needs_memory(node->op) || (ir_is_anchor(node->op) && v != step->anchor && !is_in_load))
       return fail(UNSOUND, "%s %%%" PRIu32 " needs a tensor", ir_node_name(node), v);
     for (int k = 0; k < node->operand_count; k++)
       if (p->tensor_of[node->operands[k]] && !step_reads(step, node->operands[k]))

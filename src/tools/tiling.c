@@ -184,7 +184,7 @@ static tn_status compile_pane(search *s) {
     ports[i] = (tn_port){ports[i].name, tiling->bindings[i].type, shape_in_pane(tiling, i)};
   tn_compile_desc desc = s->desc;
   desc.struct_size = sizeof desc;
-  desc.shape_count = desc.dim_count = desc.profile_count = 0;
+  desc.shape_count = desc.dim_count = desc.profile_count = desc.range_count = 0;
   desc.just_in_time = false;
   tn_graph *pane = NULL;
   TRY(graph_derive(tiling->graph, ports, lower_pane, s->source, &pane));

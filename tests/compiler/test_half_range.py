@@ -214,3 +214,17 @@ def test_networks_that_spread_over_many_powers_of_ten(forgetful, seed):
     pipeline = load(case, forgetful)
     assert_right(pipeline, case)
     assert_on_matrix(pipeline, case.inputs)
+
+
+@pytest.mark.parametrize(("scale", "last"), [(1, 1e6), (1e-9, 0)])
+def test_a_large_grid_leaves_its_marks(forgetful, scale, last):
+    """Its threads look for a mark before they store one. The first run's must not hide the second's fault."""
+    text = "r = Abs(x) y = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(r)"
+    ordinary = noise(1, 1, 800, 800, scale=1)
+    odd = ordinary * np.float32(scale)
+    odd[..., -1, -1] = last
+    pipeline = load(Text(text, x=ordinary), forgetful)
+    assert_right(pipeline, Text(text, x=ordinary))
+    assert not pipeline.widenings
+    assert_right(pipeline, Text(text, x=odd))
+    assert pipeline.widenings

@@ -26,7 +26,7 @@ def test_a_pixel_that_is_not_finite_reaches_only_its_windows(forgetful, window, 
     pipeline = load(case, forgetful)
     assert error_of(pipeline.run(case.inputs)[0], case.on_onnx_runtime()[0]) < 2e-3
     assert_on_matrix(pipeline, case.inputs)
-    assert len(pipeline.explain(case.inputs).steps) == 1
+    assert len(pipeline.explain(case.inputs).steps) <= 2  # the patches, if they are stored, and the product
 
 
 @pytest.mark.parametrize("is_constant", [True, False])

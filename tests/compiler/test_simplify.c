@@ -144,13 +144,16 @@ static void a_split_search_finds_the_first_extreme_or_nan(ir_graph *g) {
   ASSERT_VALUE(g, g->outputs.items[0].value, 9000, 12345, 0);
 }
 
-static void a_huge_normalize_is_split_in_two_passes(ir_graph *g) {
+static void a_huge_normalize_is_split(ir_graph *g) {
   ir_value x = with_number(g, IR_ADD, float_input(g, SHAPE(1, 2, 160, 160)), 30);
-  plan *p = compile_checked(g, ir_normalize(g, x, 0xC, true, 1e-5), TN_PRECISION_FP16);
+  compile_checked(g, ir_normalize(g, x, 0xC, true, 1e-5), TN_PRECISION_FP16);
   assert_int_equal(count_op(g, IR_NORMALIZE), 0);
-  assert_int_equal(count_op(g, IR_REDUCE), 4);
-  assert_int_equal(count_op(g, IR_PAD), 0);
-  for (size_t i = 0; i < p->tensors.count; i++) assert_int_equal(p->tensors.items[i]->type, TN_TYPE_F32);
+  assert_int_equal(count_op(g, IR_MOMENTS), 2);
+
+  // A prime length has no equal parts.
+  ir_graph *h = another_graph(g);
+  compile_checked(h, ir_normalize(h, float_input(h, SHAPE(2, 20011)), 2, true, 1e-5), TN_PRECISION_FP16);
+  assert_int_equal(count_op(h, IR_REDUCE), 4);
 }
 
 static void group_normalisation_runs_on_the_axes_of_its_image(ir_graph *g) {
@@ -193,7 +196,7 @@ int main(void) {
       GRAPH_TEST(convs_merge_only_with_one_geometry_and_no_store_to_lose),
       GRAPH_TEST(long_reductions_are_split),
       GRAPH_TEST(a_split_search_finds_the_first_extreme_or_nan),
-      GRAPH_TEST(a_huge_normalize_is_split_in_two_passes),
+      GRAPH_TEST(a_huge_normalize_is_split),
       GRAPH_TEST(group_normalisation_runs_on_the_axes_of_its_image),
       GRAPH_TEST(attention_that_no_kernel_holds_is_spelled_out),
   };

@@ -104,6 +104,13 @@ def test_a_device_that_lacks_a_feature_is_not_given_its_shaders(folder, tmp_path
     assert_refused(["bench", tmp_path / "m.tenon", "--trusted"], "in int64", environment=environment)
 
 
+def test_nor_is_one_whose_lanes_hold_other_elements(folder, tmp_path):
+    capabilities = json.loads((folder / "here.json").read_text())["capabilities"]
+    invent(folder / "other.json", **capabilities | {"lane_layout": 21})
+    compile_for(folder, tmp_path / "m.tenon", "other")
+    assert_refused(["bench", tmp_path / "m.tenon", "--trusted"], "in lane_layout", environment=IN_RUNTIME)
+
+
 def test_a_layer_that_the_described_device_lacks_goes_to_the_cpu_unit(folder, tmp_path):
     graph = """(float[24, 48] x) => (float[24, 64] y) {
         d = MatMul(x, w) e = Cast<to = 11>(d) f = Sqrt(e) g = Cast<to = 1>(f) y = Exp(g)
@@ -184,6 +191,8 @@ def test_a_description_reads_as_windows_saves_it(folder, tmp_path):
         ({"int64": 1}, "int64"),
         (RADEON | {"matrix_k": 0}, "matrix unit"),
         (RADEON | {"subgroup_size": 0}, "matrix unit"),
+        (RADEON | {"lane_layout": 60}, "lane_layout"),
+        (RADEON | {"lane_layout": 63, "subgroup_size": 64}, "lane_layout"),
     ],
 )
 def test_an_impossible_description_is_refused(folder, tmp_path, capabilities, word):

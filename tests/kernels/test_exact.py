@@ -1,5 +1,7 @@
 """What a driver's algebra, a flush or a race would change. NumPy gives the values."""
 
+import json
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -7,6 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 from support.cases import Builder
 from support.nodes import Node, assert_same, floats, integers, noise
+from support.text import Text
 
 on_all = pytest.mark.parametrize("target", ["cpu", "gpu", "gpu-fp16", "weak"], indirect=True)
 X = np.concatenate([noise(16, scale=5), floats(1e-9, 100)])
@@ -50,6 +53,14 @@ def test_the_sign_of_a_subnormal(run):
     np.testing.assert_array_equal(run(node.model, node.inputs)[0], np.sign(x))
 
 
+def test_a_subnormal_result_is_kept_where_the_device_can(device):
+    a, b = floats(1e-20, -3e-21, 1e-39, 2), floats(1e-20, 1e-20, 2, 1e-39)
+    node, expected = Node("Mul", 14, a, b), a * b
+    (y,) = device.run(node.model, node.inputs, units="gpu")
+    can_keep = json.loads(device.describe())["capabilities"]["keeps_subnormal_floats"]
+    np.testing.assert_array_equal(y, expected if can_keep else np.where(y == 0, 0, expected))
+
+
 @pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
 @pytest.mark.parametrize(("rows", "count", "width"), [(3, 20, 5), (5000, 60000, 4), (300000, 3000, 1)])
 def test_the_last_update_of_a_row_wins(run, rows, count, width):
@@ -70,20 +81,17 @@ def test_the_last_update_of_an_element_wins(run, count, is_constant):
     np.testing.assert_array_equal(run(node.model, node.inputs)[0], expected)
 
 
-KERNELS_ADD_MASKS = pytest.mark.xfail(reason="the device's attention adds a mask that should replace")
-
-
 @pytest.mark.parametrize(
     ("target", "dtype", "last_key"),
     [
         *(("cpu", dtype, key) for dtype in (np.float32, np.float64) for key in (np.nan, np.inf, 1e30)),
-        ("gpu", np.float32, 1e30),
-        pytest.param("gpu", np.float32, np.nan, marks=KERNELS_ADD_MASKS),
+        *(("gpu", np.float32, key) for key in (np.nan, np.inf, 1e30)),
+        *(("matrix", np.float32, key) for key in (np.nan, np.inf)),
     ],
     indirect=["target"],
 )
 @pytest.mark.parametrize(("fill", "is_guarded"), [(-np.inf, False), (-1e9, False), (-np.inf, True)])
-def test_a_masked_key_spoils_only_the_rows_that_see_it(run, dtype, last_key, fill, is_guarded):
+def test_a_masked_key_spoils_only_the_rows_that_see_it(run, target, dtype, last_key, fill, is_guarded):
     b = Builder()
     q, k, v = (noise(1, 4, 8, dtype=dtype, scale=1, seed=seed) for seed in range(3))
     k[0, 3, 0] = last_key
@@ -95,4 +103,16 @@ def test_a_masked_key_spoils_only_the_rows_that_see_it(run, dtype, last_key, fil
     with np.errstate(invalid="ignore"):
         expected = ReferenceEvaluator(case.model).run(None, case.inputs)
     assert np.isfinite(expected[0][0, :3]).all()
-    assert_same(run(case.model, case.inputs), expected)
+    if target.precision == "fp16":
+        np.testing.assert_allclose(run(case.model, case.inputs)[0], expected[0], atol=4e-3)
+    else:
+        assert_same(run(case.model, case.inputs), expected)
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"], indirect=True)
+def test_terms_of_one_infinity_do_not_cancel(run):
+    x = floats(np.inf, -np.inf, 3e38, 1.5)
+    case = Text("twice = Mul(x, two) y = Sub(twice, x) y2 = Sub(x, x)", x=x, two=2.0)
+    y, y2 = run(case.model, case.inputs)
+    np.testing.assert_array_equal(y[[0, 1, 3]], [np.nan, np.nan, 1.5])
+    np.testing.assert_array_equal(y2, [np.nan, np.nan, 0, 0])

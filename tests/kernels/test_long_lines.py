@@ -46,3 +46,15 @@ def test_elements_combine_and_a_bad_index_is_named(run):
     places[1, 77] = 10
     with pytest.raises(ArgumentError, match=r'"n" \(ScatterElements\)'):
         run(node.model, node.inputs)
+
+
+def test_suppression_that_keeps_most_boxes(run):
+    """Whole corners give overlaps that equal the limit. In the second item each box overlaps only the next."""
+    count = 1700
+    corners = integers(0, 60, 2, count, 2, dtype=np.float32)
+    corners[1] = np.arange(count)[:, None] * [0, 1]
+    boxes = np.concatenate([corners, corners + integers(0, 5, 2, count, 2, dtype=np.float32)], 2)
+    boxes[1, :, 2:] = corners[1] + 4
+    scores = np.stack([np.random.default_rng(0).permutation(count), count - np.arange(count)]).astype(np.float32)
+    node = Node("NonMaxSuppression", 11, boxes, scores[:, None], [count], [0.5], [40.0])
+    np.testing.assert_array_equal(run(node.model, node.inputs)[0], node.on_onnx_runtime()[0])

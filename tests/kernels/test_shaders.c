@@ -2,6 +2,7 @@
 #include "graphs.h"
 
 #include "units/vulkan/kernels/kernel.h"
+#include "units/vulkan/kernels/matrix/lane_layout.h"
 #include "units/vulkan/spirv.h"
 
 #include <stdlib.h>
@@ -73,6 +74,12 @@ static void for_subgroups_of_32(ir_graph *g) { assert_shaders_compile(g, device_
 static void for_subgroups_of_64(ir_graph *g) { assert_shaders_compile(g, device_with(64, 16, 65536)); }
 static void for_matrices_of_8_rows(ir_graph *g) { assert_shaders_compile(g, device_with(16, 8, 32768)); }
 
+static void for_lanes_that_are_known(ir_graph *g) {
+  vulkan_caps caps = device_with(32, 16, 49152);
+  caps.lane_layout = LANE_LAYOUTS - 1;
+  assert_shaders_compile(g, caps);
+}
+
 static long setting_of(const kernel *k, const char *line) {
   const char *found = strstr(k->outline, line);
   assert_non_null(found);
@@ -114,8 +121,10 @@ static void an_upsampled_and_joined_image_is_read_in_whole_words(ir_graph *g) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {GRAPH_TEST(for_subgroups_of_32), GRAPH_TEST(for_subgroups_of_64),
+  const struct CMUnitTest tests[] = {GRAPH_TEST(for_subgroups_of_32),
+                                     GRAPH_TEST(for_subgroups_of_64),
                                      GRAPH_TEST(for_matrices_of_8_rows),
+                                     GRAPH_TEST(for_lanes_that_are_known),
                                      GRAPH_TEST(a_tiles_sums_fit_the_registers),
                                      GRAPH_TEST(an_upsampled_and_joined_image_is_read_in_whole_words)};
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -42,10 +42,18 @@ def test_a_long_sum_of_one_sign_does_not_drift(way):
     way(Text("t = Transpose(a) y = MatMul(t, b)", a=a.T.copy(), b=b), a.astype(np.float64) @ b)
 
 
-def test_rows_of_very_different_sizes_each_keep_their_digits(way):
-    sizes = np.logspace(-3, 3, 128)[:, None]
+@pytest.mark.parametrize("powers", [3, 30])
+def test_rows_of_very_different_sizes_each_keep_their_digits(way, powers):
+    sizes = np.logspace(-powers, powers, 128)[np.random.default_rng(0).permutation(128), None]
     a, b = (noise(128, 128) * sizes).astype(np.float32), noise(128, 64)
     way(Text("y = MatMul(a, b)", a=a, b=b), a.astype(np.float64) @ b, sizes)
+
+
+def test_a_huge_element_that_meets_a_tiny_one_drowns_no_other(way):
+    a, b = noise(128, 128), noise(128, 64)
+    a[:, 5] *= 1e15
+    b[5] *= 1e-15
+    way(Text("y = MatMul(a, b)", a=a, b=b), a.astype(np.float64) @ b)
 
 
 def test_infinities_and_nan_go_where_fp32_puts_them(way):

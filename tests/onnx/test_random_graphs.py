@@ -10,13 +10,11 @@ from support.random_graphs import random_case
 from support.sweep import find_fault, shrink
 
 DEVICE_TARGETS = [name for name in TARGETS if name != "cpu"]
-OPEN_FAULTS = {(38, "matrix"): pytest.mark.xfail(reason="without bf16, 1e15 drowns the small elements of its tile")}
 
 
 def share(count, first):
     """Each graph runs on the cpu, and on one of the devices."""
     cases = [(first + i, name) for i in range(count) for name in ("cpu", DEVICE_TARGETS[i % len(DEVICE_TARGETS)])]
-    cases = [pytest.param(*case, marks=OPEN_FAULTS.get(case, ())) for case in cases]
     return pytest.mark.parametrize(("seed", "target"), cases, indirect=["target"])
 
 

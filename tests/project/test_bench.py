@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 
-from support import ROOT
+from support import BUILD, ROOT
 from support.command import TENON, save_model
 
 
@@ -74,3 +74,10 @@ def test_the_table_of_drivers(tmp_path):
     assert "rdna3: its driver or its shim is not installed" in done.stderr
     assert "| apple-m1 | minilm-small | 1 | 0 |" in done.stdout
     assert "| apple-m1 | broken.onnx | failed |" in done.stdout
+
+
+def test_the_preprocessing_benchmark_agrees_with_its_own_reference(tmp_path):
+    model = save_model(tmp_path / "model.onnx", "(float[1, 3, 6, 8] x) => (float[1, 3, 6, 8] y) { y = Neg(x) }")
+    done = subprocess.run([BUILD / "bench/images", "nv12", model], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "NV12, dynamic" in done.stdout

@@ -94,9 +94,10 @@ def test_tuning_keeps_its_winner_for_compiles_that_ask(tmp_path, monkeypatch):
     with CheckedDevice(validate=True, cache_dir=tmp_path) as device:
         assert multiply(device, tune=True) == winner
         assert multiply(device) == default
+        assert log.read_text() == ""
         monkeypatch.setenv("TENON_VARIANT", rows[1][0])
         assert multiply(device) == rows[1][1]
-    assert log.read_text() == ""
+    assert log.read_text().split("\t")[:2] == rows[1][:2]
 
 
 def test_large_inputs_and_outputs_move_in_parts(device):

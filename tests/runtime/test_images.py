@@ -5,7 +5,18 @@ import pytest
 from onnx.helper import make_node as node
 
 import tenon
-from support.images import CHANNELS_LAST, FORMATS, SAMPLED, SRGB_MODEL, STORAGE, Image, Rig, from_srgb, to_srgb
+from support.images import (
+    CHANNELS_LAST,
+    FORMATS,
+    INTEGER_FORMATS,
+    SAMPLED,
+    SRGB_MODEL,
+    STORAGE,
+    Image,
+    Rig,
+    from_srgb,
+    to_srgb,
+)
 from support.nodes import model_of, noise, on_onnx_runtime
 
 BOTH = {"x": 0, "y": 0}
@@ -66,6 +77,54 @@ def test_uint8_pixels_pass_exactly(rig):
     x, y = Image(rig, "bgra8", 2, 3, 40), Image(rig, "rgba8", 2, 3, 40, STORAGE)
     rig.encode(rig.compile(identity((2, 3, 40, 4), np.uint8), dict.fromkeys("xy", CHANNELS_LAST)), x=x, y=y)
     np.testing.assert_array_equal(y.read(), x.start[..., [2, 1, 0, 3]])
+
+
+@pytest.mark.parametrize("name", INTEGER_FORMATS)
+def test_plain_integers_are_read_exactly_and_clamped_when_stored(rig, name):
+    stored = np.iinfo(INTEGER_FORMATS[name].dtype)
+    dtype, channels = np.int32 if stored.min else np.uint32, len(INTEGER_FORMATS[name].order)
+    x, y = Image(rig, name, 2, 5, 7), Image(rig, name, 2, 5, 7, STORAGE)
+    nodes = [node("Mul", ["x", "a"], ["m"]), node("Sub", ["m", "b"], ["y"])]
+    numbers = {"a": np.array(4, dtype), "b": np.array(stored.max * 2 // 3 * bool(stored.min) + 1, dtype)}
+    model = model_of(nodes, {"x": np.zeros((2, channels, 5, 7), dtype)}, ["y"], numbers)
+    rig.encode(rig.compile(model, BOTH), x=x, y=y)
+    expected = x.start.astype(dtype) * numbers["a"] - numbers["b"]
+    np.testing.assert_array_equal(y.read(), expected.clip(stored.min, stored.max))
+
+
+def test_negative_integers_come_back_with_their_sign(rig):
+    x, y = Image(rig, "rg16_sint", 1, 5, 7), Image(rig, "rg16_sint", 1, 5, 7, SAMPLED | STORAGE)
+    z = Image(rig, "rgba32_sint", 1, 5, 7, STORAGE)
+    model = model_of(
+        [node("Mul", ["x", "a"], ["y"])], {"x": np.zeros((1, 2, 5, 7), np.int32)}, ["y"], {"a": np.array(-2, np.int32)}
+    )
+    pipeline = rig.compile(model, BOTH)
+    rig.encode(pipeline, x=x, y=y)
+    rig.encode(pipeline, x=y, y=z)
+    expected = np.maximum(x.start.astype(np.int32) * -2, -32768) * -2
+    np.testing.assert_array_equal(z.read(), np.concatenate([expected, np.broadcast_to([0, 1], expected.shape)], -1))
+
+
+def test_classes_go_to_an_integer_image(rig):
+    x, y = Image(rig, "rgba32f", 1, 5, 7), Image(rig, "r32_uint", 1, 5, 7, STORAGE)
+    nodes = [node("ArgMax", ["x"], ["best"], axis=1), node("Cast", ["best"], ["y"], to=12)]
+    rig.encode(rig.compile(model_of(nodes, {"x": np.zeros((1, 4, 5, 7), np.float32)}, ["y"]), BOTH), x=x, y=y)
+    np.testing.assert_array_equal(y.read(), x.start.argmax(-1, keepdims=True))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name", "message"),
+    [
+        (np.float32, "rgba32_uint", "takes a float or normalised format, and the image has a UINT one"),
+        (np.uint32, "rgba32f", "takes a UINT format, and the image has a float or normalised one"),
+        (np.int32, "rgba32_uint", "takes a SINT format, and the image has a UINT one"),
+    ],
+)
+def test_a_format_must_hold_the_bindings_kind_of_number(rig, dtype, name, message):
+    pipeline = rig.compile(identity((1, 4, 5, 7), dtype), BOTH)
+    for port, usage in (("x", SAMPLED), ("y", STORAGE)):
+        with pytest.raises(tenon.ArgumentError, match=f'"{port}".*{message}'):
+            rig.encode(pipeline, **{port: Image(rig, name, 1, 5, 7, usage)})
 
 
 def test_a_region_of_a_level_and_of_some_layers_is_all_that_is_touched(rig):
@@ -216,7 +275,7 @@ def test_an_image_gives_open_dimensions_their_sizes(rig):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"format": 41}, "VkFormat 41"),
+        ({"format": 39}, "VkFormat 39"),
         ({"image": 0}, "has no `image`"),
         ({"usage": 16}, "lacks VK_IMAGE_USAGE_SAMPLED_BIT, nor an output, as its usage lacks VK_IMAGE_USAGE_STORAGE"),
         ({"format": 43, "usage": STORAGE}, "lack VK_IMAGE_CREATE_MUTABLE_FORMAT_BIT"),
@@ -265,7 +324,8 @@ def test_an_image_that_does_not_fit_its_binding_is_refused_when_it_is_set(rig):
         (stretch((1, 3, 5, 7)), {"images": BOTH, "units": "cpu"}, "needs the gpu unit"),
         (stretch((1, 5, 6, 7)), {"images": BOTH}, r'"x" can\'t be an image: its shape is \[1, 5, 6, 7\]'),
         (stretch((5, 7)), {"images": {"y": 0}}, '"y" can\'t be an image'),
-        (identity((1, 3, 5, 7), np.int32), {"images": BOTH}, "it is int32"),
+        (identity((1, 3, 5, 7), np.int64), {"images": BOTH}, "it is int64"),
+        (identity((1, 3, 5, 7), np.int32), {"images": {"x": SRGB_MODEL}}, "no sRGB curve"),
     ],
 )
 def test_a_binding_that_cannot_be_an_image_fails_the_compile(rig, model, options, words):

@@ -68,6 +68,13 @@ FORMATS = {
     "rgba32f": Format(109, np.float32, "rgba"),
     "depth32": Format(126, np.float32, "r"),
 }
+INTEGER_FORMATS = {
+    "rgba8_uint": Format(41, np.uint8, "rgba"),
+    "rg16_sint": Format(82, np.int16, "rg"),
+    "r32_uint": Format(98, np.uint32, "r"),
+    "rgba32_uint": Format(107, np.uint32, "rgba"),
+    "rgba32_sint": Format(108, np.int32, "rgba"),
+}
 
 
 def _untyped(pointer):
@@ -111,7 +118,9 @@ class Rig(tenon.Device):
                 )
             )
         check(lib.tn_arguments_prepare(arguments))
-        heap = tenon.Heap(lib.tn_arguments_heap_size(arguments), self)
+        self.run(pipeline, arguments, tenon.Heap(lib.tn_arguments_heap_size(arguments), self))
+
+    def run(self, pipeline, arguments, heap):
         handles = [_untyped(each._handle) for each in (pipeline, arguments, heap)]
         check(vulkan.rig_run(self.rig, *handles, 1, ffi.new("double *")))
         self.check_messages()
@@ -123,7 +132,7 @@ class Image(Handle):
     _kind = "image"
 
     def __init__(self, rig, name, layers, height, width, usage=SAMPLED, like=None, **part):
-        self.rig, self.format = rig, FORMATS[name]
+        self.rig, self.format = rig, (FORMATS | INTEGER_FORMATS)[name]
         level = part.get("mip_level", 0)
         fields = {
             "struct_size": rig_ffi.sizeof("tn_vulkan_image_desc"), "format": self.format.code, "usage": usage,

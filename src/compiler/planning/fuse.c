@@ -99,9 +99,9 @@ static void add_tensor(const fusion *f, ir_value v, plan_space space, size_t bin
   ARRAY_PUSH(c->graph->memory, c->plan->tensors, tensor);
 }
 
-static void add_step(compilation *c, ir_value root, ir_value anchor) {
+static void add_step(compilation *c, ir_value root, const fusion_value *value) {
   plan *p = c->plan;
-  plan_step step = {.anchor = anchor, .root = root};
+  plan_step step = {.anchor = value->anchor, .root = root, .gates = value->gates};
   plan_values values = plan_step_values(p, &step, &c->scratch);
   for (size_t i = 0; i < values.count; i++) {
     const ir_node *node = ir_at(p->graph, values.items[i]);
@@ -130,7 +130,9 @@ tn_status pass_fuse(compilation *c) {
   if (c->on_device) {
     find_users(&f);
     fuse_fences(&f);
+    fuse_into_products(&f);
     fuse_stores(&f);
+    fuse_into_attention(&f);
     fuse_loads(&f);
     TRY(fuse_bools(&f));
   }
@@ -146,7 +148,7 @@ tn_status pass_fuse(compilation *c) {
     if (ir_is_block(node->op) || node->op == IR_BUNDLE) continue;
     plan_space space = node->is_constant ? PLAN_WEIGHT : node->op == IR_VARIABLE ? PLAN_VARIABLE : PLAN_HEAP;
     if (!f.values[v].is_output) add_tensor(&f, v, space, 0);
-    if (!node->is_constant && !ir_needs_memory(node->op)) add_step(c, v, f.values[v].anchor);
+    if (!node->is_constant && !ir_needs_memory(node->op)) add_step(c, v, &f.values[v]);
   }
   return TN_OK;
 }

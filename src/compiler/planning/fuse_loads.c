@@ -1,7 +1,10 @@
+#include "base/number.h"
+#include "base/type.h"
 #include "compiler/planning/fusion.h"
 #include "compiler/rewrite/images.h"
 #include "compiler/rewrite/quantised.h"
 #include "compiler/rewrite/training.h"
+#include "ir/shape.h"
 
 // These bound the size of a shader, and the generator's recursion.
 #define MAX_WEIGHT 160
@@ -14,6 +17,11 @@
 // In training, backward needs forward's statistics again. Up to this size, they are computed again too.
 #define FEW_ELEMENTS 4096
 
+#define SAMPLE_DEPTH 3
+#define FEW_CHANNELS 32
+#define VECTOR_CHANNELS 8
+#define LARGE_IMAGE (1 << 20)
+
 #define MANY_STEPS UINT32_MAX
 
 // How a value would be computed if it were not stored.
@@ -23,6 +31,7 @@ typedef struct demand {
   bool looped;   // at each trip of a loop that it is outside of
   bool moved;    // through a view
   bool repeated; // at more than one place for each element of the step
+  bool parted;   // likewise, but through slices that share no element
 } demand;
 
 // Views, isolated copies and casts between floats cost nothing, one number is cheaper to compute again than
@@ -57,11 +66,80 @@ static bool enters_loop(const ir_graph *g, ir_scope from, ir_scope to) {
   return false;
 }
 
+static bool slices_are_disjoint(const ir_node *a, const ir_node *b) {
+  for (int axis = 0; axis < a->shape.rank; axis++) {
+    int64_t step = a->slice.step[axis], distance = b->slice.start[axis] - a->slice.start[axis];
+    if (step < 1 || step != b->slice.step[axis]) continue;
+    if (distance % step || distance / step >= a->shape.dims[axis] || -distance / step >= b->shape.dims[axis])
+      return true;
+  }
+  return false;
+}
+
+// Two slices read it, and share no element.
+static bool is_parted(const fusion *f, ir_value v) {
+  const plan_values *users = &f->values[v].users;
+  if (users->count != 2) return false;
+  const ir_node *a = ir_at(f->graph, users->items[0]), *b = ir_at(f->graph, users->items[1]);
+  return a->op == IR_SLICE && b->op == IR_SLICE && slices_are_disjoint(a, b);
+}
+
+static bool reads_table(const ir_graph *g, const ir_node *node) {
+  return node->op == IR_SLICE || (node->op == IR_GATHER && ir_at(g, node->operands[1])->is_constant);
+}
+
+// The last terms of a sum include a gather by data, as a warped image's do.
+static bool is_sampled(const ir_graph *g, ir_value v, int depth) {
+  const ir_node *node = ir_at(g, v);
+  if (node->op == IR_GATHER) return !reads_table(g, node);
+  for (int i = 0; depth > 0 && node->op == IR_MAP && i < node->operand_count; i++)
+    if (is_sampled(g, node->operands[i], depth - 1)) return true;
+  return false;
+}
+
+// The first axis of a bilinear resize. Its two loads cost less to repeat for the second than a step does.
+static bool is_half_resized(const fusion *f, ir_value v) {
+  const ir_graph *g = f->graph;
+  const ir_node *sum = match_map(g, v, IR_ADD);
+  const plan_values *users = &f->values[v].users;
+  if (!sum || users->count != 2) return false;
+  ir_value tap, weights;
+  for (int i = 0; i < 2; i++)
+    if (!match_constant(g, sum->operands[i], IR_MUL, &tap, &weights) || !reads_table(g, ir_at(g, tap)) ||
+        !reads_table(g, ir_at(g, users->items[i])))
+      return false;
+  return true;
+}
+
+// A large image of a few odd parts, which a convolution would put together element by element for each tap.
+static bool is_ragged_image(const fusion *f, ir_value v) {
+  const ir_node *node = ir_at(f->graph, v);
+  if (node->op != IR_CONCAT || node->axis != 1 || node->shape.dims[1] > FEW_CHANNELS ||
+      shape_elements(&node->shape) < LARGE_IMAGE)
+    return false;
+  bool is_ragged = false, is_convolved = false;
+  for (int i = 0; i + 1 < node->operand_count; i++)
+    is_ragged |= ir_dim(f->graph, node->operands[i], 1) % VECTOR_CHANNELS != 0;
+  for (size_t i = 0; i < f->values[v].users.count; i++)
+    is_convolved |= ir_at(f->graph, f->values[v].users.items[i])->op == IR_CONV;
+  return is_ragged && is_convolved;
+}
+
+// Planes that the patches pass has filled up to whole vectors of channels, for a convolution.
+static bool is_gathered_image(const ir_graph *g, ir_value v) {
+  const ir_node *node = ir_at(g, v);
+  if (node->op != IR_PAD || node->shape.rank != 4 || !type_is_float(node->type)) return false;
+  int64_t channels = ir_dim(g, node->operands[0], 1);
+  return channels % VECTOR_CHANNELS != 0 && node->shape.dims[1] == round_up(channels, VECTOR_CHANNELS);
+}
+
 static void pass_demand_on(const fusion *f, demand *demands, ir_value v) {
   const ir_node *node = ir_at(f->graph, v);
   const fusion_value *value = &f->values[v];
   demand own = value->root != IR_NONE ? (demand){value->root} : value->stored ? (demand){v} : demands[v];
   int64_t elements = ir_elements(f->graph, v);
+  // The map that writes a ragged image knows which part each of its lanes is from.
+  bool reads_once = node->op == IR_SCATTER || is_ragged_image(f, v);
   for (int i = 0; i < node->operand_count; i++) {
     ir_value operand = node->operands[i];
     demand *d = &demands[operand];
@@ -69,8 +147,9 @@ static void pass_demand_on(const fusion *f, demand *demands, ir_value v) {
     d->looped |= own.looped || enters_loop(f->graph, ir_at(f->graph, operand)->scope, node->scope);
     d->reread |= own.reread || rereads(node, i) || d->looped;
     d->moved |= node->op != IR_MAP;
-    d->repeated |= own.repeated || (d->moved && f->values[operand].users.count > 1);
-    d->repeated |= elements >= SMALL_KERNEL && elements >= 4 * ir_elements(f->graph, operand);
+    d->parted |= own.parted || is_parted(f, operand);
+    d->repeated |= own.repeated || (d->moved && f->values[operand].users.count > 1 && !is_parted(f, operand));
+    d->repeated |= !reads_once && elements >= SMALL_KERNEL && elements >= 4 * ir_elements(f->graph, operand);
   }
 }
 
@@ -92,10 +171,13 @@ static void store_costly(fusion *f) {
     fusion_value *value = &f->values[v];
     if (!value->needed || node->is_constant) continue;
     demand d = demands[v];
-    value->is_repeated = d.repeated;
-    if (value->root == IR_NONE && node->operand_count > 0) {
+    value->is_repeated = d.repeated || is_parted(f, v);
+    if (is_half_resized(f, v)) d.repeated = demands[v].repeated = false;
+    d.repeated |= d.parted && is_sampled(f->graph, v, SAMPLE_DEPTH);
+    if (value->root == IR_NONE && node->operand_count > 0 && !value->is_in_load && !value->is_small) {
       if (f->compilation->options->no_fusion) value->stored |= node->op != IR_RESHAPE;
       if (node->op == IR_GATHER) value->stored |= d.reread;
+      value->stored |= is_ragged_image(f, v) || (d.reread && is_gathered_image(f->graph, v));
       if (node->op == IR_MAP && ir_elements(f->graph, v) == 1) value->stored |= d.looped;
       if (is_worth_storing(f->graph, v))
         value->stored |= (d.step == MANY_STEPS && !is_cheap_for_each_step(f, v, trains)) || d.reread ||
@@ -160,7 +242,7 @@ static expression fit(fusion *f, const expression *expressions, const plan_value
     ir_value heaviest = IR_NONE;
     for (size_t i = 0; i < operands->count; i++) {
       ir_value v = operands->items[i];
-      if (f->values[v].stored || ir_at(f->graph, v)->is_constant) continue;
+      if (f->values[v].stored || f->values[v].is_in_load || ir_at(f->graph, v)->is_constant) continue;
       if (heaviest == IR_NONE ||
           burden(&expressions[v], &whole, by_reads) > burden(&expressions[heaviest], &whole, by_reads))
         heaviest = v;
@@ -174,7 +256,8 @@ static expression fit(fusion *f, const expression *expressions, const plan_value
 static void store_shared(fusion *f, const plan_values *roots) {
   for (size_t i = 0; i < roots->count; i++) {
     fusion_value *value = &f->values[roots->items[i]];
-    value->stored |= value->users.count > 1 && !ir_at(f->graph, roots->items[i])->is_constant;
+    value->stored |=
+        value->users.count > 1 && !value->is_in_load && !ir_at(f->graph, roots->items[i])->is_constant;
   }
 }
 

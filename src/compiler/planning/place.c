@@ -3,6 +3,9 @@
 #include "compiler/passes.h"
 #include "plan/traits.h"
 
+// Off the matrix unit, the loop of such a cell can be one shader.
+#define SMALL_CELL_FLOPS (1 << 19)
+
 static bool is_kept_off_matrix(compilation *c, const plan_step *step) {
   const tn_units *layer_units = c->options->layer_units;
   plan_values values = layer_units ? plan_step_values(c->plan, step, &c->scratch) : (plan_values){0};
@@ -16,6 +19,13 @@ static bool is_kept_off_matrix(compilation *c, const plan_step *step) {
 static bool must_use_matrix(const compilation *c, const ir_node *node) {
   const tn_units *layer_units = c->options->layer_units;
   return layer_units && layer_units[node->layer] == TN_UNIT_MATRIX;
+}
+
+// Their kernels are on the shader cores, and write no whole texels.
+bool runs_as_few_rows(const compilation *c, const ir_node *node) {
+  const plan_target *target = &c->options->target;
+  return target->units & TN_UNIT_GPU && !c->options->image_count && !must_use_matrix(c, node) &&
+         (node->op == IR_MATMUL || target->gpu_shuffles) && node_has_few_rows(c->graph, node);
 }
 
 // Why factors that need more than fp16 can't be split for the matrix unit; NULL if they can.
@@ -32,6 +42,11 @@ static const char *split_obstacle(const compilation *c, const ir_node *node, fac
              : "it is fp32, and too small to gain from the matrix unit";
 }
 
+static bool is_small_cell(const compilation *c, const plan_step *step) {
+  const ir_node *node = ir_at(c->graph, step->anchor);
+  return plan_is_cell_within(c->plan, step, SMALL_CELL_FLOPS) && !must_use_matrix(c, node);
+}
+
 // Why a step is not on the matrix unit; NULL if it is.
 static const char *matrix_obstacle(const compilation *c, const plan_step *step) {
   const ir_node *node = ir_at(c->graph, step->anchor);
@@ -40,6 +55,8 @@ static const char *matrix_obstacle(const compilation *c, const plan_step *step) 
     return node->op == IR_CONV ? "its groups are too narrow for matrix products"
                                : "it is not a matrix product";
   if (!(c->options->target.units & TN_UNIT_MATRIX)) return "the matrix unit is not allowed or not present";
+  if (is_small_cell(c, step)) return "it is a recurrent cell that is too small for tiles";
+  if (step->has_few_rows) return "it has so few rows that memory sets its pace";
   if (!attention && node_is_byte_product(c->graph, node))
     return c->options->target.matrix_takes_int8 ? NULL : "this device's matrix unit does not take int8";
   factor_need need = c->factors[step->anchor];
@@ -56,6 +73,7 @@ static plan_factors factors_of(const compilation *c, const plan_step *step) {
 tn_status pass_place(compilation *c) {
   for (size_t i = 0; i < c->plan->steps.count; i++) {
     plan_step *step = &c->plan->steps.items[i];
+    step->has_few_rows = runs_as_few_rows(c, ir_at(c->graph, step->anchor));
     const char *cause = c->on_device ? matrix_obstacle(c, step) : "";
     if (!cause && is_kept_off_matrix(c, step))
       cause = "a layer in it is pinned to the gpu unit, or is faster there";

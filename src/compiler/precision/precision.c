@@ -7,7 +7,10 @@
 #include "compiler/precision/range.h"
 #include "compiler/rewrite/rewrite.h"
 #include "compiler/rewrite/training.h"
+#include "ir/analysis/packed.h"
 #include "plan/traits.h"
+
+#include <math.h>
 
 // From this size on, halving a table that is gathered from is worth its rounding.
 #define LARGE_TABLE_ELEMENTS 16384
@@ -70,6 +73,15 @@ static bool holds_halves(ir_graph *g, ir_value v) {
   return ir_type(g, v) == TN_TYPE_F16;
 }
 
+// Packed weights are as even as their scales, which are measured as the weights of a product would be.
+static bool packed_weights_fit(chooser *p, const packed_weights *w, ir_value unpacked) {
+  ir_node product = {.op = IR_MATMUL, .type = TN_TYPE_F32, .operands = {w->scales, unpacked}};
+  double largest_code = (1 << w->bits) + (w->zeros ? magnitude_of(&p->constants, w->zeros) : fabs(w->zero));
+  return magnitude_of(&p->constants, w->scales) * largest_code <= HALF_MAX &&
+         ir_type(p->graph, w->scales) == TN_TYPE_F32 &&
+         weights_measure(&p->constants, &product).spread == WEIGHTS_EVEN;
+}
+
 static bool constant_factors_fit(chooser *p, const ir_node *node) {
   int weights = weights_operand(p->graph, node);
   for (int i = 0; i < node_factor_count(node); i++) {
@@ -89,6 +101,10 @@ static factor_need need_of_factors(chooser *p, ir_value v) {
   bool is_short = node->op == IR_MATMUL && ir_dim(p->graph, node->operands[0], -1) <= SHORT_PRODUCT;
   if (!(may_round || are_halves) || node->type == TN_TYPE_F64 || p->c->layer_keeps_fp32[node->layer] ||
       learnt(p, node) & TN_NEEDS_FP32 || (is_short && node->type == TN_TYPE_F32 && p->needs[v] & NEED_DETAIL))
+    return FACTORS_EXACT;
+  packed_weights packed;
+  if (packed_weights_are_kept(p->graph, node->operands[1], &packed) &&
+      !holds_halves(p->graph, node->operands[1]) && !packed_weights_fit(p, &packed, node->operands[1]))
     return FACTORS_EXACT;
   if (learnt(p, node) & TN_NEEDS_DIGITS) return FACTORS_DIGITS;
   bool fit = !factors_need_range(p->graph, p->ranges, node) && constant_factors_fit(p, node);
@@ -151,7 +167,7 @@ static uint8_t needs_of_operand(chooser *p, ir_value v, int operand) {
   if (node->op == IR_BUNDLE) return NEED_DETAIL;
   if (p->trains && ignores_rounding(p->graph, v)) return 0;
   if (node->op == IR_ATTENTION || node->op == IR_SOFTMAX) return NEED_SCORE;
-  if (node->op == IR_NORMALIZE) return amplifies(p, v) ? NEED_FOOT : 0;
+  if (node->op == IR_NORMALIZE || node->op == IR_MOMENTS) return amplifies(p, v) ? NEED_FOOT : 0;
   uint8_t needs = own & (NEED_DETAIL | NEED_RANGE | NEED_SCORE | NEED_FOOT);
   if (magnifies_errors(p->graph, node, operand)) needs |= NEED_DETAIL;
   if (amplifies(p, v)) needs |= NEED_FOOT;
@@ -185,7 +201,7 @@ static void note_needs(chooser *p) {
 // its error would reach every element that it is applied to.
 static bool stretches(chooser *p, ir_value v) {
   const ir_node *node = ir_at(p->graph, v), *first = ir_at(p->graph, node->operands[0]);
-  if (node->op == IR_REDUCE || node->op == IR_SCAN) return true;
+  if (node->op == IR_REDUCE || node->op == IR_MOMENTS || node->op == IR_SCAN) return true;
   if (node->op != IR_MAP || value_is_scaled(p->graph, v)) return false;
   switch (node->scalar) {
   case IR_CAST: return type_is_integer(first->type) && tn_type_size(first->type) > 1;

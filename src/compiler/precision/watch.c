@@ -49,16 +49,15 @@ static bool rounds_factor(const watcher *w, const plan_step *step, int index) {
       index >= node_factor_count(anchor))
     return false;
   ir_value v = anchor->operands[index];
-  return !ir_at(w->c->graph, v)->is_constant &&
+  return !value_is_weights(w->c->graph, v) &&
          !(w->plan->tensor_of[v] ? is_stored_half(w->plan, v) : w->only_moves_halves[v]);
 }
 
 static bool watches_sums(watcher *w, const plan_step *step) {
   const ir_graph *g = w->c->graph;
   if (step->anchor == IR_NONE || ir_elements(g, step->anchor) < FEWEST_SUMS) return false;
-  return step->factors == PLAN_TWO_HALVES ||
-         (w->c->factors[step->anchor] == FACTORS_HALF &&
-          weights_measure(&w->constants, ir_at(g, step->anchor)).spread == WEIGHTS_LEVELLED);
+  return w->c->factors[step->anchor] == FACTORS_HALF &&
+         weights_measure(&w->constants, ir_at(g, step->anchor)).spread == WEIGHTS_LEVELLED;
 }
 
 // An earlier stage may have rounded what it kept, unless all the layers up to there are in fp32.

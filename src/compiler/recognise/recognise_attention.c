@@ -223,8 +223,7 @@ static ir_value drop_if_zero(rewriter *r, ir_value bias) {
   return hash_table_get(is_zero, key) == 2 ? IR_NONE : bias;
 }
 
-// A select hides any score, and on the device a bias only ordinary ones. The keys that no query sees are
-// zeroed, as the unfilled part of a cache may hold anything.
+// The unfilled part of a cache may hold anything, which must not count against fp16's range.
 static ir_value zero_unseen_keys(rewriter *r, ir_value k, ir_value replaced) {
   ir_graph *g = r->graph;
   if (replaced == IR_NONE || g->status != TN_OK) return k;

@@ -32,8 +32,12 @@ static const tn_image_binding *image_of(const compilation *c, ir_value v) {
 }
 
 static tn_status check_binding(const ir_node *node, uint32_t flags) {
-  if (!(IMAGE_TYPES >> node->type & 1))
-    return fail(TN_ERROR_ARGUMENT, "it is %s, and an image holds floats or uint8", tn_type_name(node->type));
+  if (!(IMAGE_TYPES >> node->type & 1) && !image_integers(node->type))
+    return fail(TN_ERROR_ARGUMENT, "it is %s, and an image holds floats, uint8, int32 or uint32",
+                tn_type_name(node->type));
+  if (image_integers(node->type) && flags & TN_IMAGE_SRGB_MODEL)
+    return fail(TN_ERROR_ARGUMENT, "it is %s, and plain integers have no sRGB curve",
+                tn_type_name(node->type));
   image_axes axes = node->shape.rank < 3 ? (image_axes){0} : image_axes_of(&node->shape, flags);
   if (shape_elements(&node->shape) == 0 || axes.channels < 1 || axes.channels > TEXEL_CHANNELS)
     return fail(TN_ERROR_ARGUMENT, "its shape is %s, and an image has rows, columns and 1 to 4 channels",
@@ -69,10 +73,12 @@ static ir_value order_by_texel(rewriter *r, ir_value v) {
              (int64_t[]){padded - texels, TEXEL_CHANNELS - count, 0}, IR_EDGE_FILL, IR_NONE);
   ir_value y = ir_conv(g, conv->operands[0], ir_reshape(g, w, &window), &conv->conv);
 
-  int64_t items = conv->shape.dims[0], pixels = shape_span(&conv->shape, 2, conv->shape.rank);
-  y = ir_slice(g, ir_reshape(g, y, SHAPE(items, padded, TEXEL_CHANNELS, pixels)), (int64_t[4]){0},
-               (int64_t[]){1, 1, 1, 1}, SHAPE(items, texels, count, pixels));
-  y = ir_swap_axes(g, ir_reshape(g, y, SHAPE(items, outer, inner, count, pixels)), 2, 3);
+  // The columns stay an axis of their own, so that a range of sizes can skip those past the end.
+  int64_t items = conv->shape.dims[0], columns = ir_dim(g, v, -1);
+  int64_t rows = shape_span(&conv->shape, 2, conv->shape.rank) / columns;
+  y = ir_slice(g, ir_reshape(g, y, SHAPE(items, padded, TEXEL_CHANNELS, rows, columns)), (int64_t[5]){0},
+               (int64_t[]){1, 1, 1, 1, 1}, SHAPE(items, texels, count, rows, columns));
+  y = ir_swap_axes(g, ir_reshape(g, y, SHAPE(items, outer, inner, count, rows, columns)), 2, 3);
   return ir_reshape(g, y, &conv->shape);
 }
 

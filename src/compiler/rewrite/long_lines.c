@@ -13,6 +13,10 @@
 #define SCAN_PIECE 1024
 #define FEWEST_BOXES 256 // in a piece
 #define PIECE_GROWTH 4
+// With so few lines, of several such pieces, most of a device would be idle.
+#define FEW_LINES 4
+#define SETTLED_BOXES 512
+#define SHARES_WANTED 128
 
 // [lines, pieces, piece]
 static ir_value in_pieces(ir_graph *g, ir_value lines, int64_t piece, ir_value fill) {
@@ -48,21 +52,24 @@ static ir_value scan_lines(ir_graph *g, ir_value lines, ir_combine combine) {
                 ir_binary(g, combine == IR_COMBINE_SUM ? IR_ADD : IR_MUL, starts, ir_scan(g, x, combine, 2)));
 }
 
-static ir_value count_marks(ir_graph *g, ir_value marks, ir_value worth) {
+// [lines, pieces, base]: what a piece's digits that equal each of `wanted` are worth together. That comes
+// first, so a thread counts for several neighbours, and needs no other's sums.
+static ir_value count_equal(ir_graph *g, ir_value wanted, ir_value digits, ir_value worth) {
+  ir_value marks = ir_equal(g, ir_unsqueeze(g, wanted, 2), ir_unsqueeze(g, digits, 3));
   ir_value terms = ir_select(g, marks, worth, ir_integer(g, TN_TYPE_I32, 0));
-  return joined(g, ir_reduce(g, terms, IR_COMBINE_SUM, 1u << 3));
+  return ir_squeeze(g, ir_reduce(g, terms, IR_COMBINE_SUM, 1u << 2), 1u << 2);
 }
 
 // Where a stable sort puts each of [lines, pieces, base] digits. A running count, by digit and then by piece,
 // says where a piece's equal digits end, and each steps back over those that follow it.
 static ir_value places_of_digits(ir_graph *g, ir_value digits) {
   int64_t pieces = ir_dim(g, digits, 1), base = ir_dim(g, digits, 2);
-  ir_value is_digit = ir_equal(g, ir_unsqueeze(g, digits, 1), count_along(g, TN_TYPE_I32, base, 1, 4));
-  ir_value ends = scan_lines(g, count_marks(g, is_digit, ir_integer(g, TN_TYPE_I32, 1)), IR_COMBINE_SUM);
-  ir_value follows = ir_binary(g, IR_LESS_EQUAL, count_along(g, TN_TYPE_I32, base, 2, 4),
-                               count_along(g, TN_TYPE_I32, base, 3, 4));
-  ir_value back = count_marks(g, ir_equal(g, ir_unsqueeze(g, digits, 3), ir_unsqueeze(g, digits, 2)),
-                              ir_cast(g, follows, TN_TYPE_I32));
+  ir_value each = ir_broadcast(g, count_along(g, TN_TYPE_I32, base, 2, 3), ir_shape(g, digits));
+  ir_value counts = count_equal(g, each, digits, ir_integer(g, TN_TYPE_I32, 1));
+  ir_value ends = scan_lines(g, joined(g, ir_swap_axes(g, counts, 1, 2)), IR_COMBINE_SUM);
+  ir_value follows = ir_binary(g, IR_LESS_EQUAL, count_along(g, TN_TYPE_I32, base, 3, 4),
+                               count_along(g, TN_TYPE_I32, base, 2, 4));
+  ir_value back = joined(g, count_equal(g, digits, digits, ir_cast(g, follows, TN_TYPE_I32)));
   ir_value own =
       ir_add(g, with_integer(g, IR_MUL, digits, pieces), count_along(g, TN_TYPE_I32, pieces, 1, 3));
   return ir_sub(g, ir_gather(g, ends, joined(g, own), 1), back);
@@ -139,15 +146,53 @@ static survivors first_survivors(ir_graph *g, ir_value boxes, ir_value stays, in
                      ir_narrow(g, running, 1, length - 1, 1)};
 }
 
+// Of [lines, boxes, width]: a piece, and behind it each of the shares, as [lines * shares, boxes, width]. A
+// slice would put the piece's start in each kernel. With the places in memory, all the pieces have one.
+static ir_value behind_piece(ir_graph *g, ir_value x, int64_t start, int64_t shares) {
+  int64_t lines = ir_dim(g, x, 0), share = ir_dim(g, x, 1) / shares, width = ir_dim(g, x, 2);
+  ir_value places = ir_reshape(g, with_integer(g, IR_ADD, ir_iota(g, SETTLED_BOXES), start),
+                               SHAPE(1, 2, SETTLED_BOXES / 2, 1));
+  ir_value piece =
+      ir_reshape(g, ir_gather(g, ir_unsqueeze(g, x, 1), places, 2), SHAPE(lines, 1, SETTLED_BOXES, width));
+  ir_value parts[] = {ir_broadcast(g, piece, SHAPE(lines, shares, SETTLED_BOXES, width)),
+                      ir_reshape(g, x, SHAPE(lines, shares, share, width))};
+  return ir_reshape(g, ir_concat(g, parts, 2, 2), SHAPE(lines * shares, SETTLED_BOXES + share, width));
+}
+
+// Where most boxes may stay, a step takes only a piece. Each of its workgroups settles that for itself, and
+// then strikes out what it overlaps in a share of the line.
+static ir_value suppress_side_by_side(ir_graph *g, const ir_node *node) {
+  int64_t lines = node->shape.dims[0], length = node->shape.dims[1];
+  if (lines > FEW_LINES || length <= 2 * (int64_t)SETTLED_BOXES) return IR_NONE;
+  int64_t share = round_up(divide_up(length, SHARES_WANTED / lines), SETTLED_BOXES),
+          shares = divide_up(length, share);
+  int64_t after[3] = {0, shares * share - length};
+  ir_value boxes = ir_pad(g, node->operands[0], (int64_t[3]){0}, after, IR_EDGE_FILL, IR_NONE);
+  ir_value standing =
+      ir_pad(g, ir_unsqueeze(g, node->operands[1], 2), (int64_t[3]){0}, after, IR_EDGE_FILL, IR_NONE);
+  ARRAY(ir_value) results = {0};
+  for (int64_t start = 0; start < length && g->status == TN_OK; start += SETTLED_BOXES) {
+    ir_value stays = ir_suppress(g, behind_piece(g, boxes, start, shares),
+                                 ir_squeeze(g, behind_piece(g, standing, start, shares), 1u << 2),
+                                 node->operands[2], SETTLED_BOXES + share, SETTLED_BOXES);
+    stays = ir_reshape(g, stays, SHAPE(lines, shares, SETTLED_BOXES + share));
+    ir_value piece = joined(g, ir_narrow(g, ir_narrow(g, stays, 1, 0, 1), 2, 0, SETTLED_BOXES));
+    ARRAY_PUSH(g->memory, results, piece);
+    standing = ir_reshape(g, ir_narrow(g, stays, 2, SETTLED_BOXES, share), SHAPE(lines, shares * share, 1));
+  }
+  return ir_narrow(g, ir_concat(g, results.items, results.count, 1), 1, 0, length);
+}
+
 // Takes the boxes in pieces that grow, each behind those that have stayed so far. A piece that comes after
 // the last that is needed has no candidates, so the kernel compares nothing in it.
 static ir_value suppress_long_lines(ir_graph *g, const ir_node *node) {
-  int64_t length = node->shape.dims[1], most = node->most;
+  int64_t length = node->shape.dims[1], most = node->suppress.most;
   int64_t end = max_i64(FEWEST_BOXES, PIECE_GROWTH * most);
-  if (most < 1 || end > length / PIECE_GROWTH) return IR_NONE;
+  if (most < 1) return IR_NONE;
+  if (end > length / PIECE_GROWTH) return suppress_side_by_side(g, node);
   ir_value all_boxes = node->operands[0], all_candidates = node->operands[1], limit = node->operands[2];
   ir_value boxes = ir_narrow(g, all_boxes, 1, 0, end);
-  ir_value stays = ir_suppress(g, boxes, ir_narrow(g, all_candidates, 1, 0, end), limit, most);
+  ir_value stays = ir_suppress(g, boxes, ir_narrow(g, all_candidates, 1, 0, end), limit, most, end);
   ARRAY(ir_value) results = {0};
   ARRAY_PUSH(g->memory, results, stays);
   while (end < length) {
@@ -162,7 +207,7 @@ static ir_value suppress_long_lines(ir_graph *g, const ir_node *node) {
     ir_value goes_on = ir_binary(g, IR_AND, has_fresh, with_integer(g, IR_LESS, before.count, most));
     ir_value candidates = ir_binary(g, IR_AND, goes_on, ir_concat(g, (ir_value[]){is_there, fresh}, 2, 1));
     boxes = ir_concat(g, (ir_value[]){before.boxes, ir_narrow(g, all_boxes, 1, start, size)}, 2, 1);
-    ir_value added = ir_narrow(g, ir_suppress(g, boxes, candidates, limit, most), 1, most, size);
+    ir_value added = ir_narrow(g, ir_suppress(g, boxes, candidates, limit, most, most + size), 1, most, size);
     stays = ir_concat(g, (ir_value[]){is_there, added}, 2, 1);
     ARRAY_PUSH(g->memory, results, added);
   }

@@ -158,12 +158,32 @@ static ir_value and_below(ir_graph *g, ir_value condition, ir_value trip, ir_val
 }
 
 #define NOT_CARRIED SIZE_MAX
+#define MOST_PARTS 4
 
-// A row that is also a carried value's next is stored as the following trip starts, where it needs no
-// barrier. Returns that value's place.
+// A row may be a part of a carried value, in another type.
+static bool is_part(const ir_graph *g, ir_value v) {
+  const ir_node *node = ir_at(g, v);
+  return node->op == IR_SLICE || (node->op == IR_MAP && node->scalar == IR_CAST);
+}
+
+// A row that is a carried value's next, or a part of one, is stored as the following trip starts, where it
+// needs no barrier. Returns that value's place.
 static size_t find_late_row(const ir_graph *g, const draft *d, ir_value row) {
-  size_t place = hash_table_get(&d->places, key_of_elements(g, row));
-  return place ? place - 1 : NOT_CARRIED;
+  for (int depth = 0; depth < MOST_PARTS; depth++, row = ir_at(g, row)->operands[0]) {
+    size_t place = hash_table_get(&d->places, key_of_elements(g, row));
+    if (place) return place - 1;
+    if (!is_part(g, row)) break;
+  }
+  return NOT_CARRIED;
+}
+
+// That row, as it follows from another value of the carried one.
+static ir_value row_of(ir_graph *g, const draft *d, ir_value row, ir_value carried) {
+  if (hash_table_get(&d->places, key_of_elements(g, row))) return ir_reshape(g, carried, ir_shape(g, row));
+  const ir_node *part = ir_at(g, row);
+  ir_value whole = row_of(g, d, part->operands[0], carried);
+  return part->op == IR_SLICE ? ir_slice(g, whole, part->slice.start, part->slice.step, &part->shape)
+                              : ir_cast(g, whole, part->type);
 }
 
 // Such a stack starts with the initial value, and lacks the final one.
@@ -184,8 +204,7 @@ static bool carry_values(lowering *l, draft *d, ir_value v, bool is_counted, siz
     places[i] = late[i] = NOT_CARRIED;
     if (i >= block->width && state->is_wanted[i]) {
       if (is_counted) late[i] = find_late_row(l->graph, d, next);
-      if (late[i] != NOT_CARRIED)
-        next = ir_reshape(l->graph, d->parameters.items[late[i]], ir_shape(l->graph, next));
+      if (late[i] != NOT_CARRIED) next = row_of(l->graph, d, next, d->parameters.items[late[i]]);
       places[i] = add_stack(l, d, block, next);
       has_stack = true;
     } else if (i < block->width && l->is_live[block->parameters[i]] && unchanged_value(l, v, i) == IR_NONE) {
@@ -226,7 +245,10 @@ static void lower_loop(lowering *l, ir_value v, block_state *state) {
   for (size_t i = 0; i <= stopped; i++)
     if (places[i] != NOT_CARRIED) results[i] = ir_result(g, loop, places[i]);
   for (size_t i = block.width; i < trips; i++)
-    if (late[i] != NOT_CARRIED) results[i] = catch_up(g, results[i], ir_result(g, loop, late[i]));
+    if (late[i] != NOT_CARRIED)
+      results[i] = catch_up(
+          g, results[i],
+          row_of(g, &d, l->new_of[state->operands[loop_next(&block, i)]], ir_result(g, loop, late[i])));
   if (state->is_wanted[trips])
     results[trips] = block.is_counted ? ir_integer(g, TN_TYPE_I64, block.most_trips)
                                       : ir_cast(g, results[trips], TN_TYPE_I64);

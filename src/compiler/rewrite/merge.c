@@ -1,6 +1,8 @@
 #include "compiler/rewrite/merge.h"
 
 #include "compiler/rewrite/rewrite.h"
+#include "ir/analysis/packed.h"
+#include "plan/texels.h"
 
 // A merged result lives until its last slice is read, so more would swell the heap.
 #define MAX_MEMBERS 4
@@ -36,21 +38,22 @@ static void find_readers(merger *m) {
   }
 }
 
-// A slice ends a fused store. That is a loss where the store would have gone on to a map or to an output.
+// A slice ends a fused store. That is a loss where the store would have gone on to a map, to gates or to an
+// output.
 static bool has_store_to_lose(const merger *m, ir_value v) {
   const ir_graph *g = m->c->graph;
-  for (bool is_first = true; is_first || m->uses[v] == 1; is_first = false) {
+  for (bool is_first = true;; is_first = false) {
+    const ir_node *reader = ir_at(g, m->reader[v]);
+    if (reader->op == IR_SLICE && !node_is_crop(reader)) return true;
+    if (!is_first && m->uses[v] != 1) return false;
     v = m->reader[v];
-    ir_op op = ir_at(g, v)->op;
-    if (v == IR_NONE || op == IR_MAP) return true;
-    if (op != IR_RESHAPE && op != IR_TRANSPOSE) return false;
+    if (v == IR_NONE || reader->op == IR_MAP) return true;
+    if (reader->op != IR_RESHAPE && reader->op != IR_TRANSPOSE) return false;
   }
-  return false;
 }
 
 static bool is_widened(const compilation *c, ir_value v) {
-  uint32_t layer = ir_at(c->graph, v)->layer;
-  return c->layer_keeps_fp32[layer] || c->graph->layers.items[layer].needs;
+  return layer_is_widened(c, ir_at(c->graph, v)->layer);
 }
 
 static bool match_member(const merger *m, ir_value v, member *found) {
@@ -70,13 +73,14 @@ static bool match_member(const merger *m, ir_value v, member *found) {
 }
 
 // Equal for products that differ only in their weights and in how many channels they give.
-static hash128 group_key(const ir_graph *g, const member *found) {
+static hash128 group_key(ir_graph *g, const member *found) {
   const ir_node *node = ir_at(g, found->value);
   tn_shape weights = *ir_shape(g, found->product.weights);
   weights.dims[found->product.weight_axis] = 0;
   hash128 key = hash_bytes(ir_at(g, node->operands[0])->key, weights.dims, sizeof weights.dims);
   key = hash_bytes(key, &node->scope, sizeof node->scope);
-  return node->op == IR_CONV ? hash_bytes(key, &node->conv, sizeof node->conv) : key;
+  return node->op == IR_CONV ? hash_bytes(key, &node->conv, sizeof node->conv)
+                             : hash_packing(key, g, found->product.weights);
 }
 
 static void join_group(merger *m, const member *found) {

@@ -1,11 +1,13 @@
 // A network's first convolution has three channels, which fill little of a matrix, and a stride, which rules
 // out sharing a halo. Taking a block of pixels at each stride as one pixel mends both, and is only views.
 #include "base/number.h"
+#include "compiler/rewrite/images.h"
 #include "compiler/rewrite/rewrite.h"
 #include "plan/traits.h"
 
 #define FEW_CHANNELS 8
 #define VECTOR_BYTES 16
+#define MANY_PIXELS (1 << 17)
 
 // How one axis is cut. Blocks start a stride apart.
 typedef struct cut {
@@ -71,6 +73,12 @@ static ir_value fill_vector(ir_graph *g, ir_value x) {
   return ir_cast(g, ir_cast(g, x, TN_TYPE_I8), TN_TYPE_I32);
 }
 
+static ir_value pad_channels(ir_graph *g, ir_value x) {
+  int64_t channels = ir_dim(g, x, 1);
+  return ir_pad(g, x, (int64_t[4]){0}, (int64_t[4]){0, round_up(channels, FEW_CHANNELS) - channels},
+                IR_EDGE_FILL, IR_NONE);
+}
+
 static bool runs_in_half(const rewriter *r, ir_value v) {
   tn_precision precision = r->c->options->precision;
   if (rewrite_keeps_fp32(r, v) || precision == TN_PRECISION_FP32) return false;
@@ -98,12 +106,44 @@ static ir_value take_blocks(rewriter *r, ir_value v) {
   }
   ir_value image = to_blocks(g, node->operands[0], conv->before, image_blocks, cuts);
   ir_value weights = to_blocks(g, node->operands[1], (int64_t[]){0, 0}, window_blocks, cuts);
-  return ir_conv(g, bytes ? fill_vector(g, image) : image,
-                 bytes ? fill_vector(g, weights) : share_weights(g, weights, cuts),
+  weights = bytes ? fill_vector(g, weights) : share_weights(g, weights, cuts);
+  // Blocks that several taps read are stored, as fill_planes has it.
+  if (!bytes && cuts[0].taps * cuts[1].taps > 1 && ir_at(g, weights)->is_constant)
+    image = pad_channels(g, image), weights = pad_channels(g, weights);
+  return ir_conv(g, bytes ? fill_vector(g, image) : image, weights,
                  &(ir_conv_attributes){.groups = 1, .stride = {1, 1, 1}, .dilation = {1, 1, 1}});
 }
 
+// A large input's planes would be gathered element by element for each patch. Filled up to whole vectors,
+// they are stored once with their channels side by side: see is_gathered_image.
+static ir_value fill_planes(rewriter *r, ir_value v) {
+  ir_graph *g = r->graph;
+  const ir_node *node = ir_at(g, v);
+  if (!conv_has_halo(g, node) || node->conv.groups != 1 || !runs_in_half(r, v) ||
+
+      node->shape.dims[0] * node->shape.dims[2] * node->shape.dims[3] < MANY_PIXELS)
+    return IR_NONE;
+  const ir_node *joined = ir_at(g, node->operands[0]);
+  bool is_joined = joined->op == IR_CONCAT && joined->axis == 1;
+  int count = is_joined ? joined->operand_count : 1;
+  ir_value *parts = arena_copy(&r->c->scratch, is_joined ? joined->operands : node->operands,
+                               (size_t)count * sizeof *parts);
+  ir_value planes = parts[count - 1], weights = node->operands[1];
+  if (ir_at(g, planes)->op != IR_INPUT || value_is_image(r->c, planes) || !ir_at(g, weights)->is_constant ||
+      ir_dim(g, planes, 1) % FEW_CHANNELS == 0 ||
+      (ir_dim(g, weights, 1) - ir_dim(g, planes, 1)) % FEW_CHANNELS != 0)
+    return IR_NONE;
+  parts[count - 1] = pad_channels(g, planes);
+  return ir_conv(g, is_joined ? ir_concat(g, parts, count, 1) : parts[0], pad_channels(g, weights),
+                 &node->conv);
+}
+
+static ir_value ease_first_layer(rewriter *r, ir_value v) {
+  ir_value blocks = take_blocks(r, v);
+  return blocks != IR_NONE ? blocks : fill_planes(r, v);
+}
+
 tn_status pass_patches(compilation *c) {
-  return c->on_device && c->options->target.units & TN_UNIT_MATRIX ? rewrite_graph(c, take_blocks, NULL)
+  return c->on_device && c->options->target.units & TN_UNIT_MATRIX ? rewrite_graph(c, ease_first_layer, NULL)
                                                                    : TN_OK;
 }

@@ -22,7 +22,7 @@ static ir_value in_groups(ir_graph *g, ir_value x, int64_t shared) {
 static ir_value share_heads(rewriter *r, ir_value v) {
   ir_graph *g = r->graph;
   const ir_node *node = ir_at(g, v);
-  if (node->op != IR_ATTENTION) return IR_NONE;
+  if (node->op != IR_ATTENTION || (r->c->on_device && !runs_as_few_rows(r->c, node))) return IR_NONE;
   ir_value k = unrepeated(g, node->operands[1]), values = unrepeated(g, node->operands[2]);
   if (!k || !values || ir_dim(g, k, 1) != ir_dim(g, values, 1) ||
       ir_dim(g, node->operands[1], 1) != node->shape.dims[1])
@@ -34,6 +34,4 @@ static ir_value share_heads(rewriter *r, ir_value v) {
   return ir_reshape(g, y, &node->shape);
 }
 
-tn_status pass_share_heads(compilation *c) {
-  return c->on_device ? TN_OK : rewrite_graph(c, share_heads, NULL);
-}
+tn_status pass_share_heads(compilation *c) { return rewrite_graph(c, share_heads, NULL); }

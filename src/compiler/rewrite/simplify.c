@@ -4,6 +4,7 @@
 #include "base/type.h"
 #include "compiler/precision/detail.h"
 #include "compiler/rewrite/rewrite.h"
+#include "ir/analysis/packed.h"
 
 // A scale outside these limits stays a map, as it could take the weights out of fp32's range. Above the
 // last, the order in which terms are added shows in the result.
@@ -66,7 +67,8 @@ static ir_value fold_scale(rewriter *r, ir_value v) {
   affine a;
   bool divides = match_constant(g, v, IR_DIV, &x, &scale);
   if ((!divides && !match_constant(g, v, IR_MUL, &x, &scale)) || rewrite_keeps_fp32(r, v) ||
-      !match_affine(r, x, &a) || rewrite_is_shared(r, a.product.weights))
+      !match_affine(r, x, &a) || rewrite_is_shared(r, a.product.weights) ||
+      packed_weights_match(g, a.product.weights, &(packed_weights){0}))
     return IR_NONE;
   if (divides) scale = ir_div(g, ir_number_like(g, scale, 1), scale);
   if (!is_moderate(g, scale, &a, MIN_FOLDED_SCALE, MAX_FOLDED_SCALE)) return IR_NONE;
@@ -90,14 +92,33 @@ static ir_value drop_identity(rewriter *r, ir_value v) {
   return is_exact || r->c->options->precision == TN_PRECISION_FP16 ? x : IR_NONE;
 }
 
+// Exporters write a group normalisation as an instance's, with a one and a zero for each group.
+static ir_value drop_group_identity(rewriter *r, ir_value v) {
+  ir_graph *g = r->graph;
+  ir_value x, numbers;
+  bool scales = match_constant(g, v, IR_MUL, &x, &numbers);
+  if (!scales &&
+      !(r->c->options->precision == TN_PRECISION_FP16 && match_constant(g, v, IR_ADD, &x, &numbers)))
+    return IR_NONE;
+  const ir_node *rows = ir_at(g, x);
+  if (rows->op != IR_NORMALIZE || rows->normalize.axes != 1U << 2 ||
+      !shape_equal(&rows->shape, ir_shape(g, v)) || !match_per_channel(g, numbers, &rows->shape, 1))
+    return IR_NONE;
+  const void *data = ir_constant_data(g, numbers);
+  for (int64_t i = 0; data && i < ir_elements(g, numbers); i++)
+    if (type_read_double(rows->type, data, i) != scales) return IR_NONE;
+  return x;
+}
+
 // Other divisors stay, whatever the precision: 49 * (1 / 49) is below 1, and a floor may follow.
 static ir_value divide_by_power_of_two(rewriter *r, ir_value v) {
   ir_graph *g = r->graph;
   ir_value x;
   double divisor;
   int exponent;
-  if (!type_is_float(ir_type(g, v)) || !match_number(g, v, IR_DIV, &x, &divisor) ||
-      fabs(frexp(divisor, &exponent)) != 0.5 || exponent < -13 || exponent > 15) // normal in every float type
+  if (r->c->options->has_ranges || !type_is_float(ir_type(g, v)) ||
+      !match_number(g, v, IR_DIV, &x, &divisor) || fabs(frexp(divisor, &exponent)) != 0.5 || exponent < -13 ||
+      exponent > 15) // normal in every float type
     return IR_NONE;
   return ir_mul(g, x, ir_number_like(g, x, 1 / divisor));
 }
@@ -176,8 +197,9 @@ static ir_value fold_pad(rewriter *r, ir_value v) {
 }
 
 static ir_value simplify(rewriter *r, ir_value v) {
-  static rewrite_rule *const rules[] = {drop_identity, merge_biases,  fold_scale,    divide_by_power_of_two,
-                                        expand_power,  decide_select, skip_widening, fold_pad};
+  static rewrite_rule *const rules[] = {drop_identity, drop_group_identity,    merge_biases,
+                                        fold_scale,    divide_by_power_of_two, expand_power,
+                                        decide_select, skip_widening,          fold_pad};
   ir_value better = IR_NONE;
   for (size_t i = 0; i < COUNT_OF(rules) && better == IR_NONE; i++) better = rules[i](r, v);
   return better;

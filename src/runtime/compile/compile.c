@@ -4,8 +4,9 @@
 #include "runtime/compile/samples.h"
 #include "runtime/execute/image.h"
 #include "runtime/execute/runner.h"
-#include "runtime/pipeline/profiles.h"
+#include "runtime/pipeline/ranges.h"
 #include "runtime/placement/placement.h"
+#include "units/vulkan/lanes/probe.h"
 
 #define DEFAULT_CACHE_CAPACITY 64
 
@@ -20,6 +21,7 @@ static void clear_pipeline(void *self) {
   runners_clear(pipeline);
   pipeline_clear_cache(pipeline);
   for (size_t i = 0; i < pipeline->info.profile_count; i++) object_release(pipeline->profiles[i]);
+  ranges_free(pipeline->ranges);
   size_history_free(&pipeline->history);
   arena_free(&pipeline->faults.memory);
   arena_free(&pipeline->memory);
@@ -62,22 +64,37 @@ static tn_status take_options(tn_pipeline *pipeline, const tn_compile_desc *desc
   pipeline->cache_capacity = desc->cache_capacity ? desc->cache_capacity : DEFAULT_CACHE_CAPACITY;
   plan_target *target = &pipeline->options.target;
   device_describe_target(device, target);
-  if (pipeline->is_described) kernel_describe_target(&pipeline->caps, target);
+  TRY(ranges_take_options(pipeline, desc));
   TRY(steering_take_options(pipeline, desc));
+  if (target->units & TN_UNIT_MATRIX && !pipeline->is_described)
+    TRY(vulkan_measure_caps(device->vulkan, &pipeline->caps));
+  if (device->vulkan) kernel_describe_target(&pipeline->caps, target);
   TRY(images_take_options(pipeline, desc->images, desc->image_count));
   TRY(widenings_take_options(pipeline, desc));
   return copy_fp32_layers(pipeline, desc);
+}
+
+static bool has_fixed_inputs(const tn_graph *graph) {
+  for (const tn_port *port = graph->ports; port < graph->ports + graph->info.input_count; port++) {
+    if (port->shape.rank < 0) return false;
+    for (int axis = 0; axis < port->shape.rank; axis++)
+      if (port->shape.dims[axis] < 0) return false;
+  }
+  return true;
 }
 
 static tn_status compile_profiles(tn_pipeline *pipeline, const tn_compile_desc *desc) {
   profile_list list = {0};
   TRY(tn_graph_check(pipeline->graph));
   TRY(profiles_expand(pipeline->graph, desc, &pipeline->memory, &list));
+  pipeline->options.has_one_shape =
+      list.count == 1 && !pipeline->ranges && (!pipeline->just_in_time || has_fixed_inputs(pipeline->graph));
+  if (pipeline->ranges) TRY(ranges_survey(pipeline, &list));
   pipeline->profiles = ARENA_NEW(&pipeline->memory, _Atomic(specialisation *), list.count);
   for (size_t i = 0; i < list.count; i++) {
     if (desc->on_progress) desc->on_progress(desc->user, "graph", i, list.count);
     specialisation_request request = {shapes_key(list.items[i], pipeline->graph->info.input_count),
-                                      list.items[i]};
+                                      list.items[i], .family = ranges_family(pipeline, i)};
     specialisation *made;
     TRY(placement_specialise(pipeline, &request, desc, &made));
     pipeline->profiles[i] = made;

@@ -193,6 +193,7 @@ static tn_compile_desc describe_trial(const tn_compile_desc *desc) {
   tn_compile_desc trial = *desc;
   trial.struct_size = sizeof trial;
   trial.shape_count = trial.dim_count = trial.profile_count = trial.image_count = trial.sample_count = 0;
+  trial.range_count = 0;
   trial.tolerance = 0;
   trial.just_in_time = true;
   trial.cache_capacity = 2 * (uint32_t)desc->sample_count;

@@ -4,6 +4,7 @@
 #include "runtime/execute/run.h"
 #include "runtime/pipeline/pipeline.h"
 #include "runtime/pipeline/profiles.h"
+#include "runtime/pipeline/ranges.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -73,6 +74,7 @@ static bool form_of_profile(const batch_call *call, size_t profile, batch_form *
   for (size_t i = 0; i < pipeline->info.input_count; i++)
     form->has_items[i] = may_have_items(call, i) && first_size(profile_shape(pipeline, profile, i)) == size;
   resize_form(call, form, size);
+  if (pipeline->ranges) return ranges_check(pipeline, form->shapes) == TN_OK;
   for (size_t i = 0; i < pipeline->info.input_count; i++)
     if (!shape_equal(&form->shapes[i], profile_shape(pipeline, profile, i))) return false;
   return true;
@@ -92,7 +94,12 @@ static bool choose_profile(const batch_call *call, int64_t left, batch_form *for
     best = form->size;
     chosen = i;
   }
-  return best > 0 && form_of_profile(call, chosen, form);
+  if (best == 0 || !form_of_profile(call, chosen, form)) return false;
+  if (!call->pipeline->ranges || left >= best) return true;
+  // A batch with a range need not be filled.
+  resize_form(call, form, left);
+  if (ranges_check(call->pipeline, form->shapes) != TN_OK) resize_form(call, form, best);
+  return true;
 }
 
 static bool is_named_as_batch(const tn_graph *graph, size_t input) {

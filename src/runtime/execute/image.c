@@ -114,17 +114,40 @@ static tn_status check_fit(const vulkan_image *image, const tn_shape *shape, uin
               axes.width, axes.height, axes.layers, width, height, layers);
 }
 
-// Sets `shape` for an input.
+static const char *name_kind(tn_type integers) {
+  return integers == TN_TYPE_U32 ? "UINT" : integers == TN_TYPE_I32 ? "SINT" : "float or normalised";
+}
+
+static tn_status check_kind(const vulkan_image *image, tn_type type) {
+  if (image->integers == image_integers(type)) return TN_OK;
+  return fail(TN_ERROR_ARGUMENT, "it is %s, which takes a %s format, and the image has a %s one",
+              tn_type_name(type), name_kind(image_integers(type)), name_kind(image->integers));
+}
+
+static tn_status take_part(const tn_binding *binding, VkExtent2D part, VkExtent2D *whole) {
+  if (binding->is_output)
+    return fail(TN_ERROR_ARGUMENT,
+                "only an input is given a part. A result fills the top left of its region.");
+  if (!part.width || !part.height || part.width > whole->width || part.height > whole->height)
+    return fail(TN_ERROR_ARGUMENT, "a part of %ux%u is not within the image's region of %ux%u", part.width,
+                part.height, whole->width, whole->height);
+  *whole = part;
+  return TN_OK;
+}
+
+// Sets `shape` for an input. `part` is NULL for the whole region.
 static tn_status check_image(const tn_pipeline *pipeline, const tn_binding *binding, const tn_image *image,
-                             tn_shape *shape) {
+                             const VkExtent2D *part, tn_shape *shape) {
   const tn_image_binding *declared = pipeline_image(pipeline, binding->index);
   if (!declared)
     return fail(TN_ERROR_ARGUMENT, "it was compiled as a tensor. List it among the compile's `images`.");
   if (!image) return TN_OK;
   TRY(object_check_on(image, "image", pipeline->base.device));
-  const vulkan_image *vulkan = &image->vulkan;
+  vulkan_image used = image->vulkan, *vulkan = &used;
+  if (part) TRY(take_part(binding, *part, &used.desc.region.extent));
   const char *why_not = binding->is_output ? vulkan->write_obstacle : vulkan->read_obstacle;
   if (why_not) return fail(TN_ERROR_ARGUMENT, "the image won't do, as %s", why_not);
+  if (binding->type != TN_TYPE_NONE) TRY(check_kind(vulkan, binding->type));
   if (pipeline_takes_one_shape(pipeline)) {
     *shape = binding->shape;
   } else if (binding->is_output) {
@@ -137,15 +160,25 @@ static tn_status check_image(const tn_pipeline *pipeline, const tn_binding *bind
   return check_fit(vulkan, shape, declared->flags, false);
 }
 
-tn_status tn_arguments_set_image(tn_arguments *arguments, const char *name, tn_image *image) {
+static tn_status set_image(tn_arguments *arguments, const char *name, tn_image *image,
+                           const VkExtent2D *part) {
   TRY(object_check(arguments, "argument table"));
   const tn_binding *binding = tn_pipeline_find_binding(arguments->pipeline, name);
   if (!binding) return TN_ERROR_ARGUMENT;
   tn_shape shape = {0};
-  TRY(fail_context(check_image(arguments->pipeline, binding, image, &shape), "%s \"%s\"",
+  TRY(fail_context(check_image(arguments->pipeline, binding, image, part, &shape), "%s \"%s\"",
                    binding->is_output ? "output" : "input", name));
   arguments_put(arguments, binding, image ? &image->tensor : NULL, &shape);
   return TN_OK;
+}
+
+tn_status tn_arguments_set_image(tn_arguments *arguments, const char *name, tn_image *image) {
+  return set_image(arguments, name, image, NULL);
+}
+
+tn_status tn_arguments_set_image_part(tn_arguments *arguments, const char *name, tn_image *image,
+                                      uint32_t width, uint32_t height) {
+  return set_image(arguments, name, image, &(VkExtent2D){width, height});
 }
 
 static const vulkan_image *image_at(const tn_arguments *arguments, size_t index) {
@@ -156,6 +189,7 @@ static const vulkan_image *image_at(const tn_arguments *arguments, size_t index)
 tn_status image_check_output(const tn_arguments *arguments, const tn_binding *output) {
   const vulkan_image *image = image_at(arguments, output->index);
   uint32_t flags = pipeline_image(arguments->pipeline, output->index)->flags;
+  TRY(fail_context(check_kind(image, output->type), "output \"%s\"", output->name));
   TRY(fail_context(check_fit(image, &output->shape, flags, true), "output \"%s\"", output->name));
   for (const tn_binding *other = arguments->chosen->bindings; other < output; other++)
     if (image_at(arguments, other->index) && vulkan_images_overlap(image, image_at(arguments, other->index)))

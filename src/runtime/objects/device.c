@@ -67,6 +67,8 @@ static tn_status add_hidden_by_environment(uint32_t *hide) {
                {"transfer", TN_HIDE_TRANSFER},
                {"index32", TN_HIDE_INDEX32},
                {"bf16", TN_HIDE_BF16},
+               {"lanes", TN_HIDE_LANES},
+               {"fragments", TN_HIDE_FRAGMENTS},
                {"narrow", TN_HIDE_NARROW},
                {"all", TN_HIDE_ALL}};
   // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): strspn and strcspn stay within the string
@@ -79,6 +81,7 @@ static tn_status add_hidden_by_environment(uint32_t *hide) {
       return fail(TN_ERROR_ARGUMENT,
                   "TENON_HIDE has \"%.*s\". It takes matrix, subgroups, fp16, int64, fp64, limits, "
                   "conditional, integer_dot, formatless, push_descriptors, mapping, transfer, index32, bf16, "
+                  "lanes, fragments, "
                   "narrow and all.",
                   (int)length, word);
     *hide |= words[i].bit;

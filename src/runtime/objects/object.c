@@ -66,7 +66,7 @@ tn_status object_check_on(const void *self, const char *noun, const tn_device *d
   return TN_OK;
 }
 
-ENDS_WITH(tn_compile_desc, widening_count);
+ENDS_WITH(tn_compile_desc, range_count);
 ENDS_WITH(tn_device_desc, user);
 ENDS_WITH(tn_explain_desc, flags);
 ENDS_WITH(tn_run_desc, user);

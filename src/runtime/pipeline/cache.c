@@ -2,6 +2,7 @@
 #include "runtime/pipeline/pipeline.h"
 
 #include "ir/shape.h"
+#include "runtime/pipeline/ranges.h"
 
 #include <stdlib.h>
 
@@ -9,9 +10,9 @@
 #define QUESTIONS_PER_LEAF 256
 #define PROFILES_IN_A_MESSAGE 8
 
-static specialisation *find_profile(const tn_pipeline *pipeline, hash128 key) {
-  for (size_t i = 0; i < pipeline->info.profile_count; i++) {
-    specialisation *s = pipeline->profiles[i];
+static specialisation *find_profile(const tn_pipeline *pipeline, hash128 key, size_t *index) {
+  for (*index = 0; *index < pipeline->info.profile_count; ++*index) {
+    specialisation *s = pipeline->profiles[*index];
     if (hash_equal(s->key, key)) return s;
   }
   return NULL;
@@ -21,12 +22,18 @@ static bool is_current(const tn_pipeline *pipeline, const specialisation *s) {
   return s->generation == pipeline->widenings.generation;
 }
 
-static specialisation *find_in_cache(tn_pipeline *pipeline, hash128 key) {
+static bool answers(const tn_pipeline *pipeline, const specialisation *s,
+                    const specialisation_request *request) {
+  if (!hash_equal(s->key, request->key)) return false;
+  return s->largest && request->keeps_profile ? s->largest == pipeline->profiles[s->profile]
+                                              : is_current(pipeline, s);
+}
+
+static specialisation *find_in_cache(tn_pipeline *pipeline, const specialisation_request *request) {
   specialisation *found = NULL;
   mutex_lock(pipeline->cache_lock);
   for (size_t i = 0; i < pipeline->cache_count && !found; i++)
-    if (hash_equal(pipeline->cache[i]->key, key) && is_current(pipeline, pipeline->cache[i]))
-      found = object_retain(pipeline->cache[i]);
+    if (answers(pipeline, pipeline->cache[i], request)) found = object_retain(pipeline->cache[i]);
   if (found) found->last_used = ++pipeline->clock;
   mutex_unlock(pipeline->cache_lock);
   return found;
@@ -107,18 +114,29 @@ static tn_status fail_outside_profiles(const tn_pipeline *pipeline, const tn_sha
 
 tn_status pipeline_specialise(tn_pipeline *pipeline, const specialisation_request *request,
                               specialisation **result) {
-  specialisation *profile = find_profile(pipeline, request->key);
+  size_t index;
+  specialisation *profile = find_profile(pipeline, request->key, &index);
   bool serves = profile && (request->keeps_profile || is_current(pipeline, profile));
-  *result = serves ? object_retain(profile) : find_in_cache(pipeline, request->key);
+  *result = serves ? object_retain(profile) : find_in_cache(pipeline, request);
   if (*result) return TN_OK;
-  if (!profile && !pipeline->just_in_time && !request->takes_any_shape && request->answer_count == 0)
-    return fail_outside_profiles(pipeline, request->shapes);
+  bool may_compile = profile || pipeline->just_in_time || request->takes_any_shape || request->answer_count;
   tn_status status = TN_OK;
+  if (pipeline->ranges && !profile && !request->answer_count) {
+    status = ranges_check(pipeline, request->shapes);
+    if (status == TN_OK && pipeline->ranges->families.count) status = ranges_fit(pipeline, request, result);
+    if (*result) add_to_cache(pipeline, *result);
+    if (*result || (status != TN_OK && !may_compile)) return status;
+  } else if (!may_compile) {
+    return fail_outside_profiles(pipeline, request->shapes);
+  }
+  specialisation_request own = *request;
+  own.family = ranges_family(pipeline, index);
+  status = TN_OK;
   mutex_lock(pipeline->compile_lock);
   // Another thread may have compiled it while this one waited.
-  *result = find_in_cache(pipeline, request->key);
+  *result = find_in_cache(pipeline, request);
   if (!*result) {
-    status = pipeline->specialise(pipeline, request, profile ? &(tn_compile_desc){0} : NULL, result);
+    status = pipeline->specialise(pipeline, &own, profile ? &(tn_compile_desc){0} : NULL, result);
     if (status == TN_OK) add_to_cache(pipeline, *result);
   }
   mutex_unlock(pipeline->compile_lock);

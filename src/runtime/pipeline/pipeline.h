@@ -27,7 +27,8 @@ struct tn_pipeline {
   bool runs_samples; // for another pipeline's compile
   int64_t loop_bound;
   steering steering;
-  specialiser *specialise; // placement's, which lies above this layer because it runs what it compares
+  struct size_ranges *ranges; // NULL if it has none
+  specialiser *specialise;    // placement's, which lies above this layer because it runs what it compares
 
   tn_pipeline_info info;
   tn_binding *bindings;
@@ -51,7 +52,8 @@ struct tn_pipeline {
 };
 
 static inline bool pipeline_takes_one_shape(const tn_pipeline *pipeline) {
-  return !pipeline->just_in_time && pipeline->info.profile_count == 1 && !pipeline->info.needs_host;
+  return !pipeline->just_in_time && !pipeline->ranges && pipeline->info.profile_count == 1 &&
+         !pipeline->info.needs_host;
 }
 
 // The unit that stands for one side's units, and what it is told of a graph.

@@ -3,6 +3,7 @@
 #include "ir/shape.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MOST_PROFILES 4096
@@ -16,6 +17,7 @@ typedef struct expansion {
   // Of the entry in hand.
   const tn_shape **given; // for each input; NULL if it has none
   ARRAY(tn_dim) dims;
+  const tn_compile_desc *desc;
 } expansion;
 
 hash128 shapes_key(const tn_shape *shapes, size_t count) {
@@ -151,12 +153,85 @@ static tn_status add_combination(expansion *e, size_t combination) {
   return TN_OK;
 }
 
+tn_status profiles_check_ranges(const tn_compile_desc *desc) {
+  if (desc->range_count && !desc->ranges)
+    return fail(TN_ERROR_ARGUMENT, "the list of ranges is NULL, but its count is not 0");
+  if (desc->range_count > MAX_RANGES)
+    return fail(TN_ERROR_UNSUPPORTED, "%zu dimensions have ranges, and at most %d may", desc->range_count,
+                MAX_RANGES);
+  for (size_t i = 0; i < desc->range_count; i++) {
+    const tn_dim_range *range = &desc->ranges[i];
+    if (!range->name) return fail(TN_ERROR_ARGUMENT, "a range's name is NULL");
+    if (range->low < 1 || range->high < range->low || range->high > INT32_MAX || range->step < 0 ||
+        range->step > INT32_MAX)
+      return fail(TN_ERROR_ARGUMENT,
+                  "the range of \"%s\" is from %" PRId64 " to %" PRId64 " in steps of %" PRId64
+                  ". It must go up, from 1 or more, to less than 2^31.",
+                  range->name, range->low, range->high, range->step ? range->step : 1);
+    if (range->step && (range->high - range->low) % range->step)
+      return fail(TN_ERROR_ARGUMENT,
+                  "the range of \"%s\" does not reach %" PRId64 " from %" PRId64 " in steps of %" PRId64,
+                  range->name, range->high, range->low, range->step);
+  }
+  return TN_OK;
+}
+
+int64_t range_factor(const tn_dim_range *range, const tn_port *port, int axis) {
+  const char *name = axis < port->shape.rank && port->shape.dims[axis] < 0 ? port->dim_names[axis] : NULL;
+  if (!name) return 0;
+  if (strcmp(name, range->name) == 0) return 1;
+  char *rest;
+  int64_t factor = strtoll(name, &rest, 10);
+  return factor > 0 && factor <= INT32_MAX && *rest == '*' && strcmp(rest + 1, range->name) == 0 ? factor : 0;
+}
+
+tn_status range_check_size(const tn_dim_range *range, const tn_port *port, int axis, int64_t size) {
+  int64_t factor = range_factor(range, port, axis), low = factor * range->low, high = factor * range->high;
+  int64_t step = factor * (range->step ? range->step : 1);
+  if (step && size >= low && size <= high && (size - low) % step == 0) return TN_OK;
+  return fail(TN_ERROR_ARGUMENT,
+              "input \"%s\" has %s=%" PRId64 ", but the range is from %" PRId64 " to %" PRId64
+              " in steps of %" PRId64,
+              port->name, port->dim_names[axis], size, low, high, step);
+}
+
+// Gives the input's axes that follow the range their largest sizes. A shape may have any, and stands for them
+// all.
+static tn_status stretch_input(expansion *e, size_t input, const tn_dim_range *range) {
+  const tn_port *port = &e->graph->ports[input];
+  tn_shape *shape = e->given[input] ? arena_copy(e->memory, e->given[input], sizeof *shape) : NULL;
+  e->given[input] = shape;
+  for (int axis = 0; axis < port->shape.rank; axis++) {
+    int64_t most = range_factor(range, port, axis) * range->high;
+    if (!most) continue;
+    tn_dim dim = {port->dim_names[axis], arena_copy(e->memory, &most, sizeof most), 1};
+    TRY(add_to_entry(e, &(tn_profile){.dims = &dim, .dim_count = 1}));
+    if (!shape) continue;
+    TRY(range_check_size(range, port, axis, shape->dims[axis]));
+    shape->dims[axis] = most;
+  }
+  return TN_OK;
+}
+
+static tn_status add_ranges(expansion *e) {
+  for (size_t i = 0; i < e->desc->range_count; i++) {
+    const tn_dim_range *range = &e->desc->ranges[i];
+    size_t earlier = e->dims.count;
+    TRY(add_to_entry(e, &(tn_profile){.dims = &(tn_dim){range->name, &range->high, 1}, .dim_count = 1}));
+    if (e->dims.count == earlier)
+      return fail(TN_ERROR_ARGUMENT, "the dimension \"%s\" has a range, and is given again", range->name);
+    for (size_t input = 0; input < e->graph->info.input_count; input++) TRY(stretch_input(e, input, range));
+  }
+  return TN_OK;
+}
+
 static tn_status expand_entry(expansion *e, const tn_profile *common, const tn_profile *entry) {
   e->given = ARENA_NEW(e->memory, const tn_shape *, e->graph->info.input_count);
   e->dims.count = 0;
   TRY(add_to_entry(e, common));
   TRY(add_to_entry(e, entry));
   TRY(narrow_dims(e));
+  TRY(add_ranges(e));
   size_t combinations = 1;
   for (size_t i = 0; i < e->dims.count && combinations <= MOST_PROFILES; i++)
     combinations *= e->dims.items[i].value_count;
@@ -170,7 +245,8 @@ static tn_status expand_entry(expansion *e, const tn_profile *common, const tn_p
 
 tn_status profiles_expand(const tn_graph *graph, const tn_compile_desc *desc, arena *memory,
                           profile_list *profiles) {
-  expansion e = {graph, desc->just_in_time, memory, profiles, {.memory = memory}};
+  expansion e = {graph, desc->just_in_time, memory, profiles, {.memory = memory}, .desc = desc};
+  TRY(profiles_check_ranges(desc));
   tn_profile common = {desc->shapes, desc->shape_count, desc->dims, desc->dim_count};
   if (!desc->profile_count) return expand_entry(&e, &common, &(tn_profile){0});
   if (!desc->profiles) return fail(TN_ERROR_ARGUMENT, "the list of profiles is NULL, but its count is not 0");

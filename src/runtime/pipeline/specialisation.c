@@ -3,6 +3,7 @@
 #include "ir/analysis/logits.h"
 #include "ir/build.h"
 #include "runtime/pipeline/pipeline.h"
+#include "runtime/pipeline/ranges.h"
 #include "units/cpu/portable/cpu.h"
 
 static void clear_specialisation(void *self) {
@@ -16,8 +17,28 @@ static void clear_specialisation(void *self) {
   for (size_t i = 0; s->program && s->weights && i < s->program->plan->tensors.count; i++)
     weight_release(s->store, s->weights[i]);
   arena_free(&s->memory);
+  object_release(s->largest);
   object_release(s->store);
   object_release(s->graph);
+}
+
+specialisation *specialisation_share(specialisation *largest) {
+  specialisation *s = object_create(sizeof *s, clear_specialisation, largest->base.device);
+  if (!s) return NULL;
+  s->largest = object_retain(largest);
+  s->graph = object_retain(largest->graph);
+  s->placement = object_retain(largest->placement);
+  s->generation = largest->generation;
+  s->ir = largest->ir;
+  s->input_count = largest->input_count;
+  s->output_count = largest->output_count;
+  s->units = largest->units;
+  s->on_device = largest->on_device;
+  s->uses_seed = largest->uses_seed;
+  s->assigns_variables = largest->assigns_variables;
+  s->heap_bytes = largest->heap_bytes;
+  s->weight_bytes = largest->weight_bytes;
+  return s;
 }
 
 tn_status specialisation_start(const compile_job *job, specialisation **s) {
@@ -55,6 +76,7 @@ static tn_status lower(const compile_job *job, specialisation *s) {
     const answer *known = &job->request->answers[i];
     ARRAY_PUSH(g->memory, g->answers, arena_copy(g->memory, known->data, known->bytes));
   }
+  if (job->request->family) g->shortcuts = &job->pipeline->ranges->shortcuts;
   g->loop_bound = job->pipeline->loop_bound;
   onnx_request request = job->pipeline->lowering;
   request.input_shapes = job->request->shapes;
@@ -125,7 +147,10 @@ tn_status specialisation_lower(const compile_job *job, specialisation *s) {
   compile_options options = options_for(job, s);
   if (options.precision == TN_PRECISION_INT8) TRY(check_is_quantised(s->ir));
   if (job->keeps_quantisers) options.precision = TN_PRECISION_MODEL;
-  return compile_prepare(s->ir, &options);
+  TRY(compile_prepare(s->ir, &options));
+  s->ir->shortcuts = NULL; // they are the pipeline's, which the graph may outlive
+  const ir_family *family = job->request->family;
+  return family ? fail_context(family_mask(family, s->ir), "the ranges can't be served") : TN_OK;
 }
 
 tn_status specialisation_plan(const compile_job *job, specialisation *s, tn_units units,

@@ -30,6 +30,8 @@ typedef struct specialisation_request {
   size_t kept_count;
   bool keeps_profile;   // even if the pipeline has learnt more since: the caller's heap was made for it
   bool takes_any_shape; // even if the pipeline is not just in time
+  const struct ir_family
+      *family; // NULL, or the sizes that it is to serve, of which these shapes are the largest
 } specialisation_request;
 
 // Where one of a segment's bindings lies: in one of the whole's, or else in the whole's heap.
@@ -54,6 +56,10 @@ typedef struct specialisation {
   uint64_t last_used;              // belongs to the pipeline's cache
   uint32_t generation;             // of the pipeline's widenings
   struct specialisation *replaced; // the profile whose place it took
+  // For a size in a range: the one whose graph, weights and shaders it uses, and its place among the
+  // profiles.
+  struct specialisation *largest;
+  size_t profile;
 
   const char *question;  // names the layer that asks; NULL for a leaf
   size_t question_input; // the input that is the answer, if there is nothing to compute
@@ -87,6 +93,10 @@ static inline size_t known_bindings(const specialisation *s) {
 static inline const vulkan_program *device_program(const specialisation *s) {
   return (const vulkan_program *)s->program;
 }
+
+// One that has `largest`'s graph, and is yet to be given its key, bindings and program. NULL if memory runs
+// out.
+specialisation *specialisation_share(specialisation *largest);
 
 // The stages of making one, which placement goes through for each plan that it tries. All need an arena
 // guard.

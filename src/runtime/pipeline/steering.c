@@ -23,6 +23,7 @@ static tn_status choose_units(tn_pipeline *pipeline, const tn_compile_desc *desc
   asked->present = device->info.units | plugged;
   if (!pipeline->caps.matrix_m) asked->present &= ~(tn_units)TN_UNIT_MATRIX;
   asked->allowed = wanted & asked->present;
+  if (desc->range_count && asked->allowed & DEVICE_UNITS) asked->allowed &= DEVICE_UNITS;
   pipeline->options.target.units = asked->allowed & ~(tn_units)TN_UNIT_NPU;
   if (asked->allowed) return TN_OK;
   if (wanted == TN_UNIT_NPU)

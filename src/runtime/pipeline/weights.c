@@ -37,7 +37,7 @@ bool weight_is_worth_keeping(const plan *p, const plan_tensor *tensor) {
   const ir_node *node = ir_at(p->graph, tensor->value);
   if (node->op == IR_RESHAPE) node = ir_at(p->graph, node->operands[0]);
   plan_layout dense = plan_dense_layout(ir_shape(p->graph, tensor->value));
-  bool is_copy = node->op == IR_CONSTANT && node->type == tensor->type &&
+  bool is_copy = node->op == IR_CONSTANT && node->type == tensor->type && !tensor->layout.fragments.side &&
                  tensor->layout.inner_axis == dense.inner_axis &&
                  tensor->layout.inner_pitch == dense.inner_pitch;
   return !is_copy && tensor->bytes >= KEPT_WEIGHT_BYTES;
@@ -47,8 +47,9 @@ bool weight_is_worth_keeping(const plan *p, const plan_tensor *tensor) {
 static tn_status find_lasting_key(void *context) {
   packing *job = context;
   const plan_tensor *tensor = job->tensor;
-  int64_t storage[] = {tensor->type, tensor->layout.inner_axis, tensor->layout.inner_pitch,
-                       (int64_t)tensor->bytes};
+  int64_t storage[] = {
+      tensor->type,           tensor->layout.inner_axis,     tensor->layout.inner_pitch,
+      (int64_t)tensor->bytes, tensor->layout.fragments.side, tensor->layout.fragments.line_bit};
   job->key =
       hash_bytes(ir_content_key(job->plan->graph, tensor->value, &job->scratch), storage, sizeof storage);
   job->key = hash_string(job->key, tn_version());

@@ -47,7 +47,7 @@ static double work_ms(const ir_graph *g, ir_value v, const rates *at) {
   for (int i = 0; i < node->operand_count; i++) bytes += bytes_of(g, node->operands[i]);
   if (node->op == IR_SORT) bytes *= log2((double)node->shape.dims[node->sort.axis]);
   double flops = (double)node_flops(g, v);
-  if (node->op == IR_SUPPRESS) flops *= (double)node->most;
+  if (node->op == IR_SUPPRESS) flops *= (double)node->suppress.most;
   return (flops / at->gflops + bytes / at->gbytes) * 1e-6;
 }
 
@@ -65,10 +65,10 @@ static double on_device(const tn_pipeline *pipeline, const ir_graph *g, ir_value
   const vulkan_caps *caps = &pipeline->base.device->vulkan->physical.caps;
   if (caps->software) return on_host(pipeline, g, v, &software_driver);
   double cores = fmax(caps->cores, 1);
-  // A line has one workgroup, which goes on to its end.
+  // At worst a line has one workgroup, which goes on to its end.
   if (ir_at(g, v)->op == IR_SUPPRESS)
-    cores =
-        fmin(cores, (double)ir_dim(g, v, 0)) * fmax((double)ir_at(g, v)->most, 1) / (double)ir_dim(g, v, 1);
+    cores = fmin(cores, (double)ir_dim(g, v, 0)) * fmax((double)ir_at(g, v)->suppress.most, 1) /
+            (double)ir_dim(g, v, 1);
   return start_ms(ir_at(g, v), at) + work_ms(g, v, at) / cores;
 }
 

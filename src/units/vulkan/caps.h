@@ -13,6 +13,7 @@ typedef struct vulkan_caps {
   bool preserves_specials32, preserves_specials64; // shaderSignedZeroInfNanPreserveFloat32 and 64
   // A shader may ask for these for fp16, and leave fp32 alone. Otherwise the driver chooses.
   bool rounds_halves_to_even, keeps_subnormal_halves;
+  bool keeps_subnormal_floats; // likewise for fp32
   bool conditional_rendering;
   bool hides_index32; // all tensors are indexed as large ones are
   bool integer_dot;   // VK_KHR_shader_integer_dot_product, with four packed int8s done in hardware
@@ -24,7 +25,10 @@ typedef struct vulkan_caps {
   // The largest subgroup-scope shape with fp16 factors and an fp32 sum. All 0 without the matrix unit.
   uint32_t matrix_m, matrix_n, matrix_k;
   bool matrix_bf16; // that shape takes bf16 factors too
-  // The same with int8 factors and an int32 sum. All 0 where there is none.
+  // Which elements of such a matrix a lane holds: see kernels/matrix/lane_layout.h. 0 if that is not known,
+  // as in a vulkan_physical of a real device, since it takes a shader to find out.
+  uint32_t lane_layout;
+  // The largest shape with int8 factors and an int32 sum. All 0 where there is none.
   uint32_t matrix8_m, matrix8_n, matrix8_k;
   uint32_t registers; // what an invocation may plan on, if that is less than MOST_REGISTERS; else 0
   uint32_t shared_bytes;

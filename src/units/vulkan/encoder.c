@@ -33,6 +33,7 @@ static uint64_t heap_address(const encoder *e, uint64_t offset) {
 uint64_t encoder_address(const encoder *e, const vulkan_operand *operand, uint64_t swaps) {
   bool is_swapped = operand->twin_depth && (swaps >> operand->twin_depth & 1);
   uint64_t offset = is_swapped ? operand->twin_offset : operand->offset;
+  if (operand->base == BASE_TABLE) return e->program->sizes.address + e->program->table_offset + offset;
   return operand->base == BASE_HEAP ? heap_address(e, offset) : e->pass->bases[operand->base] + offset;
 }
 
@@ -144,6 +145,9 @@ static kernel_arguments arguments_of(const encoder *e, const vulkan_dispatch *di
     arguments.tensors[n] = encoder_address(e, &dispatch->operands[n], context->swaps);
   if (dispatch->writes_again && context->again)
     arguments.tensors[dispatch->trips ? LOOP_AGAIN : 0] = context->again;
+  for (int n = 0; dispatch->sizing && n < dispatch->sizing->passed_count; n += 2)
+    arguments.tensors[PLAN_MAX_READS - n / 2] =
+        (uint64_t)dispatch->extents[n + 1] << 32 | dispatch->extents[n];
   return arguments;
 }
 

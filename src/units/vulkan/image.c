@@ -10,6 +10,8 @@ typedef struct format_row {
   int channels;
   VkFormat unorm; // of an sRGB format: the same bytes without the curve
   bool is_depth;
+  tn_type integers; // as in vulkan_image
+  int bits;
 } format_row;
 
 #define COLOUR(name, channels) {VK_FORMAT_##name, channels}
@@ -19,6 +21,10 @@ typedef struct format_row {
   }
 #define SHORTS(order, channels) \
   COLOUR(order##_UNORM, channels), COLOUR(order##_SNORM, channels), COLOUR(order##_SFLOAT, channels)
+#define INTEGERS(order, channels, bits)                                  \
+  {VK_FORMAT_##order##_UINT, channels, .integers = TN_TYPE_U32, bits}, { \
+    VK_FORMAT_##order##_SINT, channels, .integers = TN_TYPE_I32, bits    \
+  }
 #define DEPTH(name) {VK_FORMAT_##name, 1, VK_FORMAT_UNDEFINED, true}
 
 static const format_row formats[] = {
@@ -38,6 +44,15 @@ static const format_row formats[] = {
     COLOUR(B10G11R11_UFLOAT_PACK32, 3),
     COLOUR(E5B9G9R9_UFLOAT_PACK32, 3),
     COLOUR(R5G6B5_UNORM_PACK16, 3),
+    INTEGERS(R8, 1, 8),
+    INTEGERS(R8G8, 2, 8),
+    INTEGERS(R8G8B8A8, 4, 8),
+    INTEGERS(R16, 1, 16),
+    INTEGERS(R16G16, 2, 16),
+    INTEGERS(R16G16B16A16, 4, 16),
+    INTEGERS(R32, 1, 32),
+    INTEGERS(R32G32, 2, 32),
+    INTEGERS(R32G32B32A32, 4, 32),
     DEPTH(D16_UNORM),
     DEPTH(X8_D24_UNORM_PACK32),
     DEPTH(D32_SFLOAT),
@@ -254,10 +269,12 @@ tn_status vulkan_image_create(vulkan_device *device, const tn_vulkan_image_desc 
   while (row < formats + COUNT_OF(formats) && row->format != desc->format) row++;
   if (row == formats + COUNT_OF(formats))
     return fail(TN_ERROR_ARGUMENT,
-                "the image's format, VkFormat %d, is not one of uncompressed floats or normalised integers. "
-                "Use one such as R8G8B8A8_UNORM or R16G16B16A16_SFLOAT.",
+                "the image's format, VkFormat %d, is not one that Tenon takes. "
+                "Use one such as R8G8B8A8_UNORM, R16G16B16A16_SFLOAT or R32_UINT.",
                 (int)desc->format);
   image->channels = row->channels;
+  image->integers = row->integers;
+  image->spare_bits = row->bits ? 32 - (uint32_t)row->bits : 0;
   image->is_srgb = row->unorm != VK_FORMAT_UNDEFINED;
   image->read_obstacle = read_obstacle(device, desc);
   image->write_obstacle = write_obstacle(device, desc, row);
@@ -303,7 +320,8 @@ bool vulkan_images_bind(const vulkan_device *device, VkCommandBuffer buffer, con
     // NOLINTNEXTLINE(performance-no-int-to-ptr): see vulkan_image_base
     const vulkan_image *image = (const vulkan_image *)(uintptr_t)(arguments->tensors[i] - 1);
     VkOffset2D origin = image->desc.region.offset;
-    arguments->tensors[i] = (uint64_t)image->is_srgb << 32 | (uint64_t)origin.y << 16 | (uint64_t)origin.x;
+    uint64_t form = image->integers ? image->spare_bits : image->is_srgb;
+    arguments->tensors[i] = form << 32 | (uint64_t)origin.y << 16 | (uint64_t)origin.x;
     sets[count++] = image->set;
   }
   if (count)

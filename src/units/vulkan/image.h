@@ -14,6 +14,8 @@ typedef struct vulkan_image {
   VkImageAspectFlags aspect;
   int channels;
   bool is_srgb;
+  tn_type integers; // what a shader sees of plain integers: int32 or uint32; TN_TYPE_NONE for other formats
+  uint32_t spare_bits;                        // those of that type that the format lacks
   const char *read_obstacle, *write_obstacle; // why it can't be an input, or an output; NULL if it can
   vulkan_object sampled, storage, pool;
   VkDescriptorSet set;

@@ -274,6 +274,9 @@ static void fill_caps(const properties *p, uint32_t hide, vulkan_physical *physi
       .keeps_subnormal_halves =
           p->core12.shaderDenormPreserveFloat16 &&
           p->core12.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
+      .keeps_subnormal_floats =
+          p->core12.shaderDenormPreserveFloat32 &&
+          p->core12.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
       .conditional_rendering = has(physical, FEATURE_CONDITIONAL),
       .integer_dot =
           has(physical, FEATURE_INTEGER_DOT) &&
@@ -373,6 +376,7 @@ static tn_status describe(const vulkan_instance *instance, const vulkan_choice *
   fill_identity(&p, physical);
   fill_memory(instance, &p, physical);
   physical->shares_memory = !(choice->hide & TN_HIDE_MAPPING) && shares_memory(physical);
+  physical->hide = choice->hide;
   physical->counts_spills = has(physical, FEATURE_STATISTICS) && counts_spills(&p);
   fill_caps(&p, choice->hide, physical);
   choose_subgroup_size(&p, physical);

@@ -26,6 +26,7 @@ typedef struct vulkan_physical {
   tn_device_kind kind;
   vulkan_features features; // those in use
   vulkan_caps caps;
+  uint32_t hide;           // tn_hide bits
   bool pins_subgroup_size; // the size varies unless a pipeline asks for one
   bool is_portable_subset; // VK_KHR_portability_subset must be enabled
   bool pushes_descriptors;

@@ -1,10 +1,12 @@
 #include "units/vulkan/program.h"
 
 #include "base/jobs.h"
+#include "ir/ranges/family.h"
 #include "units/vulkan/encoder.h"
 #include "units/vulkan/estimate.h"
 #include "units/vulkan/inspect.h"
 #include "units/vulkan/kernels/loop.h"
+#include "units/vulkan/ranges/fit.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -42,6 +44,7 @@ static void keep_kernel(kernel_writer *writer, kernel *k) {
   k->outline = (const char *)hash_table_get(&writer->outlines, key);
   k->name = arena_string(&writer->kept, k->name);
   k->sizes = arena_copy(&writer->kept, k->sizes, k->size_count * sizeof *k->sizes);
+  if (k->sizing) k->sizing = arena_copy(&writer->kept, k->sizing, sizeof *k->sizing);
 }
 
 static tn_status generate_step(void *context, size_t index, int worker) {
@@ -116,6 +119,7 @@ static void add_kernels(generation *work, size_t step_index, ir_value again) {
     const kernel *k = &kernels->kernels[i];
     const bool *varies = work->history ? size_history_note(work->history, place_of(work, step), k) : NULL;
     vulkan_dispatch dispatch = dispatch_of(work, step_index, k, varies);
+    if (k->sizing) dispatch.sizing = arena_copy(&program->memory, k->sizing, sizeof *k->sizing);
     dispatch.barrier = step->barrier || i > first;
     dispatch.writes_again = step->root == again;
     ARRAY_PUSH(&program->memory, program->dispatches, dispatch);
@@ -248,6 +252,8 @@ static tn_status generate(void *context) {
   TRY(add_steps(work, 0, step_count, IR_NONE));
   if (program->plan->watches.count) add_verdict(work);
   if (program->plan->levels) add_gate(work);
+  if (program->plan->extents)
+    fit_to_largest(program, reserve_sizes(program, fit_table_bytes(program->plan) / sizeof(int32_t)));
   control_measure(program);
   estimate_dispatches(program, &work->writers[0].scratch);
   for (size_t i = 0; i < program->dispatches.count; i++)
@@ -289,9 +295,14 @@ tn_status vulkan_program_compile(vulkan_program *program, size_t index) {
 static vulkan_operand locate(const plan *p, const plan_step *step, ir_value value, const uint64_t *weights) {
   if (value == IR_NONE) return (vulkan_operand){BASE_ABSOLUTE};
   const plan_tensor *home = plan_home(p->tensor_of[value]);
+  const ir_sizing *sizing = p->graph->sizing;
+  size_t inputs = sizing ? sizing->input_count : p->graph->inputs.count;
   switch (home->space) {
-  case PLAN_INPUT: return (vulkan_operand){BASE_BINDINGS + home->binding};
-  case PLAN_OUTPUT: return (vulkan_operand){BASE_BINDINGS + p->graph->inputs.count + home->binding};
+  case PLAN_INPUT:
+    if (sizing && home->binding >= inputs)
+      return (vulkan_operand){BASE_TABLE, .offset = sizing->offsets[home->binding - inputs]};
+    return (vulkan_operand){BASE_BINDINGS + home->binding};
+  case PLAN_OUTPUT: return (vulkan_operand){BASE_BINDINGS + inputs + home->binding};
   case PLAN_VARIABLE:
     if (ir_is_bound(ir_at(p->graph, home->value)))
       return (vulkan_operand){BASE_BINDINGS + ir_bound_input(ir_at(p->graph, home->value))};
@@ -348,6 +359,8 @@ static void link_kernel(const plan *p, vulkan_dispatch *dispatch, const uint64_t
   dispatch->operands[0] = locate(p, step, step->root, weights);
   for (int read = 0; read < step->read_count; read++)
     dispatch->operands[1 + read] = locate(p, step, step->reads[read], weights);
+  if (step->key_parts > 1)
+    dispatch->operands[dispatch->operand_count++] = (vulkan_operand){BASE_HEAP, .offset = step->parts_offset};
 }
 
 static VkPipeline pipeline_of(const vulkan_program *program, size_t shader) {
@@ -392,11 +405,17 @@ tn_status vulkan_program_link(vulkan_program *program, const uint64_t *weights, 
   if (program->size_values.count)
     TRY(vulkan_upload(program->device, program->size_values.count * sizeof(int32_t), program->in_frame,
                       copy_sizes, program, &program->sizes));
+  if (p->extents) TRY(fit_reserve(program));
   arena_free(&program->drafts);
   return TN_OK;
 }
 
 void vulkan_program_destroy(vulkan_program *program) {
+  if (program->is_fitted) {
+    fit_release(program);
+    return;
+  }
+  vulkan_range_destroy(program->device, &program->slots);
   for (size_t i = 0; i < program->shaders.count; i++)
     vulkan_shader_release(program->device, program->shaders.items[i].shader);
   for (size_t i = 0; i < program->customs.count; i++)

@@ -8,6 +8,8 @@
 #include "units/vulkan/size_history.h"
 #include "units/vulkan/verdict.h"
 
+#include <stdatomic.h>
+
 // An address is bases[base] + offset, or that offset in the heap: see vulkan_pass.
 typedef struct vulkan_operand {
   uint32_t base;
@@ -29,6 +31,8 @@ typedef struct vulkan_dispatch {
   uint64_t sizes;       // an offset in the program's sizes
   int operand_count;
   vulkan_operand operands[PLAN_MAX_READS + 1];
+  const kernel_sizing *sizing;
+  uint32_t extents[MAX_PASSED_EXTENTS]; // those that `sizing` has passed
 
   size_t step;
   const char *name, *label; // the second is for a debugger, and may be NULL
@@ -73,6 +77,12 @@ typedef struct vulkan_program {
   bool can_fault;
   bool in_frame;    // for linking: as in vulkan_upload
   bool is_streamed; // on Tenon's own queue it is for vulkan_program_stream, as it has a long loop
+
+  // For a range of sizes: see ranges/fit.h.
+  bool is_fitted;             // it shares all but its dispatches and its sizes with another
+  uint64_t table_offset;      // in `sizes`
+  vulkan_range slots;         // for the sizes of programs that are fitted from it
+  atomic_bool *is_slot_taken; // of a fitted one, its own
 } vulkan_program;
 
 // With a NULL `history` every size is a literal. `variants` has one for each step; NULL
@@ -88,9 +98,9 @@ tn_status vulkan_program_link(vulkan_program *program, const uint64_t *weights, 
                               const watch_codes *codes_of_watches);
 void vulkan_program_destroy(vulkan_program *program);
 
-// The entries of a pass's `bases`. The first is always 0, and the second is not read. The inputs are followed
-// by the outputs.
-enum { BASE_ABSOLUTE, BASE_HEAP, BASE_BINDINGS };
+// The entries of a pass's `bases`. The first is always 0, and the next two are not read. The inputs are
+// followed by the outputs.
+enum { BASE_ABSOLUTE, BASE_HEAP, BASE_TABLE, BASE_BINDINGS };
 
 typedef struct vulkan_pass {
   const uint64_t *bases;

@@ -36,10 +36,11 @@ typedef struct contest {
 
 typedef struct tuner {
   vulkan_device *device;
+  const vulkan_caps *caps;
   const plan *plan;
   thread_pool *threads;
   progress *meter;
-  int *result;
+  int *result, forced;
   arena memory, scratch;
   contest **contest_of; // for each step; NULL if it has no choice
   ARRAY(contest *) open;
@@ -56,7 +57,7 @@ static tn_status generate(tuner *t, const plan_step *step, int variant, step_ker
   // A loop may be one shader or its steps' dispatches.
   *kernels = (step_kernels){.variants = step->kind == PLAN_LOOP ? 2 : 1};
   if (!plan_step_has_kernel(step)) return TN_OK;
-  return kernel_generate(&t->device->physical.caps, t->plan, step, variant, &t->scratch, kernels);
+  return kernel_generate(t->caps, t->plan, step, variant, &t->scratch, kernels);
 }
 
 // A winner is kept by name, because a variant's number may change with the library.
@@ -88,7 +89,7 @@ static tn_status find_contests(tuner *t) {
     if (t->contest_of[i]) continue;
     contest *c = t->contest_of[i] = ARENA_NEW(&t->memory, contest, 1);
     *c = (contest){key, &t->plan->steps.items[i], kernels.variants, -1};
-    if (t->device->physical.caps.software) c->variants = min_i64(c->variants, SOFTWARE_VARIANTS);
+    if (t->caps->software) c->variants = min_i64(c->variants, SOFTWARE_VARIANTS);
     hash_table_set(&by_key, key, (uintptr_t)c);
     TRY(recall_winner(t, c));
     if (c->winner < 0) ARRAY_PUSH(&t->memory, t->open, c);
@@ -119,8 +120,7 @@ static tn_status compile_candidates(tuner *t) {
       ARRAY_PUSH(&t->memory, variants, variant);
     }
   }
-  TRY(vulkan_program_generate(&t->program, t->device, &t->device->physical.caps, &t->trial, t->threads, NULL,
-                              variants.items));
+  TRY(vulkan_program_generate(&t->program, t->device, t->caps, &t->trial, t->threads, NULL, variants.items));
   t->first_dispatch = ARENA_NEW(&t->memory, size_t, variants.count + 1);
   for (size_t i = 0; i < t->program.dispatches.count; i++)
     t->first_dispatch[t->program.dispatches.items[i].step + 1] = i + 1;
@@ -230,47 +230,61 @@ static tn_status tune(void *context) {
   return TN_OK;
 }
 
-tn_status vulkan_tune(vulkan_device *device, const plan *p, thread_pool *threads, progress *meter,
-                      int *variants) {
-  if (!device->physical.timestamp_bits)
-    return fail(TN_ERROR_UNSUPPORTED,
-                "the queue has no timestamps, so kernels can't be tuned. Compile without tuning.");
-  tuner t = {.device = device, .plan = p, .threads = threads, .meter = meter};
-  t.result = variants;
+// With the log open, if there is to be one.
+static tn_status run_tuner(tuner *t, tn_status (*work)(void *context)) {
   const char *log = getenv("TENON_TUNE_LOG");
   if (log && log[0]) {
-    t.log = fopen(log, "a");
-    if (!t.log) return fail(TN_ERROR_FILE, "TENON_TUNE_LOG: %s can't be written", log);
+    t->log = fopen(log, "a");
+    if (!t->log) return fail(TN_ERROR_FILE, "TENON_TUNE_LOG: %s can't be written", log);
   }
-  tn_status status = arena_guard(tune, &t);
-  if (t.log && fclose(t.log) != 0 && status == TN_OK)
+  tn_status status = arena_guard(work, t);
+  if (t->log && fclose(t->log) != 0 && status == TN_OK)
     status = fail(TN_ERROR_FILE, "TENON_TUNE_LOG: %s can't be written", log);
-  drop_operands(&t);
-  vulkan_range_destroy(device, &t.fault);
-  vulkan_program_destroy(&t.program);
-  arena_free(&t.scratch);
-  arena_free(&t.memory);
+  arena_free(&t->scratch);
+  arena_free(&t->memory);
   return status;
 }
 
-static tn_status count_variants(void *context) {
+tn_status vulkan_tune(const unit_job *job, int *variants) {
+  vulkan_device *device = job->view.processor;
+  if (!device->physical.timestamp_bits)
+    return fail(TN_ERROR_UNSUPPORTED,
+                "the queue has no timestamps, so kernels can't be tuned. Compile without tuning.");
+  tuner t = {device, job->view.caps, job->plan, job->threads, job->meter};
+  t.result = variants;
+  tn_status status = run_tuner(&t, tune);
+  drop_operands(&t);
+  vulkan_range_destroy(device, &t.fault);
+  vulkan_program_destroy(&t.program);
+  return status;
+}
+
+static tn_status log_demand(tuner *t, const plan_step *step, int variant) {
+  step_kernels made;
+  TRY(generate(t, step, variant, &made));
+  if (!made.kernels[0].demand) return TN_OK;
+  fprintf(t->log, "%d\t%s", variant, made.kernels[0].name);
+  for (size_t i = 0; i < made.kernels[0].demand_count; i++)
+    fprintf(t->log, "\t%.9g", made.kernels[0].demand[i]);
+  fputc('\n', t->log);
+  return TN_OK;
+}
+
+static tn_status force(void *context) {
   tuner *t = context;
   for (size_t i = 0; i < t->plan->steps.count; i++) {
+    const plan_step *step = &t->plan->steps.items[i];
     step_kernels kernels;
-    TRY(generate(t, &t->plan->steps.items[i], 0, &kernels));
-    t->result[i] = kernels.variants;
+    TRY(generate(t, step, 0, &kernels));
+    t->result[i] = t->forced < 0 ? t->forced * plan_step_has_kernel(step)
+                                 : t->forced % (int)max_i64(kernels.variants, 1);
+    if (t->log) TRY(log_demand(t, step, t->result[i]));
   }
   return TN_OK;
 }
 
-tn_status vulkan_force_variant(vulkan_device *device, const plan *p, int number, int *variants) {
-  tuner t = {.device = device, .plan = p, .result = variants};
-  tn_status status = arena_guard(count_variants, &t);
-  arena_free(&t.scratch);
-  for (size_t i = 0; i < p->steps.count; i++)
-    if (number < 0)
-      variants[i] = plan_step_has_kernel(&p->steps.items[i]) ? number : 0;
-    else
-      variants[i] = variants[i] > 1 ? number % variants[i] : 0;
-  return status;
+tn_status vulkan_force_variant(const unit_job *job, int number, int *variants) {
+  tuner t = {.caps = job->view.caps, .plan = job->plan, .forced = number};
+  t.result = variants;
+  return run_tuner(&t, force);
 }

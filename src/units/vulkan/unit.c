@@ -24,10 +24,10 @@ static tn_status list_tasks(unit_program *program, const unit_job *job, size_t *
   int *variants = ARENA_NEW(job->view.graph->memory, int, job->plan->steps.count);
   const char *forced = getenv("TENON_VARIANT");
   if (forced && forced[0]) {
-    TRY(vulkan_force_variant(device, job->plan, (int)strtol(forced, NULL, 10), variants));
+    TRY(vulkan_force_variant(job, (int)strtol(forced, NULL, 10), variants));
   } else {
     if (device->physical.counts_spills && !job->is_described) TRY(vulkan_avoid_spills(job, variants));
-    if (job->tunes) TRY(vulkan_tune(device, job->plan, job->threads, job->meter, variants));
+    if (job->tunes) TRY(vulkan_tune(job, variants));
   }
   TRY(vulkan_program_generate(own, device, job->view.caps, job->plan, job->threads, job->history, variants));
   own->in_frame = job->in_frame;

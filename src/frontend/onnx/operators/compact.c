@@ -203,7 +203,7 @@ static void lower_non_max_suppression(onnx_node *node) {
   ir_value candidates = floor ? ir_less(g, floor, ir_gather(g, scores, order, 2))
                               : ir_full(g, TN_TYPE_BOOL, ir_shape(g, scores), 1);
   ir_value kept = ir_suppress(g, corners, ir_reshape(g, candidates, SHAPE(batch * classes, n)),
-                              overlap ? overlap : ir_number(g, TN_TYPE_F32, 0), bound);
+                              overlap ? overlap : ir_number(g, TN_TYPE_F32, 0), bound, n);
   kept = both(g, kept, ir_binary(g, IR_LESS_EQUAL, running_count(g, kept, 1), most));
 
   selection chosen = select_places(g, flattened(g, kept));

@@ -114,11 +114,51 @@ static void lower_quantize(onnx_node *node) {
                       (onnx_element)element);
 }
 
+// What makes a code of a signed integer.
+static double code_bias(const ir_graph *g, ir_value x, int bits) {
+  return type_is_signed(ir_type(g, x)) ? 1 << (bits - 1) : 0;
+}
+
+// Integers of 4 or 8 bits, each of which the reader has given a byte, as MatMulNBits has them.
+static ir_value packed_codes(ir_graph *g, ir_value x, int bits) {
+  ir_value codes = plus(g, ir_cast(g, x, TN_TYPE_U8), code_bias(g, x, bits));
+  if (bits == 8) return codes;
+  tn_shape shape = *ir_shape(g, x);
+  shape.dims[shape.rank - 1] /= 2;
+  ir_value pairs = ir_reshape(g, codes, SHAPE(shape_elements(&shape), 2));
+  return ir_reshape(
+      g, either(g, ir_narrow(g, pairs, 1, 0, 1), with(g, IR_SHIFT_LEFT, ir_narrow(g, pairs, 1, 1, 1), 4)),
+      &shape);
+}
+
+// A matrix of weights in blocks, in the form that units keep packed. IR_NONE for anything else.
+static ir_value dequantize_weights(onnx_node *node, tn_type type) {
+  ir_graph *g = node->graph;
+  onnx_quantized x = onnx_quantized_input(node, 0, 1, 2);
+  int64_t block = onnx_int(node, "block_size", 0);
+  if (onnx_failed(node) || block < 2 || block % 2 || ir_rank(g, x.values) != 2 || ir_rank(g, x.scale) != 2 ||
+      (x.zero && (ir_rank(g, x.zero) != 2 || ir_type(g, x.zero) != ir_type(g, x.values))) ||
+      !ir_at(g, x.values)->is_constant || !type_is_integer(ir_type(g, x.values)))
+    return IR_NONE;
+  int bits = onnx_element_describe(onnx_input_element(node, 0))->bits, axis = onnx_axis(node, "axis", 1, 2);
+  int64_t depth = ir_dim(g, x.values, axis);
+  if ((bits != 4 && bits != 8) || depth % block) return IR_NONE;
+  double bias = code_bias(g, x.values, bits);
+  ir_value zero = x.zero ? plus(g, ir_cast(g, x.zero, TN_TYPE_I32), bias)
+                         : ir_full(g, TN_TYPE_F32, ir_shape(g, x.scale), bias);
+  ir_value codes = onnx_unpack_bits(g, packed_codes(g, ir_move_axis(g, x.values, axis, 1), bits), bits);
+  onnx_quantized lines = {ir_cast(g, codes, TN_TYPE_F32),
+                          onnx_spread_blocks(g, ir_move_axis(g, x.scale, axis, 1), 1, block, depth),
+                          onnx_spread_blocks(g, ir_move_axis(g, zero, axis, 1), 1, block, depth)};
+  return ir_move_axis(g, ir_cast(g, onnx_dequantize(g, lines), type), 1, axis);
+}
+
 static void lower_dequantize(onnx_node *node) {
   ir_graph *g = node->graph;
   onnx_quantized x = spread_input(node);
-  onnx_output(node, 0,
-              ir_cast(g, onnx_dequantize(g, x), optional_type(node, "output_dtype", ir_type(g, x.scale))));
+  tn_type type = optional_type(node, "output_dtype", ir_type(g, x.scale));
+  ir_value weights = dequantize_weights(node, type);
+  onnx_output(node, 0, weights ? weights : ir_cast(g, onnx_dequantize(g, x), type));
 }
 
 static void lower_dynamic_quantize(onnx_node *node) {
@@ -169,6 +209,29 @@ static void lower_matmul_n_bits(onnx_node *node) {
   onnx_output(node, 0, add_optional(g, onnx_matmul(node, a, weights), bias));
 }
 
+// The rows of a table that has an element for each block.
+static ir_value take_spread(ir_graph *g, ir_value table, ir_value indices, int axis, int blocked,
+                            int64_t block, int64_t size) {
+  if (axis == blocked) return ir_take(g, onnx_spread_blocks(g, table, blocked, block, size), indices, axis);
+  int moved = blocked > axis ? blocked + ir_rank(g, indices) - 1 : blocked;
+  return onnx_spread_blocks(g, ir_take(g, table, indices, axis), moved, block, size);
+}
+
+static ir_value take_codes(onnx_node *node, ir_value indices, int axis, int bits) {
+  ir_graph *g = node->graph;
+  ir_value data = onnx_input(node, 0);
+  onnx_element element = onnx_input_element(node, 0);
+  bool keeps_lines = axis < ir_rank(g, data) - 1;
+  if (element == ONNX_UINT8)
+    return keeps_lines ? onnx_unpack_bits(g, ir_take(g, data, indices, axis), bits)
+                       : ir_take(g, ir_cast(g, onnx_unpack_bits(g, data, bits), TN_TYPE_U8), indices, axis);
+  if (onnx_element_describe(element)->bits != 4 || !ir_at(g, data)->is_constant || !keeps_lines ||
+      ir_dim(g, data, -1) % 2)
+    return ir_take(g, data, indices, axis);
+  return plus(g, onnx_unpack_bits(g, ir_take(g, packed_codes(g, data, 4), indices, axis), 4),
+              -code_bias(g, data, 4));
+}
+
 // An index that is out of range gives zeros. The rows are gathered first, so the table stays quantised.
 static void lower_gather_block_quantized(onnx_node *node) {
   ir_graph *g = node->graph;
@@ -180,7 +243,8 @@ static void lower_gather_block_quantized(onnx_node *node) {
   if (type_is_float(ir_type(g, data))) onnx_unsupported(node, "tables of floats are not supported");
   if (onnx_input_element(node, 0) == ONNX_UINT8) {
     data = ir_cast(g, onnx_unpack_bits(g, data, bits), TN_TYPE_U8);
-    zero = zero ? ir_narrow(g, onnx_unpack_bits(g, zero, bits), -1, 0, ir_dim(g, scale, -1))
+    zero = zero ? ir_narrow(g, ir_cast(g, onnx_unpack_bits(g, zero, bits), TN_TYPE_U8), -1, 0,
+                            ir_dim(g, scale, -1))
                 : ir_full(g, TN_TYPE_U8, ir_shape(g, scale), 1 << (bits - 1));
   }
   tn_shape blocks = *ir_shape(g, data);
@@ -192,10 +256,9 @@ static void lower_gather_block_quantized(onnx_node *node) {
 
   ir_value sound = within(g, indices, -count, count - 1);
   indices = kept_or(g, sound, indices, 0);
-  onnx_quantized rows = {ir_take(g, data, indices, axis),
-                         ir_take(g, onnx_spread_blocks(g, scale, blocked, block, size), indices, axis),
-                         zero ? ir_take(g, onnx_spread_blocks(g, zero, blocked, block, size), indices, axis)
-                              : IR_NONE};
+  onnx_quantized rows = {take_codes(node, indices, axis, bits),
+                         take_spread(g, scale, indices, axis, blocked, block, size),
+                         zero ? take_spread(g, zero, indices, axis, blocked, block, size) : IR_NONE};
   for (int i = axis + 1; i < rank; i++) sound = ir_unsqueeze(g, sound, ir_rank(g, sound));
   onnx_output(node, 0, ir_cast(g, kept_or(g, sound, onnx_dequantize(g, rows), 0), ir_type(g, scale)));
 }

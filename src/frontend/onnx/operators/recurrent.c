@@ -65,10 +65,11 @@ static state step_gru(const recurrence *r, ir_value input, state last) {
   ir_graph *g = r->node->graph;
   bool linear = onnx_flag(r->node, "linear_before_reset", false);
   ir_value weights = r->weights.values;
-  ir_value fed =
-      ir_matmul(g, as_factor(r, last.hidden), linear ? weights : ir_narrow(g, weights, 1, 0, 2 * r->size));
-  ir_value terms[3] = {0};
-  for (int i = 0; i < (linear ? 3 : 2); i++) terms[i] = add_optional(g, gate(r, fed, i), gate(r, r->bias, i));
+  ir_value hidden = as_factor(r, last.hidden), fed = linear ? recur(r, last.hidden) : IR_NONE, terms[3] = {0};
+  // Where the gates don't meet in one step, each has a product whose step finishes it.
+  for (int i = 0; i < (linear ? 3 : 2); i++)
+    terms[i] = linear ? gate(r, fed, i)
+                      : add_optional(g, ir_matmul(g, hidden, gate(r, weights, i)), gate(r, r->bias, i));
   ir_value update = activate(r, 0, ir_add(g, gate(r, input, 0), terms[0]));
   ir_value reset = activate(r, 0, ir_add(g, gate(r, input, 1), terms[1]));
   ir_value memory =
@@ -201,24 +202,29 @@ static ir_value as_output(onnx_node *node, ir_value y) {
 // The directions that one loop takes.
 typedef struct sweep {
   const recurrence *directions;
-  size_t count, states; // each has that many carried values
+  size_t count;
 } sweep;
 
-// Past its length, a sequence keeps its state and gives zeros.
+// One tensor holds both parts, so that one step can write them.
+static ir_value packed(ir_graph *g, state s) { return s.cell ? joined(g, s.hidden, s.cell, 1) : s.hidden; }
+
+static state unpacked(const recurrence *r, ir_value both) {
+  return r->node->variant >= LSTM ? (state){gate(r, both, 0), gate(r, both, 1)} : (state){both};
+}
+
+// Past its length, a sequence keeps its state.
 static onnx_trip take_step(const onnx_loop *loop, ir_value number, const onnx_value *carried) {
   const sweep *s = loop->context;
   ir_graph *g = loop->node->graph;
-  onnx_value *next = ARENA_NEW(g->memory, onnx_value, loop->carried_count);
+  onnx_value *next = ARENA_NEW(g->memory, onnx_value, s->count);
   ir_value *rows = ARENA_NEW(g->memory, ir_value, s->count);
-  for (size_t i = 0, at = 0; i < s->count; i++, at += s->states) {
+  for (size_t i = 0; i < s->count; i++) {
     const recurrence *r = &s->directions[i];
     ir_value time = r->reverse ? ir_sub(g, plus(g, loop->count, -1), number) : number, live = IR_NONE;
-    state last = {carried[at].value, s->states > 1 ? carried[at + 1].value : IR_NONE};
-    state now = kinds[r->node->variant].step(r, inputs_at(r, time, &live), last);
-    if (onnx_wants_output(r->node, 0))
-      rows[i] = as_output(r->node, live ? kept_or(g, live, now.hidden, 0) : now.hidden);
-    next[at].value = live ? ir_select(g, live, now.hidden, last.hidden) : now.hidden;
-    if (s->states > 1) next[at + 1].value = live ? ir_select(g, live, now.cell, last.cell) : now.cell;
+    state last = unpacked(r, carried[i].value);
+    next[i].value = packed(g, kinds[r->node->variant].step(r, inputs_at(r, time, &live), last));
+    if (live) next[i].value = ir_select(g, live, next[i].value, carried[i].value);
+    if (onnx_wants_output(r->node, 0)) rows[i] = as_output(r->node, unpacked(r, next[i].value).hidden);
   }
   return (onnx_trip){next, rows};
 }
@@ -245,7 +251,15 @@ static void read_direction(recurrence *r, ir_value x, int direction) {
   r->lengths = lengths_of(node, ir_dim(g, x, 0));
   r->weights = weights_of(node, R, direction);
   r->peepholes = part_of(g, onnx_optional_input(node, PEEPHOLES), direction);
-  r->initial = (state){initial_state(r, INITIAL_H, direction, x), initial_state(r, INITIAL_C, direction, x)};
+  r->initial.hidden = initial_state(r, INITIAL_H, direction, x);
+  if (node->variant >= LSTM) r->initial.cell = initial_state(r, INITIAL_C, direction, x);
+}
+
+// Past its length, a sequence gives zeros.
+static ir_value within_lengths(const recurrence *r, ir_value y) {
+  ir_graph *g = r->node->graph;
+  if (!r->lengths) return y;
+  return kept_or(g, ir_less(g, ir_along(g, ir_iota(g, ir_dim(g, y, 0)), 0, 3), r->lengths), y, 0);
 }
 
 // Gives each direction's Y [time, batch, hidden], Y_h and Y_c.
@@ -253,28 +267,27 @@ static void run_sweep(const sweep *s, ir_value x, int64_t most_unrolled, ir_valu
   onnx_node *node = s->directions->node;
   ir_graph *g = node->graph;
   int64_t steps = ir_dim(g, x, 0);
-  onnx_value initial[4] = {0};
-  for (size_t i = 0; i < s->count; i++) {
-    initial[i * s->states].value = s->directions[i].initial.hidden;
-    initial[i * s->states + 1].value = s->directions[i].initial.cell;
-  }
+  onnx_value initial[2] = {0};
+  for (size_t i = 0; i < s->count; i++) initial[i].value = packed(g, s->directions[i].initial);
   onnx_loop loop = {node,
                     take_step,
                     s,
                     ir_integer(g, TN_TYPE_I64, steps),
                     .initial = initial,
-                    .carried_count = s->count * s->states,
+                    .carried_count = s->count,
                     .row_count = steps > 0 ? s->count : 0,
                     .most_unrolled = most_unrolled};
   onnx_loop_results ran = onnx_run_loop(&loop);
   for (size_t i = 0; i < s->count; i++) {
     const recurrence *r = &s->directions[i];
     if (!steps) results[i][0] = ir_full(g, ir_type(g, x), SHAPE(0, ir_dim(g, x, 1), r->size), 0);
-    if (steps && ran.stacks[i]) results[i][0] = r->reverse ? ir_flip(g, ran.stacks[i], 0) : ran.stacks[i];
-    for (size_t k = 0; k < s->states; k++) {
-      ir_value last = ran.finals[i * s->states + k].value;
-      results[i][1 + k] = r->lengths ? kept_or(g, at_least(g, r->lengths, 1), last, 0) : last;
-    }
+    if (steps && ran.stacks[i])
+      results[i][0] = within_lengths(r, r->reverse ? ir_flip(g, ran.stacks[i], 0) : ran.stacks[i]);
+    state last = unpacked(r, ran.finals[i].value);
+    results[i][1] = last.hidden;
+    results[i][2] = last.cell;
+    for (int k = 1; k < 3 && r->lengths && results[i][k]; k++)
+      results[i][k] = kept_or(g, at_least(g, r->lengths, 1), results[i][k], 0);
   }
 }
 
@@ -296,8 +309,8 @@ static void lower_recurrent(onnx_node *node) {
   // In one loop the directions share their barriers. A small one has none to share, as it is one shader.
   int together = is_small ? 1 : count;
   for (int i = 0; i < count; i += together)
-    run_sweep(&(sweep){&directions[i], (size_t)together, node->variant >= LSTM ? 2 : 1}, x,
-              is_small ? MOST_UNROLLED_SMALL : MOST_UNROLLED, &results[i]);
+    run_sweep(&(sweep){&directions[i], (size_t)together}, x, is_small ? MOST_UNROLLED_SMALL : MOST_UNROLLED,
+              &results[i]);
   for (int i = 0; i < (node->variant >= LSTM ? 3 : 2); i++) {
     if (!onnx_wants_output(node, i)) continue;
     int axis = i == 0 ? 1 : 0;

@@ -24,7 +24,8 @@ static double source_coordinate(resample_mapping mapping, const resample_axis *a
 }
 
 static int32_t clamp_index(double index, const resample_axis *a) {
-  return (int32_t)fmin(fmax(index, 0), (double)(a->from - 1));
+  double last = (double)(a->from - 1);
+  return (int32_t)(index > last ? last : index > 0 ? index : 0);
 }
 
 static double round_coordinate(double x, resample_rounding rounding) {
@@ -49,11 +50,12 @@ static ir_value resample_nearest(ir_graph *g, ir_value x, const resample_method 
   if (!tables_fit(g, a, 1)) return IR_NONE;
   int32_t *indices = ARENA_NEW(g->memory, int32_t, a->to);
   bool repeats = a->to % a->from == 0;
-  for (int64_t i = 0; i < a->to; i++) {
+  for (int64_t i = 0, times = a->to / a->from; i < a->to; i++) {
     indices[i] = clamp_index(round_coordinate(source_coordinate(method->mapping, a, i), method->rounding), a);
-    repeats = repeats && indices[i] == i / (a->to / a->from);
+    repeats = repeats && indices[i] * times <= i && i < (indices[i] + 1) * times;
   }
-  return repeats ? ir_repeat(g, x, a->axis, a->to / a->from) : take(g, x, indices, SHAPE(a->to), a->axis);
+  return ir_takes_shortcut(g, "repeat", a->axis, repeats) ? ir_repeat(g, x, a->axis, a->to / a->from)
+                                                          : take(g, x, indices, SHAPE(a->to), a->axis);
 }
 
 static double filter_weight(const resample_method *method, double distance) {

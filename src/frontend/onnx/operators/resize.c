@@ -108,7 +108,12 @@ static ir_value resize(onnx_node *node, ir_value x, const resizing *r) {
     resample_method method = r->method;
     // Opset 10 names no rounding. This is ONNX Runtime's.
     if (node->opset < 11) method.rounding = a->numerator < a->denominator ? ROUND_UP : ROUND_DOWN;
-    if (changes(a)) y = resample(g, y, &method, a);
+    if (ir_takes_shortcut(g, "keep", a->axis, !changes(a))) continue;
+    // Not every mapping leaves such an axis as it is.
+    resample_axis same = {
+        .axis = a->axis, .from = a->from, .to = a->to, .numerator = 1, .denominator = 1, .crop_end = 1};
+    if (!changes(a)) method.mapping = MAP_ASYMMETRIC;
+    y = resample(g, y, &method, changes(a) ? a : &same);
   }
   for (size_t i = 0; i < r->count && r->method.mapping == MAP_CROP; i++) {
     if (!changes(&r->axes[i])) continue;

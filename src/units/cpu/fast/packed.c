@@ -104,7 +104,7 @@ static void emit_packed(fast_builder *b, ir_value v, void *match) {
 
 static bool match_packed(const fast_builder *b, ir_value v, packed_product *p) {
   const ir_node *node = ir_at(b->graph, v);
-  if (node->op != IR_MATMUL) return false;
+  if (node->op != IR_MATMUL || node->type != TN_TYPE_F32) return false;
   p->rows = shape_span(&node->shape, 0, node->shape.rank - 1);
   // A decoder's prompts keep them packed too, or it would hold its weights twice.
   return (p->rows <= FEW_ROWS || b->program->options.is_decoder) &&

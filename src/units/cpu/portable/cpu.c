@@ -1,6 +1,8 @@
 #include "units/cpu/portable/cpu.h"
 
+#include "base/number.h"
 #include "ir/constant.h"
+#include "plan/fragments.h"
 #include "units/cpu/portable/copy.h"
 
 #include <string.h>
@@ -27,7 +29,7 @@ static cpu_kernel *const kernels[IR_OP_COUNT] = {
     [IR_SOFTMAX] = cpu_softmax,     [IR_NORMALIZE] = cpu_normalize,
     [IR_ATTENTION] = cpu_attention, [IR_SCAN] = cpu_scan,
     [IR_SORT] = cpu_sort,           [IR_SCATTER] = cpu_scatter,
-    [IR_SUPPRESS] = cpu_suppress,
+    [IR_SUPPRESS] = cpu_suppress,   [IR_MOMENTS] = cpu_moments,
 };
 
 tn_status cpu_in_layer(const ir_graph *g, ir_value value, tn_status status) {
@@ -60,23 +62,43 @@ typedef struct packing {
   const plan_tensor *weight;
 } packing;
 
+typedef struct cutting {
+  plan_layout layout;
+  int64_t columns;
+  const uint16_t *laid_out;
+  uint16_t *out;
+} cutting;
+
+static void cut_fragments(const void *context, int64_t begin, int64_t end, void *buffer) {
+  (void)buffer;
+  const cutting *job = context;
+  int64_t side = job->layout.fragments.side, run = side * job->layout.fragment_depth;
+  for (int64_t i = begin; i < end; i++)
+    fragments_write(job->layout, job->laid_out + i * run, job->columns - i * side, job->out + i * run);
+}
+
 static tn_status pack(const cpu_task *task) {
   const packing *p = task->context;
   const plan_tensor *weight = p->weight;
+  plan_layout layout = weight->layout;
   cpu_operand dense = {task->node->type, &task->node->shape};
   TRY(ir_constant_compute(p->graph, weight->value, task->scratch, &dense.data));
 
   size_t size = tn_type_size(weight->type);
-  int64_t elements = shape_elements(dense.shape);
-  if (weight->bytes > (uint64_t)elements * size) memset(task->out, 0, weight->bytes);
+  void *out = layout.fragments.side ? ARENA_NEW(task->scratch, uint16_t, weight->bytes / size) : task->out;
+  if (weight->bytes > (uint64_t)shape_elements(dense.shape) * size) memset(out, 0, weight->bytes);
   cpu_strides strides = {0};
-  plan_strides(dense.shape, weight->layout, strides.of);
+  int64_t elements = plan_strides(dense.shape, layout, strides.of);
   cpu_walk order = cpu_walk_create(dense.shape, 1, &strides);
   if (order.rank == 1 && cpu_walk_step(&order, 0) == 1)
-    cpu_convert(task, weight->type, task->out, dense);
+    cpu_convert(task, weight->type, out, dense);
   else
-    cpu_copy(task, size, dense.shape, task->out, strides, cpu_operand_as(task, dense, weight->type).data,
+    cpu_copy(task, size, dense.shape, out, strides, cpu_operand_as(task, dense, weight->type).data,
              cpu_dense_strides(dense.shape));
+  if (!layout.fragments.side) return TN_OK;
+  cutting job = {layout, elements / layout.fragment_depth, out, task->out};
+  cpu_parallel(task, (cpu_loop){divide_up(job.columns, layout.fragments.side),
+                                layout.fragments.side * layout.fragment_depth, 0, cut_fragments, &job});
   return TN_OK;
 }
 

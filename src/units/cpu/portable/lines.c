@@ -152,14 +152,43 @@ tn_status cpu_softmax(const cpu_task *task) {
   return rewrite_lines(task, 1U << task->node->softmax.axis, softmax_line, 0);
 }
 
-static void normalize_line(const line_job *job, void *line) {
-  double *x = line;
-  double mean = 0;
-  if (job->node->normalize.centre) cpu_combine_all(IR_COMBINE_SUM, TN_TYPE_F64, job->length, &mean, x);
-  mean /= (double)job->length;
+static double mean_of(const double *x, int64_t length) {
+  double sum = 0;
+  cpu_combine_all(IR_COMBINE_SUM, TN_TYPE_F64, length, &sum, x);
+  return sum / (double)length;
+}
+
+static double variance_about(const double *x, int64_t length, double mean) {
   double squares = 0;
-  for (int64_t i = 0; i < job->length; i++) squares += (x[i] - mean) * (x[i] - mean);
-  double deviation = sqrt(squares / (double)job->length + job->node->normalize.epsilon);
+  for (int64_t i = 0; i < length; i++) squares += (x[i] - mean) * (x[i] - mean);
+  return squares / (double)length;
+}
+
+static void find_moments(const void *context, int64_t begin, int64_t end, void *line) {
+  const line_job *job = context;
+  const tn_shape *shape = &job->node->shape;
+  int64_t inner = shape_span(shape, ir_first_axis(job->node->reduce.axes) + 1, shape->rank);
+  for (int64_t at = begin; at < end; at++) {
+    type_convert(job->wide, line, job->type, cpu_at(job->in, job->type, at * job->length),
+                 (size_t)job->length);
+    double mean = mean_of(line, job->length),
+           moments[] = {mean, sqrt(variance_about(line, job->length, mean))};
+    for (int i = 0; i < 2; i++)
+      type_convert(job->type, cpu_at(job->out, job->type, (at / inner * 2 + i) * inner + at % inner),
+                   job->wide, &moments[i], 1);
+  }
+}
+
+tn_status cpu_moments(const cpu_task *task) {
+  line_job job = arrange_lines(task, task->node->reduce.axes);
+  cpu_parallel(task, (cpu_loop){job.count, 2 * job.length + 16, (size_t)job.length * sizeof(wide_value),
+                                find_moments, &job});
+  return TN_OK;
+}
+
+static void normalize_line(const line_job *job, void *line) {
+  double *x = line, mean = job->node->normalize.centre ? mean_of(x, job->length) : 0;
+  double deviation = sqrt(variance_about(x, job->length, mean) + job->node->normalize.epsilon);
   for (int64_t i = 0; i < job->length; i++) x[i] = (x[i] - mean) / deviation;
 }
 

@@ -28,9 +28,9 @@ static void suppress_batches(const void *context, int64_t begin, int64_t end, vo
   for (int64_t batch = begin; batch < end; batch++) {
     int64_t kept_count = 0;
     for (int64_t i = batch * count; i < (batch + 1) * count; i++) {
-      bool stays = candidates[i] && kept_count < task->node->most;
+      bool stays = candidates[i] && kept_count < task->node->suppress.most;
       for (int64_t k = 0; stays && k < kept_count; k++) stays = !overlaps(kept[k], boxes[i], limit);
-      if (stays) kept[kept_count++] = boxes[i];
+      if (stays && i - batch * count < task->node->suppress.strikers) kept[kept_count++] = boxes[i];
       ((uint8_t *)task->out)[i] = stays;
     }
   }

@@ -40,7 +40,7 @@ cpu_kernel cpu_map;
 cpu_kernel cpu_iota, cpu_reshape, cpu_view, cpu_pad, cpu_concat;
 cpu_kernel cpu_gather, cpu_scatter;
 cpu_kernel cpu_matmul, cpu_conv, cpu_attention;
-cpu_kernel cpu_stencil, cpu_reduce, cpu_softmax, cpu_normalize, cpu_scan, cpu_sort, cpu_suppress;
+cpu_kernel cpu_stencil, cpu_reduce, cpu_softmax, cpu_normalize, cpu_moments, cpu_scan, cpu_sort, cpu_suppress;
 
 typedef struct cpu_loop {
   int64_t count;

@@ -1,6 +1,7 @@
 #include "units/vulkan/kernels/access.h"
 
 #include "plan/texels.h"
+#include "units/vulkan/kernels/extent.h"
 
 #define WIDEST_BYTES 16
 
@@ -28,7 +29,8 @@ static bool split_address(shader *s, expr *load, int width, expr **group, int *l
     return width == TEXEL_CHANNELS;
   }
   uint64_t bytes = (uint64_t)width * tn_type_size(tensor->type);
-  if (bytes > WIDEST_BYTES || tensor->bytes % bytes != 0 || (bytes == 2 && !s->caps->storage16)) return false;
+  if (bytes > WIDEST_BYTES || extent_granule(s, tensor) % bytes != 0 || (bytes == 2 && !s->caps->storage16))
+    return false;
   return index_split(&s->pool, load->args[0], width, group, lane);
 }
 

@@ -1,9 +1,14 @@
 #include "units/vulkan/kernels/element.h"
 
 #include "base/type.h"
+#include "ir/analysis/index_range.h"
 #include "ir/shape.h"
+#include "plan/texels.h"
+#include "plan/traits.h"
+#include "units/vulkan/kernels/extent.h"
 
 expr *element_address(shader *s, const plan_tensor *tensor, const coordinates *place) {
+  if (extent_sets_strides(s, tensor)) return extent_address(s, tensor, place);
   const tn_shape *shape = ir_shape(s->graph, tensor->value);
   int64_t strides[TN_MAX_RANK];
   plan_strides(shape, tensor->layout, strides);
@@ -16,7 +21,8 @@ static expr *load(shader *s, ir_value v, const site *where) {
   int tensor = 1;
   while (s->step->reads[tensor - 1] != v) tensor++;
   expr *address = element_address(s, s->plan->tensor_of[v], &where->place);
-  return expr_load(&s->pool, ir_type(s->graph, v), tensor, address, where->guard);
+  return expr_load(&s->pool, ir_type(s->graph, v), tensor, address,
+                   extent_guard(s, v, &where->place, where->guard));
 }
 
 static expr *literal(shader *s, const ir_node *node) {
@@ -98,7 +104,7 @@ static expr *pad(shader *s, const ir_node *node, const site *where) {
   expr_pool *pool = &s->pool;
   const tn_shape *from = ir_shape(s->graph, node->operands[0]);
   site source = *where;
-  expr *inside = expr_true(pool);
+  expr *inside = node->pad.edge == IR_EDGE_MASK ? extent_mask(s, node, &where->place) : expr_true(pool);
   for (int i = 0; i < from->rank; i++) {
     if (node->pad.before[i] == 0 && node->shape.dims[i] == from->dims[i]) continue;
     expr *x = index_affine(pool, where->place.at[i], 1, -node->pad.before[i]), **at = &source.place.at[i];
@@ -106,6 +112,7 @@ static expr *pad(shader *s, const ir_node *node, const site *where) {
     case IR_EDGE_FILL: *at = index_within(pool, x, from->dims[i], &inside); break;
     case IR_EDGE_CLAMP: *at = index_clamp(pool, x, from->dims[i]); break;
     case IR_EDGE_REFLECT: *at = reflected(pool, x, from->dims[i]); break;
+    case IR_EDGE_MASK: break;
     case IR_EDGE_WRAP: *at = index_remainder(pool, x, from->dims[i]); break;
     }
   }
@@ -137,6 +144,7 @@ expr *element_position(shader *s, ir_value indices, int64_t count, site *where) 
   expr *args[] = {element_broadcast(s, indices, where), where->guard};
   expr draft = {
       .kind = EXPR_POSITION, .args = args, .count = 2, .number = count, .low = -1, .high = count - 1};
+  if (!s->largest_int && ir_indices_fit(s->graph, indices, count)) draft.low = 0;
   return index_within(&s->pool, expr_intern(&s->pool, draft), count, &where->guard);
 }
 
@@ -145,6 +153,14 @@ static expr *gather(shader *s, const ir_node *node, const site *where) {
   int64_t count = ir_dim(s->graph, node->operands[0], node->axis);
   source.place.at[node->axis] = element_position(s, node->operands[1], count, &source);
   return element_or_zero(s, node->operands[0], &source);
+}
+
+// The template of a product of few rows has worked these out for the row.
+static expr *normalised(shader *s, const ir_node *node, const site *where) {
+  expr *args[] = {element_at(s, node->operands[0], where), expr_named(&s->pool, node->type, "row_centre")};
+  if (node->normalize.centre) args[0] = expr_scalar(&s->pool, IR_SUB, node->type, args, 2);
+  args[1] = expr_named(&s->pool, node->type, "row_scale");
+  return expr_scalar(&s->pool, IR_MUL, node->type, args, 2);
 }
 
 static expr *view(shader *s, const ir_node *node, const site *where) {
@@ -180,8 +196,33 @@ static expr *compute(shader *s, ir_value v, const site *where) {
   case IR_PAD: return pad(s, node, where);
   case IR_CONCAT: return concat(s, node, where);
   case IR_GATHER: return gather(s, node, where);
+  case IR_NORMALIZE: return normalised(s, node, where);
   default: return view(s, node, where);
   }
+}
+
+static bool is_operand(const ir_node *anchor, ir_value v) {
+  for (int i = 0; anchor && i < anchor->operand_count; i++)
+    if (anchor->operands[i] == v) return true;
+  return false;
+}
+
+static bool is_plain_load(expr *e) {
+  expr *const *loads;
+  int count = expr_alternatives(&e, &loads);
+  for (int i = 0; i < count; i++)
+    if (loads[i]->args[0]->reads_memory) return false;
+  return count >= 0;
+}
+
+// Past what is needed of them, tensors read as zero. Arithmetic on that could trip a watch, or make a bad
+// index.
+static expr *compute_if_needed(shader *s, ir_value v, const site *where) {
+  expr *e = compute(s, v, where);
+  if (!s->sizing || !is_operand(s->anchor, v) || is_plain_load(e)) return e;
+  expr *needed = extent_guard(s, v, &where->place, expr_true(&s->pool));
+  site narrow = {where->place, expr_and(&s->pool, where->guard, needed)};
+  return expr_choose(&s->pool, needed, compute(s, v, &narrow), zero(s, e->type));
 }
 
 // The fuse pass bounds the depth of this recursion.
@@ -190,15 +231,16 @@ expr *element_at(shader *s, ir_value v, const site *where) {
   for (int i = 0; i < ir_rank(s->graph, v); i++) ids[i + 2] = where->place.at[i]->id;
   hash128 key = hash_bytes((hash128){0}, ids, sizeof ids);
   expr *e = (expr *)hash_table_get(&s->elements, key);
-  if (!e) hash_table_set(&s->elements, key, (uintptr_t)(e = compute(s, v, where)));
+  if (!e) hash_table_set(&s->elements, key, (uintptr_t)(e = compute_if_needed(s, v, where)));
   return e;
 }
 
-// A node between the anchor and the root, at the element that the anchor's element leads to.
+// A node between the anchor and the root, at the elements that a thread's lanes of the anchor lead to.
 typedef struct follower {
   ir_value value;
-  expr *element;
-  site where;
+  int count;
+  expr **elements;
+  site *sites;
 } follower;
 
 static const follower *find_follower(const follower *followers, size_t count, ir_value v) {
@@ -216,6 +258,62 @@ static expr *side_operand(shader *s, ir_value v, site where) {
   return element_broadcast(s, v, &where);
 }
 
+static void move_site(shader *s, const ir_node *node, site *where) {
+  coordinates from = where->place;
+  if (node->op == IR_RESHAPE)
+    where->place = index_reshape(&s->pool, &from, ir_shape(s->graph, node->operands[0]), &node->shape);
+  for (int i = 0; i < node->shape.rank && node->op == IR_TRANSPOSE; i++)
+    where->place.at[i] = from.at[node->order[i]];
+  // The clamp gives the exact range, which later reshapes need to keep a texel's channels apart.
+  for (int i = 0; i < node->shape.rank && node->op == IR_SLICE; i++) {
+    expr *x = index_affine(&s->pool, from.at[i], 1, -node->slice.start[i]);
+    x = index_within(&s->pool, x, node->shape.dims[i], &where->guard);
+    where->place.at[i] = index_clamp(&s->pool, x, node->shape.dims[i]);
+  }
+}
+
+static void add_lane(follower *f, expr *element, site where) {
+  f->elements[f->count] = element;
+  f->sites[f->count++] = where;
+}
+
+// All the gates of a run get the site of its first lane.
+static void follow_gate(shader *s, const ir_node *slice, const follower *source, follower *next) {
+  int axis = 0, gates = s->step->gates;
+  while (slice->slice.step[axis] == 1) axis++;
+  for (int first = 0; first + gates <= source->count; first += gates) {
+    site where = source->sites[first];
+    where.place.at[axis] = index_divide(&s->pool, where.place.at[axis], gates);
+    add_lane(next, source->elements[first + slice->slice.start[axis]], where);
+  }
+}
+
+static bool holds_whole_runs(shader *s, const site *sites, int lanes) {
+  int axis = gate_axis(s->anchor), gates = s->step->gates;
+  for (int lane = 0; lane < lanes; lane++) {
+    const site *first = &sites[lane - lane % gates];
+    expr *channel = index_divide(&s->pool, first->place.at[axis], gates);
+    if (!expr_is_false(first->guard) &&
+        sites[lane].place.at[axis] != index_affine(&s->pool, channel, gates, lane % gates))
+      return false;
+  }
+  return lanes % gates == 0;
+}
+
+static void follow_concat(shader *s, const ir_node *node, const follower *followers, size_t count,
+                          follower *next) {
+  int64_t start = 0;
+  for (int i = 0; i < node->operand_count; i++) {
+    const follower *part = find_follower(followers, count, node->operands[i]);
+    for (int lane = 0; lane < part->count; lane++) {
+      site where = part->sites[lane];
+      where.place.at[node->axis] = index_affine(&s->pool, where.place.at[node->axis], 1, start);
+      add_lane(next, part->elements[lane], where);
+    }
+    start += ir_dim(s->graph, node->operands[i], node->axis);
+  }
+}
+
 static bool follow(shader *s, ir_value v, follower *followers, size_t count) {
   const ir_node *node = ir_at(s->graph, v);
   const follower *source = NULL;
@@ -224,37 +322,43 @@ static bool follow(shader *s, ir_value v, follower *followers, size_t count) {
   if (!source) return false;
 
   follower *next = &followers[count];
-  *next = (follower){v, source->element, source->where};
-  if (node->op == IR_RESHAPE) {
-    next->where.place =
-        index_reshape(&s->pool, &source->where.place, ir_shape(s->graph, source->value), &node->shape);
-  } else if (node->op == IR_TRANSPOSE) {
-    for (int i = 0; i < node->shape.rank; i++)
-      next->where.place.at[i] = source->where.place.at[node->order[i]];
-  } else if (node->op == IR_SLICE) {
-    // The clamp gives the exact range, which later reshapes need to keep a texel's channels apart.
-    for (int i = 0; i < node->shape.rank; i++) {
-      expr *x = index_affine(&s->pool, source->where.place.at[i], 1, -node->slice.start[i]);
-      x = index_within(&s->pool, x, node->shape.dims[i], &next->where.guard);
-      next->where.place.at[i] = index_clamp(&s->pool, x, node->shape.dims[i]);
-    }
+  *next = (follower){v, 0, ARENA_NEW(s->memory, expr *, followers->count),
+                     ARENA_NEW(s->memory, site, followers->count)};
+  if (node->op == IR_CONCAT) {
+    follow_concat(s, node, followers, count, next);
+  } else if (node->op == IR_SLICE && !node_is_crop(node)) {
+    follow_gate(s, node, source, next);
   } else {
-    expr *args[IR_MAX_OPERANDS] = {0};
-    for (int i = 0; i < node->operand_count; i++) {
-      const follower *operand = find_follower(followers, count, node->operands[i]);
-      args[i] = operand ? operand->element : side_operand(s, node->operands[i], next->where);
+    for (int lane = 0; lane < source->count; lane++) {
+      site where = source->sites[lane];
+      move_site(s, node, &where);
+      if (node->op == IR_RESHAPE) where.guard = extent_guard(s, v, &where.place, where.guard);
+      expr *args[IR_MAX_OPERANDS] = {0};
+      for (int i = 0; i < node->operand_count; i++) {
+        const follower *operand = find_follower(followers, count, node->operands[i]);
+        args[i] = operand ? operand->elements[lane] : side_operand(s, node->operands[i], where);
+      }
+      add_lane(next, node->op == IR_MAP ? apply(s, node, args, where.guard) : args[0], where);
     }
-    next->element = apply(s, node, args, next->where.guard);
   }
   return true;
 }
 
-expr *element_after_anchor(shader *s, expr *value, site *where) {
+void element_after_anchor(shader *s, expr **values, site *sites, int lanes) {
   follower *followers = ARENA_NEW(s->memory, follower, s->values.count + 1);
   size_t count = 1;
-  followers[0] = (follower){s->step->anchor, value, *where};
+  for (int lane = 0; lane < lanes; lane++)
+    sites[lane].guard = extent_guard(s, s->step->anchor, &sites[lane].place, sites[lane].guard);
+  s->splits_gates |= s->step->gates && !holds_whole_runs(s, sites, lanes);
+  followers[0] = (follower){s->step->anchor, lanes, values, sites};
   for (size_t i = 0; i < s->values.count; i++)
     if (s->values.items[i] > s->step->anchor) count += follow(s, s->values.items[i], followers, count);
-  *where = followers[count - 1].where;
-  return followers[count - 1].element;
+  const follower *root = &followers[count - 1];
+  for (int lane = 0; lane < lanes; lane++) {
+    values[lane] = lane < root->count ? root->elements[lane] : zero(s, ir_type(s->graph, root->value));
+    if (lane < root->count)
+      sites[lane] = root->sites[lane];
+    else
+      sites[lane].guard = expr_false(&s->pool);
+  }
 }

@@ -22,8 +22,8 @@ expr *element_position(shader *s, ir_value indices, int64_t count, site *where);
 // of channels. Zero in the padding.
 expr *element_under_tap(shader *s, site pixel, const coordinates *tap, expr *channel_group);
 
-// The store expression: the root's element that follows from the anchor's `value` at `where`. Moves `where`
-// to that element.
-expr *element_after_anchor(shader *s, expr *value, site *where);
+// The store expression: turns the anchor's `values` at `sites` into the root's elements that follow from
+// them, and their sites. Gates give fewer, and the guards of the lanes that are left over are false.
+void element_after_anchor(shader *s, expr **values, site *sites, int lanes);
 // In elements from the start of the tensor.
 expr *element_address(shader *s, const plan_tensor *tensor, const coordinates *place);

@@ -1,6 +1,8 @@
 #include "units/vulkan/kernels/emit.h"
 
+#include "base/type.h"
 #include "units/vulkan/kernels/access.h"
+#include "units/vulkan/kernels/extent.h"
 #include "units/vulkan/kernels/spelling.h"
 #include "units/vulkan/kernels/texel.h"
 #include "units/vulkan/kernels/watch.h"
@@ -8,6 +10,8 @@
 
 // The most loads that a store expression starts early; each holds registers until it is used.
 #define MOST_PREPARED 8
+// The operations between a value and two terms of it that a driver may see through.
+#define CANCELLING_DEPTH 2
 
 typedef struct function {
   shader *shader;
@@ -68,7 +72,7 @@ static bool is_texel(const shader *s, const expr *words) {
 }
 
 static const char *words_type(const shader *s, const expr *words) {
-  return is_texel(s, words) ? "vec4" : spell_words_type(words_bytes(s, words));
+  return is_texel(s, words) ? texel_type(s, (int)words->number) : spell_words_type(words_bytes(s, words));
 }
 
 static const char *texel_place(function *f, expr *words) {
@@ -159,6 +163,11 @@ static const char *spell_operation(function *f, expr *e) {
   case EXPR_REMAINDER:
   case EXPR_CLAMPED:
   case EXPR_MAGNITUDE: return wide_operation(s, e, args[0]);
+  case EXPR_EXTENT:
+    return arena_format(s->memory, "%s(%s)", wide_type(s, e), extent_spell(s, (uint32_t)e->number));
+  case EXPR_TIMES:
+  case EXPR_OVER:
+  case EXPR_MODULO: return wide_pair(s, e, args);
   case EXPR_POSITION: return wide_position(s, e, args[0], args[1]);
   case EXPR_NOT_NEGATIVE: return arena_format(s->memory, "%s >= 0", args[0]);
   case EXPR_OF_INDEX: return arena_format(s->memory, "%s(%s)", spell_type(s, e->type), args[0]);
@@ -167,6 +176,25 @@ static const char *spell_operation(function *f, expr *e) {
                         args[2], args[3]);
   default: return spell_scalar(s, e, args);
   }
+}
+
+static bool is_made_of(const expr *e, const expr *part, int depth) {
+  for (int i = 0; e != part && depth > 0 && e->kind == EXPR_SCALAR && i < e->count; i++)
+    if (is_made_of(e->args[i], part, depth - 1)) return true;
+  return e == part;
+}
+
+static bool share_a_value(const expr *a, const expr *b, int depth) {
+  if (a->kind == EXPR_LITERAL) return false;
+  for (int i = 0; depth > 0 && a->kind == EXPR_SCALAR && i < a->count; i++)
+    if (share_a_value(a->args[i], b, depth - 1)) return true;
+  return is_made_of(b, a, CANCELLING_DEPTH);
+}
+
+// NVIDIA's driver takes 2x - x as x, even where x is infinite and the shader asks it to preserve that.
+static bool may_cancel(const expr *e) {
+  return e->kind == EXPR_SCALAR && type_is_float(e->type) && (e->number == IR_ADD || e->number == IR_SUB) &&
+         share_a_value(e->args[0], e->args[1], CANCELLING_DEPTH);
 }
 
 static const char *new_name(function *f, expr *e) {
@@ -184,7 +212,8 @@ static const char *new_name(function *f, expr *e) {
   case EXPR_EITHER: value = spell_either(f, e); break;
   default: value = spell_operation(f, e); break;
   }
-  return declare(f, wide_type(f->shader, e), value);
+  const char *type = wide_type(f->shader, e);
+  return declare(f, may_cancel(e) ? arena_format(f->shader->memory, "precise %s", type) : type, value);
 }
 
 static const char *name_of(function *f, expr *e) {
@@ -374,18 +403,20 @@ static void write_group(function *f, const access_plan *groups, expr *words, exp
 void emit_store(shader *s, const char *parameters, const site *places, int count) {
   const plan_tensor *root = shader_tensor(s, 0);
   tn_type type = ir_type(s->graph, root->value);
-  expr *stores[MAX_LANES], *inputs[2 * MAX_LANES];
-  const char *results[MAX_LANES];
+  expr **stores = ARENA_NEW(s->memory, expr *, count),
+       **inputs = ARENA_NEW(s->memory, expr *, 2 * (size_t)count);
+  const char **results = ARENA_NEW(s->memory, const char *, count);
   int live = 0;
   for (int i = 0; i < count; i++) {
     if (expr_is_false(places[i].guard)) continue;
     expr *address = element_address(s, root, &places[i].place);
+    expr *guard = extent_guard(s, root->value, &places[i].place, places[i].guard);
     inputs[live] = address;
-    inputs[MAX_LANES + live] = places[i].guard;
+    inputs[count + live] = guard;
     results[live] = arena_format(s->memory, "results[%d]", i);
-    stores[live++] = expr_load(&s->pool, type, 0, address, places[i].guard);
+    stores[live++] = expr_load(&s->pool, type, 0, address, guard);
   }
-  for (int i = 0; i < live; i++) inputs[live + i] = inputs[MAX_LANES + i];
+  for (int i = 0; i < live; i++) inputs[live + i] = inputs[count + i];
 
   function f = begin(s, inputs, 2 * live);
   access_plan groups = access_group_stores(s, stores, live);
@@ -400,42 +431,59 @@ void emit_store(shader *s, const char *parameters, const site *places, int count
   text_add(&s->functions, "}\n");
 }
 
-// Writes `prepare`, and has `finish` take the words that it loads from `sides`.
-static void write_prepare(function *finish, const char *parameters) {
+// True if it is made of one of the anchor's values. `seen` holds the answers so far, plus 1.
+static bool needs_anchor(const expr *e, hash_table *seen) {
+  uintptr_t known = hash_table_get(seen, expr_key(e, 0));
+  if (known) return known - 1;
+  bool needs = e->kind == EXPR_NAMED;
+  for (int i = 0; i < e->count && !needs; i++) needs = needs_anchor(e->args[i], seen);
+  hash_table_set(seen, expr_key(e, 0), needs + 1U);
+  return needs;
+}
+
+// Writes a function that loads a struct, and has `finish` take those words from `sides`.
+static void write_prepare(function *finish, const char *type, const char *name, const char *parameters) {
   shader *s = finish->shader;
   function prepare = {s, finish->loads, .names = {.memory = s->memory}};
   expr *early[MOST_PREPARED];
+  hash_table seen = {.memory = s->memory};
   int count = 0;
-  text_add(&s->functions, "struct Sides {\n  int unused;\n");
+  text_format(&s->functions, "struct %s {\n  int unused;\n", type);
   for (size_t i = 0; i < finish->loads.words.count && count < MOST_PREPARED; i++) {
     expr *words = finish->loads.words.items[i];
-    if (words->reads_memory) continue;
+    if (words->reads_memory && needs_anchor(words, &seen)) continue;
     text_format(&s->functions, "  %s words%d;\n", words_type(s, words), count);
     hash_table_set(&finish->names, expr_key(words, 0),
                    (uintptr_t)arena_format(s->memory, "sides.words%d", count));
     early[count++] = words;
   }
-  text_format(&s->functions, "};\nSides prepare(%s) {\n  Sides sides;\n", parameters);
+  text_format(&s->functions, "};\n%s %s(%s) {\n  %s sides;\n", type, name, parameters, type);
   for (int i = 0; i < count; i++)
     text_format(&s->functions, "  sides.words%d = %s;\n", i, name_of(&prepare, early[i]));
   text_add(&s->functions, "  return sides;\n}\n");
 }
 
+void emit_values_later(shader *s, const char *type, const char *name, const char *parameters,
+                       expr *const *values, int count) {
+  function f = begin(s, values, count);
+  write_prepare(&f, type, arena_format(s->memory, "fetch_%s", name), parameters);
+  write_results(&f, name, arena_format(s->memory, "%s, %s sides", parameters, type), values, count, "");
+}
+
 void emit_epilogue(shader *s, const char *parameters, const site *places, int count) {
-  expr *results[MAX_LANES] = {0};
-  site moved[MAX_LANES];
-  const char *values[MAX_LANES];
+  expr **results = ARENA_NEW(s->memory, expr *, count);
+  site *moved = arena_copy(s->memory, places, (size_t)count * sizeof *places);
+  const char **values = ARENA_NEW(s->memory, const char *, count);
   for (int i = 0; i < count; i++) {
-    moved[i] = places[i];
     values[i] = arena_format(s->memory, "values[%d]", i);
-    expr *value = expr_named(&s->pool, s->anchor->type, values[i]);
-    results[i] = element_after_anchor(s, value, &moved[i]);
+    results[i] = expr_named(&s->pool, s->anchor->type, values[i]);
   }
+  element_after_anchor(s, results, moved, count);
   function finish = begin(s, results, count);
-  write_prepare(&finish, parameters);
+  write_prepare(&finish, "Sides", "prepare", parameters);
   const char *type = spell_type(s, s->anchor->type);
-  // A sum past the end is 0 or another's, so it needs no guard. Split sums are noted before they are scaled.
-  const char *notes = s->step->factors == PLAN_WHOLE ? watch_spell_notes(s, WATCH_SUMS, values, count) : "";
+  // A sum past the end is 0 or another's, so it needs no guard.
+  const char *notes = watch_spell_notes(s, WATCH_SUMS, values, count);
   write_results(&finish, "finish",
                 arena_format(s->memory, "%s, Sides sides, %s values[%d]", parameters, type, count), results,
                 count, notes);

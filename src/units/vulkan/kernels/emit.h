@@ -6,6 +6,11 @@
 
 // void name(parameters, out T results[count])
 void emit_values(shader *s, const char *name, const char *parameters, expr *const *values, int count);
+// The same in two parts, so that a template can wait for other things while the loads are under way:
+//   Type fetch_name(parameters)
+//   void name(parameters, Type sides, out T results[count])
+void emit_values_later(shader *s, const char *type, const char *name, const char *parameters,
+                       expr *const *values, int count);
 // uvec4 name(parameters): values of one of the anchor's factors as `type`, which is fp16 or int8, and zeros
 // after them. For fp32 it gives a mat2x4.
 void emit_word(shader *s, int factor, const char *name, const char *parameters, tn_type type,
@@ -18,6 +23,7 @@ void emit_store(shader *s, const char *parameters, const site *places, int count
 //   Sides prepare(parameters)
 //   void finish(parameters, Sides sides, T values[count], out ROOT results[count])
 //   store, as above
+// If the step has `gates`, the places come in aligned runs of so many neighbouring columns.
 void emit_epilogue(shader *s, const char *parameters, const site *places, int count);
 
 // The loads that the values take together.

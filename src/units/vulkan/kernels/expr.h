@@ -13,7 +13,14 @@ typedef enum expr_kind {
   EXPR_ASSUMED,   // args[0], whose range holds only under the guard that it was made with
   EXPR_CLAMPED,   // args[0] kept within [0, number]
   EXPR_MAGNITUDE,
-  EXPR_POSITION, // the integer args[0] as a place among `number`, or -1; a fault if args[1] holds
+  EXPR_EXTENT, // the plan's extent `number`, over its multiple
+  // args[0] with args[1], which is positive and is known only in a run.
+  EXPR_TIMES,
+  EXPR_OVER,
+  EXPR_MODULO,
+  // The integer args[0] as a place among `number`, or -1, which is a fault if args[1] holds. If `low` is 0,
+  // it is one.
+  EXPR_POSITION,
 
   // Conditions.
   EXPR_NOT_NEGATIVE,

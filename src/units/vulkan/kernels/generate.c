@@ -4,10 +4,14 @@
 #include "ir/shape.h"
 #include "plan/traits.h"
 #include "units/vulkan/kernels/generators.h"
+#include "units/vulkan/kernels/matrix/lane_layout.h"
 #include "units/vulkan/kernels/spelling.h"
 #include "units/vulkan/kernels/texel.h"
 
 #include <math.h>
+
+// A tile walks the whole depth, and a loop waits for that on each trip.
+#define UNTILED_CELL_FLOPS (1 << 25)
 
 _Static_assert(sizeof(kernel_arguments) == 128, "prelude.glsl declares the same block");
 
@@ -19,9 +23,12 @@ void kernel_describe_target(const vulkan_caps *caps, plan_target *target) {
   if (caps->int64) types |= 1u << TN_TYPE_I64 | 1u << TN_TYPE_U64;
   if (caps->float64) types |= 1u << TN_TYPE_F64;
   target->gpu_types = types;
+  target->gpu_shuffles = caps->subgroup_size > 0;
   target->matrix_takes_int8 = caps->matrix8_k == 8 || (caps->matrix8_k && caps->matrix8_k % 16 == 0);
   target->matrix_takes_bf16 = caps->matrix_bf16;
-  target->gpu_attention_width = ATTENTION_MAX_WIDTH;
+  target->matrix_fragments = lane_layout_fragments(caps);
+  bool holds_wide_heads = caps->lane_layout && !caps->registers && caps->shared_bytes >= 32768;
+  target->gpu_attention_width = holds_wide_heads ? LANE_ATTENTION_MAX_WIDTH : ATTENTION_MAX_WIDTH;
   target->gpu_suppress_boxes = SUPPRESS_MAX_BOXES;
   target->gpu_step_images = caps->step_images;
   target->gpu_fp64_scalars = ~UINT64_C(0);
@@ -72,18 +79,24 @@ void define_matrix_shape(shader *s, int packed) {
 static bool fills_tiles(const shader *s) {
   const tn_shape *shape = &s->anchor->shape;
   bool one_row = s->anchor->op == IR_MATMUL && shape_span(shape, 0, shape->rank - 1) == 1;
-  return !one_row && shape_elements(shape) > 512;
+  return !one_row && shape_elements(shape) > 512 &&
+         !plan_is_cell_within(s->plan, s->step, UNTILED_CELL_FLOPS);
 }
 
 static kernel generate_first(shader *s, variant_choice *variant) {
   if (!s->anchor) return generate_map(s, s->step->root);
+  if (s->step->has_few_rows)
+    return s->anchor->op == IR_MATMUL ? generate_vector_product(s) : generate_split_attention(s);
   bool matrix = s->step->unit == TN_UNIT_MATRIX;
   if (node_is_product(s->graph, s->anchor) && (matrix || fills_tiles(s)))
     return matrix ? generate_matrix_product(s, variant) : generate_tiled_product(s);
   switch (s->anchor->op) {
-  case IR_ATTENTION: return matrix ? generate_matrix_attention(s, variant) : generate_tiled_attention(s);
+  case IR_ATTENTION:
+    if (!matrix) return generate_tiled_attention(s);
+    return s->caps->lane_layout ? generate_lane_attention(s, variant) : generate_matrix_attention(s, variant);
   case IR_SOFTMAX:
   case IR_NORMALIZE: return generate_rows(s);
+  case IR_MOMENTS: return generate_moments(s);
   case IR_SCAN: return generate_scan(s);
   case IR_SORT: return generate_sort(s);
   case IR_SCATTER: return generate_map(s, s->anchor->operands[0]);
@@ -105,10 +118,15 @@ tn_status kernel_generate(const vulkan_caps *caps, const plan *p, const plan_ste
   if (s->splits_texels)
     return fail(TN_ERROR_UNSUPPORTED,
                 "layer \"%s\": its kernel can't write whole texels. Bind the output as a buffer.", layer);
-  result->variants = choice.count;
-  if (s->anchor && s->anchor->op == IR_SCATTER) {
+  if (s->splits_gates)
+    return fail(TN_ERROR_UNSUPPORTED, "layer \"%s\": its kernel can't combine gates. Turn fusion off.",
+                layer);
+  // Tuning gives a kernel no sizes to read.
+  result->variants = s->sizing && s->sizing->reads_extents ? 1 : choice.count;
+  if ((s->anchor && s->anchor->op == IR_SCATTER) || step->key_parts > 1) {
     shader *second = shader_create(caps, p, step, memory);
-    result->kernels[result->count++] = generate_scatter(second);
+    result->kernels[result->count++] =
+        step->key_parts > 1 ? generate_attention_merge(second) : generate_scatter(second);
     s->overflows |= second->overflows;
   }
   if (s->overflows)

@@ -5,6 +5,7 @@
 #include "units/vulkan/kernels/walk.h"
 
 #define ATTENTION_MAX_WIDTH 128
+#define LANE_ATTENTION_MAX_WIDTH 256
 #define SUPPRESS_MAX_BOXES 131072
 
 // Which of a step's tiles to use, and how many there are.
@@ -16,12 +17,18 @@ typedef struct variant_choice {
 kernel generate_map(shader *s, ir_value source);
 // Reductions, stencils, and products that are too narrow or too small for tiles.
 kernel generate_reduce(shader *s);
+kernel generate_moments(shader *s);
 // Softmax and normalisation.
 kernel generate_rows(shader *s);
 kernel generate_tiled_product(shader *s);
 kernel generate_matrix_product(shader *s, variant_choice *variant);
 kernel generate_tiled_attention(shader *s);
 kernel generate_matrix_attention(shader *s, variant_choice *variant);
+// These are for steps with few rows. The last is the second kernel of one whose keys are in parts.
+kernel generate_vector_product(shader *s);
+kernel generate_split_attention(shader *s);
+kernel generate_attention_merge(shader *s);
+kernel generate_lane_attention(shader *s, variant_choice *variant);
 kernel generate_scan(shader *s);
 kernel generate_sort(shader *s);
 // The second half of a scatter, after a map has copied its data.

@@ -223,6 +223,45 @@ expr *index_below(expr_pool *pool, expr *x, int64_t count) {
                      (expr){.kind = EXPR_NOT_NEGATIVE, .type = TN_TYPE_BOOL, .args = &room, .count = 1});
 }
 
+void index_under(expr_pool *pool, expr *x, expr *count, expr **guard) {
+  expr *room = index_mul_add(pool, x, -1, index_affine(pool, count, 1, -1));
+  *guard = expr_and(pool, *guard, not_negative(pool, room));
+}
+
+// Takes a constant factor out of y, so that it still shows what is aligned.
+static int64_t take_factor(expr_pool *pool, expr **y) {
+  sum s = sum_of(pool, *y);
+  int64_t factor = common_divisor(sum_divisor(s), s.number);
+  *y = separate(pool, *y, factor).whole;
+  return factor;
+}
+
+static expr *make_pair(expr_pool *pool, expr_kind kind, expr *x, expr *y, int64_t low, int64_t high) {
+  return expr_intern(pool, (expr){kind, .args = (expr *[]){x, y}, .count = 2, .low = low, .high = high});
+}
+
+expr *index_times(expr_pool *pool, expr *x, expr *y) {
+  if (index_is_constant(x)) return index_affine(pool, y, x->number, 0);
+  if (index_is_constant(y)) return index_affine(pool, x, y->number, 0);
+  int64_t factor = take_factor(pool, &y);
+  expr *product = make_pair(pool, EXPR_TIMES, x, y, min_i64(x->low * y->low, x->low * y->high),
+                            max_i64(x->high * y->low, x->high * y->high));
+  return index_affine(pool, product, factor, 0);
+}
+
+expr *index_over(expr_pool *pool, expr *x, expr *y) {
+  x = index_divide(pool, x, take_factor(pool, &y));
+  return index_is_constant(y) ? x : make_pair(pool, EXPR_OVER, x, y, 0, x->high / y->low);
+}
+
+expr *index_modulo(expr_pool *pool, expr *x, expr *y) {
+  int64_t factor = take_factor(pool, &y);
+  expr *rest = index_remainder(pool, x, factor);
+  if (index_is_constant(y)) return rest;
+  expr *whole = make_pair(pool, EXPR_MODULO, index_divide(pool, x, factor), y, 0, y->high - 1);
+  return index_mul_add(pool, whole, factor, rest);
+}
+
 bool index_split(expr_pool *pool, expr *x, int width, expr **group, int *lane) {
   if (sum_divisor(sum_of(pool, x)) % width != 0) return false;
   division parts = separate(pool, x, width);

@@ -25,6 +25,12 @@ static inline bool index_is_constant(const expr *x) { return x->kind == EXPR_SUM
 
 // Adds 0 <= x < count to the guard, and returns x for use under it.
 expr *index_within(expr_pool *pool, expr *x, int64_t count, expr **guard);
+// The same for a `count` that is known only in a run. It narrows nothing.
+void index_under(expr_pool *pool, expr *x, expr *count, expr **guard);
+// x * y, x / y and x % y, for a positive y that is known only in a run. The last two take x >= 0.
+expr *index_times(expr_pool *pool, expr *x, expr *y);
+expr *index_over(expr_pool *pool, expr *x, expr *y);
+expr *index_modulo(expr_pool *pool, expr *x, expr *y);
 // True if x is always `width * *group + *lane`.
 bool index_split(expr_pool *pool, expr *x, int width, expr **group, int *lane);
 

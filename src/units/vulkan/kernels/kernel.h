@@ -16,6 +16,27 @@ typedef struct kernel_arguments {
   uint64_t tensors[PLAN_MAX_READS + 1]; // the addresses of the step's root, then of its reads
 } kernel_arguments;
 
+// In a plan for a range of sizes, a kernel's arguments end in extents: two in each entry of `tensors` that it
+// does not use, from the last one back. It reads any more from `sizes`, which then has all the plan's.
+#define MAX_PASSED_EXTENTS (2 * PLAN_MAX_READS)
+#define MAX_GRID_AXES 4
+
+// How many tiles cover some extents. Each is rounded up to a unit, and their product is taken `scale` times.
+typedef struct tile_count {
+  ir_extents extents;
+  int64_t units[TN_MAX_RANK];
+  int64_t scale, tile;
+} tile_count;
+
+// What a dispatch takes from a size in the range. It has `groups` workgroups for each tile of all its axes.
+typedef struct kernel_sizing {
+  uint32_t passed[MAX_PASSED_EXTENTS];
+  int passed_count, axis_count;
+  bool reads_extents;
+  tile_count axes[MAX_GRID_AXES];
+  int64_t groups;
+} kernel_sizing;
+
 // One dispatch. Its source names sizes but does not hold them, so steps that differ only in their sizes have
 // the same `outline`, and one shader can serve them all: see kernel_source.
 typedef struct kernel {
@@ -24,7 +45,11 @@ typedef struct kernel {
   const int32_t *sizes;
   size_t size_count;
   uint32_t groups[3];
-  bool full_subgroups; // it needs full subgroups of the caps' `subgroup_size`
+  bool full_subgroups;         // it needs full subgroups of the caps' `subgroup_size`
+  const kernel_sizing *sizing; // NULL unless its plan is for a range of sizes
+  // What its tile was ranked by, if it has one: see matrix/cost.h.
+  const double *demand;
+  size_t demand_count;
 } kernel;
 
 #define MAX_STEP_KERNELS 2

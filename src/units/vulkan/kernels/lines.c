@@ -3,8 +3,12 @@
 #include "base/type.h"
 #include "units/vulkan/kernels/generators.h"
 #include "units/vulkan/kernels/spelling.h"
+#include "units/vulkan/kernels/team.h"
 
-extern const char glsl_scan[], glsl_sort[], glsl_scatter[], glsl_suppress[];
+extern const char glsl_reduce_total[], glsl_scan[], glsl_sort[], glsl_scatter[], glsl_suppress[];
+
+#define SORT_UNROLLED 8
+#define SORT_TRIPS 1024
 
 static const char *const parameters = "int line, int i";
 
@@ -27,33 +31,39 @@ static void emit_operand(shader *s, const char *name, int operand, const site *w
 
 kernel generate_scan(shader *s) {
   const ir_node *node = s->anchor;
-  int64_t lines, threads = usual_threads(s), team = 1;
+  int64_t lines, threads = usual_threads(s), members = 1;
   site where = define_lines(s, &node->shape, node->scan.axis, &lines);
-  while (team < threads && node->shape.dims[node->scan.axis] > 32 * team &&
-         lines * team < 1024 * (int64_t)s->caps->cores)
-    team *= 4;
-  team = min_i64(team, threads);
+  while (members < threads && node->shape.dims[node->scan.axis] > 32 * members &&
+         lines * members < 1024 * (int64_t)s->caps->cores)
+    members *= 4;
+  members = min_i64(members, threads);
   define_combine(s, node->scan.combine, node->type);
   emit_operand(s, "load", 0, &where);
   emit_epilogue(s, parameters, &where, 1);
-  shader_setting(s, "TEAM", team);
-  return shader_finish(s, "scan", threads, divide_up(lines, threads / team),
+  shader_setting(s, "TEAM", members);
+  return shader_finish(s, "scan", threads, divide_up(lines, threads / members),
                        (const char *[]){glsl_scan, NULL});
 }
 
 kernel generate_sort(shader *s) {
   const ir_node *node = s->anchor;
   tn_type type = ir_type(s->graph, node->operands[0]);
-  int64_t lines, threads = usual_threads(s);
+  int64_t lines;
   site where = define_lines(s, &node->shape, node->sort.axis, &lines);
   emit_operand(s, "load", 0, &where);
   emit_epilogue(s, parameters, &where, 1);
-  shader_setting_text(s, "VALUE", spell_type(s, type));
+  shader_setting_text(s, "ELEMENT", spell_type(s, type));
   shader_setting_text(s, "KEY", spell_type(s, type == TN_TYPE_BOOL ? TN_TYPE_U32 : type));
   shader_setting(s, "IS_FLOAT", type_is_float(type));
   shader_setting(s, "DESCENDING", node->sort.descending);
-  int64_t groups = divide_up(ir_elements(s->graph, s->step->anchor), threads);
-  return shader_finish(s, "sort", threads, groups, (const char *[]){glsl_sort, NULL});
+  define_combine(s, IR_COMBINE_SUM, TN_TYPE_I32);
+  shader_setting(s, "FINDS_INDEX", false);
+  shader_setting(s, "TOTALS", 1);
+  shader_setting(s, "UNROLLED", s->caps->software ? 1 : SORT_UNROLLED);
+  team t = define_team(s, ir_elements(s->graph, s->step->anchor), node->shape.dims[node->sort.axis], false,
+                       SORT_TRIPS, true);
+  return shader_finish(s, "sort", t.threads, t.groups,
+                       (const char *[]){glsl_reduce_total, glsl_team, glsl_sort, NULL});
 }
 
 kernel generate_scatter(shader *s) {
@@ -91,6 +101,7 @@ kernel generate_suppress(shader *s) {
   emit_operand(s, "load_candidate", 1, &where);
   emit_operand(s, "load_limit", 2, &where);
   emit_epilogue(s, parameters, &where, 1);
+  shader_size(s, "STRIKERS", node->suppress.strikers);
   shader_setting(s, "WORDS_HELD",
                  min_i64(round_up(divide_up(node->shape.dims[1], 32), 256), SUPPRESS_MAX_BOXES / 32));
   return shader_finish(s, "suppress", usual_threads(s), lines, (const char *[]){glsl_suppress, NULL});

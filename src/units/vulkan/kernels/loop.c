@@ -9,8 +9,9 @@
 extern const char glsl_loop_state[], glsl_loop[];
 
 #define MOST_STEPS 48
-// In a thread's loads, one after the other: what a dispatch costs, and what one may take.
-#define DISPATCH_COST 40
+// In a thread's loads, one after the other: what a barrier and a dispatch cost, and what one may take.
+#define BARRIER_COST 40
+#define DISPATCH_COST 8
 #define LONGEST_DISPATCH (1 << 18)
 // Mesa's software driver ends a shader's loops after 65,535 turns in all.
 #define LONGEST_SOFTWARE_DISPATCH (1 << 13)
@@ -27,7 +28,7 @@ typedef struct loop_draft {
   size_t step_count;
   ARRAY(held_run) runs;
   uint64_t held_bytes;
-  int64_t team_bytes, cost;
+  int64_t team_bytes, cost, cost_as_dispatches;
   text trip;
   loop_kernel *result;
 } loop_draft;
@@ -35,7 +36,7 @@ typedef struct loop_draft {
 static bool has_loop_form(const plan *p, const plan_step *step) {
   if (!plan_step_has_kernel(step) || step->unit != TN_UNIT_GPU) return false;
   ir_op op = step->anchor ? ir_at(p->graph, step->anchor)->op : IR_MAP;
-  return op != IR_ATTENTION && op != IR_SCAN && op != IR_SORT && op != IR_SUPPRESS;
+  return op != IR_ATTENTION && op != IR_MOMENTS && op != IR_SCAN && op != IR_SORT && op != IR_SUPPRESS;
 }
 
 // A loop around this one may swap a tensor with its twin from trip to trip.
@@ -160,11 +161,13 @@ static bool add_kernel(loop_draft *d, const plan_step *step, bool is_scatter, bo
   whole->full_subgroups |= s->full_subgroups;
   d->team_bytes += s->team_bytes;
   d->cost += (int64_t)k.groups[0] * k.groups[1] * (2 + s->serial_loads);
-  return !s->overflows && d->cost <= DISPATCH_COST * (int64_t)(d->step_count + 1);
+  return !s->overflows && d->cost <= d->cost_as_dispatches;
 }
 
 static bool add_steps(loop_draft *d) {
   const plan *p = d->whole->plan;
+  for (size_t i = 0; i < d->step_count; i++)
+    d->cost_as_dispatches += DISPATCH_COST + (d->steps[i].barrier ? BARRIER_COST : 0);
   for (const plan_step *step = d->steps; step < d->steps + d->step_count; step++) {
     bool scatters = step->anchor && ir_at(p->graph, step->anchor)->op == IR_SCATTER;
     bool copies = !plan_scatters_in_place(p, step), barrier = step->barrier && step > d->steps;

@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "ir/shape.h"
+#include "units/vulkan/kernels/decoding/packed.h"
 
 int64_t product_readable(const shader *s, int operand, int axis) {
   const plan_tensor *tensor = s->plan->tensor_of[s->anchor->operands[operand]];
@@ -76,13 +77,19 @@ static product_problem matmul_product(const shader *s) {
   return p;
 }
 
+static plan_fragments fragments_of(const shader *s) {
+  const plan_tensor *weights = s->plan->tensor_of[s->anchor->operands[1]];
+  return weights ? weights->layout.fragments : (plan_fragments){0};
+}
+
 static product_problem conv_product(const shader *s, int lanes) {
   const tn_shape *shape = &s->anchor->shape, *weights = operand_shape(s, 1);
   product_problem p = {.batches = s->anchor->conv.groups,
                        .columns = weights->dims[0] / s->anchor->conv.groups};
   p.row_walk = walk_padded(shape, all_axes(shape) & ~2u, 1, 1);
   // Padded channels keep a vector within one pixel. The walk is then taken an element at a time.
-  p.depth_walk = walk_padded(weights, all_axes(weights) & ~1u, 1, weights->dims[1] > lanes / 4 ? lanes : 1);
+  int multiple = fragments_of(s).side ? fragments_of(s).side : weights->dims[1] > lanes / 4 ? lanes : 1;
+  p.depth_walk = walk_padded(weights, all_axes(weights) & ~1u, 1, multiple);
   p.depth = p.depth_walk.vectors *= p.depth_walk.lanes;
   p.depth_walk.lanes = 1;
   return p;
@@ -90,8 +97,12 @@ static product_problem conv_product(const shader *s, int lanes) {
 
 static product_problem sizes_of(const shader *s, int lanes, int packed) {
   product_problem p = s->anchor->op == IR_CONV ? conv_product(s, lanes) : matmul_product(s);
+  walk_shorten(s, &p.batch_walk, s->step->anchor);
+  walk_shorten(s, &p.row_walk, s->step->anchor);
   p.rows = p.row_walk.vectors;
   p.lanes = lanes;
+  p.left_loads = 1;
+  p.result_lanes = lanes / packed;
   p.packed = packed;
   return p;
 }
@@ -104,7 +115,8 @@ product_problem product_of_bytes(shader *s, int lanes, int packed) {
 
 product_problem product_of(shader *s, int lanes) {
   product_problem p = sizes_of(s, lanes, 1);
-  for (int operand = 0; operand < 2; operand++) {
+  p.along_depth[1] = p.is_ready = fragments_of(s).side != 0;
+  for (int operand = 0; operand < 2 - p.is_ready; operand++) {
     int cost[2];
     for (int along_depth = 0; along_depth < 2; along_depth++) {
       expr *values[MAX_LANES];
@@ -113,6 +125,7 @@ product_problem product_of(shader *s, int lanes) {
     }
     int64_t lines = operand == 0 ? p.rows : p.columns;
     p.along_depth[operand] = cost[1] <= cost[0] || lines < lanes;
+    if (operand == 0) p.left_loads = cost[p.along_depth[0]];
   }
   return p;
 }
@@ -131,7 +144,7 @@ const char *product_describe(shader *s, const product_problem *p) {
 static void emit_results(shader *s, const product_problem *p, product_tile tile) {
   expr_pool *pool = &s->pool;
   bool conv = s->anchor->op == IR_CONV;
-  int lanes = p->lanes / p->packed;
+  int lanes = p->result_lanes;
   expr *batch = index_variable(pool, "batch", p->batches);
   expr *vector = index_variable(pool, "column", round_up(p->columns, tile.columns) / lanes);
   site row = site_origin(s), sites[MAX_LANES];
@@ -158,23 +171,28 @@ void product_emit_word(shader *s, const product_problem *p, int factor, const ch
 int64_t product_emit(shader *s, const product_problem *p, product_tile tile) {
   static const char *const names[] = {"load_left", "load_right"}, *const parameters =
                                                                       "int batch, int line, int k";
-  for (int operand = 0; operand < 2; operand++) {
+  for (int operand = 0; operand < 2 - p->is_ready; operand++) {
+    if (operand == 1 && p->along_depth[1] &&
+        packed_emit_factor(s, round_up(p->columns, tile.columns), round_up(p->depth, tile.depth)))
+      break;
     expr *values[MAX_FACTOR_LANES];
     operand_lanes(s, p, operand, p->along_depth[operand], tile, values);
     if (s->step->unit == TN_UNIT_MATRIX || p->bytes)
       product_emit_word(s, p, operand, names[operand], parameters, values);
     else
-      emit_values(s, names[operand], parameters, values, p->lanes);
+      emit_values_later(s, operand ? "RightWord" : "LeftWord", operand ? "right_of" : "left_of", parameters,
+                        values, p->lanes);
   }
   emit_results(s, p, tile);
 
-  int64_t row_tiles = divide_up(p->rows, tile.rows), column_tiles = divide_up(p->columns, tile.columns);
+  int64_t column_tiles = divide_up(p->columns, tile.columns);
   shader_setting(s, "TILE_ROWS", tile.rows);
   shader_setting(s, "TILE_COLUMNS", tile.columns);
   shader_setting(s, "TILE_DEPTH", tile.depth);
   shader_setting(s, "LEFT_ALONG_DEPTH", p->along_depth[0]);
   shader_setting(s, "RIGHT_ALONG_DEPTH", p->along_depth[1]);
-  shader_size(s, "ROW_TILES", row_tiles);
+  walk_tiles(s, NULL, &p->batch_walk, 1);
+  int64_t row_tiles = walk_tiles(s, "ROW_TILES", &p->row_walk, tile.rows);
   shader_size(s, "COLUMN_TILES", column_tiles);
   shader_size(s, "STAGES", divide_up(p->depth, tile.depth * p->packed));
   return p->batches * row_tiles * column_tiles;

@@ -6,11 +6,14 @@
 
 typedef struct product_problem {
   int64_t batches, rows, columns, depth;
-  int lanes;  // of a load
+  int lanes; // of a load
+  int result_lanes;
   int packed; // the elements along the depth that a template counts as one; more than 1 only for int8
   bool bytes; // the factors are loaded as int8, along the depth
   // Each operand's neighbours in memory lie along the depth, or else along its rows or columns.
   bool along_depth[2];
+  int left_loads; // that a vector of the left operand takes
+  bool is_ready;  // the right one lies as fragments, and has no load_right: see plan/fragments.h
   walk batch_walk, row_walk, depth_walk;
 } product_problem;
 

@@ -33,6 +33,7 @@ kernel generate_rows(shader *s) {
       emit_cost(s, values, taps.lanes) >= emit_cost(s, values, 1) * taps.lanes)
     taps = walk_padded(&node->shape, axes, inner, 1);
 
+  walk_shorten(s, &rows, s->step->anchor);
   team t = define_team(s, rows.vectors, taps.vectors, adjacent, 32 / taps.lanes, node->type != TN_TYPE_F64);
   int64_t trips = divide_up(taps.vectors, t.size);
   // Few distinct counts, so that rows of many lengths can share a shader.
@@ -58,6 +59,6 @@ kernel generate_rows(shader *s) {
   }
   const char *name =
       arena_format(s->memory, "%s, %d lanes, teams of %d", ir_node_name(node), taps.lanes, (int)t.size);
-  return shader_finish(s, name, t.threads, t.groups,
+  return shader_finish(s, name, t.threads, walk_tiles(s, NULL, &rows, t.threads / t.size),
                        (const char *[]){glsl_rows_total, glsl_team, glsl_rows, NULL});
 }

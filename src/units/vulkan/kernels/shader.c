@@ -24,6 +24,9 @@ shader *shader_create(const vulkan_caps *caps, const plan *p, const plan_step *s
   s->anchor = step->anchor == IR_NONE ? NULL : ir_at(p->graph, step->anchor);
   s->values = plan_step_values(p, step, memory);
   s->has_watches = step->watched;
+  s->sizing = p->extents ? ARENA_NEW(memory, kernel_sizing, 1) : NULL;
+  s->most_tiles = 1;
+  s->tiles.memory = memory;
   wide_decide(s);
   return s;
 }
@@ -93,7 +96,12 @@ static void add_library(const shader *s, text *out) {
 static void add_head(shader *s, int64_t threads, int64_t groups, bool is_folded, text *out) {
   const vulkan_caps *caps = s->caps;
   shader_setting(s, "THREADS", threads);
-  shader_size(s, "GROUPS", groups);
+  if (s->tiles.length)
+    shader_setting_text(
+        s, "GROUPS",
+        arena_format(s->memory, "(%s%s)", shader_int(s, groups / s->most_tiles), text_string(&s->tiles)));
+  else
+    shader_size(s, "GROUPS", groups);
   shader_setting(s, "FOLDED_GRID", is_folded);
   shader_setting(s, "HAS_MATRIX", s->step->unit == TN_UNIT_MATRIX);
   shader_setting(s, "HAS_FLOAT16", caps->float16);
@@ -107,6 +115,7 @@ static void add_head(shader *s, int64_t threads, int64_t groups, bool is_folded,
   bool has_modes = !uses(s, TN_TYPE_F64, TN_TYPE_F64);
   shader_setting(s, "ROUNDS_HALVES", has_modes && caps->rounds_halves_to_even);
   shader_setting(s, "KEEPS_SMALL_HALVES", has_modes && caps->keeps_subnormal_halves);
+  shader_setting(s, "KEEPS_SMALL_FLOATS", caps->keeps_subnormal_floats);
   shader_setting(s, "ROUNDS_EXACTLY", caps->software);
 
   text_format(out, "#version 460\n%s", text_string(&s->settings));
@@ -116,7 +125,8 @@ static void add_head(shader *s, int64_t threads, int64_t groups, bool is_folded,
 kernel shader_finish(shader *s, const char *name, int64_t threads, int64_t groups,
                      const char *const *templates) {
   const vulkan_caps *caps = s->caps;
-  kernel k = {.name = name, .full_subgroups = s->full_subgroups, .groups = {1, 1, 1}};
+  kernel k = {.name = name, .full_subgroups = s->full_subgroups, .groups = {1, 1, 1}, .sizing = s->sizing};
+  if (s->sizing) s->sizing->groups = groups / s->most_tiles;
   k.groups[1] = (uint32_t)divide_up(groups, caps->max_groups[0]);
   k.groups[0] = (uint32_t)divide_up(groups, k.groups[1]);
 

@@ -33,12 +33,16 @@ typedef struct shader {
   bool full_subgroups;
   bool has_watches;
   bool splits_texels;     // a store to an image lacked some of a texel's channels
+  bool splits_gates;      // the lanes of a store expression lacked some of a channel's gates
   const loop_home *homes; // for each tensor; NULL unless the step is part of a loop's shader
   int64_t team_bytes;     // the most shared memory that its teams take
   int64_t serial_loads;   // those that a thread makes one after the other
   int64_t largest_int;    // an index past it is an int64; 0 unless the step is wide: see wide.h
   const char *counter;    // the one variable that may be an int64
   bool overflows;         // a number does not fit its type, so the source is of no use
+  kernel_sizing *sizing;  // NULL unless the plan is for a range of sizes: see extent.h
+  int64_t most_tiles;     // the product of its axes at their largest
+  text tiles;             // and as it is in a run
 } shader;
 
 shader *shader_create(const vulkan_caps *caps, const plan *p, const plan_step *step, arena *memory);

@@ -10,8 +10,8 @@ typedef struct team {
 } team;
 
 // For `places` reductions of `taps` vectors each. A team is `adjacent` if its taps are neighbours in memory.
-// Each member takes at most about `most_trips` taps, if the workgroup allows.
-team define_team(shader *s, int64_t places, int64_t taps, bool adjacent, int64_t most_trips,
-                 bool plain_floats);
-// The lanes that fill a 16-byte load of the step's largest read.
+// Each member takes at most about `most_trips` taps, if the workgroup allows. Totals that `are_words` can be
+// shuffled.
+team define_team(shader *s, int64_t places, int64_t taps, bool adjacent, int64_t most_trips, bool are_words);
+// The lanes that fill a 16-byte load of the step's largest read, or of a product's right side.
 int natural_lanes(const shader *s);

@@ -11,6 +11,16 @@ static bool is_encoded(const shader *s, int tensor) {
   return shader_tensor(s, tensor)->image_flags & TN_IMAGE_SRGB_MODEL;
 }
 
+// What GLSL puts before the names of its vectors and images.
+static const char *prefix_of(const shader *s, int tensor) {
+  tn_type type = shader_tensor(s, tensor)->type;
+  return type == TN_TYPE_U32 ? "u" : type == TN_TYPE_I32 ? "i" : "";
+}
+
+const char *texel_type(const shader *s, int tensor) {
+  return arena_format(s->memory, "%svec4", prefix_of(s, tensor));
+}
+
 tn_status texel_check_step(const shader *s) {
   uint32_t count = 0;
   for (int i = 0; i <= s->step->read_count; i++) count += shader_tensor(s, i)->is_image;
@@ -28,8 +38,8 @@ void texel_declare(const shader *s, text *out) {
   int set = 0;
   for (int i = 0; i <= s->step->read_count; i++) {
     if (!shader_tensor(s, i)->is_image) continue;
-    text_format(out, "layout(set = %d, binding = %d) uniform %s image%d;\n", set++, i == 0,
-                i == 0 ? "writeonly image2DArray" : "texture2DArray", i);
+    text_format(out, "layout(set = %d, binding = %d) uniform %s%s%s image%d;\n", set++, i == 0,
+                i == 0 ? "writeonly " : "", prefix_of(s, i), i == 0 ? "image2DArray" : "texture2DArray", i);
   }
   if (set) text_add(out, glsl_texel);
 }
@@ -63,6 +73,9 @@ const char *texel_spell_store(shader *s, const char *place, const char *const *v
     s->splits_texels |= values[i] == NULL;
     if (values[i]) parts[i] = is_byte ? arena_format(s->memory, "float(%s) / 255.0", values[i]) : values[i];
   }
+  if (image_integers(shader_tensor(s, 0)->type))
+    return arena_format(s->memory, "imageStore(image0, texel_place(0, %s), for_target(%s(%s, %s, %s, %s)))",
+                        place, texel_type(s, 0), parts[0], parts[1], parts[2], parts[3]);
   return arena_format(s->memory,
                       "imageStore(image0, texel_place(0, %s), for_target(vec4(%s, %s, %s, %s), %s))", place,
                       parts[0], parts[1], parts[2], parts[3], is_encoded(s, 0) ? "true" : "false");

@@ -19,3 +19,5 @@ const char *texel_spell_fetch(shader *s, int tensor, const char *place);
 const char *texel_spell_channel(shader *s, int tensor, const char *texel, const char *channel);
 // Writes a texel of the root. Of `values`, one for each of its channels, none may be NULL.
 const char *texel_spell_store(shader *s, const char *place, const char *const *values);
+// The GLSL vector that holds one.
+const char *texel_type(const shader *s, int tensor);

@@ -6,18 +6,18 @@
 
 // A factor loses up to 2^-25 at the foot of fp16's range. Times a levelled weight, that is 2^-12 of this.
 #define LEAST_SUM (0x1p-13 * (1 << WATCH_WEIGHT_EXPONENT))
-// A second term takes the foot down by 2^11.
-#define LEAST_SPLIT_SUM (LEAST_SUM * 0x1p-11)
 // From here on, a number rounds to infinity in fp16.
 #define HALF_END 65520.0
+// Fewer threads store their marks sooner than they would load them.
+#define MANY_MARKERS 65536
 
 // The heap is never cleared, so a mark is a word that it won't hold by chance: a signalling NaN, as fp32 and
 // as two fp16s. The verdict wipes the marks that it reads.
 void watch_define_marks(text *out) {
   text_format(out,
               "#define MARK 0x7fb57d3bu\n#define MARK_FITS 0\n#define MARK_LOW 1\n#define MARK_HIGH 2\n"
-              "#define MARK_LINES %d\n#define MARK_LINE_WORDS %d\n",
-              WATCH_LINES, WATCH_LINE_BYTES / 4);
+              "#define MARK_LINES %d\n#define MARK_LINE_WORDS %d\n#define MANY_MARKERS %d\n",
+              WATCH_LINES, WATCH_LINE_BYTES / 4, MANY_MARKERS);
 }
 
 static const char *spell_largest(shader *s, const char *const *values, int count) {
@@ -54,9 +54,8 @@ void watch_emit_report(shader *s) {
                       : "1u");
       continue;
     }
-    double least_sum = step->factors == PLAN_WHOLE ? LEAST_SUM : LEAST_SPLIT_SUM;
     text_format(&s->functions, "  mark_size(%s, %d, peak%d, %s, %s);\n", marks, place, subject,
-                shader_float(s, (float)(subject == WATCH_SUMS ? least_sum : HALF_NORMAL_MIN)),
+                shader_float(s, (float)(subject == WATCH_SUMS ? LEAST_SUM : HALF_NORMAL_MIN)),
                 shader_float(s, subject == WATCH_SUMS ? INFINITY : (float)HALF_END));
   }
   text_add(&s->functions, "}\n");

@@ -77,7 +77,19 @@ const char *wide_operation(shader *s, const expr *e, const char *operand) {
 }
 
 const char *wide_position(shader *s, const expr *e, const char *index, const char *wanted) {
+  if (e->low == 0) return arena_format(s->memory, "clamp(%s, 0, %s)", index, shader_int(s, e->high));
   bool is_wide = needs_int64(s, e->number);
   return arena_format(s->memory, "%s(%sposition(%s, %s, %s))", wide_type(s, e), is_wide ? "wide_" : "", index,
                       wide_number(s, e->number, is_wide), wanted);
+}
+
+const char *wide_pair(shader *s, const expr *e, const char *const *operands) {
+  bool is_wide = wide_index(s, e) || wide_index(s, e->args[0]) || wide_index(s, e->args[1]);
+  const char *x = wide_convert(s, e->args[0], operands[0], is_wide), *type = wide_type(s, e);
+  const char *y = wide_convert(s, e->args[1], operands[1], is_wide);
+  if (e->kind == EXPR_TIMES) return arena_format(s->memory, "%s(%s * %s)", type, x, y);
+  bool divides = e->kind == EXPR_OVER;
+  if (!is_wide) return arena_format(s->memory, "%s(%s, %s)", divides ? "over" : "modulo", x, y);
+  return arena_format(s->memory, "%s(%s(uint64_t(%s), uint64_t(%s)))", type, divides ? "divide" : "remainder",
+                      x, y);
 }

@@ -25,3 +25,5 @@ const char *wide_word(shader *s, const char *kind, size_t bytes, int tensor, con
 // A quotient, a remainder, a clamp or a magnitude.
 const char *wide_operation(shader *s, const expr *e, const char *operand);
 const char *wide_position(shader *s, const expr *e, const char *index, const char *wanted);
+// A product, quotient or remainder of two indices.
+const char *wide_pair(shader *s, const expr *e, const char *const *operands);

@@ -1,9 +1,13 @@
 // A softmax that sees its row a block at a time. Weights are kept relative to the largest score so far.
-float peak = -INFINITY, total = 0.0;
+float score_of(float product, float bias) {
+  return BIAS_REPLACES == 1 && bias <= REPLACING_BIAS ? bias : product * SCALE + bias;
+}
 
 // While every score is -infinity, so that their weights are 0 and not NaN.
-float reference() { return peak == -INFINITY ? 0.0 : peak; }
-float weight_of(float score) { return exp(score - reference()); }
+float reference_of(float peak) { return peak == -INFINITY ? 0.0 : peak; }
+
+float peak = -INFINITY, total = 0.0;
+float weight_of(float score) { return exp(score - reference_of(peak)); }
 
 // Returns the factor for everything that has been summed so far.
 float raise_peak(float block_peak) {
@@ -14,4 +18,8 @@ float raise_peak(float block_peak) {
   return factor;
 }
 
-float final_scale(float row_total) { return row_total != 0.0 ? 1.0 / row_total : ZERO_MASKED_ROWS == 1 ? 0.0 : NAN; }
+// `sum` is of the weighted values, and `row_total` of their weights.
+float average(float sum, float row_total) {
+  if (ZERO_NAN_ROWS == 1 && isnan(row_total)) return 0.0;
+  return sum * (row_total != 0.0 ? 1.0 / row_total : ZERO_MASKED_ROWS == 1 ? 0.0 : NAN);
+}

@@ -3,10 +3,9 @@ spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [
 int signed_dot(int x, int y, spirv_literal int format);
 #define MULTIPLY(x, y) signed_dot(x, y, 0)
 
-#define AS_VALUES(load) \
-  void load(int batch, int line, int k, out int values[4]) { \
-    ivec4 word = ivec4(load(batch, line, k)); \
-    values = int[](word.x, word.y, word.z, word.w); \
-  }
-AS_VALUES(load_left)
-AS_VALUES(load_right)
+#define LeftWord uvec4
+#define RightWord uvec4
+#define fetch_left_of load_left
+#define fetch_right_of load_right
+#define left_of(batch, line, k, word, values) values = int[](int(word.x), int(word.y), int(word.z), int(word.w))
+#define right_of left_of

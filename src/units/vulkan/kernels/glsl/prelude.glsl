@@ -19,6 +19,7 @@
 #endif
 #if SUBGROUP
 #extension GL_KHR_shader_subgroup_shuffle : require
+#extension GL_KHR_shader_subgroup_arithmetic : require
 #endif
 #if HAS_MATRIX
 #extension GL_KHR_cooperative_matrix : require
@@ -43,6 +44,9 @@ spirv_execution_mode(capabilities = [4467], 4462, 16);
 #endif
 #if KEEPS_SMALL_HALVES
 spirv_execution_mode(capabilities = [4464], 4459, 16);
+#endif
+#if KEEPS_SMALL_FLOATS
+spirv_execution_mode(capabilities = [4464], 4459, 32);
 #endif
 
 // The last arguments of an atomic on shared memory. Without them it has the device's scope, which may be off.

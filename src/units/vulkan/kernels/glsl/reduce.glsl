@@ -1,4 +1,6 @@
-// A team combines TAPS vectors of terms. The lanes are LANES results if TOTALS is LANES, and else parts of one.
+// A team combines TAPS vectors of terms. A vector has PARTS lanes for each of its TOTALS results.
+#define PARTS (LANES / TOTALS)
+
 void main() {
   SKIP_SPARE_GROUP;
   COUNTER place = min(team_place, PLACES - 1);
@@ -10,13 +12,15 @@ void main() {
     UNROLL(u, UNROLLED) load_terms(place, first + u * TEAM + member, terms[u]);
     UNROLL(u, UNROLLED) {
       int tap = first + u * TEAM + member;
-      UNROLL(i, LANES) lanes[i] = merge(lanes[i], TOTAL(terms[u][i], TOTALS == LANES ? tap : tap * LANES + i), 0);
+      UNROLL(i, LANES) lanes[i] = merge(lanes[i], TOTAL(terms[u][i], tap * PARTS + i % PARTS), 0);
     }
   }
 
   Total totals[TOTALS];
-  UNROLL(i, TOTALS) totals[i] = lanes[i];
-  UNROLL(i, LANES - TOTALS) totals[0] = merge(totals[0], lanes[i + 1], 0);
+  UNROLL(i, TOTALS) {
+    totals[i] = lanes[i * PARTS];
+    UNROLL(j, PARTS - 1) totals[i] = merge(totals[i], lanes[i * PARTS + j + 1], 0);
+  }
   team_merge(totals, 0);
   if (member != 0 || team_place >= PLACES) return;
 

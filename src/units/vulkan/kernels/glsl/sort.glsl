@@ -1,4 +1,4 @@
-// Each thread counts the elements that belong before its own, and writes its index at that rank.
+// Each team counts the elements that belong before its own, and writes its index at that rank.
 bool below(KEY a, KEY b) {
 #if IS_FLOAT
   return a < b || (isnan(b) && !isnan(a));
@@ -8,16 +8,23 @@ bool below(KEY a, KEY b) {
 }
 
 void main() {
-  int element = group * THREADS + thread, line = over(element, LENGTH), own = modulo(element, LENGTH), rank = 0;
-  if (line >= LINES) return;
-  VALUE x[1], y[1];
+  SKIP_SPARE_GROUP;
+  int element = int(min(team_place, PLACES - 1)), line = over(element, LENGTH), own = modulo(element, LENGTH);
+  int rank[1] = {0};
+  ELEMENT x[1], y[UNROLLED][1];
   load(line, own, x);
-  for (int i = 0; i < LENGTH; i++) {
-    load(line, i, y);
-    KEY first = KEY(DESCENDING == 1 ? x[0] : y[0]), second = KEY(DESCENDING == 1 ? y[0] : x[0]);
-    rank += int(i < own ? !below(second, first) : below(first, second));
+  for (int start = member; start < LENGTH; start += TEAM * UNROLLED) {
+    UNROLL(u, UNROLLED) load(line, min(start + u * TEAM, LENGTH - 1), y[u]);
+    UNROLL(u, UNROLLED) {
+      int i = start + u * TEAM;
+      KEY first = KEY(DESCENDING == 1 ? x[0] : y[u][0]), second = KEY(DESCENDING == 1 ? y[u][0] : x[0]);
+      bool is_before = below(first, second), is_after = below(second, first);
+      rank[0] += int(i < own ? !is_after : is_before && i < LENGTH);
+    }
   }
+  team_merge(rank, 0);
+  if (member != 0 || team_place >= PLACES) return;
   ROOT results[1];
-  finish(line, rank, prepare(line, rank), int64_t[](int64_t(own)), results);
-  store(line, rank, results);
+  finish(line, rank[0], prepare(line, rank[0]), int64_t[](int64_t(own)), results);
+  store(line, rank[0], results);
 }

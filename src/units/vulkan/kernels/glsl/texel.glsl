@@ -27,3 +27,19 @@ vec4 for_target(vec4 colour, bool is_encoded) {
   if (is_encoded == (args.tensors[0].y != 0u)) return colour;
   return is_encoded ? from_srgb(colour) : to_srgb(colour);
 }
+
+// Images of plain integers. In the place of the sRGB flag, one's entry holds how many of 32 bits its format lacks.
+uint channel_of(uvec4 texel, int channel) {
+  uvec2 pair = (channel & 2) == 0 ? texel.xy : texel.zw;
+  return (channel & 1) == 0 ? pair.x : pair.y;
+}
+
+int channel_of(ivec4 texel, int channel) { return int(channel_of(uvec4(texel), channel)); }
+
+// Vulkan leaves open what a store makes of a number that does not fit.
+uvec4 for_target(uvec4 texel) { return min(texel, uvec4(0xffffffffu >> args.tensors[0].y)); }
+
+ivec4 for_target(ivec4 texel) {
+  int most = 0x7fffffff >> args.tensors[0].y;
+  return clamp(texel, -most - 1, most);
+}

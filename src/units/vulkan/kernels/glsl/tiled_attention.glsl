@@ -25,11 +25,12 @@ void main() {
     barrier();
     float score = 0.0;
     for (int i = 0; i < KEY_VECTORS; i++) score += dot(queries[query * PITCH + i], block[key * PITCH + i]);
-    score *= SCALE;
 #if HAS_BIAS
     float bias[4];
     load_bias(head, first_query + query, over(first_key + key, 4), bias);
-    score += vec4(bias[0], bias[1], bias[2], bias[3])[key & 3];
+    score = score_of(score, vec4(bias[0], bias[1], bias[2], bias[3])[key & 3]);
+#else
+    score *= SCALE;
 #endif
     scores[query][key] = first_key + key < KEYS ? score : -INFINITY;
     barrier();
@@ -50,9 +51,10 @@ void main() {
   UNROLL(j, SHARE) {
     int vector = key + j * TILE_KEYS;
     if (vector < VALUE_VECTORS) {
-      vec4 x = sums[j] * final_scale(total);
+      float x[4];
+      UNROLL(i, 4) x[i] = average(sums[j][i], total);
       ROOT results[4];
-      finish(head, first_query + query, vector, prepare(head, first_query + query, vector), float[](x.x, x.y, x.z, x.w), results);
+      finish(head, first_query + query, vector, prepare(head, first_query + query, vector), x, results);
       store(head, first_query + query, vector, results);
     }
   }

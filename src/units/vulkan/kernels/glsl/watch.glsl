@@ -15,9 +15,11 @@ float watch_result(inout uint peak, float result, float x, float y, bool exists)
   return result;
 }
 
-// Neighbours fill a line together, which memory takes sooner than a part of one.
+// Neighbours fill a line together, which memory takes sooner than a part of one. Stores to one line wait for each
+// other, so in a large grid a thread first looks whether its cache has the mark.
 void mark(uvec2 marks, int watch, int line) {
-  Write4(marks).at[(watch * MARK_LINES + line) * MARK_LINE_WORDS + int(gl_LocalInvocationIndex % MARK_LINE_WORDS)] = MARK;
+  int word = (watch * MARK_LINES + line) * MARK_LINE_WORDS + int(gl_LocalInvocationIndex % MARK_LINE_WORDS);
+  if (GROUPS < MANY_MARKERS / THREADS || Write4(marks).at[word] != MARK) Write4(marks).at[word] = MARK;
 }
 
 void mark_size(uvec2 marks, int watch, inout uint peak, float least, float end) {

@@ -46,7 +46,7 @@ void weigh(int first_key, float bias[SHARE][8]) {
     int vector = member + j * TEAM;
     read_eight(vector, x[j]);
     UNROLL(i, 8) {
-      x[j][i] = HAS_BIAS == 1 ? x[j][i] * SCALE + bias[j][i] : x[j][i] * SCALE;
+      x[j][i] = HAS_BIAS == 1 ? score_of(x[j][i], bias[j][i]) : x[j][i] * SCALE;
       if (KEYS % TILE_KEYS != 0 && first_key + vector * 8 + i >= KEYS) x[j][i] = -INFINITY;
       block_peak = max(block_peak, x[j][i]);
     }
@@ -124,14 +124,13 @@ void main() {
     coopMatStore(results[j], scores, subgroup_row * SCORE_PITCH + (subgroup_share * RESULT_FRAGMENTS + j) * (MATRIX_N / 4), SCORE_PITCH, BY_ROWS);
   barrier();
   [[unroll]] for (uint distance = 1; distance < TEAM; distance *= 2) total += subgroupShuffleXor(total, distance);
-  float scale = final_scale(total);
   UNROLL(j, DIVIDE_UP(VALUE_WORDS, TEAM)) {
     int vector = member + j * TEAM;
     if (vector < VALUE_WORDS) {
       float x[8];
       ROOT finished[8];
       read_eight(vector, x);
-      UNROLL(i, 8) x[i] *= scale;
+      UNROLL(i, 8) x[i] = average(x[i], total);
       finish(head, first_query + query, vector, prepare(head, first_query + query, vector), x, finished);
       store(head, first_query + query, vector, finished);
     }

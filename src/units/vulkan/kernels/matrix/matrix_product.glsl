@@ -6,9 +6,12 @@ const int RIGHT_START = LEFT_WORDS / LEFT_WIDTH * PITCH(LEFT_WIDTH);
 const int STAGE_WORDS = RIGHT_START + RIGHT_WORDS / RIGHT_WIDTH * PITCH(RIGHT_WIDTH);
 shared uvec4 tiles[LARGER(TERMS * STAGE_WORDS, SUM_WORDS)];
 
-Word next_left[AHEAD][DIVIDE_UP(LEFT_WORDS, THREADS)], next_right[AHEAD][DIVIDE_UP(RIGHT_WORDS, THREADS)];
-int batch, first_row, first_column;
-#define AT(row, vector) batch, first_row + (row), over(first_column, 8) + (vector)
+#ifndef RightWord
+#define RightWord Word
+#define unpacked(word) word
+#endif
+Word next_left[AHEAD][DIVIDE_UP(LEFT_WORDS, THREADS)];
+RightWord next_right[AHEAD][DIVIDE_UP(RIGHT_WORDS, THREADS)];
 
 #define FETCH(load, first, at, along_depth) \
   (along_depth == 1 ? load(batch, first + at.x, stage * (TILE_DEPTH / 8) + at.y) \
@@ -42,20 +45,17 @@ void multiply(const int step) {
 }
 
 void run_stage(const int slot, int stage) {
+  Word right[DIVIDE_UP(RIGHT_WORDS, THREADS)];
+  EACH_WORD(i, RIGHT_WORDS) right[i] = unpacked(next_right[slot][i]);
   barrier();
   STASH_FACTOR(0, 0, next_left[slot], LEFT_WORDS, LEFT_WIDTH)
-  STASH_FACTOR(1, RIGHT_START, next_right[slot], RIGHT_WORDS, RIGHT_WIDTH)
+  STASH_FACTOR(1, RIGHT_START, right, RIGHT_WORDS, RIGHT_WIDTH)
   barrier();
   if (stage + AHEAD < STAGES) fetch(slot, stage + AHEAD);
   if (has_scales) { EACH_STEP(multiply) }
 }
 
 void start() {
-  int rest = over(group, COLUMN_TILES);
-  first_column = modulo(group, COLUMN_TILES) * TILE_COLUMNS;
-  first_row = modulo(rest, ROW_TILES) * TILE_ROWS;
-  batch = over(rest, ROW_TILES);
-
 #define START(slot) if (slot == 0 || slot < STAGES) fetch(slot, slot)
   EACH_SLOT(START)
 }

@@ -1,10 +1,11 @@
 // Products on the matrix unit.
 #include "base/number.h"
-#include "units/vulkan/kernels/matrix_tile.h"
-#include "units/vulkan/kernels/watch.h"
+#include "units/vulkan/kernels/matrix/tile.h"
+#include "units/vulkan/kernels/unroll.h"
 
 extern const char glsl_matrix_sums[], glsl_matrix_product[], glsl_matrix_halo[], glsl_matrix_store[],
-    glsl_matrix_terms[];
+    glsl_matrix_terms[], glsl_matrix_main[], glsl_matrix_rows[], glsl_matrix_patch[], glsl_lane_store[],
+    glsl_ready_weights[], glsl_ready_product[], glsl_ready_halo[];
 
 // The variables of a convolution that is tiled as patches of the image.
 typedef struct patches {
@@ -60,18 +61,19 @@ static void emit_weights(shader *s, const patches *t) {
 static void emit_pixels(shader *s, const patches *t) {
   expr_pool *pool = &s->pool;
   const int64_t *out = s->anchor->shape.dims;
+  int lanes = t->product->result_lanes;
   site pixel = site_origin(s), sites[MAX_LANES];
   pixel.place.at[0] = t->item;
   pixel.place.at[2] = index_within(pool, index_variable(pool, "y", t->height), out[2], &pixel.guard);
   pixel.place.at[3] = index_within(pool, index_variable(pool, "x", t->width), out[3], &pixel.guard);
-  expr *vector = index_variable(pool, "column", t->columns / MAX_LANES);
-  for (int lane = 0; lane < MAX_LANES; lane++) {
+  expr *vector = index_variable(pool, "column", t->columns / lanes);
+  for (int lane = 0; lane < lanes; lane++) {
     sites[lane] = pixel;
-    expr *column = index_within(pool, index_affine(pool, vector, MAX_LANES, lane), t->product->columns,
-                                &sites[lane].guard);
+    expr *column =
+        index_within(pool, index_affine(pool, vector, lanes, lane), t->product->columns, &sites[lane].guard);
     sites[lane].place.at[1] = index_mul_add(pool, t->batch, t->product->columns, column);
   }
-  emit_epilogue(s, "int batch, int item, int y, int x, int column", sites, MAX_LANES);
+  emit_epilogue(s, "int batch, int item, int y, int x, int column", sites, lanes);
 }
 
 static int64_t emit_halo(shader *s, const product_problem *p, const matrix_tile *tile) {
@@ -88,7 +90,7 @@ static int64_t emit_halo(shader *s, const product_problem *p, const matrix_tile 
   t.batch = index_variable(&s->pool, "batch", p->batches);
   t.item = index_variable(&s->pool, "item", out[0]);
   emit_image(s, &t);
-  emit_weights(s, &t);
+  if (!p->is_ready) emit_weights(s, &t);
   emit_pixels(s, &t);
 
   shader_setting(s, "TILE_COLUMNS", e.columns);
@@ -98,9 +100,9 @@ static int64_t emit_halo(shader *s, const product_problem *p, const matrix_tile 
   shader_setting(s, "WINDOW_WIDTH", t.weights->dims[3]);
   shader_setting(s, "STAGE_WIDTH", tile->halo_columns);
   shader_repeat(s, "EACH_TURN", t.weights->dims[3] / tile->halo_columns);
-  shader_size(s, "ITEMS", out[0]);
-  shader_size(s, "Y_TILES", t.height / height);
-  shader_size(s, "X_TILES", t.width / width);
+  walk_axis_tiles(s, "ITEMS", s->step->anchor, 0, 1);
+  walk_axis_tiles(s, "Y_TILES", s->step->anchor, 2, height);
+  walk_axis_tiles(s, "X_TILES", s->step->anchor, 3, width);
   shader_size(s, "COLUMN_TILES", t.columns / e.columns);
   shader_size(s, "SLICES", t.channels / (e.depth * p->packed));
   return p->batches * out[0] * (t.height / height) * (t.width / width) * (t.columns / e.columns);
@@ -110,9 +112,12 @@ static const char *describe(shader *s, const product_problem *p, const matrix_ti
   product_tile e = matrix_tile_extent(s->caps, t);
   const char *form = t->halo_columns ? arena_format(s->memory, "halo %d", t->halo_columns)
                                      : arena_format(s->memory, "%d ahead", t->ahead);
-  return arena_format(s->memory, "%s, tile %dx%dx%d on %dx%dx%d subgroups, %s", product_describe(s, p),
+  return arena_format(s->memory, "%s, tile %dx%dx%d on %dx%dx%d subgroups, %s%s", product_describe(s, p),
                       (int)e.rows, (int)e.columns, (int)e.depth * p->packed, t->subgroups_m, t->subgroups_n,
-                      t->subgroups_k, form);
+                      t->subgroups_k, form,
+                      p->is_ready ? ", ready weights"
+
+                                  : "");
 }
 
 // With its depth counted in pairs, an int8 product has the tiles and the costs of an fp16 one. A fragment
@@ -123,19 +128,13 @@ static product_problem as_halves(shader *s) {
   caps->matrix_m = caps->matrix8_m;
   caps->matrix_n = caps->matrix8_n;
   caps->matrix_k = caps->matrix8_k / packed;
+  caps->lane_layout = 0; // it was measured for floats
   s->caps = caps;
   return product_of_bytes(s, MAX_LANES * packed, packed);
 }
 
-kernel generate_matrix_product(shader *s, variant_choice *variant) {
-  product_problem p = s->anchor->type == TN_TYPE_I32 ? as_halves(s) : product_of(s, MAX_LANES);
-  matrix_tile tiles[MAX_TILES];
-  variant->count = matrix_tiles_for(s, &p, tiles);
-  if (variant->count == 0) return (kernel){0};
-  const matrix_tile *t =
-      &tiles[variant->wanted >= 0 && variant->wanted < variant->count ? variant->wanted : 0];
-
-  define_matrix_shape(s, p.packed);
+static void define_tile(shader *s, const matrix_tile *t) {
+  int round = matrix_tile_store_round(s->caps, t);
   shader_setting(s, "SUBGROUPS_M", t->subgroups_m);
   shader_setting(s, "SUBGROUPS_N", t->subgroups_n);
   shader_setting(s, "SUBGROUPS_K", t->subgroups_k);
@@ -145,17 +144,66 @@ kernel generate_matrix_product(shader *s, variant_choice *variant) {
   shader_setting(s, "AHEAD", t->ahead);
   shader_setting(s, "TERMS", plan_terms(s->step->factors));
   shader_setting(s, "FINDS_SCALES", s->step->factors == PLAN_TWO_HALVES);
-  shader_setting(s, "WATCHED_EXPONENT", WATCH_WEIGHT_EXPONENT);
-  shader_setting_text(s, "NOTE_SUM(x)", watch_spell_notes(s, WATCH_SUMS, (const char *[]){"x"}, 1));
+  shader_setting(s, "STORES_FROM_LANES", t->stores_from_lanes);
+  shader_setting(s, "STORE_ROUND", round);
   shader_repeat(s, "EACH_SLOT", t->ahead);
   shader_repeat(s, "EACH_STEP", (int64_t)t->fragments_k * max_i64(t->halo_columns, 1));
-  shader_repeat(s, "EACH_ROUND", t->fragments_m / matrix_tile_store_round(s->caps, t));
+  shader_repeat(s, "EACH_ROUND", t->fragments_m / round);
+}
 
-  shader_setting(s, "STORE_ROUND", matrix_tile_store_round(s->caps, t));
+static const char *define_lanes(shader *s, const matrix_tile *t) {
+  shader_setting(s, "ROW_VECTORS", t->fragments_n * LANE_SLOTS / matrix_tile_vector(t));
+  shader_setting(s, "LATER_ROWS", t->fragments_m - matrix_tile_store_round(s->caps, t));
+  return lane_layout_define(s);
+}
+
+static void define_ready_weights(shader *s, const product_problem *p, const matrix_tile *t) {
+  int read = 0;
+  while (s->step->reads[read] != s->anchor->operands[1]) read++;
+  const int64_t *window = operand_shape(s, 1)->dims;
+  int64_t taps = t->halo_columns ? window[2] * window[3] : 1;
+  shader_setting_text(s, "WEIGHTS", arena_format(s->memory, "args.tensors[%d]", read + 1));
+  shader_setting(s, "TAPS", taps);
+  shader_setting(s, "HALVES", t->demand.stages > 1 ? 2 : 1);
+  if (t->halo_columns) shader_setting(s, "PATCH_ROWS", t->fragments_m + window[2] - 1);
+  shader_size(s, "COLUMN_FRAGMENTS", divide_up(p->columns, s->caps->matrix_n));
+  shader_size(s, "DEPTH_FRAGMENTS", divide_up(p->depth / taps, s->caps->matrix_k));
+}
+
+kernel generate_matrix_product(shader *s, variant_choice *variant) {
+  static const char *const sums[] = {[FORM_STAGED] = glsl_matrix_product,
+                                     [FORM_HALO] = glsl_matrix_halo,
+
+                                     [FORM_READY] = glsl_ready_product,
+                                     [FORM_READY_HALO] = glsl_ready_halo};
+  product_problem p = s->anchor->type == TN_TYPE_I32 ? as_halves(s) : product_of(s, MAX_LANES);
+  matrix_tile *tiles = ARENA_NEW(s->memory, matrix_tile, MAX_TILES);
+  variant->count = matrix_tiles_for(s, &p, tiles);
+  if (variant->count == 0) return (kernel){0};
+  const matrix_tile *t =
+      &tiles[variant->wanted >= 0 && variant->wanted < variant->count ? variant->wanted : 0];
+
+  p.result_lanes = matrix_tile_vector(t);
+  define_matrix_shape(s, p.packed);
+  define_tile(s, t);
+  shader_setting(s, "VECTOR_LANES", p.result_lanes);
+  shader_setting(s, "READY", p.is_ready);
+  if (p.is_ready) define_ready_weights(s, &p, t);
+  const char *lanes = p.is_ready ? define_lanes(s, t) : "";
   int64_t groups =
       t->halo_columns ? emit_halo(s, &p, t) : product_emit(s, &p, matrix_tile_extent(s->caps, t));
-  const char *templates[] = {glsl_matrix_sums, glsl_matrix_terms,
-                             t->halo_columns ? glsl_matrix_halo : glsl_matrix_product, glsl_matrix_store,
+  const char *templates[] = {glsl_matrix_sums,
+                             lanes,
+                             glsl_matrix_terms,
+                             t->halo_columns ? glsl_matrix_patch : glsl_matrix_rows,
+
+                             p.is_ready ? glsl_ready_weights : "",
+                             unroll_template(s, sums[t->form]),
+                             unroll_template(s, t->stores_from_lanes ? glsl_lane_store : glsl_matrix_store),
+                             glsl_matrix_main,
                              NULL};
-  return shader_finish(s, describe(s, &p, t), matrix_tile_threads(s->caps, t), groups, templates);
+  kernel k = shader_finish(s, describe(s, &p, t), matrix_tile_threads(s->caps, t), groups, templates);
+  k.demand = &t->demand.form;
+  k.demand_count = sizeof t->demand / sizeof *k.demand;
+  return k;
 }

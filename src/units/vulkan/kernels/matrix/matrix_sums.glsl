@@ -18,6 +18,7 @@
 #define Left coopmat<Factor, gl_ScopeSubgroup, MATRIX_M, (MATRIX_K * PACKED), gl_MatrixUseA>
 #define Right coopmat<Factor, gl_ScopeSubgroup, (MATRIX_K * PACKED), MATRIX_N, gl_MatrixUseB>
 #define Sum coopmat<Term, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+#define TIMES(x, y, sum) coopMatMulAdd(x, y, sum)
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 
@@ -42,7 +43,7 @@ int word_at(int line, int k, int width, int along_depth) {
 #define subgroup_n modulo(over(int(gl_SubgroupID), SUBGROUPS_M), SUBGROUPS_N)
 #define subgroup_k (SUBGROUPS_K == 1 ? 0 : over(int(gl_SubgroupID), SUBGROUPS_M * SUBGROUPS_N))
 
-const int ROUND_ROWS = STORE_ROUND * MATRIX_M, SUM_PITCH = TILE_COLUMNS / 4 + 2;
-const int SUM_WORDS = SUBGROUPS_K * SUBGROUPS_M * ROUND_ROWS * SUM_PITCH;
+const int ROUND_ROWS = STORE_ROUND * MATRIX_M, ROUNDS = FRAGMENTS_M / STORE_ROUND, SUM_PITCH = TILE_COLUMNS / 4 + 2;
+const int SUM_WORDS = STORES_FROM_LANES == 1 ? 1 : SUBGROUPS_K * SUBGROUPS_M * ROUND_ROWS * SUM_PITCH;
 Sum sums[FRAGMENTS_M][FRAGMENTS_N];
 #endif

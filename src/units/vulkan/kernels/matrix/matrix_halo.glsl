@@ -1,25 +1,11 @@
-// A convolution with stride 1. The tile is a patch of the image, one fragment wide, which is read once with
-// its halo for a slice of the channels. Each tap of the window is then a shifted view of the patch, and a row
-// of pixels that is loaded as a fragment serves every row of the window.
-const int PATCH_HEIGHT = SUBGROUPS_M * FRAGMENTS_M;
-const int HALO_WIDTH = MATRIX_M + WINDOW_WIDTH - 1, HALO_PIXELS = (PATCH_HEIGHT + WINDOW_HEIGHT - 1) * HALO_WIDTH;
-const int WIDTH = TILE_DEPTH / 8, TURNS = WINDOW_WIDTH / STAGE_WIDTH, STAGE_TAPS = WINDOW_HEIGHT * STAGE_WIDTH;
-const int IMAGE_WORDS = HALO_PIXELS * WIDTH, WEIGHT_WORDS = STAGE_TAPS * TILE_COLUMNS * WIDTH;
+// A patch and a stage's weights both pass through shared memory.
+const int TURNS = WINDOW_WIDTH / STAGE_WIDTH, STAGE_TAPS = WINDOW_HEIGHT * STAGE_WIDTH, WEIGHT_WORDS = STAGE_TAPS * TILE_COLUMNS * WIDTH;
 const int WEIGHT_START = HALO_PIXELS * PITCH(WIDTH);
 const int TAP_LINES = RIGHT_ALONG_DEPTH == 1 ? TILE_COLUMNS : TILE_DEPTH, TAP_WIDTH = TILE_COLUMNS * WIDTH / TAP_LINES;
 const int STAGE_WORDS = WEIGHT_START + STAGE_TAPS * TAP_LINES * PITCH(TAP_WIDTH);
 shared uvec4 tiles[LARGER(TERMS * STAGE_WORDS, SUM_WORDS)];
 
-Word next_image[DIVIDE_UP(IMAGE_WORDS, THREADS)], next_weights[DIVIDE_UP(WEIGHT_WORDS, THREADS)];
-int batch, item, first_y, first_x, first_column;
-#define AT(row, vector) batch, item, first_y + over(row, MATRIX_M), first_x + modulo(row, MATRIX_M), over(first_column, 8) + (vector)
-
-void fetch_image(int slice) {
-  EACH_WORD(i, IMAGE_WORDS) {
-    ivec2 at = spot(i, WIDTH);
-    next_image[i] = load_image(batch, item, first_y + over(at.x, HALO_WIDTH), first_x + modulo(at.x, HALO_WIDTH), slice * WIDTH + at.y);
-  }
-}
+Word next_weights[DIVIDE_UP(WEIGHT_WORDS, THREADS)];
 
 void fetch_weights(int slice, int turn) {
   EACH_WORD(i, WEIGHT_WORDS) {
@@ -62,15 +48,6 @@ void run_stage(int slice, const int turn) {
 }
 
 void start() {
-  int rest = over(group, COLUMN_TILES);
-  first_column = modulo(group, COLUMN_TILES) * TILE_COLUMNS;
-  first_x = modulo(rest, X_TILES) * MATRIX_M;
-  rest = over(rest, X_TILES);
-  first_y = modulo(rest, Y_TILES) * PATCH_HEIGHT;
-  rest = over(rest, Y_TILES);
-  item = modulo(rest, ITEMS);
-  batch = over(rest, ITEMS);
-
   fetch_image(0);
   fetch_weights(0, 0);
 }

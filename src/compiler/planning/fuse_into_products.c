@@ -1,0 +1,110 @@
+// What a product computes as it loads, although it reads each element many times. Packed weights would take
+// too much memory otherwise. And a product of few rows is so short that a step ahead of it costs more than
+// the work of each of its workgroups on the rows.
+#include "compiler/planning/fusion.h"
+#include "compiler/rewrite/rewrite.h"
+#include "ir/analysis/packed.h"
+#include "plan/traits.h"
+
+// Between a normalisation and its products: a gain and a shift, and the casts and reshapes among them.
+#define MOST_LINKS 8
+#define MOST_TABLES 2
+
+// Enough for a rotation.
+#define MOST_SMALL_NODES 24
+
+static bool is_free(const fusion *f, ir_value v) { return f->values[v].needed && !f->values[v].stored; }
+
+static void mark_unpacking(fusion *f, ir_value v) {
+  const ir_node *node = ir_at(f->graph, v);
+  if (node->is_constant || f->values[v].is_in_load) return;
+  f->values[v].is_in_load = true;
+  for (int i = 0; i < node->operand_count; i++) mark_unpacking(f, node->operands[i]);
+}
+
+static bool is_row_product(const fusion *f, const ir_node *node) {
+  return node->op == IR_MATMUL && runs_as_few_rows(f->compilation, node);
+}
+
+// True if nothing reads `v` but such products, through maps with constants that leave its rows in place.
+static bool ends_in_row_products(const fusion *f, ir_value v, int links, int tables) {
+  const ir_graph *g = f->graph;
+  if (!is_free(f, v) || links < 0 || tables < 0) return false;
+  const plan_values *users = &f->values[v].users;
+  for (size_t i = 0; i < users->count; i++) {
+    ir_value user = users->items[i];
+    const ir_node *node = ir_at(g, user);
+    // A loop's shader has no such kernel.
+    if (node->scope != 0) return false;
+    if (is_row_product(f, node)) continue;
+    if ((node->op != IR_MAP && node->op != IR_RESHAPE) || ir_elements(g, user) != ir_elements(g, v) ||
+        ir_dim(g, user, -1) != ir_dim(g, v, -1))
+      return false;
+    int constants = 0;
+    for (int k = 0; k < node->operand_count; k++) constants += ir_at(g, node->operands[k])->is_constant;
+    if (constants + 1 != node->operand_count || !ends_in_row_products(f, user, links - 1, tables - constants))
+      return false;
+  }
+  return true;
+}
+
+static void mark_up_to_products(fusion *f, ir_value v) {
+  if (ir_at(f->graph, v)->op == IR_MATMUL) return;
+  f->values[v].is_in_load = true;
+  for (size_t i = 0; i < f->values[v].users.count; i++) mark_up_to_products(f, f->values[v].users.items[i]);
+}
+
+static bool normalises_rows(const ir_node *node) {
+  return node->op == IR_NORMALIZE && node->normalize.axes == (ir_axes)1 << (node->shape.rank - 1) &&
+         node->type != TN_TYPE_F64;
+}
+
+void fuse_into_products(fusion *f) {
+  const ir_graph *g = f->graph;
+  for (ir_value v = 1; v < g->nodes.count; v++) {
+    const ir_node *node = ir_at(g, v);
+    if (!f->values[v].needed || node->is_constant) continue;
+    if (node->op == IR_MATMUL && packed_weights_are_kept(g, node->operands[1], &(packed_weights){0}))
+      mark_unpacking(f, node->operands[1]);
+    if (f->compilation->options->no_fusion || !normalises_rows(node) ||
+        !ends_in_row_products(f, v, MOST_LINKS, MOST_TABLES))
+      continue;
+    mark_up_to_products(f, v);
+    // So the load has few reads.
+    ir_value x = ir_skip_reshape(g, node->operands[0]);
+    f->values[match_float_cast(g, x) ? ir_at(g, x)->operands[0] : x].stored = true;
+  }
+}
+
+int fuse_extra_reads(const fusion *f, const ir_node *anchor) {
+  if (anchor->op != IR_MATMUL) return 0;
+  return f->values[anchor->operands[0]].is_in_load * (MOST_TABLES + 1) +
+         f->values[anchor->operands[1]].is_in_load * 2;
+}
+
+// What is broadcast to it, such as a token's angles, serves other layers too.
+static void mark_small(fusion *f, ir_value v, int *nodes_left) {
+  const ir_node *node = ir_at(f->graph, v);
+  fusion_value *value = &f->values[v];
+  if (!is_free(f, v) || value->is_small || node->is_constant || node->op == IR_GATHER || --*nodes_left < 0)
+    return;
+  value->is_small = true;
+  for (int i = 0; i < node->operand_count; i++)
+    if (node->op != IR_MAP || ir_elements(f->graph, node->operands[i]) == ir_elements(f->graph, v))
+      mark_small(f, node->operands[i], nodes_left);
+}
+
+void fuse_into_attention(fusion *f) {
+  const ir_graph *g = f->graph;
+  for (ir_value v = 1; v < g->nodes.count && !f->compilation->options->no_fusion; v++) {
+    const ir_node *node = ir_at(g, v);
+    if (!f->values[v].needed || node->op != IR_ATTENTION || !runs_as_few_rows(f->compilation, node) ||
+        !ends_in_fresh_key(g, node->operands[1]))
+      continue;
+    for (int i = 0; i < 3; i++) {
+      ir_value x = node->operands[i];
+      if (i > 0 && !ends_in_fresh_key(g, x)) continue;
+      mark_small(f, i ? ir_at(g, x)->operands[1] : x, &(int){MOST_SMALL_NODES});
+    }
+  }
+}

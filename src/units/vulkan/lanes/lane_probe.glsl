@@ -1,0 +1,29 @@
+// Loads a matrix of its own places for each use, and writes out what each lane got.
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+layout(local_size_x = SUBGROUP) in;
+layout(buffer_reference, std430, buffer_reference_align = 4) buffer Places { uint at[]; };
+layout(push_constant) uniform Arguments { Places places; };
+shared uvec4 halves[SUBGROUP], floats[2 * SUBGROUP];
+
+#define PROBE(number, type, use, source, words) { \
+    coopmat<type, gl_ScopeSubgroup, SIDE, SIDE, use> fragment; \
+    coopMatLoad(fragment, source, 0, words, gl_CooperativeMatrixLayoutRowMajor); \
+    if (fragment.length() == 8) \
+      for (int i = 0; i < 8; i++) places.at[(number * SUBGROUP + lane) * 8 + i] = uint(fragment[i]); \
+  }
+
+void main() {
+  uint lane = gl_SubgroupInvocationID;
+  vec4 low = float(lane * 8) + vec4(0, 1, 2, 3), high = low + 4.0;
+  halves[lane] = uvec4(packHalf2x16(low.xy), packHalf2x16(low.zw), packHalf2x16(high.xy), packHalf2x16(high.zw));
+  floats[2 * lane] = floatBitsToUint(low);
+  floats[2 * lane + 1] = floatBitsToUint(high);
+  barrier();
+  PROBE(0, float16_t, gl_MatrixUseA, halves, SIDE / 8)
+  PROBE(1, float16_t, gl_MatrixUseB, halves, SIDE / 8)
+  PROBE(2, float, gl_MatrixUseAccumulator, floats, SIDE / 4)
+}
