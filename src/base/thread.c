@@ -301,22 +301,32 @@ void parallel_for(thread_pool *pool, int64_t count, int64_t grain,
   pool->busy = false;
 }
 
-static uint32_t own_process;
+typedef struct process_state {
+  uint32_t id;
+  mutex lock;
+} process_state;
 
-static void read_process(void) { own_process = (uint32_t)getpid(); }
+static process_state process;
+
+static void start_process(void) {
+  process = (process_state){(uint32_t)getpid(), {PTHREAD_MUTEX_INITIALIZER}};
+}
 
 static void follow_forks(void) {
-  read_process();
+  start_process();
 #if !defined(_WIN32)
-  pthread_atfork(NULL, NULL, read_process);
+  pthread_atfork(NULL, NULL, start_process);
 #endif
 }
 
-uint32_t process_id(void) {
+static process_state *own_process(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, follow_forks);
-  return own_process;
+  return &process;
 }
+
+uint32_t process_id(void) { return own_process()->id; }
+mutex *process_lock(void) { return &own_process()->lock; }
 
 double clock_seconds(void) {
   struct timespec now;

@@ -9,6 +9,8 @@ tn_status mutex_create(mutex **lock);
 void mutex_destroy(mutex *lock); // takes NULL
 void mutex_lock(mutex *lock);
 void mutex_unlock(mutex *lock);
+// The one lock of the whole process, for libraries whose own state has none. A fork's child finds it free.
+mutex *process_lock(void);
 
 typedef struct condition_variable condition_variable;
 

@@ -52,6 +52,62 @@ static void an_import_uses_only_the_declared_features(void **state) {
   REFUSED(tn_device_import_vulkan(&desc, &device), "no `features`");
 }
 
+typedef struct turn {
+  void (*step)(struct turn *);
+  tn_device *device;
+  tn_tensor *tensor;
+  tn_status status;
+  atomic_bool is_done;
+} turn;
+
+static void list_devices(turn *t) {
+  tn_device_list *list;
+  t->status = tn_device_list_create(&list);
+  tn_device_list_release(list);
+}
+
+static void open_device(turn *t) { t->status = tn_device_create(NULL, &t->device); }
+
+static void import_device(turn *t) {
+  tn_vulkan_desc desc = lend_gpu_device();
+  t->status = tn_device_import_vulkan(&desc, &t->device);
+}
+
+static void name_a_buffer(turn *t) {
+  t->status = tn_tensor_create(t->device, TN_DESC(tn_tensor_desc, .type = TN_TYPE_F32, .shape = {1, {4}}),
+                               &t->tensor);
+  tn_tensor_release(t->tensor);
+}
+
+static void close_device(turn *t) { tn_device_release(t->device); }
+
+static void take_turn(void *context) {
+  turn *t = context;
+  t->step(t);
+  t->is_done = true;
+}
+
+// The loader frees a device while other threads walk its list of them, which crashes too seldom to test.
+static void threads_take_turns_at_the_loader(void **state) {
+  (void)state;
+  void (*const steps[])(turn *) = {list_devices,  open_device,   close_device,
+                                   import_device, name_a_buffer, close_device};
+  turn t = {0};
+  for (size_t i = 0; i < COUNT_OF(steps); i++) {
+    thread_handle *other;
+    t.step = steps[i];
+    t.is_done = false;
+    mutex_lock(process_lock());
+    OK(thread_start(take_turn, &t, &other));
+    sleep_seconds(0.2);
+    bool has_waited = !t.is_done;
+    mutex_unlock(process_lock());
+    thread_join(other);
+    OK(t.status);
+    assert_true(has_waited);
+  }
+}
+
 static void count_lock(void *user) { ((atomic_int *)user)[0]++; }
 static void count_unlock(void *user) { ((atomic_int *)user)[1]++; }
 
@@ -148,6 +204,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_list_ends_with_the_cpu_device),
       cmocka_unit_test(an_import_uses_only_the_declared_features),
+      cmocka_unit_test(threads_take_turns_at_the_loader),
       cmocka_unit_test(an_imported_queue_is_used_under_its_lock),
       cmocka_unit_test(destroying_a_device_frees_its_children),
       cmocka_unit_test(a_message_that_no_callback_takes_fails_the_next_wait),

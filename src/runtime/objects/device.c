@@ -107,10 +107,12 @@ tn_status tn_device_list_create(tn_device_list **list) {
   tn_device_list *made = object_create(sizeof *made, clear_list, NULL);
   if (!made) return TN_ERROR_MEMORY;
   vulkan_instance instance = {0};
+  mutex_lock(process_lock());
   tn_status status = vulkan_instance_create(&instance, false);
   if (status == TN_OK) status = vulkan_physical_enumerate(&instance, hide, &made->vulkan);
   if (status != TN_OK) strncat(made->note, tn_last_error(), sizeof made->note - 1);
   vulkan_instance_close(&instance);
+  mutex_unlock(process_lock());
   if (status == TN_ERROR_MEMORY) return OBJECT_FINISH(status, made, list);
   for (uint32_t i = 0; i <= made->vulkan.count; i++)
     made->infos[i] = describe(i < made->vulkan.count ? &made->vulkan.items[i] : NULL, i);

@@ -145,8 +145,10 @@ static void discard(vulkan_device **device) {
 tn_status vulkan_device_create(const tn_device_desc *options, vulkan_device **device) {
   TRY(vulkan_check_process());
   tn_status status = allocate_device(options, device);
+  mutex_lock(process_lock());
   if (status == TN_OK) status = choose_physical(*device, options);
   if (status == TN_OK && (*device)->physical.handle) status = create_logical_device(*device);
+  mutex_unlock(process_lock());
   if (status != TN_OK || !(*device)->handle) discard(device);
   return status;
 }
@@ -170,7 +172,9 @@ static tn_status borrow_device(vulkan_device *device, const tn_vulkan_desc *desc
 tn_status vulkan_device_import(const tn_vulkan_desc *desc, const tn_device_desc *options,
                                vulkan_device **device) {
   tn_status status = allocate_device(options, device);
+  mutex_lock(process_lock());
   if (status == TN_OK) status = borrow_device(*device, desc, options->hide);
+  mutex_unlock(process_lock());
   if (status != TN_OK) discard(device);
   return status;
 }
@@ -192,8 +196,10 @@ void vulkan_device_close(vulkan_device *device) {
       (void)vulkan_timeline_wait(device, (vulkan_point){lane->progress.semaphore, lane->submits}, TN_FOREVER);
   while (device->objects) vulkan_object_destroy(device, device->objects);
   vulkan_memory_close(device);
+  mutex_lock(process_lock());
   if (device->is_owned) device->vk.DestroyDevice(device->handle, NULL);
   vulkan_instance_close(&device->instance);
+  mutex_unlock(process_lock());
 }
 
 void vulkan_device_free(vulkan_device *device) {

@@ -33,7 +33,9 @@ void vulkan_name_object(vulkan_device *device, const vulkan_object *object, cons
                                         .objectType = object->type,
                                         .objectHandle = (uint64_t)object->buffer,
                                         .pObjectName = name};
+  mutex_lock(process_lock());
   (void)device->instance.vk.SetDebugUtilsObjectNameEXT(device->handle, &info);
+  mutex_unlock(process_lock());
 }
 
 void vulkan_label_begin(const vulkan_device *device, VkCommandBuffer buffer, const char *label) {

@@ -1,4 +1,8 @@
 // A Vulkan instance, Tenon's or the application's, and what its validation layer says.
+//
+// The loader walks one list of all the process's devices while another thread may free them, and NVIDIA's
+// driver crashes if two threads start it. So instances and devices are opened, listed and closed, and their
+// objects are named, under `process_lock`.
 #pragma once
 
 #include "units/vulkan/api.h"
