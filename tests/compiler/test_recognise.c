@@ -50,8 +50,8 @@ static ir_value over_another_sum(ir_graph *g, ir_value x) {
 }
 
 static void softmax_is_found(ir_graph *g) {
-  ASSERT_RECOGNISED(g, IR_SOFTMAX, 1, bare_softmax, safe_softmax, softmax_by_inverse, log_softmax);
-  ASSERT_RECOGNISED(g, IR_SOFTMAX, 0, over_another_sum);
+  ASSERT_RECOGNISED(g, IR_SOFTMAX, 1, safe_softmax, softmax_by_inverse, log_softmax);
+  ASSERT_RECOGNISED(g, IR_SOFTMAX, 0, bare_softmax, over_another_sum);
 }
 
 static ir_value layer_norm(ir_graph *g, ir_value x) {

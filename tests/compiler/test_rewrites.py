@@ -70,6 +70,14 @@ def test_a_select_hides_whatever_the_unfilled_keys_of_a_cache_hold(run, masks, f
     check(run, Text(ATTENTION.format(masks), q=noise(2, 3, 4, scale=1), k=keys, v=noise(2, 8, 6), fill=fill, **given))
 
 
+def test_a_softmax_that_keeps_its_maximum_overflows_as_written(run):
+    x = floats(1, 2, 3, 100, 1, 2, -200, -300, -400).reshape(3, 3)
+    case = Text("e = Exp(x) s = ReduceSum(e, last) y = Div(e, s)", {"last": np.int64([1])}, x=x)
+    expected = case.on_onnx_runtime()
+    assert np.isnan(expected[0]).sum() == 4
+    assert_same(run(case.model, case.inputs), expected)
+
+
 def test_a_fill_outweighs_scores_that_are_below_it(run):
     q, k = np.full((1, 2, 4), 60, np.float32), noise(1, 3, 4, scale=1) - 60
     text = ATTENTION.format("m = Where(seen, s, fill)")

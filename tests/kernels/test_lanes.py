@@ -82,6 +82,28 @@ def test_attention_passes_over_only_what_is_hidden(lanes, fill):
     check(Text(text, {"seen": seen}, q=q, k=k, v=v, fill=float(fill)), lanes, expected, 2.0**-10, "in registers")
 
 
+@pytest.mark.parametrize("variant", [0, 7, 15])
+@pytest.mark.parametrize(("spoiled", "number"), [("k", np.nan), ("v", np.nan), ("v", -np.inf)])
+def test_what_an_added_mask_hides_spoils_the_rows_as_in_the_model(lanes, monkeypatch, variant, spoiled, number):
+    inputs = {name: halves(2, 300, 24, seed=seed) for seed, name in enumerate("qkv")}
+    inputs[spoiled][0, 283, 21] = number
+    mask = np.where(np.tri(300), 0, -np.inf).astype(np.float32)
+    with np.errstate(invalid="ignore"):
+        scores = inputs["q"].astype(np.float64) @ inputs["k"].swapaxes(1, 2) + mask
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        expected = weights / weights.sum(-1, keepdims=True) @ inputs["v"]
+    assert np.isnan(expected[0, :283, 21]).all()
+    monkeypatch.setenv("TENON_VARIANT", str(variant))
+    text = "t = Transpose<perm=[0,2,1]>(k) s = MatMul(q, t) m = Add(s, mask) p = Softmax(m) y = MatMul(p, v)"
+    case = Text(text, {"mask": mask}, **inputs)
+    pipeline = load(case, lanes)
+    assert "in registers" in pipeline.explain(case.inputs).steps[-1].kernel
+    (found,) = run_guarded(pipeline, list(inputs.values()))
+    assert np.isnan(found[0, :283, 21]).all()
+    assert np.array_equal(np.isfinite(found), np.isfinite(expected))
+    assert error_of(found[1], expected[1]) <= 2.0**-10
+
+
 def test_the_layout_can_be_hidden(devices):
     a, w = halves(24, 40), halves(40, 24, seed=1)
     plain = devices.get(hide="lanes")

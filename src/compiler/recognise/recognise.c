@@ -10,19 +10,19 @@ static int reduced_axis(const ir_graph *g, ir_value v, ir_combine combine, ir_va
   return -1;
 }
 
-// `sum` must add up exp(shifted). The kernel always takes the largest off first, so a spelling that does
-// not gets the right number where its exponentials would have overflowed.
+// `sum` must add up exp(shifted). The kernel takes the largest off first, so the spelling must too: without
+// that its exponentials may overflow, and the kernel's would not.
 static ir_value softmax_of(rewriter *r, ir_value shifted, ir_value sum, bool logarithm) {
   ir_graph *g = r->graph;
   ir_value powers = ir_at(g, sum)->operands[0];
   int axis = reduced_axis(g, sum, IR_COMBINE_SUM, powers);
   if (axis < 0 || !match_map(g, powers, IR_EXP) || ir_at(g, powers)->operands[0] != shifted) return IR_NONE;
-  rewrite_absorb(r, powers);
-  rewrite_absorb(r, sum);
   const ir_node *difference = match_map(g, shifted, IR_SUB);
   if (!difference ||
       reduced_axis(g, difference->operands[1], IR_COMBINE_MAX, difference->operands[0]) != axis)
-    return ir_softmax(g, shifted, axis, logarithm);
+    return IR_NONE;
+  rewrite_absorb(r, powers);
+  rewrite_absorb(r, sum);
   rewrite_absorb(r, shifted);
   return ir_softmax(g, difference->operands[0], axis, logarithm);
 }

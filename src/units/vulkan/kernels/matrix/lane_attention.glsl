@@ -53,7 +53,17 @@ void fetch_bias(int first_key) {
 #endif
 }
 
-// No product of fp16 factors lifts a score with such a bias to where it weighs anything beside an ordinary peak.
+// Not 0 if a number that this lane sees of the subgroup's keys, or values, is not finite: its exponent then carries.
+uint specials_among(int start, const int width) {
+  const int words = KEY_FRAGMENTS * MATRIX_N * width;
+  uvec4 carries = uvec4(0);
+  for (int i = int(gl_SubgroupInvocationID); i < words; i += LINE_LANES * SLOT_LANES)
+    carries |= (tiles[start + (own_key + over(i, width)) * PITCH(width) + modulo(i, width)] & 0x7C007C00u) + 0x04000400u;
+  return (carries.x | carries.y | carries.z | carries.w) & 0x80008000u;
+}
+
+// No product of finite fp16 factors lifts a score with such a bias to where it weighs anything beside an ordinary peak.
+// One that is not finite spoils the row even so, and so does such a value.
 bool is_hidden() {
 #if HAS_BIAS
   bool hidden = true;
@@ -61,7 +71,8 @@ bool is_hidden() {
     hidden = all(bvec2(hidden, peaks[m][h] > REPLACING_BIAS / 16.0));
     EACH(j, KEY_FRAGMENTS) UNROLL(n, SLOTS) hidden = all(bvec2(hidden, bias[m][h][j][n] <= REPLACING_BIAS));
   }
-  return subgroupMin(int(hidden)) == 1 && abs(SCALE) <= 1024.0;
+  if (subgroupMin(int(hidden)) == 0 || abs(SCALE) > 1024.0) return false;
+  return subgroupOr(specials_among(VALUE_START, VALUE_WORDS) | (BIAS_REPLACES == 1 ? 0u : specials_among(0, KEY_WORDS))) == 0u;
 #else
   return false;
 #endif
