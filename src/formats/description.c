@@ -3,7 +3,7 @@
 #include "plan/plan.h"
 #include "runtime/objects/device.h"
 #include "units/vulkan/kernels/matrix/lane_layout.h"
-#include "units/vulkan/lanes/probe.h"
+#include "units/vulkan/probes/lanes.h"
 
 #include <inttypes.h>
 #include <jansson.h>

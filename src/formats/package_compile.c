@@ -3,7 +3,7 @@
 #include "formats/description.h"
 #include "formats/package.h"
 #include "runtime/compile/compile.h"
-#include "units/vulkan/lanes/probe.h"
+#include "units/vulkan/probes/lanes.h"
 #include "units/vulkan/spirv.h"
 
 hash128 package_target_key(const tn_device *device) {

@@ -10,7 +10,7 @@
 #include "runtime/pipeline/pipeline.h"
 #include "runtime/pipeline/profiles.h"
 #include "units/cpu/portable/cpu.h"
-#include "units/vulkan/lanes/probe.h"
+#include "units/vulkan/probes/lanes.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,11 +2,13 @@
 // and then makes and imports a device as an application would, with the validation layer underneath.
 #include "hooks.h"
 
+#include "base/system.h"
 #include "units/vulkan/shader.h"
 #include "units/vulkan/spirv/module.h"
 
 #include <string.h>
 #include <tenon/build.h>
+#include <tenon/explain.h>
 
 #define STORES_ANY_FORMAT VK_FORMAT_FEATURE_2_STORAGE_WRITE_WITHOUT_FORMAT_BIT_KHR
 
@@ -17,12 +19,15 @@ typedef struct disguise {
   const char *added_extension, *hidden_extension;
   VkFormatFeatureFlags2KHR hidden_format_features;
   uint32_t matrix_shapes[4][3];
+  double trip_seconds[2]; // of the probes that time the shader cores and the matrix unit
 } disguise;
 
 static disguise driver;
 static struct {
   int barriers, barriers_for_uniforms;
   uint64_t waited_for;
+  int shaders;
+  uint32_t trips;
 } seen;
 
 static VkResult EnumerateDeviceExtensionProperties(VkPhysicalDevice physical, const char *layer,
@@ -90,14 +95,32 @@ static void CmdPipelineBarrier(VkCommandBuffer buffer, VkPipelineStageFlags from
                            images);
 }
 
+static VkResult CreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo *info,
+                                   const VkAllocationCallbacks *allocator, VkShaderModule *module) {
+  seen.shaders++;
+  return REAL(CreateShaderModule)(device, info, allocator, module);
+}
+
+// A probe makes one trip, and its submit sleeps for the others.
+static void CmdPushConstants(VkCommandBuffer buffer, VkPipelineLayout layout, VkShaderStageFlags stages,
+                             uint32_t offset, uint32_t bytes, const void *values) {
+  uint32_t words[32];
+  memcpy(words, values, bytes);
+  if (driver.trip_seconds[0] > 0) seen.trips = words[2], words[2] = 1;
+  REAL(CmdPushConstants)(buffer, layout, stages, offset, bytes, words);
+}
+
 static VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *submits, VkFence fence) {
   const VkTimelineSemaphoreSubmitInfo *values = submits->pNext;
+  if (seen.trips) sleep_seconds(seen.trips * driver.trip_seconds[seen.shaders % 2 == 0]);
   if (values->waitSemaphoreValueCount) seen.waited_for = values->pWaitSemaphoreValues[0];
   return REAL(QueueSubmit)(queue, count, submits, fence);
 }
 
 static tn_vulkan_desc describe(disguise wanted) {
   static const hook hooks[] = {HOOK(CmdPipelineBarrier),
+                               HOOK(CmdPushConstants),
+                               HOOK(CreateShaderModule),
                                HOOK(EnumerateDeviceExtensionProperties),
                                HOOK(GetPhysicalDeviceFeatures2),
                                HOOK(GetPhysicalDeviceFormatProperties2),
@@ -210,6 +233,28 @@ static void subgroups_are_large_enough_to_fill_the_least_workgroup(void **state)
   tn_device_release(device);
 }
 
+static void vary_subgroups(void *structure, VkStructureType type) {
+  VkPhysicalDeviceSubgroupSizeControlPropertiesEXT *sizes = structure;
+  if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT)
+    *sizes = (VkPhysicalDeviceSubgroupSizeControlPropertiesEXT){type, sizes->pNext, 4, 32, 256, 0};
+}
+
+static void act_as_moltenvk_on_apple(void *structure, VkStructureType type) {
+  vary_subgroups(structure, type);
+  if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2)
+    ((VkPhysicalDeviceProperties2 *)structure)->properties.vendorID = 0x106B;
+}
+
+static void subgroups_that_cannot_be_pinned_are_used_only_on_apples_gpus(void **state) {
+  (void)state;
+  for (int is_apple = 0; is_apple < 2; is_apple++) {
+    tn_device *device = import((disguise){is_apple ? act_as_moltenvk_on_apple : vary_subgroups});
+    assert_int_equal(tn_device_get_info(device)->subgroup_size, is_apple ? 32 : 0);
+    assert_false(device->vulkan->physical.pins_subgroup_size);
+    tn_device_release(device);
+  }
+}
+
 static void matrix_shapes_that_the_kernels_cannot_tile_are_passed_over(void **state) {
   (void)state;
   tn_device *device = import((disguise){.matrix_shapes = {{4, 16, 16}, {64, 64, 16}, {8, 24, 8}}});
@@ -237,6 +282,57 @@ static void matrices_that_compute_shaders_lack_are_passed_over(void **state) {
   tn_device *device = import((disguise){keep_matrices_to_fragments});
   assert_false(tn_device_get_info(device)->units & TN_UNIT_MATRIX);
   tn_device_release(device);
+}
+
+static void act_as_hardware(void *structure, VkStructureType type) {
+  if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2)
+    ((VkPhysicalDeviceProperties2 *)structure)->properties.deviceType =
+        VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+}
+
+// Gives the product's unit, and counts the submits of its compile.
+static tn_unit place_product(tn_device *device, tn_compile_desc *desc, uint64_t *submits) {
+  tn_graph *g;
+  tn_pipeline *pipeline;
+  tn_plan *plan;
+  OK(tn_graph_create(&g));
+  tn_value x = tn_input(g, "x", TN_TYPE_F16, TN_SHAPE(32, 32));
+  tn_output(g, "y", tn_matmul(g, x, x));
+  uint64_t before = tn_device_counter(device, TN_COUNTER_SUBMITS);
+  OK(tn_compile(device, g, desc, &pipeline));
+  *submits = tn_device_counter(device, TN_COUNTER_SUBMITS) - before;
+  OK(tn_explain(pipeline, NULL, &plan));
+  tn_unit unit = tn_plan_step(plan, 0)->unit;
+  tn_plan_release(plan);
+  tn_pipeline_release(pipeline);
+  tn_graph_release(g);
+  return unit;
+}
+
+static void a_matrix_unit_is_timed_once_and_left_if_it_is_slow(void **state) {
+  (void)state;
+  if (!(tn_device_get_info(gpu_device)->units & TN_UNIT_MATRIX)) skip();
+  for (int is_slow = 0; is_slow < 2; is_slow++) {
+    tn_vulkan_desc desc =
+        describe((disguise){act_as_hardware, .trip_seconds = {2e-6, is_slow ? 3e-3 : 2e-6}});
+    desc.options = TN_DESC(tn_device_desc, .cache_dir = "", .hide = TN_HIDE_LANES);
+    tn_device *device;
+    uint64_t submits;
+    OK(tn_device_import_vulkan(&desc, &device));
+    assert_int_equal(
+        place_product(device, TN_DESC(tn_compile_desc, .placement = TN_PLACEMENT_ESTIMATE), &submits),
+        TN_UNIT_MATRIX);
+    assert_int_equal(submits, 0);
+    seen.shaders = 0;
+    for (int is_known = 0; is_known < 2; is_known++) {
+      assert_int_equal(place_product(device, NULL, &submits), is_slow ? TN_UNIT_GPU : TN_UNIT_MATRIX);
+      assert_int_equal(submits == 0, is_known);
+    }
+    tn_compile_desc *pinned =
+        TN_DESC(tn_compile_desc, .pins = &(tn_pin){"*", TN_UNIT_MATRIX}, .pin_count = 1);
+    assert_int_equal(place_product(device, pinned, &submits), TN_UNIT_MATRIX);
+    tn_device_release(device);
+  }
 }
 
 // Some GPUs have a cache for uniforms alone. The kernel need not be the first dispatch after its barrier.
@@ -330,8 +426,10 @@ int main(void) {
       cmocka_unit_test(an_event_rises_by_steps_that_the_device_allows),
       cmocka_unit_test(a_format_that_glsl_lacks_is_stored_only_if_the_device_says_so),
       cmocka_unit_test(subgroups_are_large_enough_to_fill_the_least_workgroup),
+      cmocka_unit_test(subgroups_that_cannot_be_pinned_are_used_only_on_apples_gpus),
       cmocka_unit_test(matrix_shapes_that_the_kernels_cannot_tile_are_passed_over),
       cmocka_unit_test(matrices_that_compute_shaders_lack_are_passed_over),
+      cmocka_unit_test(a_matrix_unit_is_timed_once_and_left_if_it_is_slow),
       cmocka_unit_test(every_barrier_covers_the_uniforms_of_a_kernel),
       cmocka_unit_test(shaders_do_without_the_scope_of_the_device),
       cmocka_unit_test(halves_round_to_nearest_by_the_mode_or_by_hand),

@@ -6,7 +6,8 @@
 #include "runtime/execute/runner.h"
 #include "runtime/pipeline/ranges.h"
 #include "runtime/placement/placement.h"
-#include "units/vulkan/lanes/probe.h"
+#include "units/vulkan/probes/lanes.h"
+#include "units/vulkan/probes/rate.h"
 
 #define DEFAULT_CACHE_CAPACITY 64
 
@@ -44,6 +45,14 @@ static tn_status copy_fp32_layers(tn_pipeline *pipeline, const tn_compile_desc *
   return TN_OK;
 }
 
+// The other ways of placement time nothing, or each product. A software driver has no faster way to offer.
+static tn_status judge_matrix_unit(tn_pipeline *pipeline) {
+  steering *asked = &pipeline->steering;
+  bool has_choice = (asked->allowed & DEVICE_UNITS) == DEVICE_UNITS && !pipeline->is_described;
+  if (!has_choice || asked->mode != TN_PLACEMENT_AUTO || pipeline->caps.software) return TN_OK;
+  return vulkan_matrix_is_slow(pipeline->base.device->vulkan, &asked->matrix_is_slow);
+}
+
 static tn_status take_options(tn_pipeline *pipeline, const tn_compile_desc *desc) {
   const tn_device *device = pipeline->base.device;
   if ((unsigned)desc->precision > TN_PRECISION_INT8)
@@ -68,6 +77,7 @@ static tn_status take_options(tn_pipeline *pipeline, const tn_compile_desc *desc
   TRY(steering_take_options(pipeline, desc));
   if (target->units & TN_UNIT_MATRIX && !pipeline->is_described)
     TRY(vulkan_measure_caps(device->vulkan, &pipeline->caps));
+  TRY(judge_matrix_unit(pipeline));
   if (device->vulkan) kernel_describe_target(&pipeline->caps, target);
   TRY(images_take_options(pipeline, desc->images, desc->image_count));
   TRY(widenings_take_options(pipeline, desc));

@@ -19,6 +19,7 @@ typedef struct steering {
   tn_pin *pins;
   size_t pin_count;
   tn_plugin *plugin;
+  bool matrix_is_slow; // so it gets only what is pinned to it
   // What this machine has measured over what the cost model gave, for each unit; 0 until it is read.
   double calibration[UNIT_COUNT];
 } steering;

@@ -14,8 +14,10 @@ static const tn_units sides[SIDES] = {TN_UNIT_CPU, DEVICE_UNITS, TN_UNIT_NPU};
 
 static tn_units device_choice(const placement *p, const placed_layer *layer) {
   const layer_times *times = &layer->times;
-  bool prefers_gpu = layer->pinned_to != TN_UNIT_MATRIX && (times->measured & DEVICE_UNITS) == DEVICE_UNITS &&
-                     times->ms[AT_GPU] < CLEARLY_FASTER * times->ms[AT_MATRIX];
+  bool gpu_is_faster = (times->measured & DEVICE_UNITS) == DEVICE_UNITS
+                           ? times->ms[AT_GPU] < CLEARLY_FASTER * times->ms[AT_MATRIX]
+                           : p->matrix_is_slow;
+  bool prefers_gpu = layer->pinned_to != TN_UNIT_MATRIX && gpu_is_faster;
   bool may_use_matrix = p->allowed & TN_UNIT_MATRIX && layer->pinned_to != TN_UNIT_GPU;
   return may_use_matrix && !(prefers_gpu && p->allowed & TN_UNIT_GPU) ? DEVICE_UNITS : TN_UNIT_GPU;
 }

@@ -67,6 +67,7 @@ typedef struct placement {
   placed_layer *layers;
   size_t layer_count;
   tn_units allowed, present;
+  bool matrix_is_slow;
   uint64_t output_bytes;
   crossing crossings[UNIT_COUNT];
   const char *stays_whole; // why it can't be split; else NULL

@@ -160,6 +160,7 @@ static tn_status survey(void *context) {
   p->allowed = s->pipeline->steering.allowed;
   if (s->pipeline->options.image_count) p->allowed &= DEVICE_UNITS;
   p->present = s->pipeline->steering.present;
+  p->matrix_is_slow = s->pipeline->steering.matrix_is_slow;
   for (int unit = AT_GPU; unit < UNIT_COUNT; unit++)
     if (p->present & unit_at(unit)) p->crossings[unit] = cost_of_crossing(s->pipeline, unit);
   s->uses = ir_count_uses(g, &s->scratch);

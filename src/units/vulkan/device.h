@@ -92,6 +92,7 @@ struct vulkan_device {
   atomic_uint_fast64_t shaders_compiled, shaders_from_disk;
   disk_cache disk;
   atomic_uint lane_layout; // its code plus 1, once that is measured
+  atomic_uint matrix_rate; // 0 until probes/rate.c has judged it
 };
 
 // Both take `options` with the environment already applied. This one gives NULL and no error if its index is

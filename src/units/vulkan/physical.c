@@ -10,6 +10,7 @@
 // The kernels are tuned for this size, which every desktop GPU offers.
 #define PREFERRED_SUBGROUP_SIZE 32
 #define VENDOR_AMD 0x1002
+#define VENDOR_APPLE 0x106B
 #define VENDOR_INTEL 0x8086
 #define LONGEST_MATRIX_SIDE 32
 #define MEMORY_PAGE_BYTES 65536
@@ -139,6 +140,8 @@ static void choose_subgroup_size(const properties *p, vulkan_physical *physical)
       (p->core11.subgroupSupportedOperations & needed) != needed)
     return;
   uint32_t least = p->subgroups.minSubgroupSize, most = p->subgroups.maxSubgroupSize;
+  // Apple's GPUs have one width. MoltenVK gives it as the most, and only guesses at the least.
+  if (p->core.properties.vendorID == VENDOR_APPLE) least = most;
   physical->pins_subgroup_size = has(physical, FEATURE_SUBGROUP_SIZE) &&
                                  (p->subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
   if (least != most && !physical->pins_subgroup_size) return;
