@@ -15,6 +15,7 @@ import processes
 from cases import CASES, FULL_SIZE
 from processes import HERE, Record
 from report import markdown_table
+from seeded_llama import Llama, write_onnx
 
 
 class Gpu(NamedTuple):
@@ -31,9 +32,13 @@ GPUS = {
     "iris-xe": Gpu("intel", "intel", {"INTEL_STUB_GPU_PLATFORM": "tgl"}),
     "adreno-750": Gpu("freedreno", "freedreno", {"FD_GPU_ID": "750"}),
     "nvk-turing": Gpu("nouveau", "nouveau", {"NOUVEAU_CHIPSET": "162"}),
+    # The probe of the lanes can't run, so this gives the layout that NVIDIA publishes, and that NVK's source has.
+    "nvk-turing-lanes": Gpu("nouveau", "nouveau", {"NOUVEAU_CHIPSET": "162", "TENON_LANES": "46"}),
     "apple-m1": Gpu("asahi", "asahi", {}),
 }
-USUAL = [*FULL_SIZE, "llama-s512-b1"]
+# Two layers of the generation benchmark's Llama, after 511 tokens: its weights' bits, and its new tokens.
+DECODERS = {"token-fp16": (16, 1), "token-4-bits": (4, 1), "prompt-4-bits": (4, 128)}
+USUAL = [*FULL_SIZE, "llama-s512-b1", *DECODERS]
 HEADINGS = ["GPU", "Case", "Steps", "On `matrix`", "Most registers", "Steps that spill", "Most spills"]
 
 
@@ -54,7 +59,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--tenon", type=Path, default=HERE.parent / "build/tenon", help="the command (default: build/tenon)")
     add("--timeout", type=float, default=1800, help="seconds for one compile (default: %(default)s)")
     args = parser.parse_args()
-    if unknown := [case for case in args.cases if case not in CASES and not Path(case).is_file()]:
+    if unknown := [case for case in args.cases if case not in {*CASES, *DECODERS} and not Path(case).is_file()]:
         parser.error(f"{unknown[0]} is neither a case nor a file")
     return args
 
@@ -75,13 +80,23 @@ def launcher(root: Path, gpu: Gpu) -> tuple[list[str | Path], dict[str, str]] | 
     return [loader, "--library-path", libraries, "--preload", shim], os.environ | settings | gpu.settings
 
 
-def model_of(case: str, args: argparse.Namespace) -> Path:
+def model_of(case: str, args: argparse.Namespace) -> list[str | Path]:
+    """Its file, and the flags that fix its shapes."""
+    if case in DECODERS:
+        bits, new = DECODERS[case]
+        folder = args.zoo / f"llama-2-layers-{bits}-bits"
+        if not (folder / "model.onnx").exists():
+            write_onnx(folder, Llama(layers=2, words=32000), bits)
+        return [
+            folder / "model.onnx",
+            *(f"--dim={size}" for size in ("batch=1", f"new={new}", "past=511", f"all={511 + new}")),
+        ]
     model: Path = args.zoo / case / "model.onnx" if case in CASES else Path(case)
     if not model.exists() and (
         failed := processes.run([sys.executable, HERE / "zoo.py", args.zoo, case], args.timeout)
     ):
         sys.exit(f"{case} could not be exported: {failed['failure']}")
-    return model
+    return [model]
 
 
 def summary(steps: list[Record]) -> list[str]:
@@ -101,7 +116,7 @@ def main() -> int:
         for case in args.cases or USUAL:
             flags = ["--json", "--units", "gpu,matrix", "--placement", "estimate", "--precision", args.precision]
             plan = processes.run(
-                [*launch[0], args.tenon, "explain", model_of(case, args), *flags], args.timeout, launch[1]
+                [*launch[0], args.tenon, "explain", *model_of(case, args), *flags], args.timeout, launch[1]
             )
             print(f"{name}, {case}: {plan.get('failure', 'compiled')}", file=sys.stderr)
             failures += "failure" in plan

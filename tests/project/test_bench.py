@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import onnx
+import pytest
 
 from support import BUILD, ROOT
 from support.command import TENON, save_model
@@ -74,6 +75,33 @@ def test_the_table_of_drivers(tmp_path):
     assert "rdna3: its driver or its shim is not installed" in done.stderr
     assert "| apple-m1 | minilm-small | 1 | 0 |" in done.stdout
     assert "| apple-m1 | broken.onnx | failed |" in done.stdout
+
+
+MESA = Path(sys.prefix).parent / "mesa"
+
+
+@pytest.mark.skipif(not MESA.exists(), reason="scripts/setup unpacks Mesa's drivers only on Debian")
+def test_no_kernel_spills_on_amds_gpus(device, tmp_path):
+    """Under the validation layer, whose first message fails a compile."""
+    gpus, cases = ["--gpu", "rdna3", "--gpu", "steam-deck"], ["resnet50-b1", "token-4-bits", "prompt-4-bits"]
+    command = [
+        sys.executable,
+        ROOT / "bench/drivers.py",
+        "--root",
+        MESA,
+        "--zoo",
+        tmp_path,
+        "--tenon",
+        TENON,
+        *gpus,
+        *cases,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"TENON_CACHE_DIR": ""})
+    assert done.returncode == 0, done.stderr
+    rows = [[cell.strip() for cell in line.split("|")[1:]] for line in done.stdout.strip().splitlines()[2:]]
+    assert [row[5] for row in rows] == ["0"] * 6, done.stdout
+    assert all(int(row[4]) > 0 for row in rows)
+    assert [int(row[3]) for row in rows[:3]] == ([53, 0, 11] if "matrix" in device.info.units else [0, 0, 0])
 
 
 def test_the_preprocessing_benchmark_agrees_with_its_own_reference(tmp_path):

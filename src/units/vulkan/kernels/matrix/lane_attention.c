@@ -114,6 +114,7 @@ kernel generate_lane_attention(shader *s, variant_choice *variant) {
   shader_setting(s, "RESULT_FRAGMENTS", t->size.value_width / s->caps->matrix_n);
   shader_setting(s, "SCALES_SCORES",
                  s->anchor->operand_count > 3 || !((float)s->anchor->attention.scale > 0));
+  shader_setting(s, "FINITE_KEYS", s->plan->has_finite_keys);
   attention_emit(s, &a, &t->size, MAX_LANES, LANE_SLOTS);
   const char *lanes = lane_layout_define(s);
   const char *templates[] = {glsl_attention_softmax, glsl_matrix_sums, lanes,

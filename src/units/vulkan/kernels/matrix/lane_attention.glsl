@@ -71,7 +71,8 @@ bool is_hidden() {
     hidden = all(bvec2(hidden, peaks[m][h] > REPLACING_BIAS / 16.0));
     EACH(j, KEY_FRAGMENTS) UNROLL(n, SLOTS) hidden = all(bvec2(hidden, bias[m][h][j][n] <= REPLACING_BIAS));
   }
-  if (subgroupMin(int(hidden)) == 0 || abs(SCALE) > 1024.0) return false;
+  hidden = subgroupMin(int(hidden)) == 1 && abs(SCALE) <= 1024.0;
+  if (FINITE_KEYS == 1 || !hidden) return hidden;
   return subgroupOr(specials_among(VALUE_START, VALUE_WORDS) | (BIAS_REPLACES == 1 ? 0u : specials_among(0, KEY_WORDS))) == 0u;
 #else
   return false;
