@@ -12,6 +12,10 @@ static inline int64_t floor_divide(int64_t a, int64_t b) { return a / b - (a % b
 // These two take a >= 0 and b > 0.
 static inline int64_t divide_up(int64_t a, int64_t b) { return a / b + (a % b != 0); }
 static inline int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+// The greatest. It is 0 only if both are.
+static inline int64_t common_divisor(int64_t a, int64_t b) {
+  return b ? common_divisor(b, a % b) : a < 0 ? -a : a;
+}
 
 // False on overflow.
 static inline bool checked_add(int64_t a, int64_t b, int64_t *sum) {

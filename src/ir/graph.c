@@ -67,6 +67,12 @@ bool ir_assigns_variables(const ir_graph *g) {
   return false;
 }
 
+bool node_is_crop(const ir_node *node) {
+  for (int i = 0; node->op == IR_SLICE && i < node->shape.rank; i++)
+    if (node->slice.step[i] != 1) return false;
+  return node->op == IR_SLICE;
+}
+
 bool ir_can_fault(const ir_node *node) {
   return node->op == IR_GATHER || node->op == IR_SCATTER || (node->op == IR_MAP && node->scalar == IR_CHECK);
 }

@@ -323,6 +323,8 @@ static inline bool ir_is_block(ir_op op) { return op == IR_IF || op == IR_LOOP |
 bool ir_assigns_variables(const ir_graph *g);
 // True if the node can raise the run's fault.
 bool ir_can_fault(const ir_node *node);
+// A slice that only cuts off the ends of axes.
+bool node_is_crop(const ir_node *node);
 // True if `inner` is `outer`, or lies within it.
 bool ir_scope_within(const ir_graph *g, ir_scope inner, ir_scope outer);
 // "conv", "add", "reshape".

@@ -14,12 +14,6 @@ image_axes image_axes_of(const tn_shape *shape, uint32_t flags) {
                       shape->dims[row + 1]};
 }
 
-bool node_is_crop(const ir_node *node) {
-  for (int i = 0; node->op == IR_SLICE && i < node->shape.rank; i++)
-    if (node->slice.step[i] != 1) return false;
-  return node->op == IR_SLICE;
-}
-
 static texel_channel reshaped(const tn_shape *from, texel_channel channel, const tn_shape *to) {
   int64_t stride = channel.stride * shape_span(from, channel.axis + 1, from->rank);
   for (int axis = 0; axis < to->rank; axis++) {

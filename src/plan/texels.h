@@ -29,8 +29,6 @@ typedef struct texel_channel {
   int64_t stride, count; // a count of 0 means that it can't be told
 } texel_channel;
 
-// A slice that only cuts off the ends of axes.
-bool node_is_crop(const ir_node *node);
 // The same channel in an operand of a map, a reshape, a transpose or a crop.
 texel_channel texel_channel_in(const ir_graph *g, const ir_node *node, int operand, texel_channel channel);
 // Follows it from the root of a store expression to its anchor.

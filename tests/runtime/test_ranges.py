@@ -12,11 +12,10 @@ import tenon
 from support import CheckedDevice, run_guarded
 from support.command import parse_model, save_array, tenon_json
 from support.images import STORAGE, Image, Rig
-from support.targets import SWEEP_TARGETS, Target
+from support.targets import SWEEP_TARGETS
 from tenon import ArgumentError, Error, UnsupportedError, train
 from tenon._library import check, lib
 
-TARGETS = SWEEP_TARGETS | {"lanes": Target("gpu,matrix", "fp16", hide="fragments")}
 RANDOM = np.random.default_rng(19)
 
 
@@ -134,7 +133,7 @@ def encoder():
 
 @pytest.mark.parametrize("name", ["gpu", "matrix", "lanes", "weak", "wide"])
 def test_a_picture_network_takes_every_size(devices, name):
-    target = TARGETS[name]
+    target = SWEEP_TARGETS[name]
     tolerance = 5e-3 if target.precision == "fp16" else 2e-5
     pipeline = check_range(devices.of(target), u_net(), PICTURES, tolerance, **target.options)
     assert pipeline.profile_count == 1
@@ -142,7 +141,7 @@ def test_a_picture_network_takes_every_size(devices, name):
 
 @pytest.mark.parametrize("name", ["gpu", "matrix", "lanes"])
 def test_a_text_encoder_takes_every_length(devices, name):
-    target = TARGETS[name]
+    target = SWEEP_TARGETS[name]
     tolerance = 5e-3 if target.precision == "fp16" else 2e-5
     check_range(devices.of(target), encoder(), {"b": (2, 3), "s": (2, 30)}, tolerance, **target.options)
 

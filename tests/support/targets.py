@@ -34,6 +34,7 @@ TARGETS = {
 # These run only in the long sweeps. The bare device may refuse a model that has 64-bit values.
 SWEEP_TARGETS = TARGETS | {
     "matrix-unfused": Target("gpu,matrix", "fp16", no_fusion=True),
+    "lanes": Target("gpu,matrix", "fp16", hide="fragments"),
     "bare": Target("gpu", hide=BARE),
     "wide": Target("gpu", hide="index32"),
     "wide-matrix": Target("gpu,matrix", "fp16", hide="index32"),

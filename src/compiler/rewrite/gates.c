@@ -2,8 +2,6 @@
 // element. So does a rotation, in each head. With the weights interleaved, one thread holds a channel's
 // gates, and the store expression can do that.
 #include "compiler/rewrite/rewrite.h"
-#include "ir/analysis/packed.h"
-#include "plan/texels.h"
 #include "plan/traits.h"
 
 // These keep a unit within what a store expression may hold.
@@ -142,18 +140,13 @@ static bool find_sliced(finder *f, ir_value v, gating unit) {
 }
 
 static void find_twin(finder *f, ir_value v, gating unit) {
-  const ir_graph *g = f->c->graph;
-  const ir_node *node = ir_at(g, v);
-  const tn_shape *weights = ir_shape(g, unit.product.weights);
-  hash128 key = hash_bytes(ir_at(g, node->operands[0])->key, weights->dims, sizeof weights->dims);
-  key = hash_bytes(key, &node->scope, sizeof node->scope);
-  key = node->op == IR_CONV ? hash_bytes(key, &node->conv, sizeof node->conv)
-                            : hash_packing(key, f->c->graph, unit.product.weights);
+  const ir_node *node = ir_at(f->c->graph, v);
+  unit.axis = unit.product.result_axis;
+  unit.width = node->shape.dims[unit.axis];
+  hash128 key = hash_bytes(sibling_key(f->c->graph, v, &unit.product), &unit.width, sizeof unit.width);
   unit.gates[0] = (ir_value)hash_table_get(&f->unmatched, key);
   unit.gates[1] = v;
   unit.count = 2;
-  unit.axis = unit.product.result_axis;
-  unit.width = node->shape.dims[unit.axis];
   // Twins become one layer, so neither may need more than the other.
   if (layer_is_widened(f->c, node->layer)) return;
   members m = {{unit.gates[0], v}, 2};

@@ -1,8 +1,6 @@
 #include "compiler/rewrite/merge.h"
 
 #include "compiler/rewrite/rewrite.h"
-#include "ir/analysis/packed.h"
-#include "plan/texels.h"
 
 // A merged result lives until its last slice is read, so more would swell the heap.
 #define MAX_MEMBERS 4
@@ -72,19 +70,8 @@ static bool match_member(const merger *m, ir_value v, member *found) {
   return !is_widened(m->c, v) && !is_widened(m->c, found->result) && !has_store_to_lose(m, found->result);
 }
 
-// Equal for products that differ only in their weights and in how many channels they give.
-static hash128 group_key(ir_graph *g, const member *found) {
-  const ir_node *node = ir_at(g, found->value);
-  tn_shape weights = *ir_shape(g, found->product.weights);
-  weights.dims[found->product.weight_axis] = 0;
-  hash128 key = hash_bytes(ir_at(g, node->operands[0])->key, weights.dims, sizeof weights.dims);
-  key = hash_bytes(key, &node->scope, sizeof node->scope);
-  return node->op == IR_CONV ? hash_bytes(key, &node->conv, sizeof node->conv)
-                             : hash_packing(key, g, found->product.weights);
-}
-
 static void join_group(merger *m, const member *found) {
-  hash128 key = group_key(m->c->graph, found);
+  hash128 key = sibling_key(m->c->graph, found->value, &found->product);
   group *joined = (group *)hash_table_get(&m->open, key);
   if (!joined || joined->count == MAX_MEMBERS) {
     joined = ARENA_NEW(&m->c->scratch, group, 1);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/type.h"
+#include "ir/analysis/packed.h"
 
 static uint32_t *uses_of(rewriter *r, ir_value v) {
   while (r->uses.count <= v) ARRAY_PUSH(&r->c->scratch, r->uses, 0);
@@ -111,4 +112,14 @@ bool match_weighted_product(const ir_graph *g, ir_value v, weighted_product *pro
   *product = node->op == IR_CONV ? (weighted_product){node->operands[1], 1, 0}
                                  : (weighted_product){node->operands[1], last, last};
   return !node->is_constant && ir_at(g, product->weights)->is_constant;
+}
+
+hash128 sibling_key(ir_graph *g, ir_value v, const weighted_product *product) {
+  const ir_node *node = ir_at(g, v);
+  tn_shape weights = *ir_shape(g, product->weights);
+  weights.dims[product->weight_axis] = 0;
+  hash128 key = hash_bytes(ir_at(g, node->operands[0])->key, weights.dims, sizeof weights.dims);
+  key = hash_bytes(key, &node->scope, sizeof node->scope);
+  return node->op == IR_CONV ? hash_bytes(key, &node->conv, sizeof node->conv)
+                             : hash_packing(key, g, product->weights);
 }

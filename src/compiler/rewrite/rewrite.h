@@ -49,6 +49,8 @@ typedef struct weighted_product {
   int result_axis, weight_axis;
 } weighted_product;
 bool match_weighted_product(const ir_graph *g, ir_value v, weighted_product *product);
+// Equal for products that differ only in their weights and in how many channels they give.
+hash128 sibling_key(ir_graph *g, ir_value v, const weighted_product *product);
 
 // For rules that compute with indices.
 static inline ir_value with_integer(ir_graph *g, ir_scalar scalar, ir_value x, int64_t number) {

@@ -85,9 +85,7 @@ static ir_value split_search(ir_graph *g, ir_value x, ir_combine search, ir_axes
   return ir_add(g, ir_mul(g, part, ir_integer(g, TN_TYPE_I64, ir_dim(g, parts, PLACE_AXIS))), place);
 }
 
-static ir_value widen_half(ir_graph *g, ir_value x) {
-  return type_is_float(ir_type(g, x)) && tn_type_size(ir_type(g, x)) == 2 ? ir_cast(g, x, TN_TYPE_F32) : x;
-}
+static ir_value widen_half(ir_graph *g, ir_value x) { return ir_cast(g, x, type_unhalved(ir_type(g, x))); }
 
 // The reduced axis before the last, which is an image's height, if its lines make good parts; else 0. Parts
 // that follow the axes leave the tensor free to lie in any order.

@@ -27,7 +27,7 @@ typedef struct trace {
   ir_value where;
 } trace;
 
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : max_i64(a, 1); }
+static int64_t shared_factor(int64_t a, int64_t b) { return max_i64(common_divisor(a, b), 1); }
 static int64_t ceil_divide(int64_t a, int64_t b) { return -floor_divide(-a, b); }
 
 static void stop(trace *t, const char *why) {
@@ -36,16 +36,16 @@ static void stop(trace *t, const char *why) {
 
 // Also keeps a window's shift a whole number of the new elements.
 static void rescale(trace *t, pane_reach *reach, int64_t gain, int64_t per) {
-  int64_t own = common_divisor(gain, per), *alignment = &t->cut.alignment;
+  int64_t own = shared_factor(gain, per), *alignment = &t->cut.alignment;
   if (!checked_mul(reach->gain, gain / own, &gain) || !checked_mul(reach->per, per / own, &per)) {
     stop(t, TOO_WIDE);
     return;
   }
-  int64_t shared = common_divisor(gain, per);
+  int64_t shared = shared_factor(gain, per);
   reach->gain = gain / shared;
   reach->per = per / shared;
   int64_t multiple = 0;
-  if (checked_mul(*alignment / common_divisor(*alignment, reach->per), reach->per, &multiple) && multiple > 0)
+  if (checked_mul(*alignment / shared_factor(*alignment, reach->per), reach->per, &multiple) && multiple > 0)
     *alignment = multiple;
   else
     stop(t, TOO_WIDE);

@@ -50,9 +50,7 @@ static int64_t offset_of(const ir_node *node, int axis) {
 
 // A pad or a slice that changes nothing in a member is not in its graph.
 static bool is_left_out(const ir_node *own, const ir_node *largest) {
-  bool is_crop = largest->op == IR_SLICE;
-  for (int axis = 0; axis < largest->shape.rank; axis++) is_crop = is_crop && largest->slice.step[axis] == 1;
-  return own->op != largest->op && (is_crop || largest->op == IR_PAD);
+  return own->op != largest->op && (node_is_crop(largest) || largest->op == IR_PAD);
 }
 
 static int64_t own_offset(const ir_node *own, const ir_node *largest, int axis) {
@@ -151,8 +149,6 @@ static tn_status pair_graphs(const ir_family *family, ir_graph *g, pairing *p) {
     if (p->own[v] != IR_NONE && !pair_node(p, v)) return fail_at(g, p->own[v]);
   return TN_OK;
 }
-
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
 
 static void note_value(family_trace *trace, size_t member, int64_t value, int64_t largest) {
   if (value == largest) return;

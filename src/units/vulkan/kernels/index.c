@@ -12,15 +12,6 @@ typedef struct sum {
   int64_t *factors;
 } sum;
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-  while (b) {
-    int64_t rest = a % b;
-    a = b;
-    b = rest;
-  }
-  return llabs(a);
-}
-
 static sum sum_with_room(expr_pool *pool, int room) {
   return (sum){.terms = ARENA_NEW(pool->memory, expr *, room),
                .factors = ARENA_NEW(pool->memory, int64_t, room)};
