@@ -134,10 +134,19 @@ static bool computes_fp32(const unit *u, const tn_unit_graph *graph) {
   return u->has_fp32 && needs_fp32 && !narrows;
 }
 
+// On a processor with 16 vector registers, the CPU device may fuse more maps than it can then compile.
+static bool compile_model(const unit *u, program *p, tn_unit_text *error) {
+  // Left to itself, OpenVINO computes in bf16 on some processors.
+  const char *key = ov_property_key_hint_inference_precision, *type = p->source.computes_fp32 ? "f32" : "f16";
+  return succeeds(ov_core_compile_model(u->core, p->model, u->device, 2, &p->compiled, key, type), error) ||
+         (strstr(error->chars, "snippet") &&
+          succeeds(ov_core_compile_model(u->core, p->model, u->device, 4, &p->compiled, key, type,
+                                         "SNIPPETS_MODE", "DISABLE"),
+                   error));
+}
+
 static bool build(const unit *u, const tn_unit_graph *graph, program *p, tn_unit_text *error) {
   p->source.computes_fp32 = computes_fp32(u, graph);
-  // Left to itself, OpenVINO computes in bf16 on some processors.
-  const char *precision = p->source.computes_fp32 ? "f32" : "f16";
   if (!model_write(&p->source, graph)) return refuse(error, "the host has no memory left");
   const buffer *xml = &p->source.layers, *weights = &p->source.weights;
   ov_shape_t shape = {1, &(int64_t){(int64_t)weights->count}};
@@ -145,9 +154,7 @@ static bool build(const unit *u, const tn_unit_graph *graph, program *p, tn_unit
          succeeds(
              ov_core_read_model_from_memory_buffer(u->core, xml->bytes, xml->count, p->weights, &p->model),
              error) &&
-         succeeds(ov_core_compile_model(u->core, p->model, u->device, 2, &p->compiled,
-                                        ov_property_key_hint_inference_precision, precision),
-                  error) &&
+         compile_model(u, p, error) &&
          succeeds(ov_compiled_model_create_infer_request(p->compiled, &p->request), error);
 }
 
