@@ -64,3 +64,20 @@ def test_a_kernel_with_few_registers(device, monkeypatch, node, compute, variant
     monkeypatch.setenv("TENON_VARIANT", str(variant))
     pipeline = device.compile(parse_model(f"(float[37, 700] x) => (float[] y) {{ y = {node} }}", 23), units="gpu")
     np.testing.assert_allclose(run_guarded(pipeline, [x])[0], compute(x.astype(np.float64)), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("width", "causal"), [(76, 0), (96, 1)])
+def test_attention_with_few_registers(devices, monkeypatch, width, causal):
+    rng = np.random.default_rng(width)
+    q, k, v = (rng.uniform(-1, 1, [1, 2, 45, width]).astype(np.float16).astype(np.float32) for _ in "qkv")
+    ports = ", ".join(f"float{list(q.shape)} {name}" for name in "qkv")
+    model = parse_model(f"({ports}) => (float[] y) {{ y = Attention<is_causal = {causal}>(q, k, v) }}", 23)
+    monkeypatch.setenv("TENON_VARIANT", "-6")
+    pipeline = devices.get(hide="lanes").compile(model, units="gpu,matrix", precision="fp16")
+    step = pipeline.explain().steps[-1]
+    assert ("lean" in step.kernel) == (step.unit == "matrix")
+    scores = q.astype(np.float64) @ k.swapaxes(2, 3) / width**0.5
+    expected = softmax(np.where(np.tri(45) >= causal, scores, -np.inf)) @ v
+    np.testing.assert_allclose(
+        run_guarded(pipeline, [q, k, v])[0], expected, rtol=0, atol=2.0**-10 * abs(expected).max()
+    )

@@ -8,9 +8,13 @@
 
 extern const char glsl_attention_softmax[], glsl_matrix_sums[], glsl_matrix_attention[];
 
+// The lean form waits for each load, so it is for where no other fits the registers.
+#define LEAN_PENALTY 100
+
 typedef struct candidate {
   attention_tile size;
   int subgroups_q, subgroups_k;
+  bool is_lean;
   double cycles;
 } candidate;
 
@@ -18,16 +22,19 @@ typedef struct candidate {
 static int64_t shared_bytes(const candidate *t) {
   int64_t scores = max_i64(t->size.keys * (t->size.key_width / 8 | 1),
                            t->size.queries * (max_i64(t->size.keys, t->size.value_width) / 4 + 2));
-  int64_t values =
-      max_i64(t->size.keys * (t->size.value_width / 8 | 1), t->size.queries * (t->size.key_width / 8 | 1));
-  return 16 * (scores + values + t->size.queries * (t->size.keys / 8 | 1)) + 4 * t->size.queries;
+  int64_t queries = t->size.queries * (t->size.key_width / 8 | 1);
+  int64_t values = max_i64(t->size.keys * (t->size.value_width / 8 | 1), queries);
+  return 16 * (scores + values + t->is_lean * queries + t->size.queries * (t->size.keys / 8 | 1)) +
+         4 * t->size.queries;
 }
 
-// The queries, results, scores and bias, and the next keys and values.
+// The results, scores and bias. Unless it is lean, also the queries, and the next keys and values.
 static double registers(const candidate *t, int64_t threads) {
-  int64_t held =
-      t->size.queries * (t->size.key_width / 2 * t->subgroups_k + t->size.value_width + 2 * t->size.keys) +
-      t->size.keys * (t->size.key_width + t->size.value_width) / 2;
+  int64_t held = t->size.queries * (t->size.value_width + 2 * t->size.keys);
+  if (!t->is_lean)
+    held += (t->size.queries * t->size.key_width * t->subgroups_k +
+             t->size.keys * (t->size.key_width + t->size.value_width)) /
+            2;
   return fmin(MOST_REGISTERS, 40 + (double)held / (double)threads);
 }
 
@@ -53,7 +60,7 @@ static double estimate(const shader *s, const attention *a, const candidate *t) 
   double alone = 700 + 40.0 * (double)t->size.keys / (double)team + busy / 2;
   return each_core / together *
          (1200 + (double)divide_up(a->keys, t->size.keys) * fmax(together * busy, alone)) *
-         spill_penalty(s, registers(t, threads));
+         spill_penalty(s, registers(t, threads)) * (t->is_lean ? LEAN_PENALTY : 1);
 }
 
 static int by_cycles(const void *a, const void *b) {
@@ -77,6 +84,8 @@ kernel generate_matrix_attention(shader *s, variant_choice *variant) {
                         round_up(a.value_width, (int64_t)subgroups_k * caps->matrix_n)},
                        subgroups_q,
                        subgroups_k};
+        t.is_lean = registers(&t, (int64_t)subgroups_q * subgroups_k * caps->subgroup_size) > s->registers;
+        t.is_lean &= shared_bytes(&t) <= caps->shared_bytes;
         t.cycles = estimate(s, &a, &t);
         if (t.cycles > 0) ARRAY_PUSH(s->memory, tiles, t);
       }
@@ -88,8 +97,9 @@ kernel generate_matrix_attention(shader *s, variant_choice *variant) {
 
   define_matrix_shape(s, 1);
   shader_setting(s, "KEY_SUBGROUPS", t->subgroups_k);
+  shader_setting(s, "LEAN", t->is_lean);
   attention_emit(s, &a, &t->size, MAX_LANES, MAX_LANES);
   const char *templates[] = {glsl_attention_softmax, glsl_matrix_sums, glsl_matrix_attention, NULL};
-  return attention_finish(s, &a, &t->size, (int64_t)t->subgroups_q * t->subgroups_k * caps->subgroup_size, "",
-                          templates);
+  return attention_finish(s, &a, &t->size, (int64_t)t->subgroups_q * t->subgroups_k * caps->subgroup_size,
+                          t->is_lean ? ", lean" : "", templates);
 }

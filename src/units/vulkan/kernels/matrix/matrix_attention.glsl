@@ -11,6 +11,13 @@ shared uvec4 scores[LARGER(TILE_KEYS * PITCH(KEY_WORDS), TILE_QUERIES * SCORE_PI
 shared uvec4 values[LARGER(TILE_KEYS * PITCH(VALUE_WORDS), TILE_QUERIES * PITCH(KEY_WORDS))];
 shared uvec4 weights[TILE_QUERIES * PITCH(WEIGHT_WORDS)];
 shared uvec4 factors[TILE_QUERIES / 4];
+#if LEAN
+// With few registers, the queries stay here, and keys and values are not fetched ahead.
+shared uvec4 kept_queries[TILE_QUERIES * PITCH(KEY_WORDS)];
+#define COPY(tile, load, first, lines, width) \
+  [[dont_unroll]] for (int word = thread; word < lines * width; word += THREADS) \
+    tile[over(word, width) * PITCH(width) + modulo(word, width)] = load(head, first + over(word, width), modulo(word, width));
+#endif
 
 uvec4 next_keys[DIVIDE_UP(TILE_KEYS * KEY_WORDS, THREADS)], next_values[DIVIDE_UP(TILE_KEYS * VALUE_WORDS, THREADS)];
 int head, first_query;
@@ -67,6 +74,9 @@ void main() {
   head = over(group, QUERY_TILES);
   first_query = modulo(group, QUERY_TILES) * TILE_QUERIES;
 
+#if LEAN
+  COPY(kept_queries, load_query, first_query, TILE_QUERIES, KEY_WORDS)
+#else
   uvec4 own_queries[DIVIDE_UP(TILE_QUERIES * KEY_WORDS, THREADS)];
   FETCH(own_queries, load_query, first_query, TILE_QUERIES, KEY_WORDS)
   fetch(0);
@@ -75,15 +85,22 @@ void main() {
   Left queries[KEY_WIDTH / MATRIX_K];
   UNROLL(k, KEY_WIDTH / MATRIX_K)
     coopMatLoad(queries[k], values, subgroup_row * PITCH(KEY_WORDS) + k * MATRIX_K / 8, PITCH(KEY_WORDS), BY_ROWS);
+#endif
   Sum results[RESULT_FRAGMENTS];
   UNROLL(j, RESULT_FRAGMENTS) results[j] = Sum(0.0);
 
   [[dont_unroll]] for (int first_key = 0; first_key < KEYS; first_key += TILE_KEYS) {
     barrier();
+#if LEAN
+    COPY(scores, load_key, first_key, TILE_KEYS, KEY_WORDS)
+    COPY(values, load_value, first_key, TILE_KEYS, VALUE_WORDS)
+    barrier();
+#else
     STASH(scores, 0, next_keys, TILE_KEYS * KEY_WORDS, KEY_WORDS)
     STASH(values, 0, next_values, TILE_KEYS * VALUE_WORDS, VALUE_WORDS)
     barrier();
     if (first_key + TILE_KEYS < KEYS) fetch(first_key + TILE_KEYS);
+#endif
     float bias[SHARE][8];
 #if HAS_BIAS
     UNROLL(j, SHARE) load_bias(head, first_query + query, over(first_key, 8) + member + j * TEAM, bias[j]);
@@ -91,11 +108,20 @@ void main() {
 
     Sum block[SCORE_FRAGMENTS];
     UNROLL(j, SCORE_FRAGMENTS) block[j] = Sum(0.0);
-    UNROLL(k, KEY_WIDTH / MATRIX_K) UNROLL(j, SCORE_FRAGMENTS) {
-      Right keys;
-      int line = (subgroup_share * SCORE_FRAGMENTS + j) * MATRIX_N;
-      coopMatLoad(keys, scores, line * PITCH(KEY_WORDS) + k * MATRIX_K / 8, PITCH(KEY_WORDS), BY_COLUMNS);
-      block[j] = coopMatMulAdd(queries[k], keys, block[j]);
+#if LEAN
+    [[dont_unroll]] for (int k = 0; k < KEY_WIDTH / MATRIX_K; k++) {
+      Left x;
+      coopMatLoad(x, kept_queries, subgroup_row * PITCH(KEY_WORDS) + k * MATRIX_K / 8, PITCH(KEY_WORDS), BY_ROWS);
+#else
+    UNROLL(k, KEY_WIDTH / MATRIX_K) {
+      Left x = queries[k];
+#endif
+      UNROLL(j, SCORE_FRAGMENTS) {
+        Right keys;
+        int line = (subgroup_share * SCORE_FRAGMENTS + j) * MATRIX_N;
+        coopMatLoad(keys, scores, line * PITCH(KEY_WORDS) + k * MATRIX_K / 8, PITCH(KEY_WORDS), BY_COLUMNS);
+        block[j] = coopMatMulAdd(x, keys, block[j]);
+      }
     }
     barrier();
     UNROLL(j, SCORE_FRAGMENTS)
