@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import processes
-from cases import CASES, FULL_SIZE
+from cases import CASES, FULL_SIZE, OTHER_KINDS
 from processes import HERE, Record
 from report import markdown_table
 from seeded_llama import Llama, write_onnx
@@ -38,7 +38,7 @@ GPUS = {
 }
 # Two layers of the generation benchmark's Llama, after 511 tokens: its weights' bits, and its new tokens.
 DECODERS = {"token-fp16": (16, 1), "token-4-bits": (4, 1), "prompt-4-bits": (4, 128)}
-USUAL = [*FULL_SIZE, "llama-s512-b1", *DECODERS]
+USUAL = [*FULL_SIZE, *OTHER_KINDS, *DECODERS]
 HEADINGS = ["GPU", "Case", "Steps", "On `matrix`", "Most registers", "Steps that spill", "Most spills"]
 
 

@@ -38,7 +38,7 @@ def test_keras_scripts_train_as_in_tensorflow():
 
 
 def test_each_operation_and_its_gradient():
-    """Only with oneDNN, which is not its default on every processor, has TensorFlow a dilated convolution's gradient."""
+    """TensorFlow needs oneDNN for a dilated convolution's gradient, and leaves that off on some processors."""
     results = results_of("operations", options="units=cpu", TF_ENABLE_ONEDNN_OPTS="1")
     assert len(results) > 40
     for name, result in results.items():

@@ -12,6 +12,7 @@ import tenon
 from support import CheckedDevice, run_guarded
 from support.command import parse_model, save_array, tenon_json
 from support.images import STORAGE, Image, Rig
+from support.random_ranges import find_fault, ranged_case
 from support.targets import SWEEP_TARGETS
 from tenon import ArgumentError, Error, UnsupportedError, train
 from tenon._library import check, lib
@@ -221,6 +222,11 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_each_kind_of_layer_ends_where_the_size_does(device, name):
     check_range(device, LAYERS[name], {"m": (5, 11), "n": (6, 15)})
+
+
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(["gpu", "matrix", "lanes", "weak"] * 3, start=16)))
+def test_a_random_graph_takes_smaller_sizes(devices, seed, name):
+    assert find_fault(devices, SWEEP_TARGETS[name], ranged_case(seed)) is None
 
 
 def mean_of_rows():
