@@ -195,6 +195,12 @@ LAYERS = {
         c = ScatterElements<axis = 1, reduction = "add">(x, at, a)""",
         "a,b,c",
     ),
+    "replacing": model_of(
+        f"{ROWS}, int64[m, n] at, int64[m, 1] rows, float[m, 4] few",
+        """e = Exp(x) a = ScatterElements<axis = 1>(x, at, e) b = ScatterElements<axis = 1>(few, at, e)
+        c = ScatterND(x, rows, e)""",
+        "a,b,c",
+    ),
     "top": model_of(ROWS, "a, b = TopK(x, three) c, d = TopK<axis = 0, largest = 0>(x, two)", "a,int64[] b,c"),
     "triangle": model_of(ROWS, "y = Trilu(x)"),
     "resize": model_of(
@@ -338,7 +344,6 @@ def test_a_size_outside_is_refused_unless_just_in_time(device, units):
 
 LOOP = """y = Loop(trips, , x) <body = trip(int64 i, bool going, float[m, n] a) => (bool on, float[m, n] b) {
     on = Identity(going) t = Softmax(a) b = Add(a, t) }>"""
-SCATTER = "s = Shape(x) at = ConstantOfShape<value = int64[1] {0}>(s) y = ScatterElements<axis = 1>(x, at, x)"
 HALVES = "a = Slice(x, zero, far, one, two) b = Slice(x, one, far, one, two) y = Add(a, b)"
 
 
@@ -351,7 +356,6 @@ HALVES = "a = Slice(x, zero, far, one, two) b = Slice(x, one, far, one, two) y =
         (HALVES, (4, 8), 'which may need a step. At n=7: .*"y_layer"'),
         ("a = NonZero(x) y = Cast<to = 1>(a)", (2, 4), '"a_layer" .NonZero. has a size that depends on data'),
         (LOOP, (2, 4), '"y_layer" .Loop. is a loop'),
-        (SCATTER, (2, 4), '"y_layer" .ScatterElements. scatters a count of elements that varies'),
     ],
 )
 def test_what_a_range_cannot_serve_is_named(device, body, n, message):
@@ -378,6 +382,16 @@ def test_an_index_past_the_size_in_hand_is_a_fault(device):
     for index in (4, -5):
         with pytest.raises(ArgumentError, match="y_layer"):
             pipeline(x, ints(0, index))
+
+
+@pytest.mark.parametrize("places", ["n", "4"])
+def test_a_replacing_scatter_does_not_take_the_place_past_the_end(device, places):
+    model = model_of(f"float[{places}] x, int64[n] at", "c = Cast<to = 1>(at) y = ScatterElements(x, at, c)")
+    pipeline, x = device.compile(model, units="gpu", ranges={"n": (2, 9)}), floats(5, 6, 7, 8)
+    np.testing.assert_array_equal(pipeline(x, ints(3, -4, -1, 1)), [-4, 1, 7, -1])
+    for index in (4, -5):
+        with pytest.raises(ArgumentError, match="y_layer"):
+            pipeline(x, ints(0, 1, 2, index))
 
 
 def test_a_derived_dimension_follows_its_range(device, tmp_path):

@@ -222,15 +222,20 @@ static ir_value concat(masker *m, ir_value v, ir_value *parts) {
   return take(m, ir_rebuild(g, v, parts), at, axis);
 }
 
+// An index among `count` places, from their start. One that is out of range becomes `bad`.
+static ir_value from_start(ir_graph *g, ir_value at, ir_value count, int64_t bad) {
+  ir_value zero = ir_number_like(g, at, 0);
+  at = ir_select(g, ir_less(g, at, zero), ir_add(g, at, count), at);
+  ir_value inside = ir_binary(g, IR_AND, ir_binary(g, IR_LESS_EQUAL, zero, at), ir_less(g, at, count));
+  return ir_select(g, inside, at, ir_integer(g, ir_type(g, at), bad));
+}
+
 // The indices of a gather or a scatter. They count from the member's end, and are bad past it.
 static ir_value indices(masker *m, const ir_node *node, int axis) {
   ir_graph *g = m->graph;
   ir_value data = node->operands[0], at = masked(m, node->operands[1], ~0U, IR_NONE);
   if (!dims_of(m, data)[axis]) return at;
-  ir_value count = ir_cast(g, length(m, data, axis), ir_type(g, at)), zero = ir_number_like(g, at, 0);
-  at = ir_select(g, ir_less(g, at, zero), ir_add(g, at, count), at);
-  ir_value inside = ir_binary(g, IR_AND, ir_binary(g, IR_LESS_EQUAL, zero, at), ir_less(g, at, count));
-  return ir_select(g, inside, at, ir_integer(g, ir_type(g, at), ir_dim(g, data, axis)));
+  return from_start(g, at, ir_cast(g, length(m, data, axis), ir_type(g, at)), ir_dim(g, data, axis));
 }
 
 static ir_value refuse(masker *m, const char *why) {
@@ -238,16 +243,28 @@ static ir_value refuse(masker *m, const char *why) {
   return ir_fail(m->graph, TN_ERROR_UNSUPPORTED, "layer \"%s\" (%s) %s", layer->name, layer->kind, why);
 }
 
+// No value leaves a place as it is, so the updates past the member's end go to a spare one.
+static ir_value replace_with_spare(masker *m, ir_value v, ir_value *x) {
+  ir_graph *g = m->graph;
+  const ir_node *node = ir_at(g, v);
+  int axis = node->scatter.axis;
+  int64_t spare = node->shape.dims[axis], after[TN_MAX_RANK] = {0};
+  ir_value end = ir_integer(g, ir_type(g, x[1]), spare), at = from_start(g, x[1], end, spare + 1);
+  after[axis] = 1;
+  x[0] = ir_pad(g, x[0], (int64_t[TN_MAX_RANK]){0}, after, IR_EDGE_FILL, IR_NONE);
+  x[1] = mask_as(m, at, node->operands[1], 1U << axis, end);
+  return ir_narrow(g, ir_rebuild(g, v, x), axis, 0, spare);
+}
+
 static ir_value scatter(masker *m, ir_value v, ir_value *x) {
   const ir_node *node = ir_at(m->graph, v);
   int axis = node->scatter.axis;
   ir_combine combine = node->scatter.combine;
-  if (combine == IR_COMBINE_REPLACE && dims_of(m, node->operands[2])[axis])
-    return refuse(m, "scatters a count of elements that varies");
+  bool needs_spare = combine == IR_COMBINE_REPLACE && dims_of(m, node->operands[2])[axis];
   x[0] = masked(m, node->operands[0], ~0U, IR_NONE);
   x[1] = indices(m, node, axis);
   x[2] = masked(m, node->operands[2], ~0U, ir_identity(m->graph, node->type, combine));
-  return mask_as(m, ir_rebuild(m->graph, v, x), v, ~0U, IR_NONE);
+  return mask_as(m, needs_spare ? replace_with_spare(m, v, x) : ir_rebuild(m->graph, v, x), v, ~0U, IR_NONE);
 }
 
 static ir_value conv(masker *m, ir_value v, ir_value *x) {
