@@ -4,7 +4,8 @@
 #define Left coopmat<float16_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
 #define Right coopmat<float16_t, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
 #define Sum coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
-#define LOAD(fragment, turn, width) coopMatLoad(fragment, words, (trip + turn) % 8 * 4, width / 8, gl_CooperativeMatrixLayoutRowMajor)
+// Both factors lie along the depth, which is the order that matrix units load fastest.
+#define LOAD(fragment, turn, order) coopMatLoad(fragment, words, (trip + turn) % 8 * 4, MATRIX_K / 8, gl_CooperativeMatrixLayout##order)
 shared uvec4 words[32 * 32 / 8 + 8 * 4];
 
 float work(uint zero) {
@@ -14,7 +15,7 @@ float work(uint zero) {
   for (uint trip = 0; trip < number; trip++) {
     Left top, bottom;
     Right near, far;
-    LOAD(top, 0, MATRIX_K), LOAD(bottom, 1, MATRIX_K), LOAD(near, 2, MATRIX_N), LOAD(far, 3, MATRIX_N);
+    LOAD(top, 0, RowMajor), LOAD(bottom, 1, RowMajor), LOAD(near, 2, ColumnMajor), LOAD(far, 3, ColumnMajor);
     a = coopMatMulAdd(top, near, a), b = coopMatMulAdd(top, far, b);
     c = coopMatMulAdd(bottom, near, c), d = coopMatMulAdd(bottom, far, d);
   }
