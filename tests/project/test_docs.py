@@ -19,6 +19,7 @@ NOT_RUN = {
     r"^(make|cmake|pip)\b|pkg-config": "builds or installs: see tests/project/test_install.py and scripts/check_wheel",
     r"^scripts/env |^PYTHONPATH=python:tests ": "runs tests, of which the suite has its own share",
     r"^python (-m scripts\.real_models|bench/)": "downloads or exports large models",
+    r"^scripts/mesa ": "downloads drivers; scripts/setup runs it for tests/project/test_bench.py",
     r"^python scripts/reference\.py": "writes to the checkout; it runs below with --check",
     r"build/examples/": "takes long, and the example has a test of its own",
     r"libtenon_openvino": "needs OpenVINO: see tests/integrations/test_plugins.py",
