@@ -114,10 +114,7 @@ static const char *describe(shader *s, const product_problem *p, const matrix_ti
                                      : arena_format(s->memory, "%d ahead", t->ahead);
   return arena_format(s->memory, "%s, tile %dx%dx%d on %dx%dx%d subgroups, %s%s", product_describe(s, p),
                       (int)e.rows, (int)e.columns, (int)e.depth * p->packed, t->subgroups_m, t->subgroups_n,
-                      t->subgroups_k, form,
-                      p->is_ready ? ", ready weights"
-
-                                  : "");
+                      t->subgroups_k, form, p->is_ready ? ", ready weights" : "");
 }
 
 // With its depth counted in pairs, an int8 product has the tiles and the costs of an fp16 one. A fragment
@@ -173,7 +170,6 @@ static void define_ready_weights(shader *s, const product_problem *p, const matr
 kernel generate_matrix_product(shader *s, variant_choice *variant) {
   static const char *const sums[] = {[FORM_STAGED] = glsl_matrix_product,
                                      [FORM_HALO] = glsl_matrix_halo,
-
                                      [FORM_READY] = glsl_ready_product,
                                      [FORM_READY_HALO] = glsl_ready_halo};
   product_problem p = s->anchor->type == TN_TYPE_I32 ? as_halves(s) : product_of(s, MAX_LANES);
@@ -196,7 +192,6 @@ kernel generate_matrix_product(shader *s, variant_choice *variant) {
                              lanes,
                              glsl_matrix_terms,
                              t->halo_columns ? glsl_matrix_patch : glsl_matrix_rows,
-
                              p.is_ready ? glsl_ready_weights : "",
                              unroll_template(s, sums[t->form]),
                              unroll_template(s, t->stores_from_lanes ? glsl_lane_store : glsl_matrix_store),
