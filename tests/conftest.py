@@ -1,6 +1,7 @@
 """Devices that last the session, under the validation layer. Any message from it fails the test that caused it."""
 
 import functools
+import json
 
 import pytest
 
@@ -33,6 +34,13 @@ def cpu_device(devices):
 def device(devices):
     """The best device, with all its units."""
     return devices.get()
+
+
+@pytest.fixture(scope="session")
+def lanes(devices, device):
+    """One whose lanes' layout is known. A software driver emulates NVIDIA's."""
+    is_known = json.loads(device.describe())["capabilities"]["lane_layout"]
+    return device if is_known else devices.get(hide="fragments")
 
 
 @pytest.fixture(scope="session")

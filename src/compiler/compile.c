@@ -49,7 +49,7 @@ static const pass preparing_passes[] = {
 static const pass planning_passes[] = {
     {"widen layers", pass_widen_layers, TRACE_NOTHING},
     {"share heads", pass_share_heads, TRACE_NOTHING},
-    {"fresh keys", pass_fresh_keys, TRACE_NOTHING},
+    {"cached keys", pass_cached_keys, TRACE_NOTHING},
     {"scatters", pass_scatters, TRACE_NOTHING},
     {"long lines", pass_long_lines, TRACE_NOTHING},
     {"subnormal signs", pass_subnormal_signs, TRACE_NOTHING},
@@ -58,6 +58,8 @@ static const pass planning_passes[] = {
     {"upsampled", pass_upsampled, TRACE_NOTHING},
     {"gates", pass_gates, TRACE_NOTHING},
     {"shape kernels", pass_shape_kernels, TRACE_GRAPH},
+    {"summed products", pass_summed_products, TRACE_NOTHING},
+    {"fold norms", pass_fold_norms, TRACE_NOTHING},
     {"packed weights", pass_packed_weights, TRACE_NOTHING},
     {"patches", pass_patches, TRACE_GRAPH},
     {"level weights", pass_level_weights, TRACE_NOTHING},

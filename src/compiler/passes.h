@@ -37,6 +37,8 @@ static inline bool layer_is_widened(const compilation *c, uint32_t layer) {
 }
 // True for a product or an attention that runs as one of few rows: see plan_step.
 bool runs_as_few_rows(const compilation *c, const ir_node *node);
+// True if every product of fp16 factors and many rows will be on the matrix unit, outside blocks.
+bool halves_go_to_matrix(const compilation *c);
 // What a move copies: see pass_isolate_blocks.
 static inline ir_value source_of_move(const ir_graph *g, ir_value move) {
   return ir_skip_reshape(g, ir_at(g, move)->operands[0]);
@@ -74,8 +76,13 @@ tn_status pass_gates(compilation *c);
 tn_status pass_widen_layers(compilation *c);
 // On the host, and for few queries: lets attention read the keys of grouped heads without repeating them.
 tn_status pass_share_heads(compilation *c);
-// In a decoder on the device: lets a token attend to its own key before that is in the cache.
-tn_status pass_fresh_keys(compilation *c);
+// In a decoder on the device: lets a token attend to its own key before that is in the cache, and a prompt
+// stop where the cache's filled part ends.
+tn_status pass_cached_keys(compilation *c);
+// For the matrix unit: takes the sum of two large pointwise convolutions as one.
+tn_status pass_summed_products(compilation *c);
+// For the matrix unit: folds a normalisation's gain, shift and centring into the products that read it.
+tn_status pass_fold_norms(compilation *c);
 // On the device: keeps weights of 4 and 8 bits packed, for their products to unpack.
 tn_status pass_packed_weights(compilation *c);
 // On the device: takes the zero points out of integer products, so that their factors fit int8.

@@ -63,11 +63,15 @@ ir_value ir_stencil(ir_graph *g, ir_value x, const ir_stencil_attributes *attrib
 ir_value ir_reduce(ir_graph *g, ir_value x, ir_combine combine, ir_axes axes);
 ir_value ir_softmax(ir_graph *g, ir_value x, int axis, bool logarithm);
 ir_value ir_normalize(ir_graph *g, ir_value x, ir_axes axes, bool centre, double epsilon);
+// Of the last axis. Only products may read it, and where it centres, their weights sum to 0 along the depth.
+ir_value ir_normalize_folded(ir_graph *g, ir_value x, bool centre, double epsilon);
 // There is at least one axis, and x has elements.
 ir_value ir_moments(ir_graph *g, ir_value x, ir_axes axes);
 // `bias` may be IR_NONE. Leading axes are added as needed.
 ir_value ir_attention(ir_graph *g, ir_value q, ir_value k, ir_value v, ir_value bias, double scale,
                       ir_attention_rules rules);
+// The same attention, with an int32 scalar: the keys from that one on weigh nothing, and may go unread.
+ir_value ir_attention_up_to(ir_graph *g, ir_value attention, ir_value end);
 ir_value ir_scan(ir_graph *g, ir_value x, ir_combine combine, int axis);
 ir_value ir_sort(ir_graph *g, ir_value x, int axis, bool descending);
 ir_value ir_scatter(ir_graph *g, ir_value data, ir_value indices, ir_value updates, int axis,

@@ -210,6 +210,16 @@ ir_value ir_normalize(ir_graph *g, ir_value x, ir_axes axes, bool centre, double
   return ir_reshape(g, node_add(g, &node), ir_shape(g, x));
 }
 
+ir_value ir_normalize_folded(ir_graph *g, ir_value x, bool centre, double epsilon) {
+  if (!NODE_OPERANDS_OK(g, x)) return IR_NONE;
+  ir_node node = anchor_on(g, IR_NORMALIZE, x);
+  node.normalize.axes = (ir_axes)1 << (node.shape.rank - 1);
+  node.normalize.centre = centre;
+  node.normalize.is_folded = true;
+  node.normalize.epsilon = epsilon;
+  return node_add(g, &node);
+}
+
 ir_value ir_moments(ir_graph *g, ir_value x, ir_axes axes) {
   if (!NODE_OPERANDS_OK(g, x) || !node_check_type(g, "moments", ir_type(g, x), IR_FLOATS) ||
       !node_check_axes(g, axes, ir_shape(g, x)))
@@ -259,6 +269,13 @@ ir_value ir_attention(ir_graph *g, ir_value q, ir_value k, ir_value v, ir_value 
   node.attention.scale = scale;
   node.attention.rules = rules;
   return add_product(g, &node, 2 * (double)ir_dim(g, k, -2));
+}
+
+ir_value ir_attention_up_to(ir_graph *g, ir_value attention, ir_value end) {
+  if (!NODE_OPERANDS_OK(g, attention, end)) return IR_NONE;
+  ir_node node = *ir_at(g, attention);
+  add_operand(&node, node_with_rank(g, end, node.shape.rank));
+  return node_add(g, &node);
 }
 
 ir_value ir_scan(ir_graph *g, ir_value x, ir_combine combine, int axis) {

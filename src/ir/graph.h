@@ -64,7 +64,8 @@ typedef enum ir_op {
   // others stay as 1. Only the device's passes make it.
   IR_MOMENTS,
   // (q [.., S, D], k [.., T, D], v [.., T, E], optional bias [.., S, T]): softmax(scale * q k' + bias) v.
-  // The leading axes broadcast, and so do the last two of the bias.
+  // The leading axes broadcast, and so do the last two of the bias. A fifth operand is a hint for the device:
+  // see ir_attention_up_to.
   IR_ATTENTION,
   IR_SCAN, // the inclusive running sum or product along `axis`
   IR_SORT, // the int64 indices of a stable sort along `axis`; NaN is the largest value
@@ -182,6 +183,7 @@ typedef struct ir_node {
     struct {
       ir_axes axes;
       bool centre;
+      bool is_folded; // made by ir_normalize_folded
       double epsilon;
     } normalize;
     struct {

@@ -133,7 +133,8 @@ int node_attributes(const ir_node *node, int64_t numbers[NODE_MAX_ATTRIBUTES]) {
   case IR_MOMENTS: APPEND(node->reduce.axes); break;
   case IR_SOFTMAX: APPEND(node->softmax.axis, node->softmax.logarithm); break;
   case IR_NORMALIZE:
-    APPEND(node->normalize.axes, node->normalize.centre, bits_of(node->normalize.epsilon));
+    APPEND(node->normalize.axes, node->normalize.centre, node->normalize.is_folded,
+           bits_of(node->normalize.epsilon));
     break;
   case IR_ATTENTION: APPEND(bits_of(node->attention.scale), node->attention.rules); break;
   case IR_SCAN: APPEND(node->scan.axis, node->scan.combine); break;

@@ -21,6 +21,12 @@ static ir_value build_pad(ir_graph *g, const ir_node *n, const ir_value *x) {
   return ir_pad(g, x[0], n->pad.before, after, n->pad.edge, x[1]);
 }
 
+static ir_value build_attention(ir_graph *g, const ir_node *n, const ir_value *x) {
+  ir_value y = ir_attention(g, x[0], x[1], x[2], n->operand_count > 3 ? x[3] : IR_NONE, n->attention.scale,
+                            n->attention.rules);
+  return n->operand_count > 4 ? ir_attention_up_to(g, y, x[4]) : y;
+}
+
 // A bundle is made anew each time, and so is the block that holds it.
 static ir_value build_holder(ir_graph *g, const ir_node *n, const ir_value *x) {
   ir_node node = *n;
@@ -52,11 +58,11 @@ static ir_value build(ir_graph *g, ir_value v, const ir_value *x) {
   case IR_REDUCE: return ir_reduce(g, x[0], n->reduce.combine, n->reduce.axes);
   case IR_SOFTMAX: return ir_softmax(g, x[0], n->softmax.axis, n->softmax.logarithm);
   case IR_NORMALIZE:
+    if (n->normalize.is_folded)
+      return ir_normalize_folded(g, x[0], n->normalize.centre, n->normalize.epsilon);
     return ir_normalize(g, x[0], n->normalize.axes, n->normalize.centre, n->normalize.epsilon);
   case IR_MOMENTS: return ir_moments(g, x[0], n->reduce.axes);
-  case IR_ATTENTION:
-    return ir_attention(g, x[0], x[1], x[2], n->operand_count > 3 ? x[3] : IR_NONE, n->attention.scale,
-                        n->attention.rules);
+  case IR_ATTENTION: return build_attention(g, n, x);
   case IR_SCAN: return ir_scan(g, x[0], n->scan.combine, n->scan.axis);
   case IR_SORT: return ir_sort(g, x[0], n->sort.axis, n->sort.descending);
   case IR_SCATTER:

@@ -9,6 +9,10 @@ static inline bool conv_is_direct(const ir_graph *g, const ir_node *conv) {
   return groups > 1 && ir_dim(g, conv->operands[1], 1) < 4;
 }
 
+static inline bool conv_is_depthwise(const ir_graph *g, const ir_node *conv) {
+  return conv->conv.groups == conv->shape.dims[1] && ir_dim(g, conv->operands[1], 1) == 1;
+}
+
 static inline bool node_is_product(const ir_graph *g, const ir_node *node) {
   return node->op == IR_MATMUL || (node->op == IR_CONV && !conv_is_direct(g, node));
 }

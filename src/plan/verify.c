@@ -4,6 +4,7 @@
 
 #include "ir/shape.h"
 #include "plan/lifetime.h"
+#include "plan/traits.h"
 #include "plan/verify.h"
 
 static bool layouts_equal(plan_layout a, plan_layout b) {
@@ -49,6 +50,13 @@ static bool step_reads(const plan_step *step, ir_value v) {
   return false;
 }
 
+// True for an anchor that the step's product can compute as it reads it.
+static bool is_loadable(const plan *p, const plan_step *step, const ir_node *node) {
+  if (node->op == IR_CONV) return conv_is_depthwise(p->graph, node);
+  bool is_on_halves = step->unit == TN_UNIT_MATRIX && step->factors == PLAN_WHOLE;
+  return node->op == IR_NORMALIZE && (node->normalize.is_folded ? is_on_halves : step->has_few_rows);
+}
+
 // The step's list of reads must be complete, or the rest of the proof says nothing.
 static tn_status verify_expression(const plan *p, const plan_step *step, arena *scratch) {
   plan_values values = plan_step_values(p, step, scratch);
@@ -58,8 +66,8 @@ static tn_status verify_expression(const plan *p, const plan_step *step, arena *
     const ir_node *node = ir_at(p->graph, v);
     if (plan_is_literal(p, v)) continue;
     has_anchor |= v == step->anchor;
-    bool is_in_load = step->has_few_rows && node->op == IR_NORMALIZE;
-    if (ir_needs_memory(node->op) || (ir_is_anchor(node->op) && v != step->anchor && !is_in_load))
+    if (ir_needs_memory(node->op) ||
+        (ir_is_anchor(node->op) && v != step->anchor && !is_loadable(p, step, node)))
       return fail(UNSOUND, "%s %%%" PRIu32 " needs a tensor", ir_node_name(node), v);
     for (int k = 0; k < node->operand_count; k++)
       if (p->tensor_of[node->operands[k]] && !step_reads(step, node->operands[k]))

@@ -14,12 +14,12 @@ from support.command import TENON
 PLANS = {
     "resnet50-b1": (57, 52, 56 * 56 * (256 + 256 + 64)),  # a block's shortcut, last input and result
     "mobilenetv2-b1": (54, 53, 96 * (112 * 112 + 56 * 56)),  # around the first strided depthwise layer
-    "vit-b16-b1": (88, 87, 197 * (3072 + 768 + 768)),  # the residual, and around the second dense layer
-    "minilm-s128-b1": (43, 42, 128 * (1536 + 384 + 384)),
+    "vit-b16-b1": (65, 64, 197 * (3072 + 768 + 768)),  # the residual, and around the second dense layer
+    "minilm-s128-b1": (43, 31, 128 * (1536 + 384 + 384)),
     "upscaler-540p": (19, 18, 540 * 960 * (64 + 64)),
     "denoiser-1080p": (21, 20, 1088 * 1920 * (64 + 32)),
-    "resnet50-b32": (57, 52, 32 * 56 * 56 * (256 + 256 + 64)),
-    "bert-s128-b32": (85, 84, 32 * 128 * (3072 + 768 + 768)),
+    "resnet50-b32": (53, 52, 32 * 56 * 56 * (256 + 256 + 64)),
+    "bert-s128-b32": (85, 61, 32 * 128 * (3072 + 768 + 768)),
 }
 
 # The other kinds, most with fewer of their layers. Dispatches, barriers and MiB of heap, as they are today.

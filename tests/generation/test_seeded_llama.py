@@ -31,6 +31,20 @@ def test_greedy_tokens_are_onnx_runtimes(device, tmp_path, bits, heads, capacity
         assert text.stats["weight_bytes"] < 1.15 * (tmp_path / "model.onnx.data").stat().st_size
 
 
+@pytest.mark.parametrize("hide", ["lanes", "fragments"])
+def test_a_prompt_that_fills_little_of_a_long_cache(devices, tmp_path, hide):
+    write_onnx(
+        tmp_path, Llama(width=64, inner=64, layers=2, heads=2, groups=1, words=300, positions=400), 16, np.float32
+    )
+    model, prompt = onnx.load(tmp_path / "model.onnx"), integers(0, 300, 90).tolist()
+    with tenon.Generator(
+        tmp_path, devices.get(hide=hide), units="gpu,matrix", precision="fp16", capacity=400
+    ).start() as text:
+        first = text.generate(prompt[:65], 2)
+        assert first == greedy_on_onnx_runtime(model, prompt[:65], 2)
+        assert text.generate(prompt[65:], 4) == greedy_on_onnx_runtime(model, prompt[:65] + first + prompt[65:], 4)
+
+
 def test_the_benchmark_reports_both_forms(tmp_path):
     sizes = ["--sizes", "32", "32", "1", "2", "1", "20", "40", "--lengths", "1", "2", "--new-tokens", "3"]
     command = [sys.executable, ROOT / "bench/generation.py", "--seeded", tmp_path, "--tenon", TENON, *sizes]

@@ -1,6 +1,7 @@
 """What a driver's algebra, a flush or a race would change. NumPy gives the values."""
 
 import json
+import math
 
 import numpy as np
 import pytest
@@ -44,6 +45,17 @@ def test_inverse_functions_keep_their_domains(run):
     case = b.case(b.Exp(b.Log(x)), b.Log(b.Exp(x)), b.Mul(root, root), b.Div(b.Mul(x, zero), zero))
     expected = [[np.nan, 4, 100], [-4, 4, np.inf], [np.nan, 4, 100], [np.nan, 4, np.nan]]
     np.testing.assert_allclose(run(case.model, case.inputs), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("target", ["gpu", "gpu-fp16"], indirect=True)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(("operator", "curve"), [("Erf", math.erf), ("Tanh", math.tanh)])
+def test_one_more_than_a_curve_as_in_gelu(run, dtype, operator, curve):
+    x = np.concatenate([np.linspace(-12, 12, 2001), [1e-6, 6e4, -6e4, np.inf, -np.inf, np.nan]]).astype(dtype)
+    case = Text(f"c = {operator}(x) y = Add(c, one)", {"one": np.ones((), dtype)}, x=x)
+    expected = [1 + curve(number) for number in x.tolist()]
+    eps = np.finfo(dtype).eps
+    np.testing.assert_allclose(run(case.model, case.inputs)[0], expected, rtol=eps, atol=2e-6)
 
 
 @on_all

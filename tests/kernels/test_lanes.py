@@ -8,18 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from support import run_guarded
 from support.half import error_of, load
-from support.nodes import noise
+from support.nodes import halves
 from support.text import Text
-
-
-@pytest.fixture(scope="module")
-def lanes(devices, device):
-    is_known = json.loads(device.describe())["capabilities"]["lane_layout"]
-    return device if is_known else devices.get(hide="fragments")
-
-
-def halves(*shape, seed=0):
-    return noise(*shape, scale=1, seed=seed).astype(np.float16).astype(np.float32)
 
 
 def check(case, device, expected, bound, *words):
@@ -66,6 +56,15 @@ def attend(q, k, v, seen):
 def test_attention(lanes, monkeypatch, variant):
     q, k, v = halves(2, 21, 12), halves(2, 75, 12, seed=1), halves(2, 75, 20, seed=2)
     monkeypatch.setenv("TENON_VARIANT", str(variant))
+    case = Text("t = Transpose<perm=[0,2,1]>(k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v)", q=q, k=k, v=v)
+    check(case, lanes, attend(q, k, v, True), 2.0**-10, "in registers")
+
+
+@pytest.mark.parametrize("growth", [1, 30, 2**13])
+def test_attention_whose_peaks_rise_from_block_to_block(lanes, growth):
+    q, v = np.abs(halves(1, 40, 16)), halves(1, 600, 16, seed=2)
+    k = np.broadcast_to(np.arange(600, dtype=np.float32)[:, None] // 50, (1, 600, 16)) * min(growth, 2**12)
+    q = np.round(q) * max(growth // 8, 1) / 8
     case = Text("t = Transpose<perm=[0,2,1]>(k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v)", q=q, k=k, v=v)
     check(case, lanes, attend(q, k, v, True), 2.0**-10, "in registers")
 

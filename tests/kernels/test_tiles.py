@@ -48,6 +48,20 @@ def test_another_tile(device, monkeypatch, problem, variant):
     np.testing.assert_allclose(run_guarded(pipeline, [a, b])[0], expected, rtol=0, atol=bound * abs(expected).max())
 
 
+@pytest.mark.parametrize("variant", range(1, 7))
+@pytest.mark.parametrize("problem", ["matmul", "conv"])
+def test_another_tile_of_the_shader_cores(device, monkeypatch, problem, variant):
+    node, a_shape, b_shape, compute = PROBLEMS[problem]
+    model = parse_model(f"(float{a_shape} a, float{b_shape} b) => (float[] y) {{ y = {node} }}", 23)
+    rng = np.random.default_rng(variant)
+    a, b = (rng.integers(-9, 10, shape).astype(np.float32) for shape in (a_shape, b_shape))
+    usual = device.compile(model, units="gpu").explain().steps[-1].kernel
+    monkeypatch.setenv("TENON_VARIANT", str(variant))
+    pipeline = device.compile(model, units="gpu")
+    assert pipeline.explain().steps[-1].kernel != usual
+    np.testing.assert_array_equal(run_guarded(pipeline, [a, b])[0], compute(a, b))
+
+
 def softmax(x):
     weights = np.exp(x - x.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)

@@ -91,3 +91,8 @@ def assert_same(actual, expected):
             np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4, strict=True)
         else:
             np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def halves(*shape, seed=0):
+    """Noise in fp32 that fp16 holds exactly."""
+    return noise(*shape, scale=1, seed=seed).astype(np.float16).astype(np.float32)

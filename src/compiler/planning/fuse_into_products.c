@@ -1,14 +1,20 @@
 // What a product computes as it loads, although it reads each element many times. Packed weights would take
-// too much memory otherwise. And a product of few rows is so short that a step ahead of it costs more than
-// the work of each of its workgroups on the rows.
+// too much memory otherwise. And a normalisation or a small depthwise convolution costs more as a step ahead
+// of it than as work for each of its workgroups.
 #include "compiler/planning/fusion.h"
 #include "compiler/rewrite/rewrite.h"
 #include "ir/analysis/packed.h"
+#include "ir/shape.h"
 #include "plan/traits.h"
 
 // Between a normalisation and its products: a gain and a shift, and the casts and reshapes among them.
 #define MOST_LINKS 8
 #define MOST_TABLES 2
+
+#define MOST_TAPS 9
+#define MOST_CHANNELS 256
+#define MOST_DEPTHWISE_ELEMENTS (1 << 19)
+#define VECTOR_CHANNELS 8
 
 // Enough for a rotation.
 #define MOST_SMALL_NODES 24
@@ -59,15 +65,72 @@ static bool normalises_rows(const ir_node *node) {
          node->type != TN_TYPE_F64;
 }
 
+// Its products take the rows as they are, so fp16 must hold those.
+static void fuse_folded_norm(fusion *f, ir_value v) {
+  const compilation *c = f->compilation;
+  ir_value x = ir_at(f->graph, v)->operands[0];
+  while (ir_at(f->graph, x)->op == IR_RESHAPE || ir_at(f->graph, x)->op == IR_TRANSPOSE)
+    x = ir_at(f->graph, x)->operands[0];
+  bool fuses = c->is_half[x] && !f->values[x].stored;
+  for (size_t i = 0; i < f->values[v].users.count; i++)
+    fuses &= c->factors[f->values[v].users.items[i]] == FACTORS_HALF;
+  f->values[v].is_in_load = fuses;
+}
+
+static bool is_pointwise(const fusion *f, ir_value v) {
+  const ir_node *node = ir_at(f->graph, v), *weights = ir_at(f->graph, node->operands[1]);
+  return node->op == IR_CONV && node->scope == 0 && node->conv.groups == 1 && weights->is_constant &&
+         shape_span(&weights->shape, 2, node->shape.rank) == 1 && node->shape.dims[1] <= MOST_CHANNELS &&
+         f->compilation->factors[v] == FACTORS_HALF;
+}
+
+// It gains only while each thread of the product computes one vector. A tile's depth is a power of two.
+static bool is_small_depthwise(const ir_graph *g, const ir_node *conv) {
+  const ir_node *weights = ir_at(g, conv->operands[1]);
+  int64_t channels = conv->shape.dims[1], depth = VECTOR_CHANNELS;
+  if (!conv_is_depthwise(g, conv) || channels % VECTOR_CHANNELS || channels > MOST_CHANNELS) return false;
+  while (depth < channels) depth *= 2;
+  return conv->scope == 0 && weights->is_constant &&
+         shape_span(&weights->shape, 2, conv->shape.rank) <= MOST_TAPS &&
+         shape_elements(&conv->shape) / channels <= MOST_DEPTHWISE_ELEMENTS / depth;
+}
+
+// With its bias and its activation, if only a pointwise convolution reads those.
+static void fuse_depthwise(fusion *f, ir_value v) {
+  const ir_graph *g = f->graph;
+  const ir_node *conv = ir_at(g, v);
+  ir_value chain[MOST_LINKS] = {v};
+  for (int count = 1, tables = 0; count < MOST_LINKS && tables <= MOST_TABLES; count++) {
+    ir_value last = chain[count - 1];
+    const plan_values *users = &f->values[last].users;
+    if (!is_free(f, last) || users->count != 1) return;
+    const ir_node *node = ir_at(g, chain[count] = users->items[0]);
+    if (is_pointwise(f, chain[count])) {
+      for (int i = 0; i < count; i++) f->values[chain[i]].is_in_load = true;
+      return;
+    }
+    if (node->op != IR_MAP || !shape_equal(&node->shape, &conv->shape)) return;
+    for (int i = 0; i < node->operand_count; i++) {
+      if (node->operands[i] != last && !ir_at(g, node->operands[i])->is_constant) return;
+      tables += node->operands[i] != last && ir_elements(g, node->operands[i]) > 1;
+    }
+  }
+}
+
 void fuse_into_products(fusion *f) {
   const ir_graph *g = f->graph;
+  const compile_options *options = f->compilation->options;
+  // Other GPUs have too few registers for all the taps.
+  bool takes_depthwise =
+      !options->no_fusion && options->target.matrix_fragments.side && halves_go_to_matrix(f->compilation);
   for (ir_value v = 1; v < g->nodes.count; v++) {
     const ir_node *node = ir_at(g, v);
     if (!f->values[v].needed || node->is_constant) continue;
     if (node->op == IR_MATMUL && packed_weights_are_kept(g, node->operands[1], &(packed_weights){0}))
       mark_unpacking(f, node->operands[1]);
-    if (f->compilation->options->no_fusion || !normalises_rows(node) ||
-        !ends_in_row_products(f, v, MOST_LINKS, MOST_TABLES))
+    if (node->op == IR_NORMALIZE && node->normalize.is_folded) fuse_folded_norm(f, v);
+    if (node->op == IR_CONV && takes_depthwise && is_small_depthwise(g, node)) fuse_depthwise(f, v);
+    if (options->no_fusion || !normalises_rows(node) || !ends_in_row_products(f, v, MOST_LINKS, MOST_TABLES))
       continue;
     mark_up_to_products(f, v);
     // So the load has few reads.
@@ -77,7 +140,7 @@ void fuse_into_products(fusion *f) {
 }
 
 int fuse_extra_reads(const fusion *f, const ir_node *anchor) {
-  if (anchor->op != IR_MATMUL) return 0;
+  if (!node_is_product(f->graph, anchor)) return 0;
   return f->values[anchor->operands[0]].is_in_load * (MOST_TABLES + 1) +
          f->values[anchor->operands[1]].is_in_load * 2;
 }

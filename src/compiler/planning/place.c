@@ -28,6 +28,13 @@ bool runs_as_few_rows(const compilation *c, const ir_node *node) {
          (node->op == IR_MATMUL || target->gpu_shuffles) && node_has_few_rows(c->graph, node);
 }
 
+bool halves_go_to_matrix(const compilation *c) {
+  const tn_units *layer_units = c->options->layer_units;
+  for (size_t i = 0; layer_units && i < c->graph->layers.count; i++)
+    if (layer_units[i] == TN_UNIT_GPU) return false;
+  return c->options->target.units & TN_UNIT_MATRIX;
+}
+
 // Why factors that need more than fp16 can't be split for the matrix unit; NULL if they can.
 static const char *split_obstacle(const compilation *c, const ir_node *node, factor_need need) {
   if (!type_is_float(node->type) || node->type == TN_TYPE_F64)

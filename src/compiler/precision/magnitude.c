@@ -1,5 +1,6 @@
 #include "compiler/precision/magnitude.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -124,6 +125,23 @@ double magnitude_of(magnitudes *m, ir_value v) { return bound(m, v, 0); }
 bool magnitude_fits_half(magnitudes *m, ir_value v) {
   double largest = magnitude_of(m, v);
   return largest == 0 || (largest >= HALF_NORMAL_MIN && largest <= HALF_MAX);
+}
+
+bool constant_is_finite(magnitudes *m, ir_value v) {
+  ir_graph *g = m->graph;
+  while (ir_at(g, v)->op == IR_RESHAPE || ir_at(g, v)->op == IR_TRANSPOSE) v = ir_at(g, v)->operands[0];
+  hash128 key = hash_string(ir_at(g, v)->key, "specials");
+  float has_specials = 0;
+  if (g->status != TN_OK || recall(m->saved, key, &has_specials)) return has_specials == 0;
+  arena scratch = {0};
+  const void *data;
+  g->status = ir_constant_compute(g, v, &scratch, &data);
+  int found = 0;
+  for (int64_t i = 0, count = g->status == TN_OK ? ir_elements(g, v) : 0; i < count; i++)
+    found |= !(fabsf(((const float *)data)[i]) <= FLT_MAX);
+  arena_free(&scratch);
+  if (g->status == TN_OK) remember(m->saved, key, (float)found);
+  return !found;
 }
 
 int weights_operand(const ir_graph *g, const ir_node *product) {

@@ -19,6 +19,8 @@ magnitudes magnitudes_start(compilation *c);
 double magnitude_of(magnitudes *m, ir_value v);
 // fp16 holds the largest as a normal number, or all are 0.
 bool magnitude_fits_half(magnitudes *m, ir_value v);
+// Of an fp32 constant.
+bool constant_is_finite(magnitudes *m, ir_value v);
 
 typedef enum weight_spread {
   WEIGHTS_EVEN,   // fp16 serves each channel as it is

@@ -29,7 +29,9 @@ static bool only_moves_halves(watcher *w, ir_value v) {
   const ir_node *node = ir_at(g, v);
   if (node->is_constant) return plan_is_literal(w->plan, v) && magnitude_fits_half(&w->constants, v);
   if (match_map(g, v, IR_CAST) && node->type == TN_TYPE_F16) return true;
-  if (!node_only_moves(node) && !match_float_cast(g, v) && !match_map(g, v, IR_COPY)) return false;
+  bool is_skipped = node->op == IR_NORMALIZE && node->normalize.is_folded && !w->plan->tensor_of[v];
+  if (!is_skipped && !node_only_moves(node) && !match_float_cast(g, v) && !match_map(g, v, IR_COPY))
+    return false;
   for (int i = 0; i < node->operand_count; i++) {
     ir_value x = node->operands[i];
     bool is_half = w->plan->tensor_of[x] ? is_stored_half(w->plan, x) : w->only_moves_halves[x];

@@ -6,7 +6,7 @@
 // The result has a border to crop, which takes it one more trip through memory. Less work does not repay
 // that.
 #define FEWEST_CHANNELS 128
-#define SHORTEST_SIDE 32
+#define SHORTEST_SIDE 16
 
 // Undoes ir_repeat. Gives x itself if it is none.
 static ir_value unrepeated(ir_graph *g, ir_value x, int axis) {

@@ -48,7 +48,7 @@ void attention_emit(shader *s, const attention *a, const attention_tile *t, int 
                                 {queries, keys},
                                 {queries, t->value_width}};
   site sites[MAX_LANES];
-  for (int operand = 0; operand < node->operand_count; operand++) {
+  for (int operand = 0; operand < min_i64(node->operand_count, COUNT_OF(names)); operand++) {
     expr *values[MAX_LANES];
     int width = operand < 3 ? lanes : bias_lanes;
     make_sites(s, a, sizes[operand], reaches[operand], width, sites);
@@ -61,6 +61,10 @@ void attention_emit(shader *s, const attention *a, const attention_tile *t, int 
   }
   make_sites(s, a, sizes[4], reaches[4], lanes, sites);
   emit_epilogue(s, parameters, sites, lanes);
+  site origin = site_origin(s);
+  expr *end = node->operand_count > 4 ? element_at(s, node->operands[4], &origin) : NULL;
+  if (end) emit_values(s, "load_end", "int unused", &end, 1);
+  shader_setting(s, "HAS_END", end != NULL);
 
   shader_setting(s, "TILE_QUERIES", t->queries);
   shader_setting(s, "TILE_KEYS", t->keys);

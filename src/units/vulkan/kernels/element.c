@@ -6,6 +6,7 @@
 #include "plan/texels.h"
 #include "plan/traits.h"
 #include "units/vulkan/kernels/extent.h"
+#include "units/vulkan/kernels/walk.h"
 
 expr *element_address(shader *s, const plan_tensor *tensor, const coordinates *place) {
   if (extent_sets_strides(s, tensor)) return extent_address(s, tensor, place);
@@ -45,17 +46,18 @@ expr *element_or_zero(shader *s, ir_value v, const site *where) {
   return expr_choose(&s->pool, where->guard, element_broadcast(s, v, where), zero(s, ir_type(s->graph, v)));
 }
 
-expr *element_under_tap(shader *s, site pixel, const coordinates *tap, expr *channel_group) {
+expr *element_under_tap(shader *s, const ir_node *node, site pixel, const coordinates *tap,
+                        expr *channel_group) {
   expr_pool *pool = &s->pool;
-  const ir_conv_attributes *conv = &s->anchor->conv;
-  const tn_shape *image = operand_shape(s, 0);
-  pixel.place.at[1] = index_mul_add(pool, channel_group, operand_shape(s, 1)->dims[1], tap->at[1]);
+  const ir_conv_attributes *conv = &node->conv;
+  const tn_shape *image = ir_shape(s->graph, node->operands[0]);
+  pixel.place.at[1] = index_mul_add(pool, channel_group, ir_dim(s->graph, node->operands[1], 1), tap->at[1]);
   for (int i = 2; i < image->rank; i++) {
     expr *offset = index_affine(pool, tap->at[i], conv->dilation[i - 2], -conv->before[i - 2]);
     expr *x = index_mul_add(pool, pixel.place.at[i], conv->stride[i - 2], offset);
     pixel.place.at[i] = index_within(pool, x, image->dims[i], &pixel.guard);
   }
-  return element_or_zero(s, s->anchor->operands[0], &pixel);
+  return element_or_zero(s, node->operands[0], &pixel);
 }
 
 // An int8 is loaded as an int, so a widened load is still one that can be moved whole. NULL if `e` is no
@@ -155,8 +157,27 @@ static expr *gather(shader *s, const ir_node *node, const site *where) {
   return element_or_zero(s, node->operands[0], &source);
 }
 
-// The template of a product of few rows has worked these out for the row.
+static expr *depthwise(shader *s, const ir_node *node, const site *where) {
+  const tn_shape *window = ir_shape(s->graph, node->operands[1]);
+  expr *channel = where->place.at[1], *sum = NULL;
+  site weight = site_origin(s);
+  weight.place.at[0] = channel;
+  weight.guard = where->guard;
+  for (int64_t tap = 0; tap < shape_span(window, 2, window->rank); tap++) {
+    for (int i = 2; i < window->rank; i++)
+      weight.place.at[i] =
+          index_constant(&s->pool, tap / shape_span(window, i + 1, window->rank) % window->dims[i]);
+    expr *factors[] = {element_under_tap(s, node, *where, &weight.place, channel),
+                       element_at(s, node->operands[1], &weight)};
+    expr *term = expr_scalar(&s->pool, IR_MUL, node->type, factors, 2);
+    sum = sum ? expr_scalar(&s->pool, IR_ADD, node->type, (expr *[]){sum, term}, 2) : term;
+  }
+  return sum;
+}
+
+// The template of a product of few rows has worked these out for the row. Other products scale their sums.
 static expr *normalised(shader *s, const ir_node *node, const site *where) {
+  if (node->normalize.is_folded) return element_at(s, node->operands[0], where);
   expr *args[] = {element_at(s, node->operands[0], where), expr_named(&s->pool, node->type, "row_centre")};
   if (node->normalize.centre) args[0] = expr_scalar(&s->pool, IR_SUB, node->type, args, 2);
   args[1] = expr_named(&s->pool, node->type, "row_scale");
@@ -196,6 +217,7 @@ static expr *compute(shader *s, ir_value v, const site *where) {
   case IR_PAD: return pad(s, node, where);
   case IR_CONCAT: return concat(s, node, where);
   case IR_GATHER: return gather(s, node, where);
+  case IR_CONV: return depthwise(s, node, where);
   case IR_NORMALIZE: return normalised(s, node, where);
   default: return view(s, node, where);
   }

@@ -20,7 +20,8 @@ expr *element_position(shader *s, ir_value indices, int64_t count, site *where);
 
 // The element of a convolution's image that the weight at `tap` meets for the result at `pixel`, in a group
 // of channels. Zero in the padding.
-expr *element_under_tap(shader *s, site pixel, const coordinates *tap, expr *channel_group);
+expr *element_under_tap(shader *s, const ir_node *node, site pixel, const coordinates *tap,
+                        expr *channel_group);
 
 // The store expression: turns the anchor's `values` at `sites` into the root's elements that follow from
 // them, and their sites. Gates give fewer, and the guards of the lanes that are left over are false.

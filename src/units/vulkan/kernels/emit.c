@@ -154,8 +154,22 @@ static const char *spell_either(function *f, expr *e) {
   return text_string(&out);
 }
 
+// The function that gives the sum `e` of 1 and a function of `*x`, if there is one.
+static const char *match_step_function(const shader *s, const expr *e, expr **x) {
+  if (e->kind != EXPR_SCALAR || e->number != IR_ADD || type_unhalved(e->type) != TN_TYPE_F32) return NULL;
+  int side = e->args[0]->kind == EXPR_LITERAL;
+  const expr *curve = e->args[side], *one = e->args[!side];
+  if (one->kind != EXPR_LITERAL || expr_float_of(one) != 1 || curve->kind != EXPR_SCALAR) return NULL;
+  *x = curve->args[0];
+  if (curve->number == IR_TANH) return "one_plus_tanh";
+  return curve->number == IR_ERF && shader_tensor(s, 0)->type == TN_TYPE_F16 ? "rough_one_plus_erf" : NULL;
+}
+
 static const char *spell_operation(function *f, expr *e) {
   shader *s = f->shader;
+  expr *x;
+  const char *step_function = match_step_function(s, e, &x);
+  if (step_function) return arena_format(s->memory, "%s(%s)", step_function, name_of(f, x));
   const char *args[4] = {0};
   for (int i = 0; i < e->count; i++) args[i] = name_of(f, e->args[i]);
   switch (e->kind) {

@@ -89,7 +89,7 @@ static kernel generate_first(shader *s, variant_choice *variant) {
     return s->anchor->op == IR_MATMUL ? generate_vector_product(s) : generate_split_attention(s);
   bool matrix = s->step->unit == TN_UNIT_MATRIX;
   if (node_is_product(s->graph, s->anchor) && (matrix || fills_tiles(s)))
-    return matrix ? generate_matrix_product(s, variant) : generate_tiled_product(s);
+    return matrix ? generate_matrix_product(s, variant) : generate_tiled_product(s, variant);
   switch (s->anchor->op) {
   case IR_ATTENTION:
     if (!matrix) return generate_tiled_attention(s);

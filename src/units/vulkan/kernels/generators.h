@@ -20,7 +20,7 @@ kernel generate_reduce(shader *s);
 kernel generate_moments(shader *s);
 // Softmax and normalisation.
 kernel generate_rows(shader *s);
-kernel generate_tiled_product(shader *s);
+kernel generate_tiled_product(shader *s, variant_choice *variant);
 kernel generate_matrix_product(shader *s, variant_choice *variant);
 kernel generate_tiled_attention(shader *s);
 kernel generate_matrix_attention(shader *s, variant_choice *variant);

@@ -44,7 +44,7 @@ static expr *conv_element(shader *s, const product_problem *p, int operand, expr
 
   site pixel = tap;
   walk_to(s, &p->row_walk, line, 0, &pixel);
-  return element_under_tap(s, pixel, &tap.place, batch);
+  return element_under_tap(s, s->anchor, pixel, &tap.place, batch);
 }
 
 static void operand_lanes(shader *s, const product_problem *p, int operand, bool along_depth,
@@ -115,6 +115,11 @@ product_problem product_of_bytes(shader *s, int lanes, int packed) {
 
 product_problem product_of(shader *s, int lanes) {
   product_problem p = sizes_of(s, lanes, 1);
+  ir_value left = s->anchor->operands[0];
+  if (ir_at(s->graph, left)->op == IR_NORMALIZE && !s->plan->tensor_of[left]) p.norm = ir_at(s->graph, left);
+  for (size_t i = 0; i < s->values.count; i++)
+    p.has_depthwise |=
+        s->values.items[i] != s->step->anchor && ir_at(s->graph, s->values.items[i])->op == IR_CONV;
   p.along_depth[1] = p.is_ready = fragments_of(s).side != 0;
   for (int operand = 0; operand < 2 - p.is_ready; operand++) {
     int cost[2];
@@ -124,8 +129,9 @@ product_problem product_of(shader *s, int lanes) {
       cost[along_depth] = emit_cost(s, values, lanes);
     }
     int64_t lines = operand == 0 ? p.rows : p.columns;
-    p.along_depth[operand] = cost[1] <= cost[0] || lines < lanes;
-    if (operand == 0) p.left_loads = cost[p.along_depth[0]];
+    p.along_depth[operand] =
+        cost[1] <= cost[0] || lines < lanes || (operand == 0 && (p.norm || p.has_depthwise));
+    if (operand == 0 && !p.has_depthwise) p.left_loads = cost[p.along_depth[0]];
   }
   return p;
 }

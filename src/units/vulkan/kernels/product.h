@@ -12,8 +12,10 @@ typedef struct product_problem {
   bool bytes; // the factors are loaded as int8, along the depth
   // Each operand's neighbours in memory lie along the depth, or else along its rows or columns.
   bool along_depth[2];
-  int left_loads; // that a vector of the left operand takes
-  bool is_ready;  // the right one lies as fragments, and has no load_right: see plan/fragments.h
+  int left_loads;      // that a vector of the left operand takes
+  bool is_ready;       // the right one lies as fragments, and has no load_right: see plan/fragments.h
+  bool has_depthwise;  // the left one's load is such a convolution
+  const ir_node *norm; // the left one, if its kernel must normalise the rows: see ir_normalize_folded
   walk batch_walk, row_walk, depth_walk;
 } product_problem;
 

@@ -56,8 +56,9 @@ static expr *conv_term(shader *s, const site *place, const site *tap) {
   weight.place.at[0] = place->place.at[1];
   int64_t group_width = operand_shape(s, 1)->dims[0] / s->anchor->conv.groups;
   expr *channel_group = index_divide(&s->pool, place->place.at[1], group_width);
-  expr *factors[] = {element_under_tap(s, (site){place->place, tap->guard}, &tap->place, channel_group),
-                     element_or_zero(s, s->anchor->operands[1], &weight)};
+  expr *factors[] = {
+      element_under_tap(s, s->anchor, (site){place->place, tap->guard}, &tap->place, channel_group),
+      element_or_zero(s, s->anchor->operands[1], &weight)};
   return expr_scalar(&s->pool, IR_MUL, s->anchor->type, factors, 2);
 }
 

@@ -135,6 +135,7 @@ void main() {
       barrier();
     }
     EACH_WORD(RUN_WORD)
+    END_TRIP(TRIPS);
   }
 
   UNROLL(row, ROWS) UNROLL(c, TEAM_COLUMNS) {

@@ -33,8 +33,8 @@ uint bfloat_bits(float x) {
 #define REAL_MATH(real) \
   real magnitude(real x) { return abs(x); } \
   real sign_of(real x) { return x > 0.0 ? real(1) : x < 0.0 ? real(-1) : x; } \
-  real smaller(real x, real y) { return y < x || isnan(y) ? y : x; } \
-  real larger(real x, real y) { return x < y || isnan(y) ? y : x; } \
+  real smaller(real x, real y) { return mix(x, y, any(bvec2(y < x, isnan(y)))); } \
+  real larger(real x, real y) { return mix(x, y, any(bvec2(x < y, isnan(y)))); } \
   real remainder(real x, real y) { \
     precise real rest = abs(x); \
     real size = abs(y); \
@@ -184,6 +184,15 @@ float error_function(float x) {
   float p = 0.000482976029 + s * (-7.01283861e-05 + s * 4.04139064e-06);
   p = -1.62790918 + s * (-0.91840446 + s * (-0.148555517 + s * (0.0284322929 + s * (-0.000952581759 + s * (-0.00144458609 + s * p)))));
   return abs(x) >= 0.05 ? with_sign(1.0 - exp2(s * p), x) : x * (1.1283791671 - 0.3759 * x * x);
+}
+
+// The steps of both forms of GELU. Near 0 they need no series.
+float one_plus_tanh(float x) { return 2.0 / (1.0 + exponential(-2.0 * x)); }
+// For results in fp16: it is within 4e-5, and its fit falls all the way to -infinity.
+float rough_one_plus_erf(float x) {
+  float s = abs(x);
+  float tail = exp2(s * (-1.62707007 + s * (-0.922542204 + s * (-0.142553916 + s * (0.0259782309 - s * 0.00221661457)))));
+  return mix(tail, 2.0 - tail, x > 0.0);
 }
 
 REAL_MATH(float)

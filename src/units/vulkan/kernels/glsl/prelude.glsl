@@ -23,6 +23,7 @@
 #endif
 #if HAS_MATRIX
 #extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_shader_subgroup_vote : require
 #if MATRIX_BFLOATS
 #extension GL_EXT_bfloat16 : require
 #endif
@@ -90,6 +91,8 @@ WORDS(Read16, Write16, uvec4, 16)
 #endif
 
 #define UNROLL(i, count) [[unroll]] for (int i = 0; i < (count); i++)
+// Ends a loop that must not be unrolled. NVIDIA's compiler would keep it for one trip too, with its dead code.
+#define END_TRIP(count) if ((count) == 1) break
 #define DIVIDE_UP(a, b) (((a) + (b) - 1) / (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 

@@ -19,7 +19,7 @@ void main() {
   vec4 sums[SHARE];
   UNROLL(j, SHARE) sums[j] = vec4(0.0);
 
-  for (int first_key = 0; first_key < KEYS; first_key += TILE_KEYS) {
+  for (int first_key = 0, end = find_end(); first_key < end; first_key += TILE_KEYS) {
     barrier();
     STAGE(block, load_key, first_key, TILE_KEYS, KEY_VECTORS)
     barrier();

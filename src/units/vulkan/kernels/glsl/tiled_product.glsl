@@ -1,17 +1,25 @@
-// A workgroup computes one tile of a product. Each thread holds ROW_BLOCKS x COLUMN_BLOCKS squares of 4 x 4 sums, and
-// fetches the next slice of the depth while it multiplies this one.
+// A workgroup computes one tile of a product. Each thread holds OWN_ROWS x COLUMN_BLOCKS vectors of four sums, and
+// fetches the next slice of the depth while it multiplies this one. Where tiles are few, several shares of the
+// threads split each slice.
 #ifndef MULTIPLY
 #define MULTIPLY(x, y) (x * y)
 #endif
-const int LEFT_LOADS = TILE_ROWS * TILE_DEPTH / LANES / THREADS, RIGHT_LOADS = TILE_COLUMNS * TILE_DEPTH / LANES / THREADS;
-shared VALUE left[TILE_DEPTH][TILE_ROWS + 4], right[TILE_DEPTH][TILE_COLUMNS + 4];
-LeftWord next_left[LEFT_LOADS];
-RightWord next_right[RIGHT_LOADS];
+const int LEFT_VECTORS = TILE_ROWS * TILE_DEPTH / LANES, RIGHT_VECTORS = TILE_COLUMNS * TILE_DEPTH / LANES;
+// The vectors of one line start in different banks.
+const int SKEW = LARGER(32 * LANES / TILE_DEPTH, 4), SKEWS = TILE_DEPTH / LANES * SKEW;
+#define PLACE(lines, k, line) ((k) * (lines) + over(k, LANES) * SKEW + (line))
+const int RIGHT_START = TILE_DEPTH * TILE_ROWS + SKEWS, SHARE_THREADS = THREADS / SHARES, SHARE_DEPTH = TILE_DEPTH / SHARES;
+shared VALUE slices[LARGER(RIGHT_START + TILE_DEPTH * TILE_COLUMNS + SKEWS, (SHARES - 1) * TILE_ROWS * TILE_COLUMNS)];
+#define share (SHARES == 1 ? 0 : over(thread, SHARE_THREADS))
+#define member (SHARES == 1 ? thread : modulo(thread, SHARE_THREADS))
+LeftWord next_left[DIVIDE_UP(LEFT_VECTORS, THREADS)];
+RightWord next_right[DIVIDE_UP(RIGHT_VECTORS, THREADS)];
 int batch, row, column;
 
 // The line and the depth at which this thread's i-th vector starts.
 ivec2 spot(int i, int lines, int along_depth) {
-  int vector = thread + i * THREADS, width = (along_depth == 1 ? TILE_DEPTH : lines) / LANES;
+  int vector = thread + i * THREADS, count = lines * TILE_DEPTH / LANES, width = (along_depth == 1 ? TILE_DEPTH : lines) / LANES;
+  if ((i + 1) * THREADS > count) vector = min(vector, count - 1);
   ivec2 at = ivec2(over(vector, width), modulo(vector, width) * LANES);
   return along_depth == 1 ? at : at.yx;
 }
@@ -20,57 +28,74 @@ ivec2 source_of(ivec2 at, int first, int stage, int along_depth) {
   return along_depth == 1 ? ivec2(at.x, over(at.y, LANES)) : ivec2(over(at.x, LANES), at.y);
 }
 
-#define FETCH(load, next, loads, lines, first, along_depth) \
-  UNROLL(i, loads) { \
+#define FETCH(load, next, count, lines, first, along_depth) \
+  UNROLL(i, DIVIDE_UP(count, THREADS)) { \
     ivec2 source = source_of(spot(i, lines, along_depth), first, stage, along_depth); \
     next[i] = load(batch, source.x, source.y); \
   }
-#define STASH(tile, values_of, next, loads, lines, first, along_depth) \
-  UNROLL(i, loads) { \
+#define STASH(start, values_of, next, count, lines, first, along_depth) \
+  UNROLL(i, DIVIDE_UP(count, THREADS)) if ((i + 1) * THREADS <= count || thread + i * THREADS < count) { \
     ivec2 at = spot(i, lines, along_depth), source = source_of(at, first, stage, along_depth); \
     VALUE values[LANES]; \
     values_of(batch, source.x, source.y, next[i], values); \
-    UNROLL(lane, LANES) tile[at.y + lane * along_depth][at.x + lane * (1 - along_depth)] = values[lane]; \
+    UNROLL(lane, LANES) slices[start + PLACE(lines, at.y, at.x) + lane * (along_depth == 1 ? lines : 1)] = values[lane]; \
   }
 
 void fetch(int stage) {
-  FETCH(fetch_left_of, next_left, LEFT_LOADS, TILE_ROWS, row, LEFT_ALONG_DEPTH)
-  FETCH(fetch_right_of, next_right, RIGHT_LOADS, TILE_COLUMNS, column, RIGHT_ALONG_DEPTH)
+  FETCH(fetch_left_of, next_left, LEFT_VECTORS, TILE_ROWS, row, LEFT_ALONG_DEPTH)
+  FETCH(fetch_right_of, next_right, RIGHT_VECTORS, TILE_COLUMNS, column, RIGHT_ALONG_DEPTH)
 }
 
-#define OWN_ROW(i) (over(thread, 8) * 4 + (i) / 4 * 64 + (i) % 4)
-#define OWN_COLUMN(j) (modulo(thread, 8) * 4 + (j) * 32)
-VALUE sums[4 * ROW_BLOCKS][COLUMN_BLOCKS][4];
+// A thread's rows come in runs of four, but for the last.
+#define OWN_ROW(i) ((i) / 4 * 4 * (SHARE_THREADS / ACROSS) + over(member, ACROSS) * min(OWN_ROWS - (i) / 4 * 4, 4) + (i) % 4)
+#define OWN_COLUMN(j) (((j) * ACROSS + modulo(thread, ACROSS)) * 4)
+VALUE sums[OWN_ROWS][COLUMN_BLOCKS][4];
 
-void multiply(int k) {
+void multiply(int left_start, int right_start) {
   VALUE y[COLUMN_BLOCKS][4];
-  UNROLL(j, COLUMN_BLOCKS) UNROLL(lane, 4) y[j][lane] = right[k][OWN_COLUMN(j) + lane];
-  EACH(block, ROW_BLOCKS) UNROLL(i, 4) {
-    VALUE x = left[k][OWN_ROW(block * 4 + i)];
-    UNROLL(j, COLUMN_BLOCKS) UNROLL(lane, 4) sums[block * 4 + i][j][lane] = COMBINE(sums[block * 4 + i][j][lane], MULTIPLY(x, y[j][lane]));
+  UNROLL(j, COLUMN_BLOCKS) UNROLL(lane, 4) y[j][lane] = slices[right_start + OWN_COLUMN(j) + lane];
+  EACH(i, OWN_ROWS) {
+    VALUE x = slices[left_start + OWN_ROW(i)];
+    UNROLL(j, COLUMN_BLOCKS) UNROLL(lane, 4) sums[i][j][lane] = COMBINE(sums[i][j][lane], MULTIPLY(x, y[j][lane]));
   }
+}
+
+// Leaves the totals with the first share.
+void join_shares() {
+#define EACH_SUM UNROLL(i, OWN_ROWS) UNROLL(j, COLUMN_BLOCKS) UNROLL(lane, 4)
+#define HANDED(other) slices[((((other) * OWN_ROWS + i) * COLUMN_BLOCKS + j) * SHARE_THREADS + member) * 4 + lane]
+  barrier();
+  if (share > 0) EACH_SUM HANDED(share - 1) = sums[i][j][lane];
+  barrier();
+  UNROLL(other, SHARES - 1) EACH_SUM sums[i][j][lane] = COMBINE(sums[i][j][lane], HANDED(other));
 }
 
 void main() {
   SKIP_SPARE_GROUP;
   int rest = over(group, COLUMN_TILES);
   column = modulo(group, COLUMN_TILES) * TILE_COLUMNS, row = modulo(rest, ROW_TILES) * TILE_ROWS, batch = over(rest, ROW_TILES);
-  EACH(block, ROW_BLOCKS) UNROLL(i, 4) UNROLL(j, COLUMN_BLOCKS) UNROLL(lane, 4) sums[block * 4 + i][j][lane] = IDENTITY;
+  EACH(i, OWN_ROWS) UNROLL(j, COLUMN_BLOCKS) UNROLL(lane, 4) sums[i][j][lane] = IDENTITY;
   fetch(0);
   [[dont_unroll]] for (int stage = 0; stage < STAGES; stage++) {
     barrier();
-    STASH(left, left_of, next_left, LEFT_LOADS, TILE_ROWS, row, LEFT_ALONG_DEPTH)
-    STASH(right, right_of, next_right, RIGHT_LOADS, TILE_COLUMNS, column, RIGHT_ALONG_DEPTH)
+    STASH(0, left_of, next_left, LEFT_VECTORS, TILE_ROWS, row, LEFT_ALONG_DEPTH)
+    STASH(RIGHT_START, right_of, next_right, RIGHT_VECTORS, TILE_COLUMNS, column, RIGHT_ALONG_DEPTH)
+    if (STAGES > 1) fetch(min(stage + 1, STAGES - 1));
     barrier();
-    if (stage + 1 < STAGES) fetch(stage + 1);
-    for (int k = 0; k < TILE_DEPTH; k += SPELLED) {
-      EACH(step, SPELLED) multiply(k + step);
+    [[dont_unroll]] for (int first = 0; first < SHARE_DEPTH; first += SPELLED) {
+      int k = share * SHARE_DEPTH + first;
+      EACH(step, SPELLED)
+        multiply(PLACE(TILE_ROWS, k, 0) + PLACE(TILE_ROWS, step, 0),
+                 RIGHT_START + PLACE(TILE_COLUMNS, k, 0) + PLACE(TILE_COLUMNS, step, 0));
+      END_TRIP(SHARE_DEPTH / SPELLED);
     }
   }
 
-  [[dont_unroll]] for (int turn = 0; turn < 4 * ROW_BLOCKS; turn++) {
+  if (SHARES > 1) join_shares();
+  if (share > 0) return;
+  [[dont_unroll]] for (int turn = 0; turn < OWN_ROWS; turn++) {
     VALUE values[COLUMN_BLOCKS][4];
-    EACH(block, ROW_BLOCKS) UNROLL(i, 4) if (block * 4 + i == turn) values = sums[block * 4 + i];
+    EACH(i, OWN_ROWS) if (i == turn) values = sums[i];
     UNROLL(j, COLUMN_BLOCKS) {
       ROOT results[4];
       int vector = over(column + OWN_COLUMN(j), 4);

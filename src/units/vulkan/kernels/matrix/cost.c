@@ -63,8 +63,14 @@ static double lane_cycles(const tile_demand *d, const tile_costs *k) {
   double together = fmin(each_core, resident_tiles(d, floor(taken)));
   double sums = d->sums * (k->sum + k->sum_work * d->store_work + k->sum_shared * (1 - d->stores_from_lanes));
   double alone = d->stages * overlapped(chain_cycles(d, k), wait_cycles(d, k), k->stage_power) + k->store +
-                 k->store_round * d->rounds + k->store_sum * sums * 128 / d->threads;
+                 k->store_round * d->rounds + k->store_sum * sums * 128 / d->threads +
+                 k->stored_byte * d->stored_bytes;
   double busy = d->stages * (busy_cycles(d, k) + k->stage) + sums;
+
+  // Subgroups that are no multiple of four load the schedulers unevenly.
+  double resident = together * d->subgroups;
+  busy *= 1 + k->imbalance * (resident > 4 ? ceil(resident / 4) * 4 / resident - 1 : 0);
+  busy = overlapped(busy, k->memory_byte * d->memory_bytes, k->wave_power);
 
   double wave = overlapped(alone, together * busy, k->wave_power), rest = fmod(each_core, together);
   double in_step =

@@ -28,6 +28,8 @@ typedef struct tile_demand {
   double held_words;   // in a thread's registers, on their way
   double walks_window; // 1 if each word's address takes a convolution's arithmetic
   double is_ragged;    // 1 if the last stage is not full
+  double memory_bytes; // its share of all the step's tensors
+  double stored_bytes; // and of those that its store writes or reads
 } tile_demand;
 
 // Cycles, or factors of them. Each form has its own, and those that it does not use are 0.
@@ -42,6 +44,7 @@ typedef struct tile_costs {
   double stage_power, wave_power, cache_power; // how nearly the slower of two things hides the other
   double wave, ragged;
   double more_registers, word_registers, crowd, crowding;
+  double imbalance, memory_byte, stored_byte;
 } tile_costs;
 
 extern const tile_costs fitted_costs[TILE_FORMS];

@@ -4,7 +4,7 @@ const int KEY_WORDS = KEY_WIDTH / 8, VALUE_WORDS = VALUE_WIDTH / 8, VALUE_START 
 // At the end, a round has one fragment's rows from each subgroup: their sums, and then their peak and total.
 const int ROUND_ROWS = TILE_QUERIES / FRAGMENTS_M, SUM_PITCH = VALUE_WIDTH / 4 + 2;
 const int BLOCK_WORDS = VALUE_START + TILE_KEYS * PITCH(VALUE_WORDS);
-shared uvec4 tiles[LARGER(LARGER(BLOCK_WORDS, TILE_QUERIES * PITCH(KEY_WORDS)), KEY_SUBGROUPS * ROUND_ROWS * SUM_PITCH)];
+shared uvec4 tiles[LARGER(LARGER(HALVES * BLOCK_WORDS, TILE_QUERIES * PITCH(KEY_WORDS)), KEY_SUBGROUPS * ROUND_ROWS * SUM_PITCH)];
 
 // Where scores are not scaled, the exponent is.
 #define RATE (SCALES_SCORES == 1 ? 1.0 / LN2 : SCALE * (1.0 / LN2))
@@ -13,16 +13,16 @@ shared uvec4 tiles[LARGER(LARGER(BLOCK_WORDS, TILE_QUERIES * PITCH(KEY_WORDS)), 
 #define own_key (subgroup_share * KEY_FRAGMENTS * MATRIX_N)
 #define ACROSS_LINE(step) [[unroll]] for (uint step = 1; step < SLOT_LANES; step *= 2)
 
-int head, first_query;
+int head, first_query, block = 0;
 uvec4 next_keys[DIVIDE_UP(TILE_KEYS * KEY_WORDS, THREADS)], next_values[DIVIDE_UP(TILE_KEYS * VALUE_WORDS, THREADS)];
 float bias[FRAGMENTS_M][LINES][KEY_FRAGMENTS][SLOTS], peaks[FRAGMENTS_M][LINES], totals[FRAGMENTS_M][LINES];
 Left queries[FRAGMENTS_M][DEPTH_FRAGMENTS];
 Sum scores[FRAGMENTS_M][KEY_FRAGMENTS], results[FRAGMENTS_M][RESULT_FRAGMENTS];
 
 #define FETCH(next, load, place, first, lines, width) \
-  EACH_WORD(i, lines * width) { \
+  EACH_FETCH(i, lines * width) { \
     ivec2 at = place(i, width); \
-    next[i] = load(head, first + at.x, at.y); \
+    next[i] = load(head, first + ((i + 1) * THREADS <= lines * width ? at.x : min(at.x, lines - 1)), at.y); \
   }
 #define STASH(start, next, lines, width) \
   EACH_WORD(i, lines * width) { \
@@ -58,7 +58,7 @@ uint specials_among(int start, const int width) {
   const int words = KEY_FRAGMENTS * MATRIX_N * width;
   uvec4 carries = uvec4(0);
   for (int i = int(gl_SubgroupInvocationID); i < words; i += LINE_LANES * SLOT_LANES)
-    carries |= (tiles[start + (own_key + over(i, width)) * PITCH(width) + modulo(i, width)] & 0x7C007C00u) + 0x04000400u;
+    carries |= (tiles[block + start + (own_key + over(i, width)) * PITCH(width) + modulo(i, width)] & 0x7C007C00u) + 0x04000400u;
   return (carries.x | carries.y | carries.z | carries.w) & 0x80008000u;
 }
 
@@ -79,12 +79,12 @@ bool is_hidden() {
 #endif
 }
 
-void score(int first_key) {
+void score(int first_key, const bool is_last) {
   EACH(j, KEY_FRAGMENTS) {
     EACH(m, FRAGMENTS_M) scores[m][j] = Sum(0.0);
     EACH(k, DEPTH_FRAGMENTS) {
       Right keys;
-      coopMatLoad(keys, tiles, (own_key + j * MATRIX_N) * PITCH(KEY_WORDS) + k * MATRIX_K / 8, PITCH(KEY_WORDS), BY_COLUMNS);
+      coopMatLoad(keys, tiles, block + (own_key + j * MATRIX_N) * PITCH(KEY_WORDS) + k * MATRIX_K / 8, PITCH(KEY_WORDS), BY_COLUMNS);
       EACH(m, FRAGMENTS_M) scores[m][j] = TIMES(queries[m][k], keys, scores[m][j]);
     }
   }
@@ -92,33 +92,78 @@ void score(int first_key) {
   EACH(m, FRAGMENTS_M) EACH(h, LINES) EACH(j, KEY_FRAGMENTS) UNROLL(n, SLOTS)
     scores[m][j][IN_SUM(h, n)] = score_of(scores[m][j][IN_SUM(h, n)], HAS_BIAS == 1 ? bias[m][h][j][n] : 0.0);
 #endif
-  if (KEYS % TILE_KEYS != 0 && first_key + TILE_KEYS > KEYS) {
+  if (KEYS % TILE_KEYS != 0 && is_last) {
     int left = KEYS - first_key - own_key - slot_lane * SLOTS;
     EACH(m, FRAGMENTS_M) EACH(h, LINES) EACH(j, KEY_FRAGMENTS) UNROLL(n, SLOTS)
       scores[m][j][IN_SUM(h, n)] = j * MATRIX_N + n < left ? scores[m][j][IN_SUM(h, n)] : -INFINITY;
   }
 }
 
-void mix_values() {
-  Left weights[FRAGMENTS_M][KEY_FRAGMENTS];
+// A line's peak may lag so far behind its largest score, in powers of two of the weights.
+const float SLACK = 8.0;
+
+// Peaks seldom rise by more, so most blocks scale nothing.
+void raise_peaks() {
+  float tops[FRAGMENTS_M][LINES];
+  bool rises = false;
   EACH(m, FRAGMENTS_M) EACH(h, LINES) {
     float top = peaks[m][h];
     EACH(j, KEY_FRAGMENTS) UNROLL(n, SLOTS) top = max(top, scores[m][j][IN_SUM(h, n)]);
+    tops[m][h] = top;
+    rises = any(bvec2(rises, top - peaks[m][h] > SLACK / RATE));
+  }
+  if (subgroupAny(rises)) EACH(m, FRAGMENTS_M) EACH(h, LINES) {
+    float top = tops[m][h];
     ACROSS_LINE(step) top = max(top, subgroupShuffleXor(top, step));
-    float reference = reference_of(top), factor = exp2((peaks[m][h] - reference) * RATE);
+    float factor = exp2((peaks[m][h] - reference_of(top)) * RATE);
     peaks[m][h] = top;
     totals[m][h] *= factor;
     EACH(j, RESULT_FRAGMENTS) UNROLL(n, SLOTS) results[m][j][IN_SUM(h, n)] *= factor;
-    EACH(j, KEY_FRAGMENTS) UNROLL(n, SLOTS) {
-      float weight = exp2((scores[m][j][IN_SUM(h, n)] - reference) * RATE);
+  }
+}
+
+// One multiply-add, but for a bias, which may be huge. The product of a huge peak must be exact, and the scores near
+// it have lost their units anyway.
+float exponent_of(float score, float peak) {
+  float reference = reference_of(peak);
+  if (SCALES_SCORES == 1) return (score - reference) * RATE;
+  float rate = abs(reference) < 4194304.0 / RATE ? RATE : uintBitsToFloat(floatBitsToUint(RATE) & 0x7f800000u);
+  precise float shift = reference * rate, exponent = fma(score, rate, -shift);
+  return exponent;
+}
+
+void mix_values() {
+  raise_peaks();
+  EACH(k, KEY_FRAGMENTS) {
+    Left weights[FRAGMENTS_M];
+    EACH(m, FRAGMENTS_M) EACH(h, LINES) UNROLL(n, SLOTS) {
+      float weight = exp2(exponent_of(scores[m][k][IN_SUM(h, n)], peaks[m][h]));
       totals[m][h] += weight;
-      weights[m][j][ELEMENT(LEFT_LINE_BIT, h, n)] = float16_t(weight);
+      weights[m][ELEMENT(LEFT_LINE_BIT, h, n)] = float16_t(weight);
+    }
+    EACH(j, RESULT_FRAGMENTS) {
+      Right values;
+      coopMatLoad(values, tiles, block + VALUE_START + (own_key + k * MATRIX_K) * PITCH(VALUE_WORDS) + j * MATRIX_N / 8,
+                  PITCH(VALUE_WORDS), BY_ROWS);
+      EACH(m, FRAGMENTS_M) results[m][j] = TIMES(weights[m], values, results[m][j]);
     }
   }
-  EACH(k, KEY_FRAGMENTS) EACH(j, RESULT_FRAGMENTS) {
-    Right values;
-    coopMatLoad(values, tiles, VALUE_START + (own_key + k * MATRIX_K) * PITCH(VALUE_WORDS) + j * MATRIX_N / 8, PITCH(VALUE_WORDS), BY_ROWS);
-    EACH(m, FRAGMENTS_M) results[m][j] = TIMES(weights[m][k], values, results[m][j]);
+}
+
+// The last block has code of its own, so that no fetch is under a condition.
+void run_block(int first_key, const bool is_last) {
+  if (HALVES == 2) block = BLOCK_WORDS - block;
+  else barrier();
+  STASH(block, next_keys, TILE_KEYS, KEY_WORDS)
+  STASH(block + VALUE_START, next_values, TILE_KEYS, VALUE_WORDS)
+  barrier();
+  if (!is_last) fetch(first_key + TILE_KEYS);
+  if (is_hidden()) {
+    if (!is_last) fetch_bias(first_key + TILE_KEYS);
+  } else {
+    score(first_key, is_last);
+    if (!is_last) fetch_bias(first_key + TILE_KEYS);
+    mix_values();
   }
 }
 
@@ -165,6 +210,7 @@ void main() {
   FETCH(own_queries, load_query, spot, first_query, TILE_QUERIES, KEY_WORDS)
   fetch(0);
   fetch_bias(0);
+  int end = find_end();
   STASH(0, own_queries, TILE_QUERIES, KEY_WORDS)
   barrier();
   EACH(m, FRAGMENTS_M) {
@@ -174,26 +220,16 @@ void main() {
     EACH(h, LINES) peaks[m][h] = -INFINITY, totals[m][h] = 0.0;
   }
 
-  [[dont_unroll]] for (int first_key = 0; first_key < KEYS; first_key += TILE_KEYS) {
-    barrier();
-    STASH(0, next_keys, TILE_KEYS, KEY_WORDS)
-    STASH(VALUE_START, next_values, TILE_KEYS, VALUE_WORDS)
-    barrier();
-    bool is_last = first_key + TILE_KEYS >= KEYS;
-    if (!is_last) fetch(first_key + TILE_KEYS);
-    if (is_hidden()) {
-      if (!is_last) fetch_bias(first_key + TILE_KEYS);
-    } else {
-      score(first_key);
-      if (!is_last) fetch_bias(first_key + TILE_KEYS);
-      mix_values();
-    }
-  }
+  if (HALVES == 2) barrier();
+  int first_key = 0;
+  [[dont_unroll]] for (; first_key + TILE_KEYS < end; first_key += TILE_KEYS) run_block(first_key, false);
+  run_block(first_key, true);
 
   [[dont_unroll]] for (int turn = 0; turn < FRAGMENTS_M; turn++) {
     barrier();
     EACH(m, FRAGMENTS_M) if (turn == m) share_results(m);
     barrier();
     store_round(turn);
+    END_TRIP(FRAGMENTS_M);
   }
 }

@@ -89,7 +89,7 @@ void main() {
   Sum results[RESULT_FRAGMENTS];
   UNROLL(j, RESULT_FRAGMENTS) results[j] = Sum(0.0);
 
-  [[dont_unroll]] for (int first_key = 0; first_key < KEYS; first_key += TILE_KEYS) {
+  [[dont_unroll]] for (int first_key = 0, end = find_end(); first_key < end; first_key += TILE_KEYS) {
     barrier();
 #if LEAN
     COPY(scores, load_key, first_key, TILE_KEYS, KEY_WORDS)

@@ -11,10 +11,12 @@ void main() {
     accumulate();
   } while (next_round());
 #else
-  start();
   if (PREPARES_EARLY) prepare_round(0);
+  start();
+  clear_powers();
   accumulate();
 #endif
   if (!PREPARES_EARLY) prepare_round(0);
+  share_powers();
   store_sums();
 }

@@ -10,8 +10,8 @@ int batch, item, first_y, first_x, first_column;
 #define AT(row, vector) batch, item, first_y + over(row, MATRIX_M), first_x + modulo(row, MATRIX_M), over(first_column, VECTOR_LANES) + (vector)
 
 void fetch_image(int slice) {
-  EACH_WORD(i, IMAGE_WORDS) {
-    ivec2 at = spot(i, WIDTH);
+  EACH_FETCH(i, IMAGE_WORDS) {
+    ivec2 at = fetched_spot(i, IMAGE_WORDS, WIDTH);
     next_image[i] = load_image(batch, item, first_y + over(at.x, HALO_WIDTH), first_x + modulo(at.x, HALO_WIDTH), slice * WIDTH + at.y);
   }
 }

@@ -47,11 +47,12 @@ void multiply(const int step) {
 void run_stage(const int slot, int stage) {
   Word right[DIVIDE_UP(RIGHT_WORDS, THREADS)];
   EACH_WORD(i, RIGHT_WORDS) right[i] = unpacked(next_right[slot][i]);
+  EACH_WORD(i, LEFT_WORDS) add_powers(i, next_left[slot][i]);
   barrier();
   STASH_FACTOR(0, 0, next_left[slot], LEFT_WORDS, LEFT_WIDTH)
   STASH_FACTOR(1, RIGHT_START, right, RIGHT_WORDS, RIGHT_WIDTH)
   barrier();
-  if (stage + AHEAD < STAGES) fetch(slot, stage + AHEAD);
+  if (AHEAD < STAGES) fetch(slot, min(stage + AHEAD, STAGES - 1));
   if (has_scales) { EACH_STEP(multiply) }
 }
 
@@ -62,5 +63,8 @@ void start() {
 
 void accumulate() {
 #define RUN(slot) if (slot == 0 || STAGES % AHEAD == 0 || first + slot < STAGES) run_stage(slot, first + slot)
-  [[dont_unroll]] for (int first = 0; first < STAGES; first += AHEAD) { EACH_SLOT(RUN) }
+  [[dont_unroll]] for (int first = 0; first < STAGES; first += AHEAD) {
+    EACH_SLOT(RUN)
+    END_TRIP(DIVIDE_UP(STAGES, AHEAD));
+  }
 }

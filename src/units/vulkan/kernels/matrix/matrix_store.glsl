@@ -32,6 +32,7 @@ void store_round(int turn) {
       Terms first = Terms(low.xy, high.xy);
       high = Terms(low.zw, high.zw), low = first;
     }
+    low = SCALED(low, tile_row(at.x, turn)), high = SCALED(high, tile_row(at.x, turn));
     finish(AT(tile_row(at.x, turn), at.y), sides[i], Term[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w), results[i]);
   }
   if (turn + 1 < ROUNDS) prepare_round(turn + 1);
@@ -54,5 +55,6 @@ void store_sums() {
     EACH_ROUND(SHARE)
     barrier();
     store_round(turn);
+    END_TRIP(ROUNDS);
   }
 }

@@ -32,6 +32,12 @@ ivec2 spot(int i, int width) {
 }
 #define EACH_WORD(i, words) \
   UNROLL(i, DIVIDE_UP(words, THREADS)) if ((i + 1) * THREADS <= (words) || thread + i * THREADS < (words))
+// For fetches, which cost less to repeat than to skip: a thread with no i-th word takes one of the last line.
+ivec2 fetched_spot(int i, int words, int width) {
+  ivec2 at = spot(i, width);
+  return ivec2((i + 1) * THREADS <= words ? at.x : min(at.x, words / width - 1), at.y);
+}
+#define EACH_FETCH(i, words) UNROLL(i, DIVIDE_UP(words, THREADS))
 
 // Where an element of a row or a column lies in its block.
 int word_at(int line, int k, int width, int along_depth) {

@@ -5,7 +5,11 @@
 
 extern const char glsl_matrix_sums[], glsl_matrix_product[], glsl_matrix_halo[], glsl_matrix_store[],
     glsl_matrix_terms[], glsl_matrix_main[], glsl_matrix_rows[], glsl_matrix_patch[], glsl_lane_store[],
-    glsl_ready_weights[], glsl_ready_product[], glsl_ready_halo[];
+    glsl_ready_weights[], glsl_ready_product[], glsl_ready_halo[], glsl_matrix_norm[];
+
+// Of one subgroup, in a product with no loop.
+#define MOST_SPELLED_PRODUCTS 64
+#define MOST_SPELLED_STAGES 12
 
 // The variables of a convolution that is tiled as patches of the image.
 typedef struct patches {
@@ -112,9 +116,10 @@ static const char *describe(shader *s, const product_problem *p, const matrix_ti
   product_tile e = matrix_tile_extent(s->caps, t);
   const char *form = t->halo_columns ? arena_format(s->memory, "halo %d", t->halo_columns)
                                      : arena_format(s->memory, "%d ahead", t->ahead);
-  return arena_format(s->memory, "%s, tile %dx%dx%d on %dx%dx%d subgroups, %s%s", product_describe(s, p),
+  return arena_format(s->memory, "%s, tile %dx%dx%d on %dx%dx%d subgroups, %s%s%s", product_describe(s, p),
                       (int)e.rows, (int)e.columns, (int)e.depth * p->packed, t->subgroups_m, t->subgroups_n,
-                      t->subgroups_k, form, p->is_ready ? ", ready weights" : "");
+                      t->subgroups_k, form, p->is_ready ? ", ready weights" : "",
+                      p->norm ? ", normalised rows" : "");
 }
 
 // With its depth counted in pairs, an int8 product has the tiles and the costs of an fp16 one. A fragment
@@ -154,6 +159,17 @@ static const char *define_lanes(shader *s, const matrix_tile *t) {
   return lane_layout_define(s);
 }
 
+// A fetch under a condition makes NVIDIA's compiler copy its registers, and so wait for them at once. So a
+// loop's stages all fetch, and the last are spelled out. In a short product, all are.
+static void define_stages(shader *s, const matrix_tile *t) {
+  int64_t stages = (int64_t)t->demand.stages, trips = stages / t->ahead - 1;
+  double products = t->demand.multiplies / t->demand.subgroups * (double)stages;
+  bool is_short = products <= MOST_SPELLED_PRODUCTS && stages <= MOST_SPELLED_STAGES && !s->caps->software;
+  int64_t looped = trips < 2 || is_short ? 0 : trips * t->ahead;
+  shader_setting(s, "LOOPED_STAGES", looped);
+  shader_setting(s, "LAST_STAGES", stages - looped);
+}
+
 static void define_ready_weights(shader *s, const product_problem *p, const matrix_tile *t) {
   int read = 0;
   while (s->step->reads[read] != s->anchor->operands[1]) read++;
@@ -161,10 +177,19 @@ static void define_ready_weights(shader *s, const product_problem *p, const matr
   int64_t taps = t->halo_columns ? window[2] * window[3] : 1;
   shader_setting_text(s, "WEIGHTS", arena_format(s->memory, "args.tensors[%d]", read + 1));
   shader_setting(s, "TAPS", taps);
+  define_stages(s, t);
   shader_setting(s, "HALVES", t->demand.stages > 1 ? 2 : 1);
   if (t->halo_columns) shader_setting(s, "PATCH_ROWS", t->fragments_m + window[2] - 1);
   shader_size(s, "COLUMN_FRAGMENTS", divide_up(p->columns, s->caps->matrix_n));
   shader_size(s, "DEPTH_FRAGMENTS", divide_up(p->depth / taps, s->caps->matrix_k));
+}
+
+static void define_norm(shader *s, const product_problem *p) {
+  shader_setting(s, "NORMALISES", p->norm != NULL);
+  if (!p->norm) return;
+  shader_setting(s, "CENTRES", p->norm->normalize.centre);
+  shader_setting_text(s, "EPSILON", shader_float(s, (float)p->norm->normalize.epsilon));
+  shader_size(s, "ROW_LENGTH", p->depth);
 }
 
 kernel generate_matrix_product(shader *s, variant_choice *variant) {
@@ -185,6 +210,7 @@ kernel generate_matrix_product(shader *s, variant_choice *variant) {
   shader_setting(s, "VECTOR_LANES", p.result_lanes);
   shader_setting(s, "READY", p.is_ready);
   if (p.is_ready) define_ready_weights(s, &p, t);
+  define_norm(s, &p);
   const char *lanes = p.is_ready ? define_lanes(s, t) : "";
   int64_t groups =
       t->halo_columns ? emit_halo(s, &p, t) : product_emit(s, &p, matrix_tile_extent(s->caps, t));
@@ -192,6 +218,7 @@ kernel generate_matrix_product(shader *s, variant_choice *variant) {
                              lanes,
                              glsl_matrix_terms,
                              t->halo_columns ? glsl_matrix_patch : glsl_matrix_rows,
+                             glsl_matrix_norm,
                              p.is_ready ? glsl_ready_weights : "",
                              unroll_template(s, sums[t->form]),
                              unroll_template(s, t->stores_from_lanes ? glsl_lane_store : glsl_matrix_store),

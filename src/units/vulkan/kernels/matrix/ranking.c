@@ -7,6 +7,10 @@
 // In the code of one stage of a halo.
 #define MOST_SPELLED_PRODUCTS 600
 #define MOST_HELD_WEIGHTS 12 // fragments
+// The threads that a core holds, and the cycles for one word of a thread's and of a core's.
+#define DEPTHWISE_THREADS 512
+#define DEPTHWISE_WAIT 1300
+#define DEPTHWISE_WORK 2.5
 
 typedef struct ranking {
   const shader *shader;
@@ -15,6 +19,17 @@ typedef struct ranking {
   matrix_tile *tiles;
   int count;
 } ranking;
+
+// A word of a depthwise convolution is computed as it is fetched, and a thread's words wait for each other.
+static double depthwise_cycles(const ranking *r, const matrix_tile *t) {
+  const tile_demand *d = &t->demand;
+  if (!r->product->has_depthwise) return 0;
+  product_tile e = matrix_tile_extent(r->shader->caps, t);
+  double trips = d->stages * ceil((double)(e.rows * e.depth) / 8 / d->threads),
+         tiles = ceil(d->tiles / d->cores);
+  double waves = ceil(tiles * d->threads / DEPTHWISE_THREADS);
+  return waves * trips * DEPTHWISE_WAIT + tiles * (double)(e.rows * r->product->depth) / 8 * DEPTHWISE_WORK;
+}
 
 // Returns 0 for a tile that doesn't fit.
 static double estimate(const ranking *r, const matrix_tile *t) {
@@ -25,7 +40,9 @@ static double estimate(const ranking *r, const matrix_tile *t) {
   if (d->held_words > (r->product->is_ready ? 48 : 24) || d->registers > MOST_REGISTERS ||
       d->registers * d->threads > 65536)
     return 0;
-  if (!caps->software) return tile_cycles(d, &fitted_costs[t->form]) * spill_penalty(r->shader, d->registers);
+  if (!caps->software)
+    return (tile_cycles(d, &fitted_costs[t->form]) + depthwise_cycles(r, t)) *
+           spill_penalty(r->shader, d->registers);
   // A software driver's time goes into compiling, so there the shortest shader is the best.
   double length = (d->multiplies * 4096 / (caps->matrix_m * caps->matrix_n * caps->matrix_k) * t->ahead + 8) /
                       d->subgroups +
@@ -67,7 +84,7 @@ static void consider_stages(ranking *r, matrix_tile t) {
   t.form = r->product->is_ready ? FORM_READY : FORM_STAGED;
   t.stores_from_lanes = r->product->is_ready && t.subgroups_k == 1;
   for (t.fragments_k = 1; t.fragments_k <= 8; t.fragments_k *= 2)
-    for (t.ahead = 1; t.ahead <= 3; t.ahead++) {
+    for (t.ahead = 1; t.ahead <= (r->product->has_depthwise ? 1 : 3); t.ahead++) {
       consider(r, t);
       consider_halos(r, t);
     }
@@ -87,11 +104,11 @@ static double store_work(const shader *s) {
 }
 
 static void consider_sums(ranking *r, const int subgroups[3]) {
-  static const int heights[] = {1, 2, 3, 4, 6, 7, 8};
+  static const int heights[] = {1, 2, 3, 4, 5, 6, 7, 8};
   bool is_ready = r->product->is_ready;
   for (size_t i = 0; i < COUNT_OF(heights); i++)
     for (int width = 1; width <= 7 && width * heights[i] <= 16; width++)
-      if (is_ready || heights[i] != 6)
+      if (is_ready || (heights[i] != 5 && heights[i] != 6))
         consider_stages(r, (matrix_tile){subgroups[0], subgroups[1], subgroups[2], heights[i], width});
 }
 
@@ -100,10 +117,13 @@ int matrix_tiles_for(const shader *s, const product_problem *p, matrix_tile tile
                                   {4, 2, 1}, {2, 4, 1}, {1, 1, 4}, {2, 1, 2}, {1, 2, 2}, {1, 1, 8},
                                   {2, 1, 4}, {1, 2, 4}, {2, 2, 2}, {4, 1, 2}};
   // Subgroups that lie one above the other each fetch the same ready weights.
-  static const int ready[][3] = {{1, 1, 1}, {1, 2, 1}, {1, 4, 1}, {1, 8, 1}, {2, 1, 1}, {2, 2, 1}, {2, 4, 1},
-                                 {4, 1, 1}, {1, 1, 4}, {1, 1, 8}, {1, 2, 2}, {1, 2, 4}, {1, 4, 2}};
+  static const int ready[][3] = {{1, 1, 1}, {1, 2, 1}, {1, 4, 1}, {1, 8, 1}, {2, 1, 1}, {2, 2, 1},
+                                 {2, 4, 1}, {4, 1, 1}, {1, 1, 4}, {1, 1, 8}, {1, 2, 2}, {1, 2, 4},
+                                 {1, 4, 2}, {1, 3, 1}, {1, 6, 1}, {1, 5, 1}, {1, 3, 2}};
   ranking r = {s, p, store_work(s), tiles};
   for (size_t i = 0; i < (p->is_ready ? COUNT_OF(ready) : COUNT_OF(staged)); i++)
     consider_sums(&r, p->is_ready ? ready[i] : staged[i]);
+  static const int crowds[][3] = {{1, 2, 8}, {1, 4, 4}, {1, 1, 16}, {1, 8, 2}};
+  for (size_t i = 0; p->has_depthwise && i < COUNT_OF(crowds); i++) consider_sums(&r, crowds[i]);
   return r.count;
 }

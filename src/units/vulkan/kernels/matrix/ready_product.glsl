@@ -6,26 +6,27 @@ shared uvec4 tiles[LARGER(HALVES * STAGE_WORDS, SUM_WORDS)];
 uvec4 next_left[AHEAD][DIVIDE_UP(LEFT_WORDS, THREADS)], next_right[AHEAD][FRAGMENTS_K][FRAGMENTS_N];
 
 void fetch_left(const int slot, int stage) {
-  EACH_WORD(i, LEFT_WORDS) {
-    ivec2 at = spot(i, LEFT_WIDTH);
+  EACH_FETCH(i, LEFT_WORDS) {
+    ivec2 at = fetched_spot(i, LEFT_WORDS, LEFT_WIDTH);
     next_left[slot][i] = LEFT_ALONG_DEPTH == 1 ? load_left(batch, first_row + at.x, stage * (TILE_DEPTH / 8) + at.y)
                                                : load_left(batch, over(first_row, 8) + at.y, stage * TILE_DEPTH + at.x);
   }
 }
 
-void fetch_right(const int slot, const int step, int stage) {
-  int k = (stage * SUBGROUPS_K + subgroup_k) * FRAGMENTS_K + step;
-  EACH(j, FRAGMENTS_N) next_right[slot][step][j] = load_fragment(j, 0, k);
+void fetch_right(const int slot, const int step, int first, const int later) {
+  EACH(j, FRAGMENTS_N) next_right[slot][step][j] = load_fragment(j, 0, (first * SUBGROUPS_K + subgroup_k) * FRAGMENTS_K, later * SUBGROUPS_K * FRAGMENTS_K + step);
 }
 
-void run_stage(const int slot, int stage) {
-  int base = (stage & 1) * STAGE_WORDS;
-  bool fetches = stage + AHEAD < STAGES;
+// It runs the stage that is `later` than the `first`.
+void run_stage(int first, const int later, const bool fetches) {
+  const int slot = later % AHEAD;
+  int base = ((first + later) & 1) * STAGE_WORDS, next = first + AHEAD;
   EACH_WORD(i, LEFT_WORDS) {
     ivec2 at = spot(i, LEFT_WIDTH);
     tiles[base + at.x * PITCH(LEFT_WIDTH) + at.y] = next_left[slot][i];
+    add_powers(i, next_left[slot][i]);
   }
-  if (fetches) fetch_left(slot, stage + AHEAD);
+  if (fetches) fetch_left(slot, next + later);
   barrier();
   base += word_at(subgroup_m * FRAGMENTS_M * MATRIX_M, subgroup_k * FRAGMENTS_K * MATRIX_K, LEFT_WIDTH, LEFT_ALONG_DEPTH);
   EACH(step, FRAGMENTS_K) {
@@ -37,19 +38,22 @@ void run_stage(const int slot, int stage) {
                   LEFT_ALONG_DEPTH == 1 ? BY_ROWS : BY_COLUMNS);
       EACH(j, FRAGMENTS_N) sums[i][j] = TIMES(x, y[j], sums[i][j]);
     }
-    if (fetches) fetch_right(slot, step, stage + AHEAD);
+    if (fetches) fetch_right(slot, step, next, later);
   }
 }
 
 void start() {
   EACH(slot, AHEAD) if (slot == 0 || slot < STAGES) {
     fetch_left(slot, slot);
-    EACH(step, FRAGMENTS_K) fetch_right(slot, step, slot);
+    EACH(step, FRAGMENTS_K) fetch_right(slot, step, 0, slot);
   }
 }
 
 void accumulate() {
-  [[dont_unroll]] for (int first = 0; first < STAGES; first += AHEAD) {
-    EACH(slot, AHEAD) if (slot == 0 || STAGES % AHEAD == 0 || first + slot < STAGES) run_stage(slot, first + slot);
+#if LOOPED_STAGES
+  [[dont_unroll]] for (int first = 0; first < LOOPED_STAGES; first += AHEAD) {
+    EACH(later, AHEAD) run_stage(first, later, true);
   }
+#endif
+  EACH(later, LAST_STAGES) run_stage(LOOPED_STAGES, later, later + AHEAD < LAST_STAGES);
 }

@@ -138,8 +138,16 @@ tile_demand matrix_tile_demand(const shader *s, const product_problem *p, const 
   d.stores_from_lanes = t->stores_from_lanes;
   d.shared_bytes = fmax(d.shared_bytes, t->stores_from_lanes ? 16 : (double)store_bytes(caps, t, round));
   if (terms > 1) d.shared_bytes += 32; // for the scales
+  if (p->norm) d.shared_bytes += (double)(e.rows * 8 * divide_up(e.depth / 8, caps->subgroup_size));
   d.held_words /= d.threads;
   d.left_loads = p->left_loads;
+  for (int i = 0; i <= s->step->read_count; i++) {
+    const plan_tensor *tensor = shader_tensor(s, i);
+    d.memory_bytes += (double)tensor->bytes / d.tiles;
+    if (i == 0 || (i > 1 && ir_elements(s->graph, tensor->value) == ir_elements(s->graph, s->step->root)))
+      d.stored_bytes += (double)tensor->bytes / d.tiles;
+  }
+  if (p->norm) d.computed = (double)(e.rows * e.depth);
   const tn_shape *weights = operand_shape(s, 1);
   d.walks_window = s->anchor->op == IR_CONV && !t->halo_columns && shape_span(weights, 2, weights->rank) > 1;
   d.is_ragged = (t->halo_columns ? round_up(weights->dims[1], caps->matrix_k) : p->depth) % e.depth != 0;
@@ -150,5 +158,6 @@ tile_demand matrix_tile_demand(const shader *s, const product_problem *p, const 
     d.registers = (t->form == FORM_HALO ? 34 : 19) + 0.8 * d.sums / d.threads +
                   (4.37 + 0.94 / t->ahead) * d.held_words + 8 * (t->fragments_m + t->fragments_n) +
                   4 * (terms - 1) * (t->fragments_m + 3);
+  if (p->norm) d.registers += (double)(e.rows * e.depth) / 4 / d.threads;
   return d;
 }
