@@ -28,7 +28,8 @@ HEADER = re.sub(r"//.*", "", (SOURCE / "cost.h").read_text())
 FORMS = [name.lower() for name in re.findall(r"FORM_(\w+)", HEADER)]
 CYCLES_IN_A_MICROSECOND, DISPATCH_CYCLES = 1755, 3000
 # How firmly a cost keeps its value, and how many parts the products are dealt into to try the fit.
-STIFFNESS, FOLDS = 0.08, 4
+STIFFNESS, FOLDS = 0.001, 3
+SOFTNESS, ERROR_SHARE, TURNS = 0.03, 0.3, 60
 LOOP = """#include "cost.c"
 void all_cycles(const tile_demand *d, long count, const tile_costs *k, double *out) {
   for (long i = 0; i < count; i++) out[i] = tile_cycles(d + i, k + (int)d[i].form);
@@ -70,36 +71,45 @@ class Timings:
         return order[np.flatnonzero(np.diff(self.products, prepend=-1))]
 
 
+def slopes_of_loss(timings: Timings, estimates: Array) -> Array:
+    """Against the logarithm of each estimate. The loss is the regret of a soft choice, and a little of the error."""
+    products, logs = timings.products, np.log(estimates)
+
+    def shares(weights: Array) -> Array:
+        return weights / np.bincount(products, weights)[products]
+
+    def mean(values: Array, weights: Array) -> Array:
+        return np.bincount(products, values * weights)[products]
+
+    chances = shares(np.exp((logs[timings.choices(estimates)][products] - logs) / SOFTNESS))
+    regrets = np.log(timings.times / timings.best[products])
+    weights, errors = shares(np.exp(-2 * regrets)), logs - np.log(timings.times)
+    errors -= 0.75 * mean(errors, weights)  # the order within a product counts most
+    return chances * (mean(regrets, chances) - regrets) / SOFTNESS + ERROR_SHARE * weights * errors / np.hypot(
+        errors, 0.1
+    )
+
+
 def fit(formula: Formula, timings: Timings, used: Array, forms: Sequence[int]) -> Array:
-    """Damped least squares on logarithms. The order within a product counts most, and its fast tiles."""
+    """Adam, on the logarithms of the costs that are not 0."""
     is_free = (formula.costs > 0) & np.isin(np.arange(len(FORMS)), forms)[:, None]
-    products = timings.products
-    weights = used[products] * (timings.best[products] / timings.times) + 1e-9
+    rows = [timings.demands[:, 0] == form for form in range(len(FORMS))]
+    demands = [timings.demands[each] for each in rows]
 
     def costs_of(x: Array) -> Array:
         costs = formula.costs.copy()
         costs[is_free] *= np.exp(x)
         return costs
 
-    def misses(x: Array) -> Array:
-        errors = np.log(formula(timings.demands, costs_of(x)) / timings.times)
-        errors -= 0.75 * (np.bincount(products, errors * weights**2) / np.bincount(products, weights**2))[products]
-        return np.concatenate([weights * errors / (1 + (errors / 0.15) ** 2) ** 0.25, STIFFNESS * x])
-
-    x, damping = np.zeros(is_free.sum()), 1.0
-    for turn in range(40):
-        if turn % 8 == 7:  # a slow tile matters too once it ranks first
-            first = timings.choices(formula(timings.demands, costs_of(x)))
-            weights[first] += used * np.minimum(4 * (timings.times[first] / timings.best - 1), 0.8)
-            damping = 1.0
-        now = misses(x)
-        slopes = np.stack([(misses(x + step) - misses(x - step)) / 0.1 for step in 0.05 * np.eye(len(x))], 1)
-        for _ in range(8):
-            moved = x - np.linalg.solve(slopes.T @ slopes + damping * np.eye(len(x)), slopes.T @ now)
-            if np.square(misses(moved)).sum() < np.square(now).sum():
-                x, damping = moved, damping / 3
-                break
-            damping *= 4
+    x, mean, square = np.zeros((3, is_free.sum()))
+    for turn in range(1, TURNS):
+        slopes = slopes_of_loss(timings, formula(timings.demands, costs_of(x))) * used[timings.products] / used.sum()
+        gradient = STIFFNESS * x
+        for i, (form, step) in enumerate(zip(np.nonzero(is_free)[0], 0.04 * np.eye(len(x)), strict=True)):
+            above, below = (formula(demands[form], costs_of(x + side * step)) for side in (1, -1))
+            gradient[i] += slopes[rows[form]] @ np.log(above / below) / 0.08
+        mean, square = 0.8 * mean + 0.2 * gradient, 0.95 * square + 0.05 * gradient**2
+        x = x - 0.08 * (1 - turn / TURNS) * mean / (np.sqrt(square / (1 - 0.95**turn)) + 2e-4)
     return costs_of(x)
 
 
