@@ -85,9 +85,9 @@ def slopes_of_loss(timings: Timings, estimates: Array) -> Array:
     regrets = np.log(timings.times / timings.best[products])
     weights, errors = shares(np.exp(-2 * regrets)), logs - np.log(timings.times)
     errors -= 0.75 * mean(errors, weights)  # the order within a product counts most
-    return chances * (mean(regrets, chances) - regrets) / SOFTNESS + ERROR_SHARE * weights * errors / np.hypot(
-        errors, 0.1
-    )
+    of_choice: Array = chances * (mean(regrets, chances) - regrets) / SOFTNESS
+    of_error: Array = weights * errors / np.hypot(errors, 0.1)
+    return of_choice + ERROR_SHARE * of_error
 
 
 def fit(formula: Formula, timings: Timings, used: Array, forms: Sequence[int]) -> Array:

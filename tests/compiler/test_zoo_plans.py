@@ -25,12 +25,12 @@ PLANS = {
 # The other kinds, most with fewer of their layers. Dispatches, barriers and MiB of heap, as they are today.
 OTHER_PLANS = {
     "interpolator-1080p": (45, 43, 207.2),
-    "unet-short": (90, 79, 35.8),
+    "unet-short": (81, 70, 35.8),
     "lstm-s200-b1": (30, 6, 2.4),
-    "whisper-short": (18, 16, 8.8),
+    "whisper-short": (14, 12, 8.8),
     "llama-short": (21, 15, 2.6),
     "decoder-short": (67, 64, 320.5),
-    "depth-short": (76, 57, 32.8),
+    "depth-short": (72, 50, 32.8),
 }
 
 # The newer exporter takes 20 s to trace an LSTM step by step, and then writes the same node as the older one.

@@ -48,7 +48,7 @@ def test_another_tile(device, monkeypatch, problem, variant):
     np.testing.assert_allclose(run_guarded(pipeline, [a, b])[0], expected, rtol=0, atol=bound * abs(expected).max())
 
 
-@pytest.mark.parametrize("variant", range(1, 7))
+@pytest.mark.parametrize("variant", range(1, 6))
 @pytest.mark.parametrize("problem", ["matmul", "conv"])
 def test_another_tile_of_the_shader_cores(device, monkeypatch, problem, variant):
     node, a_shape, b_shape, compute = PROBLEMS[problem]

@@ -120,7 +120,7 @@ static ir_value join_biases(rewriter *r, ir_value v) {
       ir_at(g, product)->op != IR_MATMUL || rewrite_is_shared(r, sum) || is_widened(r, v))
     return IR_NONE;
   const ir_node *rows = ir_at(g, ir_at(g, product)->operands[0]);
-  return rows->op == IR_NORMALIZE && rows->normalize.is_folded && (bias = take_table(r, &v, IR_ADD))
+  return rows->op == IR_NORMALIZE && rows->normalize.is_folded && take_table(r, &v, IR_ADD)
              ? ir_add(g, product, ir_add(g, shifts, bias))
              : IR_NONE;
 }

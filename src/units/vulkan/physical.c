@@ -133,8 +133,8 @@ static bool has(const vulkan_physical *physical, vulkan_feature feature) {
 }
 
 static void choose_subgroup_size(const properties *p, vulkan_physical *physical) {
-  VkSubgroupFeatureFlags needed = VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT |
-                                  VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT;
+  VkSubgroupFeatureFlags needed =
+      VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT;
   if (!has(physical, FEATURE_FULL_SUBGROUPS) || !has(physical, FEATURE_SUBGROUP_TYPES) ||
       !(p->core11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
       (p->core11.subgroupSupportedOperations & needed) != needed)

@@ -14,16 +14,14 @@ typedef struct core_tile {
   int64_t across;        // threads along the columns
   int64_t rows, columns; // of a thread's sums
   int64_t depth;
-  int64_t shares; // sets of TILE_THREADS, each of which takes a share of the depth
-  // Fitted to timings: a busy core's share of its peak, the tiles' worth that it waits, and the store's cost
+  // Fitted on an H100: a busy core's share of its peak, the tiles' worth that it waits, and the store's cost
   // as depth.
   double pace, wait, store;
 } core_tile;
 
 static const core_tile tiles[] = {
-    {8, 4, 4, 16, 1, 0.48, 0.3, 8},   {8, 4, 8, 32, 1, 0.619, 0.25, 16}, {8, 8, 8, 16, 1, 0.702, 0.3, 24},
-    {8, 8, 8, 32, 1, 0.725, 0.2, 24}, {8, 6, 8, 32, 1, 0.64, 0.2, 16},   {16, 6, 8, 32, 1, 0.64, 0.3, 8},
-    {16, 4, 4, 64, 1, 0.485, 0, 0},   {16, 6, 8, 32, 2, 0.55, 0, 16},
+    {8, 4, 4, 16, 0.46, 0.3, 8},  {8, 4, 8, 32, 0.594, 0.3, 16},  {8, 8, 8, 16, 0.679, 0.3, 16},
+    {8, 8, 8, 32, 0.75, 0.3, 24}, {16, 6, 8, 32, 0.602, 0.15, 8}, {16, 4, 4, 64, 0.477, 0.05, 0},
 };
 
 static product_tile extent_of(const core_tile *t) {
@@ -41,8 +39,7 @@ static double estimate(const shader *s, const product_problem *p, const core_til
 // With room for the skew.
 static bool fits(const shader *s, const core_tile *t) {
   product_tile e = extent_of(t);
-  return 4 * (e.rows + e.columns + 4) * e.depth <= s->caps->shared_bytes &&
-         TILE_THREADS * t->shares <= s->caps->max_invocations;
+  return 4 * (e.rows + e.columns + 4) * e.depth <= s->caps->shared_bytes;
 }
 
 static bool has_room(const shader *s) {
@@ -78,14 +75,11 @@ kernel generate_tiled_product(shader *s, variant_choice *variant) {
   shader_setting(s, "ACROSS", t->across);
   shader_setting(s, "OWN_ROWS", t->rows);
   shader_setting(s, "COLUMN_BLOCKS", t->columns / 4);
-  shader_setting(s, "SHARES", t->shares);
   shader_setting(s, "LANES", p.lanes / p.packed);
-  shader_setting(s, "SPELLED",
-                 has_room(s) && !s->caps->software ? min_i64(tile.depth / t->shares, MOST_SPELLED) : 1);
-  const char *name =
-      arena_format(s->memory, "%s, tile %dx%dx%d on %d threads", product_describe(s, &p), (int)tile.rows,
-                   (int)tile.columns, (int)tile.depth * p.packed, (int)(TILE_THREADS * t->shares));
+  shader_setting(s, "SPELLED", has_room(s) && !s->caps->software ? min_i64(tile.depth, MOST_SPELLED) : 1);
+  const char *name = arena_format(s->memory, "%s, tile %dx%dx%d", product_describe(s, &p), (int)tile.rows,
+                                  (int)tile.columns, (int)tile.depth * p.packed);
   return shader_finish(
-      s, name, TILE_THREADS * t->shares, count,
+      s, name, TILE_THREADS, count,
       (const char *[]){packs ? glsl_packed_bytes : "", unroll_template(s, glsl_tiled_product), NULL});
 }

@@ -23,7 +23,6 @@
 #endif
 #if HAS_MATRIX
 #extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_shader_subgroup_vote : require
 #if MATRIX_BFLOATS
 #extension GL_EXT_bfloat16 : require
 #endif

@@ -1,6 +1,5 @@
 // A workgroup computes one tile of a product. Each thread holds OWN_ROWS x COLUMN_BLOCKS vectors of four sums, and
-// fetches the next slice of the depth while it multiplies this one. Where tiles are few, several shares of the
-// threads split each slice.
+// fetches the next slice of the depth while it multiplies this one.
 #ifndef MULTIPLY
 #define MULTIPLY(x, y) (x * y)
 #endif
@@ -8,10 +7,8 @@ const int LEFT_VECTORS = TILE_ROWS * TILE_DEPTH / LANES, RIGHT_VECTORS = TILE_CO
 // The vectors of one line start in different banks.
 const int SKEW = LARGER(32 * LANES / TILE_DEPTH, 4), SKEWS = TILE_DEPTH / LANES * SKEW;
 #define PLACE(lines, k, line) ((k) * (lines) + over(k, LANES) * SKEW + (line))
-const int RIGHT_START = TILE_DEPTH * TILE_ROWS + SKEWS, SHARE_THREADS = THREADS / SHARES, SHARE_DEPTH = TILE_DEPTH / SHARES;
-shared VALUE slices[LARGER(RIGHT_START + TILE_DEPTH * TILE_COLUMNS + SKEWS, (SHARES - 1) * TILE_ROWS * TILE_COLUMNS)];
-#define share (SHARES == 1 ? 0 : over(thread, SHARE_THREADS))
-#define member (SHARES == 1 ? thread : modulo(thread, SHARE_THREADS))
+const int RIGHT_START = TILE_DEPTH * TILE_ROWS + SKEWS;
+shared VALUE slices[RIGHT_START + TILE_DEPTH * TILE_COLUMNS + SKEWS];
 LeftWord next_left[DIVIDE_UP(LEFT_VECTORS, THREADS)];
 RightWord next_right[DIVIDE_UP(RIGHT_VECTORS, THREADS)];
 int batch, row, column;
@@ -47,7 +44,7 @@ void fetch(int stage) {
 }
 
 // A thread's rows come in runs of four, but for the last.
-#define OWN_ROW(i) ((i) / 4 * 4 * (SHARE_THREADS / ACROSS) + over(member, ACROSS) * min(OWN_ROWS - (i) / 4 * 4, 4) + (i) % 4)
+#define OWN_ROW(i) ((i) / 4 * 4 * (THREADS / ACROSS) + over(thread, ACROSS) * min(OWN_ROWS - (i) / 4 * 4, 4) + (i) % 4)
 #define OWN_COLUMN(j) (((j) * ACROSS + modulo(thread, ACROSS)) * 4)
 VALUE sums[OWN_ROWS][COLUMN_BLOCKS][4];
 
@@ -58,16 +55,6 @@ void multiply(int left_start, int right_start) {
     VALUE x = slices[left_start + OWN_ROW(i)];
     UNROLL(j, COLUMN_BLOCKS) UNROLL(lane, 4) sums[i][j][lane] = COMBINE(sums[i][j][lane], MULTIPLY(x, y[j][lane]));
   }
-}
-
-// Leaves the totals with the first share.
-void join_shares() {
-#define EACH_SUM UNROLL(i, OWN_ROWS) UNROLL(j, COLUMN_BLOCKS) UNROLL(lane, 4)
-#define HANDED(other) slices[((((other) * OWN_ROWS + i) * COLUMN_BLOCKS + j) * SHARE_THREADS + member) * 4 + lane]
-  barrier();
-  if (share > 0) EACH_SUM HANDED(share - 1) = sums[i][j][lane];
-  barrier();
-  UNROLL(other, SHARES - 1) EACH_SUM sums[i][j][lane] = COMBINE(sums[i][j][lane], HANDED(other));
 }
 
 void main() {
@@ -82,17 +69,14 @@ void main() {
     STASH(RIGHT_START, right_of, next_right, RIGHT_VECTORS, TILE_COLUMNS, column, RIGHT_ALONG_DEPTH)
     if (STAGES > 1) fetch(min(stage + 1, STAGES - 1));
     barrier();
-    [[dont_unroll]] for (int first = 0; first < SHARE_DEPTH; first += SPELLED) {
-      int k = share * SHARE_DEPTH + first;
+    [[dont_unroll]] for (int k = 0; k < TILE_DEPTH; k += SPELLED) {
       EACH(step, SPELLED)
         multiply(PLACE(TILE_ROWS, k, 0) + PLACE(TILE_ROWS, step, 0),
                  RIGHT_START + PLACE(TILE_COLUMNS, k, 0) + PLACE(TILE_COLUMNS, step, 0));
-      END_TRIP(SHARE_DEPTH / SPELLED);
+      END_TRIP(TILE_DEPTH / SPELLED);
     }
   }
 
-  if (SHARES > 1) join_shares();
-  if (share > 0) return;
   [[dont_unroll]] for (int turn = 0; turn < OWN_ROWS; turn++) {
     VALUE values[COLUMN_BLOCKS][4];
     EACH(i, OWN_ROWS) if (i == turn) values = sums[i];

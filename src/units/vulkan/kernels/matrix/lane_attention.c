@@ -21,19 +21,10 @@ typedef struct candidate {
   int number;
 } candidate;
 
-static int64_t block_words(const attention_tile *e) {
-  return e->keys * ((e->key_width / 8 | 1) + (e->value_width / 8 | 1));
-}
-
-// With room for two blocks of keys, each needs one barrier.
-static int halves_of(const shader *s, const candidate *t) {
-  return 32 * block_words(&t->size) <= s->caps->shared_bytes ? 2 : 1;
-}
-
 // As lane_attention.glsl lays it out.
-static int64_t shared_bytes(const shader *s, const candidate *t) {
+static int64_t shared_bytes(const candidate *t) {
   const attention_tile *e = &t->size;
-  int64_t block = halves_of(s, t) * block_words(e);
+  int64_t block = e->keys * ((e->key_width / 8 | 1) + (e->value_width / 8 | 1));
   int64_t round = t->subgroups_k * e->queries / t->fragments_q * (e->value_width / 4 + 2);
   return 16 * max_i64(max_i64(block, round), e->queries * (e->key_width / 8 | 1));
 }
@@ -48,7 +39,7 @@ static tile_demand demand_of(const shader *s, const attention *a, const candidat
                    .cores = caps->cores,
                    .stages = (double)divide_up(a->keys, e->keys),
                    .subgroups = t->subgroups_q * t->subgroups_k,
-                   .shared_bytes = (double)shared_bytes(s, t),
+                   .shared_bytes = (double)shared_bytes(t),
                    .core_shared_bytes = caps->core_shared_bytes,
                    .multiplies = scores * widths / 4096,
                    .fragment_loads = t->subgroups_q * (double)e->keys * widths / 256,
@@ -123,7 +114,6 @@ kernel generate_lane_attention(shader *s, variant_choice *variant) {
   shader_setting(s, "RESULT_FRAGMENTS", t->size.value_width / s->caps->matrix_n);
   shader_setting(s, "SCALES_SCORES",
                  s->anchor->operand_count > 3 || !((float)s->anchor->attention.scale > 0));
-  shader_setting(s, "HALVES", halves_of(s, t));
   shader_setting(s, "FINITE_KEYS", s->plan->has_finite_keys);
   attention_emit(s, &a, &t->size, MAX_LANES, LANE_SLOTS);
   const char *lanes = lane_layout_define(s);

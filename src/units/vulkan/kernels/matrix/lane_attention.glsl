@@ -4,7 +4,7 @@ const int KEY_WORDS = KEY_WIDTH / 8, VALUE_WORDS = VALUE_WIDTH / 8, VALUE_START 
 // At the end, a round has one fragment's rows from each subgroup: their sums, and then their peak and total.
 const int ROUND_ROWS = TILE_QUERIES / FRAGMENTS_M, SUM_PITCH = VALUE_WIDTH / 4 + 2;
 const int BLOCK_WORDS = VALUE_START + TILE_KEYS * PITCH(VALUE_WORDS);
-shared uvec4 tiles[LARGER(LARGER(HALVES * BLOCK_WORDS, TILE_QUERIES * PITCH(KEY_WORDS)), KEY_SUBGROUPS * ROUND_ROWS * SUM_PITCH)];
+shared uvec4 tiles[LARGER(LARGER(BLOCK_WORDS, TILE_QUERIES * PITCH(KEY_WORDS)), KEY_SUBGROUPS * ROUND_ROWS * SUM_PITCH)];
 
 // Where scores are not scaled, the exponent is.
 #define RATE (SCALES_SCORES == 1 ? 1.0 / LN2 : SCALE * (1.0 / LN2))
@@ -13,7 +13,7 @@ shared uvec4 tiles[LARGER(LARGER(HALVES * BLOCK_WORDS, TILE_QUERIES * PITCH(KEY_
 #define own_key (subgroup_share * KEY_FRAGMENTS * MATRIX_N)
 #define ACROSS_LINE(step) [[unroll]] for (uint step = 1; step < SLOT_LANES; step *= 2)
 
-int head, first_query, block = 0;
+int head, first_query;
 uvec4 next_keys[DIVIDE_UP(TILE_KEYS * KEY_WORDS, THREADS)], next_values[DIVIDE_UP(TILE_KEYS * VALUE_WORDS, THREADS)];
 float bias[FRAGMENTS_M][LINES][KEY_FRAGMENTS][SLOTS], peaks[FRAGMENTS_M][LINES], totals[FRAGMENTS_M][LINES];
 Left queries[FRAGMENTS_M][DEPTH_FRAGMENTS];
@@ -58,7 +58,7 @@ uint specials_among(int start, const int width) {
   const int words = KEY_FRAGMENTS * MATRIX_N * width;
   uvec4 carries = uvec4(0);
   for (int i = int(gl_SubgroupInvocationID); i < words; i += LINE_LANES * SLOT_LANES)
-    carries |= (tiles[block + start + (own_key + over(i, width)) * PITCH(width) + modulo(i, width)] & 0x7C007C00u) + 0x04000400u;
+    carries |= (tiles[start + (own_key + over(i, width)) * PITCH(width) + modulo(i, width)] & 0x7C007C00u) + 0x04000400u;
   return (carries.x | carries.y | carries.z | carries.w) & 0x80008000u;
 }
 
@@ -84,7 +84,7 @@ void score(int first_key, const bool is_last) {
     EACH(m, FRAGMENTS_M) scores[m][j] = Sum(0.0);
     EACH(k, DEPTH_FRAGMENTS) {
       Right keys;
-      coopMatLoad(keys, tiles, block + (own_key + j * MATRIX_N) * PITCH(KEY_WORDS) + k * MATRIX_K / 8, PITCH(KEY_WORDS), BY_COLUMNS);
+      coopMatLoad(keys, tiles, (own_key + j * MATRIX_N) * PITCH(KEY_WORDS) + k * MATRIX_K / 8, PITCH(KEY_WORDS), BY_COLUMNS);
       EACH(m, FRAGMENTS_M) scores[m][j] = TIMES(queries[m][k], keys, scores[m][j]);
     }
   }
@@ -99,21 +99,10 @@ void score(int first_key, const bool is_last) {
   }
 }
 
-// A line's peak may lag so far behind its largest score, in powers of two of the weights.
-const float SLACK = 8.0;
-
-// Peaks seldom rise by more, so most blocks scale nothing.
 void raise_peaks() {
-  float tops[FRAGMENTS_M][LINES];
-  bool rises = false;
   EACH(m, FRAGMENTS_M) EACH(h, LINES) {
     float top = peaks[m][h];
     EACH(j, KEY_FRAGMENTS) UNROLL(n, SLOTS) top = max(top, scores[m][j][IN_SUM(h, n)]);
-    tops[m][h] = top;
-    rises = any(bvec2(rises, top - peaks[m][h] > SLACK / RATE));
-  }
-  if (subgroupAny(rises)) EACH(m, FRAGMENTS_M) EACH(h, LINES) {
-    float top = tops[m][h];
     ACROSS_LINE(step) top = max(top, subgroupShuffleXor(top, step));
     float factor = exp2((peaks[m][h] - reference_of(top)) * RATE);
     peaks[m][h] = top;
@@ -143,8 +132,7 @@ void mix_values() {
     }
     EACH(j, RESULT_FRAGMENTS) {
       Right values;
-      coopMatLoad(values, tiles, block + VALUE_START + (own_key + k * MATRIX_K) * PITCH(VALUE_WORDS) + j * MATRIX_N / 8,
-                  PITCH(VALUE_WORDS), BY_ROWS);
+      coopMatLoad(values, tiles, VALUE_START + (own_key + k * MATRIX_K) * PITCH(VALUE_WORDS) + j * MATRIX_N / 8, PITCH(VALUE_WORDS), BY_ROWS);
       EACH(m, FRAGMENTS_M) results[m][j] = TIMES(weights[m], values, results[m][j]);
     }
   }
@@ -152,10 +140,9 @@ void mix_values() {
 
 // The last block has code of its own, so that no fetch is under a condition.
 void run_block(int first_key, const bool is_last) {
-  if (HALVES == 2) block = BLOCK_WORDS - block;
-  else barrier();
-  STASH(block, next_keys, TILE_KEYS, KEY_WORDS)
-  STASH(block + VALUE_START, next_values, TILE_KEYS, VALUE_WORDS)
+  barrier();
+  STASH(0, next_keys, TILE_KEYS, KEY_WORDS)
+  STASH(VALUE_START, next_values, TILE_KEYS, VALUE_WORDS)
   barrier();
   if (!is_last) fetch(first_key + TILE_KEYS);
   if (is_hidden()) {
@@ -220,7 +207,6 @@ void main() {
     EACH(h, LINES) peaks[m][h] = -INFINITY, totals[m][h] = 0.0;
   }
 
-  if (HALVES == 2) barrier();
   int first_key = 0;
   [[dont_unroll]] for (; first_key + TILE_KEYS < end; first_key += TILE_KEYS) run_block(first_key, false);
   run_block(first_key, true);

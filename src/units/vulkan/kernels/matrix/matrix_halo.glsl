@@ -39,9 +39,9 @@ void run_stage(int slice, const int turn) {
   barrier();
   if (turn + 1 < TURNS) {
     fetch_weights(slice, turn + 1);
-  } else if (SLICES > 1) {
-    fetch_image(min(slice + 1, SLICES - 1));
-    fetch_weights(min(slice + 1, SLICES - 1), 0);
+  } else if (slice + 1 < SLICES) {
+    fetch_image(slice + 1);
+    fetch_weights(slice + 1, 0);
   }
 #define MULTIPLY(step) multiply(turn, step)
   if (has_scales) { EACH_STEP(MULTIPLY) }

@@ -52,7 +52,8 @@ void run_stage(const int slot, int stage) {
   STASH_FACTOR(0, 0, next_left[slot], LEFT_WORDS, LEFT_WIDTH)
   STASH_FACTOR(1, RIGHT_START, right, RIGHT_WORDS, RIGHT_WIDTH)
   barrier();
-  if (AHEAD < STAGES) fetch(slot, min(stage + AHEAD, STAGES - 1));
+  // Split factors cost too much to fetch again.
+  if (TERMS == 1 ? AHEAD < STAGES : stage + AHEAD < STAGES) fetch(slot, min(stage + AHEAD, STAGES - 1));
   if (has_scales) { EACH_STEP(multiply) }
 }
 

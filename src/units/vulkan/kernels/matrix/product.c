@@ -10,6 +10,7 @@ extern const char glsl_matrix_sums[], glsl_matrix_product[], glsl_matrix_halo[],
 // Of one subgroup, in a product with no loop.
 #define MOST_SPELLED_PRODUCTS 64
 #define MOST_SPELLED_STAGES 12
+#define MANY_SUMS 12 // fragments
 
 // The variables of a convolution that is tiled as patches of the image.
 typedef struct patches {
@@ -166,6 +167,9 @@ static void define_stages(shader *s, const matrix_tile *t) {
   double products = t->demand.multiplies / t->demand.subgroups * (double)stages;
   bool is_short = products <= MOST_SPELLED_PRODUCTS && stages <= MOST_SPELLED_STAGES && !s->caps->software;
   int64_t looped = trips < 2 || is_short ? 0 : trips * t->ahead;
+  // Many sums leave no registers for a second form of the stage, so their last trip fetches again instead.
+  if (looped && !t->halo_columns && t->fragments_m * t->fragments_n >= MANY_SUMS && stages % t->ahead == 0)
+    looped = stages;
   shader_setting(s, "LOOPED_STAGES", looped);
   shader_setting(s, "LAST_STAGES", stages - looped);
 }

@@ -20,7 +20,7 @@ void fetch_right(const int slot, const int step, int first, const int later) {
 // It runs the stage that is `later` than the `first`.
 void run_stage(int first, const int later, const bool fetches) {
   const int slot = later % AHEAD;
-  int base = ((first + later) & 1) * STAGE_WORDS, next = first + AHEAD;
+  int base = ((first + later) & 1) * STAGE_WORDS, next = LAST_STAGES == 0 ? min(first + AHEAD, STAGES - AHEAD) : first + AHEAD;
   EACH_WORD(i, LEFT_WORDS) {
     ivec2 at = spot(i, LEFT_WIDTH);
     tiles[base + at.x * PITCH(LEFT_WIDTH) + at.y] = next_left[slot][i];
