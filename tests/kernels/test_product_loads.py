@@ -62,6 +62,17 @@ def test_rows_that_are_level_or_far_from_zero(either, monkeypatch, variant):
     assert error_of(run_guarded(pipeline, list(case.inputs.values()))[0], expected) <= 2.0**-10
 
 
+def test_a_product_normalises_any_count_of_rows_in_a_range(either):
+    x = halves(50, 64)
+    case, expected = normalised_product(x)
+    for port in case.model.graph.input:
+        port.type.tensor_type.shape.dim[0].dim_param = "rows"
+    pipeline = load(case, either, ranges={"rows": (20, 50)})
+    assert "normalised rows" in kernels_of(pipeline, case)[-1]
+    for rows in (50, 21, 33):
+        assert error_of(pipeline.run([0 * x[:rows], x[:rows]])[0], expected[:rows]) <= 2.0**-10
+
+
 def test_a_norm_that_a_residual_reads_too_is_not_waited_for(device):
     case, _ = normalised_product(halves(40, 64), tail="t = Tanh(p) q = MatMul(t, w) y = Add(q, n)")
     pipeline = load(case, device)

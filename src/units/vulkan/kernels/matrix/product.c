@@ -167,7 +167,7 @@ static void define_stages(shader *s, const matrix_tile *t) {
   double products = t->demand.multiplies / t->demand.subgroups * (double)stages;
   bool is_short = products <= MOST_SPELLED_PRODUCTS && stages <= MOST_SPELLED_STAGES && !s->caps->software;
   int64_t looped = trips < 2 || is_short ? 0 : trips * t->ahead;
-  // Many sums leave no registers for a second form of the stage, so their last trip fetches again instead.
+  // With many sums, it measures faster for the last trip to fetch again.
   if (looped && !t->halo_columns && t->fragments_m * t->fragments_n >= MANY_SUMS && stages % t->ahead == 0)
     looped = stages;
   shader_setting(s, "LOOPED_STAGES", looped);
