@@ -45,7 +45,13 @@ KERNELS = [
         "^suppress",
         "^direct conv",
     ),
-    *("loop in one workgroup", r"^matmul.*tile \d+x\d+$", r"^conv.*tile \d+x\d+$", "^int8 matmul", "^attention"),
+    *(
+        "loop in one workgroup",
+        r"^matmul.*tile \d+x\d+x\d+$",
+        r"^conv.*tile \d+x\d+x\d+$",
+        "^int8 matmul",
+        "^attention",
+    ),
 ]
 MATRIX_KERNELS = ["^matmul.*subgroups", "^conv.*halo", "^conv.*ahead", "^2xfp16 matmul", "^attention"]
 

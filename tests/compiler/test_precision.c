@@ -203,7 +203,8 @@ static void a_root_is_watched_for_what_its_step_does_not_rule_out(ir_graph *g) {
   h = another_graph(g);
   assert_int_equal(watches_of(h, with_number(h, IR_MIN, with_number(h, IR_MAX, activation(h), 0), 6)), 0);
   h = another_graph(g);
-  assert_int_equal(watches_of(h, ir_normalize(h, activation(h), 2, true, 1e-5)), 0);
+  // Along columns, since the product would take over a normalisation of its rows.
+  assert_int_equal(watches_of(h, ir_normalize(h, activation(h), 1, true, 1e-5)), 0);
   h = another_graph(g);
   assert_int_equal(watches_of(h, ir_normalize(h, float_input(h, SHAPE(4, 32)), 2, true, 1e-5)),
                    1U << WATCH_ROOT);
