@@ -22,6 +22,22 @@ OTHER_KINDS: dict[str, tuple[str, tuple[int, ...]]] = {
     "depth-518": ("depth", (1, 3, 518, 518)),
 }
 
+# Classifiers, detectors and others, as their libraries define them. No tile's cost was fitted to these.
+MIXED: dict[str, tuple[str, tuple[int, ...]]] = {
+    "mobilenetv3-b1": ("mobilenetv3", (1, 3, 224, 224)),
+    "efficientnet-b8": ("efficientnet", (8, 3, 224, 224)),
+    "regnet-b8": ("regnet", (8, 3, 224, 224)),
+    "densenet-b1": ("densenet", (1, 3, 224, 224)),
+    "convnext-b8": ("convnext", (8, 3, 224, 224)),
+    "swin-b1": ("swin", (1, 3, 224, 224)),
+    "ssdlite-320": ("ssdlite", (1, 3, 320, 320)),
+    "retinanet-640": ("retinanet", (1, 3, 640, 640)),
+    "deeplab-512": ("deeplab", (1, 3, 512, 512)),
+    "segformer-512": ("segformer", (1, 3, 512, 512)),
+    "wav2vec2-5s": ("wav2vec2", (1, 1, 80000)),
+    "gpt2-s256-b1": ("gpt2", (1, 256)),
+}
+
 # The same layers at sizes that a software Vulkan driver runs in seconds.
 SMALL: dict[str, tuple[str, tuple[int, ...]]] = {
     "resnet50-small": ("resnet50", (2, 3, 64, 64)),
@@ -50,4 +66,5 @@ SHORT: dict[str, tuple[str, tuple[int, ...]]] = {
 # The model of `make demo`, on its photograph. Its weights come from the model hub.
 TRAINED: dict[str, tuple[str, tuple[int, ...]]] = {"resnet50-trained": ("trained-resnet50", (1, 3, 224, 224))}
 
-CASES = TRAINED | FULL_SIZE | OTHER_KINDS | SMALL | SHORT
+USUAL = TRAINED | FULL_SIZE | OTHER_KINDS | MIXED
+CASES = USUAL | SMALL | SHORT

@@ -9,7 +9,7 @@ import sys
 from html import escape
 from pathlib import Path
 
-from cases import OTHER_KINDS
+from cases import MIXED, OTHER_KINDS
 from processes import Record
 
 CUDA_PEERS = ("graph", "compiled")
@@ -75,8 +75,9 @@ def cell(value: float | None, form: str) -> str:
 
 
 def timing_table(cases: Cases, figure: str, peer_names: tuple[str, ...]) -> str:
-    """The other kinds have a mean of their own."""
-    groups = [{name: case for name, case in cases.items() if (name in OTHER_KINDS) == side} for side in (False, True)]
+    """The other kinds and the mix have means of their own."""
+    tables = (cases.keys() - OTHER_KINDS.keys() - MIXED.keys(), OTHER_KINDS, MIXED)
+    groups = [{name: case for name, case in cases.items() if name in names} for names in tables]
     return "\n".join(group_table(group, figure, peer_names) for group in groups if group)
 
 

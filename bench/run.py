@@ -13,7 +13,7 @@ from pathlib import Path
 
 import processes
 import report
-from cases import CASES, FULL_SIZE, OTHER_KINDS, SMALL, TRAINED
+from cases import CASES, SMALL, USUAL
 from processes import HERE, Peer, Record
 
 PEERS = report.CUDA_PEERS + report.VULKAN_PEERS
@@ -24,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help=f"default: {', '.join(TRAINED | FULL_SIZE | OTHER_KINDS)}")
+    add("cases", nargs="*", metavar="CASE", help=f"default: {', '.join(USUAL)}")
     add("--small", action="store_true", help=f"default to cases for a software driver: {', '.join(SMALL)}")
     add("--out", type=Path, default=HERE.parent / "build/bench", help="the folder for results (default: build/bench)")
     add("--zoo", type=Path, default=cache / "tenon/zoo", help="where exports are kept (default: %(default)s)")
@@ -45,7 +45,7 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"{', '.join(sorted(unknown))} is not among {', '.join(known)}")
         return [name for name in known if name in names or "all" in names]
 
-    args.cases = chosen(args.cases or list(SMALL if args.small else TRAINED | FULL_SIZE | OTHER_KINDS), tuple(CASES))
+    args.cases = chosen(args.cases or list(SMALL if args.small else USUAL), tuple(CASES))
     args.peers = chosen(args.peers.split(","), PEERS)
     args.checks = chosen(args.checks.split(","), tuple(report.BOUNDS))
     if not os.access(args.tenon, os.X_OK):

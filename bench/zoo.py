@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
@@ -116,6 +117,34 @@ def depth(layers: int = 12) -> nn.Module:
     return Called(estimator, lambda model, x: model(x).predicted_depth)
 
 
+def detector(make: Callable[..., nn.Module]) -> nn.Module:
+    """Each anchor's scores and box, ahead of suppression."""
+
+    def call(model: Any, x: Tensor) -> Tensor:
+        return torch.cat(list(model.head(list(model.backbone(x).values())).values()), -1)
+
+    return Called(make(weights_backbone=None), call)
+
+
+def deeplab() -> nn.Module:
+    network = torchvision.models.segmentation.deeplabv3_resnet50(weights_backbone=None)
+    return Called(network, lambda model, x: model(x)["out"])
+
+
+def segformer() -> nn.Module:
+    network = transformers.SegformerForSemanticSegmentation(transformers.SegformerConfig(num_labels=150))
+    return Called(network, lambda model, x: model(x).logits)
+
+
+def wav2vec2() -> nn.Module:
+    return Called(transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config()), lambda model, x: model(x[0]).logits)
+
+
+def gpt2_prompt() -> nn.Module:
+    network = transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False))
+    return Called(network, lambda model, ids: model(ids, logits_to_keep=1).logits)
+
+
 MODELS: dict[str, Callable[[], nn.Module]] = {
     "resnet50": torchvision.models.resnet50,
     "mobilenetv2": torchvision.models.mobilenet_v2,
@@ -131,6 +160,18 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
     "llama": llama_prompt,
     "decoder": diffusion.ImageDecoder,
     "depth": depth,
+    "mobilenetv3": torchvision.models.mobilenet_v3_large,
+    "efficientnet": torchvision.models.efficientnet_b0,
+    "regnet": torchvision.models.regnet_y_1_6gf,
+    "densenet": torchvision.models.densenet121,
+    "convnext": lambda: torchvision.models.convnext_tiny(layer_scale=0.5),
+    "swin": torchvision.models.swin_t,
+    "ssdlite": lambda: detector(torchvision.models.detection.ssdlite320_mobilenet_v3_large),
+    "retinanet": lambda: detector(torchvision.models.detection.retinanet_resnet50_fpn),
+    "deeplab": deeplab,
+    "segformer": segformer,
+    "wav2vec2": wav2vec2,
+    "gpt2": gpt2_prompt,
     "whisper-96-frames": lambda: whisper_encoder(frames=96),
     "unet-2-levels": lambda: diffusion.UNet((320, 640)),
     "decoder-1-block": lambda: diffusion.ImageDecoder(1),
