@@ -121,6 +121,8 @@ static tn_value long_product(test_graph *t) {
   return tn_matmul(t->g, input(t, TN_SHAPE(257, 520)), weights(t, TN_SHAPE(520, 264)));
 }
 
+static tn_value paired_product(test_graph *t) { return tn_cast(t->g, long_product(t), TN_TYPE_F16); }
+
 static tn_value row_product(test_graph *t) {
   return tn_matmul(t->g, input(t, TN_SHAPE(1, 515)), weights(t, TN_SHAPE(515, 131)));
 }
@@ -212,6 +214,7 @@ const self_test self_tests[] = {
     {"depthwise convolution", depthwise_convolution, IN_FP32},
     {"attention", attention, IN_FP32},
     {"fp16 product", product, IN_FP16(TN_UNIT_GPU)},
+    {"large fp16 product", paired_product, IN_FP16(TN_UNIT_GPU)},
     {"fp16 overflow", overflow, IN_FP16(TN_UNIT_GPU)},
     {"int8 product", byte_product, EXACTLY(TN_UNIT_GPU), TN_TYPE_I8},
     {"4-bit product", nibble_product, IN_FP32, TN_TYPE_U8},

@@ -74,6 +74,7 @@ static const pass planning_passes[] = {
     {"fuse", pass_fuse, TRACE_PLAN},
     {"order", pass_order, TRACE_NOTHING},
     {"place", pass_place, TRACE_NOTHING},
+    {"pairs", pass_pairs, TRACE_NOTHING},
     {"layout", pass_layout, TRACE_PLAN},
     {"ready weights", pass_ready_weights, TRACE_PLAN},
     {"schedule", pass_schedule, TRACE_NOTHING},

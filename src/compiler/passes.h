@@ -35,6 +35,10 @@ static inline bool lacks_bools(const compilation *c) {
 static inline bool layer_is_widened(const compilation *c, uint32_t layer) {
   return c->layer_keeps_fp32[layer] || c->graph->layers.items[layer].needs;
 }
+static inline bool layer_may_use_matrix(const compilation *c, uint32_t layer) {
+  const tn_units *layer_units = c->options->layer_units;
+  return c->options->target.units & TN_UNIT_MATRIX && !(layer_units && layer_units[layer] == TN_UNIT_GPU);
+}
 // True for a product or an attention that runs as one of few rows: see plan_step.
 bool runs_as_few_rows(const compilation *c, const ir_node *node);
 // True if every product of fp16 factors and many rows will be on the matrix unit, outside blocks.
@@ -113,6 +117,8 @@ tn_status pass_fuse(compilation *c);
 tn_status pass_order(compilation *c);
 // Gives each step its unit.
 tn_status pass_place(compilation *c);
+// Says which products on the shader cores may sum a few terms at a time in fp16.
+tn_status pass_pairs(compilation *c);
 // Gives each tensor its layout and bytes.
 tn_status pass_layout(compilation *c);
 tn_status pass_ready_weights(compilation *c);

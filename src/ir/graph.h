@@ -309,6 +309,11 @@ static inline int ir_rank(const ir_graph *g, ir_value v) { return ir_at(g, v)->s
 static inline ir_value ir_skip_reshape(const ir_graph *g, ir_value v) {
   return ir_at(g, v)->op == IR_RESHAPE ? ir_at(g, v)->operands[0] : v;
 }
+// The value whose elements `v` has in another order.
+static inline ir_value ir_skip_reordering(const ir_graph *g, ir_value v) {
+  while (ir_at(g, v)->op == IR_RESHAPE || ir_at(g, v)->op == IR_TRANSPOSE) v = ir_at(g, v)->operands[0];
+  return v;
+}
 static inline bool ir_was_kept(const ir_graph *g, ir_value v) {
   return ir_at(g, v)->op == IR_INPUT && ir_at(g, v)->input + g->kept_inputs >= g->inputs.count;
 }

@@ -25,11 +25,11 @@ int64_t plan_strides(const tn_shape *shape, plan_layout layout, int64_t strides[
   return stride;
 }
 
-hash128 plan_weight_key(const plan *p, const plan_tensor *weight) {
+hash128 plan_storage_key(hash128 elements, const plan_tensor *weight) {
   int64_t storage[] = {
       weight->type,           weight->layout.inner_axis,     weight->layout.inner_pitch,
       (int64_t)weight->bytes, weight->layout.fragments.side, weight->layout.fragments.line_bit};
-  return hash_bytes(ir_at(p->graph, weight->value)->key, storage, sizeof storage);
+  return hash_bytes(elements, storage, sizeof storage);
 }
 
 bool plan_is_literal(const plan *p, ir_value v) {

@@ -117,6 +117,8 @@ typedef struct plan_step {
   // that element of the root, or is a scatter that leaves the other elements alone.
   ir_value replaces;
   plan_factors factors;
+  // On the shader cores, it may take its factors as fp16, and sum a few terms at a time in that.
+  bool may_sum_pairs;
   uint32_t watched;     // bit `1 << subject` for each of its watches
   uint32_t first_watch; // among the plan's
   // It runs in a kernel for few rows. Such a product may have a normalisation of its rows in its load.
@@ -186,8 +188,12 @@ bool plan_can_replace(const plan *p, const plan_step *step, ir_value old, arena 
 plan_layout plan_dense_layout(const tn_shape *shape);
 // Fills in each logical axis's stride, in elements, and returns the elements that the layout takes.
 int64_t plan_strides(const tn_shape *shape, plan_layout layout, int64_t strides[TN_MAX_RANK]);
+// Adds how a weight is stored to a key of its elements.
+hash128 plan_storage_key(hash128 elements, const plan_tensor *weight);
 // Equal for weights that hold the same bytes, among the plans of one model.
-hash128 plan_weight_key(const plan *p, const plan_tensor *weight);
+static inline hash128 plan_weight_key(const plan *p, const plan_tensor *weight) {
+  return plan_storage_key(ir_at(p->graph, weight->value)->key, weight);
+}
 
 // A constant of one element that has no tensor. A kernel holds its value, and ignores its operands.
 bool plan_is_literal(const plan *p, ir_value v);

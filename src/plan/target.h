@@ -23,7 +23,8 @@ typedef struct plan_target {
   tn_units units;     // those that the caller allows and the device has
   uint32_t gpu_types; // bit `1 << type` for each type that shaders can store and compute
   bool gpu_is_software;
-  bool gpu_shuffles; // its kernels can have subgroups of a fixed size
+  bool gpu_shuffles;   // its kernels can have subgroups of a fixed size
+  bool gpu_sums_pairs; // it has fp16 arithmetic that rounds to even, and keeps subnormal numbers
   bool matrix_takes_int8, matrix_takes_bf16;
   plan_fragments matrix_fragments;
   int64_t gpu_attention_width; // the widest head that the attention kernels hold

@@ -34,6 +34,12 @@ bool product_repays_splitting(const ir_graph *g, const ir_node *node) {
          results / (ir_elements(g, right) / depth) >= FEWEST_ROWS;
 }
 
+bool node_is_pointwise(const ir_graph *g, const ir_node *node) {
+  const ir_node *weights = ir_at(g, node->operands[1]);
+  return node->op == IR_CONV && node->conv.groups == 1 && weights->is_constant &&
+         shape_span(&weights->shape, 2, node->shape.rank) == 1;
+}
+
 bool conv_has_halo(const ir_graph *g, const ir_node *node) {
   if (node->op != IR_CONV || node->shape.rank != 4) return false;
   for (int i = 0; i < 2; i++)

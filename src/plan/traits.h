@@ -57,6 +57,8 @@ static inline bool node_is_byte_product(const ir_graph *g, const ir_node *node) 
 
 // True for a constant, and for packed weights that a kernel unpacks.
 bool value_is_weights(const ir_graph *g, ir_value v);
+// True for a convolution of one group by constant weights with one tap.
+bool node_is_pointwise(const ir_graph *g, const ir_node *node);
 // True for a convolution that a kernel can take from patches of its image, each read once with its halo.
 bool conv_has_halo(const ir_graph *g, const ir_node *node);
 

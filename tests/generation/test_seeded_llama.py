@@ -45,6 +45,20 @@ def test_a_prompt_that_fills_little_of_a_long_cache(devices, tmp_path, hide):
         assert text.generate(prompt[65:], 4) == greedy_on_onnx_runtime(model, prompt[:65] + first + prompt[65:], 4)
 
 
+def test_prompts_and_tokens_share_one_copy_of_ready_weights(tmp_path):
+    write_onnx(
+        tmp_path, Llama(width=256, inner=1024, layers=2, heads=4, groups=2, words=300, positions=64), 16, np.float32
+    )
+    prompt = integers(0, 300, 17).tolist()
+    with tenon.Device(hide="fragments") as device:
+        text = tenon.Generator(tmp_path, device, units="gpu,matrix", precision="fp16", capacity=64).start()
+        text.generate(prompt[:1], 1)
+        before = device.counters["memory_bytes"]
+        text.truncate(0)
+        assert text.generate(prompt, 4) == greedy_on_onnx_runtime(onnx.load(tmp_path / "model.onnx"), prompt, 4)
+        assert device.counters["memory_bytes"] - before < text.stats["weight_bytes"] / 10
+
+
 def test_the_benchmark_reports_both_forms(tmp_path):
     sizes = ["--sizes", "32", "32", "1", "2", "1", "20", "40", "--lengths", "1", "2", "--new-tokens", "3"]
     command = [sys.executable, ROOT / "bench/generation.py", "--seeded", tmp_path, "--tenon", TENON, *sizes]

@@ -108,6 +108,19 @@ def test_an_image_is_read_once_for_its_statistics(devices, target_name, shape, g
     assert names[-3:] == ["moments", "moments", "map"]
 
 
+@pytest.mark.parametrize(("length", "kind"), [(8200, "moments"), (8209, "reduce")])
+def test_a_long_signal_is_normalised_along_its_channels(devices, length, kind):
+    b = Builder()
+    y = b.InstanceNormalization(conv(b, b.data(1, 4, length), 64, 1), b.weight(64), b.weight(64))
+    assert set(kinds(checked_steps(devices, "gpu", b.case(y)))[1:]) == {kind, "map"}
+
+
+def test_many_threads_share_the_mean_of_a_large_image(devices):
+    b = Builder()
+    steps = checked_steps(devices, "gpu-fp16", b.case(b.GlobalAveragePool(conv(b, b.data(1, 4, 61, 67), 72, 1))))
+    assert int(steps[-1].kernel.split()[-1]) > 32
+
+
 def test_only_ones_and_zeros_drop_out_of_an_exported_group_normalisation(devices):
     b = Builder()
     x, ones = b.data(2, 3, 40), np.ones(3, np.float32)

@@ -5,8 +5,10 @@ import json
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from onnx import numpy_helper
 
 from support import run_guarded
+from support.command import parse_model
 from support.half import error_of, load
 from support.nodes import halves
 from support.text import Text
@@ -37,6 +39,20 @@ def test_a_convolution_by_ready_weights(lanes, monkeypatch, stride, variant):
     monkeypatch.setenv("TENON_VARIANT", str(variant))
     case = Text(f"y = Conv<pads=[1,1,1,1], strides=[{stride},{stride}]>(x, w)", {"w": w}, x=x)
     check(case, lanes, np.einsum("nchwij,ocij->nohw", windows[:, :, ::stride, ::stride], w), 1e-5, "ready weights")
+
+
+@pytest.mark.parametrize(("columns", "depth"), [(203, 341), (18, 4096), (1024, 64), (7, 9601), (16500, 4)])
+def test_few_rows_share_ready_weights_with_many(lanes, columns, depth):
+    w = halves(depth, columns, seed=1)
+    w[-1, 0] = np.inf
+    model = parse_model(f"(float[n, {depth}] a) => (float[] y) {{ y = MatMul(a, w) }}", 23)
+    model.graph.initializer.append(numpy_helper.from_array(w, "w"))
+    pipeline = lanes.compile(model, units="gpu,matrix", precision="fp16", just_in_time=True)
+    for rows, unit in ((1, "gpu"), (3, "gpu"), (9, "matrix")):
+        a = halves(rows, depth)
+        (step,) = pipeline.explain([a]).steps
+        assert (step.unit, "ready weights" in step.kernel) == (unit, True)
+        assert error_of(run_guarded(pipeline, [a])[0], a.astype(np.float64) @ w) <= 1e-5
 
 
 def test_weights_that_another_layer_reads_stay_plain(lanes):

@@ -126,6 +126,23 @@ def test_a_depthwise_convolution_with_another_reader_is_stored(lanes):
     assert sum("direct conv" in kernel for kernel in kernels_of(load(case, lanes), case)) == 1
 
 
+@pytest.mark.parametrize(
+    "maps",
+    ["m = GlobalAveragePool(r) g = Sigmoid(m) s = Mul(r, g)", "t = Mul(r, gain) u = Add(t, shift) s = Relu(u)"],
+    ids=["gate", "pre-activation"],
+)
+@pytest.mark.parametrize("pads", [0, 1])
+def test_a_pointwise_convolution_scales_the_channels_of_a_shared_image(lanes, maps, pads):
+    x = halves(2, 40, 9, 11)
+    x[1, 5, 4, 4] = np.inf
+    tables = {"gain": halves(40, 1, 1, seed=1), "shift": halves(40, 1, 1, seed=2), "w": halves(20, 40, 1, 1, seed=3)}
+    text = f"r = MaxPool<kernel_shape=[2,2]>(x) {maps} y = Conv<pads={[pads] * 4}>(s, w) y2 = ReduceMax(r)"
+    case = Text(text, tables, x=x)
+    pipeline = load(case, lanes)
+    assert not any(kernel.startswith("map") for kernel in kernels_of(pipeline, case))
+    assert_right(pipeline, case, 2.0**-9)
+
+
 @pytest.mark.parametrize(("side", "steps"), [(64, 1), (8, 2)])
 def test_the_sum_of_two_large_pointwise_convolutions_is_one(device, side, steps):
     a, x = halves(2, 64, side, side), halves(2, 64, 2 * side - 1, 2 * side)

@@ -1,6 +1,6 @@
 // What a product computes as it loads, although it reads each element many times. Packed weights would take
-// too much memory otherwise. And a normalisation or a small depthwise convolution costs more as a step ahead
-// of it than as work for each of its workgroups.
+// too much memory otherwise. And a normalisation, a small depthwise convolution or a scale for each channel
+// costs more as a step ahead of it than as work for each of its workgroups.
 #include "compiler/planning/fusion.h"
 #include "compiler/rewrite/rewrite.h"
 #include "ir/analysis/packed.h"
@@ -10,6 +10,10 @@
 // Between a normalisation and its products: a gain and a shift, and the casts and reshapes among them.
 #define MOST_LINKS 8
 #define MOST_TABLES 2
+
+#define MOST_CHANNEL_MAPS 3
+// A larger product loses more by waiting for each of its loads than a step costs.
+#define MOST_MAPPED_FLOPS (1 << 27)
 
 #define MOST_TAPS 9
 #define MOST_CHANNELS 256
@@ -68,9 +72,7 @@ static bool normalises_rows(const ir_node *node) {
 // Its products take the rows as they are, so fp16 must hold those.
 static void fuse_folded_norm(fusion *f, ir_value v) {
   const compilation *c = f->compilation;
-  ir_value x = ir_at(f->graph, v)->operands[0];
-  while (ir_at(f->graph, x)->op == IR_RESHAPE || ir_at(f->graph, x)->op == IR_TRANSPOSE)
-    x = ir_at(f->graph, x)->operands[0];
+  ir_value x = ir_skip_reordering(f->graph, ir_at(f->graph, v)->operands[0]);
   bool fuses = c->is_half[x] && !f->values[x].stored;
   for (size_t i = 0; i < f->values[v].users.count; i++)
     fuses &= c->factors[f->values[v].users.items[i]] == FACTORS_HALF;
@@ -78,10 +80,8 @@ static void fuse_folded_norm(fusion *f, ir_value v) {
 }
 
 static bool is_pointwise(const fusion *f, ir_value v) {
-  const ir_node *node = ir_at(f->graph, v), *weights = ir_at(f->graph, node->operands[1]);
-  return node->op == IR_CONV && node->scope == 0 && node->conv.groups == 1 && weights->is_constant &&
-         shape_span(&weights->shape, 2, node->shape.rank) == 1 && node->shape.dims[1] <= MOST_CHANNELS &&
-         f->compilation->factors[v] == FACTORS_HALF;
+  const ir_node *node = ir_at(f->graph, v);
+  return node_is_pointwise(f->graph, node) && node->scope == 0 && f->compilation->factors[v] == FACTORS_HALF;
 }
 
 // It gains only while each thread of the product computes one vector. A tile's depth is a power of two.
@@ -105,7 +105,7 @@ static void fuse_depthwise(fusion *f, ir_value v) {
     const plan_values *users = &f->values[last].users;
     if (!is_free(f, last) || users->count != 1) return;
     const ir_node *node = ir_at(g, chain[count] = users->items[0]);
-    if (is_pointwise(f, chain[count])) {
+    if (is_pointwise(f, chain[count]) && node->shape.dims[1] <= MOST_CHANNELS) {
       for (int i = 0; i < count; i++) f->values[chain[i]].is_in_load = true;
       return;
     }
@@ -117,11 +117,41 @@ static void fuse_depthwise(fusion *f, ir_value v) {
   }
 }
 
+// The operand to which a map only applies a number for each channel, or IR_NONE.
+static ir_value scaled_operand(const ir_graph *g, const ir_node *node) {
+  if (node->op != IR_MAP || (node->scalar != IR_MUL && node->scalar != IR_ADD && node->scalar != IR_MAX))
+    return IR_NONE;
+  for (int i = 0; i < 2; i++)
+    if (shape_equal(ir_shape(g, node->operands[i]), &node->shape) &&
+        shape_span(&node->shape, 2, node->shape.rank) > 1 &&
+        shape_span(ir_shape(g, node->operands[!i]), 2, node->shape.rank) == 1)
+      return node->operands[i];
+  return IR_NONE;
+}
+
+// Such maps, as of a gate or a pre-activation, can't join the store of an image that has other readers too.
+static void fuse_channel_maps(fusion *f, ir_value conv) {
+  const ir_graph *g = f->graph;
+  ir_value chain[MOST_CHANNEL_MAPS], v = ir_at(g, conv)->operands[0];
+  int count = 0, tables = 0;
+  for (; f->values[v].users.count == 1; count++) {
+    const ir_node *node = ir_at(g, v);
+    ir_value x = scaled_operand(g, node);
+    if (count == MOST_CHANNEL_MAPS || !is_free(f, v) || !x) return;
+    tables += ir_elements(g, node->operands[node->operands[0] == x]) > 1;
+    chain[count] = v;
+    v = x;
+  }
+  if (tables > MOST_TABLES || (ir_at(g, v)->op != IR_MAP && !ir_is_anchor(ir_at(g, v)->op)) || !count) return;
+  f->values[v].stored = true;
+  for (int i = 0; i < count; i++) f->values[chain[i]].is_in_load = true;
+}
+
 void fuse_into_products(fusion *f) {
   const ir_graph *g = f->graph;
   const compile_options *options = f->compilation->options;
-  // Other GPUs have too few registers for all the taps.
-  bool takes_depthwise =
+  // These are measured only where the lanes are known.
+  bool eases_pointwise =
       !options->no_fusion && options->target.matrix_fragments.side && halves_go_to_matrix(f->compilation);
   for (ir_value v = 1; v < g->nodes.count; v++) {
     const ir_node *node = ir_at(g, v);
@@ -129,7 +159,9 @@ void fuse_into_products(fusion *f) {
     if (node->op == IR_MATMUL && packed_weights_are_kept(g, node->operands[1], &(packed_weights){0}))
       mark_unpacking(f, node->operands[1]);
     if (node->op == IR_NORMALIZE && node->normalize.is_folded) fuse_folded_norm(f, v);
-    if (node->op == IR_CONV && takes_depthwise && is_small_depthwise(g, node)) fuse_depthwise(f, v);
+    if (node->op == IR_CONV && eases_pointwise && is_small_depthwise(g, node)) fuse_depthwise(f, v);
+    if (eases_pointwise && is_pointwise(f, v) && node_flops(g, v) <= MOST_MAPPED_FLOPS)
+      fuse_channel_maps(f, v);
     if (options->no_fusion || !normalises_rows(node) || !ends_in_row_products(f, v, MOST_LINKS, MOST_TABLES))
       continue;
     mark_up_to_products(f, v);

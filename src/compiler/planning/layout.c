@@ -56,6 +56,11 @@ static int *find_wanted(compilation *c, const uint32_t *uses) {
       if (axis != NO_AXIS && ir_dim(g, node->operands[i], axis) > 1) wanted[node->operands[i]] = axis;
     }
   }
+  for (size_t i = 0; i < c->plan->steps.count; i++) {
+    const plan_step *step = &c->plan->steps.items[i];
+    const ir_node *anchor = ir_at(g, step->anchor);
+    if (step->may_sum_pairs && anchor->op == IR_CONV) wanted[anchor->operands[1]] = 1;
+  }
   return wanted;
 }
 

@@ -29,9 +29,8 @@ bool runs_as_few_rows(const compilation *c, const ir_node *node) {
 }
 
 bool halves_go_to_matrix(const compilation *c) {
-  const tn_units *layer_units = c->options->layer_units;
-  for (size_t i = 0; layer_units && i < c->graph->layers.count; i++)
-    if (layer_units[i] == TN_UNIT_GPU) return false;
+  for (uint32_t layer = 0; layer < c->graph->layers.count; layer++)
+    if (!layer_may_use_matrix(c, layer)) return false;
   return c->options->target.units & TN_UNIT_MATRIX;
 }
 

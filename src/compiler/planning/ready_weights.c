@@ -4,13 +4,22 @@
 #include "ir/shape.h"
 #include "plan/traits.h"
 
-// A shape with few rows reads plain weights, so a pipeline of many shapes may hold them both ways. Up to this
-// size.
+// In a block, a shape with few rows reads plain weights, so a pipeline of many shapes may hold them both
+// ways. Up to this size.
 #define MOST_DOUBLED_BYTES (UINT64_C(1) << 29)
 
-static const plan_tensor *weights_of(const plan *p, const plan_step *step) {
+// A product of few rows reads them so too, if the matrix unit would with more rows.
+static bool takes_fragments(const compilation *c, const plan_step *step) {
+  const ir_node *node = ir_at(c->graph, step->anchor);
+  if (node->op == IR_ATTENTION || c->factors[step->anchor] != FACTORS_HALF) return false;
+  if (!step->has_few_rows) return step->unit == TN_UNIT_MATRIX;
+  return !c->options->has_one_shape && node->scope == 0 && layer_may_use_matrix(c, node->layer);
+}
+
+static const plan_tensor *weights_of(const compilation *c, const plan_step *step) {
+  const plan *p = c->plan;
   const ir_node *node = ir_at(p->graph, step->anchor);
-  if (step->unit != TN_UNIT_MATRIX || step->factors != PLAN_WHOLE || node->op == IR_ATTENTION) return NULL;
+  if (!takes_fragments(c, step)) return NULL;
   const plan_tensor *weights = p->tensor_of[node->operands[1]];
   if (!weights || weights->space != PLAN_WEIGHT || weights->type != TN_TYPE_F16 ||
       weights->bytes > PLAN_LONGEST_COUNT)
@@ -32,7 +41,8 @@ static bool pads_little(const ir_graph *g, const ir_node *node, int side) {
 static bool gains(const compilation *c, const ir_node *node, uint64_t all_bytes) {
   const compile_options *options = c->options;
   if (!pads_little(c->graph, node, options->target.matrix_fragments.side)) return false;
-  return options->has_one_shape || node->op == IR_CONV || all_bytes <= MOST_DOUBLED_BYTES;
+  return options->has_one_shape || node->op == IR_CONV || node->scope == 0 ||
+         (!options->is_decoder && all_bytes <= MOST_DOUBLED_BYTES);
 }
 
 static void make_ready(const compilation *c, const ir_node *node) {
@@ -50,7 +60,7 @@ static void make_ready(const compilation *c, const ir_node *node) {
 
 tn_status pass_ready_weights(compilation *c) {
   const plan *p = c->plan;
-  if (!c->on_device || !c->options->target.matrix_fragments.side || c->options->is_decoder) return TN_OK;
+  if (!c->on_device || !c->options->target.matrix_fragments.side) return TN_OK;
   uint64_t all_bytes = 0;
   for (size_t i = 0; i < p->tensors.count; i++)
     if (p->tensors.items[i]->space == PLAN_WEIGHT) all_bytes += p->tensors.items[i]->bytes;
@@ -58,7 +68,7 @@ tn_status pass_ready_weights(compilation *c) {
   uint32_t *other_uses = ir_count_uses(c->graph, &c->scratch);
   const ir_node **user = ARENA_NEW(&c->scratch, const ir_node *, c->graph->nodes.count);
   for (size_t i = 0; i < p->steps.count; i++) {
-    const plan_tensor *weights = weights_of(p, &p->steps.items[i]);
+    const plan_tensor *weights = weights_of(c, &p->steps.items[i]);
     const ir_node *node = ir_at(c->graph, p->steps.items[i].anchor);
     if (!weights || !gains(c, node, all_bytes) ||
         (user[weights->value] && user[weights->value]->op != node->op))

@@ -42,3 +42,23 @@ bool *find_magnified_values(ir_graph *g, arena *memory) {
   }
   return is_magnified;
 }
+
+// Softmax exponentiates an error, and a body's results may come round again.
+static bool compounds_errors(const ir_node *node) {
+  return node->op == IR_ATTENTION || node->op == IR_SOFTMAX || node->op == IR_BUNDLE;
+}
+
+bool *find_sensitive_values(ir_graph *g, arena *memory) {
+  const uint32_t *uses = ir_count_uses(g, memory);
+  bool *is_sensitive = ARENA_NEW(memory, bool, g->nodes.count);
+  for (size_t i = 0; i < g->outputs.count; i++) is_sensitive[g->outputs.items[i].value] = g->is_partial;
+  for (size_t i = 0; i < g->variables.count; i++)
+    if (ir_is_assigned(g->variables.items[i])) is_sensitive[g->variables.items[i].value] = true;
+  for (ir_value v = (ir_value)g->nodes.count - 1; v > IR_NONE; v--) {
+    const ir_node *node = ir_at(g, v);
+    for (int i = 0; uses[v] && !node->is_constant && i < node->operand_count; i++)
+      is_sensitive[node->operands[i]] |=
+          is_sensitive[v] || compounds_errors(node) || magnifies_errors(g, node, i);
+  }
+  return is_sensitive;
+}

@@ -66,23 +66,27 @@ static void remember(hash_table *table, hash128 key, float magnitude) {
   hash_table_set(table, key, bits + 1);
 }
 
-static float measure(magnitudes *m, ir_value v) {
+// Computes the constant for the `reader`, unless its answer is saved under `key`.
+static float read_once(magnitudes *m, ir_value v, hash128 key,
+                       float (*reader)(tn_type, const void *, size_t)) {
   ir_graph *g = m->graph;
-  const ir_node *node = ir_at(g, v);
-  size_t count = (size_t)ir_elements(g, v);
-  if (count <= SMALL_ELEMENTS) {
-    const void *data = ir_constant_data(g, v);
-    return data ? scan(node->type, data, count) : 0;
-  }
-  float magnitude = 0;
-  if (g->status != TN_OK || recall(m->saved, node->key, &magnitude)) return magnitude;
+  float answer = 0;
+  if (g->status != TN_OK || recall(m->saved, key, &answer)) return answer;
   arena scratch = {0};
   const void *data;
   g->status = ir_constant_compute(g, v, &scratch, &data);
-  if (g->status == TN_OK) magnitude = scan(node->type, data, count);
+  if (g->status == TN_OK) answer = reader(ir_type(g, v), data, (size_t)ir_elements(g, v));
   arena_free(&scratch);
-  if (g->status == TN_OK) remember(m->saved, node->key, magnitude);
-  return magnitude;
+  if (g->status == TN_OK) remember(m->saved, key, answer);
+  return answer;
+}
+
+static float measure(magnitudes *m, ir_value v) {
+  const ir_node *node = ir_at(m->graph, v);
+  size_t count = (size_t)ir_elements(m->graph, v);
+  if (count > SMALL_ELEMENTS) return read_once(m, v, node->key, scan);
+  const void *data = ir_constant_data(m->graph, v);
+  return data ? scan(node->type, data, count) : 0;
 }
 
 static float bound(magnitudes *m, ir_value v, int depth);
@@ -127,21 +131,16 @@ bool magnitude_fits_half(magnitudes *m, ir_value v) {
   return largest == 0 || (largest >= HALF_NORMAL_MIN && largest <= HALF_MAX);
 }
 
-bool constant_is_finite(magnitudes *m, ir_value v) {
-  ir_graph *g = m->graph;
-  while (ir_at(g, v)->op == IR_RESHAPE || ir_at(g, v)->op == IR_TRANSPOSE) v = ir_at(g, v)->operands[0];
-  hash128 key = hash_string(ir_at(g, v)->key, "specials");
-  float has_specials = 0;
-  if (g->status != TN_OK || recall(m->saved, key, &has_specials)) return has_specials == 0;
-  arena scratch = {0};
-  const void *data;
-  g->status = ir_constant_compute(g, v, &scratch, &data);
+static float find_specials(tn_type type, const void *data, size_t count) {
+  (void)type;
   int found = 0;
-  for (int64_t i = 0, count = g->status == TN_OK ? ir_elements(g, v) : 0; i < count; i++)
-    found |= !(fabsf(((const float *)data)[i]) <= FLT_MAX);
-  arena_free(&scratch);
-  if (g->status == TN_OK) remember(m->saved, key, (float)found);
-  return !found;
+  for (size_t i = 0; i < count; i++) found |= !(fabsf(((const float *)data)[i]) <= FLT_MAX);
+  return (float)found;
+}
+
+bool constant_is_finite(magnitudes *m, ir_value v) {
+  v = ir_skip_reordering(m->graph, v);
+  return read_once(m, v, hash_string(ir_at(m->graph, v)->key, "specials"), find_specials) == 0;
 }
 
 int weights_operand(const ir_graph *g, const ir_node *product) {

@@ -47,9 +47,8 @@ static bool rounds_root(const watcher *w, ir_value v) {
 
 static bool rounds_factor(const watcher *w, const plan_step *step, int index) {
   const ir_node *anchor = ir_at(w->c->graph, step->anchor);
-  if (step->unit != TN_UNIT_MATRIX || step->factors != PLAN_WHOLE || !type_is_float(anchor->type) ||
-      index >= node_factor_count(anchor))
-    return false;
+  bool takes_halves = step->unit == TN_UNIT_MATRIX ? step->factors == PLAN_WHOLE : step->may_sum_pairs;
+  if (!takes_halves || !type_is_float(anchor->type) || index >= node_factor_count(anchor)) return false;
   ir_value v = anchor->operands[index];
   return !value_is_weights(w->c->graph, v) &&
          !(w->plan->tensor_of[v] ? is_stored_half(w->plan, v) : w->only_moves_halves[v]);

@@ -160,6 +160,12 @@ typedef struct pixel_axes {
   bool has_channels; // they are those of an image or a signal, whose channels may lie closest in memory
 } pixel_axes;
 
+// A signal's rank alone does not tell it from a row of tokens.
+static bool is_convolved(const ir_graph *g, ir_value v) {
+  v = ir_skip_reshape(g, v);
+  return ir_at(g, match_map(g, v, IR_ADD) ? ir_at(g, v)->operands[0] : v)->op == IR_CONV;
+}
+
 // The run of axes with the longest one, less a group's channels.
 static pixel_axes find_pixels(const ir_graph *g, const ir_node *node) {
   const tn_shape *shape = &node->shape, *source = ir_shape(g, ir_skip_reshape(g, node->operands[0]));
@@ -173,7 +179,7 @@ static pixel_axes find_pixels(const ir_graph *g, const ir_node *node) {
   run.has_channels = run.end < shape->rank && axes >> run.end;
   for (int first = run.first; run.end == shape->rank && source->rank > 2 && first < run.end; first++)
     if (shape_span(shape, first, run.end) == shape_span(source, 2, source->rank) &&
-        (source->rank > 3 || first > run.first))
+        (source->rank > 3 || first > run.first || is_convolved(g, node->operands[0])))
       run = (pixel_axes){first, run.end, .has_channels = true};
   run.count = shape_span(shape, run.first, run.end);
   return run;
@@ -239,7 +245,7 @@ ir_value split_normalisation(ir_graph *g, ir_value v) {
   ir_value by_moments = normalize_by_moments(g, node);
   if (by_moments)
     y = by_moments;
-  else if (needs_split(&node->shape, node->normalize.axes))
+  else if (needs_split(&node->shape, node->normalize.axes) || is_slow_in_one_step(node, find_pixels(g, node)))
     y = normalize_in_two_passes(g, node);
   return ir_reshape(g, y, ir_shape(g, v));
 }

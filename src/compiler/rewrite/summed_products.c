@@ -1,6 +1,7 @@
 // The sum of two pointwise convolutions, as where a residual block changes its width, is one over both their
 // inputs. Neither result then goes through memory.
 #include "compiler/rewrite/rewrite.h"
+#include "plan/traits.h"
 
 // A smaller pair runs side by side in the time of one.
 #define FEWEST_RESULTS (1 << 21)
@@ -26,14 +27,11 @@ static bool match_pointwise(const rewriter *r, ir_value sum, int operand, pointw
       !match_per_channel(g, found->bias, ir_shape(g, sum), 1))
     return false;
   const ir_node *conv = found->conv = ir_at(g, v);
-  if (conv->op != IR_CONV || conv->is_constant || conv->conv.groups != 1 || !is_own(r, term, sum) ||
-      !is_own(r, v, sum))
+  if (!node_is_pointwise(g, conv) || conv->is_constant || !is_own(r, term, sum) || !is_own(r, v, sum))
     return false;
-  const ir_node *weights = ir_at(g, conv->operands[1]);
   for (int axis = 2; axis < conv->shape.rank; axis++)
-    if (weights->shape.dims[axis] != 1 || conv->conv.before[axis - 2] || conv->conv.after[axis - 2])
-      return false;
-  return weights->is_constant && weights->shape.dims[1] % CHANNEL_MULTIPLE == 0;
+    if (conv->conv.before[axis - 2] || conv->conv.after[axis - 2]) return false;
+  return ir_dim(g, conv->operands[1], 1) % CHANNEL_MULTIPLE == 0;
 }
 
 // The pixels that it reads.

@@ -47,11 +47,7 @@ bool weight_is_worth_keeping(const plan *p, const plan_tensor *tensor) {
 static tn_status find_lasting_key(void *context) {
   packing *job = context;
   const plan_tensor *tensor = job->tensor;
-  int64_t storage[] = {
-      tensor->type,           tensor->layout.inner_axis,     tensor->layout.inner_pitch,
-      (int64_t)tensor->bytes, tensor->layout.fragments.side, tensor->layout.fragments.line_bit};
-  job->key =
-      hash_bytes(ir_content_key(job->plan->graph, tensor->value, &job->scratch), storage, sizeof storage);
+  job->key = plan_storage_key(ir_content_key(job->plan->graph, tensor->value, &job->scratch), tensor);
   job->key = hash_string(job->key, tn_version());
   return TN_OK;
 }

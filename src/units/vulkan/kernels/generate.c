@@ -24,6 +24,9 @@ void kernel_describe_target(const vulkan_caps *caps, plan_target *target) {
   if (caps->float64) types |= 1u << TN_TYPE_F64;
   target->gpu_types = types;
   target->gpu_shuffles = caps->subgroup_size > 0;
+  // A software driver promises nothing of subnormal numbers, but keeps them as its host does.
+  target->gpu_sums_pairs =
+      caps->float16 && caps->rounds_halves_to_even && (caps->keeps_subnormal_halves || caps->software);
   target->matrix_takes_int8 = caps->matrix8_k == 8 || (caps->matrix8_k && caps->matrix8_k % 16 == 0);
   target->matrix_takes_bf16 = caps->matrix_bf16;
   target->matrix_fragments = lane_layout_fragments(caps);

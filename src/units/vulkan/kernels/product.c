@@ -77,9 +77,16 @@ static product_problem matmul_product(const shader *s) {
   return p;
 }
 
-static plan_fragments fragments_of(const shader *s) {
+plan_fragments product_fragments(const shader *s) {
   const plan_tensor *weights = s->plan->tensor_of[s->anchor->operands[1]];
   return weights ? weights->layout.fragments : (plan_fragments){0};
+}
+
+void product_define_ready_weights(shader *s, int64_t depth) {
+  int read = 0;
+  while (s->step->reads[read] != s->anchor->operands[1]) read++;
+  shader_setting_text(s, "WEIGHTS", arena_format(s->memory, "args.tensors[%d]", read + 1));
+  shader_size(s, "DEPTH_FRAGMENTS", divide_up(depth, product_fragments(s).side));
 }
 
 static product_problem conv_product(const shader *s, int lanes) {
@@ -88,7 +95,9 @@ static product_problem conv_product(const shader *s, int lanes) {
                        .columns = weights->dims[0] / s->anchor->conv.groups};
   p.row_walk = walk_padded(shape, all_axes(shape) & ~2u, 1, 1);
   // Padded channels keep a vector within one pixel. The walk is then taken an element at a time.
-  int multiple = fragments_of(s).side ? fragments_of(s).side : weights->dims[1] > lanes / 4 ? lanes : 1;
+  int multiple = product_fragments(s).side      ? product_fragments(s).side
+                 : weights->dims[1] > lanes / 4 ? lanes
+                                                : 1;
   p.depth_walk = walk_padded(weights, all_axes(weights) & ~1u, 1, multiple);
   p.depth = p.depth_walk.vectors *= p.depth_walk.lanes;
   p.depth_walk.lanes = 1;
@@ -120,7 +129,7 @@ product_problem product_of(shader *s, int lanes) {
   for (size_t i = 0; i < s->values.count; i++)
     p.has_depthwise |=
         s->values.items[i] != s->step->anchor && ir_at(s->graph, s->values.items[i])->op == IR_CONV;
-  p.along_depth[1] = p.is_ready = fragments_of(s).side != 0;
+  p.along_depth[1] = p.is_ready = product_fragments(s).side != 0;
   for (int operand = 0; operand < 2 - p.is_ready; operand++) {
     int cost[2];
     for (int along_depth = 0; along_depth < 2; along_depth++) {
@@ -183,7 +192,7 @@ int64_t product_emit(shader *s, const product_problem *p, product_tile tile) {
       break;
     expr *values[MAX_FACTOR_LANES];
     operand_lanes(s, p, operand, p->along_depth[operand], tile, values);
-    if (s->step->unit == TN_UNIT_MATRIX || p->bytes)
+    if (s->step->unit == TN_UNIT_MATRIX || p->bytes || p->in_pairs)
       product_emit_word(s, p, operand, names[operand], parameters, values);
     else
       emit_values_later(s, operand ? "RightWord" : "LeftWord", operand ? "right_of" : "left_of", parameters,

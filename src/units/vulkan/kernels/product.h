@@ -13,6 +13,7 @@ typedef struct product_problem {
   // Each operand's neighbours in memory lie along the depth, or else along its rows or columns.
   bool along_depth[2];
   int left_loads;      // that a vector of the left operand takes
+  bool in_pairs;       // the shader cores take them as fp16
   bool is_ready;       // the right one lies as fragments, and has no load_right: see plan/fragments.h
   bool has_depthwise;  // the left one's load is such a convolution
   const ir_node *norm; // the left one, if its kernel must normalise the rows: see ir_normalize_folded
@@ -36,6 +37,11 @@ int64_t product_emit(shader *s, const product_problem *p, product_tile tile);
 // Writes a function that gives one load's lanes as a word of 16 bytes, or as floats if they are to be split.
 void product_emit_word(shader *s, const product_problem *p, int factor, const char *name,
                        const char *parameters, expr *const *values);
+
+// All zeros unless its weights are ready.
+plan_fragments product_fragments(const shader *s);
+// Sets WEIGHTS to their address, and DEPTH_FRAGMENTS for the `depth` of one tap.
+void product_define_ready_weights(shader *s, int64_t depth);
 
 // How far along `axis` an operand can be read with no mask: a weight's padding is zero.
 int64_t product_readable(const shader *s, int operand, int axis);

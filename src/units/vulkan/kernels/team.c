@@ -5,6 +5,7 @@
 
 // A core hides the latency of memory with about this many threads.
 #define THREADS_PER_CORE 512
+#define MANY_TRIPS 8
 
 static team device_team(const shader *s, int64_t places, int64_t taps, bool adjacent, int64_t most_trips,
                         bool are_words) {
@@ -18,6 +19,10 @@ static team device_team(const shader *s, int64_t places, int64_t taps, bool adja
     if (!scattered && !idle && taps <= t.size * most_trips) break;
     t.size *= 2;
   }
+  // A shorter run wastes part of each line, which costs an idle device less than many trips do.
+  while (!adjacent && t.size >= largest && 2 * t.size < t.threads && places * t.size < enough &&
+         taps > t.size * MANY_TRIPS)
+    t.size *= 2;
   while (t.threads > max_i64(t.size * (adjacent ? 1 : 8), 128) &&
          places * t.size < t.threads * s->caps->cores * 2)
     t.threads /= 2;

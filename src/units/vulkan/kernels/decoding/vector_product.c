@@ -3,8 +3,9 @@
 #include "ir/shape.h"
 #include "plan/traits.h"
 #include "units/vulkan/kernels/decoding/packed.h"
+#include "units/vulkan/kernels/product.h"
 
-extern const char glsl_vector_product[];
+extern const char glsl_vector_product[], glsl_vector_plain[], glsl_vector_ready[];
 
 #define WORD_BYTES 16
 // Memory is kept busy by about this many threads on each core.
@@ -21,7 +22,8 @@ extern const char glsl_vector_product[];
 typedef struct vector_product {
   int64_t rows, columns, depth;
   int gates;
-  packed_weights packed; // its `bits` are 0 unless the template unpacks them
+  packed_weights packed;    // its `bits` are 0 unless the template unpacks them
+  plan_fragments fragments; // of weights that are ready
   int64_t per_word, words;
   int64_t threads, team, team_columns, deep, stage_trips;
 } vector_product;
@@ -40,13 +42,14 @@ static void choose_tile(const shader *s, vector_product *p) {
   int64_t held =
       caps->software ? 4 : min_i64(MOST_HELD, max_i64(2, (s->registers - BASE_REGISTERS) / WORD_REGISTERS));
   p->threads = usual_threads(s);
-  // Packed weights are few beside a long row, so fewer workgroups should stage it.
-  bool is_long = p->packed.bits && p->depth >= LONG_DEPTH && s->registers == MOST_REGISTERS;
-  if (is_long && 2 * p->threads <= caps->max_invocations) p->threads *= 2;
-  p->team_columns = held >= 4 || p->gates > 2 ? 4 : 2;
+  // Packed weights are few beside a long row, so fewer workgroups should stage it. With a shorter one, a
+  // larger workgroup reads ready weights in whole fragments.
+  bool is_large = p->depth >= LONG_DEPTH ? p->packed.bits : p->fragments.side;
+  if (is_large && s->registers == MOST_REGISTERS && 2 * p->threads <= caps->max_invocations) p->threads *= 2;
+  p->team_columns = held >= 4 || p->gates > 2 || p->fragments.side ? 4 : 2;
   while (2 * other_shared_bytes(s, p) > caps->shared_bytes) p->threads /= 2;
   int64_t room_words = (caps->shared_bytes - other_shared_bytes(s, p)) / (4 * p->rows * p->per_word);
-  p->team = 1;
+  p->team = max_i64(p->fragments.side / 2, 1);
   while (p->team < min_i64(p->threads, p->words) && 2 * p->team <= room_words &&
          (p->team < LEAST_TEAM || p->columns * p->team < p->team_columns * caps->cores * THREADS_PER_CORE))
     p->team *= 2;
@@ -85,6 +88,13 @@ static void emit_rows(shader *s, const vector_product *p) {
   emit_values(s, "load_row", "int row, int vector", values, MAX_LANES);
   shader_setting(s, "CENTRES", norm->normalize.centre);
   shader_setting_text(s, "EPSILON", shader_float(s, (float)norm->normalize.epsilon));
+}
+
+static void define_ready_weights(shader *s, const vector_product *p) {
+  product_define_ready_weights(s, p->depth);
+  shader_setting(s, "SIDE", p->fragments.side);
+  shader_setting(s, "LINE_BIT", p->fragments.line_bit);
+  shader_size(s, "PADDED_COLUMNS", round_up(p->columns, p->fragments.side));
 }
 
 // Columns past the end repeat the last, since their sums are never stored.
@@ -132,7 +142,7 @@ kernel generate_vector_product(shader *s) {
   const tn_shape *shape = &s->anchor->shape;
   int last = shape->rank - 1;
   vector_product p = {shape_span(shape, 0, last), shape->dims[last], operand_shape(s, 0)->dims[last],
-                      s->step->gates ? s->step->gates : 1};
+                      s->step->gates ? s->step->gates : 1, .fragments = product_fragments(s)};
   // A word must have one scale. Other weights are unpacked by their load expression.
   if (!packed_has_runs(s, 1, &p.packed) || p.packed.block * p.packed.bits / 8 % WORD_BYTES) p.packed.bits = 0;
   p.per_word = p.packed.bits ? WORD_BYTES * 8 / p.packed.bits : MAX_LANES;
@@ -140,7 +150,7 @@ kernel generate_vector_product(shader *s) {
   choose_tile(s, &p);
   s->full_subgroups = s->caps->subgroup_size && p.threads % s->caps->subgroup_size == 0;
   emit_rows(s, &p);
-  emit_weights(s, &p);
+  (p.fragments.side ? define_ready_weights : emit_weights)(s, &p);
   emit_results(s, &p);
   shader_setting(s, "ROWS", p.rows);
   shader_setting(s, "GATES", p.gates);
@@ -152,9 +162,11 @@ kernel generate_vector_product(shader *s) {
   shader_repeat(s, "EACH_WORD", p.deep);
   shader_size(s, "TRIPS", divide_up(p.words, trip_words(&p)));
   shader_size(s, "DEPTH", p.depth);
-  const char *name = arena_format(s->memory, "%smatmul %dx%lldx%lld, teams of %d",
+  const char *name = arena_format(s->memory, "%smatmul %dx%lldx%lld, teams of %d%s",
                                   p.packed.bits ? arena_format(s->memory, "%d-bit ", p.packed.bits) : "",
-                                  (int)p.rows, (long long)p.columns, (long long)p.depth, (int)p.team);
-  return shader_finish(s, name, p.threads, divide_up(p.columns, group_columns(&p)),
-                       (const char *[]){glsl_vector_product, NULL});
+                                  (int)p.rows, (long long)p.columns, (long long)p.depth, (int)p.team,
+                                  p.fragments.side ? ", ready weights" : "");
+  return shader_finish(
+      s, name, p.threads, divide_up(p.columns, group_columns(&p)),
+      (const char *[]){glsl_vector_product, p.fragments.side ? glsl_vector_ready : glsl_vector_plain, NULL});
 }

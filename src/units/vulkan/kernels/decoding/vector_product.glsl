@@ -1,11 +1,10 @@
 // A team of threads multiplies ROWS rows by TEAM_COLUMNS columns of weights. On each trip, a member takes DEEP
 // words of each column. The rows are staged in shared memory while the first words are under way.
 const int TRIP_WORDS = TEAM * DEEP, STAGE_WORDS = STAGE_TRIPS * TRIP_WORDS, STAGE_VECTORS = STAGE_WORDS * PER_WORD / 8;
-const int GROUP_COLUMNS = THREADS / TEAM * TEAM_COLUMNS, GROUP_RESULTS = GROUP_COLUMNS / GATES, QUADS = PER_WORD / 4;
+const int GROUP_COLUMNS = THREADS / TEAM * TEAM_COLUMNS, GROUP_RESULTS = GROUP_COLUMNS / GATES;
 // So many members add their sums by shuffles.
 const int RUN = SUBGROUP == 0 ? 1 : SUBGROUP < TEAM ? SUBGROUP : TEAM;
 
-shared vec4 left[ROWS][QUADS][STAGE_WORDS | 1];
 shared float run_sums[ROWS][TEAM_COLUMNS][THREADS / RUN];
 
 float sum_of_run(float x, const int run) {
@@ -15,7 +14,14 @@ float sum_of_run(float x, const int run) {
   return x;
 }
 
-float centres[ROWS], scales[ROWS];
+int first_column, member;
+float centres[ROWS], scales[ROWS], sums[ROWS][TEAM_COLUMNS];
+
+// These are in vector_plain.glsl or vector_ready.glsl, by how the weights lie.
+void put_vector(const int row, int vector, float x[8]);
+void fetch(const int deep, int trip);
+void multiply(const int deep, int trip);
+float own_sum(const int row, const int c);
 
 #if NORMALISES
 const int ROW_RUN = LARGER(SUBGROUP, 1);
@@ -55,9 +61,7 @@ void measure_rows() {
 void stage_vector(const int row, int first, int vector, Left fetched) {
   float x[8];
   left_of(row, first + vector, centres[row], scales[row], fetched, x);
-  int word = over(vector, QUADS / 2), quad = modulo(vector, QUADS / 2) * 2;
-  left[row][quad][word] = vec4(x[0], x[1], x[2], x[3]);
-  left[row][quad + 1][word] = vec4(x[4], x[5], x[6], x[7]);
+  put_vector(row, vector, x);
 }
 
 void stage_rows(int first, const int skipped) {
@@ -66,45 +70,6 @@ void stage_rows(int first, const int skipped) {
     if (STAGE_VECTORS % THREADS == 0 || vector < STAGE_VECTORS)
       stage_vector(row, first, vector, fetch_left_of(row, first + vector, 0.0, 0.0));
   }
-}
-
-int first_column, member;
-float sums[ROWS][TEAM_COLUMNS];
-#if CODE_BITS
-uvec4 codes[DEEP][TEAM_COLUMNS];
-// Beside its codes, a word then has a scale and a zero point in the place of eight weights.
-#define Weights Scales
-#define weights_of scales_of
-#define fetch_weights_of fetch_scales_of
-#endif
-Weights weights[DEEP][TEAM_COLUMNS];
-
-void fetch(const int deep, int trip) {
-  UNROLL(c, TEAM_COLUMNS) {
-#if CODE_BITS
-    codes[deep][c] = load_codes(first_column + c, trip * TRIP_WORDS + deep * TEAM + member);
-#endif
-    weights[deep][c] = fetch_weights_of(first_column + c, trip * TRIP_WORDS + deep * TEAM + member);
-  }
-}
-
-void multiply(const int deep, int trip) {
-  int word = deep * TEAM + member, staged = modulo(trip, STAGE_TRIPS) * TRIP_WORDS + word;
-  float w[TEAM_COLUMNS][CODE_BITS == 0 ? 8 : 2], parts[ROWS][TEAM_COLUMNS];
-  UNROLL(c, TEAM_COLUMNS) weights_of(first_column + c, trip * TRIP_WORDS + word, weights[deep][c], w[c]);
-  UNROLL(row, ROWS) UNROLL(c, TEAM_COLUMNS) parts[row][c] = CODE_BITS == 0 ? sums[row][c] : 0.0;
-  UNROLL(quad, QUADS) UNROLL(row, ROWS) {
-    vec4 x = left[row][quad][staged];
-    UNROLL(c, TEAM_COLUMNS) UNROLL(i, 4) {
-#if CODE_BITS
-      parts[row][c] = fma(x[i], centred_code(codes[deep][c], quad * 4 + i, w[c][1]), parts[row][c]);
-#else
-      parts[row][c] = fma(x[i], w[c][quad * 4 + i], parts[row][c]);
-#endif
-    }
-  }
-  UNROLL(row, ROWS) UNROLL(c, TEAM_COLUMNS)
-    sums[row][c] = CODE_BITS == 0 ? parts[row][c] : fma(parts[row][c], w[c][0], sums[row][c]);
 }
 
 void main() {
@@ -139,7 +104,7 @@ void main() {
   }
 
   UNROLL(row, ROWS) UNROLL(c, TEAM_COLUMNS) {
-    float sum = sum_of_run(sums[row][c], RUN);
+    float sum = sum_of_run(own_sum(row, c), RUN);
     if (modulo(thread, RUN) == 0) run_sums[row][c][over(thread, RUN)] = sum;
   }
   barrier();

@@ -11,13 +11,10 @@ const int RIGHT_START = TILE_DEPTH * TILE_ROWS + SKEWS;
 shared VALUE slices[RIGHT_START + TILE_DEPTH * TILE_COLUMNS + SKEWS];
 LeftWord next_left[DIVIDE_UP(LEFT_VECTORS, THREADS)];
 RightWord next_right[DIVIDE_UP(RIGHT_VECTORS, THREADS)];
-int batch, row, column;
 
 // The line and the depth at which this thread's i-th vector starts.
-ivec2 spot(int i, int lines, int along_depth) {
-  int vector = thread + i * THREADS, count = lines * TILE_DEPTH / LANES, width = (along_depth == 1 ? TILE_DEPTH : lines) / LANES;
-  if ((i + 1) * THREADS > count) vector = min(vector, count - 1);
-  ivec2 at = ivec2(over(vector, width), modulo(vector, width) * LANES);
+ivec2 vector_spot(int i, int lines, int along_depth) {
+  ivec2 at = fetched_spot(i, lines * TILE_DEPTH / LANES, (along_depth == 1 ? TILE_DEPTH : lines) / LANES) * ivec2(1, LANES);
   return along_depth == 1 ? at : at.yx;
 }
 ivec2 source_of(ivec2 at, int first, int stage, int along_depth) {
@@ -26,21 +23,21 @@ ivec2 source_of(ivec2 at, int first, int stage, int along_depth) {
 }
 
 #define FETCH(load, next, count, lines, first, along_depth) \
-  UNROLL(i, DIVIDE_UP(count, THREADS)) { \
-    ivec2 source = source_of(spot(i, lines, along_depth), first, stage, along_depth); \
+  EACH_FETCH(i, count) { \
+    ivec2 source = source_of(vector_spot(i, lines, along_depth), first, stage, along_depth); \
     next[i] = load(batch, source.x, source.y); \
   }
 #define STASH(start, values_of, next, count, lines, first, along_depth) \
-  UNROLL(i, DIVIDE_UP(count, THREADS)) if ((i + 1) * THREADS <= count || thread + i * THREADS < count) { \
-    ivec2 at = spot(i, lines, along_depth), source = source_of(at, first, stage, along_depth); \
+  EACH_WORD(i, count) { \
+    ivec2 at = vector_spot(i, lines, along_depth), source = source_of(at, first, stage, along_depth); \
     VALUE values[LANES]; \
     values_of(batch, source.x, source.y, next[i], values); \
     UNROLL(lane, LANES) slices[start + PLACE(lines, at.y, at.x) + lane * (along_depth == 1 ? lines : 1)] = values[lane]; \
   }
 
 void fetch(int stage) {
-  FETCH(fetch_left_of, next_left, LEFT_VECTORS, TILE_ROWS, row, LEFT_ALONG_DEPTH)
-  FETCH(fetch_right_of, next_right, RIGHT_VECTORS, TILE_COLUMNS, column, RIGHT_ALONG_DEPTH)
+  FETCH(fetch_left_of, next_left, LEFT_VECTORS, TILE_ROWS, first_row, LEFT_ALONG_DEPTH)
+  FETCH(fetch_right_of, next_right, RIGHT_VECTORS, TILE_COLUMNS, first_column, RIGHT_ALONG_DEPTH)
 }
 
 // A thread's rows come in runs of four, but for the last.
@@ -59,14 +56,13 @@ void multiply(int left_start, int right_start) {
 
 void main() {
   SKIP_SPARE_GROUP;
-  int rest = over(group, COLUMN_TILES);
-  column = modulo(group, COLUMN_TILES) * TILE_COLUMNS, row = modulo(rest, ROW_TILES) * TILE_ROWS, batch = over(rest, ROW_TILES);
+  find_tile();
   EACH(i, OWN_ROWS) UNROLL(j, COLUMN_BLOCKS) UNROLL(lane, 4) sums[i][j][lane] = IDENTITY;
   fetch(0);
   [[dont_unroll]] for (int stage = 0; stage < STAGES; stage++) {
     barrier();
-    STASH(0, left_of, next_left, LEFT_VECTORS, TILE_ROWS, row, LEFT_ALONG_DEPTH)
-    STASH(RIGHT_START, right_of, next_right, RIGHT_VECTORS, TILE_COLUMNS, column, RIGHT_ALONG_DEPTH)
+    STASH(0, left_of, next_left, LEFT_VECTORS, TILE_ROWS, first_row, LEFT_ALONG_DEPTH)
+    STASH(RIGHT_START, right_of, next_right, RIGHT_VECTORS, TILE_COLUMNS, first_column, RIGHT_ALONG_DEPTH)
     if (STAGES > 1) fetch(min(stage + 1, STAGES - 1));
     barrier();
     [[dont_unroll]] for (int k = 0; k < TILE_DEPTH; k += SPELLED) {
@@ -82,9 +78,9 @@ void main() {
     EACH(i, OWN_ROWS) if (i == turn) values = sums[i];
     UNROLL(j, COLUMN_BLOCKS) {
       ROOT results[4];
-      int vector = over(column + OWN_COLUMN(j), 4);
-      finish(batch, row + OWN_ROW(turn), vector, prepare(batch, row + OWN_ROW(turn), vector), values[j], results);
-      store(batch, row + OWN_ROW(turn), vector, results);
+      int row = first_row + OWN_ROW(turn), vector = over(first_column + OWN_COLUMN(j), 4);
+      finish(batch, row, vector, prepare(batch, row, vector), values[j], results);
+      store(batch, row, vector, results);
     }
   }
 }

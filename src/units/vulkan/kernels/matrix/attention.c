@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-extern const char glsl_attention_softmax[], glsl_matrix_sums[], glsl_matrix_attention[];
+extern const char glsl_attention_softmax[], glsl_tile_words[], glsl_matrix_sums[], glsl_matrix_attention[];
 
 // The lean form waits for each load, so it is for where no other fits the registers.
 #define LEAN_PENALTY 100
@@ -99,7 +99,8 @@ kernel generate_matrix_attention(shader *s, variant_choice *variant) {
   shader_setting(s, "KEY_SUBGROUPS", t->subgroups_k);
   shader_setting(s, "LEAN", t->is_lean);
   attention_emit(s, &a, &t->size, MAX_LANES, MAX_LANES);
-  const char *templates[] = {glsl_attention_softmax, glsl_matrix_sums, glsl_matrix_attention, NULL};
+  const char *templates[] = {glsl_attention_softmax, glsl_tile_words, glsl_matrix_sums, glsl_matrix_attention,
+                             NULL};
   return attention_finish(s, &a, &t->size, (int64_t)t->subgroups_q * t->subgroups_k * caps->subgroup_size,
                           t->is_lean ? ", lean" : "", templates);
 }

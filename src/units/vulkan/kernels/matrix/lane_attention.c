@@ -8,7 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-extern const char glsl_attention_softmax[], glsl_matrix_sums[], glsl_lane_attention[];
+extern const char glsl_attention_softmax[], glsl_tile_words[], glsl_matrix_sums[], glsl_lane_attention[];
 
 #define MOST_VARIANTS 24
 
@@ -117,8 +117,12 @@ kernel generate_lane_attention(shader *s, variant_choice *variant) {
   shader_setting(s, "FINITE_KEYS", s->plan->has_finite_keys);
   attention_emit(s, &a, &t->size, MAX_LANES, LANE_SLOTS);
   const char *lanes = lane_layout_define(s);
-  const char *templates[] = {glsl_attention_softmax, glsl_matrix_sums, lanes,
-                             unroll_template(s, glsl_lane_attention), NULL};
+  const char *templates[] = {glsl_attention_softmax,
+                             glsl_tile_words,
+                             glsl_matrix_sums,
+                             lanes,
+                             unroll_template(s, glsl_lane_attention),
+                             NULL};
   const char *remark =
       arena_format(s->memory, ", %dx%d subgroups, in registers", t->subgroups_q, t->subgroups_k);
   kernel k = attention_finish(s, &a, &t->size, (int64_t)t->demand.threads, remark, templates);

@@ -21,8 +21,8 @@ Sum scores[FRAGMENTS_M][KEY_FRAGMENTS], results[FRAGMENTS_M][RESULT_FRAGMENTS];
 
 #define FETCH(next, load, place, first, lines, width) \
   EACH_FETCH(i, lines * width) { \
-    ivec2 at = place(i, width); \
-    next[i] = load(head, first + ((i + 1) * THREADS <= lines * width ? at.x : min(at.x, lines - 1)), at.y); \
+    ivec2 at = in_block(place(i, width), i, lines * width, width); \
+    next[i] = load(head, first + at.x, at.y); \
   }
 #define STASH(start, next, lines, width) \
   EACH_WORD(i, lines * width) { \

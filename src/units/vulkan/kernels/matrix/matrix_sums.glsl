@@ -22,23 +22,6 @@
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 
-// An odd pitch spreads the rows of a fragment over all banks.
-#define PITCH(width) ((width) | 1)
-
-// The line and the word of this thread's i-th word in a block that is `width` words wide.
-ivec2 spot(int i, int width) {
-  if (THREADS % width == 0) return ivec2(over(thread, width) + i * (THREADS / width), modulo(thread, width));
-  return ivec2(over(thread + i * THREADS, width), modulo(thread + i * THREADS, width));
-}
-#define EACH_WORD(i, words) \
-  UNROLL(i, DIVIDE_UP(words, THREADS)) if ((i + 1) * THREADS <= (words) || thread + i * THREADS < (words))
-// For fetches, which cost less to repeat than to skip: a thread with no i-th word takes one of the last line.
-ivec2 fetched_spot(int i, int words, int width) {
-  ivec2 at = spot(i, width);
-  return ivec2((i + 1) * THREADS <= words ? at.x : min(at.x, words / width - 1), at.y);
-}
-#define EACH_FETCH(i, words) UNROLL(i, DIVIDE_UP(words, THREADS))
-
 // Where an element of a row or a column lies in its block.
 int word_at(int line, int k, int width, int along_depth) {
   return along_depth == 1 ? line * PITCH(width) + over(k, 8) : k * PITCH(width) + over(line, 8);

@@ -3,9 +3,9 @@
 #include "units/vulkan/kernels/matrix/tile.h"
 #include "units/vulkan/kernels/unroll.h"
 
-extern const char glsl_matrix_sums[], glsl_matrix_product[], glsl_matrix_halo[], glsl_matrix_store[],
-    glsl_matrix_terms[], glsl_matrix_main[], glsl_matrix_rows[], glsl_matrix_patch[], glsl_lane_store[],
-    glsl_ready_weights[], glsl_ready_product[], glsl_ready_halo[], glsl_matrix_norm[];
+extern const char glsl_tile_words[], glsl_matrix_sums[], glsl_matrix_product[], glsl_matrix_halo[],
+    glsl_matrix_store[], glsl_matrix_terms[], glsl_matrix_main[], glsl_tile_rows[], glsl_matrix_patch[],
+    glsl_lane_store[], glsl_ready_weights[], glsl_ready_product[], glsl_ready_halo[], glsl_matrix_norm[];
 
 // Of one subgroup, in a product with no loop.
 #define MOST_SPELLED_PRODUCTS 64
@@ -175,17 +175,14 @@ static void define_stages(shader *s, const matrix_tile *t) {
 }
 
 static void define_ready_weights(shader *s, const product_problem *p, const matrix_tile *t) {
-  int read = 0;
-  while (s->step->reads[read] != s->anchor->operands[1]) read++;
   const int64_t *window = operand_shape(s, 1)->dims;
   int64_t taps = t->halo_columns ? window[2] * window[3] : 1;
-  shader_setting_text(s, "WEIGHTS", arena_format(s->memory, "args.tensors[%d]", read + 1));
+  product_define_ready_weights(s, p->depth / taps);
   shader_setting(s, "TAPS", taps);
   define_stages(s, t);
   shader_setting(s, "HALVES", t->demand.stages > 1 ? 2 : 1);
   if (t->halo_columns) shader_setting(s, "PATCH_ROWS", t->fragments_m + window[2] - 1);
   shader_size(s, "COLUMN_FRAGMENTS", divide_up(p->columns, s->caps->matrix_n));
-  shader_size(s, "DEPTH_FRAGMENTS", divide_up(p->depth / taps, s->caps->matrix_k));
 }
 
 static void define_norm(shader *s, const product_problem *p) {
@@ -218,10 +215,11 @@ kernel generate_matrix_product(shader *s, variant_choice *variant) {
   const char *lanes = p.is_ready ? define_lanes(s, t) : "";
   int64_t groups =
       t->halo_columns ? emit_halo(s, &p, t) : product_emit(s, &p, matrix_tile_extent(s->caps, t));
-  const char *templates[] = {glsl_matrix_sums,
+  const char *templates[] = {glsl_tile_words,
+                             glsl_matrix_sums,
                              lanes,
                              glsl_matrix_terms,
-                             t->halo_columns ? glsl_matrix_patch : glsl_matrix_rows,
+                             t->halo_columns ? glsl_matrix_patch : glsl_tile_rows,
                              glsl_matrix_norm,
                              p.is_ready ? glsl_ready_weights : "",
                              unroll_template(s, sums[t->form]),
