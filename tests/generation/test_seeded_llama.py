@@ -53,10 +53,10 @@ def test_prompts_and_tokens_share_one_copy_of_ready_weights(tmp_path):
     with tenon.Device(hide="fragments") as device:
         text = tenon.Generator(tmp_path, device, units="gpu,matrix", precision="fp16", capacity=64).start()
         text.generate(prompt[:1], 1)
-        before = device.counters["memory_bytes"]
+        before = device.counters["memory_used_bytes"]
         text.truncate(0)
         assert text.generate(prompt, 4) == greedy_on_onnx_runtime(onnx.load(tmp_path / "model.onnx"), prompt, 4)
-        assert device.counters["memory_bytes"] - before < text.stats["weight_bytes"] / 10
+        assert device.counters["memory_used_bytes"] - before < text.stats["weight_bytes"] / 10
 
 
 def test_the_benchmark_reports_both_forms(tmp_path):
