@@ -168,6 +168,15 @@ def test_a_thread_takes_a_pixel_of_a_warp_and_of_an_image_of_odd_parts(devices):
 
 
 @pytest.mark.parametrize(
+    ("target_name", "channels", "side"), [("gpu-fp16", 190, 21), ("gpu", 80, 5), ("matrix", 240, 9)]
+)
+def test_a_wide_depthwise_convolution_goes_by_blocks_of_channels(devices, target_name, channels, side):
+    b = Builder()
+    y = conv(b, conv(b, b.data(3, 3, side, side + 2), channels, 1), channels, 5, group=channels)
+    assert "direct" in kinds(checked_steps(devices, target_name, b.case(conv(b, b.Relu(y), 4, 1))))
+
+
+@pytest.mark.parametrize(
     ("target_name", "channels", "window", "stride"), [("matrix", 24, 7, 1), ("gpu", 14, 3, 2), ("weak-fp16", 16, 5, 2)]
 )
 def test_neighbours_share_the_loads_of_a_depthwise_convolution(devices, target_name, channels, window, stride):

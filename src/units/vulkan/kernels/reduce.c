@@ -16,6 +16,7 @@ extern const char glsl_reduce_total[], glsl_reduce[], glsl_moments[];
 #define WIDEST_STRIP_WINDOW 9
 #define STRIP_REGISTERS 5
 #define STRIPS_PER_CORE 256
+#define BLOCK_VECTORS 8
 #define MOST_TERMS (MAX_LANES * MOST_GATES)
 // A thread's terms lose digits with their count, if its first is far from the others.
 #define MOST_TRIPS_OF_MOMENTS 32
@@ -145,13 +146,17 @@ static reduction best_arrangement(shader *s, expr *identity) {
                                                                                                  : narrow;
 }
 
+// A direct convolution whose threads take vectors of channels, and may take them in any order.
+static bool is_direct_by_channels(shader *s, const reduction *r) {
+  return s->anchor->op == IR_CONV && conv_is_direct(s->graph, s->anchor) && s->step->inner_axis == 1 &&
+         r->lanes > 1 && !s->sizing && !s->largest_int && !s->homes && texel_anchor_axis(s) < 0;
+}
+
 // A depthwise convolution with threads to spare is bound by its loads, which neighbouring pixels can share.
 static reduction in_strips(shader *s, reduction r) {
   const ir_node *node = s->anchor;
   int last = node->shape.rank - 1;
-  if (node->op != IR_CONV || !conv_is_direct(s->graph, node) || s->step->inner_axis != 1 || r.lanes == 1 ||
-      s->sizing || s->largest_int || s->homes || texel_anchor_axis(s) >= 0)
-    return r;
+  if (!is_direct_by_channels(s, &r)) return r;
   tn_shape strips = node->shape, rows = *operand_shape(s, 1);
   if (node->conv.dilation[last - 2] != 1 || rows.dims[last] <= node->conv.stride[last - 2] ||
       rows.dims[last] > WIDEST_STRIP_WINDOW)
@@ -167,6 +172,18 @@ static reduction in_strips(shader *s, reduction r) {
   return (reduction){walk_padded(&strips, all_axes(&strips), 1, r.lanes),
                      walk_padded(&rows, all_axes(&rows) & ~1u, 1, 1), .lanes = strip * r.lanes,
                      .strip = strip};
+}
+
+// A workgroup that took all the channels of a few pixels would read all the weights, and share little of the
+// image.
+static void define_channel_blocks(shader *s, const reduction *r) {
+  int64_t vectors = divide_up(r->places.inner_extent, r->places.lanes), block = 0;
+  for (int64_t size = 2 * BLOCK_VECTORS; is_direct_by_channels(s, r) && size >= BLOCK_VECTORS; size -= 2)
+    if (size < vectors && vectors % size == 0) block = size;
+  shader_setting(s, "CHANNEL_BLOCK", block);
+  if (!block) return;
+  shader_size(s, "CHANNEL_VECTORS", vectors);
+  shader_size(s, "ITEM_PIXELS", r->places.vectors / vectors / s->anchor->shape.dims[0]);
 }
 
 static int64_t unrolled_trips(const shader *s, int64_t trips) {
@@ -199,6 +216,7 @@ kernel generate_reduce(shader *s) {
 
   shader_setting(s, "LANES", r.lanes);
   shader_setting(s, "TOTALS", totals);
+  define_channel_blocks(s, &r);
   shader_setting(s, "UNROLLED", unrolled);
   shader_setting(s, "FINDS_INDEX", finds_index);
   shader_setting(s, "IS_FLOAT", type_is_float(type));

@@ -4,6 +4,11 @@
 void main() {
   SKIP_SPARE_GROUP;
   COUNTER place = min(team_place, PLACES - 1);
+#if CHANNEL_BLOCK
+  // Threads take a block of channels through all of an item's pixels, and then the next block.
+  int own = modulo(place, ITEM_PIXELS * CHANNEL_VECTORS), run = over(own, CHANNEL_BLOCK);
+  place += modulo(run, ITEM_PIXELS) * CHANNEL_VECTORS + over(run, ITEM_PIXELS) * CHANNEL_BLOCK - run * CHANNEL_BLOCK;
+#endif
   Sides sides = prepare(place);
   Total lanes[LANES];
   UNROLL(i, LANES) lanes[i] = TOTAL(IDENTITY, 0x7fffffff);
