@@ -83,10 +83,11 @@ plan_fragments product_fragments(const shader *s) {
 }
 
 void product_define_ready_weights(shader *s, int64_t depth) {
+  ir_value weights = s->anchor->operands[1];
   int read = 0;
-  while (s->step->reads[read] != s->anchor->operands[1]) read++;
+  while (s->step->reads[read] != weights) read++;
   shader_setting_text(s, "WEIGHTS", arena_format(s->memory, "args.tensors[%d]", read + 1));
-  shader_size(s, "DEPTH_FRAGMENTS", divide_up(depth, product_fragments(s).side));
+  shader_size(s, "DEPTH_FRAGMENTS", divide_up(depth, s->plan->tensor_of[weights]->layout.fragments.side));
 }
 
 static product_problem conv_product(const shader *s, int lanes) {
@@ -95,9 +96,7 @@ static product_problem conv_product(const shader *s, int lanes) {
                        .columns = weights->dims[0] / s->anchor->conv.groups};
   p.row_walk = walk_padded(shape, all_axes(shape) & ~2u, 1, 1);
   // Padded channels keep a vector within one pixel. The walk is then taken an element at a time.
-  int multiple = product_fragments(s).side      ? product_fragments(s).side
-                 : weights->dims[1] > lanes / 4 ? lanes
-                                                : 1;
+  int side = product_fragments(s).side, multiple = side ? side : weights->dims[1] > lanes / 4 ? lanes : 1;
   p.depth_walk = walk_padded(weights, all_axes(weights) & ~1u, 1, multiple);
   p.depth = p.depth_walk.vectors *= p.depth_walk.lanes;
   p.depth_walk.lanes = 1;
